@@ -1,0 +1,4 @@
+//! The machine code of sleds and stubs.
+
+pub(crate) mod sled;
+pub(crate) mod stub;

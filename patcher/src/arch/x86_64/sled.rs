@@ -1,0 +1,132 @@
+//! A sled's six bytes, and the order in which they may change under running threads.
+//!
+//! ```text
+//! 48 0F 1F 44 00 00   nop
+//! 48 A9 1F 44 00 00   Disarm:  test rax, imm32. Harmless whatever its operand is.
+//! 48 A9 <rel32>       Operand: a thread may see any mix of old and new bytes.
+//! 48 E9 <rel32>       Arm:     jmp stub
+//! ```
+//!
+//! Switching off takes the same steps. Each state is one six-byte instruction that changes only
+//! flags, so no thread can be stopped in the middle of one. Byte 0 never changes, because
+//! debuggers save and restore it.
+#![allow(unsafe_code)]
+
+use iced_x86::{Code, Decoder, DecoderOptions};
+
+pub(crate) const BYTES: usize = 6;
+pub(crate) type Sled = [u8; BYTES];
+pub(crate) const NOP: Sled = [0x48, 0x0f, 0x1f, 0x44, 0, 0];
+
+const TEST: u8 = 0xa9;
+const BREAKPOINT: u8 = 0xcc;
+
+/// A sled at `address` that jumps to `target`, if it can reach.
+pub(crate) fn jump(address: u64, target: u64) -> Option<Sled> {
+    let [a, b, c, d] = displacement(address + BYTES as u64, target)?;
+    Some([NOP[0], 0xe9, a, b, c, d])
+}
+
+/// The operand that leads from an instruction ending at `end` to `target`.
+pub(super) fn displacement(end: u64, target: u64) -> Option<[u8; 4]> {
+    i32::try_from(target.wrapping_sub(end).cast_signed()).ok().map(i32::to_le_bytes)
+}
+
+/// Whether `found` is `expected`, but for a debugger's breakpoint on it.
+pub(crate) fn is(found: Sled, expected: Sled) -> bool {
+    found[1..] == expected[1..] && matches!(found[0], 0x48 | BREAKPOINT)
+}
+
+/// Tells sleds that may be overwritten from code that may not.
+#[derive(Default)]
+pub(crate) struct Inspector {
+    /// Nearly all sleds are alike, so one decoding serves for the run of them.
+    last_idle: Option<Sled>,
+}
+
+impl Inspector {
+    /// Passes a six-byte instruction that does nothing; says what else was found.
+    pub fn expect_idle(&mut self, address: u64, found: Sled) -> Result<(), String> {
+        if self.last_idle == Some(found) {
+            return Ok(());
+        }
+        let mut bytes = found;
+        if bytes[0] == BREAKPOINT {
+            bytes[0] = NOP[0];
+        }
+        let decoded = Decoder::with_ip(64, &bytes, address, DecoderOptions::NONE).decode();
+        match (decoded.len(), decoded.code()) {
+            (BYTES, Code::Nop_rm64 | Code::Test_RAX_imm32) => {
+                self.last_idle = Some(found);
+                Ok(())
+            }
+            (_, Code::Jmp_rel32_64) => {
+                Err(format!("another tool has made it jump to {:#x}", decoded.near_branch_target()))
+            }
+            _ => Err(format!("it holds {found:02x?}, which is not a sled")),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Step {
+    Disarm,
+    Operand,
+    Arm,
+}
+
+pub(crate) const STEPS: [Step; 3] = [Step::Disarm, Step::Operand, Step::Arm];
+
+impl Step {
+    /// Takes the sled at `at` one step towards `new`.
+    ///
+    /// # Safety
+    /// `at` is a writable sled, and every processor has seen the step before.
+    #[inline]
+    pub unsafe fn take(self, at: *mut u8, new: Sled) {
+        let [_, opcode, operand @ ..] = new;
+        // SAFETY: all three stores fall within the sled's six bytes.
+        unsafe {
+            match self {
+                Self::Disarm => at.add(1).write_volatile(TEST),
+                Self::Operand => at.add(2).cast::<[u8; 4]>().write_volatile(operand),
+                Self::Arm => at.add(1).write_volatile(opcode),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decode(bytes: Sled) -> iced_x86::Instruction {
+        Decoder::with_ip(64, &bytes, 0x1000, DecoderOptions::NONE).decode()
+    }
+
+    #[test]
+    fn every_step_leaves_one_whole_instruction() {
+        let on = jump(0x1000, 0x7654_3210).unwrap();
+        assert_eq!(decode(on).near_branch_target(), 0x7654_3210);
+        for (mut sled, new, last) in [(NOP, on, Code::Jmp_rel32_64), (on, NOP, Code::Nop_rm64)] {
+            let codes = STEPS.map(|step| {
+                // SAFETY: the sled is a local array.
+                unsafe { step.take(sled.as_mut_ptr(), new) };
+                assert_eq!(decode(sled).len(), BYTES);
+                decode(sled).code()
+            });
+            assert_eq!(codes, [Code::Test_RAX_imm32, Code::Test_RAX_imm32, last]);
+            assert_eq!(sled, new);
+        }
+    }
+
+    #[test]
+    fn only_an_idle_sled_may_be_overwritten() {
+        let inspect = |found| Inspector::default().expect_idle(0x1000, found);
+        assert_eq!(inspect(NOP), Ok(()));
+        assert_eq!(inspect([BREAKPOINT, 0x0f, 0x1f, 0x44, 0, 0]), Ok(()));
+        assert!(inspect(jump(0x1000, 0x2000).unwrap()).unwrap_err().contains("jump to 0x2000"));
+        assert!(inspect([0x90; BYTES]).unwrap_err().contains("not a sled"));
+        assert_eq!(jump(0x1000, 0x1_0000_0000), None);
+    }
+}

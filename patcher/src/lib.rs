@@ -1,0 +1,24 @@
+//! Finds the sleds in this process and switches them while other threads run through them.
+//!
+//! This crate is internal to luge and may change in any release. A *provider* finds sites in the
+//! loaded [`Object`]s; a [`Patcher`] groups them by function and points each at whichever
+//! [`Hook`] its caller picks. What a hook does is the caller's business.
+//!
+//! Code never loses execute permission and is never left writable. Stubs are never unmapped, and
+//! objects with sleds are never unloaded. The crate is empty except on x86-64 Linux.
+#![cfg(all(target_arch = "x86_64", target_os = "linux", target_pointer_width = "64"))]
+
+#[path = "arch/x86_64/mod.rs"]
+mod arch;
+pub mod barrier;
+mod error;
+mod near;
+mod object;
+mod patcher;
+mod segment;
+mod sleds;
+mod text;
+
+pub use error::Error;
+pub use object::{Object, pin_object_at};
+pub use patcher::{Hook, Patcher, Skipped, Trampoline};

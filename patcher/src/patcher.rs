@@ -1,0 +1,149 @@
+//! The sites of the process, grouped by function, and what each points at.
+
+use luge_format::function::Function;
+use luge_format::sites::Role;
+use rustc_hash::FxHashMap;
+
+use crate::arch::sled::Inspector;
+use crate::segment::{Segment, Site};
+use crate::text::{self, Text};
+use crate::{Error, Object, barrier, sleds};
+
+/// Code that a stub may call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Trampoline(pub(crate) u64);
+
+impl Trampoline {
+    /// # Safety
+    /// `code` is never unmapped, and keeps every register that the sleds it is used for keep
+    /// live. It finds the hook's argument at `[rsp+8]` and the end of the sled at `[rsp+16]`, and
+    /// returns with `ret 144`.
+    #[allow(unsafe_code)]
+    pub unsafe fn new(code: unsafe extern "C" fn()) -> Self {
+        Self(code as usize as u64)
+    }
+}
+
+/// What a sled that is on does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    /// Calls a trampoline with a number below 2^31.
+    Call(Trampoline, u32),
+    /// Opens a [`Role::Gate`]. Any other sled stays off.
+    Open,
+}
+
+/// A function that was left as it was, because one of its sleds could not be trusted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Skipped {
+    /// Its place in [`Patcher::functions`].
+    pub function: usize,
+    /// Which sled, and what is wrong with it.
+    pub reason: String,
+}
+
+/// Switches sleds. Only one patcher at a time may have any switched on.
+#[derive(Default)]
+pub struct Patcher {
+    objects: Vec<Object>,
+    segments: Vec<Segment>,
+    functions: Vec<Function<'static>>,
+    by_symbol: FxHashMap<&'static [u8], u32>,
+    problems: Vec<String>,
+}
+
+impl Patcher {
+    /// Takes in the sites of those `objects` that are new to it.
+    pub fn adopt(&mut self, objects: Vec<Object>) {
+        for object in objects {
+            if !self.objects.iter().any(|known| known.is(&object)) {
+                self.read_sites(&object);
+                self.objects.push(object);
+            }
+        }
+    }
+
+    fn read_sites(&mut self, object: &Object) {
+        let mut segments: Vec<_> =
+            Text::of(object).map(|text| Segment { text, sites: Vec::new() }).collect();
+        let (mut function, mut strays) = (0, 0);
+        let problem = sleds::find(object, |address, role, described| {
+            if let Some(described) = described {
+                function = self.intern(described);
+            }
+            let home = segments.iter_mut().find_map(|it| Some((it.text.place(address)?, it)));
+            match home {
+                Some((place, segment)) => segment.sites.push(Site::new(place, function, role)),
+                None => strays += 1,
+            }
+        });
+        match problem {
+            // Half of a function's sleds would give wrong numbers, so take none.
+            Some(problem) => self.problems.push(problem),
+            None if strays > 0 => self.problems.push(format!(
+                "functions are left out, as {strays} sleds of {} lie outside its readable code",
+                object.name()
+            )),
+            None => self.segments.append(&mut segments),
+        }
+    }
+
+    /// Inlined and generic copies of a function share its symbol, and so its number.
+    fn intern(&mut self, function: Function<'static>) -> u32 {
+        let index = *self.by_symbol.entry(function.symbol).or_insert(self.functions.len() as u32);
+        match self.functions.get_mut(index as usize) {
+            Some(known) if known.detail.is_empty() => *known = function,
+            Some(_) => {}
+            None => self.functions.push(function),
+        }
+        index
+    }
+
+    /// Every function that has sleds. Adopting more objects only adds to the end.
+    pub fn functions(&self) -> &[Function<'static>] {
+        &self.functions
+    }
+
+    /// Why the sleds of some objects could not be used, for the user.
+    pub fn problems(&self) -> &[String] {
+        &self.problems
+    }
+
+    /// Gives each sled the hook that `choose` picks for its function and role; `None` is off.
+    ///
+    /// After an error each sled is as it was or does nothing, and a later call can go on from
+    /// there.
+    pub fn apply(
+        &mut self,
+        choose: impl Fn(usize, Role) -> Option<Hook>,
+    ) -> Result<Vec<Skipped>, Error> {
+        barrier::register()?;
+        let mut skipped = Vec::new();
+        let mut is_skipped = vec![false; self.functions.len()];
+        let mut inspector = Inspector::default();
+        for site in self.segments.iter_mut().flat_map(|segment| &mut segment.sites) {
+            let function = site.function as usize;
+            if let Err(reason) = site.inspect(&mut inspector)
+                && choose(function, site.role).is_some()
+                && !std::mem::replace(&mut is_skipped[function], true)
+            {
+                skipped.push(Skipped { function, reason });
+            }
+        }
+
+        // The sound sleds of a skipped function go off: an entry is no use without its exit.
+        let hook = |site: &Site| {
+            let function = site.function as usize;
+            choose(function, site.role).filter(|_| !is_skipped[function])
+        };
+        for segment in &mut self.segments {
+            segment.make_stubs(hook)?;
+        }
+        let mut batches: Vec<_> = self.segments.iter_mut().map(|it| it.changes(hook)).collect();
+        batches.retain(|batch| !batch.changes.is_empty());
+        if !batches.is_empty() {
+            text::rewrite(&mut batches)?;
+        }
+        Ok(skipped)
+    }
+}

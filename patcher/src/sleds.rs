@@ -1,0 +1,42 @@
+//! The provider of the sites that `#[instrument_sled]` leaves.
+
+use luge_format::function::Function;
+use luge_format::sites::{self, Role};
+
+use crate::Object;
+
+/// Calls `found` with the address and role of each sled in `object`, and with its function
+/// unless that is the same as the last one's. Returns what could not be read, for the user.
+pub(crate) fn find(
+    object: &Object,
+    mut found: impl FnMut(u64, Role, Option<Function<'static>>),
+) -> Option<String> {
+    let mut problem = None;
+    for note in object.notes() {
+        if note.is_newer_table() {
+            problem = Some("sleds from a later luge; update the copy that records");
+        }
+        if note.kind != sites::SITES_NOTE {
+            continue;
+        }
+        // The last symbol whose function was passed on in full, which a gate's is not.
+        let mut last_symbol = None;
+        let read_all = sites::table(&note, object).and_then(|mut table| {
+            table.try_for_each(|site| {
+                let site = site?;
+                if last_symbol == Some(site.symbol_address) {
+                    found(site.address, site.role, None);
+                } else {
+                    let function = site.function(object)?;
+                    last_symbol = (!function.detail.is_empty()).then_some(site.symbol_address);
+                    found(site.address, site.role, Some(function));
+                }
+                Some(())
+            })
+        });
+        if read_all.is_none() {
+            problem = Some("a damaged table of sleds; link it again");
+        }
+    }
+    problem.map(|problem| format!("functions are left out, as {} has {problem}", object.name()))
+}

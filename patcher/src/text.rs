@@ -1,0 +1,112 @@
+//! Reads and writes of live code.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use region::Protection;
+
+use crate::arch::sled::{self, Sled, Step};
+use crate::{Error, barrier};
+
+/// A segment of code that is never unmapped.
+#[derive(Debug)]
+pub(crate) struct Text {
+    range: Range<u64>,
+    protection: Protection,
+}
+
+/// A sled's address, checked to lie inside a [`Text`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place(u64);
+
+impl Text {
+    /// The segments of code in `object`.
+    pub fn of(object: &crate::Object) -> impl Iterator<Item = Self> {
+        object.code().map(|(range, flags)| {
+            let writable = flags & libc::PF_W != 0;
+            let protection =
+                if writable { Protection::READ_WRITE_EXECUTE } else { Protection::READ_EXECUTE };
+            Self { range, protection }
+        })
+    }
+
+    pub fn range(&self) -> &Range<u64> {
+        &self.range
+    }
+
+    pub fn place(&self, address: u64) -> Option<Place> {
+        let inside = address >= self.range.start && address <= self.range.end - sled::BYTES as u64;
+        inside.then_some(Place(address))
+    }
+}
+
+impl Place {
+    pub fn address(self) -> u64 {
+        self.0
+    }
+
+    pub fn read(self) -> Sled {
+        // SAFETY: a `Place` lies in readable code that is never unmapped.
+        unsafe { (self.0 as *const Sled).read_unaligned() }
+    }
+}
+
+/// The sleds of one [`Text`] to change.
+pub(crate) struct Batch<'a> {
+    pub text: &'a Text,
+    pub changes: Vec<Change<'a>>,
+}
+
+pub(crate) struct Change<'a> {
+    pub place: Place,
+    pub new: Sled,
+    /// Takes `new` once the code holds it.
+    pub current: &'a mut Sled,
+}
+
+/// Keeps some code writable, and still executable, until it is dropped.
+struct Writable {
+    start: *const u8,
+    len: usize,
+    restore: Protection,
+}
+
+impl Writable {
+    fn new(batch: &Batch) -> Result<Self, Error> {
+        // The whole segment, so that its mapping is not split in three.
+        let Text { range, protection } = batch.text;
+        let (start, len) = (range.start as *const u8, (range.end - range.start) as usize);
+        let guard = Self { start, len, restore: *protection };
+        // SAFETY: this only adds a permission to mapped memory.
+        unsafe { region::protect(start, len, Protection::READ_WRITE_EXECUTE) }?;
+        Ok(guard)
+    }
+}
+
+impl Drop for Writable {
+    fn drop(&mut self) {
+        // SAFETY: this is the protection that the loader gave the segment. It splits no mapping
+        // and grants nothing new, so the kernel has no ground to refuse.
+        let _ = unsafe { region::protect(self.start, self.len, self.restore) };
+    }
+}
+
+/// Carries out `batches`, taking all their sleds through each step together.
+///
+/// If it fails, each sled is as it was, as it was to be, or a harmless `test`.
+pub(crate) fn rewrite(batches: &mut [Batch]) -> Result<(), Error> {
+    barrier::sync()?;
+    let _writable = batches.iter().map(Writable::new).collect::<Result<Vec<_>, _>>()?;
+    for step in sled::STEPS {
+        for change in batches.iter_mut().flat_map(|batch| &mut batch.changes) {
+            // SAFETY: the place is in code that is writable now. The patcher decoded a sled
+            // there, and every thread has seen the step before this one.
+            unsafe { step.take(change.place.0 as *mut u8, change.new) };
+            if step == Step::Arm {
+                *change.current = change.new;
+            }
+        }
+        barrier::sync()?;
+    }
+    Ok(())
+}

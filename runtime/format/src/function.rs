@@ -1,0 +1,78 @@
+//! What a function id stands for.
+
+use crate::symbol;
+use crate::wire::{Cursor, Sink};
+
+/// Ids are below this.
+pub const MAX_IDS: usize = 1 << 18;
+
+/// A function as the attribute described it. It is kept raw, so a recording starts without
+/// demangling anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Function<'a> {
+    /// The mangled name of a static declared inside the function.
+    pub symbol: &'a [u8],
+    /// File, chosen name, argument names and result names, split by [`Function::FIELD_END`].
+    pub detail: &'a [u8],
+    /// The line of the function's name.
+    pub line: u32,
+    /// Whether its calls are polls of a future.
+    pub is_async: bool,
+}
+
+impl<'a> Function<'a> {
+    /// Ends each field of `detail` but the last.
+    pub const FIELD_END: u8 = 0x1f;
+
+    fn field(&self, index: usize) -> String {
+        let field = self.detail.split(|&byte| byte == Self::FIELD_END).nth(index);
+        String::from_utf8_lossy(field.unwrap_or_default()).into_owned()
+    }
+
+    /// The source file.
+    pub fn file(&self) -> String {
+        self.field(0)
+    }
+
+    /// The name that users see and select it by.
+    pub fn name(&self) -> String {
+        let chosen = self.field(1);
+        if chosen.is_empty() {
+            symbol::function_name(&String::from_utf8_lossy(self.symbol))
+        } else {
+            chosen
+        }
+    }
+
+    /// The names of the values recorded on entry, then of those recorded on return.
+    pub fn value_names(&self) -> [Vec<String>; 2] {
+        [2, 3].map(|index| self.field(index).split_terminator(',').map(String::from).collect())
+    }
+
+    /// How many consecutive ids it takes; see [`Counts`](crate::checkpoint::Counts).
+    pub fn ids(&self) -> u32 {
+        if self.is_async { 3 } else { 1 }
+    }
+
+    /// Appends one entry of a functions block.
+    pub fn encode(&self, id: u32, out: &mut impl Sink) {
+        out.put_number(id.into());
+        out.put_number(self.is_async.into());
+        out.put_number(self.line.into());
+        out.put_bytes(self.symbol);
+        out.put_bytes(self.detail);
+    }
+
+    /// Reads a functions block into ids and functions.
+    pub fn decode_all(payload: &'a [u8]) -> Option<Vec<(u32, Self)>> {
+        let mut from = Cursor(payload);
+        let mut functions = Vec::new();
+        while !from.0.is_empty() {
+            let id = from.small().filter(|&id: &u32| (id as usize) < MAX_IDS)?;
+            let (is_async, line) = (from.flag()?, from.small()?);
+            let (symbol, detail) = (from.bytes()?, from.bytes()?);
+            functions.push((id, Self { symbol, detail, line, is_async }));
+        }
+        Some(functions)
+    }
+}

@@ -1,0 +1,23 @@
+//! Every byte layout that luge stores or sends, defined once for writer and reader.
+//!
+//! This crate is internal to luge and its Rust items may change in any release. The bytes may
+//! not: `docs/format.md` specifies them. Nothing here touches a process or a file, and no encoder
+//! allocates unless its [`Sink`] does.
+#![forbid(unsafe_code)]
+
+pub mod block;
+pub mod checkpoint;
+pub mod filter;
+pub mod function;
+pub mod notice;
+pub mod options;
+pub mod path;
+pub mod process;
+pub mod record;
+pub mod sites;
+pub mod symbol;
+mod time;
+mod wire;
+
+pub use time::{Anchor, TickRate, Ticks};
+pub use wire::Sink;

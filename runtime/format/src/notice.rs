@@ -1,0 +1,60 @@
+//! The datagrams by which a launched process tells `luge record` how it fared.
+
+use crate::wire::{Cursor, Sink};
+
+/// No notice is longer.
+pub const MAX_BYTES: usize = 60_000;
+
+/// One message from a launched process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// It has sleds, and has applied the filter.
+    Started {
+        /// How many functions it traces.
+        functions: u64,
+        /// The place and explanation of each `only` glob that matched nothing there.
+        misses: Vec<(usize, String)>,
+    },
+    /// Something that the user should know.
+    Warning(String),
+    /// Its trace is missing or cut short, for this reason.
+    Failed(String),
+}
+
+impl Notice {
+    /// The datagram from process `pid`.
+    pub fn encode(&self, pid: u32) -> Vec<u8> {
+        let mut out = Vec::new();
+        out.put_number(pid.into());
+        match self {
+            Self::Started { functions, misses } => {
+                [0, *functions, misses.len() as u64].into_iter().for_each(|it| out.put_number(it));
+                for (index, explanation) in misses {
+                    out.put_number(*index as u64);
+                    out.put_bytes(explanation.as_bytes());
+                }
+            }
+            Self::Warning(text) | Self::Failed(text) => {
+                out.put_number(if matches!(self, Self::Warning(_)) { 1 } else { 2 });
+                out.put_bytes(text.as_bytes());
+            }
+        }
+        out
+    }
+
+    /// The sender's process id and notice.
+    pub fn decode(datagram: &[u8]) -> Option<(u32, Self)> {
+        let from = &mut Cursor(datagram);
+        let pid = from.small()?;
+        let notice = match from.number()? {
+            0 => Self::Started {
+                functions: from.number()?,
+                misses: from.list(|from| Some((from.small()?, from.text()?)))?,
+            },
+            1 => Self::Warning(from.text()?),
+            2 => Self::Failed(from.text()?),
+            _ => return None,
+        };
+        Some((pid, notice))
+    }
+}

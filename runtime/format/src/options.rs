@@ -1,0 +1,221 @@
+//! The options of a recording, as `LUGE_OPTIONS`, the builder and the command all name them.
+
+use std::time::Duration;
+
+/// The environment variable that starts a recording before `main`.
+pub const VARIABLE: &str = "LUGE_OPTIONS";
+/// The sizes that `buffer` may have.
+pub const BUFFER_BYTES: std::ops::RangeInclusive<u64> = 64_000..=64 << 30;
+
+const KEYS: [&str; 9] =
+    ["mode", "output", "append", "only", "skip", "min_duration", "buffer", "on_full", "notify"];
+
+/// Where events go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// To a file, as they happen.
+    Stream,
+    /// To a ring in memory, over the oldest.
+    Flight,
+}
+
+/// What a thread does when a stream's buffer is full.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnFull {
+    /// Throw events away and count them. The program never waits.
+    #[default]
+    Drop,
+    /// Wait for the writer, so that the trace is whole. The trace says for how long.
+    Wait,
+}
+
+/// Everything that can be asked of a recording.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Options {
+    /// `None` starts nothing.
+    pub mode: Option<Mode>,
+    /// The stream's file, or where a flight recorder is saved at exit.
+    pub output: Option<String>,
+    /// Add to the stream's file instead of replacing it.
+    pub append: bool,
+    /// Globs of functions to trace; all if empty.
+    pub only: Vec<String>,
+    /// Globs of functions to leave out.
+    pub skip: Vec<String>,
+    /// Shorter calls are counted but not stored.
+    pub min_duration: Duration,
+    /// Bytes of events to hold; `None` for the mode's default.
+    pub buffer_bytes: Option<u64>,
+    /// What to do when they run out.
+    pub on_full: OnFull,
+    /// The socket on which `luge record` takes [notices](crate::notice).
+    pub notify: Option<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            mode: None,
+            output: None,
+            append: false,
+            only: Vec::new(),
+            skip: Vec::new(),
+            min_duration: Duration::from_micros(1),
+            buffer_bytes: None,
+            on_full: OnFull::default(),
+            notify: None,
+        }
+    }
+}
+
+impl Options {
+    /// Reads `key=value` words, split as a shell would. The error names the cause and remedy.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let words = shlex::split(&text.replace("\r\n", "\n"))
+            .ok_or("a quote is not closed, or a backslash ends the text")?;
+        let mut options = Self::default();
+        for word in &words {
+            // A value read from a file with Windows line ends keeps its last carriage return.
+            let word = word.trim_end_matches('\r');
+            let (key, value) = word.split_once('=').unwrap_or((word, ""));
+            options.set(key, value)?;
+        }
+        if options.output.is_some() {
+            options.mode.get_or_insert(Mode::Stream);
+        }
+        match (options.mode, &options.output) {
+            (Some(Mode::Stream), None) => Err("`mode=stream` needs `output=FILE`".into()),
+            (None, _) if !words.is_empty() => {
+                Err("nothing says where to record; add `output=FILE` or `mode=flight`".into())
+            }
+            _ => Ok(options),
+        }
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        let in_key = |cause: String| format!("`{key}`: {cause}");
+        match (key.replace('-', "_").as_str(), value) {
+            ("append", "" | "true") => self.append = true,
+            ("append", "false") => self.append = false,
+            (known, "") if KEYS.contains(&known) => {
+                return Err(format!("`{key}` needs a value: write `{key}=VALUE`, with no spaces"));
+            }
+            ("append", _) => return Err(in_key(format!("`{value}` is not `true` or `false`"))),
+            ("mode", "stream") => self.mode = Some(Mode::Stream),
+            ("mode", "flight") => self.mode = Some(Mode::Flight),
+            ("mode", _) => return Err(in_key(format!("`{value}` is not `stream` or `flight`"))),
+            ("output", _) => self.output = Some(value.into()),
+            ("only", _) => self.only.push(value.into()),
+            ("skip", _) => self.skip.push(value.into()),
+            ("min_duration", _) => self.min_duration = parse_duration(value).map_err(in_key)?,
+            ("buffer", _) => self.buffer_bytes = Some(parse_buffer(value).map_err(in_key)?),
+            ("on_full", _) => self.on_full = parse_on_full(value).map_err(in_key)?,
+            ("notify", _) => self.notify = Some(value.into()),
+            _ => {
+                let near = KEYS.into_iter().min_by_key(|it| strsim::osa_distance(it, key));
+                return Err(format!(
+                    "`{key}` is not an option; did you mean `{}`?",
+                    near.unwrap_or_default()
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The text that [`Options::parse`] reads back; `None` if a value holds a NUL.
+    pub fn to_text(&self) -> Option<String> {
+        let mut words = vec![format!("min_duration={}ns", self.min_duration.as_nanos())];
+        words.extend(self.mode.map(|mode| format!("mode={mode:?}").to_lowercase()));
+        words.push(format!("on_full={:?}", self.on_full).to_lowercase());
+        words.extend(self.append.then(|| "append".into()));
+        words.extend(self.buffer_bytes.map(|bytes| format!("buffer={bytes}")));
+        words.extend(self.output.iter().map(|path| format!("output={path}")));
+        words.extend(self.notify.iter().map(|path| format!("notify={path}")));
+        words.extend(self.only.iter().map(|glob| format!("only={glob}")));
+        words.extend(self.skip.iter().map(|glob| format!("skip={glob}")));
+        shlex::try_join(words.iter().map(String::as_str)).ok()
+    }
+}
+
+/// Reads a duration such as `0`, `500ns` or `1.5ms`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    // The Greek letter and the micro sign look alike, and keyboards offer either.
+    humantime::parse_duration(&text.replace('μ', "µ")).map_err(|_| {
+        format!("`{text}` is not a duration; give a number and a unit, such as `500ns` or `2ms`")
+    })
+}
+
+/// Reads a buffer size such as `64MiB`.
+pub fn parse_buffer(text: &str) -> Result<u64, String> {
+    let size: bytesize::ByteSize = text
+        .parse()
+        .map_err(|_| format!("`{text}` is not a size; write it like `512KiB` or `64MiB`"))?;
+    check_buffer(size.as_u64())
+}
+
+/// Passes a buffer size that is within [`BUFFER_BYTES`].
+pub fn check_buffer(bytes: u64) -> Result<u64, String> {
+    if BUFFER_BYTES.contains(&bytes) {
+        Ok(bytes)
+    } else {
+        Err(format!("a buffer of {bytes} bytes is out of range; choose from 64KB to 64GiB"))
+    }
+}
+
+/// Reads `wait` or `drop`.
+pub fn parse_on_full(text: &str) -> Result<OnFull, String> {
+    match text {
+        "wait" => Ok(OnFull::Wait),
+        "drop" => Ok(OnFull::Drop),
+        _ => Err(format!("`{text}` is not `wait` or `drop`")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_every_option_and_writes_it_back() {
+        let text = "mode=flight output='my file.luge' only=app::* only=\"<a as b>::c\" append\r\n\
+                    skip=*::len min-duration=1.5μs buffer=1MiB on_full=wait notify=/s\r";
+        let options = Options::parse(text).unwrap();
+        let expected = Options {
+            mode: Some(Mode::Flight),
+            output: Some("my file.luge".into()),
+            append: true,
+            only: vec!["app::*".into(), "<a as b>::c".into()],
+            skip: vec!["*::len".into()],
+            min_duration: Duration::from_nanos(1500),
+            buffer_bytes: Some(1 << 20),
+            on_full: OnFull::Wait,
+            notify: Some("/s".into()),
+        };
+        assert_eq!(options, expected);
+        assert_eq!(Options::parse(&options.to_text().unwrap()), Ok(expected));
+    }
+
+    #[test]
+    fn blank_text_starts_nothing() {
+        assert_eq!(Options::parse(" \n"), Ok(Options::default()));
+    }
+
+    #[test]
+    fn each_mistake_names_its_remedy() {
+        for (text, remedy) in [
+            ("min_duraton=1us", "did you mean `min_duration`"),
+            ("mode=fly", "`stream` or `flight`"),
+            ("mode = flight", "with no spaces"),
+            ("mode=stream", "needs `output=FILE`"),
+            ("only=a", "add `output=FILE`"),
+            ("min_duration=5", "a number and a unit"),
+            ("buffer=lots", "like `512KiB`"),
+            ("buffer=64", "from 64KB"),
+            ("output='a", "quote is not closed"),
+        ] {
+            let error = Options::parse(text).unwrap_err();
+            assert!(error.contains(remedy), "{text}: {error}");
+        }
+    }
+}

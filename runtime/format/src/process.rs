@@ -1,0 +1,74 @@
+//! The blocks that describe a recording as a whole.
+
+use crate::wire::{Cursor, Sink};
+use crate::{Anchor, Ticks};
+
+/// Who was recorded, and how. Written first.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Process {
+    /// Two moments close together, which give the tick rate. The second starts the recording.
+    pub calibration: [Anchor; 2],
+    /// Shorter calls were counted but not stored.
+    pub min_duration_ns: u64,
+    /// The same, as the recorder applied it.
+    pub min_duration: Ticks,
+    /// Whether old events were overwritten by new ones.
+    pub flight: bool,
+    /// The host's name.
+    pub host: String,
+    /// The program and its arguments.
+    pub command: Vec<String>,
+}
+
+impl Process {
+    /// Appends the payload.
+    pub fn encode(&self, out: &mut impl Sink) {
+        self.calibration.iter().for_each(|anchor| anchor.encode(out));
+        out.put_number(self.min_duration_ns);
+        out.put_number(self.min_duration.0);
+        out.put_number(self.flight.into());
+        out.put_bytes(self.host.as_bytes());
+        out.put_number(self.command.len() as u64);
+        self.command.iter().for_each(|word| out.put_bytes(word.as_bytes()));
+    }
+
+    /// Reads a payload.
+    pub fn decode(payload: &[u8]) -> Option<Self> {
+        let from = &mut Cursor(payload);
+        Some(Self {
+            calibration: [Anchor::decode(from)?, Anchor::decode(from)?],
+            min_duration_ns: from.number()?,
+            min_duration: Ticks(from.number()?),
+            flight: from.flag()?,
+            host: from.text()?,
+            command: from.list(Cursor::text)?,
+        })
+    }
+}
+
+/// How far a recording has come. Written after each round of checkpoints.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    /// When the round began.
+    pub anchor: Anchor,
+    /// Whether this is the last block of a stream or snapshot.
+    pub complete: bool,
+    /// Events so far on threads that had no buffer.
+    pub unbuffered_events: u64,
+}
+
+impl Status {
+    /// Appends the payload.
+    pub fn encode(&self, out: &mut impl Sink) {
+        self.anchor.encode(out);
+        out.put_number(self.complete.into());
+        out.put_number(self.unbuffered_events);
+    }
+
+    /// Reads a payload.
+    pub fn decode(payload: &[u8]) -> Option<Self> {
+        let from = &mut Cursor(payload);
+        let anchor = Anchor::decode(from)?;
+        Some(Self { anchor, complete: from.flag()?, unbuffered_events: from.number()? })
+    }
+}

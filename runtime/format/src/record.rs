@@ -1,0 +1,196 @@
+//! The records of an event block: 64-bit words, with the record's tag in the low five bits.
+//!
+//! ```text
+//!  63                 32 31              5 4   0
+//! | ticks since previous | function id    | tag |
+//! ```
+
+use crate::Ticks;
+
+/// The position of the function id. An id shifted by this is a *key*.
+pub const ID_SHIFT: u32 = 5;
+/// A call began.
+pub const ENTER: u64 = 1;
+/// The innermost call ended.
+pub const EXIT: u64 = 2;
+const ABANDON: u64 = 3;
+const TIME: u64 = 4;
+const OPEN: u64 = 5;
+const VALUE: u64 = 6;
+const FUTURE: u64 = 7;
+const THREAD: u64 = 8;
+
+/// Strings and byte slices are cut to this length.
+pub const MAX_VALUE_BYTES: usize = 128;
+
+/// How a poll, or a future, ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It will be polled again.
+    Pending = 0,
+    /// It completed, or panicked.
+    Ready = 1,
+    /// It was dropped before it completed.
+    Cancelled = 2,
+}
+
+/// Tells one future from all others in a recording.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct FutureId {
+    /// Where it was pinned.
+    pub address: u64,
+    /// Its first poll; zero if that was before the recording.
+    pub born: Ticks,
+}
+
+/// How to read a value's bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "they are named for Rust's own types")]
+pub enum Type {
+    Unsigned = 0,
+    Signed = 1,
+    F32 = 2,
+    F64 = 3,
+    Bool = 4,
+    Char = 5,
+    Pointer = 6,
+    Unit = 7,
+    None = 8,
+    Err = 9,
+    Str = 10,
+    Bytes = 11,
+    U128 = 12,
+    I128 = 13,
+}
+
+impl Type {
+    fn from_code(code: u8) -> Option<Self> {
+        use Type::*;
+        [Unsigned, Signed, F32, F64, Bool, Char, Pointer, Unit, None, Err, Str, Bytes, U128, I128]
+            .get(usize::from(code))
+            .copied()
+    }
+}
+
+/// Which of its function's values this is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot {
+    /// From `ret` rather than `args`.
+    pub is_result: bool,
+    /// Its place in that list.
+    pub index: u8,
+}
+
+/// An entry or exit, by its `tag`, `delta` ticks after the record before.
+#[inline]
+pub fn event(tag: u64, key: u32, delta: u32) -> u64 {
+    u64::from(delta) << 32 | u64::from(key) | tag
+}
+
+/// The innermost call was left without passing its exit.
+pub fn abandon(key: u32) -> u64 {
+    event(ABANDON, key, 0)
+}
+
+/// Sets the time, where a delta cannot.
+#[inline]
+pub fn time(time: Ticks) -> [u64; 2] {
+    [TIME, time.0]
+}
+
+/// Opens a block: the thread's name, and how many open calls lie outside the [`open`] ones.
+pub fn thread(name: [u64; 2], unlisted_calls: u32) -> [u64; 3] {
+    [event(THREAD, 0, unlisted_calls), name[0], name[1]]
+}
+
+/// A call whose entry is in an earlier block.
+pub fn open(key: u32, start: Ticks) -> [u64; 2] {
+    [event(OPEN, key, 0), start.0]
+}
+
+/// Which future the next exit polled, or which was cancelled now.
+#[inline]
+pub fn future(key: u32, outcome: Outcome, id: FutureId) -> [u64; 3] {
+    [event(FUTURE, key, outcome as u32), id.address, id.born.0]
+}
+
+/// Heads a value of the innermost call. Its `len` bytes follow, padded to whole words.
+#[inline]
+pub fn value(slot: Slot, type_code: u8, len: u8, cut: bool) -> u64 {
+    let flags = u8::from(slot.is_result) | u8::from(cut) << 1;
+    u64::from_le_bytes([VALUE as u8, type_code, slot.index, flags, len, 0, 0, 0])
+}
+
+/// A decoded record. The functions of the same names say what each means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "described at the encoders")]
+pub enum Record<'a> {
+    Enter { id: u32, delta: u32 },
+    Exit { id: u32, delta: u32 },
+    Abandon { id: u32 },
+    Time(Ticks),
+    Thread { name: &'a [u8], unlisted_calls: u32 },
+    Open { id: u32, start: Ticks },
+    Future { id: u32, outcome: Outcome, future: FutureId },
+    Value { slot: Slot, of: Type, bytes: &'a [u8], cut: bool },
+}
+
+/// Decodes a payload up to its last whole, valid record.
+#[derive(Clone, Debug)]
+pub struct Records<'a>(&'a [u8]);
+
+impl<'a> Records<'a> {
+    /// The records of `payload`.
+    pub fn new(payload: &'a [u8]) -> Self {
+        Self(payload)
+    }
+
+    /// Whether every byte has been decoded.
+    pub fn is_finished(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+#[inline]
+fn word(from: &mut &[u8]) -> Option<u64> {
+    let (word, rest) = from.split_first_chunk()?;
+    *from = rest;
+    Some(u64::from_le_bytes(*word))
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Record<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Record<'a>> {
+        let mut rest = self.0;
+        let head = word(&mut rest)?;
+        let (id, high) = (head as u32 >> ID_SHIFT, (head >> 32) as u32);
+        let record = match head & ((1 << ID_SHIFT) - 1) {
+            ENTER => Record::Enter { id, delta: high },
+            EXIT => Record::Exit { id, delta: high },
+            ABANDON => Record::Abandon { id },
+            TIME => Record::Time(Ticks(word(&mut rest)?)),
+            OPEN => Record::Open { id, start: Ticks(word(&mut rest)?) },
+            THREAD => {
+                let name = rest.split_off(..16)?.split(|&byte| byte == 0).next()?;
+                Record::Thread { name, unlisted_calls: high }
+            }
+            FUTURE => {
+                let outcomes = [Outcome::Pending, Outcome::Ready, Outcome::Cancelled];
+                let future = FutureId { address: word(&mut rest)?, born: Ticks(word(&mut rest)?) };
+                Record::Future { id, outcome: *outcomes.get(high as usize)?, future }
+            }
+            VALUE => {
+                let [_, code, index, flags, len, ..] = head.to_le_bytes();
+                let len = usize::from(len);
+                let bytes = &rest.split_off(..len.next_multiple_of(8))?[..len];
+                let slot = Slot { is_result: flags & 1 != 0, index };
+                Record::Value { slot, of: Type::from_code(code)?, bytes, cut: flags & 2 != 0 }
+            }
+            _ => return None,
+        };
+        self.0 = rest;
+        Some(record)
+    }
+}

@@ -6,7 +6,7 @@
 //!
 //! Code never loses execute permission and is never left writable. Stubs are never unmapped, and
 //! objects with sleds are never unloaded. The crate is empty except on x86-64 Linux.
-#![cfg(all(target_arch = "x86_64", target_os = "linux", target_pointer_width = "64"))]
+#![cfg(all(target_arch = "x86_64", target_os = "linux"))]
 
 #[path = "arch/x86_64/mod.rs"]
 mod arch;

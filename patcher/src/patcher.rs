@@ -53,14 +53,16 @@ pub struct Patcher {
 }
 
 impl Patcher {
-    /// Takes in the sites of those `objects` that are new to it.
-    pub fn adopt(&mut self, objects: Vec<Object>) {
+    /// Takes in the sites of those `objects` that are new to it. Returns whether any were.
+    pub fn adopt(&mut self, objects: Vec<Object>) -> bool {
+        let known = self.objects.len();
         for object in objects {
             if !self.objects.iter().any(|known| known.is(&object)) {
                 self.read_sites(&object);
                 self.objects.push(object);
             }
         }
+        self.objects.len() > known
     }
 
     fn read_sites(&mut self, object: &Object) {

@@ -147,7 +147,7 @@ impl Header {
         self.sequence.get()
     }
 
-    /// What an event block's first delta counts from; for other kinds, when it was written.
+    /// What the first delta of an event block or a checkpoint's tail counts from.
     pub fn time(&self) -> Ticks {
         Ticks(self.time.get())
     }

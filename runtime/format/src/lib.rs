@@ -16,8 +16,10 @@ pub mod process;
 pub mod record;
 pub mod sites;
 pub mod symbol;
+mod text;
 mod time;
 mod wire;
 
+pub use text::printable;
 pub use time::{Anchor, TickRate, Ticks};
 pub use wire::Sink;

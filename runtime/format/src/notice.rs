@@ -8,15 +8,15 @@ pub const MAX_BYTES: usize = 60_000;
 /// One message from a launched process.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
-    /// It has sleds, and has applied the filter.
+    /// It has applied the filter, at its start or to a library that it loaded.
     Started {
-        /// How many functions it traces.
+        /// How many functions have sleds.
+        available: u64,
+        /// How many of them it traces.
         functions: u64,
         /// The place and explanation of each `only` glob that matched nothing there.
         misses: Vec<(usize, String)>,
     },
-    /// Something that the user should know.
-    Warning(String),
     /// Its trace is missing or cut short, for this reason.
     Failed(String),
 }
@@ -27,15 +27,17 @@ impl Notice {
         let mut out = Vec::new();
         out.put_number(pid.into());
         match self {
-            Self::Started { functions, misses } => {
-                [0, *functions, misses.len() as u64].into_iter().for_each(|it| out.put_number(it));
+            Self::Started { available, functions, misses } => {
+                [0, *available, *functions, misses.len() as u64]
+                    .into_iter()
+                    .for_each(|it| out.put_number(it));
                 for (index, explanation) in misses {
                     out.put_number(*index as u64);
                     out.put_bytes(explanation.as_bytes());
                 }
             }
-            Self::Warning(text) | Self::Failed(text) => {
-                out.put_number(if matches!(self, Self::Warning(_)) { 1 } else { 2 });
+            Self::Failed(text) => {
+                out.put_number(1);
                 out.put_bytes(text.as_bytes());
             }
         }
@@ -48,11 +50,11 @@ impl Notice {
         let pid = from.small()?;
         let notice = match from.number()? {
             0 => Self::Started {
+                available: from.number()?,
                 functions: from.number()?,
                 misses: from.list(|from| Some((from.small()?, from.text()?)))?,
             },
-            1 => Self::Warning(from.text()?),
-            2 => Self::Failed(from.text()?),
+            1 => Self::Failed(from.text()?),
             _ => return None,
         };
         Some((pid, notice))

@@ -1,0 +1,239 @@
+//! The code that one function becomes.
+
+use std::fmt::Write;
+
+use proc_macro2::{Literal, Span, TokenStream};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::visit_mut::{self, VisitMut};
+use syn::{Error, FnArg, Ident, Pat, Result, ReturnType, Signature, Type, parse_quote};
+
+use crate::body::AsyncTail;
+use crate::function::{Function, ungrouped};
+use crate::options::Options;
+use crate::values::{List, Values};
+
+struct Expander {
+    luge: TokenStream,
+    /// The arguments of `luge`'s macros that describe the function.
+    description: TokenStream,
+    arguments: Option<Values>,
+    /// The user's `ret` token, as the variable that their expressions name, and those.
+    results: Option<(Ident, Values)>,
+}
+
+pub fn function(mut function: Function, options: &Options) -> Result<TokenStream> {
+    let arguments = options.arguments.as_ref().map(List::arguments).transpose()?;
+    let results = match &options.results {
+        Some(list) => Some((list.key.clone(), list.results(&function.signature.output)?)),
+        None => None,
+    };
+    let description =
+        describe(&function, options, arguments.as_ref(), results.as_ref().map(|it| &it.1));
+    let expander = Expander { luge: options.luge(), description, arguments, results };
+    function.body.contents = if function.signature.asyncness.take().is_some() {
+        expander.async_function(&mut function)
+    } else if let Some(tail) = function.body.async_tail() {
+        expander.async_tail(tail)
+    } else if let Some((ret, results)) = &expander.results {
+        expander.with_results(&mut function, ret, results)?
+    } else {
+        expander.plain(&function)
+    };
+    Ok(function.into_token_stream())
+}
+
+/// The function's `detail` in the site table, its line, and whether it has values.
+fn describe(
+    function: &Function,
+    options: &Options,
+    arguments: Option<&Values>,
+    results: Option<&Values>,
+) -> TokenStream {
+    let place = function.signature.ident.span().unwrap();
+    let name = options.name.as_ref().map(syn::LitStr::value);
+    let fields =
+        [Some(place.file()), name, arguments.map(Values::names), results.map(Values::names)];
+    let detail = fields.map(|field| field.unwrap_or_default().replace('\x1f', "?")).join("\x1f");
+    // Octal means the same to the assembler as to `asm!`, which a brace or a quote does not.
+    let mut escaped = String::new();
+    for byte in detail.trim_end_matches('\x1f').bytes() {
+        if byte.is_ascii_alphanumeric() || b"/._-,".contains(&byte) {
+            escaped.push(byte.into());
+        } else {
+            let _ = write!(escaped, "\\{byte:03o}");
+        }
+    }
+    let line = Literal::u32_suffixed(place.line().min((1 << 27) - 1) as u32);
+    let values = arguments.or(results).map(|_| quote!(, values));
+    quote!(#escaped, #line #values)
+}
+
+/// A variable that the user's code cannot see.
+fn hidden(name: &str) -> Ident {
+    Ident::new(name, Span::mixed_site())
+}
+
+impl Expander {
+    fn record_arguments(&self, sleds: &Ident) -> Option<TokenStream> {
+        self.arguments.as_ref().map(|values| values.record(&self.luge, sleds, "arguments"))
+    }
+
+    fn plain(&self, function: &Function) -> TokenStream {
+        let Self { luge, description, .. } = self;
+        let guard = hidden("_luge_guard");
+        let (arguments, body) = (self.record_arguments(&guard), function.body.statements());
+        quote!(let #guard = #luge::__enter!(#description); #arguments #body)
+    }
+
+    /// The body runs in a closure, which is the only way to see what every `return` and `?` gives.
+    fn with_results(
+        &self,
+        function: &mut Function,
+        ret: &Ident,
+        results: &Values,
+    ) -> Result<TokenStream> {
+        if function.has_attribute("track_caller") {
+            let message = "`ret` runs the body in a closure, where `#[track_caller]` has no \
+                           effect; remove one of the two";
+            return Err(Error::new(ret.span(), message));
+        }
+        let output = output_type(&function.signature);
+        if matches!(ungrouped(&output), Type::Never(_)) {
+            return Err(Error::new(ret.span(), "this function never returns; remove `ret`"));
+        }
+        let Self { luge, description, .. } = self;
+        let (guard, sleds, result) =
+            (hidden("luge_guard"), hidden("luge_sleds"), hidden("luge_result"));
+        let (output, parameters) = (inferable(output), rebind(&mut function.signature));
+        let (arguments, body) = (self.record_arguments(&sleds), function.body.statements());
+        let results = results.record(luge, &sleds, "results");
+        Ok(quote! {
+            let #guard = #luge::__enter!(#description);
+            let #sleds = &#guard;
+            let #result = #luge::__private::call_once(move || -> #output { #parameters #arguments #body });
+            { let #ret = &#result; let _ = #ret; #results }
+            #result
+        })
+    }
+
+    /// Becomes a function that returns the future. An `async fn` that awaited the wrapper would
+    /// hold its arguments twice.
+    fn async_function(&self, function: &mut Function) -> TokenStream {
+        let luge = &self.luge;
+        let mut output = output_type(&function.signature);
+        if matches!(ungrouped(&output), Type::Never(_)) {
+            output = parse_quote!(#luge::__private::Never);
+        }
+        let inferable = inferable(output.clone());
+        CaptureAll.visit_type_mut(&mut output);
+        function.signature.output =
+            parse_quote!(-> impl #luge::__private::Future<Output = #output>);
+        let parameters = rebind(&mut function.signature);
+        let (arguments, body) = (self.record_arguments(&polls()), function.body.statements());
+        let (sleds, future) = self.traced(quote! {
+            async move {
+                if false {
+                    return #luge::__private::diverge::<#inferable>();
+                }
+                #parameters #arguments #body
+            }
+        });
+        quote!(#sleds #future)
+    }
+
+    fn async_tail(&self, mut tail: AsyncTail) -> TokenStream {
+        if let Some(arguments) = self.record_arguments(&polls()) {
+            let body = tail.block.statements();
+            tail.block.contents = quote!(#arguments #body);
+        }
+        let AsyncTail { keywords, block, .. } = &tail;
+        let (sleds, future) = self.traced(quote!(#keywords #block));
+        tail.replaced_by(quote!(({ #sleds #future })))
+    }
+
+    /// A statement that declares the sleds, and an expression that wraps `future` in them.
+    fn traced(&self, future: TokenStream) -> (TokenStream, TokenStream) {
+        let (Self { luge, description, .. }, sleds) = (self, polls());
+        let traced = match &self.results {
+            None => quote!(#luge::__private::traced(#sleds, #future)),
+            Some((ret, results)) => {
+                let results = results.record(luge, &sleds, "results");
+                quote!(#luge::__private::traced_with_results(#sleds, #future, |#ret| { let _ = #ret; #results }))
+            }
+        };
+        (quote!(#luge::__polls!(#sleds, #description);), traced)
+    }
+}
+
+fn polls() -> Ident {
+    format_ident!("__LugePolls")
+}
+
+fn output_type(signature: &Signature) -> Type {
+    match &signature.output {
+        ReturnType::Default => parse_quote!(()),
+        ReturnType::Type(_, output) => (**output).clone(),
+    }
+}
+
+/// Gives the parameters hidden names, and returns statements that bind the user's patterns.
+///
+/// Inside a `move` closure or block, those make it own every argument and drop them in the order
+/// that the function would.
+fn rebind(signature: &mut Signature) -> TokenStream {
+    let mut statements = TokenStream::new();
+    for (index, parameter) in signature.inputs.iter_mut().enumerate() {
+        let parameter = match parameter {
+            FnArg::Typed(parameter) => parameter,
+            FnArg::Receiver(receiver) => {
+                let this = receiver.self_token;
+                statements.extend(quote_spanned!(Span::mixed_site()=> { let _this = &#this; }));
+                continue;
+            }
+        };
+        let (attributes, pattern) = (&parameter.attrs, &parameter.pat);
+        let name = match &**pattern {
+            Pat::Ident(simple) if simple.by_ref.is_none() && simple.subpat.is_none() => {
+                let mut name = simple.ident.clone();
+                name.set_span(Span::mixed_site().located_at(name.span()));
+                name
+            }
+            _ => {
+                let name = hidden(&format!("arg{index}"));
+                let conditions = attributes.iter().filter(|it| it.path().is_ident("cfg"));
+                statements.extend(quote!(#(#conditions)* let mut #name = #name;));
+                name
+            }
+        };
+        statements.extend(quote!(#(#attributes)* let #pattern = #name;));
+        parameter.attrs.retain(|attribute| !attribute.path().is_ident("expect"));
+        *parameter.pat = parse_quote!(#name);
+    }
+    statements
+}
+
+/// `output` as it may be written inside a body, with `_` for each `impl Trait`.
+fn inferable(mut output: Type) -> Type {
+    struct Infer;
+    impl VisitMut for Infer {
+        fn visit_type_mut(&mut self, node: &mut Type) {
+            match node {
+                Type::ImplTrait(_) => *node = parse_quote!(_),
+                _ => visit_mut::visit_type_mut(self, node),
+            }
+        }
+    }
+    Infer.visit_type_mut(&mut output);
+    output
+}
+
+/// Gives each `impl Trait` this crate's edition, in which it captures every lifetime in scope, as
+/// one in the output of an `async fn` does.
+struct CaptureAll;
+
+impl VisitMut for CaptureAll {
+    fn visit_type_impl_trait_mut(&mut self, node: &mut syn::TypeImplTrait) {
+        node.impl_token.span = Span::call_site();
+        visit_mut::visit_type_impl_trait_mut(self, node);
+    }
+}

@@ -1,0 +1,67 @@
+//! The instructions that the recorder relies on.
+
+use std::arch::x86_64::{__cpuid_count, _rdtsc, CpuidResult};
+use std::sync::OnceLock;
+
+use luge_format::{Anchor, Ticks};
+
+use crate::engine::os;
+
+/// x87, SSE, AVX, the three parts of AVX-512, and APX: all that compiled code may change.
+pub const SAVED_STATE: u32 = 0x8_00e7;
+/// Room for those. They end at byte 2,688 on Intel and 2,432 on AMD.
+pub const SAVE_AREA_BYTES: usize = 3072;
+
+#[inline(always)]
+pub fn now() -> Ticks {
+    // SAFETY: every x86-64 processor has the instruction.
+    Ticks(unsafe { _rdtsc() })
+}
+
+/// This moment on all three clocks: the tightest of a few tries, in case one is interrupted.
+pub fn anchor() -> Anchor {
+    let tries = [(); 4].map(|()| (now(), os::clock_ns(libc::CLOCK_MONOTONIC), now()));
+    let tightest =
+        tries.into_iter().min_by_key(|(before, _, after)| after.0.wrapping_sub(before.0));
+    let (before, monotonic_ns, after) = tightest.unwrap_or_default();
+    let ticks = Ticks(before.0.midpoint(after.0));
+    Anchor { ticks, monotonic_ns, wall_ns: os::clock_ns(libc::CLOCK_REALTIME) }
+}
+
+/// Adds `word` to a running CRC-32C.
+#[inline(always)]
+pub fn checksum(mut sum: u64, word: u64) -> u64 {
+    // SAFETY: no recording starts unless `Features::can_record`. It is not the intrinsic, which
+    // would not be inlined without `target_feature`.
+    unsafe {
+        std::arch::asm!("crc32 {}, {}", inout(reg) sum, in(reg) word, options(pure, nomem, nostack));
+    }
+    sum
+}
+
+pub struct Features {
+    pub can_record: bool,
+    /// Whether the clock runs at one rate in every power state.
+    pub has_invariant_clock: bool,
+}
+
+/// Worked out once, because `cpuid` is slow in a virtual machine.
+pub fn features() -> &'static Features {
+    static FEATURES: OnceLock<Features> = OnceLock::new();
+    // The intrinsic is safe from Rust 1.94 on.
+    #[allow(unused_unsafe)]
+    // SAFETY: every x86-64 processor has the instruction.
+    let cpuid = |leaf, part| unsafe { __cpuid_count(leaf, part) };
+    FEATURES.get_or_init(|| {
+        const SSE4_2_AND_XSAVE: u32 = 1 << 20 | 1 << 27;
+        let fits = |part: u32| {
+            let CpuidResult { eax: bytes, ebx: offset, .. } = cpuid(0xd, part);
+            (offset + bytes) as usize <= SAVE_AREA_BYTES
+        };
+        Features {
+            can_record: cpuid(1, 0).ecx & SSE4_2_AND_XSAVE == SSE4_2_AND_XSAVE
+                && (2..32).filter(|part| SAVED_STATE >> part & 1 != 0).all(fits),
+            has_invariant_clock: cpuid(0x8000_0007, 0).edx & 1 << 8 != 0,
+        }
+    })
+}

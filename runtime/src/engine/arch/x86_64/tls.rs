@@ -1,0 +1,176 @@
+//! The one thread-local word, which leads to the thread's [`Thread`].
+//!
+//! It is reached through a TLS descriptor, because the initial-exec model would stop a library
+//! from loading. Nearly always the loader still gives it a fixed offset, which the trampolines
+//! then use directly.
+
+use std::arch::{asm, naked_asm};
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::engine::session::SHARED;
+use crate::engine::thread::{Thread, registry};
+
+/// The word in a thread that has no `Thread` yet.
+pub const NEW: usize = 0;
+/// The word in luge's own thread.
+pub const UNTRACED: usize = 1;
+/// The word while its `Thread` is being made, or if that failed. Any greater is an address.
+pub const UNBUFFERED: usize = 2;
+
+#[repr(C)]
+struct Found {
+    offset: isize,
+    is_fixed: usize,
+}
+
+/// The word's offset from the thread pointer. A thread's first call may use `malloc`.
+#[unsafe(naked)]
+extern "C" fn find() -> Found {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbx",
+        ".cfi_adjust_cfa_offset 8",
+        ".cfi_offset rbx, -16",
+        "lea rax, [rip + luge_thread_{id}@TLSDESC]",
+        "mov rbx, rax",
+        "call [rax + luge_thread_{id}@TLSCALL]",
+        // It is fixed if the linker replaced the call, or if the descriptor just holds the offset.
+        "xor edx, edx",
+        "cmp rbx, rax",
+        "je 2f",
+        "cmp [rbx + 8], rax",
+        "jne 3f",
+        "2: inc edx",
+        "3: pop rbx",
+        ".cfi_adjust_cfa_offset -8",
+        "ret",
+        ".cfi_endproc",
+        ".pushsection .tbss.luge_thread,\"awT\",@nobits",
+        ".balign 8",
+        ".type luge_thread_{id}, @object",
+        "luge_thread_{id}: .zero 8",
+        ".size luge_thread_{id}, 8",
+        ".popsection",
+        // Another version of luge may be assembled into the same object, with a word of its own.
+        id = sym ID,
+    )
+}
+
+static ID: () = ();
+
+/// Lets the trampolines find the word by themselves, if they can. Call it before patching.
+pub fn prepare() {
+    let Found { offset, is_fixed } = find();
+    SHARED.tls_offset.store(if is_fixed != 0 { offset } else { 0 }, Relaxed);
+}
+
+#[inline(always)]
+fn offset() -> isize {
+    match SHARED.tls_offset.load(Relaxed) {
+        0 => {
+            let _errno = crate::engine::os::KeepErrno::new();
+            find().offset
+        }
+        fixed => fixed,
+    }
+}
+
+#[inline(always)]
+fn get() -> usize {
+    let word;
+    // SAFETY: the offset is that of this thread's word.
+    unsafe { asm!("mov {}, fs:[{}]", out(reg) word, in(reg) offset(), options(nostack, readonly)) };
+    word
+}
+
+pub fn make_untraced() {
+    // SAFETY: the offset is that of this thread's word.
+    unsafe { asm!("mov fs:[{}], {}", in(reg) offset(), in(reg) UNTRACED, options(nostack)) };
+}
+
+/// This thread's state, if it has any.
+#[inline(always)]
+pub fn current() -> Option<&'static Thread> {
+    // SAFETY: an address here is of a `Thread`, which is unmapped only after its thread has ended.
+    Some(get()).filter(|&word| word > UNBUFFERED).map(|word| unsafe { &*(word as *const Thread) })
+}
+
+/// This thread's state, made now if need be. Without any, the event is counted as lost.
+#[inline(always)]
+pub fn current_or_new() -> Option<&'static Thread> {
+    current().or_else(|| {
+        // SAFETY: `attach` takes the word's offset in `rcx`, and changes only `rax` and `rcx`.
+        unsafe { asm!("call {}", sym attach, inout("rcx") offset() => _, out("rax") _) };
+        current()
+    })
+}
+
+/// Gives this thread a zeroed [`Thread`] if it should have one, or else counts a lost event.
+///
+/// Takes the word's offset in `rcx`, and leaves the word there. It keeps every other register but
+/// `rax`, and `errno`: there is nowhere to save vector registers yet, so it cannot call Rust.
+#[unsafe(naked)]
+pub unsafe extern "C" fn attach() {
+    naked_asm!(
+        ".cfi_startproc",
+        "cmp qword ptr [rip + {shared} + {active}], 0",
+        "je 4f",
+        "cmp qword ptr fs:[rcx], {untraced}",
+        "je 4f",
+        "cmp qword ptr [rip + {exiting}], {max_exiting}",
+        "jae 3f",
+        ".irp register, rbx, rdx, rsi, rdi, r8, r9, r10, r11",
+        "push \\register",
+        ".cfi_adjust_cfa_offset 8",
+        ".cfi_rel_offset \\register, 0",
+        ".endr",
+        "mov rbx, rcx",
+        // One instruction, so that a signal handler cannot get in between and attach too.
+        "mov eax, {new}",
+        "mov edx, {unbuffered}",
+        "cmpxchg fs:[rbx], rdx",
+        "jne 2f",
+        "xor edi, edi",
+        "mov esi, {bytes}",
+        "mov edx, {protection}",
+        "mov r10d, {flags}",
+        "or r8, -1",
+        "xor r9d, r9d",
+        "mov eax, {mmap}",
+        "syscall",
+        "cmp rax, -4095",
+        "jae 2f",
+        // A thread touches a few scattered pages, which huge ones would make megabytes.
+        "mov rdi, rax",
+        "mov edx, {no_huge_pages}",
+        "mov eax, {madvise}",
+        "syscall",
+        "mov fs:[rbx], rdi",
+        "2: mov rcx, rbx",
+        ".irp register, r11, r10, r9, r8, rdi, rsi, rdx, rbx",
+        "pop \\register",
+        ".cfi_adjust_cfa_offset -8",
+        ".cfi_restore \\register",
+        ".endr",
+        "cmp qword ptr fs:[rcx], {unbuffered}",
+        "ja 4f",
+        "3: lock inc qword ptr [rip + {lost}]",
+        "4: mov rcx, fs:[rcx]",
+        "ret",
+        ".cfi_endproc",
+        shared = sym SHARED,
+        active = const crate::engine::session::ACTIVE_OFFSET,
+        exiting = sym registry::EXITING,
+        max_exiting = const registry::MAX_EXITING,
+        lost = sym registry::UNBUFFERED_EVENTS,
+        new = const NEW,
+        untraced = const UNTRACED,
+        unbuffered = const UNBUFFERED,
+        bytes = const size_of::<Thread>(),
+        protection = const libc::PROT_READ | libc::PROT_WRITE,
+        flags = const libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE,
+        no_huge_pages = const libc::MADV_NOHUGEPAGE,
+        mmap = const libc::SYS_mmap,
+        madvise = const libc::SYS_madvise,
+    )
+}

@@ -1,0 +1,87 @@
+//! What a reader needs besides events: the process, the functions' names, and warnings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use luge_format::block::{Header, Kind, Source};
+use luge_format::function::Function;
+use luge_format::process::Process;
+use luge_format::{Anchor, Sink, TickRate, Ticks};
+
+use super::arch::cpu;
+use super::os::{self, memory::Scratch};
+use crate::{Error, ErrorKind};
+
+/// Long enough to know the tick rate to a part in several thousand. Readers refine it.
+const CALIBRATION_NS: u64 = 100_000;
+const FUNCTIONS_PER_BLOCK: usize = 256;
+/// The command line is cut to so many words of so many characters.
+const COMMAND_LIMITS: (usize, usize) = (256, 1024);
+
+/// Functions with their ids.
+pub type Functions = Arc<Vec<(u32, Function<'static>)>>;
+
+/// Loading a plugin only adds to the ends of its lists.
+pub struct Catalog {
+    pub process: Process,
+    pub functions: Functions,
+    pub warnings: Arc<Vec<String>>,
+}
+
+/// How much of a [`Catalog`] one file has been given.
+#[derive(Default)]
+pub struct Announced {
+    pub process: bool,
+    functions: usize,
+    warnings: usize,
+}
+
+impl Catalog {
+    /// Appends the next block that the file lacks. Returns whether there was one.
+    pub fn announce(&self, done: &mut Announced, source: Source, out: &mut Scratch) -> bool {
+        let header = |kind| Header::new(kind, source, 0, Ticks(0));
+        let functions = self.functions.get(done.functions..).unwrap_or_default();
+        if !std::mem::replace(&mut done.process, true) {
+            header(Kind::Process).write(out, |out| self.process.encode(out));
+        } else if let Some(batch) = functions.chunks(FUNCTIONS_PER_BLOCK).next() {
+            header(Kind::Functions).write(out, |out| {
+                batch.iter().for_each(|(id, function)| function.encode(*id, out))
+            });
+            done.functions += batch.len();
+        } else if let Some(warning) = self.warnings.get(done.warnings) {
+            header(Kind::Warning).write(out, |out| out.put(warning.as_bytes()));
+            done.warnings += 1;
+        } else {
+            return false;
+        }
+        true
+    }
+}
+
+/// Describes this process for a recording that starts now. The work since `earlier` has usually
+/// taken long enough to calibrate the clock; if not, this spins for the rest.
+pub fn describe(earlier: Anchor, min_duration: Duration, flight: bool) -> Result<Process, Error> {
+    let (words, characters) = COMMAND_LIMITS;
+    let cut = |word: std::ffi::OsString| word.to_string_lossy().chars().take(characters).collect();
+    let (command, host) = (std::env::args_os().take(words).map(cut).collect(), os::host_name());
+
+    // Bounded, for a program whose clocks are faked and stand still.
+    let mut anchors = (0..1_000_000).map(|_| cpu::anchor());
+    let now = anchors.find(|now| now.monotonic_ns >= earlier.monotonic_ns + CALIBRATION_NS);
+    let calibrated = now.and_then(|now| Some((now, TickRate::between(earlier, now)?)));
+    let (now, rate) = calibrated.ok_or_else(|| {
+        let cause = "the time-stamp counter or the system clock does not advance; try again, or \
+                     on a host whose clock source is `tsc`";
+        Error::new(ErrorKind::Unsupported, cause)
+    })?;
+    let min_duration_ns = min_duration.as_nanos().try_into().unwrap_or(u64::MAX);
+    let min_duration = rate.ticks(min_duration_ns);
+    Ok(Process {
+        calibration: [earlier, now],
+        min_duration_ns,
+        min_duration,
+        flight,
+        host,
+        command,
+    })
+}

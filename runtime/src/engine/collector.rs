@@ -1,0 +1,255 @@
+//! Gathers a recording's blocks from its threads and its ring into an [`Output`].
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use luge_format::block::{self, Header, Kind};
+use luge_format::checkpoint::{Checkpoint, ENDED, Mishap};
+use luge_format::process::Status;
+use luge_format::{Anchor, Sink, Ticks};
+use luge_patcher::barrier;
+
+use super::arch::cpu;
+use super::catalog::Announced;
+use super::os::Pause;
+use super::os::memory::{Scratch, Sparse};
+use super::output::Output;
+use super::session::{SHARED, Session};
+use super::thread::handshake::Progress;
+use super::thread::registry::{Registry, UNBUFFERED_EVENTS};
+use super::thread::{BLOCK_BYTES, Thread, Totals};
+use crate::Summary;
+
+/// How long a snapshot or a stop waits for a thread to leave the recorder. One that takes longer
+/// is stopped in a debugger, or left through `longjmp` from a signal handler.
+pub const STRAGGLER_PATIENCE: Duration = Duration::from_secs(2);
+pub const STRAGGLER_WARNING: &str = "a thread stayed inside the recorder for seconds, so its latest \
+    calls are missing. It may be stopped, or a signal handler may have jumped out of it";
+
+pub struct Collector {
+    pub session: Arc<Session>,
+    scratch: Scratch,
+    /// The totals of the threads that have ended.
+    retired: Sparse<Totals>,
+    /// A flight recorder's last blocks of those threads, until there are enough to fill a slot.
+    packed: Scratch,
+    announced: Announced,
+}
+
+/// How a round of captures went.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Round {
+    /// No thread had anything new.
+    Quiet,
+    Whole,
+    /// Some thread was still busy at the deadline.
+    Partial,
+}
+
+impl Collector {
+    pub fn new(session: Arc<Session>) -> io::Result<Self> {
+        let (scratch, packed) = (Scratch::new(), Scratch::new());
+        Ok(Self {
+            session,
+            scratch,
+            packed,
+            retired: Sparse::new()?,
+            announced: Announced::default(),
+        })
+    }
+
+    /// Starts over in a forked child, leaking what the parent's writer may have been changing.
+    pub fn begin_in_child(&mut self) {
+        std::mem::forget(std::mem::replace(&mut self.scratch, Scratch::new()));
+        self.retired.clear();
+        self.announced = Announced::default();
+    }
+
+    pub fn has_announced(&self) -> bool {
+        self.announced.process
+    }
+
+    /// Writes the next block of the catalog that `out` lacks. Returns whether there was one.
+    pub fn announce_one(&mut self, out: &mut Output) -> bool {
+        self.scratch.clear();
+        let (session, scratch) = (&self.session, &mut self.scratch);
+        let had = session.catalog.lock().announce(&mut self.announced, session.source(), scratch);
+        if had {
+            out.write(scratch.bytes());
+        }
+        had
+    }
+
+    /// Writes the names and full blocks that are waiting.
+    pub fn pump(&mut self, out: &mut Output) {
+        while self.announce_one(out) {}
+        if self.session.is_stream() {
+            self.session.ring.drain(|blocks| out.write(Ok(blocks)));
+        }
+    }
+
+    fn is_member(&self, thread: &Thread) -> bool {
+        thread.source().recording == self.session.source().recording
+    }
+
+    /// Writes a capture of each thread, and tells `covered` of each checkpoint.
+    pub fn round(
+        &mut self,
+        threads: &Registry,
+        out: &mut Output,
+        patience: Duration,
+        mut covered: impl FnMut(Header),
+    ) -> Round {
+        let afresh = !self.session.is_stream();
+        let members = threads.iter().filter(|thread| self.is_member(thread));
+        if members.filter(|thread| thread.handshake.request(afresh)).count() == 0 {
+            return Round::Quiet;
+        }
+        SHARED.bump_epoch();
+        // Should the barrier have been forbidden since the start, time does its work.
+        if barrier::sync().is_err() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let (mut waited, mut pause) = (Duration::ZERO, Pause::new());
+        loop {
+            // A thread may be busy because it waits for room.
+            self.pump(out);
+            let mut is_whole = true;
+            for thread in threads.iter() {
+                is_whole &= self.collect(thread, out, &mut covered);
+            }
+            if is_whole || waited > patience {
+                return if is_whole { Round::Whole } else { Round::Partial };
+            }
+            let began = Instant::now();
+            pause.wait();
+            waited += began.elapsed();
+        }
+    }
+
+    /// Writes the capture that `thread` owes, if any. Returns `false` if it is still owed.
+    fn collect(&mut self, thread: &Thread, out: &mut Output, covered: impl FnMut(Header)) -> bool {
+        let write = |capture: &mut Scratch| {
+            let headers = block::split(capture.written()).map(|(header, _)| header);
+            headers.filter(|header| header.kind() == Some(Kind::Checkpoint)).for_each(covered);
+            out.write(capture.bytes());
+        };
+        if self.is_member(thread) {
+            match thread.handshake.collect(|| thread.capture(&mut self.scratch, false)) {
+                Progress::Nothing => {}
+                Progress::Pending => return false,
+                Progress::Copied => write(&mut self.scratch),
+                Progress::Captured => write(&mut thread.captured.lock()),
+            }
+        }
+        true
+    }
+
+    /// Takes over what a thread that has ended still holds. `stream` is absent in flight mode.
+    pub fn retire(&mut self, thread: &Thread, stream: Option<&mut Output>) {
+        if !self.is_member(thread) {
+            return;
+        }
+        self.retired.add(&thread.totals);
+        if let Some(out) = stream {
+            self.collect(thread, out, |_| ());
+            thread.capture(&mut self.scratch, true);
+            return out.write(self.scratch.bytes());
+        }
+        self.scratch.clear();
+        thread.copy_block(&mut self.scratch);
+        let block = self.scratch.bytes().unwrap_or_default();
+        if self.packed.written().len() + block.len() > BLOCK_BYTES {
+            self.session.ring.overwrite(self.packed.written());
+            self.packed.clear();
+        }
+        self.packed.put(block);
+    }
+
+    fn write_block(&mut self, out: &mut Output, kind: Kind, fill: impl FnOnce(&mut Scratch)) {
+        self.scratch.clear();
+        Header::new(kind, self.session.source(), 0, Ticks(0)).write(&mut self.scratch, fill);
+        out.write(self.scratch.bytes());
+    }
+
+    pub fn write_warning(&mut self, out: &mut Output, warning: &str) {
+        self.write_block(out, Kind::Warning, |out| out.put(warning.as_bytes()));
+    }
+
+    pub fn write_status(&mut self, out: &mut Output, anchor: Anchor, complete: bool) {
+        let status =
+            Status { anchor, complete, unbuffered_events: UNBUFFERED_EVENTS.load(Relaxed) };
+        self.write_block(out, Kind::Status, |out| status.encode(out));
+    }
+
+    /// Writes a whole trace of what a flight recorder holds.
+    pub fn snapshot(&mut self, threads: &Registry, out: &mut Output) {
+        let last_thread = self.session.last_thread_number();
+        self.announced = Announced::default();
+        self.announce_one(out);
+        let (anchor, mut covered) = (cpu::anchor(), BTreeMap::new());
+        let round = self.round(threads, out, STRAGGLER_PATIENCE, |checkpoint| {
+            covered.insert(checkpoint.source().thread, checkpoint.sequence());
+        });
+        self.pump(out);
+
+        // Threads have gone on since. Leave out what their checkpoints do not count.
+        let is_counted = |header: &Header| match covered.get(&header.source().thread) {
+            Some(&sequence) => header.sequence() < sequence,
+            None => header.source().thread <= last_thread,
+        };
+        for slot in self.session.ring.newest_first() {
+            self.scratch.clear();
+            self.session.ring.copy(slot, &mut self.scratch);
+            // A slot holds one block, or several of threads that have ended.
+            if Header::parse(self.scratch.written()).is_some_and(|it| is_counted(&it)) {
+                out.write(self.scratch.bytes());
+            }
+        }
+        out.write(self.packed.bytes());
+
+        self.scratch.clear();
+        Header::new(Kind::Checkpoint, self.session.source(), 0, Ticks(0)).write(
+            &mut self.scratch,
+            |out| {
+                Checkpoint::encode_head(out, true, self.retired.mishaps(), self.retired.counts());
+            },
+        );
+        out.write(self.scratch.bytes());
+        if round == Round::Partial {
+            self.write_warning(out, STRAGGLER_WARNING);
+        }
+        self.write_status(out, anchor, true);
+    }
+
+    /// Adds up a recording that stopped at `end`. The collector is of no use afterwards.
+    pub fn summarise(&mut self, threads: &Registry, end: Anchor) -> Summary {
+        for thread in threads.iter().filter(|thread| self.is_member(thread)) {
+            self.retired.add(&thread.totals);
+        }
+        let (started, functions, warnings) = {
+            let catalog = self.session.catalog.lock();
+            (catalog.process.calibration[1], catalog.functions.clone(), catalog.warnings.clone())
+        };
+        let calls = functions.iter().map(|(id, function)| {
+            let counts = self.retired.counter(id + if function.is_async { ENDED } else { 0 }).get();
+            counts.short + counts.long
+        });
+        let mishaps = self.retired.mishaps();
+        let mut warnings = warnings.to_vec();
+        if mishaps.of(Mishap::ClockStep) > 0 {
+            warnings
+                .push("the clock stepped back, so some calls look shorter than they were".into());
+        }
+        Summary {
+            duration: Duration::from_nanos(end.monotonic_ns.saturating_sub(started.monotonic_ns)),
+            functions: functions.len(),
+            calls: calls.sum(),
+            lost_events: mishaps.lost_events() + UNBUFFERED_EVENTS.load(Relaxed),
+            warnings,
+        }
+    }
+}

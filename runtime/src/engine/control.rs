@@ -1,0 +1,277 @@
+//! Starting, saving and stopping the process's one recording.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use luge_format::filter::Filter;
+use luge_format::options::{OnFull, Options};
+use luge_patcher::{Object, barrier};
+
+use super::arch::{claim, cpu, tls};
+use super::catalog::{self, Catalog};
+use super::collector::Collector;
+use super::desk::DESK;
+use super::os::KeepErrno;
+use super::output::{Output, Patience};
+use super::ring::Ring;
+use super::selection::{Chosen, Selection};
+use super::session::{Delivery, SHARED, Session};
+use super::thread::registry;
+use super::writer::Writer;
+use super::{environment, lifecycle};
+use crate::{Error, ErrorKind, Summary};
+
+const STREAM_BUFFER_BYTES: u64 = 64 << 20;
+const FLIGHT_BUFFER_BYTES: u64 = 16 << 20;
+
+pub const NO_SLEDS: &str = "the program has no sleds; put `#[luge::instrument_sled]` on the \
+                            functions to trace";
+
+pub struct Control {
+    selection: Option<Selection>,
+    pub running: Option<Running>,
+    last_id: u64,
+}
+
+pub struct Running {
+    id: u64,
+    pub session: Arc<Session>,
+    filter: Filter,
+    pub writer: Option<Writer>,
+    /// Whether `LUGE_OPTIONS` started it.
+    pub is_from_environment: bool,
+    /// Where a flight recorder is saved when it stops.
+    pub save_to: Option<PathBuf>,
+}
+
+/// No traced call ever takes this lock, so its holder may allocate and be traced.
+pub static CONTROL: Mutex<Control> =
+    Mutex::new(Control { selection: None, running: None, last_id: 0 });
+/// Set in a child that was forked while another thread held the lock.
+pub static IS_LOST_IN_FORK: AtomicBool = AtomicBool::new(false);
+
+pub fn lock() -> Result<MutexGuard<'static, Control>, Error> {
+    if IS_LOST_IN_FORK.load(Relaxed) {
+        let cause = "this process was forked while its parent started, saved or stopped a \
+                     recording, so it cannot record until it calls `exec`";
+        return Err(Error::new(ErrorKind::Stopped, cause));
+    }
+    Ok(CONTROL.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+/// Locks, with every loaded object's sleds known.
+pub fn lock_with_objects() -> Result<MutexGuard<'static, Control>, Error> {
+    // These take the loader's lock, under which a library's constructor takes ours.
+    luge_patcher::pin_object_at((on_object_loaded as *const ()).addr());
+    let objects = Object::with_sleds();
+    let mut control = lock()?;
+    control.selection.get_or_insert_default().adopt(objects);
+    Ok(control)
+}
+
+pub fn start(options: Options, stream: Option<&Path>, allow_empty: bool) -> Result<u64, Error> {
+    let (id, _) = lock_with_objects()?.start(&options, stream, |chosen| {
+        let cause = match chosen.misses.first() {
+            _ if allow_empty => return Ok(()),
+            _ if chosen.available == 0 => NO_SLEDS,
+            Some((_, miss)) => miss,
+            None if chosen.functions.is_empty() => "the `skip` globs leave no function to trace",
+            None => return Ok(()),
+        };
+        let hint = "If plugins will bring the functions, call `allow_empty`";
+        Err(Error::new(ErrorKind::NothingToTrace, format!("{cause}. {hint}")))
+    })?;
+    // A library that was loaded meanwhile found no claim to announce itself to.
+    on_object_loaded();
+    Ok(id)
+}
+
+pub fn snapshot(id: u64, path: &Path) -> Result<(), Error> {
+    let control = lock()?;
+    if control.find(id)?.session.is_stream() {
+        let cause = "a stream is in its file already; start with `flight` to take snapshots";
+        return Err(Error::new(ErrorKind::InvalidOption, cause));
+    }
+    save(path)
+}
+
+fn save(path: &Path) -> Result<(), Error> {
+    let mut out = Output::open(path, false, Patience::Limited)?;
+    let desk = &mut *DESK.lock();
+    desk.sweep();
+    desk.collector.iter_mut().for_each(|collector| collector.snapshot(&desk.threads, &mut out));
+    out.result()
+}
+
+pub fn stop(id: u64) -> Result<Summary, Error> {
+    let mut control = lock()?;
+    control.find(id)?;
+    let summary = control.finish();
+    let unpatched = control.switch_off();
+    summary.and_then(|summary| unpatched.map(|()| summary))
+}
+
+fn stopped() -> Error {
+    Error::new(ErrorKind::Stopped, "the recording has ended, or is the parent process's")
+}
+
+fn lacking(what: &str, cause: std::io::Error) -> Error {
+    let remedy = "Raise the process's limits, or choose a smaller buffer";
+    Error::new(ErrorKind::Io, format!("cannot get {what} to record with: {cause}. {remedy}"))
+}
+
+/// Called by the constructor of each object with sleds that is loaded while this copy records.
+extern "C" fn on_object_loaded() {
+    let _errno = KeepErrno::new();
+    if let Ok(mut control) = lock_with_objects() {
+        control.trace_new_objects();
+    }
+}
+
+impl Control {
+    fn find(&self, id: u64) -> Result<&Running, Error> {
+        let is_it = |running: &&Running| running.id == id && running.session.is_of_this_process();
+        self.running.as_ref().filter(is_it).ok_or_else(stopped)
+    }
+
+    /// Starts a recording if `accept` agrees with what its filter takes.
+    pub fn start(
+        &mut self,
+        options: &Options,
+        stream: Option<&Path>,
+        accept: impl FnOnce(&Chosen) -> Result<(), Error>,
+    ) -> Result<(u64, Chosen), Error> {
+        if !cpu::features().can_record {
+            let cause = "this processor is unsupported: recording needs SSE4.2 and XSAVE";
+            return Err(Error::new(ErrorKind::Unsupported, cause));
+        }
+        if self.running.is_some() || !claim::stake(on_object_loaded) {
+            let cause = "this process is being recorded already, perhaps by `luge record` or \
+                         `LUGE_OPTIONS`; there can be only one recording at a time";
+            return Err(Error::new(ErrorKind::AlreadyRecording, cause));
+        }
+        self.last_id += 1;
+        match self.launch(options, stream, accept) {
+            Ok((running, chosen)) => {
+                self.running = Some(running);
+                Ok((self.last_id, chosen))
+            }
+            Err(error) => {
+                let mut desk = DESK.lock();
+                (desk.collector, desk.stream) = (None, None);
+                drop(desk);
+                // If this fails too, it is for the same reason, and the sleds left on do nothing.
+                let _ = self.switch_off();
+                Err(error)
+            }
+        }
+    }
+
+    fn launch(
+        &mut self,
+        options: &Options,
+        stream: Option<&Path>,
+        accept: impl FnOnce(&Chosen) -> Result<(), Error>,
+    ) -> Result<(Running, Chosen), Error> {
+        let earlier = cpu::anchor();
+        let selection = self.selection.get_or_insert_default();
+        let filter = Filter::new(&options.only, &options.skip);
+        let mut chosen = selection.choose(&filter);
+        if !cpu::features().has_invariant_clock {
+            let warning = "the processor does not promise a steady time-stamp counter, so times \
+                           may be off if its speed changed";
+            chosen.warnings.push(warning.into());
+        }
+        accept(&chosen)?;
+        let (delivery, default_bytes) = match stream {
+            Some(_) => (Delivery::Stream(options.on_full), STREAM_BUFFER_BYTES),
+            None => (Delivery::Flight, FLIGHT_BUFFER_BYTES),
+        };
+        let ring = Ring::new(options.buffer_bytes.unwrap_or(default_bytes));
+        let ring = ring.map_err(|cause| lacking("memory", cause))?;
+        registry::prepare().map_err(|cause| lacking("a thread-local key", cause))?;
+        lifecycle::prepare();
+        tls::prepare();
+
+        // Sleds are patched one by one, so they all do nothing until the session is active.
+        selection.switch_on(&mut chosen)?;
+        let waits = options.on_full == OnFull::Wait;
+        let patience = if waits { Patience::Endless } else { Patience::Limited };
+        let mut out =
+            stream.map(|path| Output::open(path, options.append, patience)).transpose()?;
+        let process = catalog::describe(earlier, options.min_duration, stream.is_none())?;
+        let (functions, warnings) = (chosen.functions.clone(), chosen.warnings.clone().into());
+        let session =
+            Arc::new(Session::new(delivery, ring, Catalog { process, functions, warnings }));
+        let mut collector = Collector::new(session.clone()).map_err(|it| lacking("memory", it))?;
+        if let Some(out) = &mut out {
+            collector.announce_one(out);
+            out.result()?;
+        }
+        {
+            let mut desk = DESK.lock();
+            desk.threads.iter().for_each(|thread| thread.handshake.reset());
+            (desk.collector, desk.stream) = (Some(collector), out);
+        }
+        let writer = stream.map(|_| Writer::spawn(options.on_full)).transpose();
+        let writer = writer.map_err(|cause| lacking("a thread", cause))?;
+        SHARED.activate(&session);
+        let (id, is_from_environment, save_to) = (self.last_id, false, None);
+        Ok((Running { id, session, filter, writer, is_from_environment, save_to }, chosen))
+    }
+
+    fn trace_new_objects(&mut self) {
+        let (Some(selection), Some(running)) = (&mut self.selection, &self.running) else { return };
+        if !selection.has_new_objects() {
+            return;
+        }
+        let mut chosen = selection.choose(&running.filter);
+        if let Err(error) = selection.switch_on(&mut chosen) {
+            chosen.warnings.push(format!("a library that was loaded is not traced: {error}"));
+        }
+        // The writer takes the catalog's lock, so nothing may be allocated or freed under it.
+        let known = running.session.catalog.lock().warnings.clone();
+        chosen.warnings.retain(|warning| !known.contains(warning));
+        if running.is_from_environment {
+            environment::report_start(&chosen, false);
+        }
+        let mut warnings = Arc::new([known.as_slice(), &chosen.warnings].concat());
+        let mut catalog = running.session.catalog.lock();
+        std::mem::swap(&mut catalog.functions, &mut chosen.functions);
+        std::mem::swap(&mut catalog.warnings, &mut warnings);
+        drop(catalog);
+    }
+
+    /// Ends the recording and completes its file. The sleds stay patched, and do nothing.
+    pub fn finish(&mut self) -> Result<Summary, Error> {
+        let Running { session, writer, save_to, .. } = self.running.take().ok_or_else(stopped)?;
+        SHARED.deactivate();
+        let is_synced = barrier::sync().is_ok();
+        let end = cpu::anchor();
+        writer.into_iter().for_each(Writer::join);
+
+        let mut desk = DESK.lock();
+        if !(desk.wait_for_threads() && is_synced) {
+            // A thread may yet resume inside it.
+            session.abandon();
+            std::mem::forget(session);
+        }
+        desk.finish_stream(end);
+        drop(desk);
+        let saved = save_to.map_or(Ok(()), |path| save(&path));
+
+        let desk = &mut *DESK.lock();
+        let summary = desk.collector.take().map(|mut it| it.summarise(&desk.threads, end));
+        desk.stream.take().map_or(saved, |out| out.result())?;
+        desk.sweep();
+        summary.ok_or_else(stopped)
+    }
+
+    fn switch_off(&mut self) -> Result<(), Error> {
+        let result = self.selection.as_mut().map_or(Ok(()), Selection::switch_off);
+        claim::release();
+        result
+    }
+}

@@ -1,0 +1,98 @@
+//! The recording that `LUGE_OPTIONS` starts before `main`, and how it tells of trouble.
+
+use std::io::{self, Write};
+use std::os::unix::net::UnixDatagram;
+use std::path::{self, Path};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use luge_format::notice::Notice;
+use luge_format::options::{Mode, Options, VARIABLE};
+
+use super::control::{self, NO_SLEDS};
+use super::os::{self, KeepErrno, signals};
+use super::selection::Chosen;
+use crate::Error;
+
+static IS_IGNORED: AtomicBool = AtomicBool::new(false);
+/// Set if the variable asked for a recording: the socket of `luge record`, if that is listening.
+static LISTENER: OnceLock<Option<String>> = OnceLock::new();
+
+/// Keeps `LUGE_OPTIONS` from starting a recording, if an earlier constructor calls it.
+#[doc(hidden)]
+pub extern "C" fn ignore_environment() {
+    IS_IGNORED.store(true, Relaxed);
+}
+
+pub fn start_from_environment() {
+    let Some(text) = std::env::var_os(VARIABLE) else { return };
+    let _errno = KeepErrno::new();
+    if IS_IGNORED.load(Relaxed) || os::is_privileged() {
+        return;
+    }
+    match text.to_str().ok_or("it is not UTF-8".into()).and_then(Options::parse) {
+        Ok(options) if options.mode.is_none() => {}
+        Ok(options) => {
+            LISTENER.get_or_init(|| options.notify.clone());
+            start(&options).unwrap_or_else(|error| report_failure(&error));
+        }
+        Err(cause) => print(&format!("{VARIABLE} is ignored, and nothing is traced: {cause}")),
+    }
+}
+
+fn start(options: &Options) -> Result<(), Error> {
+    let output = options.output.as_deref().map(Path::new);
+    let stream = output.filter(|_| options.mode == Some(Mode::Stream));
+    let mut control = control::lock_with_objects()?;
+    let (_, chosen) = control.start(options, stream, |_| Ok(()))?;
+    if let Some(running) = &mut control.running {
+        running.is_from_environment = true;
+        // The program may change its working directory before it exits.
+        running.save_to =
+            output.filter(|_| stream.is_none()).and_then(|it| path::absolute(it).ok());
+    }
+    report_start(&chosen, true);
+    Ok(())
+}
+
+/// Tells what the filter took, at the start or when a library has been loaded.
+pub fn report_start(chosen: &Chosen, is_first: bool) {
+    let (functions, misses) = (chosen.functions.len() as u64, chosen.misses.clone());
+    let available = chosen.available as u64;
+    if !notify(&Notice::Started { available, functions, misses }) && is_first {
+        match available {
+            0 => print(NO_SLEDS),
+            _ => chosen.misses.iter().for_each(|(_, miss)| print(miss)),
+        }
+    }
+    // `luge record` finds them in the trace.
+    if !matches!(LISTENER.get(), Some(Some(_))) {
+        chosen.warnings.iter().for_each(|warning| print(warning));
+    }
+}
+
+/// Tells, once, that the trace which the variable asked for is missing or cut short.
+pub fn report_failure(error: &Error) {
+    static IS_TOLD: AtomicBool = AtomicBool::new(false);
+    let text = error.to_string();
+    if LISTENER.get().is_some() && !IS_TOLD.swap(true, Relaxed) && !notify(&Notice::Failed(text)) {
+        print(&error.to_string());
+    }
+}
+
+fn notify(notice: &Notice) -> bool {
+    let Some(Some(listener)) = LISTENER.get() else { return false };
+    let send = || {
+        let socket = UnixDatagram::unbound()?;
+        socket.set_write_timeout(Some(Duration::from_secs(2)))?;
+        socket.send_to(&notice.encode(std::process::id()), listener)
+    };
+    send().is_ok()
+}
+
+fn print(message: &str) {
+    let line = format!("luge: {}\n", luge_format::printable(message));
+    let _ = signals::without_raising(|| io::stderr().write_all(line.as_bytes()));
+}

@@ -1,0 +1,25 @@
+//! The recorder. `docs/architecture.md` explains how its parts fit.
+//!
+//! Code in [`thread`] runs inside traced calls, perhaps in a signal handler or an allocator. It
+//! must not allocate, panic, or wait for a lock. The same holds for whatever the writer thread
+//! calls, because a traced thread may be waiting for it.
+
+#[path = "arch/x86_64/mod.rs"]
+mod arch;
+mod catalog;
+mod collector;
+mod control;
+mod desk;
+mod environment;
+mod lifecycle;
+mod os;
+mod output;
+mod ring;
+mod selection;
+mod session;
+mod thread;
+mod writer;
+
+pub(crate) use control::{snapshot, start, stop};
+pub use environment::ignore_environment;
+pub(crate) use environment::start_from_environment;

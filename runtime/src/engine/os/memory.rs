@@ -1,0 +1,116 @@
+//! Memory straight from the kernel, so that the program's allocator is never entered.
+
+use std::marker::PhantomData;
+use std::{io, ptr, slice};
+
+use luge_format::Sink;
+use memmap2::{Advice, MmapOptions, MmapRaw};
+
+/// Zeroed pages that cost nothing until they are touched.
+pub fn reserve(bytes: usize) -> io::Result<MmapRaw> {
+    Ok(MmapOptions::new().len(bytes).no_reserve_swap().map_anon()?.into())
+}
+
+/// A type for which all zeros is a valid value, and which needs no drop then.
+///
+/// # Safety
+/// That is so, and its alignment is at most a page.
+pub unsafe trait Zeroed: Sync {}
+
+/// A large `T`, of which few pages will be touched.
+pub struct Sparse<T>(MmapRaw, PhantomData<T>);
+
+impl<T: Zeroed> Sparse<T> {
+    pub fn new() -> io::Result<Self> {
+        let memory = reserve(size_of::<T>())?;
+        // It fails only on kernels that have no huge pages.
+        let _ = memory.advise(Advice::NoHugePage);
+        Ok(Self(memory, PhantomData))
+    }
+}
+
+impl<T: Zeroed> std::ops::Deref for Sparse<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: the mapping is large enough, page-aligned, and began as zeros, which are a `T`.
+        unsafe { &*self.0.as_ptr().cast() }
+    }
+}
+
+/// A growing buffer of bytes. All zeros is an empty one.
+pub struct Scratch {
+    start: *mut u8,
+    capacity: usize,
+    len: usize,
+    is_short: bool,
+}
+
+// SAFETY: it owns its mapping.
+unsafe impl Send for Scratch {}
+
+impl Scratch {
+    pub const fn new() -> Self {
+        Self { start: ptr::null_mut(), capacity: 0, len: 0, is_short: false }
+    }
+
+    pub fn clear(&mut self) {
+        (self.len, self.is_short) = (0, false);
+    }
+
+    /// What was put since the last `clear`, unless memory ran out.
+    pub fn bytes(&mut self) -> io::Result<&[u8]> {
+        if self.is_short { Err(io::ErrorKind::OutOfMemory.into()) } else { Ok(self.written()) }
+    }
+
+    #[cold]
+    fn grow(&mut self, needed: usize) -> bool {
+        let capacity = needed.next_power_of_two().max(64 << 10);
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        // SAFETY: a new mapping, or the one that this owns, to which `&mut` shows no borrow.
+        let start = unsafe {
+            match self.capacity {
+                0 => libc::mmap(ptr::null_mut(), capacity, protection, flags, -1, 0),
+                old => libc::mremap(self.start.cast(), old, capacity, libc::MREMAP_MAYMOVE),
+            }
+        };
+        if start == libc::MAP_FAILED {
+            self.is_short = true;
+            return false;
+        }
+        (self.start, self.capacity) = (start.cast(), capacity);
+        true
+    }
+}
+
+impl Sink for Scratch {
+    #[inline]
+    fn put(&mut self, bytes: &[u8]) {
+        let end = self.len + bytes.len();
+        if end < self.capacity || self.grow(end + 1) {
+            // SAFETY: the mapping reaches past `end`, and `bytes` cannot be borrowed from it.
+            unsafe {
+                self.start.add(self.len).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+            };
+            self.len = end;
+        }
+    }
+
+    fn written(&mut self) -> &mut [u8] {
+        match self.capacity {
+            0 => &mut [],
+            // SAFETY: the first `len` bytes of the mapping, borrowed as long as `self`.
+            _ => unsafe { slice::from_raw_parts_mut(self.start, self.len) },
+        }
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if self.capacity != 0 {
+            // SAFETY: this owns the mapping.
+            unsafe { libc::munmap(self.start.cast(), self.capacity) };
+        }
+    }
+}

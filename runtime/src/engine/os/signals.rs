@@ -1,0 +1,55 @@
+//! Keeps signals away from luge's thread, and luge's failed writes from raising any.
+
+use std::{io, mem, ptr};
+
+/// Blocks signals in this thread until dropped.
+pub struct Blocked(libc::sigset_t);
+
+fn set_of(signals: &[libc::c_int]) -> libc::sigset_t {
+    // SAFETY: zeros are an empty set, and the pointer is to a local.
+    unsafe {
+        let mut set = mem::zeroed();
+        for &signal in signals {
+            libc::sigaddset(&raw mut set, signal);
+        }
+        set
+    }
+}
+
+impl Blocked {
+    pub fn all() -> Self {
+        let mut set = set_of(&[]);
+        // SAFETY: the pointer is to a local.
+        unsafe { libc::sigfillset(&raw mut set) };
+        Self::these(&set)
+    }
+
+    fn these(set: &libc::sigset_t) -> Self {
+        let mut before = set_of(&[]);
+        // SAFETY: both pointers are to live sets.
+        unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, set, &raw mut before) };
+        Self(before)
+    }
+}
+
+impl Drop for Blocked {
+    fn drop(&mut self) {
+        // SAFETY: the pointer is to a live set.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const self.0, ptr::null_mut()) };
+    }
+}
+
+/// Runs `write` so that a closed pipe or a file size limit is only an error, not a fatal signal.
+pub fn without_raising<T>(write: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let _blocked = Blocked::these(&set_of(&[libc::SIGPIPE, libc::SIGXFSZ]));
+    let result = write();
+    let raised = match result.as_ref().map_err(io::Error::raw_os_error) {
+        Err(Some(libc::EPIPE)) => set_of(&[libc::SIGPIPE]),
+        Err(Some(libc::EFBIG)) => set_of(&[libc::SIGXFSZ]),
+        _ => return result,
+    };
+    let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointers are to locals. This takes the pending signal, so it is never delivered.
+    unsafe { libc::sigtimedwait(&raw const raised, ptr::null_mut(), &raw const at_once) };
+    result
+}

@@ -1,0 +1,198 @@
+//! The file or pipe that a trace goes to. Several processes may share it, a whole block at a time.
+#![allow(unsafe_code)]
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, ErrorKind::*, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use super::os::{self, Pause, signals};
+use super::session::SHARED;
+use crate::{Error, ErrorKind};
+
+/// How long a reader may take nothing, when a thread of the program is waiting on it.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// How long to wait for a reader that has stalled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    /// For [`PATIENCE`], once a thread of the program is waiting.
+    Limited,
+    Endless,
+}
+
+pub struct Output {
+    /// `None` once it has failed.
+    file: Option<File>,
+    /// The device and inode, to notice if the program closes the descriptor and reuses it.
+    identity: (u64, u64),
+    is_regular: bool,
+    path: PathBuf,
+    patience: Patience,
+    /// Whether the writer thread has it, so that nobody waits until the recording stops.
+    is_in_background: bool,
+    failure: Option<io::Error>,
+}
+
+fn identity(file: &File) -> io::Result<(u64, u64)> {
+    file.metadata().map(|it| (it.dev(), it.ino()))
+}
+
+fn explain(path: &Path, cause: &io::Error) -> Error {
+    let remedy = match cause.kind() {
+        StorageFull | QuotaExceeded | FileTooLarge => {
+            "Make room, or store less with a longer minimum duration or a filter"
+        }
+        NotFound => "Create its folder first",
+        OutOfMemory => "Raise the process's limit on memory",
+        BrokenPipe | TimedOut => "Keep its reader running until the recording ends",
+        _ if cause.raw_os_error() == Some(libc::ENXIO) => "Start the pipe's reader first",
+        _ if cause.raw_os_error() == Some(libc::EBADF) => {
+            "The program closed luge's descriptor; start the recording after it has done so"
+        }
+        _ => "Choose a file that this user may write",
+    };
+    let path = path.display();
+    Error::new(ErrorKind::Io, format!("cannot write the trace to `{path}`: {cause}. {remedy}"))
+}
+
+impl Output {
+    /// Opens `path`, with its `%` codes expanded. A file is emptied, unless `append` is set or
+    /// another process is recording to it.
+    pub fn open(path: &Path, append: bool, patience: Patience) -> Result<Self, Error> {
+        let (pid, host) = (std::process::id(), os::host_name());
+        let expand = |text| luge_format::path::expand(text, pid, &host, SystemTime::now()).into();
+        let path: PathBuf = path.to_str().map_or_else(|| path.into(), expand);
+        let open = || {
+            let mut options = OpenOptions::new();
+            // Never block, and never adopt a terminal.
+            options.append(true).create(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
+            // A clone is never descriptor 0, 1 or 2, which the program may yet write to.
+            let file = options.open(&path)?.try_clone()?;
+            let is_regular = file.metadata()?.is_file();
+            if is_regular {
+                if !append && !matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
+                    file.set_len(0)?;
+                }
+                let _ = file.try_lock_shared();
+            }
+            Ok((identity(&file)?, is_regular, Some(file)))
+        };
+        let (identity, is_regular, file) = open().map_err(|cause| explain(&path, &cause))?;
+        Ok(Self {
+            file,
+            identity,
+            is_regular,
+            path,
+            patience,
+            is_in_background: false,
+            failure: None,
+        })
+    }
+
+    /// Writes whole blocks. After a failure it does nothing.
+    pub fn write(&mut self, blocks: io::Result<&[u8]>) {
+        let Some(file) = &self.file else { return };
+        if let Err(cause) = signals::without_raising(|| self.write_to(file, blocks?)) {
+            self.close();
+            self.failure = Some(cause);
+        }
+    }
+
+    fn is_ours(&self, file: &File) -> bool {
+        identity(file).is_ok_and(|found| found == self.identity)
+    }
+
+    fn write_to(&self, mut file: &File, mut blocks: &[u8]) -> io::Result<()> {
+        if !self.is_ours(file) {
+            return Err(io::Error::from_raw_os_error(libc::EBADF));
+        }
+        // The kernel keeps an append to a file in one piece, but not a long write to a pipe.
+        let _turn = (!self.is_regular).then(|| self.take_turn(file)).transpose()?;
+        let mut progressed = Instant::now();
+        while !blocks.is_empty() {
+            match file.write(blocks) {
+                Ok(0) => return Err(WriteZero.into()),
+                Ok(written) => {
+                    blocks = blocks.get(written..).unwrap_or_default();
+                    progressed = Instant::now();
+                }
+                Err(cause) if matches!(cause.kind(), WouldBlock | Interrupted) => {
+                    self.check_patience(progressed)?;
+                    let (fd, events) = (file.as_raw_fd(), libc::POLLOUT);
+                    // SAFETY: the pointer is to one `pollfd`.
+                    unsafe { libc::poll(&mut libc::pollfd { fd, events, revents: 0 }, 1, 100) };
+                }
+                Err(cause) => return Err(cause),
+            }
+        }
+        Ok(())
+    }
+
+    fn check_patience(&self, progressed: Instant) -> io::Result<()> {
+        let is_patient =
+            self.patience == Patience::Endless || (self.is_in_background && SHARED.is_active());
+        if is_patient || progressed.elapsed() < PATIENCE { Ok(()) } else { Err(TimedOut.into()) }
+    }
+
+    fn take_turn<'a>(&self, file: &'a File) -> io::Result<Turn<'a>> {
+        let (began, mut pause) = (Instant::now(), Pause::new());
+        // Any other failure means that it cannot be locked, by us or anyone.
+        while lock(file, libc::F_WRLCK).is_err_and(|cause| cause.kind() == WouldBlock) {
+            self.check_patience(began)?;
+            pause.wait();
+        }
+        Ok(Turn(file))
+    }
+
+    pub fn enter_background(&mut self) {
+        self.is_in_background = true;
+    }
+
+    pub fn leave_background(&mut self) {
+        self.is_in_background = false;
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub fn result(&self) -> Result<(), Error> {
+        self.failure.as_ref().map_or(Ok(()), |cause| Err(explain(&self.path, cause)))
+    }
+
+    /// Closes the descriptor, unless it has become the program's. It does not allocate.
+    pub fn close(&mut self) {
+        if let Some(file) = self.file.take()
+            && !self.is_ours(&file)
+        {
+            std::mem::forget(file);
+        }
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+/// A record lock, which unlike `flock` keeps a forked child and its parent apart.
+fn lock(file: &File, kind: libc::c_int) -> io::Result<()> {
+    let whole = libc::flock { l_type: kind as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
+    // SAFETY: the pointer is to a local.
+    match unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLK, &raw const whole) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+struct Turn<'a>(&'a File);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let _ = lock(self.0, libc::F_UNLCK);
+    }
+}

@@ -1,0 +1,94 @@
+//! The process's bounded store of full blocks: a queue for a stream, a ring for a flight recorder.
+#![allow(unsafe_code)]
+
+mod slots;
+
+use std::{io, slice};
+
+use luge_format::Sink;
+use memmap2::MmapRaw;
+use slots::Slots;
+
+use super::os::memory;
+use super::thread::BLOCK_BYTES;
+
+/// What [`slots`] is built from. Its model check swaps in loom's.
+mod sync {
+    pub use std::sync::atomic::{AtomicU32, AtomicUsize};
+
+    pub use crossbeam_utils::CachePadded;
+}
+
+pub struct Ring {
+    slots: Slots,
+    memory: MmapRaw,
+}
+
+impl Ring {
+    pub fn new(bytes: u64) -> io::Result<Self> {
+        let count = (bytes as usize).div_ceil(BLOCK_BYTES);
+        Ok(Self { memory: memory::reserve(count * BLOCK_BYTES)?, slots: Slots::new(count) })
+    }
+
+    fn address(&self, index: usize) -> *mut u8 {
+        self.memory.as_mut_ptr().wrapping_add(index * BLOCK_BYTES)
+    }
+
+    /// # Safety
+    /// The caller holds the slot.
+    unsafe fn fill(&self, index: usize, blocks: &[u8]) -> u32 {
+        let len = blocks.len().min(BLOCK_BYTES);
+        // SAFETY: the slot is `BLOCK_BYTES` long, and nobody else may touch it.
+        unsafe { self.address(index).copy_from_nonoverlapping(blocks.as_ptr(), len) };
+        len as u32
+    }
+
+    /// Queues whole blocks if there is room, and returns how many slots are now queued.
+    pub fn enqueue(&self, blocks: &[u8]) -> Option<usize> {
+        // SAFETY: `Slots` holds the slot during the call.
+        self.slots.fill_free(|index| unsafe { self.fill(index, blocks) })
+    }
+
+    /// Takes out what is queued.
+    pub fn drain(&self, mut take: impl FnMut(&[u8])) {
+        self.slots.drain(|index, len| {
+            // SAFETY: `Slots` holds the slot during the call, and `fill` wrote this much.
+            take(unsafe { slice::from_raw_parts(self.address(index), len as usize) });
+        });
+    }
+
+    /// Stores whole blocks over the oldest.
+    pub fn overwrite(&self, blocks: &[u8]) -> bool {
+        // SAFETY: `Slots` holds the slot during the call.
+        self.slots.fill_oldest(|index| unsafe { self.fill(index, blocks) })
+    }
+
+    /// The slots to [`copy`](Self::copy). In this order only the oldest can be overwritten first.
+    pub fn newest_first(&self) -> impl Iterator<Item = usize> + use<> {
+        self.slots.newest_first()
+    }
+
+    pub fn copy(&self, index: usize, out: &mut impl Sink) {
+        self.slots.peek(index, |len| {
+            // SAFETY: `Slots` holds the slot during the call, and `fill` wrote this much.
+            out.put(unsafe { slice::from_raw_parts(self.address(index), len as usize) });
+        });
+    }
+
+    /// The backlog at which to wake the writer: late enough that waking it is cheap per block.
+    pub fn wake_at(&self) -> usize {
+        (self.slots.count() / 4).clamp(1, 16)
+    }
+
+    pub fn backlog(&self) -> usize {
+        self.slots.backlog()
+    }
+
+    /// Empties it.
+    ///
+    /// # Safety
+    /// No other thread exists.
+    pub unsafe fn reset(&self) {
+        self.slots.reset();
+    }
+}

@@ -1,0 +1,187 @@
+//! One recording, as traced threads see it.
+
+use std::mem::offset_of;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU32, AtomicU64};
+
+use luge_format::Ticks;
+use luge_format::block::Source;
+use luge_format::options::OnFull;
+
+use super::arch::cpu;
+use super::catalog::Catalog;
+use super::os::lock::Lock;
+use super::os::{self, Pause};
+use super::ring::Ring;
+use super::thread::registry::UNBUFFERED_EVENTS;
+use super::{desk, writer};
+
+/// All that a trampoline reads outside its own thread's state. It seldom changes.
+#[repr(C, align(64))]
+pub struct Shared {
+    /// Where the thread-local word is, or zero if that differs between threads.
+    pub tls_offset: AtomicIsize,
+    /// Bumped to send every thread through its slow path once. Never zero.
+    pub epoch: AtomicU64,
+    pub active: AtomicPtr<Session>,
+}
+
+pub const ACTIVE_OFFSET: usize = offset_of!(Shared, active);
+
+pub static SHARED: Shared = Shared {
+    tls_offset: AtomicIsize::new(0),
+    epoch: AtomicU64::new(1),
+    active: AtomicPtr::new(ptr::null_mut()),
+};
+
+impl Shared {
+    pub fn bump_epoch(&self) {
+        self.epoch.fetch_add(1, SeqCst);
+    }
+
+    /// The caller keeps `session` alive until it has deactivated it and seen each thread not busy.
+    pub fn activate(&self, session: &Arc<Session>) {
+        self.active.store(Arc::as_ptr(session).cast_mut(), SeqCst);
+        self.bump_epoch();
+    }
+
+    pub fn deactivate(&self) {
+        self.active.store(ptr::null_mut(), SeqCst);
+        self.bump_epoch();
+    }
+
+    pub fn is_active(&self) -> bool {
+        !self.active.load(Acquire).is_null()
+    }
+}
+
+/// Where full blocks go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Delivery {
+    Flight,
+    Stream(OnFull),
+}
+
+pub struct Session {
+    pub delivery: Delivery,
+    pub min_duration: Ticks,
+    pub ring: Ring,
+    pub catalog: Lock<Catalog>,
+    // A forked child that goes on recording changes the rest.
+    recording: AtomicU64,
+    pid: AtomicU32,
+    started: AtomicU64,
+    threads: AtomicU32,
+    /// Whether there is no writer thread, so that traced threads write their own blocks.
+    writes_inline: AtomicBool,
+    /// Whether nothing will empty the ring any more.
+    is_abandoned: AtomicBool,
+}
+
+impl Session {
+    pub fn new(delivery: Delivery, ring: Ring, catalog: Catalog) -> Self {
+        let session = Self {
+            delivery,
+            min_duration: catalog.process.min_duration,
+            ring,
+            recording: 0.into(),
+            pid: 0.into(),
+            started: 0.into(),
+            threads: 0.into(),
+            writes_inline: false.into(),
+            is_abandoned: false.into(),
+            catalog: Lock::new(catalog),
+        };
+        session.begin(session.catalog.lock().process.calibration[1].ticks);
+        session
+    }
+
+    fn begin(&self, started: Ticks) {
+        let pid = std::process::id();
+        self.recording.store((os::random() ^ started.0 ^ u64::from(pid) << 40).max(1), Relaxed);
+        self.pid.store(pid, Relaxed);
+        self.started.store(started.0, Relaxed);
+        self.threads.store(0, Relaxed);
+        UNBUFFERED_EVENTS.store(0, Relaxed);
+    }
+
+    /// Becomes a new recording, of a forked child. No thread is started there: the child may need
+    /// to stay single-threaded, and most are about to `exec`.
+    pub fn begin_in_child(&self, started: Ticks) {
+        self.begin(started);
+        self.writes_inline.store(true, Relaxed);
+    }
+
+    pub fn source(&self) -> Source {
+        let (recording, pid) = (self.recording.load(Relaxed), self.pid.load(Relaxed));
+        Source { recording, pid, ..Source::default() }
+    }
+
+    #[inline(always)]
+    pub fn started(&self) -> Ticks {
+        Ticks(self.started.load(Relaxed))
+    }
+
+    pub fn is_stream(&self) -> bool {
+        self.delivery != Delivery::Flight
+    }
+
+    /// False in a child that was cloned without the C library's `fork` handlers.
+    pub fn is_of_this_process(&self) -> bool {
+        self.source().pid == std::process::id()
+    }
+
+    pub fn next_thread_number(&self) -> u32 {
+        self.threads.fetch_add(1, Relaxed).wrapping_add(1)
+    }
+
+    /// The number of the thread that joined last.
+    pub fn last_thread_number(&self) -> u32 {
+        self.threads.load(Relaxed)
+    }
+
+    /// A thread has joined. A forked child appears in the trace from here on.
+    pub fn welcome(&self) {
+        if self.writes_inline.load(Relaxed) {
+            desk::try_pump();
+        }
+    }
+
+    /// Releases the threads that wait for room, now and for good.
+    pub fn abandon(&self) {
+        self.is_abandoned.store(true, Release);
+    }
+
+    /// Takes a full block, or returns `false` to drop it. `waited` hears of any wait for room.
+    pub fn deliver(&self, block: &[u8], waited: impl FnOnce(Ticks)) -> bool {
+        let Delivery::Stream(on_full) = self.delivery else { return self.ring.overwrite(block) };
+        if self.enqueue(block) {
+            return true;
+        }
+        let (began, mut pause, mut is_queued) = (cpu::now(), Pause::new(), false);
+        while !is_queued
+            && on_full == OnFull::Wait
+            && !self.is_abandoned.load(Acquire)
+            && self.is_of_this_process()
+        {
+            pause.wait();
+            is_queued = self.enqueue(block);
+        }
+        if on_full == OnFull::Wait {
+            waited(cpu::now().since(began));
+        }
+        is_queued
+    }
+
+    fn enqueue(&self, block: &[u8]) -> bool {
+        let backlog = self.ring.enqueue(block);
+        if self.writes_inline.load(Relaxed) {
+            desk::try_pump();
+        } else if backlog == Some(self.ring.wake_at()) {
+            writer::wake();
+        }
+        backlog.is_some()
+    }
+}

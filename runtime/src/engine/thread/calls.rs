@@ -1,0 +1,125 @@
+//! Entries and exits.
+//!
+//! An entry only pushes a frame. An exit adds to its function's counter. Only if the call was long
+//! enough does it store its callers' entries that are still unwritten, its own, and itself.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use luge_format::Ticks;
+use luge_format::checkpoint::Mishap;
+use luge_format::record::{self, ID_SHIFT};
+
+use super::block::{EVENT_WORDS, Pen};
+use super::recorder::Recorder;
+use super::{DEEPEST, FRAME_BYTES, Thread};
+use crate::engine::arch::cpu;
+
+/// How far down the stack an exit looks for its entry.
+const SEARCHED_FRAMES: usize = 4096;
+
+/// The innermost call, about to be popped.
+#[derive(Clone, Copy)]
+pub(super) struct Ending {
+    pub offset: u64,
+    pub time: Ticks,
+    duration: u64,
+}
+
+impl Recorder<'_> {
+    /// Pushes a call that starts now. Returns the time, unless it is too deep to follow.
+    #[inline(always)]
+    pub fn enter(self, key: u32) -> Option<Ticks> {
+        let below = self.top.get();
+        if below >= DEEPEST {
+            self.count(Mishap::TooDeep, 1);
+            self.too_deep.add(1);
+            self.epoch.set(0);
+            return None;
+        }
+        let frame = self.frame(below + FRAME_BYTES);
+        frame.values_end.store(self.frame(below).values_end.load(Relaxed), Relaxed);
+        frame.key.store(key, Relaxed);
+        frame.total_before.set(self.totals.counter(key >> ID_SHIFT).total.get());
+        frame.child.set(0);
+        let now = cpu::now();
+        frame.start.set(now.0);
+        self.top.set(below + FRAME_BYTES);
+        Some(now)
+    }
+
+    pub fn exit(self, key: u32, now: Ticks) {
+        if let Some(ending) = self.ending(key, now) {
+            self.end(key, ending, false, []);
+        }
+    }
+
+    /// Makes the call of `key` the innermost, if it is open.
+    #[inline(always)]
+    pub fn ending(self, key: u32, now: Ticks) -> Option<Ending> {
+        if (self.too_deep.get() != 0 || self.key(self.top.get()) != key) && !self.unwind_to(key) {
+            return None;
+        }
+        let offset = self.top.get();
+        let (start, child) = (self.frame(offset).start.get(), self.frame(offset).child.get());
+        let mut duration = now.0.wrapping_sub(start);
+        if duration.cast_signed() < child.cast_signed() {
+            self.count(Mishap::ClockStep, 1);
+            duration = child;
+        }
+        Some(Ending { offset, time: Ticks(start.wrapping_add(duration)), duration })
+    }
+
+    /// Counts and pops the innermost call. If it is stored, `before_exit` is stored with it.
+    #[inline(always)]
+    pub fn end<const N: usize>(self, key: u32, call: Ending, store: bool, before_exit: [u64; N]) {
+        let Ending { offset, time, duration } = call;
+        let below = offset.wrapping_sub(FRAME_BYTES);
+        let is_long = duration >= self.min_duration.get();
+        if is_long || store || offset <= self.written.get() {
+            self.store_entries();
+            let mut pen = self.append(N + EVENT_WORDS);
+            pen.put_all(before_exit);
+            pen.event(record::EXIT, key, time.0);
+            self.written.set(below);
+        }
+        let (frame, counter) = (self.frame(offset), self.totals.counter(key >> ID_SHIFT));
+        counter.count_call(is_long);
+        counter.total.set(frame.total_before.get().wrapping_add(duration));
+        counter.own.add(duration.wrapping_sub(frame.child.get()));
+        self.frame(below).child.add(duration);
+        self.top.set(below);
+    }
+
+    #[inline(always)]
+    fn store_entries(self) {
+        for offset in Thread::frames_above(self.written.get(), self.top.get()) {
+            self.append(EVENT_WORDS + self.values_of(offset).len()).entry(&self, offset);
+            self.written.set(offset);
+        }
+    }
+
+    /// Abandons the calls above that of `key`: a `longjmp` or a switch of stacks left them.
+    #[cold]
+    #[inline(never)]
+    fn unwind_to(self, key: u32) -> bool {
+        if let Some(fewer) = self.too_deep.get().checked_sub(1) {
+            self.count(Mishap::TooDeep, 1);
+            self.too_deep.set(fewer);
+            return false;
+        }
+        let mut searched = Thread::frames_above(0, self.top.get()).rev().take(SEARCHED_FRAMES);
+        let Some(found) = searched.find(|&offset| self.key(offset) == key) else {
+            self.count(Mishap::UnmatchedExit, 1);
+            return false;
+        };
+        self.store_entries();
+        for offset in Thread::frames_above(found, self.top.get()).rev() {
+            self.append(1).put(record::abandon(self.key(offset)));
+            let below = offset - FRAME_BYTES;
+            self.frame(below).child.add(self.frame(offset).child.get());
+            self.written.set(below);
+            self.top.set(below);
+        }
+        true
+    }
+}

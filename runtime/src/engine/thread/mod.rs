@@ -1,0 +1,154 @@
+//! Everything that one traced thread keeps, in one mapping that starts as zeros.
+//!
+//! Only the thread writes to it, and only while it is busy. The collector reads it under the
+//! [`handshake`], which is why every field is atomic. Pages that are never touched cost nothing.
+
+mod block;
+mod calls;
+mod capture;
+pub mod handshake;
+pub mod hooks;
+mod polls;
+mod recorder;
+pub mod registry;
+mod totals;
+mod values;
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
+
+pub use block::{BLOCK_BYTES, PAYLOAD_WORDS};
+use luge_format::block::Source;
+use luge_format::checkpoint::Mishap;
+pub use totals::{Counter, IDS_IN_USE, Totals};
+
+use super::arch::cpu;
+use super::os::lock::Lock;
+use super::os::memory::Scratch;
+use super::session::Session;
+
+/// What [`handshake`] is built from. Its model check swaps in loom's.
+mod sync {
+    pub use std::sync::atomic::{AtomicBool, AtomicU8, compiler_fence as owner_fence};
+}
+
+const FRAMES: usize = 1 << 17;
+const FRAME_BYTES: u64 = size_of::<Frame>() as u64;
+/// The greatest [`Thread::top`].
+pub const DEEPEST: u64 = (FRAMES as u64 - 1) * FRAME_BYTES;
+const VALUE_WORDS: usize = 1 << 16;
+
+/// A word with one writer, which therefore needs no locked instruction.
+#[repr(transparent)]
+pub struct Word(AtomicU64);
+
+impl Word {
+    #[inline(always)]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn add(&self, amount: u64) {
+        self.set(self.get().wrapping_add(amount));
+    }
+}
+
+/// One open call.
+#[repr(C)]
+pub struct Frame {
+    pub start: Word,
+    /// The time in its finished callees.
+    pub child: Word,
+    /// Its function's total when it began. Ending it sets the total to this plus its duration,
+    /// which overwrites what recursive calls added.
+    pub total_before: Word,
+    pub key: AtomicU32,
+    /// Its values lie in [`Thread::values`] from its caller's end to this.
+    pub values_end: AtomicU32,
+}
+
+#[repr(C, align(64))]
+pub struct SaveArea(UnsafeCell<[u8; cpu::SAVE_AREA_BYTES]>);
+
+// SAFETY: only its own thread's slow path touches it, while the thread is busy.
+#[allow(unsafe_code)]
+unsafe impl Sync for SaveArea {}
+
+#[repr(C)]
+pub struct Thread {
+    pub handshake: handshake::Handshake,
+    /// The [`Shared::epoch`](super::session::Shared) that it has caught up with.
+    pub epoch: Word,
+    pub min_duration: Word,
+    /// The byte offset of the innermost frame. Frame 0 is no call, and has key 0.
+    pub top: Word,
+    /// The offset of the innermost frame whose entry has been stored.
+    pub written: Word,
+    /// How many calls are open beyond the last frame.
+    too_deep: Word,
+    session: AtomicPtr<Session>,
+    /// The rest of its [`Source`], and its name.
+    recording: Word,
+    pid: Word,
+    number: Word,
+    name: [Word; 2],
+    link: registry::Link,
+    /// Its own capture, when it got to one before the collector did.
+    pub captured: Lock<Scratch>,
+    pub registers: SaveArea,
+    pub block: block::Block,
+    pub values: [Word; VALUE_WORDS],
+    pub frames: [Frame; FRAMES],
+    pub totals: Totals,
+}
+
+impl Thread {
+    #[inline(always)]
+    fn frame(&self, offset: u64) -> &Frame {
+        &self.frames[(offset / FRAME_BYTES) as usize % FRAMES]
+    }
+
+    /// The offsets of the frames above `below`, up to `last`.
+    #[inline(always)]
+    fn frames_above(below: u64, last: u64) -> impl DoubleEndedIterator<Item = u64> {
+        (below / FRAME_BYTES..last / FRAME_BYTES).map(|index| (index + 1) * FRAME_BYTES)
+    }
+
+    #[inline(always)]
+    fn key(&self, offset: u64) -> u32 {
+        self.frame(offset).key.load(Relaxed)
+    }
+
+    /// The value records of the frames above `below`, up to `last`.
+    #[inline(always)]
+    fn values_above(&self, below: u64, last: u64) -> &[Word] {
+        let end = |offset| self.frame(offset).values_end.load(Relaxed) as usize;
+        self.values.get(end(below)..end(last)).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    fn values_of(&self, offset: u64) -> &[Word] {
+        self.values_above(offset.wrapping_sub(FRAME_BYTES), offset)
+    }
+
+    fn count(&self, mishap: Mishap, amount: u64) {
+        // A signal handler may count at the same time.
+        self.totals.mishaps[mishap as usize].0.fetch_add(amount, Relaxed);
+    }
+
+    pub fn source(&self) -> Source {
+        Source {
+            recording: self.recording.get(),
+            pid: self.pid.get() as u32,
+            thread: self.number.get() as u32,
+            tid: self.link.tid.load(Relaxed),
+        }
+    }
+}

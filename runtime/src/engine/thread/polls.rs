@@ -1,0 +1,71 @@
+//! Polls of futures. Each is a call; the future's `life` word ties them together.
+
+use luge_format::Ticks;
+use luge_format::checkpoint::{ENDED, FATES};
+use luge_format::record::{self, FutureId, ID_SHIFT, Outcome};
+
+use super::block::Pen;
+use super::recorder::Recorder;
+use crate::engine::arch::cpu;
+use crate::sleds::future::{UNPOLLED, UNTRACED};
+
+impl Recorder<'_> {
+    #[inline(always)]
+    pub fn enter_poll(self, key: u32, life: &mut u64) {
+        if let Some(now) = self.enter(key)
+            && *life == UNPOLLED
+        {
+            *life = now.0.max(UNTRACED + 1);
+            self.totals.counter((key >> ID_SHIFT) + FATES).short.add(1);
+        }
+    }
+
+    #[inline(always)]
+    pub fn exit_poll(self, key: u32, life: &u64, is_ready: bool) {
+        let Some(poll) = self.ending(key, cpu::now()) else { return };
+        let future = self.identify(life);
+        let (outcome, store) = if is_ready {
+            (Outcome::Ready, self.count_end(key, future, poll.time))
+        } else {
+            // Arguments come with the first poll, before it is known whether the future is slow.
+            (Outcome::Pending, !self.values_of(poll.offset).is_empty())
+        };
+        self.end(key, poll, store, record::future(key, outcome, future));
+    }
+
+    pub fn cancel(self, key: u32, life: &u64) {
+        let (future, now) = (self.identify(life), cpu::now());
+        if future.born != Ticks(0) {
+            self.totals.counter((key >> ID_SHIFT) + FATES).long.add(1);
+        }
+        if self.count_end(key, future, now) {
+            // The clock is put back, because entries that are still unwritten are earlier.
+            let mut pen = self.append(7);
+            let last = Ticks(*pen.last());
+            pen.put_all(record::time(now));
+            pen.put_all(record::future(key, Outcome::Cancelled, future));
+            pen.put_all(record::time(last));
+        }
+    }
+
+    #[inline(always)]
+    fn identify(self, life: &u64) -> FutureId {
+        let born = if *life >= self.session().started().0 { *life } else { 0 };
+        FutureId { address: (&raw const *life).addr() as u64, born: Ticks(born) }
+    }
+
+    /// Counts a future whose first poll this recording saw. Returns whether it lived long enough
+    /// to be stored.
+    #[inline(always)]
+    fn count_end(self, key: u32, future: FutureId, now: Ticks) -> bool {
+        if future.born == Ticks(0) {
+            return false;
+        }
+        let wall = now.since(future.born).0;
+        let is_long = wall >= self.min_duration.get();
+        let ended = self.totals.counter((key >> ID_SHIFT) + ENDED);
+        ended.count_call(is_long);
+        ended.total.add(wall);
+        is_long
+    }
+}

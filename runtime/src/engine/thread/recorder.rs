@@ -1,0 +1,105 @@
+//! The way into a thread's state: being busy, and up to date with the recording.
+#![allow(unsafe_code)]
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use luge_format::checkpoint::Mishap;
+
+use super::{Thread, registry};
+use crate::engine::arch::tls;
+use crate::engine::os::{self, KeepErrno};
+use crate::engine::session::{SHARED, Session};
+
+/// The calling thread's state, while it is busy and part of a recording.
+#[derive(Clone, Copy)]
+pub(super) struct Recorder<'a>(&'a Thread);
+
+impl std::ops::Deref for Recorder<'_> {
+    type Target = Thread;
+
+    #[inline(always)]
+    fn deref(&self) -> &Thread {
+        self.0
+    }
+}
+
+impl<'a> Recorder<'a> {
+    /// Runs `record` if this thread can record now.
+    #[inline(always)]
+    pub fn with(record: impl FnOnce(Recorder)) {
+        let Some(thread) = tls::current_or_new() else { return };
+        if !thread.handshake.enter() {
+            return thread.count(Mishap::Reentered, 1);
+        }
+        // SAFETY: it is this thread's, and busy until after the recorder's last use.
+        if let Some(recorder) = unsafe { Recorder::new(thread) } {
+            record(recorder);
+        }
+        thread.handshake.leave();
+    }
+
+    /// # Safety
+    /// `thread` is the caller's own, and stays busy for `'a`.
+    #[inline(always)]
+    pub unsafe fn new(thread: &'a Thread) -> Option<Self> {
+        let is_current = thread.epoch.get() == SHARED.epoch.load(Acquire);
+        (is_current || Self::catch_up(thread)).then_some(Self(thread))
+    }
+
+    #[inline(always)]
+    pub fn session(self) -> &'a Session {
+        // SAFETY: the session was active after this thread became busy. Stopping bumps the epoch,
+        // passes a barrier, and frees the session only once it has seen each thread not busy.
+        unsafe { &*self.0.session.load(Relaxed) }
+    }
+
+    /// Does what the new epoch asks. Returns whether there is a recording.
+    #[cold]
+    #[inline(never)]
+    fn catch_up(thread: &Thread) -> bool {
+        let _errno = KeepErrno::new();
+        // Before looking for a session, so that whoever stops it knows to wait for this thread.
+        registry::register(thread);
+        let epoch = SHARED.epoch.load(Acquire);
+        let active = SHARED.active.load(Acquire);
+        if active.is_null() {
+            return false;
+        }
+        thread.session.store(active, Relaxed);
+        let (this, session) = (Recorder(thread), Recorder(thread).session());
+        if thread.recording.get() != session.source().recording {
+            this.join();
+        }
+        let was_captured = thread.handshake.answer(|| {
+            // The collector takes this lock only between a capture and its next request.
+            if let Some(mut scratch) = thread.captured.try_lock() {
+                thread.capture(&mut scratch, false);
+            }
+        });
+        if was_captured && session.is_stream() {
+            this.begin_block();
+        }
+        // The fast path cannot handle calls beyond the last frame, so keep it from running.
+        thread.epoch.set(if thread.too_deep.get() == 0 { epoch } else { 0 });
+        true
+    }
+
+    fn join(self) {
+        let session = self.session();
+        if self.recording.get() != 0 {
+            self.totals.clear();
+        }
+        for word in [&self.top, &self.written, &self.too_deep, &self.block.sequence] {
+            word.set(0);
+        }
+        self.frame(0).child.set(0);
+        self.min_duration.set(session.min_duration.0);
+        self.name.iter().zip(os::thread_name()).for_each(|(word, name)| word.set(name));
+        self.number.set(session.next_thread_number().into());
+        self.pid.set(session.source().pid.into());
+        self.recording.set(session.source().recording);
+        self.block.last.set(session.started().0);
+        self.begin_block();
+        session.welcome();
+    }
+}

@@ -1,0 +1,130 @@
+//! The list of all threads that have state, and the freeing of it once they have ended.
+//!
+//! A thread's state outlives all of its destructors, since any of them may be traced. So it only
+//! says that it is exiting, and another thread frees the state when the kernel says it has gone.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
+
+use super::Thread;
+use crate::engine::arch::tls;
+use crate::engine::desk;
+use crate::engine::os::memory::Scratch;
+use crate::engine::os::{self};
+
+/// Threads that are exiting or have ended, and whose state has not been freed.
+pub static EXITING: AtomicUsize = AtomicUsize::new(0);
+/// While that many wait for a stalled writer, new threads get no state.
+pub const MAX_EXITING: usize = 4096;
+/// Events on threads that had no state.
+pub static UNBUFFERED_EVENTS: AtomicU64 = AtomicU64::new(0);
+
+static FIRST: AtomicPtr<Thread> = AtomicPtr::new(ptr::null_mut());
+static EXIT_KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
+
+pub(super) struct Link {
+    next: AtomicPtr<Thread>,
+    /// The kernel's id for the thread; zero until it is in the list.
+    pub tid: AtomicU32,
+    is_exiting: AtomicBool,
+}
+
+/// Arranges to hear of threads exiting. Call it before patching, with this object pinned.
+pub fn prepare() -> std::io::Result<()> {
+    if EXIT_KEY.get().is_none() {
+        let mut key = 0;
+        // SAFETY: the pointer is to a local, and the destructor is never unloaded.
+        match unsafe { libc::pthread_key_create(&raw mut key, Some(on_exit)) } {
+            0 => _ = EXIT_KEY.set(key),
+            errno => return Err(std::io::Error::from_raw_os_error(errno)),
+        }
+    }
+    Ok(())
+}
+
+/// Adds the calling thread to the list, unless it is there.
+pub(super) fn register(thread: &Thread) {
+    if thread.link.tid.load(Relaxed) != 0 {
+        return;
+    }
+    thread.link.tid.store(os::thread_id(), Relaxed);
+    let address = ptr::from_ref(thread).cast_mut();
+    let _ = FIRST.fetch_update(AcqRel, Acquire, |first| {
+        thread.link.next.store(first, Relaxed);
+        Some(address)
+    });
+    // Either a stop that has begun finds this thread in the list, or this finds no session.
+    fence(SeqCst);
+    if let Some(&key) = EXIT_KEY.get() {
+        // SAFETY: the key is valid, and `on_exit` expects this pointer.
+        unsafe { libc::pthread_setspecific(key, address.cast()) };
+    }
+}
+
+unsafe extern "C" fn on_exit(thread: *mut c_void) {
+    // SAFETY: `register` set this to the calling thread's state.
+    let thread = unsafe { &*thread.cast::<Thread>() };
+    EXITING.fetch_add(1, Relaxed);
+    thread.link.is_exiting.store(true, Release);
+    desk::on_thread_exit();
+}
+
+/// The right to walk the list and free its members. Threads add themselves without it.
+pub struct Registry(());
+
+impl Registry {
+    /// # Safety
+    /// There is only ever one.
+    pub const unsafe fn new() -> Self {
+        Self(())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Thread> {
+        // SAFETY: members are unmapped only through `&mut self`.
+        let follow = |link: &AtomicPtr<Thread>| unsafe { link.load(Acquire).as_ref() };
+        std::iter::successors(follow(&FIRST), move |thread| follow(&thread.link.next))
+    }
+
+    /// Frees the state of each thread that has ended, after `retire` has seen it.
+    pub fn sweep(&mut self, mut retire: impl FnMut(&Thread)) {
+        let mut link = &FIRST;
+        // SAFETY: members are unmapped only below, once no link leads to them.
+        while let Some(thread) = unsafe { link.load(Acquire).as_ref() } {
+            let Link { next, tid, is_exiting } = &thread.link;
+            if !(is_exiting.load(Acquire) && os::has_ended(tid.load(Relaxed))) {
+                link = next;
+                continue;
+            }
+            let address = ptr::from_ref(thread).cast_mut();
+            // It fails if threads were added in front, and the walk then passes through those.
+            if link.compare_exchange(address, next.load(Acquire), AcqRel, Acquire).is_ok() {
+                retire(thread);
+                *thread.captured.lock() = Scratch::new();
+                // SAFETY: its thread has ended, and it is out of the list.
+                unsafe { libc::munmap(address.cast(), size_of::<Thread>()) };
+                EXITING.fetch_sub(1, Relaxed);
+            }
+        }
+    }
+
+    /// Forgets the threads that a `fork` left behind.
+    ///
+    /// # Safety
+    /// This is the child's only thread.
+    pub unsafe fn keep_only_caller(&mut self) {
+        let listed = tls::current().filter(|thread| thread.link.tid.load(Relaxed) != 0);
+        FIRST.store(listed.map_or(ptr::null_mut(), |it| ptr::from_ref(it).cast_mut()), Release);
+        EXITING.store(listed.is_some_and(|it| it.link.is_exiting.load(Relaxed)).into(), Relaxed);
+        if let Some(thread) = listed {
+            thread.link.next.store(ptr::null_mut(), Relaxed);
+            thread.link.tid.store(os::thread_id(), Relaxed);
+            thread.handshake.reset();
+            // SAFETY: only the parent's collector could hold it, and it changes nothing.
+            drop(unsafe { thread.captured.seize() });
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The thread that writes a stream.
+//!
+//! It is a bare pthread, so that it is untraced before it runs any of the program's code, such as
+//! its allocator. It takes no signals.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
+use std::{io, ptr};
+
+use luge_format::options::OnFull;
+
+use super::arch::{cpu, tls};
+use super::collector::Round;
+use super::desk::{DESK, Desk, SWEEP_AT};
+use super::environment;
+use super::os::signals::Blocked;
+use super::os::{Bell, Pause};
+use super::output::Output;
+use super::session::SHARED;
+use super::thread::registry::{EXITING, MAX_EXITING};
+
+/// Checkpoints bound what a kill can lose. They start often, for short programs, and slow down.
+const FIRST_INTERVAL: Duration = Duration::from_millis(10);
+const LAST_INTERVAL: Duration = Duration::from_millis(200);
+/// How often a stream in which nothing happens says that it is alive.
+const QUIET_INTERVAL: Duration = Duration::from_secs(5);
+
+const ABSENT: u8 = 0;
+const DROPPING: u8 = 1;
+const WAITING: u8 = 2;
+/// Whether there is a writer, and what the program does when it falls behind.
+static STATE: AtomicU8 = AtomicU8::new(ABSENT);
+static BELL: Bell = Bell::new();
+
+pub struct Writer(libc::pthread_t);
+
+impl Writer {
+    /// Starts writing the stream that is on the desk.
+    pub fn spawn(on_full: OnFull) -> io::Result<Self> {
+        STATE.store(if on_full == OnFull::Wait { WAITING } else { DROPPING }, Release);
+        // A new thread inherits the mask.
+        let _blocked = Blocked::all();
+        // SAFETY: zeros are a valid `pthread_t`, `run` takes no argument and is never unloaded.
+        unsafe {
+            let mut thread = std::mem::zeroed();
+            match libc::pthread_create(&raw mut thread, ptr::null(), run, ptr::null_mut()) {
+                0 => Ok(Self(thread)),
+                errno => {
+                    forget();
+                    Err(io::Error::from_raw_os_error(errno))
+                }
+            }
+        }
+    }
+
+    /// Has it leave the desk. What is still queued stays queued.
+    pub fn join(self) {
+        forget();
+        wake();
+        // SAFETY: the thread is joinable, and `self` was the only handle.
+        unsafe { libc::pthread_join(self.0, ptr::null_mut()) };
+    }
+}
+
+/// From now on there is no writer.
+pub fn forget() {
+    STATE.store(ABSENT, Release);
+}
+
+pub fn wake() {
+    BELL.ring();
+}
+
+/// Asks the writer to free the threads that have ended. Returns whether there is one.
+pub fn hand_over_sweep() -> bool {
+    wake();
+    let mut pause = Pause::new();
+    let began = Instant::now();
+    // Slow the churn before new threads go without a buffer. The threads ahead in the queue may
+    // be waiting here too, and so not yet be free to go, hence the limit.
+    while STATE.load(Acquire) == WAITING
+        && EXITING.load(Relaxed) > MAX_EXITING / 2
+        && began.elapsed() < LAST_INTERVAL
+    {
+        pause.wait();
+    }
+    STATE.load(Acquire) != ABSENT
+}
+
+extern "C" fn run(_: *mut c_void) -> *mut c_void {
+    tls::make_untraced();
+    // SAFETY: the name is a C string.
+    unsafe { libc::prctl(libc::PR_SET_NAME, c"luge-writer".as_ptr()) };
+    let mut desk = DESK.lock();
+    desk.stream.iter_mut().for_each(Output::enter_background);
+    write_until_stopped(&mut desk);
+    desk.stream.iter_mut().for_each(Output::leave_background);
+
+    if desk.stream.as_ref().is_some_and(Output::has_failed) {
+        // With nowhere to write, the program should not pay for tracing or wait for room.
+        forget();
+        SHARED.deactivate();
+        desk.collector.iter().for_each(|collector| collector.session.abandon());
+        if let Some(Err(error)) = desk.stream.as_ref().map(Output::result) {
+            environment::report_failure(&error);
+        }
+    }
+    ptr::null_mut()
+}
+
+fn write_until_stopped(desk: &mut Desk) {
+    let mut interval = FIRST_INTERVAL;
+    let (mut last_round, mut last_status) = (Instant::now(), Instant::now());
+    loop {
+        let rings = BELL.rings();
+        if STATE.load(Acquire) == ABSENT {
+            return;
+        }
+        desk.pump();
+        let is_due = last_round.elapsed() >= interval;
+        if is_due || EXITING.load(Relaxed) >= SWEEP_AT {
+            desk.sweep();
+        }
+        if is_due {
+            let anchor = cpu::anchor();
+            let round = desk.checkpoint(FIRST_INTERVAL);
+            if round != Round::Quiet || last_status.elapsed() >= QUIET_INTERVAL {
+                desk.write_status(anchor, false);
+                last_status = Instant::now();
+            }
+            (last_round, interval) = (Instant::now(), LAST_INTERVAL.min(interval * 2));
+        }
+        let (Some(collector), Some(out)) = (&desk.collector, &desk.stream) else { return };
+        if out.has_failed() {
+            return;
+        }
+        let ring = &collector.session.ring;
+        if ring.backlog() < ring.wake_at() {
+            BELL.wait(rings, interval.saturating_sub(last_round.elapsed()));
+        }
+    }
+}

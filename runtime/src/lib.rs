@@ -1,0 +1,72 @@
+//! A function tracer for Rust programs in production.
+//!
+//! [`instrument_sled`] leaves a nop at a function's entry and at each exit. A recording patches
+//! those nops, in the running process, into jumps that time every call. The `luge` command turns
+//! the trace into reports and flame graphs.
+//!
+//! ```
+//! #[luge::instrument_sled]
+//! fn checksum(bytes: &[u8]) -> u32 {
+//!     bytes.iter().fold(0, |sum, &byte| sum.rotate_left(5) ^ u32::from(byte))
+//! }
+//! # assert_eq!(checksum(&[1, 2]), 34);
+//! ```
+//!
+//! That is all a program needs for `luge record -- PROGRAM`. To record from inside it, see
+//! `Recording`.
+//!
+//! While off, a function pays for two nops. While on, a call costs little more than two reads of
+//! the clock. Luge starts no thread unless it streams, and never installs a signal handler.
+//!
+//! # Features and targets
+//!
+//! A library should depend on luge with `default-features = false`. That leaves out the `runtime`
+//! feature: the crate is then `no_std` and has sleds only, which the final program may record.
+//!
+//! Luge records on x86-64 Linux. On any other target, under Miri, and with `--cfg luge_off` in
+//! `RUSTFLAGS`, there are no sleds and starting a recording fails as unsupported.
+#![cfg_attr(not(feature = "runtime"), no_std)]
+
+pub use luge_macros::instrument_sled;
+
+#[cfg(feature = "runtime")]
+#[cfg_attr(
+    not(all(target_arch = "x86_64", target_os = "linux", not(miri), not(luge_off))),
+    path = "unsupported.rs"
+)]
+mod engine;
+#[cfg(feature = "runtime")]
+mod error;
+#[cfg(feature = "runtime")]
+mod recording;
+mod sleds;
+#[cfg(feature = "runtime")]
+mod summary;
+
+#[cfg(feature = "runtime")]
+pub use {
+    error::{Error, ErrorKind},
+    luge_format::options::OnFull,
+    recording::{Builder, Recording},
+    summary::Summary,
+};
+
+/// What the attribute expands to. Nothing in here is stable.
+#[doc(hidden)]
+pub mod __private {
+    pub use core::future::Future;
+    pub use core::result::Result::{Err, Ok};
+
+    pub use luge_macros::__instrument;
+
+    #[cfg(feature = "runtime")]
+    pub use crate::engine::ignore_environment;
+    pub use crate::sleds::future::{PollSleds, traced, traced_with_results};
+    pub use crate::sleds::value::{RecordableValue, ToValue, Value};
+    pub use crate::sleds::{INIT, Never, call_once, diverge};
+
+    /// Imported by glob beside a container, so that its items may name the attribute bare.
+    pub mod attribute {
+        pub use crate::instrument_sled;
+    }
+}

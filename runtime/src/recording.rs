@@ -1,0 +1,141 @@
+use std::path::Path;
+use std::time::Duration;
+
+use luge_format::options::{Options, check_buffer};
+
+use crate::{Error, ErrorKind, OnFull, Summary, engine};
+
+/// A recording in progress. A process has at most one. Dropping it stops it.
+///
+/// ```
+/// #[luge::instrument_sled]
+/// fn handle(request: u32) -> u32 {
+///     request + 1
+/// }
+///
+/// # fn main() -> Result<(), luge::Error> {
+/// # let path = std::env::temp_dir().join(format!("luge-doc-{}", std::process::id()));
+/// let recording = luge::Recording::builder().only("*::handle").flight()?;
+/// handle(1);
+/// recording.snapshot(&path)?;
+/// handle(2);
+/// assert_eq!(recording.stop()?.calls(), 2);
+/// # std::fs::remove_file(path).unwrap();
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug)]
+#[must_use = "dropping a recording stops it; call `detach` to leave it on"]
+pub struct Recording {
+    id: u64,
+}
+
+impl Recording {
+    /// The default options: every function, and calls of a microsecond or more stored.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// Writes what a flight recorder holds to `path`. Recording goes on, and no thread waits.
+    ///
+    /// # Errors
+    /// If this is a stream, or the file cannot be written.
+    pub fn snapshot(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        engine::snapshot(self.id, path.as_ref())
+    }
+
+    /// Turns the sleds back into nops, and finishes a stream's file.
+    ///
+    /// # Errors
+    /// If any of the stream could not be written. What was written can still be read.
+    pub fn stop(self) -> Result<Summary, Error> {
+        engine::stop(std::mem::ManuallyDrop::new(self).id)
+    }
+
+    /// Leaves it on until the process exits, which finishes a stream's file.
+    pub fn detach(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        // Whoever wants to hear of errors calls `stop`.
+        let _ = engine::stop(self.id);
+    }
+}
+
+/// The options of a [`Recording`].
+#[derive(Clone, Debug, Default)]
+#[must_use = "nothing is recorded until `stream` or `flight` is called"]
+pub struct Builder {
+    options: Options,
+    allow_empty: bool,
+}
+
+impl Builder {
+    /// Traces only functions that match this or another `only` glob.
+    ///
+    /// A glob matches a whole name. `*` spans `::`, and `app::db::*` also matches
+    /// `<app::db::Db as Trait>::method`.
+    pub fn only(mut self, glob: impl Into<String>) -> Self {
+        self.options.only.push(glob.into());
+        self
+    }
+
+    /// Leaves out the functions that match this glob.
+    pub fn skip(mut self, glob: impl Into<String>) -> Self {
+        self.options.skip.push(glob.into());
+        self
+    }
+
+    /// Counts and times shorter calls, but does not store them. The default is a microsecond.
+    pub fn min_duration(mut self, duration: Duration) -> Self {
+        self.options.min_duration = duration;
+        self
+    }
+
+    /// The bytes of events that the whole process may hold, from 64 KB to 64 GiB. The default is
+    /// 64 MiB for a stream and 16 MiB for a flight recorder.
+    pub fn buffer(mut self, bytes: u64) -> Self {
+        self.options.buffer_bytes = Some(bytes);
+        self
+    }
+
+    /// What happens when a stream's buffer is full. The default is [`OnFull::Drop`].
+    pub fn on_full(mut self, on_full: OnFull) -> Self {
+        self.options.on_full = on_full;
+        self
+    }
+
+    /// Starts even if there is nothing to trace yet, for a program that will load plugins.
+    pub fn allow_empty(mut self) -> Self {
+        self.allow_empty = true;
+        self
+    }
+
+    /// Starts to stream to `path`, from one background thread.
+    ///
+    /// In a path, `%p`, `%h` and `%t` stand for the process id, host and time, and `%%` for `%`.
+    ///
+    /// # Errors
+    /// See [`ErrorKind`]. The program is then as it was.
+    pub fn stream(self, path: impl AsRef<Path>) -> Result<Recording, Error> {
+        self.start(Some(path.as_ref()))
+    }
+
+    /// Starts a flight recorder, which keeps the latest events in memory for
+    /// [`Recording::snapshot`].
+    ///
+    /// # Errors
+    /// See [`ErrorKind`]. The program is then as it was.
+    pub fn flight(self) -> Result<Recording, Error> {
+        self.start(None)
+    }
+
+    fn start(self, stream: Option<&Path>) -> Result<Recording, Error> {
+        let buffer = self.options.buffer_bytes.map(check_buffer).transpose();
+        buffer.map_err(|cause| Error::new(ErrorKind::InvalidOption, cause))?;
+        engine::start(self.options, stream, self.allow_empty).map(|id| Recording { id })
+    }
+}

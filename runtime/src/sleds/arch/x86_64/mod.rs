@@ -1,0 +1,110 @@
+//! Sleds as assembly, and the constructor of an object that has some.
+#![allow(unsafe_code)]
+
+pub(crate) mod peer;
+
+/// Runs when the program starts or the library is loaded.
+#[used]
+#[unsafe(link_section = ".init_array")]
+pub static INIT: extern "C" fn() = init;
+
+extern "C" fn init() {
+    if !peer::announce_object() {
+        #[cfg(feature = "runtime")]
+        crate::engine::start_from_environment();
+    }
+}
+
+/// A six-byte nop, and its entry in the table that `luge_format::sites` reads.
+///
+/// `$third` is the entry's third field, and `$extra` any data that it points at.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __site {
+    ($name:ident, $place:expr, $extra:expr, $third:literal, $($operands:tt)*) => {
+        // SAFETY: as it stands this is a nop. What it may be patched into keeps to the operands.
+        unsafe {
+            ::core::arch::asm!(
+                "2: .byte 0x48, 0x0f, 0x1f, 0x44, 0, 0",
+                // Once per object file: a note that leads to the table, even in a stripped
+                // program. Its last word keeps the constructor in a static library.
+                ".ifndef .Lluge_sites",
+                ".set .Lluge_sites, 0",
+                ".pushsection .note.luge,\"aGR\",@note,luge_note,comdat",
+                ".balign 4",
+                ".long 5, 12, 1",
+                ".asciz \"luge\"",
+                ".balign 4",
+                ".hidden __start_luge_sites, __stop_luge_sites",
+                ".long __start_luge_sites - .",
+                ".long __stop_luge_sites - .",
+                ".long {init}@GOTPCREL",
+                ".popsection",
+                ".pushsection luge_sites,\"aR\",@progbits",
+                ".popsection",
+                ".endif",
+                ".set .Lluge_sites, .Lluge_sites + 1",
+                ".pushsection .rodata.luge,\"aMS\",@progbits,1",
+                "4: .asciz \"{name}\"",
+                $extra,
+                ".popsection",
+                // A section of its own, which only the sled refers to: dead code takes it along.
+                ".pushsection luge_sites,\"a?\",@progbits,unique,.Lluge_sites",
+                ".balign 4",
+                ::core::concat!("3: .long 2b - ., 4b - ., ", $third, " - ., {place}"),
+                ".popsection",
+                ".reloc 2b, BFD_RELOC_NONE, 3b",
+                name = sym $name,
+                init = sym $crate::__private::INIT,
+                place = const $place,
+                $($operands)*
+            )
+        }
+    };
+}
+
+/// A sled. Without operands it keeps every register but the flags; with two, it is a C call.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __sled {
+    ($name:ident, $detail:literal, $place:expr) => {
+        $crate::__site!(
+            $name,
+            $place,
+            ::core::concat!("5: .asciz \"", $detail, "\""),
+            "5b",
+            options(nomem, nostack)
+        )
+    };
+    ($name:ident, $detail:literal, $place:expr, $first:expr, $second:expr) => {
+        $crate::__site!(
+            $name,
+            $place,
+            ::core::concat!("5: .asciz \"", $detail, "\""),
+            "5b",
+            in("rdi") $first,
+            in("rsi") $second,
+            clobber_abi("C"),
+            options(nostack)
+        )
+    };
+}
+
+/// A sled that is `false` while off, and `true` while on.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __gate {
+    ($name:ident, $place:expr) => {
+        'gate: {
+            $crate::__site!(
+                $name,
+                $place,
+                "",
+                "{open}",
+                open = label { break 'gate true },
+                options(nomem, nostack)
+            );
+            false
+        }
+    };
+}

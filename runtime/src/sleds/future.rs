@@ -1,0 +1,110 @@
+//! The wrapper that puts sleds around each poll of a future.
+#![allow(unsafe_code)]
+
+use core::marker::PhantomData;
+use core::pin::Pin;
+use core::task::{Context, Poll};
+
+/// A future's `life` before its first poll, and after its last.
+pub(crate) const UNPOLLED: u64 = 0;
+/// Its `life` if nothing recorded the first poll. Any greater value is the time of that poll.
+pub(crate) const UNTRACED: u64 = 1;
+
+/// The sleds of one async function.
+#[doc(hidden)]
+pub trait PollSleds {
+    fn enter(life: &mut u64);
+    fn exit(life: &mut u64, is_ready: bool);
+    fn cancel(life: &mut u64);
+}
+
+/// `F`, eight bytes longer.
+#[doc(hidden)]
+#[must_use = "futures do nothing unless you `.await` or poll them"]
+pub struct Traced<S: PollSleds, F, R> {
+    future: F,
+    /// After `future`, so that cancelling ends once the future's own drop has.
+    life: Life<S>,
+    record_results: R,
+}
+
+struct Life<S: PollSleds>(u64, PhantomData<S>);
+
+impl<S: PollSleds> Drop for Life<S> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0 > UNTRACED {
+            S::cancel(&mut self.0);
+        }
+    }
+}
+
+/// Passes the exit sled when dropped. A poll that panics is the future's last.
+struct Polling<'a, S: PollSleds> {
+    life: &'a mut Life<S>,
+    is_ready: bool,
+}
+
+impl<S: PollSleds> Drop for Polling<'_, S> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        S::exit(&mut self.life.0, self.is_ready);
+        self.life.0 = if self.is_ready { UNPOLLED } else { self.life.0.max(UNTRACED) };
+    }
+}
+
+#[doc(hidden)]
+#[inline(always)]
+pub fn traced<S: PollSleds, F: Future>(_: S, future: F) -> Traced<S, F, Nothing> {
+    Traced { future, life: Life(UNPOLLED, PhantomData), record_results: Nothing }
+}
+
+#[doc(hidden)]
+#[inline(always)]
+pub fn traced_with_results<S: PollSleds, F: Future, R: Fn(&F::Output)>(
+    _: S,
+    future: F,
+    record_results: R,
+) -> Traced<S, F, R> {
+    Traced { future, life: Life(UNPOLLED, PhantomData), record_results }
+}
+
+/// Records no results.
+#[doc(hidden)]
+pub struct Nothing;
+
+#[doc(hidden)]
+pub trait RecordResults<T> {
+    fn record(&self, _: &T) {}
+}
+
+impl<T> RecordResults<T> for Nothing {}
+
+impl<T, R: Fn(&T)> RecordResults<T> for R {
+    #[inline(always)]
+    fn record(&self, output: &T) {
+        self(output);
+    }
+}
+
+impl<S: PollSleds, F: Future, R: RecordResults<F::Output>> Future for Traced<S, F, R> {
+    type Output = F::Output;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
+        // SAFETY: `future` is pinned structurally. It is never moved out, `Traced` has no `Drop`
+        // of its own, and it is `Unpin` only if `F` is.
+        let (future, life, record_results) = unsafe {
+            let Self { future, life, record_results } = self.get_unchecked_mut();
+            (Pin::new_unchecked(future), life, record_results)
+        };
+        S::enter(&mut life.0);
+        let mut polling = Polling { life, is_ready: true };
+        let poll = future.poll(context);
+        match &poll {
+            Poll::Ready(output) => record_results.record(output),
+            Poll::Pending => polling.is_ready = false,
+        }
+        poll
+    }
+}

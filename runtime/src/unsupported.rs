@@ -1,0 +1,29 @@
+//! The engine's place on targets and in builds that cannot record.
+
+use std::path::Path;
+
+use luge_format::options::Options;
+
+use crate::{Error, ErrorKind, Summary};
+
+fn unsupported<T>() -> Result<T, Error> {
+    let message = "recording is unsupported in this build: it needs x86-64 Linux, without Miri \
+                   or `--cfg luge_off`";
+    Err(Error::new(ErrorKind::Unsupported, message))
+}
+
+pub(crate) fn start(_: Options, _: Option<&Path>, _: bool) -> Result<u64, Error> {
+    unsupported()
+}
+
+pub(crate) fn snapshot(_: u64, _: &Path) -> Result<(), Error> {
+    unsupported()
+}
+
+pub(crate) fn stop(_: u64) -> Result<Summary, Error> {
+    unsupported()
+}
+
+/// The environment is never read here.
+#[doc(hidden)]
+pub extern "C" fn ignore_environment() {}

@@ -1,0 +1,71 @@
+//! `luge record`: runs a command with `LUGE_OPTIONS` set, which its descendants inherit.
+
+mod destination;
+mod notices;
+mod signals;
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+
+use luge_format::options::{Mode, Options, VARIABLE};
+
+use self::destination::Destination;
+use self::notices::Listener;
+use crate::cli::Record;
+use crate::{RECORD_FAILED, Result, output};
+
+/// Returns the status to exit with.
+pub fn run(arguments: Record) -> Result<u8> {
+    let Record { output, filter, min_duration, buffer, on_full, command } = arguments;
+    // A socket's path must be short, which one under `TMPDIR` need not be.
+    let folder = tempfile::Builder::new()
+        .prefix("luge-")
+        .tempdir_in("/tmp")
+        .or_else(|_| tempfile::tempdir());
+    let folder =
+        folder.map_err(|cause| format!("cannot make a temporary folder: {cause}. Set `TMPDIR`"))?;
+    let listener = Listener::bind(folder.path())?;
+    let mut destination = Destination::open(&output, folder.path())?;
+    let options = Options {
+        mode: Some(Mode::Stream),
+        output: Some(luge_format::path::escape(destination.path_for_programs())),
+        append: true,
+        only: filter.only,
+        skip: filter.skip,
+        min_duration,
+        buffer_bytes: Some(buffer),
+        on_full,
+        notify: Some(listener.path().into()),
+    };
+
+    let mut child = Command::new(&command[0]);
+    child.args(&command[1..]).env(VARIABLE, options.to_text().ok_or("an option holds a NUL")?);
+    if destination.is_stdout() {
+        child.stdout(std::io::stderr());
+    }
+    let forwarding = signals::Forwarding::start();
+    let program = command[0].display();
+    let mut child = child.spawn().map_err(|cause| {
+        format!("cannot run `{program}`: {cause}. Check its path; one in this folder needs `./`")
+    })?;
+    forwarding.to(child.id());
+    destination.started(child.id());
+    let listening = listener.listen(child.id());
+    let status = child.wait()?;
+    drop(forwarding);
+
+    let heard = listening.finish();
+    let written = destination.finish(heard.traced_any());
+    let status = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
+    let written = written?;
+    if let Some(failure) = heard.failure() {
+        return Err(failure.into());
+    }
+    if heard.traced_any() {
+        output::tell("", written);
+    }
+    let complaints = heard.complaints(&program.to_string());
+    complaints.iter().for_each(|complaint| output::tell("error: ", complaint));
+    // A command that failed, such as a build, says more than that there was nothing to trace.
+    Ok(if status == 0 && !complaints.is_empty() { RECORD_FAILED } else { status })
+}

@@ -1,0 +1,161 @@
+//! Sorts blocks by recording and thread as they are found, and then resolves them.
+
+use std::collections::BTreeMap;
+
+use luge_format::block::{Header, Kind};
+use luge_format::checkpoint::Checkpoint;
+use luge_format::function::Function;
+use luge_format::process::{self, Status};
+use luge_format::record::{Record, Records};
+use luge_format::{TickRate, Ticks};
+use rustc_hash::FxHashMap;
+
+use super::scan::Block;
+use super::{BlockPlace, LastCheckpoint, Names, Process, Symbol, Thread};
+
+#[derive(Default)]
+pub struct Index {
+    recordings: BTreeMap<u64, Recording>,
+    pub names: Names,
+    /// Many processes run one program, whose symbols need demangling only once.
+    symbols: FxHashMap<(Vec<u8>, Vec<u8>), usize>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Default)]
+struct Recording {
+    pid: u32,
+    process: Option<process::Process>,
+    symbols: FxHashMap<u32, usize>,
+    threads: BTreeMap<u32, Thread>,
+    /// Each snapshot counts from the start of the recording, so only the latest one's counts hold.
+    earlier: Counted,
+    current: Counted,
+}
+
+/// The counts of one stream or snapshot.
+#[derive(Default)]
+struct Counted {
+    status: Option<Status>,
+    checkpoints: BTreeMap<u32, LastCheckpoint>,
+}
+
+impl Recording {
+    fn keep_latest(&mut self) {
+        let reach = |it: &Counted| {
+            (it.status.map(|it| (it.complete, it.anchor.ticks)), it.checkpoints.len())
+        };
+        let current = std::mem::take(&mut self.current);
+        if reach(&current) >= reach(&self.earlier) {
+            self.earlier = current;
+        }
+    }
+
+    fn thread(&mut self, header: &Header) -> &mut Thread {
+        let source = header.source();
+        self.threads
+            .entry(source.thread)
+            .or_insert_with(|| Thread { tid: source.tid, ..Thread::default() })
+    }
+}
+
+impl Index {
+    /// Takes in a block of file number `file`; `None` if it cannot be decoded.
+    pub fn add(&mut self, file: usize, Block { header, payload, offset }: Block) -> Option<()> {
+        // A later release may add kinds that this one can do without.
+        let Some(kind) = header.kind() else { return Some(()) };
+        let recording = self.recordings.entry(header.source().recording).or_default();
+        let (sequence, time) = (header.sequence(), header.time());
+        match kind {
+            Kind::Process => {
+                (recording.process, recording.pid) =
+                    (Some(process::Process::decode(payload)?), header.source().pid);
+                recording.keep_latest();
+            }
+            Kind::Functions => {
+                for (id, function) in Function::decode_all(payload)? {
+                    let known =
+                        self.symbols.entry((function.symbol.into(), function.detail.into()));
+                    let symbol = known.or_insert_with(|| self.names.add_symbol(&function));
+                    recording.symbols.insert(id, *symbol);
+                }
+            }
+            Kind::Events => {
+                let thread = recording.thread(&header);
+                if let (true, Some(Record::Thread { name, .. })) =
+                    (thread.name.is_empty(), Records::new(payload).next())
+                {
+                    thread.name = String::from_utf8_lossy(name).into();
+                }
+                thread.blocks.push(BlockPlace { file, offset, len: payload.len(), sequence, time });
+            }
+            Kind::Checkpoint => {
+                let new = LastCheckpoint { sequence, time, state: Checkpoint::decode(payload)? };
+                recording.thread(&header);
+                let (checkpoints, thread) =
+                    (&mut recording.current.checkpoints, header.source().thread);
+                if checkpoints.get(&thread).is_none_or(|old| old.sequence <= sequence) {
+                    checkpoints.insert(thread, new);
+                }
+            }
+            Kind::Status => recording.current.status = Some(Status::decode(payload)?),
+            Kind::Warning => self.warnings.push(String::from_utf8_lossy(payload).into()),
+        }
+        Some(())
+    }
+
+    /// The processes in order of starting, and how many recordings lack their first block.
+    pub fn resolve(&mut self) -> (Vec<Process>, usize) {
+        let recordings = std::mem::take(&mut self.recordings);
+        let found = recordings.len();
+        let mut processes: Vec<_> = recordings.into_values().filter_map(resolve).collect();
+        processes.sort_by_key(|process| process.described.calibration[1].wall_ns);
+        let headless = found - processes.len();
+        (processes, headless)
+    }
+}
+
+fn resolve(mut recording: Recording) -> Option<Process> {
+    recording.keep_latest();
+    let Recording { pid, process, symbols, threads, earlier: mut counted, .. } = recording;
+    let described = process?;
+    let [first, start] = described.calibration;
+    let rough = TickRate::between(first, start)?;
+    // The longer span is more exact, unless one of the clocks jumped or slept during it.
+    let exact = counted.status.and_then(|status| TickRate::between(first, status.anchor));
+    let rate = exact.filter(|exact| exact.agrees_with(rough)).unwrap_or(rough);
+
+    let mut end = counted.status.map_or(Ticks(0), |status| status.anchor.ticks).max(start.ticks);
+    let mut resolved = Vec::new();
+    for (number, mut thread) in threads {
+        // A block may have been copied while it was still growing.
+        thread.blocks.sort_by_key(|block| (block.sequence, std::cmp::Reverse(block.len)));
+        thread.blocks.dedup_by_key(|block| block.sequence);
+        thread.checkpoint = counted.checkpoints.remove(&number);
+        let times = thread.blocks.iter().map(|block| block.time);
+        end = times.chain(thread.checkpoint.iter().map(|it| it.time)).fold(end, Ticks::max);
+        resolved.push(thread);
+    }
+    let mut by_id = vec![None; symbols.keys().max().map_or(0, |&id| id as usize + 1)];
+    symbols.into_iter().for_each(|(id, symbol)| by_id[id as usize] = Some(symbol as u32));
+    let status = counted.status.unwrap_or_default();
+    Some(Process {
+        pid,
+        described,
+        rate,
+        end,
+        status,
+        symbols: by_id,
+        threads: resolved,
+        offset_ns: 0,
+    })
+}
+
+impl Names {
+    fn add_symbol(&mut self, function: &Function) -> usize {
+        let [arguments, results] = function.value_names();
+        let (function, is_async) = (self.intern(function.name()), function.is_async);
+        self.symbols.push(Symbol { function, is_async, arguments, results });
+        self.symbols.len() - 1
+    }
+}

@@ -1,0 +1,104 @@
+//! Finds the blocks of a file, and steps over whatever is not one.
+
+use std::io::{self, Read};
+
+use luge_format::block::{HEADER_BYTES, Header, Kind, MAGIC, MAX_PAYLOAD_BYTES, VERSION};
+
+const READ_BYTES: usize = 256 << 10;
+/// A file with no block in its first so many bytes is not a trace.
+const SEARCHED_BYTES: u64 = 2 * MAX_PAYLOAD_BYTES as u64;
+
+pub struct Block<'a> {
+    pub header: Header,
+    pub payload: &'a [u8],
+    /// Where the payload starts in the file.
+    pub offset: u64,
+}
+
+/// What a file held besides blocks.
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub blocks: u64,
+    /// Stretches of bytes that are not blocks, and an end in the middle of one.
+    pub damaged: u64,
+    pub newer_version: Option<u16>,
+    /// The first few bytes, to tell what else the file may be.
+    pub start: Vec<u8>,
+}
+
+struct Window<R> {
+    reader: R,
+    buffer: Vec<u8>,
+    /// The unread part of the buffer.
+    start: usize,
+    end: usize,
+    /// Where `start` is in the file.
+    offset: u64,
+}
+
+impl<R: Read> Window<R> {
+    /// At least `len` unread bytes, unless the file ends first.
+    fn peek(&mut self, len: usize) -> io::Result<&[u8]> {
+        if self.end - self.start < len {
+            self.buffer.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+            self.buffer.resize(self.buffer.len().max(len + READ_BYTES), 0);
+            while self.end < len {
+                match self.reader.read(&mut self.buffer[self.end..])? {
+                    0 => break,
+                    read => self.end += read,
+                }
+            }
+        }
+        Ok(&self.buffer[self.start..self.end])
+    }
+
+    fn skip(&mut self, len: usize) {
+        self.start += len;
+        self.offset += len as u64;
+    }
+}
+
+/// Passes each sound block to `found`, which returns whether it could be decoded. An event block
+/// that the file ends in is passed as far as it goes.
+pub fn scan(reader: impl Read, mut found: impl FnMut(Block) -> bool) -> io::Result<Findings> {
+    let mut window = Window { reader, buffer: Vec::new(), start: 0, end: 0, offset: 0 };
+    let start = window.peek(16)?.iter().take(16).copied().collect();
+    let mut findings = Findings { start, ..Findings::default() };
+    let mut is_in_damage = false;
+    while findings.blocks > 0 || window.offset < SEARCHED_BYTES {
+        let offset = window.offset + HEADER_BYTES as u64;
+        let header = Header::parse(window.peek(HEADER_BYTES)?);
+        if let Some(header) = header {
+            let len = header.payload_bytes().min(MAX_PAYLOAD_BYTES);
+            let rest = &window.peek(HEADER_BYTES + len)?[HEADER_BYTES..];
+            let payload = rest.get(..len).filter(|payload| header.verifies(payload));
+            if header.version() > VERSION && (payload.is_some() || offset == HEADER_BYTES as u64) {
+                findings.newer_version = Some(header.version());
+                break;
+            }
+            if let Some(payload) = payload {
+                findings.damaged += u64::from(!found(Block { header, payload, offset }));
+                findings.blocks += 1;
+                is_in_damage = false;
+                window.skip(HEADER_BYTES + len);
+                continue;
+            }
+            if rest.len() < len && header.kind() == Some(Kind::Events) && find_magic(rest).is_none()
+            {
+                found(Block { header, payload: rest, offset });
+            }
+        }
+        let unread = window.peek(HEADER_BYTES)?;
+        let Some((_, after)) = unread.split_first() else { break };
+        let skipped = find_magic(after).unwrap_or(after.len().saturating_sub(MAGIC.len()));
+        window.skip(1 + skipped);
+        let was_in_damage = std::mem::replace(&mut is_in_damage, true);
+        findings.damaged += u64::from(header.is_some() || !was_in_damage);
+    }
+    Ok(findings)
+}
+
+fn find_magic(bytes: &[u8]) -> Option<usize> {
+    memchr::memmem::find(bytes, &MAGIC)
+}

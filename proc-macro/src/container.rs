@@ -183,7 +183,9 @@ impl Chooser {
         match item {
             Item::Function(mut function) => {
                 function.attributes.retain(|attribute| !attributes::is_deferred(attribute));
-                if !self.has_own_say(&function.attributes) && self.takes(&function) {
+                if !self.has_own_say(&function.attributes)
+                    && worth::is_chosen(&function, self.choice)
+                {
                     let luge = &self.luge;
                     function.attributes.push(attributes::deferred(luge, &quote!(crate = #luge)));
                 }
@@ -206,16 +208,5 @@ impl Chooser {
             }
         }
         Ok(())
-    }
-
-    fn takes(&self, function: &Function) -> bool {
-        function.obstacle().is_none()
-            && match self.choice {
-                Choice::Always => true,
-                Choice::Never => false,
-                _ if worth::is_inline(function) => false,
-                Choice::AtLeast(size) => worth::is_large(function, size),
-                Choice::Default => worth::is_worth_tracing(function),
-            }
     }
 }

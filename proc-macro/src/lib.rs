@@ -30,7 +30,8 @@ use crate::options::{Choice, Options};
 /// |---|---|---|
 /// | `always` | any | Every function that can have sleds |
 /// | `never` | any | None |
-/// | `min_size = N` | any | Only bodies of at least `N` names and literals |
+/// | `auto` | any | Those worth tracing, as on a container |
+/// | `min_size = N` | any | Bodies of at least `N` names and literals, unless `#[inline]` |
 /// | `name = "get"` | a function | Its name in traces, in place of its path |
 /// | `args(key, self.id, len = buf.len())` | a function | Record up to 10 values on entry |
 /// | `ret` | a function | Record the result, or each field of a tuple |
@@ -80,13 +81,13 @@ fn on_function(mut function: Function, options: &Options, written: &TokenStream)
         return Err(Unchanged);
     }
     function.attributes.retain(|attribute| !attributes::is_deferred(attribute));
-    match (options.choice, function.obstacle()) {
-        (Choice::Never, _) => return Ok(function.into_token_stream()),
-        (_, Some(obstacle)) => return Err(obstacle.into()),
-        (Choice::AtLeast(size), _) if !worth::is_large(&function, size) => {
-            return Ok(function.into_token_stream());
-        }
-        _ => {}
+    if !matches!(options.choice, Choice::Default | Choice::Always)
+        && !worth::is_chosen(&function, options.choice)
+    {
+        return Ok(function.into_token_stream());
+    }
+    if let Some(obstacle) = function.obstacle() {
+        return Err(obstacle.into());
     }
     // Another macro expects the signature as the user wrote it, so it goes first.
     let changes_signature = function.signature.asyncness.is_some() || options.results.is_some();

@@ -15,6 +15,8 @@ pub enum Choice {
     /// A function itself; in a container, those worth it.
     #[default]
     Default,
+    /// Those worth it, even if the attribute is on the function itself.
+    Auto,
     Always,
     Never,
     AtLeast(usize),
@@ -52,7 +54,7 @@ impl Options {
         if std::mem::replace(&mut self.choice, choice) == Choice::Default {
             return Ok(());
         }
-        Err(Error::new(key.span(), "give only one of `always`, `never` and `min_size`"))
+        Err(Error::new(key.span(), "give only one of `always`, `never`, `auto` and `min_size`"))
     }
 }
 
@@ -71,12 +73,14 @@ fn value<T: Parse>(input: ParseStream, key: &Ident, example: &str) -> Result<T> 
 
 impl Parse for Options {
     fn parse(input: ParseStream) -> Result<Self> {
-        const KNOWN: &str = "`always`, `never`, `min_size`, `name`, `args`, `ret` or `crate`";
+        const KNOWN: &str =
+            "`always`, `never`, `auto`, `min_size`, `name`, `args`, `ret` or `crate`";
         let mut options = Self::default();
         while !input.is_empty() {
             let key =
                 &Ident::parse_any(input).map_err(|_| input.error(format!("expected {KNOWN}")))?;
             match key.to_string().as_str() {
+                "auto" => options.choose(key, Choice::Auto)?,
                 "always" => options.choose(key, Choice::Always)?,
                 "never" => options.choose(key, Choice::Never)?,
                 "min_size" => {

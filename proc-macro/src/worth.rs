@@ -3,6 +3,7 @@
 use proc_macro2::{TokenStream, TokenTree};
 
 use crate::function::Function;
+use crate::options::Choice;
 
 /// Sleds go in before inlining, so a small function would pay for them wherever it is called.
 const DEFAULT_MIN_SIZE: usize = 120;
@@ -43,18 +44,23 @@ impl Measure {
     }
 }
 
-pub fn is_large(function: &Function, min_size: usize) -> bool {
-    Measure::of(function).size >= min_size
-}
-
-/// The choice that a container makes by default.
-pub fn is_worth_tracing(function: &Function) -> bool {
-    let Measure { size, has_loop, has_await } = Measure::of(function);
-    has_await || size >= if has_loop { MIN_SIZE_WITH_LOOP } else { DEFAULT_MIN_SIZE }
+/// Whether a container that makes `choice` takes `function`.
+pub fn is_chosen(function: &Function, choice: Choice) -> bool {
+    function.obstacle().is_none()
+        && match choice {
+            Choice::Always => true,
+            Choice::Never => false,
+            _ if is_inline(function) => false,
+            Choice::AtLeast(min_size) => Measure::of(function).size >= min_size,
+            Choice::Default | Choice::Auto => {
+                let Measure { size, has_loop, has_await } = Measure::of(function);
+                has_await || size >= if has_loop { MIN_SIZE_WITH_LOOP } else { DEFAULT_MIN_SIZE }
+            }
+        }
 }
 
 /// Whether its author asked for it to be inlined. `#[inline(never)]` asks the opposite.
-pub fn is_inline(function: &Function) -> bool {
+fn is_inline(function: &Function) -> bool {
     function.attributes.iter().any(|attribute| {
         crate::attributes::may_be(attribute, "inline")
             && !attribute

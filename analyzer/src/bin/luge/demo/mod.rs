@@ -1,6 +1,6 @@
 //! `luge demo`: a small search engine, traced as any program would be.
 //!
-//! Four threads each write, index and archive a shard of documents. Then four answer queries.
+//! Two threads each write, index and archive a shard of documents. Then two answer queries.
 
 mod archive;
 mod corpus;
@@ -17,9 +17,9 @@ use self::index::Index;
 use crate::cli::Traces;
 use crate::{Result, output, views};
 
-const THREADS: u64 = 4;
-const DOCUMENTS_PER_SHARD: u32 = 300;
-const QUERIES_PER_THREAD: usize = 500;
+const THREADS: u64 = 2;
+const DOCUMENTS_PER_SHARD: u32 = 1000;
+const QUERIES_PER_THREAD: usize = 600;
 
 pub fn run(folder: &Path) -> Result {
     std::fs::create_dir_all(folder).map_err(|cause| output::cannot_write(folder, &cause))?;

@@ -1,0 +1,71 @@
+//! What luge costs a whole program: in patching, size, instructions while off, and build time.
+//!
+//! Give `patch`, `size` or `published` to run only that part. The last needs `valgrind`.
+
+mod published;
+#[path = "../table.rs"]
+mod table;
+
+use luge_tests::{Program, Run};
+use table::Target::AtMost;
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
+    table::heading();
+    for (name, part) in [("patch", patch as fn()), ("size", size), ("published", published::run)] {
+        if wanted.is_empty() || wanted.iter().any(|it| it == name) {
+            part();
+        }
+    }
+}
+
+/// The whole of starting a flight recorder, of which patching is the greater part.
+fn patch() {
+    const FUNCTIONS: usize = 10_000;
+    let function = |n| {
+        format!("#[luge::instrument_sled] fn f{n}(x: u64) -> u64 {{ x.wrapping_mul(x) ^ {n} }}\n")
+    };
+    let functions: String = (0..FUNCTIONS).map(function).collect();
+    let names: String = (0..FUNCTIONS).map(|n| format!("f{n},")).collect();
+    let source = format!(
+        "{functions} static ALL: &[fn(u64) -> u64] = &[{names}];\n{}",
+        include_str!("patch.rs")
+    );
+    let program = Program::from_text("patch", &source).release().build();
+
+    let mut best = [f64::INFINITY; 3];
+    for _ in 0..20 {
+        let printed = program.command(&[]).succeeds().stdout;
+        best.iter_mut()
+            .zip(printed.split_whitespace())
+            .for_each(|(best, ms)| *best = best.min(ms.parse().unwrap()));
+    }
+    let [first, again, stop] = best;
+    table::row("Patching 10,000 functions, first time", "", first, "ms", AtMost(5.0));
+    table::row(
+        "Patching them again",
+        &format!("stopping takes {stop:.2} ms"),
+        again,
+        "ms",
+        AtMost(1.0),
+    );
+}
+
+fn size() {
+    let kilobytes = |attribute: &str, start: &str| {
+        let source =
+            format!("{attribute} fn main() {{ {start} println!(\"{{:?}}\", std::env::args()); }}");
+        let program =
+            Program::from_text("size", &source).release().flags(&["-Cstrip=symbols"]).build();
+        program.path.metadata().unwrap().len() as f64 / 1000.0
+    };
+    let start = "luge::Recording::builder().flight().unwrap().snapshot(\"t\").unwrap();";
+    let (without, with) = (kilobytes("", ""), kilobytes("#[luge::instrument_sled]", start));
+    table::row(
+        "Added to a stripped program",
+        &format!("{with:.0} against {without:.0} KB"),
+        with - without,
+        "KB",
+        AtMost(600.0),
+    );
+}

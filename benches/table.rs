@@ -1,0 +1,24 @@
+//! Prints results as the rows of a Markdown table.
+
+/// What a figure has to be.
+#[derive(Clone, Copy)]
+#[allow(dead_code, reason = "not every benchmark has every kind")]
+pub enum Target {
+    None,
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+pub fn heading() {
+    println!("| Measure | Measured | Figure | Target |\n|---|---|---|---|");
+}
+
+pub fn row(measure: &str, measured: &str, figure: f64, unit: &str, target: Target) {
+    let verdict = |is_met: bool| if is_met { "met" } else { "**missed**" };
+    let target = match target {
+        Target::None => String::new(),
+        Target::AtMost(most) => format!("at most {most}: {}", verdict(figure <= most)),
+        Target::AtLeast(least) => format!("at least {least}: {}", verdict(figure >= least)),
+    };
+    println!("| {measure} | {measured} | {figure:.2} {unit} | {target} |");
+}

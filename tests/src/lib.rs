@@ -1,0 +1,44 @@
+//! Builds programs and runs the `luge` command on them, for the tests and the benchmarks.
+//!
+//! Everything here panics on failure, with the output of whatever failed.
+#![allow(missing_docs)]
+
+mod program;
+mod project;
+pub mod published;
+mod run;
+mod toolbox;
+
+use std::path::{Path, PathBuf};
+
+pub use program::{Built, Program};
+pub use project::Project;
+pub use run::{Ran, Report, Run, luge, report};
+pub use toolbox::Profile;
+
+/// The root of the repository.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// A folder for builds that is kept between runs.
+pub fn build_folder(name: &str) -> PathBuf {
+    let target =
+        std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| "target".into(), PathBuf::from);
+    root().join(target).join("programs").join(name)
+}
+
+/// A build tool, free of the settings of the Cargo that runs us.
+pub fn tool(name: &str) -> std::process::Command {
+    let mut command = std::process::Command::new(name);
+    for variable in [
+        "CARGO_MANIFEST_DIR",
+        "CARGO_TARGET_DIR",
+        "RUSTFLAGS",
+        "CARGO_ENCODED_RUSTFLAGS",
+        "LUGE_OPTIONS",
+    ] {
+        command.env_remove(variable);
+    }
+    command
+}

@@ -1,0 +1,152 @@
+//! One source file, compiled by `rustc` itself, which is far quicker than a project of its own.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::toolbox::{self, Profile};
+use crate::{Ran, Report, Run, luge, report, root, tool};
+
+pub struct Program {
+    name: String,
+    source: PathBuf,
+    profile: Profile,
+    compiler: &'static str,
+    edition: &'static str,
+    kind: &'static str,
+    has_runtime: bool,
+    flags: Vec<OsString>,
+    folder: TempDir,
+}
+
+/// A program or library, in a folder of its own in which it is also run.
+pub struct Built {
+    pub path: PathBuf,
+    folder: TempDir,
+}
+
+impl Program {
+    /// `tests/programs/NAME.rs`.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            source: root().join(format!("tests/programs/{name}.rs")),
+            profile: Profile::Debug,
+            compiler: "rustc",
+            edition: "2024",
+            kind: "bin",
+            has_runtime: true,
+            flags: Vec::new(),
+            folder: tempfile::tempdir().unwrap(),
+        }
+    }
+
+    pub fn from_text(name: &str, text: &str) -> Self {
+        let program = Self::new(name);
+        let source = program.folder.path().join(format!("{name}.rs"));
+        std::fs::write(&source, text).unwrap();
+        Self { source, ..program }
+    }
+
+    pub fn profile(self, profile: Profile) -> Self {
+        Self { profile, ..self }
+    }
+
+    pub fn release(self) -> Self {
+        self.profile(Profile::Release)
+    }
+
+    pub fn compiler(self, compiler: &'static str) -> Self {
+        Self { compiler, ..self }
+    }
+
+    pub fn edition(self, edition: &'static str) -> Self {
+        Self { edition, ..self }
+    }
+
+    pub fn kind(self, kind: &'static str) -> Self {
+        Self { kind, ..self }
+    }
+
+    pub fn sleds_only(self) -> Self {
+        Self { has_runtime: false, ..self }
+    }
+
+    pub fn flags(mut self, flags: &[&str]) -> Self {
+        self.flags.extend(flags.iter().map(OsString::from));
+        self
+    }
+
+    pub fn uses(self, name: &str, library: &Built) -> Self {
+        self.flags(&["--extern", &format!("{name}={}", library.path.display())])
+    }
+
+    fn output(&self) -> PathBuf {
+        self.folder.path().join(match self.kind {
+            "bin" => self.name.clone(),
+            "rlib" => format!("lib{}.rlib", self.name),
+            "staticlib" => format!("lib{}.a", self.name),
+            _ => format!("lib{}.so", self.name),
+        })
+    }
+
+    pub fn compile(&self) -> Ran {
+        let files = if self.has_runtime { self.profile.files() } else { toolbox::sleds_only() };
+        let mut rustc = tool(self.compiler);
+        rustc.arg(&self.source).args(["--edition", self.edition, "--crate-type", self.kind]);
+        rustc.arg("-o").arg(self.output()).arg("-L").arg(files["luge_macros"].parent().unwrap());
+        rustc.args((self.profile == Profile::Release).then_some("-O"));
+        for name in ["luge", "luge_patcher", "libc", "tokio", "async_trait", "tracing"] {
+            rustc.args(files.get(name).map(|file| format!("--extern={name}={}", file.display())));
+        }
+        rustc.args(&self.flags).run()
+    }
+
+    /// Compiles it, which must give no warning.
+    pub fn build(self) -> Built {
+        let compiled = self.compile();
+        assert!(compiled.status == Some(0) && compiled.stderr.is_empty(), "{compiled}");
+        Built { path: self.output(), folder: self.folder }
+    }
+}
+
+impl Built {
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder().join(name)
+    }
+
+    /// The program itself, untraced.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = tool(self.path.to_str().unwrap());
+        command.current_dir(self.folder()).args(arguments);
+        command
+    }
+
+    /// The `luge` command, in the program's folder.
+    pub fn luge(&self, arguments: &[&str]) -> Command {
+        let mut command = luge(arguments);
+        command.current_dir(self.folder());
+        command
+    }
+
+    /// `luge record`, which writes `trace.luge`.
+    pub fn recording(&self, options: &[&str], arguments: &[&str]) -> Command {
+        let mut command = self.luge(&["record"]);
+        command.args(options).arg("--").arg(&self.path).args(arguments);
+        command
+    }
+
+    pub fn record(&self, options: &[&str], arguments: &[&str]) -> (Ran, Report) {
+        (self.recording(options, arguments).succeeds(), self.report("trace.luge"))
+    }
+
+    pub fn report(&self, trace: &str) -> Report {
+        report(&self.file(trace))
+    }
+}

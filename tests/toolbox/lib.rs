@@ -1,0 +1,1 @@
+//! Empty: building it builds its dependencies, which test programs are then compiled against.

@@ -4,6 +4,7 @@
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ops::Range;
 use std::slice;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use libc::{Elf64_Phdr, dl_phdr_info};
 use luge_format::sites::{self, Image, Note};
@@ -41,6 +42,14 @@ impl<'a> Layout<'a> {
                 Some(sites::notes(bytes, range.start))
             })
             .flatten()
+    }
+
+    /// Whether its constructors are known not to have begun. It announces itself when they do.
+    fn is_loading(self) -> bool {
+        let claims = self.notes().filter(|note| note.kind == sites::CLAIM_NOTE);
+        // SAFETY: such a note leads to an aligned word in this object, which is mapped for `'a`.
+        let read = |at| unsafe { &*(at as *const AtomicUsize) }.load(SeqCst);
+        claims.filter_map(|note| note.pointer(0)).map(read).max() == Some(0)
     }
 }
 
@@ -88,13 +97,14 @@ fn pinned(wanted: impl Fn(Layout) -> bool) -> Vec<Object> {
     let mut libraries = Vec::new();
     let mut is_program = true;
     walk(&mut |name, layout| {
-        if !std::mem::take(&mut is_program) && wanted(layout) {
+        if !std::mem::take(&mut is_program) && wanted(layout) && !layout.is_loading() {
             libraries.push(name.to_owned());
         }
     });
     libraries.retain(|path| {
         let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
-        // SAFETY: `path` is a C string. `RTLD_NOLOAD` loads and runs nothing new.
+        // SAFETY: `path` is a C string. `RTLD_NOLOAD` loads nothing. It would run constructors
+        // out of turn, but libraries that wait for theirs were left out above.
         !unsafe { libc::dlopen(path.as_ptr(), flags) }.is_null()
     });
 
@@ -112,10 +122,10 @@ fn pinned(wanted: impl Fn(Layout) -> bool) -> Vec<Object> {
 }
 
 impl Object {
-    /// Every loaded object that has sleds. Takes the loader's lock, so hold no lock that a
+    /// Every object that has sleds and is loaded. Takes the loader's lock, so hold no lock that a
     /// library's constructor could want.
     pub fn with_sleds() -> Vec<Self> {
-        pinned(|layout| layout.notes().any(|note| note.kind < sites::RUNTIME_NOTE))
+        pinned(|layout| layout.notes().any(|note| note.kind < sites::CLAIM_NOTE))
     }
 
     /// Its file, for messages.

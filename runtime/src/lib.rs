@@ -61,9 +61,10 @@ pub mod __private {
 
     #[cfg(feature = "runtime")]
     pub use crate::engine::ignore_environment;
+    pub use crate::sleds::arch::init;
     pub use crate::sleds::future::{PollSleds, traced, traced_with_results};
     pub use crate::sleds::value::{RecordableValue, ToValue, Value};
-    pub use crate::sleds::{INIT, Never, call_once, diverge};
+    pub use crate::sleds::{Never, call_once, diverge};
 
     /// Imported by glob beside a container, so that its items may name the attribute bare.
     pub mod attribute {

@@ -75,6 +75,11 @@ impl Health {
             ),
             (all.of(Mishap::TooDeep), "events lost in calls nested over 131,071 deep: #"),
             (unbuffered, "events lost on threads that could get no memory: #"),
+            (
+                all.of(Mishap::Abandoned),
+                "calls left by a `longjmp` or a switch of stacks: #. They count as unfinished, and \
+                 other calls of their functions may have the wrong times",
+            ),
             (all.of(Mishap::LostValue), "values lost in very deep calls: #"),
             (
                 all.of(Mishap::ClockStep),

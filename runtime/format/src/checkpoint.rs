@@ -49,6 +49,8 @@ pub enum Mishap {
     ClockStep,
     /// Values that there was no room for.
     LostValue,
+    /// Calls that were left without passing their exit.
+    Abandoned,
     /// Ticks spent waiting for room in the buffer.
     WaitedTicks,
 }

@@ -17,7 +17,8 @@ const ABANDON: u64 = 3;
 const TIME: u64 = 4;
 const OPEN: u64 = 5;
 const VALUE: u64 = 6;
-const FUTURE: u64 = 7;
+/// See [`future`].
+pub const FUTURE: u64 = 7;
 const THREAD: u64 = 8;
 
 /// Strings and byte slices are cut to this length.
@@ -116,8 +117,8 @@ pub fn future(key: u32, outcome: Outcome, id: FutureId) -> [u64; 3] {
 
 /// Heads a value of the innermost call. Its `len` bytes follow, padded to whole words.
 #[inline]
-pub fn value(slot: Slot, type_code: u8, len: u8, cut: bool) -> u64 {
-    let flags = u8::from(slot.is_result) | u8::from(cut) << 1;
+pub const fn value(slot: Slot, type_code: u8, len: u8, cut: bool) -> u64 {
+    let flags = slot.is_result as u8 | (cut as u8) << 1;
     u64::from_le_bytes([VALUE as u8, type_code, slot.index, flags, len, 0, 0, 0])
 }
 

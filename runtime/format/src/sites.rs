@@ -8,8 +8,9 @@ use crate::function::Function;
 
 /// The type of the note that finds the site table. A new table layout takes a new number.
 pub const SITES_NOTE: u32 = 1;
-/// The type of the note by which copies of the runtime find each other.
-pub const RUNTIME_NOTE: u32 = 0x100;
+/// The type of the note by which copies of luge find each other. It leads to a word that is zero
+/// until its object's constructors have begun.
+pub const CLAIM_NOTE: u32 = 0x100;
 
 const ENTRY_BYTES: usize = 16;
 
@@ -22,7 +23,7 @@ pub trait Image<'a> {
 /// A note owned by `luge`.
 #[derive(Clone, Copy, Debug)]
 pub struct Note<'a> {
-    /// [`SITES_NOTE`], [`RUNTIME_NOTE`], or one from a later release.
+    /// [`SITES_NOTE`], [`CLAIM_NOTE`], or one from a later release.
     pub kind: u32,
     address: u64,
     body: &'a [u8],
@@ -36,7 +37,7 @@ impl Note<'_> {
 
     /// Whether it leads to a site table that this release cannot read.
     pub fn is_newer_table(&self) -> bool {
-        self.kind > SITES_NOTE && self.kind < RUNTIME_NOTE
+        self.kind > SITES_NOTE && self.kind < CLAIM_NOTE
     }
 }
 

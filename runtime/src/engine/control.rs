@@ -14,6 +14,7 @@ use super::catalog::{self, Catalog};
 use super::collector::Collector;
 use super::desk::DESK;
 use super::os::KeepErrno;
+use super::os::signals::Blocked;
 use super::output::{Output, Patience};
 use super::ring::Ring;
 use super::selection::{Chosen, Selection};
@@ -102,15 +103,15 @@ fn save(path: &Path) -> Result<(), Error> {
     let desk = &mut *DESK.lock();
     desk.sweep();
     desk.collector.iter_mut().for_each(|collector| collector.snapshot(&desk.threads, &mut out));
+    // Threads that exited meanwhile found the desk taken.
+    desk.sweep();
     out.result()
 }
 
 pub fn stop(id: u64) -> Result<Summary, Error> {
     let mut control = lock()?;
     control.find(id)?;
-    let summary = control.finish();
-    let unpatched = control.switch_off();
-    summary.and_then(|summary| unpatched.map(|()| summary))
+    control.finish()
 }
 
 fn stopped() -> Error {
@@ -193,7 +194,12 @@ impl Control {
         let ring = ring.map_err(|cause| lacking("memory", cause))?;
         registry::prepare().map_err(|cause| lacking("a thread-local key", cause))?;
         lifecycle::prepare();
-        tls::prepare();
+        if !tls::prepare() {
+            let warning = "each call costs several times more, as luge is in a library whose \
+                           thread-locals have no fixed place. Set \
+                           `GLIBC_TUNABLES=glibc.rtld.optional_static_tls=16384`";
+            chosen.warnings.push(warning.into());
+        }
 
         // Sleds are patched one by one, so they all do nothing until the session is active.
         selection.switch_on(&mut chosen)?;
@@ -231,7 +237,9 @@ impl Control {
         if let Err(error) = selection.switch_on(&mut chosen) {
             chosen.warnings.push(format!("a library that was loaded is not traced: {error}"));
         }
-        // The writer takes the catalog's lock, so nothing may be allocated or freed under it.
+        // The writer takes the catalog's lock, so no traced code may run under it: neither the
+        // allocator nor a signal handler.
+        let _blocked = Blocked::all();
         let known = running.session.catalog.lock().warnings.clone();
         chosen.warnings.retain(|warning| !known.contains(warning));
         if running.is_from_environment {
@@ -244,12 +252,14 @@ impl Control {
         drop(catalog);
     }
 
-    /// Ends the recording and completes its file. The sleds stay patched, and do nothing.
+    /// Ends the recording and completes its file.
     pub fn finish(&mut self) -> Result<Summary, Error> {
         let Running { session, writer, save_to, .. } = self.running.take().ok_or_else(stopped)?;
         SHARED.deactivate();
         let is_synced = barrier::sync().is_ok();
         let end = cpu::anchor();
+        // First, so that a thread which leaves the recorder stays out of it.
+        let unpatched = self.switch_off();
         writer.into_iter().for_each(Writer::join);
 
         let mut desk = DESK.lock();
@@ -264,9 +274,9 @@ impl Control {
 
         let desk = &mut *DESK.lock();
         let summary = desk.collector.take().map(|mut it| it.summarise(&desk.threads, end));
-        desk.stream.take().map_or(saved, |out| out.result())?;
+        let written = desk.stream.take().map_or(saved, |out| out.result());
         desk.sweep();
-        summary.ok_or_else(stopped)
+        written.and(unpatched).and(summary.ok_or_else(stopped))
     }
 
     fn switch_off(&mut self) -> Result<(), Error> {

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use luge_format::Anchor;
 
 use super::collector::{Collector, Round, STRAGGLER_PATIENCE, STRAGGLER_WARNING};
+use super::os::Pause;
 use super::os::lock::Lock;
 use super::os::signals::Blocked;
-use super::os::{KeepErrno, Pause};
 use super::output::Output;
 use super::session::SHARED;
 use super::thread::registry::{EXITING, Registry};
@@ -106,10 +106,8 @@ impl Desk {
     }
 }
 
-/// Runs `chore` if the desk is free. Signals are held off meanwhile: a traced handler might wait
-/// for room that only this thread can make.
+/// Runs `chore` if the desk is free.
 fn try_chore(chore: impl FnOnce(&mut Desk)) {
-    let (_errno, _blocked) = (KeepErrno::new(), Blocked::all());
     if let Some(mut desk) = DESK.try_lock() {
         chore(&mut desk);
         if desk.stream.as_ref().is_some_and(Output::has_failed) {
@@ -118,13 +116,15 @@ fn try_chore(chore: impl FnOnce(&mut Desk)) {
     }
 }
 
-/// Writes a stream that has no writer thread.
+/// Writes a stream that has no writer thread. The caller is busy.
 pub fn try_pump() {
     try_chore(Desk::pump);
 }
 
 pub fn on_thread_exit() {
     if EXITING.load(Relaxed) >= SWEEP_AT && !writer::hand_over_sweep() {
+        // A traced signal handler might wait for room that only this thread can make.
+        let _blocked = Blocked::all();
         try_chore(Desk::sweep);
     }
 }

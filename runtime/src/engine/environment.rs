@@ -29,7 +29,8 @@ pub extern "C" fn ignore_environment() {
 pub fn start_from_environment() {
     let Some(text) = std::env::var_os(VARIABLE) else { return };
     let _errno = KeepErrno::new();
-    if IS_IGNORED.load(Relaxed) || os::is_privileged() {
+    // Only once, however often the constructor runs.
+    if IS_IGNORED.swap(true, Relaxed) || os::is_privileged() {
         return;
     }
     match text.to_str().ok_or("it is not UTF-8".into()).and_then(Options::parse) {

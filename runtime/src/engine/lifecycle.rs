@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Once, TryLockError};
 use std::time::{Duration, Instant};
 
-use super::arch::cpu;
+use super::arch::{cpu, tls};
 use super::control::{CONTROL, IS_LOST_IN_FORK};
 use super::desk::DESK;
 use super::os::{KeepErrno, Pause};
+use super::output::Output;
 use super::session::SHARED;
 use super::{environment, writer};
 
@@ -37,15 +38,23 @@ extern "C" fn at_exit() {
             Err(_) => pause.wait(),
         }
     };
-    if control.running.as_ref().is_some_and(|running| running.session.is_of_this_process())
-        && let Err(error) = control.finish()
-    {
+    let running = control.running.as_ref().filter(|it| it.session.is_of_this_process());
+    let Some(running) = running else { return };
+    // A signal handler interrupted the recorder and called `exit`, so that never goes on.
+    if let Some(thread) = tls::current().filter(|thread| thread.handshake.is_busy()) {
+        if running.writer.is_none() && DESK.try_lock().is_none() {
+            return;
+        }
+        thread.handshake.leave();
+    }
+    if let Err(error) = control.finish() {
         environment::report_failure(&error);
     }
 }
 
 /// Keeps parent and child apart. A stream that `LUGE_OPTIONS` started goes on as a recording of
-/// the child's own, in the same file. Any other stays the parent's alone.
+/// the child's own, in the same file, unless a pipe's reader could then stall it. Any other stays
+/// the parent's alone.
 ///
 /// Another thread may have held any lock, so this allocates and frees nothing.
 unsafe extern "C" fn in_forked_child() {
@@ -64,7 +73,7 @@ unsafe extern "C" fn in_forked_child() {
             if let (Some(running), Some(collector)) = (&mut control.running, &mut desk.collector)
                 && was_active
                 && running.is_from_environment
-                && running.session.is_stream()
+                && desk.stream.as_ref().is_some_and(Output::may_block_program)
             {
                 let (session, now) = (&running.session, cpu::anchor());
                 // SAFETY: this is the only thread, and without `CONTROL` the catalog is only read.

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, ErrorKind::*, Write};
+use std::io::{self, ErrorKind::*};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -105,7 +105,7 @@ impl Output {
         identity(file).is_ok_and(|found| found == self.identity)
     }
 
-    fn write_to(&self, mut file: &File, mut blocks: &[u8]) -> io::Result<()> {
+    fn write_to(&self, file: &File, mut blocks: &[u8]) -> io::Result<()> {
         if !self.is_ours(file) {
             return Err(io::Error::from_raw_os_error(libc::EBADF));
         }
@@ -113,7 +113,7 @@ impl Output {
         let _turn = (!self.is_regular).then(|| self.take_turn(file)).transpose()?;
         let mut progressed = Instant::now();
         while !blocks.is_empty() {
-            match file.write(blocks) {
+            match write(file, blocks) {
                 Ok(0) => return Err(WriteZero.into()),
                 Ok(written) => {
                     blocks = blocks.get(written..).unwrap_or_default();
@@ -121,9 +121,10 @@ impl Output {
                 }
                 Err(cause) if matches!(cause.kind(), WouldBlock | Interrupted) => {
                     self.check_patience(progressed)?;
-                    let (fd, events) = (file.as_raw_fd(), libc::POLLOUT);
+                    let mut ready =
+                        libc::pollfd { fd: file.as_raw_fd(), events: libc::POLLOUT, revents: 0 };
                     // SAFETY: the pointer is to one `pollfd`.
-                    unsafe { libc::poll(&mut libc::pollfd { fd, events, revents: 0 }, 1, 100) };
+                    unsafe { libc::syscall(libc::SYS_poll, &raw mut ready, 1, 100) };
                 }
                 Err(cause) => return Err(cause),
             }
@@ -145,6 +146,11 @@ impl Output {
             pause.wait();
         }
         Ok(Turn(file))
+    }
+
+    /// Whether a traced thread may write to it: the user chose to wait, or it has no reader.
+    pub fn may_block_program(&self) -> bool {
+        self.is_regular || self.patience == Patience::Endless
     }
 
     pub fn enter_background(&mut self) {
@@ -177,6 +183,14 @@ impl Drop for Output {
     fn drop(&mut self) {
         self.close();
     }
+}
+
+/// Unlike the C library's, this is no cancellation point, which a traced call must not gain.
+fn write(file: &File, bytes: &[u8]) -> io::Result<usize> {
+    // SAFETY: the pointer and length are a slice's.
+    let written =
+        unsafe { libc::syscall(libc::SYS_write, file.as_raw_fd(), bytes.as_ptr(), bytes.len()) };
+    written.try_into().map_err(|_| io::Error::last_os_error())
 }
 
 /// A record lock, which unlike `flock` keeps a forked child and its parent apart.

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU32, AtomicU64};
 
 use luge_format::Ticks;
@@ -45,6 +45,10 @@ impl Shared {
     pub fn activate(&self, session: &Arc<Session>) {
         self.active.store(Arc::as_ptr(session).cast_mut(), SeqCst);
         self.bump_epoch();
+        // Its writer may have failed already.
+        if session.is_abandoned.load(SeqCst) {
+            self.deactivate();
+        }
     }
 
     pub fn deactivate(&self) {
@@ -151,25 +155,24 @@ impl Session {
 
     /// Releases the threads that wait for room, now and for good.
     pub fn abandon(&self) {
-        self.is_abandoned.store(true, Release);
+        self.is_abandoned.store(true, SeqCst);
     }
 
-    /// Takes a full block, or returns `false` to drop it. `waited` hears of any wait for room.
+    /// Takes a full block, or returns `false` to drop it. `waited` hears of any wait for the file.
     pub fn deliver(&self, block: &[u8], waited: impl FnOnce(Ticks)) -> bool {
         let Delivery::Stream(on_full) = self.delivery else { return self.ring.overwrite(block) };
-        if self.enqueue(block) {
-            return true;
-        }
-        let (began, mut pause, mut is_queued) = (cpu::now(), Pause::new(), false);
+        let (began, mut pause) = (cpu::now(), Pause::new());
+        let mut is_queued = self.enqueue(block);
+        let mut has_waited = self.writes_inline.load(Relaxed);
         while !is_queued
             && on_full == OnFull::Wait
             && !self.is_abandoned.load(Acquire)
             && self.is_of_this_process()
         {
             pause.wait();
-            is_queued = self.enqueue(block);
+            (is_queued, has_waited) = (self.enqueue(block), true);
         }
-        if on_full == OnFull::Wait {
+        if has_waited {
             waited(cpu::now().since(began));
         }
         is_queued

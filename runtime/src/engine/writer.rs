@@ -17,7 +17,7 @@ use super::collector::Round;
 use super::desk::{DESK, Desk, SWEEP_AT};
 use super::environment;
 use super::os::signals::Blocked;
-use super::os::{Bell, Pause};
+use super::os::{self, Bell, Pause};
 use super::output::Output;
 use super::session::SHARED;
 use super::thread::registry::{EXITING, MAX_EXITING};
@@ -60,7 +60,8 @@ impl Writer {
     pub fn join(self) {
         forget();
         wake();
-        // SAFETY: the thread is joinable, and `self` was the only handle.
+        // SAFETY: the thread is joinable, and `self` was the only handle. If it is the caller,
+        // which has left the desk then, this fails at once.
         unsafe { libc::pthread_join(self.0, ptr::null_mut()) };
     }
 }
@@ -102,8 +103,8 @@ extern "C" fn run(_: *mut c_void) -> *mut c_void {
     if desk.stream.as_ref().is_some_and(Output::has_failed) {
         // With nowhere to write, the program should not pay for tracing or wait for room.
         forget();
-        SHARED.deactivate();
         desk.collector.iter().for_each(|collector| collector.session.abandon());
+        SHARED.deactivate();
         if let Some(Err(error)) = desk.stream.as_ref().map(Output::result) {
             environment::report_failure(&error);
         }
@@ -127,6 +128,10 @@ fn write_until_stopped(desk: &mut Desk) {
         if is_due {
             let anchor = cpu::anchor();
             let round = desk.checkpoint(FIRST_INTERVAL);
+            if round == Round::Quiet && os::is_last_thread() {
+                // The C library then calls `exit`, as it would have without us.
+                return;
+            }
             if round != Round::Quiet || last_status.elapsed() >= QUIET_INTERVAL {
                 desk.write_status(anchor, false);
                 last_status = Instant::now();

@@ -9,8 +9,6 @@ pub(crate) mod arch;
 pub(crate) mod future;
 pub(crate) mod value;
 
-pub use arch::INIT;
-
 /// Passes the entry sled of a function, and gives a guard whose drop passes the exit sled.
 ///
 /// `$detail` is the function's `luge_format::function::Function::detail`, escaped for the

@@ -45,6 +45,16 @@ pub fn has_ended(thread_id: u32) -> bool {
     found != 0 && std::io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
 }
 
+/// Whether the main thread has left by `pthread_exit`, and the caller is the only other.
+pub fn is_last_thread() -> bool {
+    use std::os::unix::fs::MetadataExt;
+    // The folder has two links and one for each thread, the dead main one included. A process's
+    // links to its files go with its main thread. Neither check takes a descriptor.
+    std::fs::metadata("/proc/self/task").is_ok_and(|threads| threads.nlink() == 4)
+        && std::fs::metadata("/proc/self/exe")
+            .is_err_and(|cause| cause.kind() == std::io::ErrorKind::NotFound)
+}
+
 pub fn host_name() -> String {
     let mut name = [0u8; 256];
     // SAFETY: the length leaves the last byte zero.

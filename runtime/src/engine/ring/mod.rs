@@ -9,6 +9,7 @@ use luge_format::Sink;
 use memmap2::MmapRaw;
 use slots::Slots;
 
+use super::arch::cpu;
 use super::os::memory;
 use super::thread::BLOCK_BYTES;
 
@@ -34,33 +35,33 @@ impl Ring {
         self.memory.as_mut_ptr().wrapping_add(index * BLOCK_BYTES)
     }
 
-    /// # Safety
-    /// The caller holds the slot.
-    unsafe fn fill(&self, index: usize, blocks: &[u8]) -> u32 {
-        let len = blocks.len().min(BLOCK_BYTES);
-        // SAFETY: the slot is `BLOCK_BYTES` long, and nobody else may touch it.
-        unsafe { self.address(index).copy_from_nonoverlapping(blocks.as_ptr(), len) };
-        len as u32
-    }
-
     /// Queues whole blocks if there is room, and returns how many slots are now queued.
     pub fn enqueue(&self, blocks: &[u8]) -> Option<usize> {
-        // SAFETY: `Slots` holds the slot during the call.
-        self.slots.fill_free(|index| unsafe { self.fill(index, blocks) })
+        let blocks = blocks.get(..BLOCK_BYTES).unwrap_or(blocks);
+        self.slots.fill_free(|index| {
+            // SAFETY: `Slots` holds the slot during the call, and it is `BLOCK_BYTES` long.
+            unsafe { self.address(index).copy_from_nonoverlapping(blocks.as_ptr(), blocks.len()) };
+            blocks.len() as u32
+        })
     }
 
     /// Takes out what is queued.
     pub fn drain(&self, mut take: impl FnMut(&[u8])) {
         self.slots.drain(|index, len| {
-            // SAFETY: `Slots` holds the slot during the call, and `fill` wrote this much.
+            // SAFETY: `Slots` holds the slot during the call, and this much was written.
             take(unsafe { slice::from_raw_parts(self.address(index), len as usize) });
         });
     }
 
     /// Stores whole blocks over the oldest.
     pub fn overwrite(&self, blocks: &[u8]) -> bool {
-        // SAFETY: `Slots` holds the slot during the call.
-        self.slots.fill_oldest(|index| unsafe { self.fill(index, blocks) })
+        let blocks = blocks.get(..BLOCK_BYTES).unwrap_or(blocks);
+        self.slots.fill_oldest(|index| {
+            // SAFETY: `Slots` holds the slot during the call. It is `BLOCK_BYTES` long, and starts
+            // a page.
+            unsafe { cpu::copy_past_caches(blocks, self.address(index)) };
+            blocks.len() as u32
+        })
     }
 
     /// The slots to [`copy`](Self::copy). In this order only the oldest can be overwritten first.
@@ -70,7 +71,7 @@ impl Ring {
 
     pub fn copy(&self, index: usize, out: &mut impl Sink) {
         self.slots.peek(index, |len| {
-            // SAFETY: `Slots` holds the slot during the call, and `fill` wrote this much.
+            // SAFETY: `Slots` holds the slot during the call, and this much was written.
             out.put(unsafe { slice::from_raw_parts(self.address(index), len as usize) });
         });
     }

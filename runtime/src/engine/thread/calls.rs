@@ -115,6 +115,7 @@ impl Recorder<'_> {
         self.store_entries();
         for offset in Thread::frames_above(found, self.top.get()).rev() {
             self.append(1).put(record::abandon(self.key(offset)));
+            self.count(Mishap::Abandoned, 1);
             let below = offset - FRAME_BYTES;
             self.frame(below).child.add(self.frame(offset).child.get());
             self.written.set(below);

@@ -6,6 +6,7 @@ use luge_format::record::{ENTER, ID_SHIFT};
 
 use super::Thread;
 use super::recorder::Recorder;
+use crate::engine::arch::cpu;
 use crate::sleds::value::Value;
 
 /// An entry or exit that the fast path gave up on at `ticks`: a key, with the record's tag.
@@ -18,7 +19,8 @@ pub unsafe extern "C" fn event(thread: Option<&Thread>, event: u32, ticks: u64) 
         if u64::from(event ^ key) == ENTER {
             recorder.enter(key);
         } else {
-            recorder.exit(key, Ticks(ticks));
+            // A thread that was not yet busy may have run a signal handler since `ticks`.
+            recorder.exit(key, if thread.is_some() { Ticks(ticks) } else { cpu::now() });
         }
     };
     match thread {

@@ -22,6 +22,7 @@ pub use block::{BLOCK_BYTES, PAYLOAD_WORDS};
 use luge_format::block::Source;
 use luge_format::checkpoint::Mishap;
 pub use totals::{Counter, IDS_IN_USE, Totals};
+pub use values::{MAX_CALL_WORDS, word_value_head};
 
 use super::arch::cpu;
 use super::os::lock::Lock;
@@ -37,7 +38,7 @@ const FRAMES: usize = 1 << 17;
 const FRAME_BYTES: u64 = size_of::<Frame>() as u64;
 /// The greatest [`Thread::top`].
 pub const DEEPEST: u64 = (FRAMES as u64 - 1) * FRAME_BYTES;
-const VALUE_WORDS: usize = 1 << 16;
+pub const VALUE_WORDS: usize = 1 << 16;
 
 /// A word with one writer, which therefore needs no locked instruction.
 #[repr(transparent)]
@@ -87,6 +88,8 @@ pub struct Thread {
     /// The [`Shared::epoch`](super::session::Shared) that it has caught up with.
     pub epoch: Word,
     pub min_duration: Word,
+    /// When its recording began.
+    pub started: Word,
     /// The byte offset of the innermost frame. Frame 0 is no call, and has key 0.
     pub top: Word,
     /// The offset of the innermost frame whose entry has been stored.

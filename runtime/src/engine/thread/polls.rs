@@ -10,7 +10,6 @@ use crate::engine::arch::cpu;
 use crate::sleds::future::{UNPOLLED, UNTRACED};
 
 impl Recorder<'_> {
-    #[inline(always)]
     pub fn enter_poll(self, key: u32, life: &mut u64) {
         if let Some(now) = self.enter(key)
             && *life == UNPOLLED
@@ -20,7 +19,6 @@ impl Recorder<'_> {
         }
     }
 
-    #[inline(always)]
     pub fn exit_poll(self, key: u32, life: &u64, is_ready: bool) {
         let Some(poll) = self.ending(key, cpu::now()) else { return };
         let future = self.identify(life);
@@ -48,15 +46,13 @@ impl Recorder<'_> {
         }
     }
 
-    #[inline(always)]
     fn identify(self, life: &u64) -> FutureId {
-        let born = if *life >= self.session().started().0 { *life } else { 0 };
+        let born = if *life >= self.started.get() { *life } else { 0 };
         FutureId { address: (&raw const *life).addr() as u64, born: Ticks(born) }
     }
 
     /// Counts a future whose first poll this recording saw. Returns whether it lived long enough
     /// to be stored.
-    #[inline(always)]
     fn count_end(self, key: u32, future: FutureId, now: Ticks) -> bool {
         if future.born == Ticks(0) {
             return false;

@@ -68,6 +68,8 @@ pub(super) fn register(thread: &Thread) {
 unsafe extern "C" fn on_exit(thread: *mut c_void) {
     // SAFETY: `register` set this to the calling thread's state.
     let thread = unsafe { &*thread.cast::<Thread>() };
+    // Its first event may have been in a `vfork` child, which had another id.
+    thread.link.tid.store(os::thread_id(), Relaxed);
     EXITING.fetch_add(1, Relaxed);
     thread.link.is_exiting.store(true, Release);
     desk::on_thread_exit();

@@ -12,7 +12,7 @@ use crate::sleds::value::{Value, code};
 
 const MAX_VALUE_WORDS: usize = 1 + MAX_VALUE_BYTES / 8;
 /// Ten arguments and ten results.
-const MAX_CALL_WORDS: usize = 20 * MAX_VALUE_WORDS;
+pub const MAX_CALL_WORDS: usize = 20 * MAX_VALUE_WORDS;
 
 const _: () = {
     use Type::*;
@@ -45,31 +45,20 @@ impl Recorder<'_> {
             }
         }
         if top <= self.written.get() {
-            self.store_late(self.values.get(first..end).unwrap_or_default());
+            let words = self.values.get(first..end).unwrap_or_default();
+            self.append(words.len()).put_all(words.iter().map(Word::get));
         }
         self.frame(top).values_end.store(end as u32, Relaxed);
     }
+}
 
-    /// Stores the values of a call whose entry is stored already.
-    #[inline(never)]
-    fn store_late(self, words: &[Word]) {
-        self.append(words.len()).put_all(words.iter().map(Word::get));
-    }
+/// The head of the record of a value that is one word, less its type in the second byte.
+pub const fn word_value_head(is_result: bool, index: u8) -> u64 {
+    record::value(Slot { is_result, index }, 0, 8, false)
 }
 
 /// Writes a value's record, and returns its length in words.
-#[inline(always)]
 fn encode(slot: Slot, value: &Value, room: &[Word; MAX_VALUE_WORDS]) -> usize {
-    if value.code > code::POINTER {
-        return encode_other(slot, value, room);
-    }
-    room[0].set(record::value(slot, value.code as u8, 8, false));
-    room[1].set(value.words[0]);
-    2
-}
-
-#[inline(never)]
-fn encode_other(slot: Slot, value: &Value, room: &[Word; MAX_VALUE_WORDS]) -> usize {
     let [low, high] = value.words;
     let wide = (u128::from(high) << 64 | u128::from(low)).to_le_bytes();
     let whole: &[u8] = match value.code {
@@ -79,12 +68,14 @@ fn encode_other(slot: Slot, value: &Value, room: &[Word; MAX_VALUE_WORDS]) -> us
             std::slice::from_raw_parts(low as *const u8, high as usize)
         },
         code::U128 | code::I128 => &wide,
+        ..=code::POINTER => &wide[..8],
         _ => &[],
     };
     let kept = whole.get(..MAX_VALUE_BYTES).unwrap_or(whole);
     room[0].set(record::value(slot, value.code as u8, kept.len() as u8, kept.len() < whole.len()));
-    for (word, chunk) in room[1..].iter().zip(kept.chunks(8)) {
-        word.set(chunk.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
-    }
+    let (words, rest) = kept.as_chunks();
+    let last = rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    let words = words.iter().map(|&word| u64::from_le_bytes(word)).chain([last]);
+    room[1..].iter().zip(words).for_each(|(slot, word)| slot.set(word));
     1 + kept.len().div_ceil(8)
 }

@@ -1,7 +1,8 @@
 //! Where luge cannot trace, a sled is nothing at all.
 
 /// There is nothing to start.
-pub static INIT: () = ();
+#[doc(hidden)]
+pub extern "C" fn init() {}
 
 #[doc(hidden)]
 #[macro_export]

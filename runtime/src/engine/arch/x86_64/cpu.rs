@@ -1,6 +1,8 @@
 //! The instructions that the recorder relies on.
 
-use std::arch::x86_64::{__cpuid_count, _rdtsc, CpuidResult};
+use std::arch::x86_64::{
+    __cpuid_count, _mm_loadu_si128, _mm_sfence, _mm_stream_si128, _rdtsc, CpuidResult,
+};
 use std::sync::OnceLock;
 
 use luge_format::{Anchor, Ticks};
@@ -37,6 +39,24 @@ pub fn checksum(mut sum: u64, word: u64) -> u64 {
         std::arch::asm!("crc32 {}, {}", inout(reg) sum, in(reg) word, options(pure, nomem, nostack));
     }
     sum
+}
+
+/// Copies `bytes` past the caches, which is faster where the destination is in none, and leaves
+/// them to the program.
+///
+/// # Safety
+/// `to` is aligned to 64 bytes, and may be written for the length of `bytes`.
+pub unsafe fn copy_past_caches(bytes: &[u8], to: *mut u8) {
+    let (lines, rest) = bytes.as_chunks::<64>();
+    // SAFETY: every store is aligned and within that length. The fence orders them before
+    // whatever publishes the copy.
+    unsafe {
+        for (index, part) in lines.as_flattened().as_chunks::<16>().0.iter().enumerate() {
+            _mm_stream_si128(to.add(index * 16).cast(), _mm_loadu_si128(part.as_ptr().cast()));
+        }
+        _mm_sfence();
+        to.add(lines.len() * 64).copy_from_nonoverlapping(rest.as_ptr(), rest.len());
+    }
 }
 
 pub struct Features {

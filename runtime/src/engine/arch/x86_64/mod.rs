@@ -3,5 +3,6 @@
 
 pub mod claim;
 pub mod cpu;
+mod slow;
 pub mod tls;
 pub mod trampoline;

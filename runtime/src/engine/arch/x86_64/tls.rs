@@ -1,8 +1,8 @@
 //! The one thread-local word, which leads to the thread's [`Thread`].
 //!
 //! It is reached through a TLS descriptor, because the initial-exec model would stop a library
-//! from loading. Nearly always the loader still gives it a fixed offset, which the trampolines
-//! then use directly.
+//! from loading. It has a fixed offset, which the trampolines use directly, except in a library
+//! that is loaded late and has more thread-locals than the loader has spare room for.
 
 use std::arch::{asm, naked_asm};
 use std::sync::atomic::Ordering::Relaxed;
@@ -58,10 +58,12 @@ extern "C" fn find() -> Found {
 
 static ID: () = ();
 
-/// Lets the trampolines find the word by themselves, if they can. Call it before patching.
-pub fn prepare() {
+/// Lets the trampolines find the word by themselves, and returns whether they can. Call it
+/// before patching.
+pub fn prepare() -> bool {
     let Found { offset, is_fixed } = find();
     SHARED.tls_offset.store(if is_fixed != 0 { offset } else { 0 }, Relaxed);
+    is_fixed != 0
 }
 
 #[inline(always)]
@@ -132,7 +134,7 @@ pub unsafe extern "C" fn attach() {
         "jne 2f",
         "xor edi, edi",
         "mov esi, {bytes}",
-        "mov edx, {protection}",
+        "xor edx, edx",
         "mov r10d, {flags}",
         "or r8, -1",
         "xor r9d, r9d",
@@ -140,12 +142,23 @@ pub unsafe extern "C" fn attach() {
         "syscall",
         "cmp rax, -4095",
         "jae 2f",
-        // A thread touches a few scattered pages, which huge ones would make megabytes.
+        // A thread touches a few scattered pages. `mlockall` would fault in all, had they been
+        // accessible from the start, and huge pages would make them megabytes.
         "mov rdi, rax",
+        "mov eax, {munlock}",
+        "syscall",
         "mov edx, {no_huge_pages}",
         "mov eax, {madvise}",
         "syscall",
-        "mov fs:[rbx], rdi",
+        "mov edx, {protection}",
+        "mov eax, {mprotect}",
+        "syscall",
+        "test rax, rax",
+        "jz 5f",
+        "mov eax, {munmap}",
+        "syscall",
+        "jmp 2f",
+        "5: mov fs:[rbx], rdi",
         "2: mov rcx, rbx",
         ".irp register, r11, r10, r9, r8, rdi, rsi, rdx, rbx",
         "pop \\register",
@@ -171,6 +184,9 @@ pub unsafe extern "C" fn attach() {
         flags = const libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE,
         no_huge_pages = const libc::MADV_NOHUGEPAGE,
         mmap = const libc::SYS_mmap,
+        munlock = const libc::SYS_munlock,
+        mprotect = const libc::SYS_mprotect,
+        munmap = const libc::SYS_munmap,
         madvise = const libc::SYS_madvise,
     )
 }

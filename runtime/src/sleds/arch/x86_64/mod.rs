@@ -3,12 +3,14 @@
 
 pub(crate) mod peer;
 
-/// Runs when the program starts or the library is loaded.
+/// For an object that has the runtime and no sleds. One that has sleds lists `init` again.
 #[used]
 #[unsafe(link_section = ".init_array")]
-pub static INIT: extern "C" fn() = init;
+static INIT: extern "C" fn() = init;
 
-extern "C" fn init() {
+/// Runs, once or more, when the program starts or a library is loaded.
+#[doc(hidden)]
+pub extern "C" fn init() {
     if !peer::announce_object() {
         #[cfg(feature = "runtime")]
         crate::engine::start_from_environment();
@@ -27,18 +29,21 @@ macro_rules! __site {
             ::core::arch::asm!(
                 "2: .byte 0x48, 0x0f, 0x1f, 0x44, 0, 0",
                 // Once per object file: a note that leads to the table, even in a stripped
-                // program. Its last word keeps the constructor in a static library.
+                // program, and a constructor. The linker keeps one of each.
                 ".ifndef .Lluge_sites",
                 ".set .Lluge_sites, 0",
                 ".pushsection .note.luge,\"aGR\",@note,luge_note,comdat",
                 ".balign 4",
-                ".long 5, 12, 1",
+                ".long 5, 8, 1",
                 ".asciz \"luge\"",
                 ".balign 4",
                 ".hidden __start_luge_sites, __stop_luge_sites",
                 ".long __start_luge_sites - .",
                 ".long __stop_luge_sites - .",
-                ".long {init}@GOTPCREL",
+                ".popsection",
+                ".pushsection .init_array,\"awG\",@init_array,luge_note,comdat",
+                ".balign 8",
+                ".quad {init}",
                 ".popsection",
                 ".pushsection luge_sites,\"aR\",@progbits",
                 ".popsection",
@@ -55,7 +60,7 @@ macro_rules! __site {
                 ".popsection",
                 ".reloc 2b, BFD_RELOC_NONE, 3b",
                 name = sym $name,
-                init = sym $crate::__private::INIT,
+                init = sym $crate::__private::init,
                 place = const $place,
                 $($operands)*
             )

@@ -1,16 +1,40 @@
 //! How the copies of luge in one process find the one that is recording.
 //!
-//! Each copy of the runtime has a *claim*: a word, led to by an ELF note, that is zero unless it
-//! records. Then it holds the address of a C function to call when an object has been loaded.
-//! Every version of luge keeps to this. It is plain `core`, for libraries that have sleds only.
+//! Each copy has a *claim*: a word, led to by an ELF note. It is 0 until the copy's constructor
+//! runs, and then [`IDLE`]. While the copy records, it is the address of a C function to call when
+//! an object has been loaded. Every version of luge keeps to this. It is plain `core`, for
+//! libraries that have sleds only.
 
 use core::ffi::c_void;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-/// The note's sizes, type (`luge_format::sites::RUNTIME_NOTE`) and name. An offset follows.
+/// The note's sizes, type (`luge_format::sites::CLAIM_NOTE`) and name. An offset follows.
 pub(crate) const NOTE_HEAD: [u32; 5] = [5, 4, 0x100, u32::from_le_bytes(*b"luge"), 0];
 const NOTE_BYTES: usize = size_of_val(&NOTE_HEAD) + 4;
 const PT_NOTE: u32 = 4;
+pub(crate) const IDLE: usize = 1;
+
+/// It is declared in assembly, because a note cannot point at a Rust static in a `dylib`.
+#[unsafe(naked)]
+pub(crate) extern "C" fn claim() -> &'static AtomicUsize {
+    core::arch::naked_asm!(
+        "lea rax, [rip + 2f]",
+        "ret",
+        ".pushsection .bss.luge_claim,\"aw\",@nobits",
+        ".balign 8",
+        "2: .zero 8",
+        ".popsection",
+        ".pushsection .note.luge.claim,\"aR\",@note",
+        ".balign 4",
+        ".long {}, {}, {}, {}, {}, 2b - .",
+        ".popsection",
+        const NOTE_HEAD[0],
+        const NOTE_HEAD[1],
+        const NOTE_HEAD[2],
+        const NOTE_HEAD[3],
+        const NOTE_HEAD[4],
+    )
+}
 
 /// The start of `dl_phdr_info`.
 #[repr(C)]
@@ -74,8 +98,9 @@ unsafe extern "C" fn visit(object: *const Object, _: usize, search: *mut c_void)
                     let offset = at + size_of_val(&NOTE_HEAD);
                     let distance = (offset as *const i32).read_unaligned() as isize;
                     let claim = offset.wrapping_add_signed(distance) as *const AtomicUsize;
-                    if claim != search.ignored {
-                        search.found = (*claim).load(Ordering::SeqCst);
+                    let claimed = (*claim).load(Ordering::SeqCst);
+                    if claim != search.ignored && claimed > IDLE {
+                        search.found = claimed;
                     }
                 }
                 at += 4;
@@ -85,7 +110,7 @@ unsafe extern "C" fn visit(object: *const Object, _: usize, search: *mut c_void)
     }
 }
 
-/// The first claim that is not zero, `ignored` aside; else zero.
+/// The claim of a copy that records, `ignored` aside; else zero.
 pub(crate) fn claim_other_than(ignored: *const AtomicUsize) -> usize {
     let mut search = Search { ignored, found: 0 };
     // SAFETY: `visit` expects this pointer, which outlives the call.
@@ -95,8 +120,9 @@ pub(crate) fn claim_other_than(ignored: *const AtomicUsize) -> usize {
 
 /// Tells the copy that is recording, if there is one, that an object has been loaded.
 pub(super) fn announce_object() -> bool {
+    claim().fetch_max(IDLE, Ordering::SeqCst);
     let claim = claim_other_than(core::ptr::null());
-    // SAFETY: a claim is zero or such a function, in an object that was pinned before it claimed.
+    // SAFETY: this is zero or such a function, in an object that was pinned before it claimed.
     let callback = unsafe { core::mem::transmute::<usize, Option<extern "C" fn()>>(claim) };
     callback.inspect(|callback| callback()).is_some()
 }

@@ -1,0 +1,381 @@
+// The fast paths: the common case of each `Recorder` method, in a few registers and with no call.
+// For anything else they give up before they have changed any state, and the Rust runs instead.
+// `trampoline.rs` supplies the names in braces.
+//
+// A stub leaves the function's key at [rsp+8] and the sled's end at [rsp+16]. The frame is
+// described as if the sled had called us, so that backtraces pass through.
+//
+// A plain sled stands in the middle of a function, where every register is live. The others are
+// C calls, whose two arguments are kept at [rsp-8] and [rsp-16].
+//
+// On every path:   rcx  the thread, which is busy
+//                  rsi  the offset of the innermost frame
+//                  8f   gives up
+
+// Saves registers, unless the sled is a C call.
+.macro luge_save registers:vararg
+  .if !{is_c_call}
+    .irp register, \registers
+      push \register
+      .cfi_adjust_cfa_offset 8
+      .cfi_rel_offset \register, 0
+    .endr
+  .endif
+.endm
+
+.macro luge_restore registers:vararg
+  .if !{is_c_call}
+    .irp register, \registers
+      pop \register
+      .cfi_adjust_cfa_offset -8
+      .cfi_restore \register
+    .endr
+  .endif
+.endm
+
+.macro luge_load_key register
+    mov \register, [rsp + 8 + 40 * (1 - {is_c_call})]
+.endm
+
+.macro luge_return
+    .cfi_remember_state
+    luge_restore rdi, rsi, rdx, rcx, rax
+    ret 144
+    .cfi_restore_state
+.endm
+
+.macro luge_done
+    mov byte ptr [rcx + {busy}], 0
+    luge_return
+.endm
+
+.macro luge_trampoline path
+    .p2align 6
+    .cfi_startproc
+    .cfi_def_cfa_offset 152
+    .cfi_offset rip, -136
+    luge_save rax, rcx, rdx, rsi, rdi
+  .if {is_c_call}
+    mov [rsp - 8], rdi
+    mov [rsp - 16], rsi
+  .endif
+    mov rax, [rip + {shared} + {tls_offset}]
+    test rax, rax
+    jz 22f
+    mov rcx, fs:[rax]
+    cmp rcx, {unbuffered}
+    jbe 23f
+2:  cmp byte ptr [rcx + {busy}], 0
+    jne 24f
+    mov byte ptr [rcx + {busy}], 1
+    mov rax, [rip + {shared} + {epoch}]
+    cmp rax, [rcx + {seen_epoch}]
+    jne 25f
+    mov rsi, [rcx + {top}]
+    luge_\path
+
+  .if {is_c_call}
+25:
+8:  mov byte ptr [rcx + {busy}], 0
+22:
+23:
+24: mov rdi, [rsp - 8]
+    mov rsi, [rsp - 16]
+    mov rax, [rip + {hook}@GOTPCREL]
+    jmp {as_c_call}
+  .else
+    .macro luge_slowly
+      luge_load_key esi
+      .ifc \path, enter
+        or esi, {enter_tag}
+      .else
+        or esi, {exit_tag}
+      .endif
+      call {saving_everything}
+    .endm
+    // The epoch is new. If that is because nothing records, there is nothing to save for.
+25: cmp qword ptr [rip + {shared} + {active}], 0
+    je 26f
+8:  luge_slowly
+26: luge_done
+    // The thread-local word has no fixed offset, so only Rust can find it.
+22: cmp qword ptr [rip + {shared} + {active}], 0
+    je 27f
+    xor ecx, ecx
+    luge_slowly
+27: luge_return
+23: mov rcx, rax
+    call {attach}
+    cmp rcx, {unbuffered}
+    ja 2b
+    luge_return
+    // A signal handler has interrupted the recorder.
+24: inc qword ptr [rcx + {reentered}]
+    luge_return
+    .purgem luge_slowly
+  .endif
+    .cfi_endproc
+.endm
+
+.macro luge_nothing
+.endm
+
+// `Recorder::enter`, and for a poll `enter_poll`.
+.macro luge_enter
+    cmp rsi, {deepest}
+    jae 8f
+  .if {is_c_call}
+    mov r8, rdi
+  .endif
+    // The clock comes first: the processor does what follows a read of it while it waits.
+    rdtsc
+    shl rdx, 32
+    or rax, rdx
+    mov edx, [rcx + rsi + {values_end}]
+    add rsi, {frame}
+    luge_load_key edi
+    mov [rcx + rsi + {start}], rax
+    mov [rcx + rsi + {values_end}], edx
+    mov [rcx + rsi + {key}], edi
+    mov rdx, [rcx + rdi + {total}]
+    mov [rcx + rsi + {total_before}], rdx
+    mov qword ptr [rcx + rsi + {child}], 0
+    mov [rcx + {top}], rsi
+  .if {is_c_call}
+    cmp qword ptr [r8], 0
+    jne 3f
+    mov [r8], rax
+    inc qword ptr [rcx + rdi + {fates} + {short}]
+3:
+  .endif
+    luge_done
+.endm
+
+// `Recorder::exit`, and for a poll `exit_poll`.
+//
+// rdi: the key. rdx: the duration. For a poll, [rsp-8] is the future's address, [rsp-16] whether
+// it is ready, [rsp-24] its birth, and if it is ready [rsp-32] its age.
+.macro luge_exit
+  .if {is_c_call}
+    mov r8, [rdi]
+    xor eax, eax
+    cmp r8, [rcx + {started}]
+    cmovb r8, rax
+    mov [rsp - 24], r8
+  .endif
+    luge_load_key edi
+    cmp edi, [rcx + rsi + {key}]
+    jne 8f
+    rdtsc
+    shl rdx, 32
+    or rdx, rax
+  .if {is_c_call}
+    mov r9, rdx
+  .endif
+    sub rdx, [rcx + rsi + {start}]
+    // Less than the callees took means that the clock stepped back.
+    cmp rdx, [rcx + rsi + {child}]
+    jl 8f
+  .if {is_c_call}
+    cmp byte ptr [rsp - 16], 0
+    jne 33f
+    mov eax, [rcx + rsi + {values_end}]
+    cmp eax, [rcx + rsi + {values_end} - {frame}]
+    jne 4f
+34:
+  .endif
+    cmp rdx, [rcx + {min_duration}]
+    jae 4f
+    cmp rsi, [rcx + {written}]
+    jbe 4f
+3:  inc qword ptr [rcx + rdi + {short}]
+    luge_count
+
+4:  luge_store
+    cmp rdx, [rcx + {min_duration}]
+    jb 3b
+    inc qword ptr [rcx + rdi + {long}]
+    luge_count
+    luge_store_rarely
+
+  .if {is_c_call}
+33: test r8, r8
+    jz 8f
+    sub r9, r8
+    jb 8f
+    mov [rsp - 32], r9
+    cmp r9, [rcx + {min_duration}]
+    jae 4b
+    jmp 34b
+  .endif
+.endm
+
+// Adds the call's time to its function and its caller, and pops it.
+.macro luge_count
+    add [rcx + rsi + {child} - {frame}], rdx
+    mov rax, [rcx + rsi + {total_before}]
+    add rax, rdx
+    mov [rcx + rdi + {total}], rax
+    sub rdx, [rcx + rsi + {child}]
+    add [rcx + rdi + {own}], rdx
+    sub rsi, {frame}
+    mov [rcx + {top}], rsi
+  .if {is_c_call}
+    cmp byte ptr [rsp - 16], 0
+    jne 35f
+    luge_done
+35: mov rax, [rsp - 32]
+    add [rcx + rdi + {ended} + {total}], rax
+    // One more in `short` if that borrows, and in `long` if not.
+    cmp rax, [rcx + {min_duration}]
+    setb al
+    movzx eax, al
+    add [rcx + rdi + {ended} + {short}], rax
+    xor eax, 1
+    add [rcx + rdi + {ended} + {long}], rax
+  .endif
+    luge_done
+.endm
+
+// Writes a word past the end of the block's payload, which only the commit makes part of it.
+.macro luge_put word, at=0
+    mov [rcx + r8 + {payload} + 8 * \at], \word
+    crc32 r9, \word
+.endm
+
+// Gives up unless an entry, a future, an exit and one more word fit.
+.macro luge_need_room
+    cmp r8d, {payload_bytes} - 48
+    jae 7f
+.endm
+
+// Turns the time in rax into a record's delta, and makes it the last.
+.macro luge_delta
+    sub rax, r10
+    add r10, rax
+    rol rax, 32
+    test eax, eax
+    jnz 7f
+.endm
+
+// Stores the unwritten entries with their values, and then the exit.
+//
+// r8: the payload's length. r9: its checksum. r10: the last record's time. r11: the last frame
+// whose entry is written.
+.macro luge_store
+    luge_save r8, r9, r10, r11
+    mov r8d, [rcx + {commit}]
+    mov r9d, [rcx + {commit} + 4]
+    mov r10, [rcx + {last}]
+    mov r11, [rcx + {written}]
+    cmp r11, rsi
+    jae 31f
+5:  luge_need_room
+    add r11, {frame}
+    mov rax, [rcx + r11 + {start}]
+    luge_delta
+    mov edi, [rcx + r11 + {key}]
+    lea rax, [rax + rdi + {enter_tag}]
+    luge_put rax
+    add r8d, 8
+    mov eax, [rcx + r11 + {values_end} - {frame}]
+    cmp eax, [rcx + r11 + {values_end}]
+    jb 9f
+32: cmp r11, rsi
+    jb 5b
+6:
+  .if {is_c_call}
+    mov rax, [rsp - 16]
+    shl rax, 32
+    lea rax, [rax + rdi + {future_tag}]
+    luge_put rax
+    mov rax, [rsp - 8]
+    luge_put rax, 1
+    mov rax, [rsp - 24]
+    luge_put rax, 2
+  .endif
+    mov rax, [rcx + rsi + {start}]
+    add rax, rdx
+    luge_delta
+    lea rax, [rax + rdi + {exit_tag}]
+    luge_put rax, (3*{is_c_call})
+    shl r9, 32
+    lea r8, [r8 + r9 + 8 + 24 * {is_c_call}]
+    mov [rcx + {commit}], r8
+    mov [rcx + {last}], r10
+    lea rax, [rsi - {frame}]
+    mov [rcx + {written}], rax
+    .cfi_remember_state
+    luge_restore r11, r10, r9, r8
+.endm
+
+// The branches of `luge_store` that are out of its straight line.
+.macro luge_store_rarely
+    .cfi_restore_state
+31: luge_need_room
+    jmp 6b
+9:  luge_need_room
+    mov rdi, [rcx + rax * 8 + {values}]
+    luge_put rdi
+    add r8d, 8
+    inc eax
+    cmp eax, [rcx + r11 + {values_end}]
+    jb 9b
+    mov edi, [rcx + r11 + {key}]
+    jmp 32b
+7:  luge_restore r11, r10, r9, r8
+    jmp 8f
+.endm
+
+// `Recorder::attach`, for values of one word each. There is always at least one.
+//
+// rdi: the next value. r8: how many are left. r9: the next record's head. rdx: the next free word.
+.macro luge_values head
+    luge_load_key eax
+    cmp eax, [rcx + rsi + {key}]
+    jne 8f
+    cmp rsi, [rcx + {written}]
+    jbe 8f
+    mov r8, [rsp - 16]
+    mov edx, [rcx + rsi + {values_end}]
+    lea rax, [rdx + r8 * 2]
+    cmp rax, {value_words}
+    ja 8f
+    sub eax, [rcx + rsi + {values_end} - {frame}]
+    cmp eax, {call_value_words}
+    ja 8f
+    mov r9, \head
+3:  mov rax, [rdi]
+    cmp rax, {last_word_type}
+    ja 8f
+    shl eax, 8
+    or rax, r9
+    mov [rcx + rdx * 8 + {values}], rax
+    mov rax, [rdi + 8]
+    mov [rcx + rdx * 8 + {values} + 8], rax
+    add edx, 2
+    add rdi, {value_bytes}
+    add r9, {next_head}
+    dec r8
+    jg 3b
+    mov [rcx + rsi + {values_end}], edx
+    luge_done
+.endm
+
+.macro luge_arguments
+    luge_values {argument_head}
+.endm
+
+.macro luge_results
+    luge_values {result_head}
+.endm
+
+// This file is read once for each trampoline, and all may land in one object.
+.macro luge_forget_macros
+  .irp name, save, restore, load_key, return, done, trampoline, nothing, enter, exit, count, put
+    .purgem luge_\name
+  .endr
+  .irp name, need_room, delta, store, store_rarely, values, arguments, results
+    .purgem luge_\name
+  .endr
+.endm

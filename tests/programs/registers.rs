@@ -1,0 +1,95 @@
+//! Passes sleds with every register, the red zone and `errno` set, and checks that all survive.
+//!
+//! A new thread's first sled gets memory and joins the recording, and later ones hand over blocks
+//! and wait for room, so this goes through the fast path and every slow one.
+
+use std::arch::naked_asm;
+
+/// The general registers but `rsp`, the red zone, and what `xsave` stores.
+#[derive(Clone, PartialEq)]
+#[repr(C, align(64))]
+struct State {
+    general: [u64; 16],
+    red_zone: [u64; 16],
+    extended: [u8; 4096],
+}
+
+#[luge::instrument_sled]
+fn keeps_the_table() {}
+
+#[unsafe(naked)]
+unsafe extern "C" fn through_sleds(before: &State, after: &mut State) {
+    naked_asm!(
+        ".irp register, rbx, rbp, r12, r13, r14, r15, rsi",
+        r"push \register",
+        ".endr",
+        "mov eax, 0xe7; xor edx, edx; xrstor64 [rdi + 256]",
+        ".irp word, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+        r"mov rax, [rdi + 128 + 8 * \word]; mov [rsp - 128 + 8 * \word], rax",
+        ".endr",
+        ".set offset_in_state, 0",
+        ".irp register, rax,rbx,rcx,rdx,rsi,rbp,r8,r9,r10,r11,r12,r13,r14,r15,rdi",
+        r"mov \register, qword ptr [rdi + offset_in_state]; .set offset_in_state, offset_in_state + 8",
+        ".endr",
+        ".irp role, 0, 1",
+        "2: .byte 0x48, 0x0f, 0x1f, 0x44, 0, 0",
+        r#".pushsection .rodata; 4: .asciz "registers"; .popsection"#,
+        r#".pushsection luge_sites,"aR",@progbits; .balign 4"#,
+        r".long 2b - ., 4b - ., 4b - ., \role; .popsection",
+        ".endr",
+        "xchg rdi, [rsp]",
+        ".set offset_in_state, 0",
+        ".irp register, rax,rbx,rcx,rdx,rsi,rbp,r8,r9,r10,r11,r12,r13,r14,r15",
+        r"mov qword ptr [rdi + offset_in_state], \register; .set offset_in_state, offset_in_state + 8",
+        ".endr",
+        ".irp word, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+        r"mov rax, [rsp - 128 + 8 * \word]; mov [rdi + 128 + 8 * \word], rax",
+        ".endr",
+        "pop qword ptr [rdi + 112]",
+        "mov eax, 0xe7; xor edx, edx; xsave64 [rdi + 256]",
+        ".irp register, r15, r14, r13, r12, rbp, rbx",
+        r"pop \register",
+        ".endr",
+        "ret",
+    )
+}
+
+/// A state with a pattern in every vector and mask register that this processor has.
+fn patterned() -> State {
+    let mut state = State { general: [0; 16], red_zone: [0; 16], extended: [0; 4096] };
+    let enabled = unsafe { std::arch::x86_64::_xgetbv(0) } & 0xe7;
+    unsafe { std::arch::x86_64::_xsave64(state.extended.as_mut_ptr(), enabled) };
+    state.extended[512] = enabled as u8 & !1 | state.extended[512] & 1;
+    #[allow(unused_unsafe)]
+    let part = |part| unsafe { std::arch::x86_64::__cpuid_count(0xd, part) };
+    let parts = (2..8).filter(|it| enabled >> it & 1 != 0).map(part).map(|it| it.ebx..it.ebx + it.eax);
+    for at in parts.flatten().chain(160..416) {
+        state.extended[at as usize] = (at % 251) as u8 + 1;
+    }
+    for (at, word) in state.general[..15].iter_mut().chain(&mut state.red_zone).enumerate() {
+        *word = 0x9e37_79b9_7f4a_7c15_u64.wrapping_mul(at as u64 + 1);
+    }
+    state
+}
+
+fn main() {
+    keeps_the_table();
+    let check = || {
+        let before = patterned();
+        for round in 0..50_000 {
+            let mut after = before.clone();
+            (after.general, after.red_zone) = Default::default();
+            after.extended[160..416].fill(0);
+            unsafe {
+                *libc::__errno_location() = 1234;
+                through_sleds(&before, &mut after);
+                assert_eq!(*libc::__errno_location(), 1234, "errno in round {round}");
+            }
+            // Which parts are marked as in use is the processor's business.
+            after.extended[512] = before.extended[512];
+            assert_eq!((after.general, after.red_zone), (before.general, before.red_zone), "round {round}");
+            assert!(after.extended == before.extended, "vector registers in round {round}");
+        }
+    };
+    [(); 2].map(|()| std::thread::spawn(check)).into_iter().for_each(|it| it.join().unwrap());
+}

@@ -1,0 +1,91 @@
+//! The traced program comes to no harm, whatever it does.
+
+use luge_tests::{Built, Program, Report, Run};
+
+const KEEP_ALL: [&str; 2] = ["--min-duration", "0"];
+
+fn program() -> Built {
+    Program::new("host").release().build()
+}
+
+fn in_flight(program: &Built, case: &str) -> (String, Report) {
+    let options = "mode=flight min_duration=0 output=trace.luge";
+    let ran = program.command(&[case]).env("LUGE_OPTIONS", options).succeeds();
+    (ran.stdout, program.report("trace.luge"))
+}
+
+#[test]
+fn forked_children_are_traced_apart_and_nothing_counts_twice() {
+    let program = program();
+    let expected = [("host::around", 1), ("host::leaf", 21), ("host::in_child", 10_000)];
+    program.record(&KEEP_ALL, &["fork"]).1.assert_calls(&expected);
+}
+
+#[test]
+fn a_signal_handler_on_a_small_stack_is_counted_or_counted_as_lost() {
+    let (ran, report) = program().record(&[], &["signals"]);
+    let [calls, handled] = [0, 1].map(|index| ran.json()[index].as_u64().unwrap());
+    let seen = report.calls().get("host::handler").copied().unwrap_or(0);
+    assert_eq!(report.number("host::leaf", "calls"), calls);
+    assert_eq!(2 * seen + report.0["lost_events"].as_u64().unwrap(), 2 * handled);
+}
+
+#[test]
+fn exit_from_a_handler_that_interrupted_the_recorder_keeps_the_counts() {
+    let program = program();
+    for _ in 0..10 {
+        let mut command = program.command(&["exit-in-handler"]);
+        assert_eq!(command.env("LUGE_OPTIONS", "mode=flight output=t").run().status, Some(7));
+        assert!(program.report("t").number("host::leaf", "calls") >= 1000);
+    }
+}
+
+#[test]
+fn a_traced_allocator_may_wait_for_the_writer() {
+    let (_, report) =
+        program().record(&["--min-duration", "0", "--buffer", "64KB"], &["allocator"]);
+    report.assert_calls(&[("host::allocate", 20_000)]);
+}
+
+#[test]
+fn calls_in_thread_local_destructors_are_counted() {
+    let program = program();
+    program.record(&[], &["destructors"]).1.assert_calls(&[("host::leaf", 100)]);
+    in_flight(&program, "destructors").1.assert_calls(&[("host::leaf", 100)]);
+}
+
+#[test]
+fn recursion_is_followed_100_000_deep_and_counted_as_lost_far_beyond() {
+    let program = program();
+    let (_, report) = program.record(&KEEP_ALL, &["deep", "99999"]);
+    report.assert_calls(&[("host::descend", 100_000), ("host::leaf", 1)]);
+    assert_eq!(
+        report.number("host::descend", "total_ns"),
+        report.number("host::descend", "max_ns")
+    );
+    assert!(program.luge(&["tree", "trace.luge"]).succeeds().stdout.contains("[deeper calls]"));
+
+    let (_, report) = program.record(&[], &["deep", "139999"]);
+    assert_eq!(report.calls(), [("host::descend", 131_071), ("host::leaf", 1)].into());
+    assert_eq!(report.0["lost_events"], 2 * (140_000 - 131_071));
+}
+
+#[test]
+fn many_threads_take_bounded_memory_and_strand_no_event() {
+    let program = program();
+    for (case, calls, most_kilobytes) in [("churn", 20_000, 100_000), ("idle", 2_000, 150_000)] {
+        let (streamed, report) = program.record(&KEEP_ALL, &[case]);
+        for (printed, report) in [(streamed.stdout, report), in_flight(&program, case)] {
+            report.assert_calls(&[("host::leaf", calls)]);
+            assert_eq!(report.number("host::leaf", "missing_calls"), 0);
+            assert!(printed.trim().parse::<u64>().unwrap() < most_kilobytes, "{case}: {printed}");
+        }
+    }
+}
+
+#[test]
+fn a_descriptor_that_the_program_closed_and_reused_is_left_alone() {
+    let program = program();
+    program.recording(&KEEP_ALL, &["close-all"]).ends_saying(125, &["closed luge's descriptor"]);
+    assert_eq!(program.file("own").metadata().unwrap().len(), 0);
+}

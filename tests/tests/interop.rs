@@ -1,0 +1,212 @@
+//! Outside tools judge what luge makes, and luge is used from outside its checkout.
+//! `.ci/run` installs what these need.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use luge_tests::{Program, Project, Run, build_folder, luge, report, root, tool};
+
+/// Runs the demo with the `installed` command, and traces a new project that has `dependency`.
+fn check_as_new_user(installed: &Path, dependency: &str) {
+    let project = Project::new("newcomer", dependency);
+    fs::remove_file(project.path().join("Cargo.lock")).unwrap();
+    project.write(
+        "src/main.rs",
+        "#[luge::instrument_sled] fn work() {}\nfn main() { work(); work() }",
+    );
+    let run = |arguments: &[&str]| {
+        project.inside(tool(installed.to_str().unwrap())).args(arguments).succeeds()
+    };
+    assert!(run(&["demo"]).stdout.contains("0 events lost"));
+    run(&["record", "--", "cargo", "run"]);
+    report(&project.path().join("trace.luge")).assert_calls(&[("newcomer::work", 2)]);
+}
+
+fn install(source: &[&str], into: &Path) -> PathBuf {
+    let mut cargo = tool("cargo");
+    cargo.current_dir(into).args(["install", "--debug", "--root", "."]).args(source);
+    cargo
+        .env("CARGO_TARGET_DIR", build_folder("installed"))
+        .env("CARGO_PROFILE_DEV_DEBUG", "false")
+        .succeeds();
+    into.join("bin/luge")
+}
+
+#[test]
+#[ignore = "interop: needs git and the registry"]
+fn it_installs_from_git() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = "git ls-files -zco --exclude-standard | xargs -0 cp -P --parents -t \"$0\" && cd \"$0\" && git init -q \
+                  && git add -A && git -c user.name=test -c user.email=test@localhost commit -qm test";
+    tool("sh").current_dir(root()).args(["-c", script]).arg(folder.path()).succeeds();
+    let url = format!("file://{}", folder.path().display());
+    check_as_new_user(
+        &install(&["--locked", "--git", &url], folder.path()),
+        &format!("luge = {{ git = \"{url}\" }}"),
+    );
+}
+
+#[test]
+#[ignore = "interop: needs the registry"]
+fn it_installs_from_its_packages() {
+    const PACKAGES: [&str; 5] =
+        ["luge-format", "luge-macros", "luge-patcher", "luge", "luge-analyzer"];
+    let (folder, packed) = (tempfile::tempdir().unwrap(), build_folder("packed"));
+    let mut cargo = tool("cargo");
+    cargo.current_dir(root()).args([
+        "package",
+        "--allow-dirty",
+        "--no-verify",
+        "--exclude-lockfile",
+    ]);
+    cargo.args(PACKAGES.map(|it| format!("-p{it}"))).arg("--target-dir").arg(&packed).succeeds();
+    let unpacked = |name| folder.path().join(format!("{name}-{}", env!("CARGO_PKG_VERSION")));
+    let mut patches = String::from("[patch.crates-io]\n");
+    for name in PACKAGES {
+        let archive = packed.join(format!("package/{name}-{}.crate", env!("CARGO_PKG_VERSION")));
+        tool("tar").current_dir(&folder).arg("xf").arg(archive).succeeds();
+        assert!(
+            ["LICENSE-MIT", "LICENSE-APACHE"].iter().all(|it| unpacked(name).join(it).is_file())
+        );
+        if name != "luge-analyzer" {
+            patches += &format!("{name} = {{ path = {:?} }}\n", unpacked(name));
+        }
+    }
+    fs::write(folder.path().join("patches.toml"), &patches).unwrap();
+    let analyzer = unpacked("luge-analyzer");
+    let installed =
+        install(&["--config", "patches.toml", "--path", analyzer.to_str().unwrap()], folder.path());
+    check_as_new_user(&installed, &format!("luge = \"{}\"\n{patches}", env!("CARGO_PKG_VERSION")));
+}
+
+#[test]
+#[ignore = "interop: needs chromium"]
+fn a_browser_lays_out_the_flame_graph() {
+    let folder = tempfile::tempdir().unwrap();
+    luge(&["demo", "-o"]).arg(folder.path()).succeeds();
+    let mut chromium = tool("chromium");
+    chromium.args([
+        "--headless",
+        "--no-sandbox",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+    ]);
+    chromium.args([
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+    ]);
+    chromium.arg(format!("--user-data-dir={}", folder.path().join("profile").display()));
+    let page = chromium
+        .args(["--window-size=1600,600", "--dump-dom"])
+        .arg(folder.path().join("demo.svg"))
+        .succeeds()
+        .stdout;
+    // The graph's script has run if it has sized the page.
+    assert!(
+        !page.contains("parsererror") && page.contains(">luge::demo::build_shard</text>"),
+        "{page:.2000}"
+    );
+    assert!(
+        page.split('>')
+            .find(|tag| tag.contains("<svg"))
+            .is_some_and(|tag| !tag.contains("viewBox"))
+    );
+}
+
+#[test]
+#[ignore = "interop: needs objdump"]
+fn a_leaf_is_its_own_code_and_two_nops() {
+    let leaf = |attribute, name| {
+        format!(
+            "{attribute} #[unsafe(no_mangle)] pub fn {name}(x: u64) -> u64 {{ x.wrapping_mul(0x9e3779b97f4a7c15) ^ x >> 29 }}"
+        )
+    };
+    let source = leaf("", "plain") + &leaf("#[luge::instrument_sled]", "traced");
+    let library = Program::from_text("leaves", &source).kind("cdylib").release().build();
+    let mnemonics = |name| {
+        let listing = tool("objdump")
+            .arg(format!("--disassemble={name}"))
+            .arg(&library.path)
+            .succeeds()
+            .stdout;
+        let mnemonic = |line: &str| Some(line.split('\t').nth(2)?.split(' ').next()?.to_owned());
+        listing.lines().filter_map(mnemonic).collect::<Vec<_>>()
+    };
+    let (mut plain, mut traced) = (mnemonics("plain"), mnemonics("traced"));
+    plain.extend(["nopq".into(), "nopq".into()]);
+    (plain.sort(), traced.sort());
+    assert_eq!(traced, plain);
+}
+
+#[test]
+#[ignore = "interop: needs gdb"]
+fn a_backtrace_from_inside_the_recorder_is_whole() {
+    let program = Program::new("api").flags(&["-g"]).build();
+    let mut gdb = tool("gdb");
+    gdb.current_dir(program.folder()).args([
+        "-batch",
+        "-nx",
+        "-ex",
+        "set environment LUGE_OPTIONS output=t",
+    ]);
+    gdb.args([
+        "-ex",
+        "rbreak ^luge::engine::thread::hooks::event",
+        "-ex",
+        "run some 1",
+        "-ex",
+        "backtrace",
+        "./api",
+    ]);
+    let shown = gdb.succeeds().stdout;
+    let frames: Vec<_> = shown.lines().filter(|line| line.starts_with('#')).collect();
+    let place =
+        |name| frames.iter().position(|it| it.contains(name)).unwrap_or_else(|| panic!("{shown}"));
+    assert!(
+        ["trampoline::enter", "api::leaf ", "api::leaves ", "api::main "].map(place).is_sorted()
+    );
+}
+
+#[test]
+#[ignore = "interop: needs a toolchain for AArch64 in LUGE_AARCH64_TOOLCHAIN, its gcc, and qemu"]
+fn on_aarch64_annotated_code_builds_and_runs_unchanged() {
+    const TARGET: &str = "aarch64-unknown-linux-gnu";
+    let toolchain =
+        PathBuf::from(std::env::var_os("LUGE_AARCH64_TOOLCHAIN").expect("LUGE_AARCH64_TOOLCHAIN"));
+    let cargo = |folder: &Path, arguments: &[&str]| {
+        let mut cargo = tool(toolchain.join("bin/cargo").to_str().unwrap());
+        cargo.current_dir(folder).args(arguments).args(["--target", TARGET]);
+        cargo.env("RUSTC", toolchain.join("bin/rustc")).env("RUSTFLAGS", "-Dwarnings");
+        cargo
+            .env("CARGO_TARGET_DIR", build_folder("aarch64"))
+            .env("CARGO_PROFILE_DEV_DEBUG", "false");
+        cargo.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER", "cc");
+        cargo
+            .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc")
+            .succeeds();
+    };
+    let emulated = |name| {
+        let mut qemu = tool("qemu-aarch64");
+        qemu.args(["-L", "/usr/aarch64-linux-gnu"])
+            .arg(build_folder(&format!("aarch64/{TARGET}/debug/{name}")));
+        qemu
+    };
+    let project = Project::new("shapes", "luge = { path = LUGE }");
+    project.write("src/main.rs", include_str!("../programs/shapes.rs"));
+    cargo(project.path(), &["build"]);
+    assert_eq!(
+        emulated("shapes").succeeds().stdout,
+        Program::new("shapes").build().command(&[]).succeeds().stdout
+    );
+
+    // The command reads traces there, and says why it cannot record.
+    cargo(root(), &["build", "--locked"]);
+    let fixture = root().join("tests/fixtures/version-1.luge");
+    assert_eq!(
+        emulated("luge").args(["report", "--json"]).arg(&fixture).succeeds().json(),
+        report(&fixture).0
+    );
+    emulated("luge").current_dir(project.path()).arg("demo").ends_saying(1, &["unsupported"]);
+}

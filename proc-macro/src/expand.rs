@@ -104,7 +104,7 @@ impl Expander {
         let Self { luge, description, .. } = self;
         let (guard, sleds, result) =
             (hidden("luge_guard"), hidden("luge_sleds"), hidden("luge_result"));
-        let (output, parameters) = (inferable(output), rebind(&mut function.signature));
+        let (output, parameters) = (inferable(output), rebind(luge, &mut function.signature));
         let (arguments, body) = (self.record_arguments(&sleds), function.body.statements());
         let results = results.record(luge, &sleds, "results");
         Ok(quote! {
@@ -121,23 +121,24 @@ impl Expander {
     fn async_function(&self, function: &mut Function) -> TokenStream {
         let luge = &self.luge;
         let mut output = output_type(&function.signature);
+        // Dead code that gives the block its type before the body is checked, so that the body's
+        // returns are coerced as a function's are.
+        let (inferable, never) = (inferable(output.clone()), hidden("never"));
+        let mut typing = quote! {
+            if let #luge::__private::Some(#never) = #luge::__private::None::<#inferable> {
+                return #never;
+            }
+        };
         if matches!(ungrouped(&output), Type::Never(_)) {
-            output = parse_quote!(#luge::__private::Never);
+            (output, typing) = (parse_quote!(#luge::__private::Never), quote!());
         }
-        let inferable = inferable(output.clone());
-        CaptureAll.visit_type_mut(&mut output);
+        // This `impl` has this crate's edition, so it captures every lifetime as `async fn` does.
         function.signature.output =
             parse_quote!(-> impl #luge::__private::Future<Output = #output>);
-        let parameters = rebind(&mut function.signature);
+        let parameters = rebind(luge, &mut function.signature);
         let (arguments, body) = (self.record_arguments(&polls()), function.body.statements());
-        let (sleds, future) = self.traced(quote! {
-            async move {
-                if false {
-                    return #luge::__private::diverge::<#inferable>();
-                }
-                #parameters #arguments #body
-            }
-        });
+        let (sleds, future) =
+            self.traced(quote!(async move { #typing #parameters #arguments #body }));
         quote!(#sleds #future)
     }
 
@@ -180,7 +181,7 @@ fn output_type(signature: &Signature) -> Type {
 ///
 /// Inside a `move` closure or block, those make it own every argument and drop them in the order
 /// that the function would.
-fn rebind(signature: &mut Signature) -> TokenStream {
+fn rebind(luge: &TokenStream, signature: &mut Signature) -> TokenStream {
     let mut statements = TokenStream::new();
     for (index, parameter) in signature.inputs.iter_mut().enumerate() {
         let parameter = match parameter {
@@ -205,7 +206,11 @@ fn rebind(signature: &mut Signature) -> TokenStream {
                 name
             }
         };
-        statements.extend(quote!(#(#attributes)* let #pattern = #name;));
+        // Clippy objects to binding a name that starts with `_` to a bare variable.
+        let is_unused = name.to_string().starts_with('_');
+        let value =
+            if is_unused { quote!(#luge::__private::identity(#name)) } else { quote!(#name) };
+        statements.extend(quote!(#(#attributes)* let #pattern = #value;));
         parameter.attrs.retain(|attribute| !attribute.path().is_ident("expect"));
         *parameter.pat = parse_quote!(#name);
     }
@@ -225,15 +230,4 @@ fn inferable(mut output: Type) -> Type {
     }
     Infer.visit_type_mut(&mut output);
     output
-}
-
-/// Gives each `impl Trait` this crate's edition, in which it captures every lifetime in scope, as
-/// one in the output of an `async fn` does.
-struct CaptureAll;
-
-impl VisitMut for CaptureAll {
-    fn visit_type_impl_trait_mut(&mut self, node: &mut syn::TypeImplTrait) {
-        node.impl_token.span = Span::call_site();
-        visit_mut::visit_type_impl_trait_mut(self, node);
-    }
 }

@@ -54,7 +54,9 @@ pub use {
 /// What the attribute expands to. Nothing in here is stable.
 #[doc(hidden)]
 pub mod __private {
+    pub use core::convert::identity;
     pub use core::future::Future;
+    pub use core::option::Option::{None, Some};
     pub use core::result::Result::{Err, Ok};
 
     pub use luge_macros::__instrument;
@@ -64,7 +66,7 @@ pub mod __private {
     pub use crate::sleds::arch::init;
     pub use crate::sleds::future::{PollSleds, traced, traced_with_results};
     pub use crate::sleds::value::{RecordableValue, ToValue, Value};
-    pub use crate::sleds::{Never, call_once, diverge};
+    pub use crate::sleds::{Never, call_once};
 
     /// Imported by glob beside a container, so that its items may name the attribute bare.
     pub mod attribute {

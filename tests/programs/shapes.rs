@@ -1,6 +1,7 @@
 //! Functions of every shape. It must build, lint and run the same with the attributes removed.
 #![forbid(unsafe_code)]
 #![deny(warnings)]
+#![allow(unexpected_cfgs)]
 
 use std::fmt::{Debug, Display};
 use std::future::Future;
@@ -111,6 +112,13 @@ async fn diverges_later() -> ! {
 }
 
 #[luge::instrument_sled]
+async fn serves_for_ever() -> std::convert::Infallible {
+    loop {
+        std::future::ready(()).await;
+    }
+}
+
+#[luge::instrument_sled]
 extern "C" fn foreign(x: f64) -> f64 {
     x * 2.0
 }
@@ -138,8 +146,14 @@ fn with_results(mut n: u32, (m,): (u32,)) -> Result<impl Debug, Box<dyn Debug>> 
 }
 
 #[luge::instrument_sled]
-async fn captures(text: &str, other: &u8) -> impl Debug {
-    std::future::ready((text, other)).await
+async fn captures<'a>(text: &'a str, other: &u8) -> impl Debug + 'a {
+    std::future::ready((text, *other)).await
+}
+
+/// Before edition 2024, its output does not borrow `text`.
+#[luge::instrument_sled]
+async fn captures_nothing(text: &str) -> Option<impl Debug> {
+    Some(std::future::ready(text.len()).await)
 }
 
 #[luge::instrument_sled]
@@ -241,6 +255,12 @@ fn main() {
         r#match(1);
     }
     größe();
+    let text = String::from("text");
+    let length = now(captures_nothing(&text));
+    #[cfg(not(edition_2024))]
+    drop(text);
+    println!("{length:?}");
+    drop(serves_for_ever());
     println!("{}", inner_attribute() + now(inner_attribute_later()));
     println!("{:?}", (foreign(1.5), caller(0), first_of(&mut [1], ""), with_results(1, (2,))));
     println!("{:?}", (now(captures("a", &1)), conditional(1), now(conditional_later(2)), items_first()));

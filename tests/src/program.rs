@@ -97,6 +97,7 @@ impl Program {
         let mut rustc = tool(self.compiler);
         rustc.arg(&self.source).args(["--edition", self.edition, "--crate-type", self.kind]);
         rustc.arg("-o").arg(self.output()).arg("-L").arg(files["luge_macros"].parent().unwrap());
+        rustc.arg(format!("--cfg=edition_{}", self.edition));
         rustc.args((self.profile == Profile::Release).then_some("-O"));
         for name in ["luge", "luge_patcher", "libc", "tokio", "async_trait", "tracing"] {
             rustc.args(files.get(name).map(|file| format!("--extern={name}={}", file.display())));
@@ -107,7 +108,12 @@ impl Program {
     /// Compiles it, which must give no warning.
     pub fn build(self) -> Built {
         let compiled = self.compile();
-        assert!(compiled.status == Some(0) && compiled.stderr.is_empty(), "{compiled}");
+        // rustc's one remark on the gold linker cannot be turned off.
+        let remarks = ["warning: the gold linker is deprecated", "warning: 1 warning emitted"];
+        let is_ours = |line: &str| {
+            line.starts_with("warning") && !remarks.iter().any(|it| line.starts_with(it))
+        };
+        assert!(compiled.status == Some(0) && !compiled.stderr.lines().any(is_ours), "{compiled}");
         Built { path: self.output(), folder: self.folder }
     }
 }

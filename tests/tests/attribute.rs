@@ -26,7 +26,7 @@ fn diagnostics(compiled: &Ran) -> Vec<(u64, String)> {
 
 #[test]
 fn every_shape_of_function_builds_quietly_and_runs_the_same_in_every_edition() {
-    let plain = Program::from_text("shapes", &shapes_without_attributes()).build();
+    let plain = Program::from_text("shapes", &shapes_without_attributes()).edition("2021").build();
     let expected = plain.command(&[]).succeeds().stdout;
     for (edition, profile) in
         EDITIONS.into_iter().zip([Profile::Debug, Profile::Release, Profile::Debug])
@@ -37,7 +37,7 @@ fn every_shape_of_function_builds_quietly_and_runs_the_same_in_every_edition() {
         assert_eq!(traced.stdout, expected);
         let calls = report.calls();
         let never_return = ["shapes::diverges", "shapes::diverges_later"];
-        assert_eq!(calls.len(), 35, "{calls:?}");
+        assert_eq!(calls.len(), 36, "{calls:?}");
         for (name, &count) in &calls {
             let expected = if never_return.contains(name) {
                 0

@@ -75,12 +75,9 @@ fn at_a_fixed_address_and_statically() {
 fn with_every_linker() {
     for linker in ["bfd", "gold", "mold"] {
         let flag = format!("-Clink-arg=-fuse-ld={linker}");
-        let flags = [flag.as_str(), "-Alinker-messages"];
+        let flags = [flag.as_str()];
         check_dependent(Profile::Debug, &flags);
-        check_dependent(
-            Profile::Release,
-            &[flags[0], flags[1], "-Cstrip=symbols", "-Crelocation-model=static"],
-        );
+        check_dependent(Profile::Release, &[&flag, "-Cstrip=symbols", "-Crelocation-model=static"]);
         let plugin = library("cdylib").flags(&flags).build();
         c_host(&plugin, &[]);
         check_c_host(&plugin);
@@ -189,9 +186,10 @@ fn a_library_without_default_features_needs_only_the_macros() {
 #[test]
 fn two_versions_of_luge_share_one_recording() {
     let project = Project::new("versions", "luge = { path = LUGE }\nold = { path = \"old\" }");
-    let copy = build_folder("other-version");
-    let script = "mkdir -p \"$0\" && cp -ruL README.md proc-macro patcher runtime \"$0\"";
-    tool("sh").current_dir(root()).args(["-c", script]).arg(&copy).succeeds();
+    let copy = tempfile::tempdir().unwrap();
+    let copy = copy.path();
+    let script = "cp -rL README.md proc-macro patcher runtime \"$0\"";
+    tool("sh").current_dir(root()).args(["-c", script]).arg(copy).succeeds();
     let manifest = fs::read_to_string(root().join("Cargo.toml"))
         .unwrap()
         .replace(env!("CARGO_PKG_VERSION"), "0.0.1");

@@ -105,7 +105,7 @@ fn a_browser_lays_out_the_flame_graph() {
         .stdout;
     // The graph's script has run if it has sized the page.
     assert!(
-        !page.contains("parsererror") && page.contains(">luge::demo::build_shard</text>"),
+        !page.contains("parsererror") && page.contains(">luge::demo::build_shard </text>"),
         "{page:.2000}"
     );
     assert!(

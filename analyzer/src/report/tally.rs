@@ -5,7 +5,7 @@ use luge_format::Ticks;
 use luge_format::checkpoint::{Counts, ENDED, FATES};
 
 use crate::replay::{Call, Fate, Life, Visitor, replay};
-use crate::trace::{Process, Symbol};
+use crate::trace::{Names, Process, Symbol};
 use crate::{Error, Trace};
 
 /// [`Counts`], with the times in nanoseconds.
@@ -97,6 +97,9 @@ impl Visitor for Counter<'_> {
     fn leave(&mut self, call: &Call, total_before: u64) {
         let Symbol { function, is_async, .. } = *call.symbol;
         let (tally, running) = (&mut self.tallies[function], &mut self.running[function]);
+        if function == Names::UNKNOWN {
+            return;
+        }
         if call.fate != Fate::Finished {
             tally.unfinished += u64::from(call.fate == Fate::Unfinished && !is_async);
             return;
@@ -121,7 +124,7 @@ impl Visitor for Counter<'_> {
         if is_long {
             self.tallies[function].sample(self.process.rate.ns(wall));
         }
-        if !life.is_counted {
+        if !life.is_counted && function != Names::UNKNOWN {
             self.running[function].ended += one(is_long, wall, Ticks(0));
             self.tallies[function].cancelled += u64::from(life.is_cancelled);
         }
@@ -143,6 +146,8 @@ impl Counter<'_> {
             let tally = &mut self.tallies[function];
             tally.begun = tally.begun.saturating_add(counts.short);
             tally.cancelled = tally.cancelled.saturating_add(counts.long);
+        } else if !self.process.names_id(id) {
+            // Its name was in a damaged block, so these may not be counts of calls at all.
         } else if symbol.is_async {
             self.running[symbol.function].polls += counts;
         } else {

@@ -96,7 +96,7 @@ impl Default for Names {
 
 impl Names {
     /// Stands for a function whose block of names was damaged.
-    const UNKNOWN: usize = 0;
+    pub const UNKNOWN: usize = 0;
     /// Stands for the calls outside those that a block lists, when the block before is missing.
     pub const OUTER: usize = 1;
     /// Stands for the calls beyond the greatest depth of a tree.

@@ -94,14 +94,6 @@ impl<T> Returns for fn() -> T {
     type Output = T;
 }
 
-/// Stands in dead code, to give an async block its return type before the body is checked.
-#[doc(hidden)]
-pub fn diverge<T>() -> T {
-    loop {
-        core::hint::spin_loop();
-    }
-}
-
 /// Runs a body as `FnOnce`, which lets it return a `&mut` that it captured.
 #[doc(hidden)]
 #[inline(always)]

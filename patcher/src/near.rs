@@ -18,6 +18,8 @@ pub(crate) fn emit(
 ) -> Result<u64, Error> {
     let len = len.next_multiple_of(region::page::size());
     let start = map_near(code, len)?;
+    // SAFETY: it only takes the page faults all at once, on kernels that can.
+    unsafe { libc::madvise(start.cast(), len, libc::MADV_POPULATE_WRITE) };
     // SAFETY: the mapping is new, writable, `len` long, and known to nobody else.
     fill(start as u64, unsafe { std::slice::from_raw_parts_mut(start, len) });
     // SAFETY: nothing refers to the mapping yet, so it may change protection or go.
@@ -39,7 +41,7 @@ fn map_near(code: &Range<u64>, len: usize) -> Result<*mut u8, Error> {
     let above = (1..).map_while(|n| allowed.end.checked_sub(n * step).filter(|&at| at >= code.end));
     for hint in below.chain(above) {
         let protection = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: without `MAP_FIXED` the address is only a hint, so nothing is replaced.
         let start = unsafe { libc::mmap(hint as *mut _, len, protection, flags, -1, 0) };
         if start == libc::MAP_FAILED {

@@ -1,8 +1,12 @@
 //! The sites of the process, grouped by function, and what each points at.
 
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use hashbrown::HashTable;
 use luge_format::function::Function;
 use luge_format::sites::Role;
-use rustc_hash::FxHashMap;
+use rustc_hash::FxBuildHasher;
 
 use crate::arch::sled::Inspector;
 use crate::segment::{Segment, Site};
@@ -29,7 +33,7 @@ impl Trampoline {
 pub enum Hook {
     /// Calls a trampoline with a number below 2^31.
     Call(Trampoline, u32),
-    /// Opens a [`Role::Gate`]. Any other sled stays off.
+    /// Opens a [`Role::Gate`]. Any other sled stays off, as does a gate given a call.
     Open,
 }
 
@@ -47,8 +51,9 @@ pub struct Skipped {
 pub struct Patcher {
     objects: Vec<Object>,
     segments: Vec<Segment>,
-    functions: Vec<Function<'static>>,
-    by_symbol: FxHashMap<&'static [u8], u32>,
+    functions: Arc<Vec<Function<'static>>>,
+    /// Places in `functions`.
+    by_symbol: HashTable<u32>,
     problems: Vec<String>,
 }
 
@@ -66,16 +71,20 @@ impl Patcher {
     }
 
     fn read_sites(&mut self, object: &Object) {
-        let mut segments: Vec<_> =
-            Text::of(object).map(|text| Segment { text, sites: Vec::new() }).collect();
+        let sites = sleds::count(object);
+        let mut segments: Vec<_> = Text::of(object).map(|text| Segment::new(text, sites)).collect();
+        let functions = Arc::make_mut(&mut self.functions);
+        functions.reserve(sites / 2);
+        self.by_symbol.reserve(sites / 2, |&index| hash(&functions[index as usize]));
         let (mut function, mut strays) = (0, 0);
-        let problem = sleds::find(object, |address, role, described| {
+        let problem = sleds::find(object, |site, described| {
             if let Some(described) = described {
-                function = self.intern(described);
+                function = intern(functions, &mut self.by_symbol, described);
             }
-            let home = segments.iter_mut().find_map(|it| Some((it.text.place(address)?, it)));
-            match home {
-                Some((place, segment)) => segment.sites.push(Site::new(place, function, role)),
+            match segments.iter_mut().find_map(|it| Some((it.text.place(site.address)?, it))) {
+                Some((place, segment)) => {
+                    segment.sites.push(Site::new(place, function, site.role, site.gate_target()));
+                }
                 None => strays += 1,
             }
         });
@@ -90,19 +99,8 @@ impl Patcher {
         }
     }
 
-    /// Inlined and generic copies of a function share its symbol, and so its number.
-    fn intern(&mut self, function: Function<'static>) -> u32 {
-        let index = *self.by_symbol.entry(function.symbol).or_insert(self.functions.len() as u32);
-        match self.functions.get_mut(index as usize) {
-            Some(known) if known.detail.is_empty() => *known = function,
-            Some(_) => {}
-            None => self.functions.push(function),
-        }
-        index
-    }
-
     /// Every function that has sleds. Adopting more objects only adds to the end.
-    pub fn functions(&self) -> &[Function<'static>] {
+    pub fn functions(&self) -> &Arc<Vec<Function<'static>>> {
         &self.functions
     }
 
@@ -139,13 +137,30 @@ impl Patcher {
             choose(function, site.role).filter(|_| !is_skipped[function])
         };
         for segment in &mut self.segments {
-            segment.make_stubs(hook)?;
+            segment.plan(hook)?;
         }
-        let mut batches: Vec<_> = self.segments.iter_mut().map(|it| it.changes(hook)).collect();
-        batches.retain(|batch| !batch.changes.is_empty());
-        if !batches.is_empty() {
-            text::rewrite(&mut batches)?;
-        }
+        text::rewrite(&mut self.segments)?;
         Ok(skipped)
     }
+}
+
+fn hash(function: &Function) -> u64 {
+    FxBuildHasher.hash_one(function.symbol)
+}
+
+/// Inlined and generic copies of a function share its symbol, and so its number.
+fn intern<'a>(
+    functions: &mut Vec<Function<'a>>,
+    by_symbol: &mut HashTable<u32>,
+    function: Function<'a>,
+) -> u32 {
+    let is_it = |&index: &u32| functions[index as usize].symbol == function.symbol;
+    let entry = by_symbol.entry(hash(&function), is_it, |&index| hash(&functions[index as usize]));
+    let index = *entry.or_insert(functions.len() as u32).get();
+    match functions.get_mut(index as usize) {
+        Some(known) if known.detail.is_empty() => *known = function,
+        Some(_) => {}
+        None => functions.push(function),
+    }
+    index
 }

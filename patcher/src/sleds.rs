@@ -1,15 +1,21 @@
 //! The provider of the sites that `#[instrument_sled]` leaves.
 
 use luge_format::function::Function;
-use luge_format::sites::{self, Role};
+use luge_format::sites::{self, Site};
 
 use crate::Object;
 
-/// Calls `found` with the address and role of each sled in `object`, and with its function
+/// How many sleds `object` has.
+pub(crate) fn count(object: &Object) -> usize {
+    let notes = object.notes().filter(|note| note.kind == sites::SITES_NOTE);
+    notes.filter_map(|note| Some(sites::table(&note, object)?.len())).sum()
+}
+
+/// Calls `found` with each sled in `object`, and with its function
 /// unless that is the same as the last one's. Returns what could not be read, for the user.
 pub(crate) fn find(
     object: &Object,
-    mut found: impl FnMut(u64, Role, Option<Function<'static>>),
+    mut found: impl FnMut(Site, Option<Function<'static>>),
 ) -> Option<String> {
     let mut problem = None;
     for note in object.notes() {
@@ -25,11 +31,11 @@ pub(crate) fn find(
             table.try_for_each(|site| {
                 let site = site?;
                 if last_symbol == Some(site.symbol_address) {
-                    found(site.address, site.role, None);
+                    found(site, None);
                 } else {
                     let function = site.function(object)?;
                     last_symbol = (!function.detail.is_empty()).then_some(site.symbol_address);
-                    found(site.address, site.role, Some(function));
+                    found(site, Some(function));
                 }
                 Some(())
             })

@@ -6,6 +6,7 @@ use std::ops::Range;
 use region::Protection;
 
 use crate::arch::sled::{self, Sled, Step};
+use crate::segment::{Segment, Site};
 use crate::{Error, barrier};
 
 /// A segment of code that is never unmapped.
@@ -51,12 +52,6 @@ impl Place {
     }
 }
 
-/// The sleds of one [`Text`] to change.
-pub(crate) struct Batch<'a> {
-    pub text: &'a Text,
-    pub changes: Vec<Change<'a>>,
-}
-
 pub(crate) struct Change<'a> {
     pub place: Place,
     pub new: Sled,
@@ -72,9 +67,9 @@ struct Writable {
 }
 
 impl Writable {
-    fn new(batch: &Batch) -> Result<Self, Error> {
+    fn new(text: &Text) -> Result<Self, Error> {
         // The whole segment, so that its mapping is not split in three.
-        let Text { range, protection } = batch.text;
+        let Text { range, protection } = text;
         let (start, len) = (range.start as *const u8, (range.end - range.start) as usize);
         let guard = Self { start, len, restore: *protection };
         // SAFETY: this only adds a permission to mapped memory.
@@ -91,14 +86,21 @@ impl Drop for Writable {
     }
 }
 
-/// Carries out `batches`, taking all their sleds through each step together.
+/// Makes the planned changes, taking all their sleds through each step together.
 ///
 /// If it fails, each sled is as it was, as it was to be, or a harmless `test`.
-pub(crate) fn rewrite(batches: &mut [Batch]) -> Result<(), Error> {
+pub(crate) fn rewrite(segments: &mut [Segment]) -> Result<(), Error> {
+    let has_changes = |it: &mut Segment| it.sites.iter_mut().any(|site| site.change().is_some());
+    let mut segments: Vec<_> =
+        segments.iter_mut().filter_map(|it| has_changes(it).then_some(it)).collect();
+    if segments.is_empty() {
+        return Ok(());
+    }
     barrier::sync()?;
-    let _writable = batches.iter().map(Writable::new).collect::<Result<Vec<_>, _>>()?;
+    let _writable =
+        segments.iter().map(|it| Writable::new(&it.text)).collect::<Result<Vec<_>, _>>()?;
     for step in sled::STEPS {
-        for change in batches.iter_mut().flat_map(|batch| &mut batch.changes) {
+        for change in segments.iter_mut().flat_map(|it| &mut it.sites).filter_map(Site::change) {
             // SAFETY: the place is in code that is writable now. The patcher decoded a sled
             // there, and every thread has seen the step before this one.
             unsafe { step.take(change.place.0 as *mut u8, change.new) };

@@ -70,11 +70,8 @@ pub enum Role {
     Enter,
     /// A call ends. Every register is live.
     Exit,
-    /// Switched on, it jumps to the code at `target`, which evaluates values.
-    Gate {
-        /// That code's address.
-        target: u64,
-    },
+    /// Switched on, it jumps to the code that evaluates values.
+    Gate,
     /// Arguments are ready. This and the roles below follow the C calling convention.
     Arguments,
     /// Results are ready.
@@ -101,6 +98,11 @@ pub struct Site {
 }
 
 impl Site {
+    /// Where a [`Role::Gate`] leads.
+    pub fn gate_target(&self) -> Option<u64> {
+        (self.role == Role::Gate).then_some(self.detail_address)
+    }
+
     /// The function that it is in. The `detail` is empty for a gate.
     pub fn function<'a>(&self, image: &impl Image<'a>) -> Option<Function<'a>> {
         let text = |at| Some(CStr::from_bytes_until_nul(image.bytes_at(at)?).ok()?.to_bytes());
@@ -108,7 +110,7 @@ impl Site {
         // ThinLTO gives some uses of a symbol a `.llvm.NUMBER` suffix and others none.
         let digits = symbol.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
         let symbol = symbol[..symbol.len() - digits].strip_suffix(b".llvm.").unwrap_or(symbol);
-        let is_gate = matches!(self.role, Role::Gate { .. });
+        let is_gate = self.role == Role::Gate;
         let detail = if is_gate { b"" } else { text(self.detail_address)? };
         Some(Function { symbol, detail, line: self.place >> 5, is_async: self.place & 16 != 0 })
     }
@@ -128,7 +130,7 @@ pub fn table<'a>(
         let role = match place & 15 {
             0 => Role::Enter,
             1 => Role::Exit,
-            2 => Role::Gate { target: detail_address },
+            2 => Role::Gate,
             3 => Role::Arguments,
             4 => Role::Results,
             5 => Role::PollEnter,

@@ -1,5 +1,6 @@
 //! What a reader needs besides events: the process, the functions' names, and warnings.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,8 +19,25 @@ const FUNCTIONS_PER_BLOCK: usize = 256;
 /// The command line is cut to so many words of so many characters.
 const COMMAND_LIMITS: (usize, usize) = (256, 1024);
 
-/// Functions with their ids.
-pub type Functions = Arc<Vec<(u32, Function<'static>)>>;
+/// The functions that have sleds, and which of them are traced.
+#[derive(Clone)]
+pub struct Functions {
+    pub all: Arc<Vec<Function<'static>>>,
+    /// The id of each; zero or absent for one that is left out.
+    pub ids: Arc<Vec<u32>>,
+}
+
+impl Functions {
+    /// The traced ones among those at `places`, with their ids.
+    pub fn traced(&self, places: Range<usize>) -> impl Iterator<Item = (u32, &Function<'static>)> {
+        let with_id = |place| Some((*self.ids.get(place)?, self.all.get(place)?));
+        places.map_while(with_id).filter(|&(id, _)| id != 0)
+    }
+
+    pub fn count(&self) -> usize {
+        self.traced(0..usize::MAX).count()
+    }
+}
 
 /// Loading a plugin only adds to the ends of its lists.
 pub struct Catalog {
@@ -40,14 +58,13 @@ impl Catalog {
     /// Appends the next block that the file lacks. Returns whether there was one.
     pub fn announce(&self, done: &mut Announced, source: Source, out: &mut Scratch) -> bool {
         let header = |kind| Header::new(kind, source, 0, Ticks(0));
-        let functions = self.functions.get(done.functions..).unwrap_or_default();
         if !std::mem::replace(&mut done.process, true) {
             header(Kind::Process).write(out, |out| self.process.encode(out));
-        } else if let Some(batch) = functions.chunks(FUNCTIONS_PER_BLOCK).next() {
-            header(Kind::Functions).write(out, |out| {
-                batch.iter().for_each(|(id, function)| function.encode(*id, out))
-            });
-            done.functions += batch.len();
+        } else if done.functions < self.functions.ids.len() {
+            let end = self.functions.ids.len().min(done.functions + FUNCTIONS_PER_BLOCK);
+            let batch = self.functions.traced(std::mem::replace(&mut done.functions, end)..end);
+            header(Kind::Functions)
+                .write(out, |out| batch.for_each(|(id, function)| function.encode(id, out)));
         } else if let Some(warning) = self.warnings.get(done.warnings) {
             header(Kind::Warning).write(out, |out| out.put(warning.as_bytes()));
             done.warnings += 1;

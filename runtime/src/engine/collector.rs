@@ -234,7 +234,7 @@ impl Collector {
             let catalog = self.session.catalog.lock();
             (catalog.process.calibration[1], catalog.functions.clone(), catalog.warnings.clone())
         };
-        let calls = functions.iter().map(|(id, function)| {
+        let calls = functions.traced(0..usize::MAX).map(|(id, function)| {
             let counts = self.retired.counter(id + if function.is_async { ENDED } else { 0 }).get();
             counts.short + counts.long
         });
@@ -246,7 +246,7 @@ impl Collector {
         }
         Summary {
             duration: Duration::from_nanos(end.monotonic_ns.saturating_sub(started.monotonic_ns)),
-            functions: functions.len(),
+            functions: functions.count(),
             calls: calls.sum(),
             lost_events: mishaps.lost_events() + UNBUFFERED_EVENTS.load(Relaxed),
             warnings,

@@ -76,9 +76,9 @@ pub fn start(options: Options, stream: Option<&Path>, allow_empty: bool) -> Resu
     let (id, _) = lock_with_objects()?.start(&options, stream, |chosen| {
         let cause = match chosen.misses.first() {
             _ if allow_empty => return Ok(()),
-            _ if chosen.available == 0 => NO_SLEDS,
+            _ if chosen.functions.all.is_empty() => NO_SLEDS,
             Some((_, miss)) => miss,
-            None if chosen.functions.is_empty() => "the `skip` globs leave no function to trace",
+            None if chosen.functions.count() == 0 => "the `skip` globs leave no function to trace",
             None => return Ok(()),
         };
         let hint = "If plugins will bring the functions, call `allow_empty`";

@@ -60,8 +60,8 @@ fn start(options: &Options) -> Result<(), Error> {
 
 /// Tells what the filter took, at the start or when a library has been loaded.
 pub fn report_start(chosen: &Chosen, is_first: bool) {
-    let (functions, misses) = (chosen.functions.len() as u64, chosen.misses.clone());
-    let available = chosen.available as u64;
+    let (functions, misses) = (chosen.functions.count() as u64, chosen.misses.clone());
+    let available = chosen.functions.all.len() as u64;
     if !notify(&Notice::Started { available, functions, misses }) && is_first {
         match available {
             0 => print(NO_SLEDS),

@@ -15,7 +15,7 @@ use crate::sleds::value::{Value, code};
 /// What a sled with this role does while its function is recorded.
 pub fn hook(role: Role, key: u32) -> Hook {
     let code = match role {
-        Role::Gate { .. } => return Hook::Open,
+        Role::Gate => return Hook::Open,
         Role::Enter => enter,
         Role::Exit => exit,
         Role::Arguments => arguments,

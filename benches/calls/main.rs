@@ -16,7 +16,7 @@ use table::Target::{self, AtLeast, AtMost};
 /// Enough to fill and hand over dozens of blocks.
 const CALLS_PER_ROUND: u32 = 100_000;
 const ROUNDS_PER_TURN: usize = 20;
-const TURNS: usize = 8;
+const TURNS: usize = 30;
 
 /// The work of every traced leaf.
 #[inline(always)]

@@ -2,15 +2,25 @@
 //! and nothing is written out.
 
 use std::sync::Once;
+use std::time::Instant;
 
 use fastrace::collector::{Config, Reporter, SpanContext, SpanRecord};
 use luge_tests::{Run, tool};
 use tempfile::TempDir;
 
-use crate::{best, best_of, mix, time};
+use crate::{CALLS_PER_ROUND, best, best_of, mix, time};
 
 /// Few enough for the buffers of a root span or a frame.
 const CALLS_PER_BATCH: u32 = 5_000;
+
+/// Rounds as long as everyone else's, each made of batches with their opening and closing.
+fn best_in_batches(batch: impl Fn()) -> f64 {
+    best_of(|| {
+        let began = Instant::now();
+        (0..CALLS_PER_ROUND / CALLS_PER_BATCH).for_each(|_| batch());
+        began.elapsed().as_nanos() as f64 / f64::from(CALLS_PER_ROUND)
+    })
+}
 
 pub fn tracing() -> f64 {
     #[tracing::instrument(skip_all)]
@@ -33,10 +43,10 @@ pub fn fastrace() -> f64 {
     }
     static REPORTER: Once = Once::new();
     REPORTER.call_once(|| fastrace::set_reporter(Discard, Config::default()));
-    let ns = best_of(|| {
+    let ns = best_in_batches(|| {
         let root = fastrace::Span::root("round", SpanContext::random());
         let _parent = root.set_local_parent();
-        time(CALLS_PER_BATCH, leaf)
+        time(CALLS_PER_BATCH, leaf);
     });
     fastrace::flush();
     ns
@@ -49,10 +59,10 @@ pub fn puffin() -> f64 {
         mix(x)
     }
     puffin::set_scopes_on(true);
-    best_of(|| {
+    best_in_batches(|| {
         puffin::GlobalProfiler::lock().new_frame();
         puffin::profile_scope!("round");
-        time(CALLS_PER_BATCH, leaf)
+        time(CALLS_PER_BATCH, leaf);
     })
 }
 

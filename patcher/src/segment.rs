@@ -7,31 +7,40 @@ use luge_format::sites::Role;
 
 use crate::arch::sled::{self, Inspector, Sled};
 use crate::arch::stub::{self, Area};
-use crate::text::{Change, Place, Text};
+use crate::text::{Place, Text};
 use crate::{Error, Hook, near};
 
 pub(crate) struct Site {
     place: Place,
     pub function: u32,
     pub role: Role,
-    /// What the sled held when it was last read or written.
-    sled: Sled,
+    state: State,
     /// What it holds while on: a jump to its gate's target or its stub. A nop until there is one.
     jump: Sled,
     /// What the stub calls, as a place in [`Segment::trampolines`], and with what.
-    trampoline: u8,
+    trampoline: u32,
     argument: u32,
     plan: Plan,
 }
 
-const _: () = assert!(size_of::<Site>() == 32);
+const _: () = assert!(size_of::<Site>() <= 32);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Off,
+    /// It holds [`Site::jump`].
+    On,
+    /// It holds an earlier jump of ours, or the `test` of a change that failed halfway.
+    Other,
+    /// Something else has overwritten it.
+    Foreign,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Plan {
+    Keep,
     Off,
     On,
-    /// Something else has overwritten the sled.
-    LeaveAlone,
 }
 
 impl Site {
@@ -41,28 +50,45 @@ impl Site {
             place,
             function,
             role,
-            sled: sled::NOP,
+            state: State::Off,
             jump,
             trampoline: 0,
             argument: 0,
-            plan: Plan::Off,
+            plan: Plan::Keep,
         }
     }
 
     /// Checks that the sled is as it was left, or idle. The error says what it holds instead.
     #[inline]
     pub fn inspect(&mut self, inspector: &mut Inspector) -> Result<(), String> {
+        self.plan = Plan::Keep;
+        match self.state {
+            State::On if self.place.holds(&self.jump) => Ok(()),
+            State::Off if self.place.holds(&sled::NOP) && inspector.has_passed_a_nop() => Ok(()),
+            _ => self.decode(inspector),
+        }
+    }
+
+    #[cold]
+    fn decode(&mut self, inspector: &mut Inspector) -> Result<(), String> {
         let (address, found) = (self.place.address(), self.place.read());
-        self.plan = Plan::Off;
-        if self.sled != sled::NOP && sled::is(found, self.sled) {
+        // A stub could not be made for the jump that was to replace this one of ours.
+        if self.state == State::Other && sled::is_jump(&found) {
             return Ok(());
         }
-        if let Err(cause) = inspector.expect_idle(address, found) {
-            self.plan = Plan::LeaveAlone;
-            return Err(format!("its sled at {address:#x} cannot be patched, as {cause}"));
-        }
-        self.sled = found;
+        self.state = State::Foreign;
+        let verdict = inspector.expect_idle(address, found);
+        verdict
+            .map_err(|cause| format!("its sled at {address:#x} cannot be patched, as {cause}"))?;
+        self.state = if sled::is(&found, &sled::NOP) { State::Off } else { State::Other };
         Ok(())
+    }
+
+    fn point_at(&mut self, trampoline: u32, argument: u32) {
+        if (self.trampoline, self.argument) != (trampoline, argument) {
+            (self.trampoline, self.argument, self.jump) = (trampoline, argument, sled::NOP);
+            self.state = if self.state == State::On { State::Other } else { self.state };
+        }
     }
 
     fn lacks_stub(&self) -> bool {
@@ -71,10 +97,21 @@ impl Site {
 
     /// What is to become of the sled, unless it is that already.
     #[inline]
-    pub fn change(&mut self) -> Option<Change<'_>> {
-        let new = if self.plan == Plan::On { self.jump } else { sled::NOP };
-        let is_due = self.plan != Plan::LeaveAlone && !sled::is(self.sled, new);
-        is_due.then_some(Change { place: self.place, new, current: &mut self.sled })
+    pub fn change(&self) -> Option<(Place, &Sled)> {
+        match self.plan {
+            Plan::Keep => None,
+            Plan::Off => Some((self.place, &sled::NOP)),
+            Plan::On => Some((self.place, &self.jump)),
+        }
+    }
+
+    /// The code holds what was planned.
+    pub fn commit(&mut self) {
+        match self.plan {
+            Plan::Keep => {}
+            Plan::Off => self.state = State::Off,
+            Plan::On => self.state = State::On,
+        }
     }
 }
 
@@ -93,24 +130,26 @@ impl Segment {
     /// kept for the next time that the same hook is wanted.
     pub fn plan(&mut self, hook: impl Fn(&Site) -> Option<Hook>) -> Result<(), Error> {
         let mut lacking = 0;
-        for site in self.sites.iter_mut().filter(|site| site.plan != Plan::LeaveAlone) {
-            match (hook(site), site.role == Role::Gate) {
-                (Some(Hook::Open), true) => site.plan = Plan::On,
+        for site in self.sites.iter_mut().filter(|site| site.state != State::Foreign) {
+            let is_wanted = match (hook(site), site.role == Role::Gate) {
+                (Some(Hook::Open), true) => true,
                 (Some(Hook::Call(trampoline, argument)), false) => {
                     let known = self.trampolines.iter().position(|&it| it == trampoline.0);
                     let index = known.unwrap_or_else(|| {
                         self.trampolines.push(trampoline.0);
                         self.trampolines.len() - 1
                     });
-                    let Ok(index) = u8::try_from(index) else { continue };
-                    if (site.trampoline, site.argument) != (index, argument) {
-                        (site.trampoline, site.argument, site.jump) = (index, argument, sled::NOP);
-                    }
-                    site.plan = Plan::On;
-                    lacking += usize::from(site.lacks_stub());
+                    site.point_at(index as u32, argument);
+                    true
                 }
-                _ => {}
-            }
+                _ => false,
+            };
+            site.plan = match (is_wanted, site.state) {
+                (true, State::On) | (false, State::Off) => Plan::Keep,
+                (true, _) => Plan::On,
+                (false, _) => Plan::Off,
+            };
+            lacking += usize::from(site.lacks_stub());
         }
         if lacking == 0 {
             return Ok(());
@@ -119,7 +158,7 @@ impl Segment {
         let base = near::emit(self.text.range(), len, |base, bytes| {
             let mut area = Area::new(base, bytes, lacking, &self.trampolines);
             for (index, site) in self.sites.iter().filter(|site| site.lacks_stub()).enumerate() {
-                area.assemble(index, site.place.address(), site.trampoline.into(), site.argument);
+                area.assemble(index, site.place.address(), site.trampoline as usize, site.argument);
             }
         })?;
         for (index, site) in self.sites.iter_mut().filter(|site| site.lacks_stub()).enumerate() {

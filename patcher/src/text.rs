@@ -46,17 +46,16 @@ impl Place {
         self.0
     }
 
+    #[inline]
+    pub fn holds(self, expected: &Sled) -> bool {
+        sled::is(&self.read(), expected)
+    }
+
+    #[inline]
     pub fn read(self) -> Sled {
         // SAFETY: a `Place` lies in readable code that is never unmapped.
         unsafe { (self.0 as *const Sled).read_unaligned() }
     }
-}
-
-pub(crate) struct Change<'a> {
-    pub place: Place,
-    pub new: Sled,
-    /// Takes `new` once the code holds it.
-    pub current: &'a mut Sled,
 }
 
 /// Keeps some code writable, and still executable, until it is dropped.
@@ -90,9 +89,8 @@ impl Drop for Writable {
 ///
 /// If it fails, each sled is as it was, as it was to be, or a harmless `test`.
 pub(crate) fn rewrite(segments: &mut [Segment]) -> Result<(), Error> {
-    let has_changes = |it: &mut Segment| it.sites.iter_mut().any(|site| site.change().is_some());
-    let mut segments: Vec<_> =
-        segments.iter_mut().filter_map(|it| has_changes(it).then_some(it)).collect();
+    let has_changes = |it: &&mut Segment| it.sites.iter().any(|site| site.change().is_some());
+    let mut segments: Vec<_> = segments.iter_mut().filter(has_changes).collect();
     if segments.is_empty() {
         return Ok(());
     }
@@ -100,12 +98,14 @@ pub(crate) fn rewrite(segments: &mut [Segment]) -> Result<(), Error> {
     let _writable =
         segments.iter().map(|it| Writable::new(&it.text)).collect::<Result<Vec<_>, _>>()?;
     for step in sled::STEPS {
-        for change in segments.iter_mut().flat_map(|it| &mut it.sites).filter_map(Site::change) {
-            // SAFETY: the place is in code that is writable now. The patcher decoded a sled
-            // there, and every thread has seen the step before this one.
-            unsafe { step.take(change.place.0 as *mut u8, change.new) };
+        for segment in &mut segments {
+            for (place, new) in segment.sites.iter().filter_map(Site::change) {
+                // SAFETY: the place is in code that is writable now. The patcher found a sled
+                // there, and every thread has seen the step before this one.
+                unsafe { step.take(place.0 as *mut u8, new) };
+            }
             if step == Step::Arm {
-                *change.current = change.new;
+                segment.sites.iter_mut().for_each(Site::commit);
             }
         }
         barrier::sync()?;

@@ -37,7 +37,7 @@ fn group(delimiter: Delimiter, span: Span, contents: TokenStream) -> Group {
 }
 
 pub fn is_word(token: &TokenTree, words: &[&str]) -> bool {
-    matches!(token, TokenTree::Ident(ident) if words.iter().any(|word| ident == word))
+    matches!(token, TokenTree::Ident(ident) if words.contains(&ident.to_string().as_str()))
 }
 
 pub fn is_mark(token: &TokenTree, mark: char) -> bool {

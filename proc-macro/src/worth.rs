@@ -2,45 +2,47 @@
 
 use proc_macro2::{TokenStream, TokenTree};
 
+use crate::body::{is_mark, is_word};
 use crate::function::Function;
 use crate::options::Choice;
 
 /// Sleds go in before inlining, so a small function would pay for them wherever it is called.
-const DEFAULT_MIN_SIZE: usize = 120;
+const MIN_PATH: usize = 200;
 /// A loop runs many times for one pair of sleds, so a body that has one needs less.
-const MIN_SIZE_WITH_LOOP: usize = 30;
+const MIN_SIZE_WITH_LOOP: usize = 60;
 
 #[derive(Default)]
 struct Measure {
     /// Names, keywords and literals.
     size: usize,
+    /// The same, counting only the largest arm of each `match`: a call runs just one.
+    path: usize,
     has_loop: bool,
     has_await: bool,
 }
 
 impl Measure {
-    fn of(function: &Function) -> Self {
-        let mut measure = Self::default();
-        measure.add(function.body.contents.clone());
-        measure
-    }
-
-    fn add(&mut self, tokens: TokenStream) {
+    fn of(tokens: TokenStream) -> Self {
+        let (mut measure, mut arm, mut is_after_equals) = (Self::default(), 0, false);
         for token in tokens {
-            match token {
-                TokenTree::Group(group) => self.add(group.stream()),
-                TokenTree::Punct(_) => {}
-                TokenTree::Literal(_) => self.size += 1,
-                TokenTree::Ident(word) => {
-                    self.size += 1;
-                    match word.to_string().as_str() {
-                        "for" | "while" | "loop" => self.has_loop = true,
-                        "await" => self.has_await = true,
-                        _ => {}
-                    }
-                }
-            }
+            let part = match &token {
+                TokenTree::Group(group) => Self::of(group.stream()),
+                TokenTree::Punct(_) => Self::default(),
+                _ => Self {
+                    size: 1,
+                    path: 1,
+                    has_loop: is_word(&token, &["for", "while", "loop"]),
+                    has_await: is_word(&token, &["await"]),
+                },
+            };
+            let was_after_equals = std::mem::replace(&mut is_after_equals, is_mark(&token, '='));
+            arm = if was_after_equals && is_mark(&token, '>') { 0 } else { arm + part.path };
+            measure.size += part.size;
+            measure.path = measure.path.max(arm);
+            measure.has_loop |= part.has_loop;
+            measure.has_await |= part.has_await;
         }
+        measure
     }
 }
 
@@ -51,10 +53,13 @@ pub fn is_chosen(function: &Function, choice: Choice) -> bool {
             Choice::Always => true,
             Choice::Never => false,
             _ if is_inline(function) => false,
-            Choice::AtLeast(min_size) => Measure::of(function).size >= min_size,
+            Choice::AtLeast(min_size) => {
+                Measure::of(function.body.contents.clone()).size >= min_size
+            }
             Choice::Default | Choice::Auto => {
-                let Measure { size, has_loop, has_await } = Measure::of(function);
-                has_await || size >= if has_loop { MIN_SIZE_WITH_LOOP } else { DEFAULT_MIN_SIZE }
+                let Measure { size, path, has_loop, has_await } =
+                    Measure::of(function.body.contents.clone());
+                has_await || path >= MIN_PATH || (has_loop && size >= MIN_SIZE_WITH_LOOP)
             }
         }
 }

@@ -19,12 +19,13 @@ pub(crate) type Sled = [u8; BYTES];
 pub(crate) const NOP: Sled = [0x48, 0x0f, 0x1f, 0x44, 0, 0];
 
 const TEST: u8 = 0xa9;
+const JUMP: u8 = 0xe9;
 const BREAKPOINT: u8 = 0xcc;
 
 /// A sled at `address` that jumps to `target`, if it can reach.
 pub(crate) fn jump(address: u64, target: u64) -> Option<Sled> {
     let [a, b, c, d] = displacement(address + BYTES as u64, target)?;
-    Some([NOP[0], 0xe9, a, b, c, d])
+    Some([NOP[0], JUMP, a, b, c, d])
 }
 
 /// The operand that leads from an instruction ending at `end` to `target`.
@@ -33,23 +34,29 @@ pub(super) fn displacement(end: u64, target: u64) -> Option<[u8; 4]> {
 }
 
 /// Whether `found` is `expected`, but for a debugger's breakpoint on it.
-pub(crate) fn is(found: Sled, expected: Sled) -> bool {
-    found[1..] == expected[1..] && matches!(found[0], 0x48 | BREAKPOINT)
+#[inline]
+pub(crate) fn is(found: &Sled, expected: &Sled) -> bool {
+    found[1] == expected[1] && found[2..] == expected[2..] && matches!(found[0], 0x48 | BREAKPOINT)
+}
+
+pub(crate) fn is_jump(found: &Sled) -> bool {
+    found[1] == JUMP
 }
 
 /// Tells sleds that may be overwritten from code that may not.
 #[derive(Default)]
 pub(crate) struct Inspector {
-    /// Nearly all sleds are alike, so one decoding serves for the run of them.
-    last_idle: Option<Sled>,
+    /// Nearly all sleds are alike, so one decoding serves for them all.
+    has_passed_a_nop: bool,
 }
 
 impl Inspector {
+    pub fn has_passed_a_nop(&self) -> bool {
+        self.has_passed_a_nop
+    }
+
     /// Passes a six-byte instruction that does nothing; says what else was found.
     pub fn expect_idle(&mut self, address: u64, found: Sled) -> Result<(), String> {
-        if self.last_idle == Some(found) {
-            return Ok(());
-        }
         let mut bytes = found;
         if bytes[0] == BREAKPOINT {
             bytes[0] = NOP[0];
@@ -57,7 +64,7 @@ impl Inspector {
         let decoded = Decoder::with_ip(64, &bytes, address, DecoderOptions::NONE).decode();
         match (decoded.len(), decoded.code()) {
             (BYTES, Code::Nop_rm64 | Code::Test_RAX_imm32) => {
-                self.last_idle = Some(found);
+                self.has_passed_a_nop |= bytes == NOP;
                 Ok(())
             }
             (_, Code::Jmp_rel32_64) => {
@@ -83,13 +90,13 @@ impl Step {
     /// # Safety
     /// `at` is a writable sled, and every processor has seen the step before.
     #[inline]
-    pub unsafe fn take(self, at: *mut u8, new: Sled) {
-        let [_, opcode, operand @ ..] = new;
+    pub unsafe fn take(self, at: *mut u8, new: &Sled) {
+        let [_, opcode, operand @ ..] = *new;
         // SAFETY: all three stores fall within the sled's six bytes.
         unsafe {
             match self {
                 Self::Disarm => at.add(1).write_volatile(TEST),
-                Self::Operand => at.add(2).cast::<[u8; 4]>().write_volatile(operand),
+                Self::Operand => at.add(2).cast::<[u8; 4]>().write(operand),
                 Self::Arm => at.add(1).write_volatile(opcode),
             }
         }
@@ -111,7 +118,7 @@ mod tests {
         for (mut sled, new, last) in [(NOP, on, Code::Jmp_rel32_64), (on, NOP, Code::Nop_rm64)] {
             let codes = STEPS.map(|step| {
                 // SAFETY: the sled is a local array.
-                unsafe { step.take(sled.as_mut_ptr(), new) };
+                unsafe { step.take(sled.as_mut_ptr(), &new) };
                 assert_eq!(decode(sled).len(), BYTES);
                 decode(sled).code()
             });

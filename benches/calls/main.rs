@@ -16,7 +16,7 @@ use table::Target::{self, AtLeast, AtMost};
 /// Enough to fill and hand over dozens of blocks.
 const CALLS_PER_ROUND: u32 = 100_000;
 const ROUNDS_PER_TURN: usize = 20;
-const TURNS: usize = 30;
+const TURNS: usize = 20;
 
 /// The work of every traced leaf.
 #[inline(always)]
@@ -56,7 +56,7 @@ fn two_clock_reads(x: u64) -> u64 {
 
 fn main() {
     let xray = peers::XRay::build();
-    let cases: [&dyn Fn() -> f64; 16] = [
+    let cases: [&dyn Fn() -> f64; 17] = [
         &|| best(two_clock_reads),
         &|| best(plain),
         &ours::off,
@@ -71,16 +71,17 @@ fn main() {
         &|| ours::on_threads(2),
         &|| xray.added(),
         &peers::tracing,
-        &peers::fastrace,
+        &|| peers::fastrace(false),
+        &|| peers::fastrace(true),
         &peers::puffin,
     ];
-    let mut times = [f64::INFINITY; 16];
+    let mut times = [f64::INFINITY; 17];
     for _ in 0..TURNS {
         times.iter_mut().zip(cases).for_each(|(best, case)| *best = best.min(case()));
     }
     let [floor, plain, off, kept, short, arguments, plain_poll, kept_poll, short_poll, rest @ ..] =
         times;
-    let [streamed, one_thread, two_threads, xray, tracing, fastrace, puffin] = rest;
+    let [streamed, one_thread, two_threads, xray, tracing, fastrace, collected, puffin] = rest;
 
     table::heading();
     let on = |measure, added: f64, target| {
@@ -111,7 +112,8 @@ fn main() {
     for (peer, added) in [
         ("LLVM XRay 19, flight mode", xray),
         ("`tracing`, bare registry", tracing - plain),
-        ("`fastrace`", fastrace - plain),
+        ("`fastrace`, calling thread only", fastrace - plain),
+        ("`fastrace`, with its collector", collected - plain),
         ("`puffin`", puffin - plain),
     ] {
         table::row(peer, &format!("{added:.0} ns"), added / (kept - plain), "× luge", AtLeast(3.0));

@@ -31,7 +31,8 @@ pub fn tracing() -> f64 {
     tracing::subscriber::with_default(tracing_subscriber::registry(), || best(leaf))
 }
 
-pub fn fastrace() -> f64 {
+/// With `is_collected`, each batch also waits for the work that fastrace leaves to its own thread.
+pub fn fastrace(is_collected: bool) -> f64 {
     #[fastrace::trace]
     #[inline(never)]
     fn leaf(x: u64) -> u64 {
@@ -45,8 +46,12 @@ pub fn fastrace() -> f64 {
     REPORTER.call_once(|| fastrace::set_reporter(Discard, Config::default()));
     let ns = best_in_batches(|| {
         let root = fastrace::Span::root("round", SpanContext::random());
-        let _parent = root.set_local_parent();
+        let parent = root.set_local_parent();
         time(CALLS_PER_BATCH, leaf);
+        drop((parent, root));
+        if is_collected {
+            fastrace::flush();
+        }
     });
     fastrace::flush();
     ns

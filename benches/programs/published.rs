@@ -50,11 +50,10 @@ pub fn run() {
         let detail = detail(&annotated.0, &annotated.1, work);
         table::row(&measure, &detail, 100.0 * (with / without - 1.0), "%", Target::AtMost(2.0));
     }
-    let [mut without, mut with] = [f64::INFINITY; 2];
-    for _ in 0..5 {
-        (without, with) =
-            (without.min(build_seconds(&plain.0)), with.min(build_seconds(&annotated.0)));
-    }
+    // Build times drift with the machine's neighbours, so take the median of adjacent pairs.
+    let mut pairs = [(); 11].map(|()| (build_seconds(&plain.0), build_seconds(&annotated.0)));
+    pairs.sort_by(|a, b| (a.1 / a.0).total_cmp(&(b.1 / b.0)));
+    let (without, with) = pairs[pairs.len() / 2];
     let measured = format!("{with:.1} against {without:.1} s");
     table::row(
         "Extra release build time, both",

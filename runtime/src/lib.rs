@@ -51,6 +51,13 @@ pub use {
     summary::Summary,
 };
 
+/// Runs the examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/annotating.md")]
+#[doc = include_str!("../../docs/recording.md")]
+struct Manual;
+
 /// What the attribute expands to. Nothing in here is stable.
 #[doc(hidden)]
 pub mod __private {

@@ -136,7 +136,8 @@ fn a_leaf_is_its_own_code_and_two_nops() {
     };
     let (mut plain, mut traced) = (mnemonics("plain"), mnemonics("traced"));
     plain.extend(["nopq".into(), "nopq".into()]);
-    (plain.sort(), traced.sort());
+    plain.sort();
+    traced.sort();
     assert_eq!(traced, plain);
 }
 

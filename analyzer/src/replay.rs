@@ -73,6 +73,8 @@ pub trait Visitor {
     fn enter(&mut self, symbol: &Symbol, start: Ticks, caller: Option<Self::Mark>) -> Self::Mark;
     fn leave(&mut self, call: &Call, mark: Self::Mark);
     fn future_ended(&mut self, _: &Life) {}
+    /// So many more calls are open at the end, and the trace does not say of what.
+    fn unlisted_at_end(&mut self, _: u32) {}
 }
 
 struct Frame<'a, M> {
@@ -124,7 +126,9 @@ pub fn replay<V: Visitor>(
     for block in &thread.blocks {
         trace.read(block, &mut payload)?;
         let mut records = Records::new(&payload);
-        let follows = previous.is_some_and(|it: u64| it.checked_add(1) == Some(block.sequence));
+        // One snapshot may hold only the start of a block whose successor is in another.
+        let follows = previous.is_some_and(|it: u64| it.checked_add(1) == Some(block.sequence))
+            && replay.now == block.time;
         if !follows {
             replay.close_all(replay.reached, Fate::Interrupted);
             replay.reached = block.time;
@@ -145,7 +149,11 @@ pub fn replay<V: Visitor>(
     let is_still_open =
         checkpoint.is_some_and(|it| Some(it.sequence) == previous && !it.state.exited);
     let end = if is_still_open { process.end.max(replay.reached) } else { replay.reached };
-    let is_last = checkpoint.is_none_or(|it| previous.is_none_or(|last| last >= it.sequence));
+    let is_last = checkpoint
+        .map_or(!process.described.flight, |it| previous.is_none_or(|last| last >= it.sequence));
+    if is_last {
+        replay.visitor.unlisted_at_end(replay.unlisted);
+    }
     replay.close_all(end, if is_last { Fate::Unfinished } else { Fate::Interrupted });
     Ok(end)
 }

@@ -6,6 +6,8 @@ use std::ops::Range;
 
 use crate::Error;
 
+/// Above code that lies higher than this is the room that the main stack grows into.
+const LIBRARIES_AND_STACK: u64 = 0x7000_0000_0000;
 const REACH: u64 = i32::MAX as u64 - 4096;
 
 /// Maps `len` bytes within reach of all of `code`, lets `fill` write them knowing their address,
@@ -39,7 +41,7 @@ fn map_near(code: &Range<u64>, len: usize) -> Result<*mut u8, Error> {
     let below =
         (1..).map_while(|n| code.start.checked_sub(n * step).filter(|&at| at >= allowed.start));
     let above = (1..).map_while(|n| allowed.end.checked_sub(n * step).filter(|&at| at >= code.end));
-    for hint in below.chain(above) {
+    for hint in below.chain(above.filter(|&at| at < LIBRARIES_AND_STACK)) {
         let protection = libc::PROT_READ | libc::PROT_WRITE;
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: without `MAP_FIXED` the address is only a hint, so nothing is replaced.

@@ -44,6 +44,11 @@ impl<'a> Layout<'a> {
             .flatten()
     }
 
+    fn is_program(self, name: &CStr) -> bool {
+        // SAFETY: it only reads the auxiliary vector.
+        name.is_empty() || self.headers.as_ptr() as u64 == unsafe { libc::getauxval(libc::AT_PHDR) }
+    }
+
     /// Whether its constructors are known not to have begun. It announces itself when they do.
     fn is_loading(self) -> bool {
         let claims = self.notes().filter(|note| note.kind == sites::CLAIM_NOTE);
@@ -95,9 +100,8 @@ pub fn pin_object_at(address: usize) {
 fn pinned(wanted: impl Fn(Layout) -> bool) -> Vec<Object> {
     // `dlopen` may not be called during a walk, so: list, pin, then see which are still there.
     let mut libraries = Vec::new();
-    let mut is_program = true;
     walk(&mut |name, layout| {
-        if !std::mem::take(&mut is_program) && wanted(layout) && !layout.is_loading() {
+        if !layout.is_program(name) && wanted(layout) && !layout.is_loading() {
             libraries.push(name.to_owned());
         }
     });
@@ -109,9 +113,8 @@ fn pinned(wanted: impl Fn(Layout) -> bool) -> Vec<Object> {
     });
 
     let mut objects = Vec::new();
-    let mut is_program = true;
     walk(&mut |name, layout| {
-        let stays = std::mem::take(&mut is_program) || libraries.iter().any(|it| **it == *name);
+        let stays = layout.is_program(name) || libraries.iter().any(|it| **it == *name);
         if stays && wanted(layout) {
             // SAFETY: the object is the program or was pinned above, so it is never unmapped.
             let layout = unsafe { std::mem::transmute::<Layout<'_>, Layout<'static>>(layout) };

@@ -95,6 +95,12 @@ fn main() -> Result<(), luge::Error> {
             println!("done");
             println!("{}", recording.stop()?.lost_events());
         }
+        "phase" => around(|| {
+            let began = std::time::Instant::now();
+            while began.elapsed() < Duration::from_millis(100) {
+                around(|| std::thread::sleep(Duration::from_millis(1)));
+            }
+        }),
         "some" => leaves(std::env::args().nth(2).unwrap().parse().unwrap()),
         "forever" => around(|| {
             leaves(1000);

@@ -193,3 +193,16 @@ fn a_bad_file_gets_its_cause_and_remedy() {
     program.luge(&["flame", "trace.luge"]).ends_saying(1, &["--min-duration 0"]);
     assert!(!program.file("flame.svg").exists());
 }
+
+#[test]
+fn traces_with_different_minimum_durations_are_ranked_by_the_greater() {
+    let program = program();
+    program.recording(&["-o", "all", "--min-duration", "0"], &["some", "3"]).succeeds();
+    program.recording(&["-o", "none", "--min-duration", "1h"], &["some", "4"]).succeeds();
+    let report = Report(program.luge(&["report", "--json", "all", "none"]).succeeds().json());
+    assert_eq!(
+        ["calls", "short_calls", "missing_calls"].map(|it| report.number("api::leaf", it)),
+        [7, 7, 0]
+    );
+    assert!(report.function("api::leaf")["max_ns"].is_null());
+}

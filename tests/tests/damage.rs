@@ -130,3 +130,15 @@ fn nonsense_under_a_right_checksum_still_gives_valid_output() {
     };
     runner(400).run(&changes, property).unwrap();
 }
+
+#[test]
+fn a_call_that_ends_after_the_last_checkpoint_does_not_take_its_callees_time_again() {
+    let program = Program::new("api").release().build();
+    program.record(&["--min-duration", "10ms"], &["phase"]);
+    let bytes = std::fs::read(program.file("trace.luge")).unwrap();
+    let blocks: Vec<_> = block::split(&bytes).collect();
+    let last = blocks.iter().rposition(|(header, _)| header.kind() == Some(Kind::Events)).unwrap();
+    let cut: Vec<_> = blocks[..=last].iter().flat_map(|(_, whole)| whole.to_vec()).collect();
+    let report = read(&program.file("cut.luge"), &cut).unwrap();
+    assert!(report.functions.iter().map(|it| it.self_ns).sum::<u64>() <= report.health.duration_ns);
+}

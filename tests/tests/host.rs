@@ -89,3 +89,13 @@ fn a_descriptor_that_the_program_closed_and_reused_is_left_alone() {
     program.recording(&KEEP_ALL, &["close-all"]).ends_saying(125, &["closed luge's descriptor"]);
     assert_eq!(program.file("own").metadata().unwrap().len(), 0);
 }
+
+#[test]
+fn a_backtrace_from_any_instruction_of_the_recorder_is_whole() {
+    let program = Program::new("unwinding").release().build();
+    for options in [KEEP_ALL, ["--min-duration", "1h"]] {
+        let (ran, report) = program.record(&options, &[]);
+        assert_eq!(report.number("unwinding::with_values", "calls"), 300);
+        assert!(ran.json()[0].as_u64().unwrap() > 100_000 && ran.json()[1] == 0, "{ran}");
+    }
+}

@@ -16,7 +16,8 @@ pub struct Report {
     /// How long the trace is, and how whole.
     #[serde(flatten)]
     pub health: Health,
-    /// Calls shorter than this are *short*: counted and timed, but not stored.
+    /// Calls shorter than this are *short*: counted and timed, but not stored. If the trace's
+    /// recordings differ, it is the greatest of theirs.
     pub min_duration_ns: u64,
     /// The functions that were called, most time in the function itself first.
     pub functions: Vec<FunctionReport>,
@@ -94,6 +95,8 @@ impl FunctionReport {
         let Tally { calls, polls, ended, spread, .. } = tally;
         let (short, long) =
             (calls.short.saturating_add(ended.short), calls.long.saturating_add(ended.long));
+        let moved = tally.short_elsewhere.min(long);
+        let (short, long) = (short.saturating_add(moved), long - moved);
         let spread = spread.as_ref().filter(|_| long > 0);
         let percentile = |percent| {
             let among_long = rank(short.saturating_add(long), percent)

@@ -5,7 +5,7 @@ use luge_format::Ticks;
 use luge_format::checkpoint::{Counts, ENDED, FATES};
 
 use crate::replay::{Call, Fate, Life, Visitor, replay};
-use crate::trace::{Names, Process, Symbol};
+use crate::trace::{LastCheckpoint, Names, Process, Symbol};
 use crate::{Error, Trace};
 
 /// [`Counts`], with the times in nanoseconds.
@@ -26,6 +26,8 @@ pub struct Tally {
     pub ended: Sums,
     pub begun: u64,
     pub cancelled: u64,
+    /// Calls that their own recording stored, and that another of the trace would call short.
+    pub short_elsewhere: u64,
     pub spread: Option<Spread>,
 }
 
@@ -51,7 +53,11 @@ impl Sums {
 
 impl Tally {
     #[inline]
-    fn sample(&mut self, ns: u64) {
+    fn sample(&mut self, ns: u64, least_ns: u64) {
+        if ns < least_ns {
+            self.short_elsewhere += 1;
+            return;
+        }
         let spread = self.spread.get_or_insert_with(|| Spread {
             histogram: Histogram::new(2).expect("two digits is a valid precision"),
             min_ns: u64::MAX,
@@ -77,6 +83,10 @@ struct Running {
 
 struct Counter<'a> {
     process: &'a Process,
+    /// The greatest minimum duration of the trace, if this process's is less.
+    least_ns: u64,
+    /// The start of the last call that was open at this thread's checkpoint.
+    open_until: Ticks,
     tallies: &'a mut [Tally],
     running: Vec<Running>,
 }
@@ -104,9 +114,15 @@ impl Visitor for Counter<'_> {
             tally.unfinished += u64::from(call.fate == Fate::Unfinished && !is_async);
             return;
         }
+        // The trace is cut off. The checkpoint has counted callees of this call that are not
+        // stored, so its own time is unknown.
+        if !call.is_counted && call.start <= self.open_until {
+            tally.unfinished += u64::from(!is_async);
+            return;
+        }
         let is_long = call.duration() >= self.process.described.min_duration;
         if is_long && !is_async {
-            tally.sample(self.process.rate.ns(call.duration()));
+            tally.sample(self.process.rate.ns(call.duration()), self.least_ns);
         }
         // As in the recorder, a call's time replaces that of the recursive calls inside it.
         let total = total_before.saturating_add(call.duration().0);
@@ -118,14 +134,20 @@ impl Visitor for Counter<'_> {
         }
     }
 
+    fn unlisted_at_end(&mut self, calls: u32) {
+        self.tallies[Names::OUTER].unfinished += u64::from(calls);
+    }
+
     fn future_ended(&mut self, life: &Life) {
         let (function, wall) = (life.symbol.function, life.end.since(life.id.born));
         let is_long = wall >= self.process.described.min_duration;
         if is_long {
-            self.tallies[function].sample(self.process.rate.ns(wall));
+            self.tallies[function].sample(self.process.rate.ns(wall), self.least_ns);
         }
         if !life.is_counted && function != Names::UNKNOWN {
             self.running[function].ended += one(is_long, wall, Ticks(0));
+            self.tallies[function].begun +=
+                u64::from(life.id.born > self.process.status.anchor.ticks);
             self.tallies[function].cancelled += u64::from(life.is_cancelled);
         }
     }
@@ -162,8 +184,13 @@ pub fn tally(trace: &Trace) -> Result<(Vec<Tally>, u64), Error> {
     let mut end_ns = 0;
     for process in &trace.processes {
         let running = vec![Running::default(); tallies.len()];
-        let mut counter = Counter { process, tallies: &mut tallies, running };
+        let is_lesser = process.described.min_duration_ns < trace.min_duration_ns();
+        let least_ns = if is_lesser { trace.min_duration_ns() } else { 0 };
+        let mut counter =
+            Counter { process, least_ns, open_until: Ticks(0), tallies: &mut tallies, running };
         for thread in &process.threads {
+            counter.open_until =
+                thread.checkpoint.as_ref().map_or(Ticks(0), LastCheckpoint::last_entry);
             end_ns = process.time_ns(replay(trace, process, thread, &mut counter)?).max(end_ns);
             for &(id, counts) in thread.checkpoint.iter().flat_map(|it| &it.state.counts) {
                 counter.add_checkpoint(trace, id, counts);

@@ -12,6 +12,7 @@ use std::sync::{Mutex, PoisonError};
 pub use health::Health;
 use luge_format::checkpoint::Checkpoint;
 use luge_format::process::{self, Status};
+use luge_format::record::{Record, Records};
 use luge_format::{TickRate, Ticks};
 use rustc_hash::FxHashMap;
 
@@ -75,6 +76,17 @@ pub(crate) struct BlockPlace {
     len: usize,
     pub sequence: u64,
     pub time: Ticks,
+}
+
+impl LastCheckpoint {
+    /// No call that was open at the checkpoint began later than this.
+    pub fn last_entry(&self) -> Ticks {
+        Records::new(&self.state.tail).fold(self.time, |now, record| match record {
+            Record::Enter { delta, .. } => Ticks(now.0.wrapping_add(delta.into())),
+            Record::Time(time) => time,
+            _ => now,
+        })
+    }
 }
 
 impl Default for Names {

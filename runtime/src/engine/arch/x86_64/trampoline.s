@@ -37,11 +37,17 @@
     mov \register, [rsp + 8 + 40 * (1 - {is_c_call})]
 .endm
 
+// LLVM forgets its running offset at `.cfi_restore_state`, so it is told how many are saved.
+.macro luge_restore_frame registers
+    .cfi_restore_state
+    .cfi_def_cfa_offset 152 + 8 * \registers * (1 - {is_c_call})
+.endm
+
 .macro luge_return
     .cfi_remember_state
     luge_restore rdi, rsi, rdx, rcx, rax
     ret 144
-    .cfi_restore_state
+    luge_restore_frame 5
 .endm
 
 .macro luge_done
@@ -311,7 +317,7 @@
 
 // The branches of `luge_store` that are out of its straight line.
 .macro luge_store_rarely
-    .cfi_restore_state
+    luge_restore_frame 9
 31: luge_need_room
     jmp 6b
 9:  luge_need_room
@@ -375,7 +381,7 @@
   .irp name, save, restore, load_key, return, done, trampoline, nothing, enter, exit, count, put
     .purgem luge_\name
   .endr
-  .irp name, need_room, delta, store, store_rarely, values, arguments, results
+  .irp name, restore_frame, need_room, delta, store, store_rarely, values, arguments, results
     .purgem luge_\name
   .endr
 .endm

@@ -34,7 +34,9 @@ fn patch() {
     let program = Program::from_text("patch", &source).release().build();
 
     let mut best = [f64::INFINITY; 3];
-    for _ in 0..20 {
+    for _ in 0..100 {
+        // Spread out, so that some runs find the core free of neighbours.
+        std::thread::sleep(std::time::Duration::from_millis(100));
         let printed = program.command(&[]).succeeds().stdout;
         best.iter_mut()
             .zip(printed.split_whitespace())

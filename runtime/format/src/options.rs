@@ -72,12 +72,11 @@ impl Default for Options {
 impl Options {
     /// Reads `key=value` words, split as a shell would. The error names the cause and remedy.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let words = shlex::split(&text.replace("\r\n", "\n"))
+        // The value may come from a file with any system's line ends.
+        let words = shlex::split(&text.replace("\r\n", "\n").replace('\r', "\n"))
             .ok_or("a quote is not closed, or a backslash ends the text")?;
         let mut options = Self::default();
         for word in &words {
-            // A value read from a file with Windows line ends keeps its last carriage return.
-            let word = word.trim_end_matches('\r');
             let (key, value) = word.split_once('=').unwrap_or((word, ""));
             options.set(key, value)?;
         }
@@ -179,7 +178,7 @@ mod tests {
     #[test]
     fn reads_every_option_and_writes_it_back() {
         let text = "mode=flight output='my file.luge' only=app::* only=\"<a as b>::c\" append\r\n\
-                    skip=*::len min-duration=1.5μs buffer=1MiB on_full=wait notify=/s\r";
+                    skip=*::len min-duration=1.5μs buffer=1MiB on_full=wait\rnotify=/s\r";
         let options = Options::parse(text).unwrap();
         let expected = Options {
             mode: Some(Mode::Flight),

@@ -111,6 +111,12 @@ impl Listing {
         let file = File::open(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
         let file = ReadCache::new(file);
         let found = read(&file).map_err(|problem| Error::Binary { path: path.into(), problem })?;
+        Ok(Self::of_functions(found))
+    }
+
+    /// Lists functions that a live process has described, each with the number of its sleds.
+    #[doc(hidden)]
+    pub fn of_functions(found: Vec<(Function, usize)>) -> Self {
         let describe = |(function, sleds): (Function, usize)| {
             let ([args, results], Function { line, is_async, .. }) =
                 (function.value_names(), function);
@@ -126,7 +132,7 @@ impl Listing {
         };
         let mut functions: Vec<_> = found.into_iter().map(describe).collect();
         functions.sort_by(|a, b| (&a.name, &a.file, a.line).cmp(&(&b.name, &b.file, b.line)));
-        Ok(Self { schema: SCHEMA, functions })
+        Self { schema: SCHEMA, functions }
     }
 
     /// Keeps the functions that a recording with these globs would trace.

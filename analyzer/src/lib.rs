@@ -39,7 +39,7 @@ mod value;
 pub use binary::{ListedFunction, Listing};
 pub use error::Error;
 pub use flame::write_flame_graph;
-pub use report::{FunctionReport, Futures, Report};
+pub use report::{FunctionReport, Futures, ProcessReport, Report};
 pub use slowest::{CallRow, SlowCall, Slowest};
 pub use trace::{Health, Trace};
 pub use tree::{CallTree, TreeRow};

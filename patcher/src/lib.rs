@@ -20,5 +20,5 @@ mod sleds;
 mod text;
 
 pub use error::Error;
-pub use object::{Object, pin_object_at};
+pub use object::{Object, build_id, pin_object_at};
 pub use patcher::{Hook, Patcher, Skipped, Trampoline};

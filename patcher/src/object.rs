@@ -91,6 +91,20 @@ fn walk(mut visit: &mut dyn FnMut(&CStr, Layout)) {
     unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
 }
 
+/// The program's GNU build id; empty if it has none.
+pub fn build_id() -> Vec<u8> {
+    let mut found = Vec::new();
+    walk(&mut |name, layout| {
+        for (range, _) in layout.segments(libc::PT_NOTE).filter(|_| layout.is_program(name)) {
+            let notes = layout
+                .bytes_at(range.start)
+                .and_then(|it| it.get(..(range.end - range.start) as usize));
+            found.extend(notes.and_then(sites::build_id).unwrap_or_default());
+        }
+    });
+    found
+}
+
 /// Keeps the object that holds `address` loaded for good. Takes the loader's lock.
 pub fn pin_object_at(address: usize) {
     pinned(|layout| layout.segment_at(address as u64).is_some());

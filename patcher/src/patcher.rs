@@ -104,6 +104,14 @@ impl Patcher {
         &self.functions
     }
 
+    /// How many sleds each of them has.
+    pub fn sled_counts(&self) -> Vec<u32> {
+        let mut counts = vec![0; self.functions.len()];
+        let sites = self.segments.iter().flat_map(|segment| &segment.sites);
+        sites.for_each(|site| counts[site.function as usize] += 1);
+        counts
+    }
+
     /// Why the sleds of some objects could not be used, for the user.
     pub fn problems(&self) -> &[String] {
         &self.problems

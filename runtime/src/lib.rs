@@ -16,7 +16,7 @@
 //! `Recording`.
 //!
 //! While off, a function pays for two nops. While on, a call costs little more than two reads of
-//! the clock. Luge starts no thread unless it streams, and never installs a signal handler.
+//! the clock. Luge starts no thread unless it streams or listens, and never installs a signal handler.
 //!
 //! # Features and targets
 //!
@@ -51,11 +51,25 @@ pub use {
     summary::Summary,
 };
 
+/// Lets the `luge` command list, start, stop and record this process while it runs.
+///
+/// It starts one sleeping thread, and opens a Unix socket that only the same user and root can
+/// use. Nothing is patched or buffered until a client asks. Calling it again does nothing, and
+/// neither does calling it where luge cannot record.
+///
+/// # Errors
+/// If the socket or the thread cannot be made.
+#[cfg(feature = "runtime")]
+pub fn listen() -> Result<(), Error> {
+    engine::listen(None)
+}
+
 /// Runs the examples in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/annotating.md")]
 #[doc = include_str!("../../docs/recording.md")]
+#[doc = include_str!("../../docs/live.md")]
 struct Manual;
 
 /// What the attribute expands to. Nothing in here is stable.

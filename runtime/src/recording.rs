@@ -108,6 +108,12 @@ impl Builder {
         self
     }
 
+    /// Stores a key and value in the trace, to tell it from others of a fleet.
+    pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.options.labels.push((key.into(), value.into()));
+        self
+    }
+
     /// Starts even if there is nothing to trace yet, for a program that will load plugins.
     pub fn allow_empty(mut self) -> Self {
         self.allow_empty = true;

@@ -24,6 +24,10 @@ pub(crate) fn stop(_: u64) -> Result<Summary, Error> {
     unsupported()
 }
 
+pub(crate) fn listen(_: Option<&Path>) -> Result<(), Error> {
+    Ok(())
+}
+
 /// The environment is never read here.
 #[doc(hidden)]
 pub extern "C" fn ignore_environment() {}

@@ -31,6 +31,8 @@ unsafe impl GlobalAlloc for Allocator {
 static ALLOCATOR: Allocator = Allocator;
 
 #[instrument_sled]
+#[inline(never)]
+#[unsafe(no_mangle)]
 fn leaf() {}
 
 #[instrument_sled]
@@ -88,6 +90,19 @@ fn interrupt_with(handler: extern "C" fn(libc::c_int)) {
 fn set_timer(microseconds: i64) {
     let interval = [0, microseconds, 0, microseconds];
     unsafe { libc::syscall(libc::SYS_setitimer, libc::ITIMER_REAL, &interval, 0usize) };
+}
+
+#[unsafe(no_mangle)]
+fn pause_here() {
+    black_box(());
+}
+
+fn fails_to_start() {
+    let code = || unsafe { (leaf as *const [u8; 16]).read_volatile() };
+    let before = code();
+    eprintln!("{}", luge::Recording::builder().stream("trace.luge").unwrap_err());
+    assert_eq!(code(), before);
+    leaves(3);
 }
 
 fn kilobytes(field: &str) -> u64 {
@@ -163,6 +178,33 @@ fn main() {
             }
             wait.iter().take(2000).for_each(drop);
             println!("{}", kilobytes("VmHWM:"));
+        }
+        "no-writable-code" => {
+            const PR_SET_MDWE: i32 = 65;
+            assert_eq!(unsafe { libc::prctl(PR_SET_MDWE, 1usize, 0usize, 0usize, 0usize) }, 0);
+            fails_to_start();
+        }
+        "no-membarrier" => {
+            let step = |code, jt, jf, k| libc::sock_filter { code, jt, jf, k };
+            let mut steps = [
+                step(0x20, 0, 0, 0),
+                step(0x15, 0, 1, libc::SYS_membarrier as u32),
+                step(0x06, 0, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+                step(0x06, 0, 0, libc::SECCOMP_RET_ALLOW),
+            ];
+            let filter = libc::sock_fprog { len: 4, filter: steps.as_mut_ptr() };
+            unsafe {
+                libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize);
+                assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, 2usize, &filter), 0);
+            }
+            fails_to_start();
+        }
+        "breakpoint" => {
+            let recording = luge::Recording::builder().stream("trace.luge").unwrap();
+            black_box(pause_here as fn())();
+            leaves(3);
+            recording.stop().unwrap();
+            leaves(3);
         }
         "close-all" => {
             leaf();

@@ -99,3 +99,42 @@ fn a_backtrace_from_any_instruction_of_the_recorder_is_whole() {
         assert!(ran.json()[0].as_u64().unwrap() > 100_000 && ran.json()[1] == 0, "{ran}");
     }
 }
+
+fn check_refused(case: &str, remedy: &str) {
+    let program = program();
+    program.command(&[case]).ends_saying(0, &[remedy]);
+    assert!(!program.file("trace.luge").exists());
+}
+
+#[test]
+fn a_seccomp_filter_against_membarrier_gets_a_clear_error_and_no_change() {
+    check_refused("no-membarrier", "a seccomp filter that allows it");
+}
+
+#[test]
+#[ignore = "interop: needs Linux 6.3"]
+fn a_ban_on_writable_code_gets_a_clear_error_and_no_change() {
+    check_refused("no-writable-code", "Turn off `MemoryDenyWriteExecute`");
+}
+
+#[test]
+#[ignore = "interop: needs gdb"]
+fn a_breakpoint_may_be_set_on_a_sled_before_patching_and_removed_after() {
+    let program = program();
+    let mut gdb = luge_tests::tool("gdb");
+    gdb.current_dir(program.folder()).args(["-batch", "-nx", "./host"]);
+    for command in [
+        "break *leaf",
+        "break pause_here",
+        "run breakpoint",
+        "continue",
+        "x/i leaf",
+        "delete",
+        "continue",
+    ] {
+        gdb.args(["-ex", command]);
+    }
+    let shown = gdb.succeeds().stdout;
+    assert!(shown.contains("jmp") && shown.contains("exited normally"), "{shown}");
+    program.report("trace.luge").assert_calls(&[("host::leaf", 3)]);
+}

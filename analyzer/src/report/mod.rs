@@ -3,9 +3,12 @@
 mod table;
 mod tally;
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use self::tally::{Spread, Tally};
+use crate::trace::Process;
 use crate::{Error, Health, SCHEMA, Trace};
 
 /// What each function cost. It displays as a table.
@@ -19,8 +22,38 @@ pub struct Report {
     /// Calls shorter than this are *short*: counted and timed, but not stored. If the trace's
     /// recordings differ, it is the greatest of theirs.
     pub min_duration_ns: u64,
+    /// The processes that were recorded, in order of starting.
+    pub processes: Vec<ProcessReport>,
     /// The functions that were called, most time in the function itself first.
     pub functions: Vec<FunctionReport>,
+}
+
+/// Where a part of a [`Report`] comes from.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ProcessReport {
+    /// Its id, as it saw that itself.
+    pub pid: u32,
+    /// Its host's name.
+    pub host: String,
+    /// Its program and arguments.
+    pub command: Vec<String>,
+    /// Its program's GNU build id, in hexadecimal; empty if it has none.
+    pub build_id: String,
+    /// The labels that the recording was given.
+    pub labels: BTreeMap<String, String>,
+}
+
+impl ProcessReport {
+    fn new(Process { pid, described, .. }: &Process) -> Self {
+        Self {
+            pid: *pid,
+            host: described.host.clone(),
+            command: described.command.clone(),
+            build_id: described.build_id.iter().map(|byte| format!("{byte:02x}")).collect(),
+            labels: described.labels.iter().cloned().collect(),
+        }
+    }
 }
 
 /// One function's part of a [`Report`].
@@ -40,6 +73,9 @@ pub struct FunctionReport {
     pub missing_calls: u64,
     /// Calls that began and did not finish. No other figure includes them.
     pub unfinished: u64,
+    /// Whether it was traced for only a part of the recording, which is all that it counts.
+    #[serde(rename = "partial")]
+    pub is_partial: bool,
     /// Time in its calls or polls, counted once however deep it recursed.
     pub total_ns: u64,
     /// The part of that outside other traced functions.
@@ -86,7 +122,13 @@ impl Report {
         functions.sort_by(|a, b| (b.self_ns, &a.name).cmp(&(a.self_ns, &b.name)));
         let mut health = trace.health().clone();
         health.duration_ns = health.duration_ns.max(end_ns);
-        Ok(Self { schema: SCHEMA, health, min_duration_ns: trace.min_duration_ns(), functions })
+        Ok(Self {
+            schema: SCHEMA,
+            health,
+            min_duration_ns: trace.min_duration_ns(),
+            processes: trace.processes.iter().map(ProcessReport::new).collect(),
+            functions,
+        })
     }
 }
 
@@ -109,6 +151,7 @@ impl FunctionReport {
             name: name.into(),
             calls: short.saturating_add(long),
             short_calls: short,
+            is_partial: tally.is_partial,
             missing_calls: long.saturating_sub(spread.map_or(0, |it| it.histogram.len())),
             unfinished: tally.unfinished.saturating_add(tally.begun.saturating_sub(ended.count())),
             total_ns: calls.total_ns.saturating_add(polls.total_ns),

@@ -55,7 +55,7 @@ impl fmt::Display for Report {
                     .map(|it| [count(it.polls), duration(it.wall_ns), count(it.cancelled)]);
                 row.extend(cells.unwrap_or_default());
             }
-            row.push(it.name.clone());
+            row.push(format!("{}{}", it.name, if it.is_partial { " [partial]" } else { "" }));
             rows.push(row);
         }
         text::table(f, &rows)?;

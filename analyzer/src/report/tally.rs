@@ -22,6 +22,7 @@ pub struct Tally {
     /// Calls of a plain function.
     pub calls: Sums,
     pub unfinished: u64,
+    pub is_partial: bool,
     pub polls: Sums,
     pub ended: Sums,
     pub begun: u64,
@@ -183,6 +184,9 @@ pub fn tally(trace: &Trace) -> Result<(Vec<Tally>, u64), Error> {
     let mut tallies: Vec<_> = trace.names.functions.iter().map(|_| Tally::default()).collect();
     let mut end_ns = 0;
     for process in &trace.processes {
+        for &id in &process.partial {
+            tallies[trace.names.symbol(process, id).function].is_partial = true;
+        }
         let running = vec![Running::default(); tallies.len()];
         let is_lesser = process.described.min_duration_ns < trace.min_duration_ns();
         let least_ns = if is_lesser { trace.min_duration_ns() } else { 0 };

@@ -58,6 +58,10 @@ impl Health {
         warnings.dedup();
         for (count, warning) in [
             (damaged_blocks, "blocks damaged or cut short: #. What they held is left out"),
+            (
+                processes.iter().filter(|it| !it.partial.is_empty()).count() as u64,
+                "processes whose filter was changed: #. The report marks the functions that were traced for only a part of the time",
+            ),
             (headless as u64, "processes left out, as their first block is missing: #"),
             (
                 cut_off,

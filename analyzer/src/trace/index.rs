@@ -27,6 +27,7 @@ struct Recording {
     pid: u32,
     process: Option<process::Process>,
     symbols: FxHashMap<u32, usize>,
+    partial: Vec<u32>,
     threads: BTreeMap<u32, Thread>,
     /// Each snapshot counts from the start of the recording, so only the latest one's counts hold.
     earlier: Counted,
@@ -99,6 +100,9 @@ impl Index {
                 }
             }
             Kind::Status => recording.current.status = Some(Status::decode(payload)?),
+            Kind::Partial => recording
+                .partial
+                .extend(payload.as_chunks().0.iter().map(|&id| u32::from_le_bytes(id))),
             Kind::Warning => self.warnings.push(String::from_utf8_lossy(payload).into()),
         }
         Some(())
@@ -117,7 +121,7 @@ impl Index {
 
 fn resolve(mut recording: Recording) -> Option<Process> {
     recording.keep_latest();
-    let Recording { pid, process, symbols, threads, earlier: mut counted, .. } = recording;
+    let Recording { pid, process, symbols, partial, threads, earlier: mut counted, .. } = recording;
     let described = process?;
     let [first, start] = described.calibration;
     let rough = TickRate::between(first, start)?;
@@ -146,6 +150,7 @@ fn resolve(mut recording: Recording) -> Option<Process> {
         end,
         status,
         symbols: by_id,
+        partial,
         threads: resolved,
         offset_ns: 0,
     })

@@ -50,6 +50,8 @@ pub(crate) struct Process {
     pub status: Status,
     /// The place in [`Names::symbols`] of each id.
     symbols: Vec<Option<u32>>,
+    /// The ids that were traced for only a part of the recording.
+    pub partial: Vec<u32>,
     pub threads: Vec<Thread>,
     /// How long after the first recording it started.
     offset_ns: u64,

@@ -34,6 +34,8 @@ pub enum Kind {
     Status = 5,
     /// A warning for whoever reads the trace, in UTF-8.
     Warning = 6,
+    /// The ids, four bytes each, of functions that were traced for only a part of the recording.
+    Partial = 7,
 }
 
 /// Whose data a block holds.
@@ -127,7 +129,7 @@ impl Header {
     /// `None` for a kind that this release does not know.
     pub fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        [Process, Functions, Events, Checkpoint, Status, Warning]
+        [Process, Functions, Events, Checkpoint, Status, Warning, Partial]
             .into_iter()
             .find(|&kind| kind as u16 == self.kind.get())
     }

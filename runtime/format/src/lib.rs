@@ -7,6 +7,7 @@
 
 pub mod block;
 pub mod checkpoint;
+pub mod control;
 pub mod filter;
 pub mod function;
 pub mod notice;

@@ -7,8 +7,19 @@ pub const VARIABLE: &str = "LUGE_OPTIONS";
 /// The sizes that `buffer` may have.
 pub const BUFFER_BYTES: std::ops::RangeInclusive<u64> = 64_000..=64 << 30;
 
-const KEYS: [&str; 9] =
-    ["mode", "output", "append", "only", "skip", "min_duration", "buffer", "on_full", "notify"];
+const KEYS: [&str; 11] = [
+    "mode",
+    "output",
+    "append",
+    "only",
+    "skip",
+    "min_duration",
+    "buffer",
+    "on_full",
+    "label",
+    "listen",
+    "notify",
+];
 
 /// Where events go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +60,10 @@ pub struct Options {
     pub buffer_bytes: Option<u64>,
     /// What to do when they run out.
     pub on_full: OnFull,
+    /// Keys and values to store in the trace.
+    pub labels: Vec<(String, String)>,
+    /// Whether to take clients, and at which path if not the default.
+    pub listen: Option<Option<String>>,
     /// The socket on which `luge record` takes [notices](crate::notice).
     pub notify: Option<String>,
 }
@@ -64,6 +79,8 @@ impl Default for Options {
             min_duration: Duration::from_micros(1),
             buffer_bytes: None,
             on_full: OnFull::default(),
+            labels: Vec::new(),
+            listen: None,
             notify: None,
         }
     }
@@ -71,7 +88,7 @@ impl Default for Options {
 
 impl Options {
     /// Reads `key=value` words, split as a shell would. The error names the cause and remedy.
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse_settings(text: &str) -> Result<Self, String> {
         // The value may come from a file with any system's line ends.
         let words = shlex::split(&text.replace("\r\n", "\n").replace('\r', "\n"))
             .ok_or("a quote is not closed, or a backslash ends the text")?;
@@ -80,12 +97,18 @@ impl Options {
             let (key, value) = word.split_once('=').unwrap_or((word, ""));
             options.set(key, value)?;
         }
+        Ok(options)
+    }
+
+    /// The same for `LUGE_OPTIONS`, which must also say what to do.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let mut options = Self::parse_settings(text)?;
         if options.output.is_some() {
             options.mode.get_or_insert(Mode::Stream);
         }
         match (options.mode, &options.output) {
             (Some(Mode::Stream), None) => Err("`mode=stream` needs `output=FILE`".into()),
-            (None, _) if !words.is_empty() => {
+            (None, _) if options != Self { listen: options.listen.clone(), ..Self::default() } => {
                 Err("nothing says where to record; add `output=FILE` or `mode=flight`".into())
             }
             _ => Ok(options),
@@ -96,6 +119,9 @@ impl Options {
         let in_key = |cause: String| format!("`{key}`: {cause}");
         match (key.replace('-', "_").as_str(), value) {
             ("append", "" | "true") => self.append = true,
+            ("listen", "" | "true") => self.listen = Some(None),
+            ("listen", "false") => self.listen = None,
+            ("listen", _) => self.listen = Some(Some(value.into())),
             ("append", "false") => self.append = false,
             (known, "") if KEYS.contains(&known) => {
                 return Err(format!("`{key}` needs a value: write `{key}=VALUE`, with no spaces"));
@@ -110,6 +136,7 @@ impl Options {
             ("min_duration", _) => self.min_duration = parse_duration(value).map_err(in_key)?,
             ("buffer", _) => self.buffer_bytes = Some(parse_buffer(value).map_err(in_key)?),
             ("on_full", _) => self.on_full = parse_on_full(value).map_err(in_key)?,
+            ("label", _) => self.labels.push(parse_label(value).map_err(in_key)?),
             ("notify", _) => self.notify = Some(value.into()),
             _ => {
                 let near = KEYS.into_iter().min_by_key(|it| strsim::osa_distance(it, key));
@@ -131,6 +158,10 @@ impl Options {
         words.extend(self.buffer_bytes.map(|bytes| format!("buffer={bytes}")));
         words.extend(self.output.iter().map(|path| format!("output={path}")));
         words.extend(self.notify.iter().map(|path| format!("notify={path}")));
+        words.extend(
+            self.listen.iter().map(|path| format!("listen={}", path.as_deref().unwrap_or(""))),
+        );
+        words.extend(self.labels.iter().map(|(key, value)| format!("label={key}={value}")));
         words.extend(self.only.iter().map(|glob| format!("only={glob}")));
         words.extend(self.skip.iter().map(|glob| format!("skip={glob}")));
         shlex::try_join(words.iter().map(String::as_str)).ok()
@@ -162,6 +193,14 @@ pub fn check_buffer(bytes: u64) -> Result<u64, String> {
     }
 }
 
+/// Reads `KEY=VALUE`.
+pub fn parse_label(text: &str) -> Result<(String, String), String> {
+    let label = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    let label =
+        label.ok_or_else(|| format!("`{text}` is not a label; write it like `region=eu`"))?;
+    Ok((label.0.into(), label.1.into()))
+}
+
 /// Reads `wait` or `drop`.
 pub fn parse_on_full(text: &str) -> Result<OnFull, String> {
     match text {
@@ -177,7 +216,7 @@ mod tests {
 
     #[test]
     fn reads_every_option_and_writes_it_back() {
-        let text = "mode=flight output='my file.luge' only=app::* only=\"<a as b>::c\" append\r\n\
+        let text = "mode=flight output='my file.luge' listen label=a=b=c only=app::* only=\"<a as b>::c\" append\r\n\
                     skip=*::len min-duration=1.5μs buffer=1MiB on_full=wait\rnotify=/s\r";
         let options = Options::parse(text).unwrap();
         let expected = Options {
@@ -189,6 +228,8 @@ mod tests {
             min_duration: Duration::from_nanos(1500),
             buffer_bytes: Some(1 << 20),
             on_full: OnFull::Wait,
+            labels: vec![("a".into(), "b=c".into())],
+            listen: Some(None),
             notify: Some("/s".into()),
         };
         assert_eq!(options, expected);

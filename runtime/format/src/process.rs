@@ -18,6 +18,10 @@ pub struct Process {
     pub host: String,
     /// The program and its arguments.
     pub command: Vec<String>,
+    /// The program's GNU build id; empty if it has none.
+    pub build_id: Vec<u8>,
+    /// The user's keys and values.
+    pub labels: Vec<(String, String)>,
 }
 
 impl Process {
@@ -30,6 +34,12 @@ impl Process {
         out.put_bytes(self.host.as_bytes());
         out.put_number(self.command.len() as u64);
         self.command.iter().for_each(|word| out.put_bytes(word.as_bytes()));
+        out.put_bytes(&self.build_id);
+        out.put_number(self.labels.len() as u64);
+        self.labels
+            .iter()
+            .flat_map(|(key, value)| [key, value])
+            .for_each(|text| out.put_bytes(text.as_bytes()));
     }
 
     /// Reads a payload.
@@ -42,6 +52,8 @@ impl Process {
             flight: from.flag()?,
             host: from.text()?,
             command: from.list(Cursor::text)?,
+            build_id: from.bytes()?.into(),
+            labels: from.list(|from| Some((from.text()?, from.text()?)))?,
         })
     }
 }

@@ -104,9 +104,10 @@ proptest! {
         calibration in [anchor(), anchor()],
         (min, flight, host) in any::<(u64, bool, String)>(),
         command in vec(any::<String>(), 0..4),
+        (build_id, labels) in (any::<Vec<u8>>(), vec(any::<(String, String)>(), 0..3)),
     ) {
         let (min_duration_ns, min_duration) = (min, Ticks(!min));
-        let process = Process { calibration, min_duration_ns, min_duration, flight, host, command };
+        let process = Process { calibration, min_duration_ns, min_duration, flight, host, command, build_id, labels };
         let mut bytes = Vec::new();
         process.encode(&mut bytes);
         prop_assert!((0..bytes.len()).all(|cut| Process::decode(&bytes[..cut]).is_none()));

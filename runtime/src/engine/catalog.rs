@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use luge_format::block::{Header, Kind, Source};
 use luge_format::function::Function;
+use luge_format::options::Options;
 use luge_format::process::Process;
 use luge_format::{Anchor, Sink, TickRate, Ticks};
 
@@ -25,6 +25,8 @@ pub struct Functions {
     pub all: Arc<Vec<Function<'static>>>,
     /// The id of each; zero or absent for one that is left out.
     pub ids: Arc<Vec<u32>>,
+    /// The ids of those that were traced for only a part of the recording.
+    pub partial: Arc<Vec<u32>>,
 }
 
 impl Functions {
@@ -39,7 +41,7 @@ impl Functions {
     }
 }
 
-/// Loading a plugin only adds to the ends of its lists.
+/// Loading a plugin only adds to the ends of its lists. A new filter adds partial functions.
 pub struct Catalog {
     pub process: Process,
     pub functions: Functions,
@@ -52,6 +54,7 @@ pub struct Announced {
     pub process: bool,
     functions: usize,
     warnings: usize,
+    partial: usize,
 }
 
 impl Catalog {
@@ -60,6 +63,11 @@ impl Catalog {
         let header = |kind| Header::new(kind, source, 0, Ticks(0));
         if !std::mem::replace(&mut done.process, true) {
             header(Kind::Process).write(out, |out| self.process.encode(out));
+        } else if done.partial < self.functions.partial.len() {
+            let ids = self.functions.partial.iter();
+            header(Kind::Partial).write(out, |out| ids.for_each(|id| out.put(&id.to_le_bytes())));
+            // Some of them may have been left out when the names were written.
+            (done.partial, done.functions) = (self.functions.partial.len(), 0);
         } else if done.functions < self.functions.ids.len() {
             let end = self.functions.ids.len().min(done.functions + FUNCTIONS_PER_BLOCK);
             let batch = self.functions.traced(std::mem::replace(&mut done.functions, end)..end);
@@ -77,7 +85,7 @@ impl Catalog {
 
 /// Describes this process for a recording that starts now. The work since `earlier` has usually
 /// taken long enough to calibrate the clock; if not, this spins for the rest.
-pub fn describe(earlier: Anchor, min_duration: Duration, flight: bool) -> Result<Process, Error> {
+pub fn describe(earlier: Anchor, options: &Options, flight: bool) -> Result<Process, Error> {
     let (words, characters) = COMMAND_LIMITS;
     let cut = |word: std::ffi::OsString| word.to_string_lossy().chars().take(characters).collect();
     let (command, host) = (std::env::args_os().take(words).map(cut).collect(), os::host_name());
@@ -91,7 +99,7 @@ pub fn describe(earlier: Anchor, min_duration: Duration, flight: bool) -> Result
                      on a host whose clock source is `tsc`";
         Error::new(ErrorKind::Unsupported, cause)
     })?;
-    let min_duration_ns = min_duration.as_nanos().try_into().unwrap_or(u64::MAX);
+    let min_duration_ns = options.min_duration.as_nanos().try_into().unwrap_or(u64::MAX);
     let min_duration = rate.ticks(min_duration_ns);
     Ok(Process {
         calibration: [earlier, now],
@@ -100,5 +108,7 @@ pub fn describe(earlier: Anchor, min_duration: Duration, flight: bool) -> Result
         flight,
         host,
         command,
+        build_id: luge_patcher::build_id(),
+        labels: options.labels.clone(),
     })
 }

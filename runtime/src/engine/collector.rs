@@ -17,7 +17,7 @@ use super::catalog::Announced;
 use super::os::Pause;
 use super::os::memory::{Scratch, Sparse};
 use super::output::Output;
-use super::session::{SHARED, Session};
+use super::session::{self, SHARED, Session};
 use super::thread::handshake::Progress;
 use super::thread::registry::{Registry, UNBUFFERED_EVENTS};
 use super::thread::{BLOCK_BYTES, Thread, Totals};
@@ -185,8 +185,24 @@ impl Collector {
         self.write_block(out, Kind::Status, |out| status.encode(out));
     }
 
-    /// Writes a whole trace of what a flight recorder holds.
-    pub fn snapshot(&mut self, threads: &Registry, out: &mut Output) {
+    /// Adds up the session's progress. Threads run on meanwhile, so it is of no one instant.
+    pub fn note_progress(&self, threads: &Registry) {
+        let (anchor, lost_events) = (cpu::anchor(), UNBUFFERED_EVENTS.load(Relaxed));
+        let mut progress = session::Progress { anchor, calls: 0, lost_events };
+        let members = threads.iter().filter(|thread| self.is_member(thread));
+        // Held throughout, because dropping a clone could free memory.
+        let catalog = self.session.catalog.lock();
+        for totals in members.map(|thread| &thread.totals).chain([&*self.retired]) {
+            let counts =
+                catalog.functions.traced(0..usize::MAX).map(|(id, _)| totals.counter(id).get());
+            progress.calls += counts.map(|it| it.short + it.long).sum::<u64>();
+            progress.lost_events += totals.mishaps().lost_events();
+        }
+        *self.session.progress.lock() = progress;
+    }
+
+    /// Writes a whole trace of what a flight recorder holds, less the blocks filled before `since`.
+    pub fn snapshot(&mut self, threads: &Registry, out: &mut Output, since: Ticks) {
         let last_thread = self.session.last_thread_number();
         self.announced = Announced::default();
         self.announce_one(out);
@@ -201,7 +217,9 @@ impl Collector {
             Some(&sequence) => header.sequence() < sequence,
             None => header.source().thread <= last_thread,
         };
-        for slot in self.session.ring.newest_first() {
+        for slot in
+            self.session.ring.newest_first().filter(|&it| self.session.ring.written_at(it) >= since)
+        {
             self.scratch.clear();
             self.session.ring.copy(slot, &mut self.scratch);
             // A slot holds one block, or several of threads that have ended.

@@ -4,24 +4,26 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
+use luge_format::control::Status;
 use luge_format::filter::Filter;
 use luge_format::options::{OnFull, Options};
+use luge_format::{TickRate, Ticks};
 use luge_patcher::{Object, barrier};
 
 use super::arch::{claim, cpu, tls};
-use super::catalog::{self, Catalog};
+use super::catalog::{self, Catalog, Functions};
 use super::collector::Collector;
 use super::desk::DESK;
+use super::lifecycle;
 use super::os::KeepErrno;
-use super::os::signals::Blocked;
-use super::output::{Output, Patience};
+use super::output::{Output, Patience, Target};
 use super::ring::Ring;
 use super::selection::{Chosen, Selection};
 use super::session::{Delivery, SHARED, Session};
-use super::thread::registry;
+use super::thread::{self, registry};
 use super::writer::Writer;
-use super::{environment, lifecycle};
 use crate::{Error, ErrorKind, Summary};
 
 const STREAM_BUFFER_BYTES: u64 = 64 << 20;
@@ -31,7 +33,7 @@ pub const NO_SLEDS: &str = "the program has no sleds; put `#[luge::instrument_sl
                             functions to trace";
 
 pub struct Control {
-    selection: Option<Selection>,
+    pub selection: Option<Selection>,
     pub running: Option<Running>,
     last_id: u64,
 }
@@ -39,7 +41,9 @@ pub struct Control {
 pub struct Running {
     id: u64,
     pub session: Arc<Session>,
-    filter: Filter,
+    pub filter: Filter,
+    /// What that takes now.
+    pub patched: Functions,
     pub writer: Option<Writer>,
     /// Whether `LUGE_OPTIONS` started it.
     pub is_from_environment: bool,
@@ -72,17 +76,22 @@ pub fn lock_with_objects() -> Result<MutexGuard<'static, Control>, Error> {
     Ok(control)
 }
 
+/// Refuses a choice of no function, or one with a glob that matches none.
+pub fn require_matches(chosen: &Chosen) -> Result<(), Error> {
+    let cause = match chosen.misses.first() {
+        _ if chosen.functions.all.is_empty() => NO_SLEDS,
+        Some((_, miss)) => miss,
+        None if chosen.functions.count() == 0 => "the `skip` globs leave no function to trace",
+        None => return Ok(()),
+    };
+    Err(Error::new(ErrorKind::NothingToTrace, cause))
+}
+
 pub fn start(options: Options, stream: Option<&Path>, allow_empty: bool) -> Result<u64, Error> {
-    let (id, _) = lock_with_objects()?.start(&options, stream, |chosen| {
-        let cause = match chosen.misses.first() {
-            _ if allow_empty => return Ok(()),
-            _ if chosen.functions.all.is_empty() => NO_SLEDS,
-            Some((_, miss)) => miss,
-            None if chosen.functions.count() == 0 => "the `skip` globs leave no function to trace",
-            None => return Ok(()),
-        };
+    let (id, _) = lock_with_objects()?.start(&options, stream.map(Target::File), |chosen| {
         let hint = "If plugins will bring the functions, call `allow_empty`";
-        Err(Error::new(ErrorKind::NothingToTrace, format!("{cause}. {hint}")))
+        let accepted = if allow_empty { Ok(()) } else { require_matches(chosen) };
+        accepted.map_err(|error| Error::new(error.kind(), format!("{error}. {hint}")))
     })?;
     // A library that was loaded meanwhile found no claim to announce itself to.
     on_object_loaded();
@@ -90,19 +99,16 @@ pub fn start(options: Options, stream: Option<&Path>, allow_empty: bool) -> Resu
 }
 
 pub fn snapshot(id: u64, path: &Path) -> Result<(), Error> {
-    let control = lock()?;
-    if control.find(id)?.session.is_stream() {
-        let cause = "a stream is in its file already; start with `flight` to take snapshots";
-        return Err(Error::new(ErrorKind::InvalidOption, cause));
-    }
-    save(path)
+    lock()?.snapshot(Some(id), Target::File(path), Duration::MAX)
 }
 
-fn save(path: &Path) -> Result<(), Error> {
-    let mut out = Output::open(path, false, Patience::Limited)?;
+fn save(target: Target, since: Ticks) -> Result<(), Error> {
+    let mut out = Output::open(target, false, Patience::Limited)?;
     let desk = &mut *DESK.lock();
     desk.sweep();
-    desk.collector.iter_mut().for_each(|collector| collector.snapshot(&desk.threads, &mut out));
+    desk.collector
+        .iter_mut()
+        .for_each(|collector| collector.snapshot(&desk.threads, &mut out, since));
     // Threads that exited meanwhile found the desk taken.
     desk.sweep();
     out.result()
@@ -110,12 +116,15 @@ fn save(path: &Path) -> Result<(), Error> {
 
 pub fn stop(id: u64) -> Result<Summary, Error> {
     let mut control = lock()?;
-    control.find(id)?;
+    control.find(Some(id))?;
     control.finish()
 }
 
-fn stopped() -> Error {
-    Error::new(ErrorKind::Stopped, "the recording has ended, or is the parent process's")
+pub fn stopped() -> Error {
+    Error::new(
+        ErrorKind::Stopped,
+        "no recording is on: it has ended, or is the parent process's. Start one first",
+    )
 }
 
 fn lacking(what: &str, cause: std::io::Error) -> Error {
@@ -132,8 +141,10 @@ extern "C" fn on_object_loaded() {
 }
 
 impl Control {
-    fn find(&self, id: u64) -> Result<&Running, Error> {
-        let is_it = |running: &&Running| running.id == id && running.session.is_of_this_process();
+    fn find(&self, id: Option<u64>) -> Result<&Running, Error> {
+        let is_it = |running: &&Running| {
+            id.is_none_or(|id| id == running.id) && running.session.is_of_this_process()
+        };
         self.running.as_ref().filter(is_it).ok_or_else(stopped)
     }
 
@@ -141,7 +152,7 @@ impl Control {
     pub fn start(
         &mut self,
         options: &Options,
-        stream: Option<&Path>,
+        stream: Option<Target>,
         accept: impl FnOnce(&Chosen) -> Result<(), Error>,
     ) -> Result<(u64, Chosen), Error> {
         if !cpu::features().can_record {
@@ -149,7 +160,7 @@ impl Control {
             return Err(Error::new(ErrorKind::Unsupported, cause));
         }
         if self.running.is_some() || !claim::stake(on_object_loaded) {
-            let cause = "this process is being recorded already, perhaps by `luge record` or \
+            let cause = "this process is being recorded already, perhaps by `luge record`, `luge start` or \
                          `LUGE_OPTIONS`; there can be only one recording at a time";
             return Err(Error::new(ErrorKind::AlreadyRecording, cause));
         }
@@ -173,7 +184,7 @@ impl Control {
     fn launch(
         &mut self,
         options: &Options,
-        stream: Option<&Path>,
+        stream: Option<Target>,
         accept: impl FnOnce(&Chosen) -> Result<(), Error>,
     ) -> Result<(Running, Chosen), Error> {
         let earlier = cpu::anchor();
@@ -194,6 +205,7 @@ impl Control {
         let ring = ring.map_err(|cause| lacking("memory", cause))?;
         registry::prepare().map_err(|cause| lacking("a thread-local key", cause))?;
         lifecycle::prepare();
+        thread::forget_changes();
         if !tls::prepare() {
             let warning = "each call costs several times more, as luge is in a library whose \
                            thread-locals have no fixed place. Set \
@@ -203,11 +215,12 @@ impl Control {
 
         // Sleds are patched one by one, so they all do nothing until the session is active.
         selection.switch_on(&mut chosen)?;
-        let waits = options.on_full == OnFull::Wait;
+        // A client that stalls may hold up the program if it asked to, but never a stop or an exit.
+        let waits = options.on_full == OnFull::Wait && matches!(stream, Some(Target::File(_)));
         let patience = if waits { Patience::Endless } else { Patience::Limited };
         let mut out =
             stream.map(|path| Output::open(path, options.append, patience)).transpose()?;
-        let process = catalog::describe(earlier, options.min_duration, stream.is_none())?;
+        let process = catalog::describe(earlier, options, stream.is_none())?;
         let (functions, warnings) = (chosen.functions.clone(), chosen.warnings.clone().into());
         let session =
             Arc::new(Session::new(delivery, ring, Catalog { process, functions, warnings }));
@@ -225,31 +238,66 @@ impl Control {
         let writer = writer.map_err(|cause| lacking("a thread", cause))?;
         SHARED.activate(&session);
         let (id, is_from_environment, save_to) = (self.last_id, false, None);
-        Ok((Running { id, session, filter, writer, is_from_environment, save_to }, chosen))
+        Ok((
+            Running {
+                id,
+                session,
+                filter,
+                patched: chosen.functions.clone(),
+                writer,
+                is_from_environment,
+                save_to,
+            },
+            chosen,
+        ))
     }
 
-    fn trace_new_objects(&mut self) {
-        let (Some(selection), Some(running)) = (&mut self.selection, &self.running) else { return };
-        if !selection.has_new_objects() {
-            return;
+    pub fn is_running(&self, id: u64) -> bool {
+        self.find(Some(id)).is_ok()
+    }
+
+    /// Saves about the `last` part of the flight recorder with this `id`, or of whichever is on.
+    pub fn snapshot(&self, id: Option<u64>, target: Target, last: Duration) -> Result<(), Error> {
+        let session = &self.find(id)?.session;
+        if session.is_stream() {
+            let cause = "the recording is a stream; only a flight recorder has snapshots";
+            return Err(Error::new(ErrorKind::InvalidOption, cause));
         }
-        let mut chosen = selection.choose(&running.filter);
-        if let Err(error) = selection.switch_on(&mut chosen) {
-            chosen.warnings.push(format!("a library that was loaded is not traced: {error}"));
+        let (first, now) = (session.catalog.lock().process.calibration[0], cpu::anchor());
+        let last_ns = last.as_nanos().try_into().unwrap_or(u64::MAX);
+        save(
+            target,
+            TickRate::between(first, now).map_or(Ticks(0), |it| now.ticks.since(it.ticks(last_ns))),
+        )
+    }
+
+    pub fn list(&self) -> Vec<u8> {
+        self.selection.as_ref().map_or_else(Vec::new, Selection::list)
+    }
+
+    pub fn status(&self) -> Status {
+        let Ok(Running { id, session, patched, .. }) = self.find(None) else {
+            return Status::default();
+        };
+        // A stream's writer does this as it goes.
+        if !session.is_stream() {
+            DESK.lock().note_progress();
         }
-        // The writer takes the catalog's lock, so no traced code may run under it: neither the
-        // allocator nor a signal handler.
-        let _blocked = Blocked::all();
-        let known = running.session.catalog.lock().warnings.clone();
-        chosen.warnings.retain(|warning| !known.contains(warning));
-        if running.is_from_environment {
-            environment::report_start(&chosen, false);
+        let ([first, start], progress) =
+            (session.catalog.lock().process.calibration, *session.progress.lock());
+        let now = cpu::anchor();
+        let ns = |ticks| TickRate::between(first, now).map_or(0, |rate| rate.ns(ticks));
+        let history = now.ticks.since(session.ring.whole_since().max(start.ticks));
+        Status {
+            recording: *id,
+            is_flight: !session.is_stream(),
+            functions: patched.count() as u64,
+            elapsed_ns: progress.anchor.monotonic_ns.saturating_sub(start.monotonic_ns),
+            calls: progress.calls,
+            lost_events: progress.lost_events,
+            history_ns: if session.is_stream() { 0 } else { ns(history) },
+            cost_of_1000_ns: ns(cpu::cost_of_1000_calls()),
         }
-        let mut warnings = Arc::new([known.as_slice(), &chosen.warnings].concat());
-        let mut catalog = running.session.catalog.lock();
-        std::mem::swap(&mut catalog.functions, &mut chosen.functions);
-        std::mem::swap(&mut catalog.warnings, &mut warnings);
-        drop(catalog);
     }
 
     /// Ends the recording and completes its file.
@@ -270,7 +318,7 @@ impl Control {
         }
         desk.finish_stream(end);
         drop(desk);
-        let saved = save_to.map_or(Ok(()), |path| save(&path));
+        let saved = save_to.map_or(Ok(()), |path| save(Target::File(&path), Ticks(0)));
 
         let desk = &mut *DESK.lock();
         let summary = desk.collector.take().map(|mut it| it.summarise(&desk.threads, end));

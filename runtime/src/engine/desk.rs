@@ -60,6 +60,10 @@ impl Desk {
         collector.round(&self.threads, out, patience, |_| ())
     }
 
+    pub fn note_progress(&self) {
+        self.collector.iter().for_each(|collector| collector.note_progress(&self.threads));
+    }
+
     pub fn write_status(&mut self, anchor: Anchor, complete: bool) {
         if let (Some(collector), Some(out)) = (&mut self.collector, &mut self.stream) {
             collector.write_status(out, anchor, complete);

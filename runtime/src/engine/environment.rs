@@ -12,7 +12,9 @@ use luge_format::notice::Notice;
 use luge_format::options::{Mode, Options, VARIABLE};
 
 use super::control::{self, NO_SLEDS};
+use super::live;
 use super::os::{self, KeepErrno, signals};
+use super::output::{self, Target};
 use super::selection::Chosen;
 use crate::Error;
 
@@ -34,10 +36,15 @@ pub fn start_from_environment() {
         return;
     }
     match text.to_str().ok_or("it is not UTF-8".into()).and_then(Options::parse) {
-        Ok(options) if options.mode.is_none() => {}
         Ok(options) => {
-            LISTENER.get_or_init(|| options.notify.clone());
-            start(&options).unwrap_or_else(|error| report_failure(&error));
+            if options.mode.is_some() {
+                LISTENER.get_or_init(|| options.notify.clone());
+                start(&options).unwrap_or_else(|error| report_failure(&error));
+            }
+            if let Some(path) = &options.listen {
+                let path = path.as_deref().map(|path| output::expand(path.as_ref()));
+                live::listen(path.as_deref()).unwrap_or_else(|error| print(&error.to_string()));
+            }
         }
         Err(cause) => print(&format!("{VARIABLE} is ignored, and nothing is traced: {cause}")),
     }
@@ -47,7 +54,7 @@ fn start(options: &Options) -> Result<(), Error> {
     let output = options.output.as_deref().map(Path::new);
     let stream = output.filter(|_| options.mode == Some(Mode::Stream));
     let mut control = control::lock_with_objects()?;
-    let (_, chosen) = control.start(options, stream, |_| Ok(()))?;
+    let (_, chosen) = control.start(options, stream.map(Target::File), |_| Ok(()))?;
     if let Some(running) = &mut control.running {
         running.is_from_environment = true;
         // The program may change its working directory before it exits.

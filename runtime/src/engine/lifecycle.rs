@@ -79,6 +79,7 @@ unsafe extern "C" fn in_forked_child() {
                 // SAFETY: this is the only thread, and without `CONTROL` the catalog is only read.
                 unsafe {
                     session.catalog.seize().process.calibration[1] = now;
+                    *session.progress.seize() = Default::default();
                     session.ring.reset();
                 }
                 running.writer = None;

@@ -3,8 +3,9 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind::*};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -23,6 +24,13 @@ pub enum Patience {
     Endless,
 }
 
+/// Where a trace is to go.
+#[derive(Clone, Copy)]
+pub enum Target<'a> {
+    File(&'a Path),
+    Client(&'a UnixStream),
+}
+
 pub struct Output {
     /// `None` once it has failed.
     file: Option<File>,
@@ -34,6 +42,13 @@ pub struct Output {
     /// Whether the writer thread has it, so that nobody waits until the recording stops.
     is_in_background: bool,
     failure: Option<io::Error>,
+}
+
+/// `path`, with its `%` codes replaced.
+pub fn expand(path: &Path) -> PathBuf {
+    let (pid, host) = (std::process::id(), os::host_name());
+    let expand = |text| luge_format::path::expand(text, pid, &host, SystemTime::now()).into();
+    path.to_str().map_or_else(|| path.into(), expand)
 }
 
 fn identity(file: &File) -> io::Result<(u64, u64)> {
@@ -59,12 +74,33 @@ fn explain(path: &Path, cause: &io::Error) -> Error {
 }
 
 impl Output {
+    pub fn open(target: Target, append: bool, patience: Patience) -> Result<Self, Error> {
+        let client = match target {
+            Target::File(path) => return Self::open_file(path, append, patience),
+            Target::Client(client) => client,
+        };
+        let path = PathBuf::from("the client");
+        let open = || {
+            client.set_nonblocking(true)?;
+            let file = File::from(OwnedFd::from(client.try_clone()?));
+            Ok((identity(&file)?, Some(file)))
+        };
+        let (identity, file) = open().map_err(|cause| explain(&path, &cause))?;
+        Ok(Self {
+            file,
+            identity,
+            is_regular: false,
+            path,
+            patience,
+            is_in_background: false,
+            failure: None,
+        })
+    }
+
     /// Opens `path`, with its `%` codes expanded. A file is emptied, unless `append` is set or
     /// another process is recording to it.
-    pub fn open(path: &Path, append: bool, patience: Patience) -> Result<Self, Error> {
-        let (pid, host) = (std::process::id(), os::host_name());
-        let expand = |text| luge_format::path::expand(text, pid, &host, SystemTime::now()).into();
-        let path: PathBuf = path.to_str().map_or_else(|| path.into(), expand);
+    fn open_file(path: &Path, append: bool, patience: Patience) -> Result<Self, Error> {
+        let path = expand(path);
         let open = || {
             let mut options = OpenOptions::new();
             // Never block, and never adopt a terminal.

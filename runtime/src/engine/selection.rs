@@ -74,7 +74,7 @@ impl Selection {
             ids = Arc::new(ids.iter().zip(&self.names).map(taken).collect());
             misses = filter.misses(self.names.iter().map(String::as_str));
         }
-        Chosen { functions: Functions { all, ids }, misses, warnings }
+        Chosen { functions: Functions { all, ids, partial: Arc::default() }, misses, warnings }
     }
 
     /// Patches the chosen functions and no others. Adds a warning for each that it had to skip.
@@ -86,6 +86,15 @@ impl Selection {
             chosen.warnings.push(format!("`{name}` is not traced: {}", skipped.reason));
         }
         Ok(())
+    }
+
+    /// The payload of a functions block, with each one's sleds in place of its id.
+    pub fn list(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        for (function, sleds) in self.patcher.functions().iter().zip(self.patcher.sled_counts()) {
+            function.encode(sleds.min(MAX_IDS as u32 - 1), &mut out);
+        }
+        out
     }
 
     pub fn switch_off(&mut self) -> Result<(), Error> {

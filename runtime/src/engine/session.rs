@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU32, AtomicU64};
 
-use luge_format::Ticks;
 use luge_format::block::Source;
 use luge_format::options::OnFull;
+use luge_format::{Anchor, Ticks};
 
 use super::arch::cpu;
 use super::catalog::Catalog;
@@ -68,11 +68,21 @@ pub enum Delivery {
     Stream(OnFull),
 }
 
+/// How much a recording had counted when that was last added up.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    pub anchor: Anchor,
+    /// Calls and polls.
+    pub calls: u64,
+    pub lost_events: u64,
+}
+
 pub struct Session {
     pub delivery: Delivery,
     pub min_duration: Ticks,
     pub ring: Ring,
     pub catalog: Lock<Catalog>,
+    pub progress: Lock<Progress>,
     // A forked child that goes on recording changes the rest.
     recording: AtomicU64,
     pid: AtomicU32,
@@ -97,6 +107,7 @@ impl Session {
             writes_inline: false.into(),
             is_abandoned: false.into(),
             catalog: Lock::new(catalog),
+            progress: Lock::new(Progress::default()),
         };
         session.begin(session.catalog.lock().process.calibration[1].ticks);
         session

@@ -15,12 +15,12 @@ use luge_format::options::OnFull;
 use super::arch::{cpu, tls};
 use super::collector::Round;
 use super::desk::{DESK, Desk, SWEEP_AT};
-use super::environment;
 use super::os::signals::Blocked;
 use super::os::{self, Bell, Pause};
 use super::output::Output;
 use super::session::SHARED;
 use super::thread::registry::{EXITING, MAX_EXITING};
+use super::{environment, live};
 
 /// Checkpoints bound what a kill can lose. They start often, for short programs, and slow down.
 const FIRST_INTERVAL: Duration = Duration::from_millis(10);
@@ -134,6 +134,9 @@ fn write_until_stopped(desk: &mut Desk) {
             }
             if round != Round::Quiet || last_status.elapsed() >= QUIET_INTERVAL {
                 desk.write_status(anchor, false);
+                if live::is_listening() {
+                    desk.note_progress();
+                }
                 last_status = Instant::now();
             }
             (last_round, interval) = (Instant::now(), LAST_INTERVAL.min(interval * 2));

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, Parser, ValueEnum};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use luge_format::options::{self, OnFull};
 
 /// A function tracer for Rust programs in production.
@@ -21,17 +21,22 @@ pub enum Command {
         #[arg(short, long, value_name = "DIR", default_value = "luge-demo")]
         output: PathBuf,
     },
-    /// List the functions that can be traced in a program or library
+    /// List the functions that can be traced in a program, a library or a live process
     List {
-        binary: PathBuf,
+        #[arg(required_unless_present = "Target", conflicts_with = "Target")]
+        binary: Option<PathBuf>,
+        #[command(flatten)]
+        target: Target,
         #[command(flatten)]
         filter: Filter,
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
-    /// Run a command, and trace it and all its descendants into one file
+    /// Trace a command and all its descendants, or a live process, into one file
     Record(Record),
+    #[command(flatten)]
+    Live(Live),
     /// Print calls, total and self time, and percentiles for each function
     Report {
         #[command(flatten)]
@@ -91,24 +96,103 @@ pub struct Filter {
     pub skip: Vec<String>,
 }
 
+/// The commands that only make sense for a process that listens.
+#[derive(Subcommand)]
+pub enum Live {
+    /// List the processes that listen, and what each is recording
+    Ps {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Start a live process's flight recorder, or change the filter of its recording
+    #[command(mut_group("Target", |group| group.required(true)))]
+    Start {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Stop a live process's recording, and undo its patches
+    #[command(mut_group("Target", |group| group.required(true)))]
+    Stop {
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Show what a live process is recording, and at what cost
+    #[command(mut_group("Target", |group| group.required(true)))]
+    Status {
+        #[command(flatten)]
+        target: Target,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Copy out what a live process's flight recorder holds
+    #[command(mut_group("Target", |group| group.required(true)))]
+    Snapshot {
+        #[command(flatten)]
+        target: Target,
+        /// Leave out most calls older than this; counts still cover the whole recording
+        #[arg(long, value_name = "DUR", value_parser = options::parse_duration)]
+        last: Option<Duration>,
+        /// The file to write, or `-` for standard output
+        #[arg(short, long, value_name = "FILE", default_value = "trace.luge")]
+        output: PathBuf,
+    },
+}
+
+#[derive(Args)]
+#[group(multiple = false)]
+pub struct Target {
+    /// A process that has called `luge::listen()`, or has `LUGE_OPTIONS=listen`
+    #[arg(short, long)]
+    pub pid: Option<u32>,
+    /// The socket of one that has `LUGE_OPTIONS=listen=PATH`
+    #[arg(long, value_name = "PATH")]
+    pub socket: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Settings {
+    #[command(flatten)]
+    pub filter: Filter,
+    /// Count and time shorter calls, but do not store them; 0 stores every call [default: 1us]
+    #[arg(long, value_name = "DUR", value_parser = options::parse_duration)]
+    pub min_duration: Option<Duration>,
+    /// Memory for events, in each process [default: 64MiB; 16MiB for a flight recorder]
+    #[arg(long, value_name = "SIZE", value_parser = options::parse_buffer)]
+    pub buffer: Option<u64>,
+    /// What a stream does when that runs out [default: wait for a command, drop for a process]
+    #[arg(long, value_name = "wait|drop", value_parser = options::parse_on_full)]
+    pub on_full: Option<OnFull>,
+    /// Stored in the trace. Repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = options::parse_label)]
+    pub label: Vec<(String, String)>,
+    /// These options from a file; flags add to its lists and override the rest
+    #[arg(long, value_name = "FILE.toml")]
+    pub config: Option<PathBuf>,
+}
+
 #[derive(Args)]
 pub struct Record {
     /// The file to write, or `-` for standard output. `%p`, `%h` and `%t` are process, host, time
     #[arg(short, long, value_name = "FILE", default_value = "trace.luge")]
     pub output: PathBuf,
     #[command(flatten)]
-    pub filter: Filter,
-    /// Count and time shorter calls, but do not store them; 0 stores every call
-    #[arg(long, value_name = "DUR", default_value = "1us", value_parser = options::parse_duration)]
-    pub min_duration: Duration,
-    /// Memory for events, in each process
-    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = options::parse_buffer)]
-    pub buffer: u64,
-    /// Whether to wait or to drop events when that runs out
-    #[arg(long, value_name = "wait|drop", default_value = "wait", value_parser = options::parse_on_full)]
-    pub on_full: OnFull,
+    pub settings: Settings,
+    #[command(flatten)]
+    pub target: Target,
+    /// How long to record a live process [default: until Ctrl-C]
+    #[arg(long = "for", value_name = "DUR", requires = "Target", value_parser = options::parse_duration)]
+    pub duration: Option<Duration>,
     /// The program and its arguments
-    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    #[arg(
+        value_name = "CMD",
+        required_unless_present = "Target",
+        conflicts_with = "Target",
+        trailing_var_arg = true
+    )]
     pub command: Vec<OsString>,
 }
 

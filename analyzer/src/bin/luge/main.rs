@@ -2,9 +2,13 @@
 
 mod cli;
 mod demo;
+#[cfg(target_os = "linux")]
+mod live;
 mod output;
 #[cfg(target_os = "linux")]
 mod record;
+#[cfg(target_os = "linux")]
+mod settings;
 mod views;
 
 use std::process::ExitCode;
@@ -14,9 +18,6 @@ use clap::Parser;
 use crate::cli::Command;
 
 type Result<T = (), E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
-
-/// The status of `luge record` when luge failed, and not the command.
-const RECORD_FAILED: u8 = 125;
 
 /// The demo links the runtime in. With `LUGE_OPTIONS` exported, `luge report` would otherwise
 /// start by overwriting the very trace that it is to read.
@@ -29,8 +30,24 @@ static IGNORE_ENVIRONMENT: extern "C" fn() = luge::__private::ignore_environment
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Demo { output } => demo::run(&output),
-        Command::List { binary, filter, json } => views::list(&binary, &filter, json),
-        Command::Record(record) => return launch(record),
+        Command::List { binary: Some(binary), filter, json, .. } => {
+            views::list(&binary, &filter, json)
+        }
+        #[cfg(target_os = "linux")]
+        Command::List { target, filter, json, .. } => live::list(&target, &filter, json),
+        #[cfg(target_os = "linux")]
+        Command::Record(arguments) if arguments.command.is_empty() => live::record(arguments),
+        #[cfg(target_os = "linux")]
+        Command::Record(arguments) => {
+            let status = record::run(arguments).inspect_err(|error| output::tell("error: ", error));
+            return status.unwrap_or(record::FAILED).into();
+        }
+        #[cfg(target_os = "linux")]
+        Command::Live(command) => live::run(command),
+        #[cfg(not(target_os = "linux"))]
+        Command::List { .. } | Command::Record(_) | Command::Live(_) => {
+            Err("processes can be traced only on Linux".into())
+        }
         Command::Report { traces, json } => views::report(&traces, json),
         Command::Tree { traces, slowest, json } => {
             views::tree(&traces, cli::slowest(slowest), json)
@@ -45,12 +62,4 @@ fn main() -> ExitCode {
         }
         _ => ExitCode::SUCCESS,
     }
-}
-
-fn launch(arguments: cli::Record) -> ExitCode {
-    #[cfg(target_os = "linux")]
-    let status = record::run(arguments);
-    #[cfg(not(target_os = "linux"))]
-    let status = Err::<u8, _>((arguments, "recording needs x86-64 Linux").1);
-    status.inspect_err(|error| output::tell("error: ", error)).unwrap_or(RECORD_FAILED).into()
 }

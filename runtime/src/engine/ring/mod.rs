@@ -3,9 +3,10 @@
 
 mod slots;
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{io, slice};
 
-use luge_format::Sink;
+use luge_format::{Sink, Ticks};
 use memmap2::MmapRaw;
 use slots::Slots;
 
@@ -23,12 +24,18 @@ mod sync {
 pub struct Ring {
     slots: Slots,
     memory: MmapRaw,
+    /// When a flight recorder last wrote each slot; zero if never.
+    written_at: Box<[AtomicU64]>,
 }
 
 impl Ring {
     pub fn new(bytes: u64) -> io::Result<Self> {
         let count = (bytes as usize).div_ceil(BLOCK_BYTES);
-        Ok(Self { memory: memory::reserve(count * BLOCK_BYTES)?, slots: Slots::new(count) })
+        Ok(Self {
+            memory: memory::reserve(count * BLOCK_BYTES)?,
+            slots: Slots::new(count),
+            written_at: (0..count).map(|_| AtomicU64::new(0)).collect(),
+        })
     }
 
     fn address(&self, index: usize) -> *mut u8 {
@@ -60,6 +67,7 @@ impl Ring {
             // SAFETY: `Slots` holds the slot during the call. It is `BLOCK_BYTES` long, and starts
             // a page.
             unsafe { cpu::copy_past_caches(blocks, self.address(index)) };
+            self.written_at.get(index).inspect(|it| it.store(cpu::now().0, Relaxed));
             blocks.len() as u32
         })
     }
@@ -67,6 +75,16 @@ impl Ring {
     /// The slots to [`copy`](Self::copy). In this order only the oldest can be overwritten first.
     pub fn newest_first(&self) -> impl Iterator<Item = usize> + use<> {
         self.slots.newest_first()
+    }
+
+    /// No event in the slot is later than this.
+    pub fn written_at(&self, index: usize) -> Ticks {
+        Ticks(self.written_at.get(index).map_or(0, |it| it.load(Relaxed)))
+    }
+
+    /// No event later than this has been overwritten.
+    pub fn whole_since(&self) -> Ticks {
+        (0..self.slots.count()).map(|index| self.written_at(index)).min().unwrap_or_default()
     }
 
     pub fn copy(&self, index: usize, out: &mut impl Sink) {

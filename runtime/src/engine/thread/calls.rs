@@ -11,6 +11,7 @@ use luge_format::record::{self, ID_SHIFT};
 
 use super::block::{EVENT_WORDS, Pen};
 use super::recorder::Recorder;
+use super::stale::{ON_STALE, is_off};
 use super::{DEEPEST, FRAME_BYTES, Thread};
 use crate::engine::arch::cpu;
 
@@ -26,10 +27,13 @@ pub(super) struct Ending {
 }
 
 impl Recorder<'_> {
-    /// Pushes a call that starts now. Returns the time, unless it is too deep to follow.
+    /// Pushes a call that starts now. Returns the time, unless it is not followed.
     #[inline(always)]
     pub fn enter(self, key: u32) -> Option<Ticks> {
         let below = self.top.get();
+        if is_off(key) {
+            return None;
+        }
         if below >= DEEPEST {
             self.count(Mishap::TooDeep, 1);
             self.too_deep.add(1);
@@ -88,10 +92,13 @@ impl Recorder<'_> {
         counter.own.add(duration.wrapping_sub(frame.child.get()));
         self.frame(below).child.add(duration);
         self.top.set(below);
+        if frame.key.load(Relaxed) & ON_STALE != 0 {
+            self.drop_stale_calls();
+        }
     }
 
     #[inline(always)]
-    fn store_entries(self) {
+    pub fn store_entries(self) {
         for offset in Thread::frames_above(self.written.get(), self.top.get()) {
             self.append(EVENT_WORDS + self.values_of(offset).len()).entry(&self, offset);
             self.written.set(offset);
@@ -112,15 +119,24 @@ impl Recorder<'_> {
             self.count(Mishap::UnmatchedExit, 1);
             return false;
         };
-        self.store_entries();
-        for offset in Thread::frames_above(found, self.top.get()).rev() {
-            self.append(1).put(record::abandon(self.key(offset)));
-            self.count(Mishap::Abandoned, 1);
-            let below = offset - FRAME_BYTES;
-            self.frame(below).child.add(self.frame(offset).child.get());
-            self.written.set(below);
-            self.top.set(below);
+        while self.top.get() > found {
+            if !self.is_stale(self.top.get()) {
+                self.count(Mishap::Abandoned, 1);
+                self.store_entries();
+            }
+            self.abandon_innermost();
         }
         true
+    }
+
+    /// Pops a call without counting it. Its own time stays with its caller.
+    pub fn abandon_innermost(self) {
+        let (offset, below) = (self.top.get(), self.top.get().saturating_sub(FRAME_BYTES));
+        if offset <= self.written.get() {
+            self.append(1).put(record::abandon(self.key(offset)));
+            self.written.set(below);
+        }
+        self.frame(below).child.add(self.frame(offset).child.get());
+        self.top.set(below);
     }
 }

@@ -11,6 +11,7 @@ pub mod hooks;
 mod polls;
 mod recorder;
 pub mod registry;
+mod stale;
 mod totals;
 mod values;
 
@@ -21,6 +22,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 pub use block::{BLOCK_BYTES, PAYLOAD_WORDS};
 use luge_format::block::Source;
 use luge_format::checkpoint::Mishap;
+pub use stale::{WHILE_OFF, forget_changes, mark_changed};
 pub use totals::{Counter, IDS_IN_USE, Totals};
 pub use values::{MAX_CALL_WORDS, word_value_head};
 
@@ -96,6 +98,8 @@ pub struct Thread {
     pub written: Word,
     /// How many calls are open beyond the last frame.
     too_deep: Word,
+    /// How many changes of sleds it has looked for [`stale`] calls after.
+    changes: Word,
     session: AtomicPtr<Session>,
     /// The rest of its [`Source`], and its name.
     recording: Word,
@@ -126,7 +130,7 @@ impl Thread {
 
     #[inline(always)]
     fn key(&self, offset: u64) -> u32 {
-        self.frame(offset).key.load(Relaxed)
+        self.frame(offset).key.load(Relaxed) & !stale::ON_STALE
     }
 
     /// The value records of the frames above `below`, up to `last`.

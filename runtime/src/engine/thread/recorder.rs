@@ -79,6 +79,7 @@ impl<'a> Recorder<'a> {
         if was_captured && session.is_stream() {
             this.begin_block();
         }
+        this.find_stale_calls();
         // The fast path cannot handle calls beyond the last frame, so keep it from running.
         thread.epoch.set(if thread.too_deep.get() == 0 { epoch } else { 0 });
         true

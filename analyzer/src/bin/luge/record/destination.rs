@@ -5,7 +5,6 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, IsTerminal};
 use std::path::{self, Path, PathBuf};
 use std::thread::{self, JoinHandle};
-use std::time::SystemTime;
 
 use bytesize::ByteSize;
 use rustix::fs::{CWD, Mode};
@@ -13,6 +12,7 @@ use tempfile::TempPath;
 
 use crate::Result;
 use crate::output::cannot_write;
+use crate::settings::expand;
 
 pub struct Destination {
     /// As the user named it.
@@ -66,12 +66,6 @@ impl Drop for Replacement {
                 .map(|old| fs::rename(old, &self.path));
         }
     }
-}
-
-fn expand(path: &Path, pid: u32) -> PathBuf {
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let expand = |text| luge_format::path::expand(text, pid, &host, SystemTime::now()).into();
-    path.to_str().map_or_else(|| path.into(), expand)
 }
 
 impl Destination {

@@ -7,16 +7,20 @@ mod signals;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use luge_format::options::{Mode, Options, VARIABLE};
+use luge_format::options::{Mode, OnFull, Options, VARIABLE};
 
 use self::destination::Destination;
 use self::notices::Listener;
 use crate::cli::Record;
-use crate::{RECORD_FAILED, Result, output};
+use crate::{Result, output, settings};
+
+/// The exit status when luge failed, and not the command.
+pub const FAILED: u8 = 125;
 
 /// Returns the status to exit with.
 pub fn run(arguments: Record) -> Result<u8> {
-    let Record { output, filter, min_duration, buffer, on_full, command } = arguments;
+    let Record { output, settings, command, .. } = arguments;
+    let settings = settings::resolve(settings, OnFull::Wait)?;
     // A socket's path must be short, which one under `TMPDIR` need not be.
     let folder = tempfile::Builder::new()
         .prefix("luge-")
@@ -30,12 +34,8 @@ pub fn run(arguments: Record) -> Result<u8> {
         mode: Some(Mode::Stream),
         output: Some(luge_format::path::escape(destination.path_for_programs())),
         append: true,
-        only: filter.only,
-        skip: filter.skip,
-        min_duration,
-        buffer_bytes: Some(buffer),
-        on_full,
         notify: Some(listener.path().into()),
+        ..settings
     };
 
     let mut child = Command::new(&command[0]);
@@ -67,5 +67,5 @@ pub fn run(arguments: Record) -> Result<u8> {
     let complaints = heard.complaints(&program.to_string());
     complaints.iter().for_each(|complaint| output::tell("error: ", complaint));
     // A command that failed, such as a build, says more than that there was nothing to trace.
-    Ok(if status == 0 && !complaints.is_empty() { RECORD_FAILED } else { status })
+    Ok(if status == 0 && !complaints.is_empty() { FAILED } else { status })
 }

@@ -30,6 +30,15 @@ pub fn anchor() -> Anchor {
     Anchor { ticks, monotonic_ns, wall_ns: os::clock_ns(libc::CLOCK_REALTIME) }
 }
 
+/// About what a thousand traced calls cost: a tenth more than their reads of the clock.
+pub fn cost_of_1000_calls() -> Ticks {
+    let tries = [(); 4].map(|()| {
+        let began = now();
+        (0..2200).fold(began, |_, _| std::hint::black_box(now())).since(began)
+    });
+    tries.into_iter().min().unwrap_or_default()
+}
+
 /// Adds `word` to a running CRC-32C.
 #[inline(always)]
 pub fn checksum(mut sum: u64, word: u64) -> u64 {

@@ -1,0 +1,119 @@
+//! One connection to a process that listens.
+
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use luge_format::block::MAGIC;
+use luge_format::control::{Request, SOCKET_NAME, receive_reply};
+
+use crate::Result;
+use crate::cli::Target;
+
+/// Longer than a stop may wait for another client, and than a quiet stream stays silent.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub struct Client {
+    pub stream: UnixStream,
+    /// As this process sees it; zero if it cannot.
+    pub pid: u32,
+}
+
+/// The descriptors of process `pid` that hold a control socket.
+pub fn sockets(pid: u32) -> io::Result<Vec<PathBuf>> {
+    let suffix = format!("/{SOCKET_NAME} (deleted)");
+    let is_control = |path: &PathBuf| {
+        path.read_link().is_ok_and(|target| target.to_string_lossy().ends_with(&suffix))
+            && path.metadata().is_ok_and(|it| it.file_type().is_socket())
+    };
+    let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd"))?;
+    Ok(descriptors.flatten().map(|entry| entry.path()).filter(is_control).collect())
+}
+
+/// The process and user that the kernel says listen at the other end.
+fn peer(stream: &UnixStream) -> io::Result<(u32, u32)> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let (fd, mut len) = (std::os::fd::AsRawFd::as_raw_fd(stream), size_of_val(&peer) as _);
+    // SAFETY: the pointers are to locals, and `len` is the size of the first. It is not rustix's
+    // call, which cannot hold the 0 that stands for a process in another namespace.
+    #[allow(unsafe_code)]
+    match unsafe {
+        libc::getsockopt(
+            fd,
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &raw mut len,
+        )
+    } {
+        0 => Ok((peer.pid.cast_unsigned(), peer.uid)),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+impl Client {
+    pub fn connect(target: &Target) -> Result<Self> {
+        let Some(path) = &target.socket else { return Self::to_process(target.pid.unwrap_or(0)) };
+        let name = path.display();
+        let stream = UnixStream::connect(path).map_err(|cause| {
+            format!("cannot connect to `{name}`: {cause}. Check that the program runs with `LUGE_OPTIONS=listen=PATH`, as this user")
+        })?;
+        let ((pid, user), own) = (peer(&stream)?, rustix::process::geteuid().as_raw());
+        if own != 0 && user != 0 && user != own {
+            return Err(format!(
+                "`{name}` is served by user {user}, and is not trusted; run as that user"
+            )
+            .into());
+        }
+        Ok(Self { stream, pid })
+    }
+
+    pub fn to_process(pid: u32) -> Result<Self> {
+        let sockets = sockets(pid).map_err(|cause| match cause.kind() {
+            io::ErrorKind::NotFound => {
+                format!("there is no process {pid}; `luge ps` lists those that listen")
+            }
+            _ => format!("cannot reach process {pid}: {cause}. Run as its user, or as root"),
+        })?;
+        // A forked child holds its parent's socket too.
+        let mut streams = sockets.iter().filter_map(|path| UnixStream::connect(path).ok());
+        let stream = streams.find(|stream| peer(stream).is_ok_and(|(server, _)| server == pid));
+        let stream = stream.ok_or_else(|| {
+            format!(
+                "process {pid} does not listen; have it call `luge::listen()`, or run it with \
+                 `LUGE_OPTIONS=listen`. If it was given a path, use `--socket`"
+            )
+        })?;
+        Ok(Self { stream, pid })
+    }
+
+    /// Sends `request`, and waits for the first byte of the answer.
+    fn send(&self, request: &Request) -> Result<BufReader<&UnixStream>> {
+        self.stream.set_read_timeout(self.stream.read_timeout()?.or(Some(PATIENCE)))?;
+        // A refusal may have closed the socket already, and is still there to be read.
+        let _ = request.send(&self.stream);
+        let mut answer = BufReader::with_capacity(256 << 10, &self.stream);
+        answer.fill_buf().map_err(no_answer)?;
+        Ok(answer)
+    }
+
+    pub fn ask(self, request: &Request) -> Result<Vec<u8>> {
+        Ok(receive_reply(self.send(request)?).map_err(no_answer)??)
+    }
+
+    /// Asks for something that is answered with a trace.
+    pub fn ask_for_trace(&self, request: &Request) -> Result<BufReader<&UnixStream>> {
+        let answer = self.send(request)?;
+        if answer.buffer().first() == MAGIC.first() {
+            return Ok(answer);
+        }
+        receive_reply(answer).map_err(no_answer)??;
+        Err("the process sent no trace".into())
+    }
+}
+
+fn no_answer(cause: io::Error) -> String {
+    format!("the process gave no answer: {cause}. Check that it is running, and not stopped")
+}

@@ -1,0 +1,108 @@
+//! The commands that talk to a live process. Every file is written here, never by the process.
+
+mod client;
+mod status;
+
+use std::io::{self, IsTerminal, Read};
+use std::net::Shutdown;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use luge_analyzer::Listing;
+use luge_format::control::Request;
+use luge_format::function::Function;
+use luge_format::options::OnFull;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use self::client::Client;
+use crate::cli::{Filter, Live, Record, Settings, Target};
+use crate::{Result, output, settings};
+
+pub fn run(command: Live) -> Result {
+    match command {
+        Live::Ps { json } => output::print(&status::processes()?, json),
+        Live::Status { target, json } => output::print(&status::status(&target)?, json),
+        Live::Start { target, settings } => {
+            let request = Request::Start(options_text(settings)?);
+            let told = Client::connect(&target)?.ask(&request)?;
+            String::from_utf8_lossy(&told).lines().for_each(|line| output::tell("", line));
+            Ok(())
+        }
+        Live::Stop { target } => Client::connect(&target)?.ask(&Request::Stop).map(drop),
+        Live::Snapshot { target, last, output } => {
+            let last_ns = last.and_then(|it| it.as_nanos().try_into().ok()).unwrap_or(u64::MAX);
+            let client = Client::connect(&target)?;
+            save(client.ask_for_trace(&Request::Snapshot(last_ns))?, &output, client.pid)
+        }
+    }
+}
+
+fn options_text(settings: Settings) -> Result<String> {
+    Ok(settings::resolve(settings, OnFull::Drop)?.to_text().ok_or("an option holds a NUL")?)
+}
+
+pub fn list(target: &Target, filter: &Filter, json: bool) -> Result {
+    let payload = Client::connect(target)?.ask(&Request::List)?;
+    let functions = Function::decode_all(&payload).ok_or("the process's answer is damaged")?;
+    if functions.is_empty() {
+        return Err(
+            "the process has no sleds; put `#[luge::instrument_sled]` on the functions to trace"
+                .into(),
+        );
+    }
+    let listing = Listing::of_functions(
+        functions.into_iter().map(|(sleds, it)| (it, sleds as usize)).collect(),
+    );
+    output::print(&listing.filter(&filter.only, &filter.skip)?, json)
+}
+
+pub fn record(Record { output, settings, target, duration, .. }: Record) -> Result {
+    let (request, client) = (Request::Record(options_text(settings)?), Client::connect(&target)?);
+    // The first signal ends the recording in good order. A second ends this command.
+    let is_asked_to_end = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, is_asked_to_end.clone())?;
+        signal_hook::flag::register(signal, is_asked_to_end.clone())?;
+    }
+    let trace = client.ask_for_trace(&request)?;
+    let (began, stream) = (Instant::now(), client.stream.try_clone()?);
+    if duration.is_none() {
+        output::tell("", "recording; press Ctrl-C to finish");
+    }
+    std::thread::spawn(move || {
+        while !is_asked_to_end.load(Relaxed) && duration.is_none_or(|it| began.elapsed() < it) {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        stream.shutdown(Shutdown::Write)
+    });
+    save(trace, &output, client.pid)
+}
+
+fn save(mut trace: impl Read, path: &Path, pid: u32) -> Result {
+    let path = settings::expand(path, pid);
+    if path == Path::new("-") && io::stdout().is_terminal() {
+        return Err("a trace is binary; send standard output to a file or a pipe".into());
+    }
+    let (mut buffer, mut bytes, mut broken) = (vec![0; 256 << 10], 0, None);
+    // What did arrive is kept, even if the process then falls silent.
+    output::write_file(&path, &[], |out| {
+        loop {
+            match trace.read(&mut buffer) {
+                Ok(0) => break,
+                Ok(len) => bytes += out.write_all(&buffer[..len]).map(|()| len as u64)?,
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(cause) => {
+                    broken = Some(cause);
+                    break;
+                }
+            }
+        }
+        Ok(out.flush()?)
+    })?;
+    output::tell("", format_args!("wrote {} to `{}`", bytesize::ByteSize(bytes), path.display()));
+    broken.map_or(Ok(()), |cause| {
+        Err(format!("the trace is cut off, as the process fell silent: {cause}").into())
+    })
+}

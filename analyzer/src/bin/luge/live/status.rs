@@ -1,0 +1,122 @@
+//! `luge status` and `luge ps`.
+
+use std::fmt;
+use std::time::Duration;
+
+use luge_format::control::{Request, Status};
+use luge_format::printable;
+use serde::Serialize;
+
+use super::client::{self, Client};
+use crate::Result;
+use crate::cli::Target;
+
+/// Rates are taken over this long, which is more than lies between a stream's counts.
+const SAMPLE: Duration = Duration::from_millis(500);
+/// A stopped process should not hold up the list of the others.
+const PS_PATIENCE: Duration = Duration::from_secs(1);
+
+fn ask(client: Client) -> Result<Status> {
+    Ok(Status::decode(&client.ask(&Request::Status)?).ok_or("the process's answer is damaged")?)
+}
+
+fn mode(status: &Status) -> &'static str {
+    match (status.recording, status.is_flight) {
+        (0, _) => "dormant",
+        (_, true) => "flight",
+        (_, false) => "stream",
+    }
+}
+
+#[derive(Serialize)]
+pub struct Shown {
+    schema: u32,
+    pid: u32,
+    mode: &'static str,
+    functions: u64,
+    calls: u64,
+    calls_per_second: u64,
+    /// Of one processor.
+    overhead_percent: f64,
+    lost_events: u64,
+    history_ns: u64,
+}
+
+pub fn status(target: &Target) -> Result<Shown> {
+    let client = Client::connect(target)?;
+    let (pid, mut before) = (client.pid, ask(client)?);
+    let mut now = before;
+    if before.recording != 0 {
+        std::thread::sleep(SAMPLE);
+        now = ask(Client::connect(target)?)?;
+    }
+    if now.recording != before.recording {
+        before = Status::default();
+    }
+    let seconds = now.elapsed_ns.saturating_sub(before.elapsed_ns).max(1) as f64 / 1e9;
+    let rate = now.calls.saturating_sub(before.calls) as f64 / seconds;
+    let Status { functions, calls, lost_events, history_ns, cost_of_1000_ns, .. } = now;
+    let (calls_per_second, overhead_percent) =
+        (rate.round() as u64, rate * cost_of_1000_ns as f64 / 1e10);
+    Ok(Shown {
+        schema: 1,
+        pid,
+        mode: mode(&now),
+        functions,
+        calls,
+        calls_per_second,
+        overhead_percent,
+        lost_events,
+        history_ns,
+    })
+}
+
+impl fmt::Display for Shown {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "mode               {}", self.mode)?;
+        writeln!(f, "functions patched  {}", self.functions)?;
+        writeln!(f, "calls per second   {}", self.calls_per_second)?;
+        writeln!(f, "overhead           about {:.2}% of one processor", self.overhead_percent)?;
+        writeln!(f, "events lost        {}", self.lost_events)?;
+        writeln!(f, "history held       {:.2}s", self.history_ns as f64 / 1e9)
+    }
+}
+
+#[derive(Serialize)]
+pub struct Processes {
+    schema: u32,
+    processes: Vec<Listening>,
+}
+
+#[derive(Serialize)]
+struct Listening {
+    pid: u32,
+    mode: &'static str,
+    command: String,
+}
+
+/// The processes that listen and that this user may reach.
+pub fn processes() -> Result<Processes> {
+    let describe = |pid: u32| {
+        client::sockets(pid).ok()?.first()?;
+        let client = Client::to_process(pid).ok()?;
+        client.stream.set_read_timeout(Some(PS_PATIENCE)).ok()?;
+        let command = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+        let command = String::from_utf8_lossy(&command).trim_end_matches('\0').replace('\0', " ");
+        Some(Listening { pid, mode: ask(client).map_or("silent", |it| mode(&it)), command })
+    };
+    let pids = std::fs::read_dir("/proc")?
+        .flatten()
+        .filter_map(|it| it.file_name().to_str()?.parse().ok());
+    Ok(Processes { schema: 1, processes: pids.filter_map(describe).collect() })
+}
+
+impl fmt::Display for Processes {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "    pid  mode     command")?;
+        let row = |it: &Listening| {
+            writeln!(f, "{:>7}  {:7}  {}", it.pid, it.mode, printable(&it.command))
+        };
+        self.processes.iter().try_for_each(row)
+    }
+}

@@ -1,0 +1,84 @@
+//! A recording's options, from flags and a TOML file.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use luge_format::options::{self, OnFull, Options};
+use toml::{Spanned, Value};
+
+use crate::Result;
+use crate::cli::Settings;
+
+/// Applies one key of the file. Numbers and text mean what they would after a flag.
+fn set(options: &mut Options, key: &str, value: &Value) -> Result<(), String> {
+    let text = |value: &Value| match value {
+        Value::String(text) => Ok(text.clone()),
+        Value::Integer(number) => Ok(number.to_string()),
+        other => Err(format!("expected text in quotes, not a {}", other.type_str())),
+    };
+    let texts = || match value {
+        Value::Array(values) => values.iter().map(text).collect(),
+        one => text(one).map(|it| vec![it]),
+    };
+    match (key.replace('-', "_").as_str(), value) {
+        ("only", _) => options.only.extend(texts()?),
+        ("skip", _) => options.skip.extend(texts()?),
+        ("min_duration", _) => options.min_duration = options::parse_duration(&text(value)?)?,
+        ("buffer", _) => options.buffer_bytes = Some(options::parse_buffer(&text(value)?)?),
+        ("on_full", _) => options.on_full = options::parse_on_full(&text(value)?)?,
+        ("label", Value::Table(labels)) => {
+            for (key, value) in labels {
+                options.labels.push((key.clone(), text(value)?));
+            }
+        }
+        ("label", _) => {
+            for label in texts()? {
+                options.labels.push(options::parse_label(&label)?);
+            }
+        }
+        _ => {
+            return Err(
+                "expected `only`, `skip`, `min_duration`, `buffer`, `on_full` or `label`".into()
+            );
+        }
+    }
+    Ok(())
+}
+
+fn read(path: &Path, options: &mut Options) -> Result {
+    let name = path.display();
+    let text = std::fs::read_to_string(path);
+    let text =
+        text.map_err(|cause| format!("cannot read `{name}`: {cause}. It must be TOML, in UTF-8"))?;
+    let line = |offset: usize| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+    let keys: BTreeMap<Spanned<String>, Value> = toml::from_str(&text).map_err(|error| {
+        let line = line(error.span().map_or(0, |span| span.start));
+        let written = text.lines().nth(line - 1).unwrap_or_default().trim();
+        format!("`{name}`, line {line}, `{written:.80}`: {}", error.message())
+    })?;
+    for (key, value) in keys {
+        let at = format!("`{name}`, line {}, `{}`", line(key.span().start), key.get_ref());
+        set(options, key.get_ref(), &value).map_err(|cause| format!("{at}: {cause}"))?;
+    }
+    Ok(())
+}
+
+pub fn resolve(flags: Settings, on_full: OnFull) -> Result<Options> {
+    let mut options = Options { on_full, ..Options::default() };
+    flags.config.map(|path| read(&path, &mut options)).transpose()?;
+    options.only.extend(flags.filter.only);
+    options.skip.extend(flags.filter.skip);
+    options.labels.extend(flags.label);
+    options.min_duration = flags.min_duration.unwrap_or(options.min_duration);
+    options.buffer_bytes = flags.buffer.or(options.buffer_bytes);
+    options.on_full = flags.on_full.unwrap_or(options.on_full);
+    Ok(options)
+}
+
+/// `path`, with its `%` codes replaced for process `pid`.
+pub fn expand(path: &Path, pid: u32) -> PathBuf {
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let expand = |text| luge_format::path::expand(text, pid, &host, SystemTime::now()).into();
+    path.to_str().map_or_else(|| path.into(), expand)
+}

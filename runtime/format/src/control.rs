@@ -1,0 +1,167 @@
+//! What the `luge` command and a listening process say to each other.
+//!
+//! A connection carries one request, then one reply or one trace. A message is [`HEAD`], its
+//! version in two bytes, its length in four, and its fields.
+
+use std::io::{self, Read, Write};
+
+use crate::wire::{Cursor, Sink};
+
+/// Opens a message. It differs from the magic of a block in its first byte.
+pub const HEAD: [u8; 4] = *b"luge";
+/// The version of the protocol that this release speaks.
+pub const VERSION: u16 = 1;
+/// No request is longer.
+pub const MAX_REQUEST_BYTES: u32 = 64 << 10;
+/// No reply is longer.
+pub const MAX_REPLY_BYTES: u32 = 256 << 20;
+/// Part of the name of a socket that is reached through `/proc/PID/fd`.
+pub const SOCKET_NAME: &str = "luge-control";
+
+/// What a client asks for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// The reply holds a [`Status`].
+    Status,
+    /// The reply holds the payload of a functions block, with each one's sleds in place of its id.
+    List,
+    /// Starts a flight recorder with these options, or gives their filter to the recording that
+    /// is on. The reply holds a line of text for each thing to tell the user.
+    Start(String),
+    /// Stops the recording.
+    Stop,
+    /// A trace follows, of about the last so many nanoseconds.
+    Snapshot(u64),
+    /// A stream with these options follows, until the client stops writing or goes.
+    Record(String),
+}
+
+/// What was asked for, or the cause and remedy of a refusal.
+pub type Reply = Result<Vec<u8>, String>;
+
+/// A process's recording at one moment. All is zero if there is none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    /// Tells one recording from the next.
+    pub recording: u64,
+    /// Whether it is a flight recorder.
+    pub is_flight: bool,
+    /// How many functions are patched.
+    pub functions: u64,
+    /// How long it had run when the counts were taken.
+    pub elapsed_ns: u64,
+    /// Calls and polls so far.
+    pub calls: u64,
+    /// Events lost so far.
+    pub lost_events: u64,
+    /// How far back a flight recorder has every event.
+    pub history_ns: u64,
+    /// About what a thousand traced calls cost on this processor.
+    pub cost_of_1000_ns: u64,
+}
+
+fn invalid(cause: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause)
+}
+
+fn send(mut to: impl Write, kind: u64, body: &[u8]) -> io::Result<()> {
+    let mut fields = Vec::new();
+    fields.put_number(kind);
+    fields.put(body);
+    let len = fields.len() as u32;
+    to.write_all(&[&HEAD[..], &VERSION.to_le_bytes(), &len.to_le_bytes(), &fields].concat())
+}
+
+/// The kind and body of a message.
+fn receive(mut from: impl Read, most: u32) -> io::Result<(u64, Vec<u8>)> {
+    let mut head = [0; 10];
+    from.read_exact(&mut head)?;
+    let [name @ .., v0, v1, l0, l1, l2, l3] = head;
+    let (version, len) = (u16::from_le_bytes([v0, v1]), u32::from_le_bytes([l0, l1, l2, l3]));
+    if name != HEAD {
+        return Err(invalid("that is not luge's protocol".into()));
+    } else if version != VERSION {
+        return Err(invalid(format!(
+            "protocol versions {version} and {VERSION} differ; use the `luge` command of the \
+             release that the program was built with"
+        )));
+    } else if len > most {
+        return Err(invalid(format!("a message may have {most} bytes, not {len}; ask for less")));
+    }
+    let mut fields = Vec::new();
+    from.take(len.into()).read_to_end(&mut fields)?;
+    let mut rest = Cursor(&fields);
+    let kind = rest.number().filter(|_| fields.len() == len as usize);
+    Ok((kind.ok_or(io::ErrorKind::UnexpectedEof)?, rest.0.to_vec()))
+}
+
+impl Request {
+    /// Writes it.
+    pub fn send(&self, to: impl Write) -> io::Result<()> {
+        match self {
+            Self::Status => send(to, 0, b""),
+            Self::List => send(to, 1, b""),
+            Self::Start(options) => send(to, 2, options.as_bytes()),
+            Self::Stop => send(to, 3, b""),
+            Self::Snapshot(last_ns) => send(to, 4, &last_ns.to_le_bytes()),
+            Self::Record(options) => send(to, 5, options.as_bytes()),
+        }
+    }
+
+    /// Reads one.
+    pub fn receive(from: impl Read) -> io::Result<Self> {
+        let (kind, body) = receive(from, MAX_REQUEST_BYTES)?;
+        let text = || String::from_utf8_lossy(&body).into_owned();
+        Ok(match (kind, body.first_chunk()) {
+            (0, _) => Self::Status,
+            (1, _) => Self::List,
+            (2, _) => Self::Start(text()),
+            (3, _) => Self::Stop,
+            (4, Some(&last_ns)) => Self::Snapshot(u64::from_le_bytes(last_ns)),
+            (5, _) => Self::Record(text()),
+            _ => return Err(invalid("the program's luge is too old for this request".into())),
+        })
+    }
+}
+
+/// Writes a reply.
+pub fn send_reply(to: impl Write, reply: &Reply) -> io::Result<()> {
+    match reply {
+        Ok(body) => send(to, 0, body),
+        Err(refusal) => send(to, 1, refusal.as_bytes()),
+    }
+}
+
+/// Reads a reply.
+pub fn receive_reply(from: impl Read) -> io::Result<Reply> {
+    let (kind, body) = receive(from, MAX_REPLY_BYTES)?;
+    Ok(if kind == 0 { Ok(body) } else { Err(String::from_utf8_lossy(&body).into()) })
+}
+
+impl Status {
+    /// The body of a reply.
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        let Self { recording, is_flight, functions, elapsed_ns, calls, lost_events, .. } = *self;
+        let counts = [recording, is_flight.into(), functions, elapsed_ns, calls, lost_events];
+        for number in counts.into_iter().chain([self.history_ns, self.cost_of_1000_ns]) {
+            out.put_number(number);
+        }
+        out
+    }
+
+    /// Reads the body of a reply.
+    pub fn decode(body: &[u8]) -> Option<Self> {
+        let from = &mut Cursor(body);
+        Some(Self {
+            recording: from.number()?,
+            is_flight: from.flag()?,
+            functions: from.number()?,
+            elapsed_ns: from.number()?,
+            calls: from.number()?,
+            lost_events: from.number()?,
+            history_ns: from.number()?,
+            cost_of_1000_ns: from.number()?,
+        })
+    }
+}

@@ -1,0 +1,314 @@
+//! Tracing a running process from outside.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Duration;
+
+use luge_format::control::{Request, receive_reply};
+use luge_tests::{Built, Program, Report, Run, tool};
+use serde_json::{Value, json};
+
+struct Service {
+    program: Built,
+    child: Child,
+    answers: BufReader<ChildStdout>,
+    /// How the command is to name it.
+    target: [String; 2],
+}
+
+impl Service {
+    fn start_as(command: impl FnOnce(&Built) -> Command) -> Self {
+        let program = Program::new("service")
+            .release()
+            .flags(&["-Clink-arg=-Wl,--build-id=0xc0ffee00"])
+            .build();
+        let mut child =
+            command(&program).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let (answers, target) =
+            (BufReader::new(child.stdout.take().unwrap()), ["-p".into(), child.id().to_string()]);
+        let mut service = Self { program, child, answers, target };
+        service.wait_until_done();
+        service
+    }
+
+    fn start() -> Self {
+        Self::start_as(|program| program.command(&[]))
+    }
+
+    fn at_socket() -> Self {
+        let mut service = Self::start_as(|program| {
+            let mut command = program.command(&[]);
+            command.env("LUGE_OPTIONS", "listen=socket");
+            command
+        });
+        service.target = ["--socket".into(), "socket".into()];
+        service
+    }
+
+    fn wait_until_done(&mut self) {
+        let mut line = String::new();
+        self.answers.read_line(&mut line).unwrap();
+        assert_eq!(line, "done\n");
+    }
+
+    fn tell(&mut self, line: &str) {
+        writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
+        self.wait_until_done();
+    }
+
+    fn luge(&self, arguments: &[&str]) -> Command {
+        let mut command = self.program.luge(arguments);
+        command.args(&self.target);
+        command
+    }
+
+    fn status(&self) -> Value {
+        self.luge(&["status", "--json"]).succeeds().json()
+    }
+
+    fn wait_for_mode(&self, mode: &str) {
+        let is_so = |_| {
+            self.status()["mode"] == mode
+                || (std::thread::sleep(Duration::from_millis(100)), false).1
+        };
+        assert!((0..200).any(is_so), "it never became {mode}");
+    }
+
+    fn snapshot(&self) -> Report {
+        self.luge(&["snapshot"]).succeeds();
+        self.program.report("trace.luge")
+    }
+
+    /// Whether its code in memory differs from its file.
+    fn is_patched(&self) -> bool {
+        use std::os::unix::fs::FileExt;
+        let maps = fs::read_to_string(format!("/proc/{}/maps", self.child.id())).unwrap();
+        let code = maps.lines().find(|it| it.contains("r-xp") && it.ends_with("/service")).unwrap();
+        let field = |index| {
+            u64::from_str_radix(
+                code.split([' ', '-']).filter(|it| !it.is_empty()).nth(index).unwrap(),
+                16,
+            )
+            .unwrap()
+        };
+        let mut memory = vec![0; (field(1) - field(0)) as usize];
+        fs::File::open(format!("/proc/{}/mem", self.child.id()))
+            .unwrap()
+            .read_exact_at(&mut memory, field(0))
+            .unwrap();
+        memory
+            .iter()
+            .zip(&fs::read(&self.program.path).unwrap()[field(4) as usize..])
+            .any(|(a, b)| a != b)
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        drop(self.child.stdin.take());
+        let status = self.child.wait().unwrap();
+        assert!(status.success() || std::thread::panicking(), "{status}");
+    }
+}
+
+#[test]
+fn a_dormant_service_is_found_started_copied_and_stopped() {
+    let mut service = Service::start();
+    service.tell("100");
+    let listed = service.program.luge(&["ps", "--json"]).succeeds().json();
+    let own =
+        listed["processes"].as_array().unwrap().iter().find(|it| it["pid"] == service.child.id());
+    assert_eq!(own.unwrap()["mode"], "dormant");
+    assert_eq!(
+        service.luge(&["list"]).succeeds().stdout,
+        service.program.luge(&["list", "service"]).succeeds().stdout
+    );
+    service.luge(&["snapshot"]).ends_saying(1, &["Start one first"]);
+    service.luge(&["start", "--only", "reqest"]).ends_saying(1, &["Nearest: `service::request`"]);
+    assert!(!service.is_patched());
+
+    fs::write(
+        service.program.file("c.toml"),
+        "\u{feff}skip = ['*::step']\r\nmin_duration = 0\r\n[label]\r\nzone = 'a'",
+    )
+    .unwrap();
+    service.luge(&["start", "--config", "c.toml", "--label", "role=db"]).succeeds();
+    service.tell("7");
+    let status = service.status();
+    assert_eq!(
+        [&status["mode"], &status["functions"], &status["calls"]],
+        [&json!("flight"), &json!(4), &json!(7)]
+    );
+    assert!(service.is_patched() && status["history_ns"].as_u64().unwrap() > 400_000_000);
+    let report = service.snapshot();
+    report.assert_calls(&[("service::request", 7)]);
+    let process = &report.0["processes"][0];
+    assert_eq!(
+        (&process["labels"], &process["build_id"]),
+        (&json!({"zone": "a", "role": "db"}), &json!("c0ffee00"))
+    );
+
+    service.tell("10000");
+    service.luge(&["snapshot", "--last", "1ns", "-o", "%p.luge"]).succeeds();
+    let recent = service.program.report(&format!("{}.luge", service.child.id()));
+    assert!(recent.number("service::request", "missing_calls") > 7000);
+    service.luge(&["stop"]).succeeds();
+    assert!(!service.is_patched() && service.status()["mode"] == "dormant");
+}
+
+#[test]
+fn a_new_filter_keeps_the_history_and_drops_calls_that_lost_their_exit() {
+    let mut service = Service::start();
+    service.luge(&["start", "--skip", "*::step", "--min-duration", "0"]).succeeds();
+    service.tell("2");
+    service.tell("nest");
+    service.luge(&["start", "--skip", "*::outer"]).ends_saying(0, &["changed the filter"]);
+    service.tell("go on");
+    service.tell("3");
+    let report = service.snapshot();
+    report.assert_calls(&[
+        ("service::request", 6),
+        ("service::step", 4),
+        ("service::inner", 1),
+        ("service::outer", 0),
+    ]);
+    let is_partial = ["request", "step", "outer"]
+        .map(|it| report.function(&format!("service::{it}"))["partial"] == true);
+    assert_eq!(is_partial, [false, true, true]);
+    // The last requests are not taken for callees of `outer`.
+    let tree = service.program.luge(&["tree", "trace.luge", "--json"]).succeeds().json();
+    let at_root = tree["tree"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["name"] == "service::request" && it["depth"] == 0);
+    assert_eq!(at_root.unwrap()["calls"], 5);
+}
+
+#[test]
+fn filters_change_under_a_busy_thread_without_a_false_loss() {
+    let mut service = Service::start();
+    service.tell("busy");
+    for round in 0..40 {
+        service
+            .luge(&["start", "--skip", if round % 2 == 0 { "*::busy" } else { "*::step" }])
+            .succeeds();
+    }
+    let status = service.status();
+    assert!(
+        status["calls_per_second"].as_u64().unwrap() > 0
+            && status["overhead_percent"].as_f64().unwrap() > 0.0
+    );
+    let report = service.snapshot();
+    report.assert_whole();
+    assert_eq!(report.0["warnings"].as_array().unwrap().len(), 1, "{}", report.0["warnings"]);
+}
+
+#[test]
+fn a_stream_ends_whole_by_time_or_signal_and_is_undone_if_its_client_dies() {
+    let mut service = Service::start();
+    service.luge(&["record", "--for", "50ms"]).succeeds();
+    service.program.report("trace.luge").assert_calls(&[]);
+    for signal in ["TERM", "KILL"] {
+        let mut client =
+            service.luge(&["record", "--min-duration", "0"]).stderr(Stdio::null()).spawn().unwrap();
+        service.wait_for_mode("stream");
+        service.luge(&["record"]).ends_saying(1, &["only one recording"]);
+        service.tell("5000");
+        tool("sh").args(["-c", &format!("kill -{signal} {}", client.id())]).succeeds();
+        assert_eq!(client.wait().unwrap().success(), signal == "TERM");
+        service.wait_for_mode("dormant");
+        assert!(!service.is_patched());
+        // The killed client has not touched the last trace.
+        service
+            .program
+            .report("trace.luge")
+            .assert_calls(&[("service::request", 5000), ("service::step", 5000)]);
+    }
+}
+
+#[test]
+fn garbage_silence_and_crowds_get_a_refusal_and_do_no_harm() {
+    let mut service = Service::at_socket();
+    let path = service.program.file("socket");
+    let refusal = |bytes: &[u8]| {
+        let mut stream = UnixStream::connect(&path).unwrap();
+        let _ = stream.write_all(bytes);
+        receive_reply(&stream).unwrap().unwrap_err()
+    };
+    assert!(refusal(b"GET / HTTP/1.1\r\n\r\n").contains("not luge's protocol"));
+    assert!(refusal(b"luge\x09\0\0\0\0\0").contains("versions 9 and 1"));
+    assert!(refusal(b"luge\x01\0\xff\xff\xff\xff").contains("may have 65536 bytes"));
+    assert!(refusal(b"luge\x01\0\x01\0\0\0\x7f").contains("too old"));
+
+    // A path from a client is never opened.
+    let stream = UnixStream::connect(&path).unwrap();
+    Request::Start("mode=flight output=planted".into()).send(&stream).unwrap();
+    receive_reply(&stream).unwrap().unwrap();
+    service.luge(&["stop"]).succeeds();
+    assert!(!service.program.file("planted").exists());
+
+    let mut silent: Vec<_> = (0..8).map(|_| UnixStream::connect(&path).unwrap()).collect();
+    assert!(refusal(b"").contains("as many clients"));
+    service.tell("1");
+    silent.iter_mut().for_each(|stream| assert!(stream.read_to_end(&mut Vec::new()).unwrap() > 0));
+    service.wait_for_mode("dormant");
+}
+
+#[test]
+fn each_mistake_names_its_remedy() {
+    let folder = tempfile::tempdir().unwrap();
+    let luge = |arguments: &[&str], status, phrases: &[&str]| {
+        luge_tests::luge(arguments).current_dir(&folder).ends_saying(status, phrases);
+    };
+    luge(&["stop", "-p", &std::process::id().to_string()], 1, &["does not listen; have it call"]);
+    luge(&["stop", "--socket", "missing"], 1, &["listen=PATH"]);
+    luge(&["status"], 2, &["--pid"]);
+    luge(&["record", "--for", "1s", "--", "true"], 2, &["--pid"]);
+    for (text, phrase) in [
+        ("only = []\nmin_duraton = '1us'", "line 2, `min_duraton`: expected"),
+        ("\nbuffer = 'lots'", "line 2, `buffer`: `lots` is not a size"),
+        ("skip = *::len", "line 1, `skip = *::len`"),
+    ] {
+        fs::write(folder.path().join("c.toml"), text).unwrap();
+        luge(&["record", "--config", "c.toml", "--", "true"], 125, &[phrase]);
+    }
+}
+
+#[test]
+#[ignore = "interop: needs root, setpriv and unshare"]
+fn another_user_is_refused_and_a_container_is_reached_from_its_host() {
+    let service = Service::at_socket();
+    fs::copy(luge_tests::luge(&[]).get_program(), service.program.file("luge")).unwrap();
+    // Even if the socket's own permissions are opened up.
+    let script = "chmod 777 . socket && setpriv --reuid 65534 ./luge start --socket socket";
+    tool("sh")
+        .current_dir(service.program.folder())
+        .args(["-c", script])
+        .ends_saying(1, &["own user and root"]);
+    assert!(!service.is_patched());
+
+    let mut contained = Service::start_as(|program| {
+        let mut unshare = tool("unshare");
+        unshare.current_dir(program.folder()).args([
+            "--pid",
+            "--fork",
+            "--mount-proc",
+            "--net",
+            "sh",
+            "-c",
+        ]);
+        unshare.arg("mount -t tmpfs -o ro none /tmp && exec ./service");
+        unshare
+    });
+    let children =
+        fs::read_to_string(format!("/proc/{0}/task/{0}/children", contained.child.id())).unwrap();
+    contained.target[1] = children.trim().into();
+    contained.luge(&["start"]).succeeds();
+    contained.tell("4");
+    let report = contained.snapshot();
+    report.assert_calls(&[("service::request", 4), ("service::step", 4)]);
+    assert_eq!(report.0["processes"][0]["pid"], 1);
+}

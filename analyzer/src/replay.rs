@@ -154,6 +154,11 @@ pub fn replay<V: Visitor>(
     if is_last {
         replay.visitor.unlisted_at_end(replay.unlisted);
     }
+    // A function that was unpatched may have returned unseen, so its calls end where the trace of
+    // the thread does.
+    while replay.stack.last().is_some_and(|frame| process.partial.contains(&frame.id)) {
+        replay.pop(replay.reached, Fate::Interrupted);
+    }
     replay.close_all(end, if is_last { Fate::Unfinished } else { Fate::Interrupted });
     Ok(end)
 }

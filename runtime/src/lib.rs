@@ -16,7 +16,7 @@
 //! `Recording`.
 //!
 //! While off, a function pays for two nops. While on, a call costs little more than two reads of
-//! the clock. Luge starts no thread unless it streams or listens, and never installs a signal handler.
+//! the clock. Luge starts no thread unless it streams, listens or has triggers, and never installs a signal handler.
 //!
 //! # Features and targets
 //!
@@ -62,6 +62,15 @@ pub use {
 #[cfg(feature = "runtime")]
 pub fn listen() -> Result<(), Error> {
     engine::listen(None)
+}
+
+/// Has a snapshot taken, if a flight recorder with a trigger or a snapshot folder is on and is not
+/// in its cooldown. The snapshot holds the first 200 bytes of `why`.
+///
+/// It never waits or allocates, so it may be called from anywhere, even a signal handler.
+#[cfg(feature = "runtime")]
+pub fn trigger(why: &str) {
+    engine::trigger(why);
 }
 
 /// Runs the examples in the manual.

@@ -108,6 +108,32 @@ impl Builder {
         self
     }
 
+    /// Has a flight recorder take a snapshot by itself, from one background thread, when a call of
+    /// a function that matches `glob` takes longer than `duration`.
+    pub fn trigger(mut self, glob: impl Into<String>, duration: Duration) -> Self {
+        self.options.triggers.push((glob.into(), duration));
+        self
+    }
+
+    /// Where those snapshots go, and those of [`trigger`](crate::trigger). It is made if need be.
+    /// With a trigger, the default is the working directory.
+    pub fn snapshot_dir(mut self, path: impl AsRef<Path>) -> Self {
+        self.options.snapshot_dir = Some(path.as_ref().into());
+        self
+    }
+
+    /// How many snapshots stay in that folder; older ones are removed. The default is 10.
+    pub fn keep(mut self, count: usize) -> Self {
+        self.options.keep = count;
+        self
+    }
+
+    /// The least time between two such snapshots. The default is five seconds.
+    pub fn cooldown(mut self, duration: Duration) -> Self {
+        self.options.cooldown = duration;
+        self
+    }
+
     /// Stores a key and value in the trace, to tell it from others of a fleet.
     pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.options.labels.push((key.into(), value.into()));

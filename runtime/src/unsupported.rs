@@ -28,6 +28,8 @@ pub(crate) fn listen(_: Option<&Path>) -> Result<(), Error> {
     Ok(())
 }
 
+pub(crate) fn trigger(_: &str) {}
+
 /// The environment is never read here.
 #[doc(hidden)]
 pub extern "C" fn ignore_environment() {}

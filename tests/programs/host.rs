@@ -32,7 +32,7 @@ static ALLOCATOR: Allocator = Allocator;
 
 #[instrument_sled]
 #[inline(never)]
-#[unsafe(no_mangle)]
+#[unsafe(export_name = "traced_leaf")]
 fn leaf() {}
 
 #[instrument_sled]

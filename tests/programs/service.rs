@@ -1,5 +1,8 @@
 //! Runs until its input closes. For each line, it makes that many requests and says "done".
 
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
 use luge::instrument_sled;
 
 #[instrument_sled]
@@ -28,6 +31,18 @@ fn busy(n: u64) -> u64 {
     if n == 0 { 0 } else { n + std::hint::black_box(busy(n - 1)) }
 }
 
+#[instrument_sled]
+fn stall() {
+    std::thread::sleep(Duration::from_millis(30));
+}
+
+/// Its polls are quick; only the time between them is not.
+#[instrument_sled]
+async fn waits() {
+    let mut polls = [Poll::Pending, Poll::Ready(())].into_iter();
+    std::future::poll_fn(|_| polls.next().unwrap()).await;
+}
+
 fn main() {
     if std::env::var("LUGE_OPTIONS").is_err() {
         luge::listen().unwrap();
@@ -37,6 +52,15 @@ fn main() {
     while let Some(line) = lines.next() {
         match line.as_str() {
             "nest" => outer(&mut lines),
+            "stall" => stall(),
+            "await" => {
+                let mut future = std::pin::pin!(waits());
+                let mut poll = || future.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+                assert!(poll().is_pending());
+                std::thread::sleep(Duration::from_millis(30));
+                assert!(poll().is_ready());
+            }
+            "ask" => luge::trigger("queue overflow"),
             "busy" => drop(std::thread::spawn(|| while busy(5) == 15 {})),
             count => (0..count.parse().unwrap()).for_each(|_: u32| request()),
         }

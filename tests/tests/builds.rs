@@ -250,3 +250,17 @@ fn published_crates_with_every_function_annotated_give_the_same_output() {
         assert!(report.calls().len() > 100 && report.number(function, "calls").is_multiple_of(2));
     }
 }
+
+#[test]
+fn none_of_our_threads_keeps_a_process_alive_after_its_last_has_exited() {
+    let archive = library("staticlib").build();
+    c_host(&archive, &["-DLINKED", "liblibrary.a"]);
+    for options in ["listen output=t", "listen mode=flight snapshot_dir=. output=t"] {
+        let mut host = tool("timeout");
+        host.current_dir(archive.folder())
+            .args(["-sKILL", "60", "./host"])
+            .env("LUGE_OPTIONS", options)
+            .succeeds();
+        archive.report("t").assert_calls(&LIBRARY_WORK);
+    }
+}

@@ -124,11 +124,13 @@ fn a_breakpoint_may_be_set_on_a_sled_before_patching_and_removed_after() {
     let mut gdb = luge_tests::tool("gdb");
     gdb.current_dir(program.folder()).args(["-batch", "-nx", "./host"]);
     for command in [
-        "break *leaf",
+        "starti breakpoint",
+        "set language c",
+        "break *traced_leaf",
         "break pause_here",
-        "run breakpoint",
         "continue",
-        "x/i leaf",
+        "continue",
+        "x/i traced_leaf",
         "delete",
         "continue",
     ] {

@@ -139,7 +139,7 @@ fn a_dormant_service_is_found_started_copied_and_stopped() {
     let status = service.status();
     assert_eq!(
         [&status["mode"], &status["functions"], &status["calls"]],
-        [&json!("flight"), &json!(4), &json!(7)]
+        [&json!("flight"), &json!(6), &json!(7)]
     );
     assert!(service.is_patched() && status["history_ns"].as_u64().unwrap() > 400_000_000);
     let report = service.snapshot();
@@ -168,15 +168,10 @@ fn a_new_filter_keeps_the_history_and_drops_calls_that_lost_their_exit() {
     service.tell("go on");
     service.tell("3");
     let report = service.snapshot();
-    report.assert_calls(&[
-        ("service::request", 6),
-        ("service::step", 4),
-        ("service::inner", 1),
-        ("service::outer", 0),
-    ]);
-    let is_partial = ["request", "step", "outer"]
-        .map(|it| report.function(&format!("service::{it}"))["partial"] == true);
-    assert_eq!(is_partial, [false, true, true]);
+    report.assert_calls(&[("service::request", 6), ("service::step", 4), ("service::inner", 1)]);
+    let is_partial =
+        ["request", "step"].map(|it| report.function(&format!("service::{it}"))["partial"] == true);
+    assert_eq!(is_partial, [false, true]);
     // The last requests are not taken for callees of `outer`.
     let tree = service.program.luge(&["tree", "trace.luge", "--json"]).succeeds().json();
     let at_root = tree["tree"]
@@ -229,6 +224,59 @@ fn a_stream_ends_whole_by_time_or_signal_and_is_undone_if_its_client_dies() {
     }
 }
 
+/// The reports of the snapshots in `folder`, oldest first.
+fn snapshots(program: &Built, folder: &str) -> Vec<Report> {
+    let mut paths: Vec<_> =
+        fs::read_dir(program.file(folder)).unwrap().map(|it| it.unwrap().path()).collect();
+    paths.sort();
+    paths.iter().map(|path| luge_tests::report(path)).collect()
+}
+
+#[test]
+fn triggers_catch_slow_calls_and_futures_and_keep_only_the_newest() {
+    let mut service = Service::start();
+    let start = ["start", "--snapshot-dir", "slow/%p", "--keep", "3", "--cooldown", "0"];
+    service
+        .luge(&start)
+        .args(["--trigger", "stal>20ms"])
+        .ends_saying(1, &["Nearest: `service::stall`"]);
+    service
+        .luge(&start)
+        .args(["--trigger", "*::stall>20ms", "--trigger", "*::waits>20ms", "--trigger", "*>1h"])
+        .succeeds();
+    for (line, taken) in [("100", 0), ("ask", 1), ("stall", 2), ("await", 3), ("ask", 4)] {
+        service.tell(line);
+        assert!((0..40).any(|_| service.status()["snapshots"] == taken), "after {line}");
+    }
+    let kept = snapshots(&service.program, &format!("slow/{}", service.child.id()));
+    let causes = [
+        "by `service::stall`, which took",
+        "by `service::waits`",
+        "by the program: queue overflow",
+    ];
+    assert_eq!(kept.len(), causes.len());
+    assert!(
+        kept.iter().zip(causes).all(|(it, cause)| it.0["warnings"].to_string().contains(cause))
+    );
+    kept[0].assert_calls(&[
+        ("service::request", 100),
+        ("service::step", 100),
+        ("service::stall", 1),
+    ]);
+    assert!(kept[0].number("service::stall", "max_ns") > 29_000_000);
+}
+
+#[test]
+fn a_trigger_just_before_exit_is_saved_and_the_cooldown_passes_over_the_rest() {
+    let program = Program::new("service").build();
+    fs::write(program.file("input"), "stall\nstall\nask\n").unwrap();
+    let mut command = program.command(&[]);
+    command.env("LUGE_OPTIONS", "trigger='*::stall>20ms' snapshot_dir=slow cooldown=1h");
+    assert_eq!(command.stdin(fs::File::open(program.file("input")).unwrap()).succeeds().stderr, "");
+    let [only] = &snapshots(&program, "slow")[..] else { panic!("not one snapshot") };
+    assert!(only.0["warnings"].to_string().contains("by `service::stall`"));
+}
+
 #[test]
 fn garbage_silence_and_crowds_get_a_refusal_and_do_no_harm() {
     let mut service = Service::at_socket();
@@ -248,6 +296,9 @@ fn garbage_silence_and_crowds_get_a_refusal_and_do_no_harm() {
     Request::Start("mode=flight output=planted".into()).send(&stream).unwrap();
     receive_reply(&stream).unwrap().unwrap();
     service.luge(&["stop"]).succeeds();
+    let stream = UnixStream::connect(&path).unwrap();
+    Request::Start("snapshot_dir=planted".into()).send(&stream).unwrap();
+    assert!(receive_reply(&stream).unwrap().unwrap_err().contains("a folder from the client"));
     assert!(!service.program.file("planted").exists());
 
     let mut silent: Vec<_> = (0..8).map(|_| UnixStream::connect(&path).unwrap()).collect();

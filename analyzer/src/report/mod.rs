@@ -71,7 +71,8 @@ pub struct FunctionReport {
     /// How many were not short, and yet are not stored: a flight recorder overwrote them, or they
     /// were lost. Unless this is zero, the least, greatest and percentiles are estimates.
     pub missing_calls: u64,
-    /// Calls that began and did not finish. No other figure includes them.
+    /// Calls that began and did not finish. No other figure includes them. It is zero for a
+    /// partial function, whose calls may have finished unseen.
     pub unfinished: u64,
     /// Whether it was traced for only a part of the recording, which is all that it counts.
     #[serde(rename = "partial")]
@@ -146,6 +147,7 @@ impl FunctionReport {
                 .filter(|&it| it > 0)?;
             Some(spread?.at(among_long, long))
         };
+        let unfinished = tally.unfinished.saturating_add(tally.begun.saturating_sub(ended.count()));
         let is_async = polls.count() > 0 || tally.begun > 0 || ended.count() > 0;
         Self {
             name: name.into(),
@@ -153,7 +155,7 @@ impl FunctionReport {
             short_calls: short,
             is_partial: tally.is_partial,
             missing_calls: long.saturating_sub(spread.map_or(0, |it| it.histogram.len())),
-            unfinished: tally.unfinished.saturating_add(tally.begun.saturating_sub(ended.count())),
+            unfinished: if tally.is_partial { 0 } else { unfinished },
             total_ns: calls.total_ns.saturating_add(polls.total_ns),
             self_ns: calls.self_ns.saturating_add(polls.self_ns),
             min_ns: spread.filter(|_| short == 0).map(|it| it.min_ns),

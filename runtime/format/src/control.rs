@@ -26,7 +26,8 @@ pub enum Request {
     /// The reply holds the payload of a functions block, with each one's sleds in place of its id.
     List,
     /// Starts a flight recorder with these options, or gives their filter to the recording that
-    /// is on. The reply holds a line of text for each thing to tell the user.
+    /// is on. A folder for snapshots comes as a descriptor with the first byte. The reply holds a
+    /// line of text for each thing to tell the user.
     Start(String),
     /// Stops the recording.
     Stop,
@@ -40,7 +41,7 @@ pub enum Request {
 pub type Reply = Result<Vec<u8>, String>;
 
 /// A process's recording at one moment. All is zero if there is none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Status {
     /// Tells one recording from the next.
     pub recording: u64,
@@ -58,6 +59,10 @@ pub struct Status {
     pub history_ns: u64,
     /// About what a thousand traced calls cost on this processor.
     pub cost_of_1000_ns: u64,
+    /// How many snapshots triggers have caused.
+    pub snapshots: u64,
+    /// Why the last could not be written; empty if it could.
+    pub snapshot_failure: String,
 }
 
 fn invalid(cause: String) -> io::Error {
@@ -144,9 +149,12 @@ impl Status {
         let mut out = Vec::new();
         let Self { recording, is_flight, functions, elapsed_ns, calls, lost_events, .. } = *self;
         let counts = [recording, is_flight.into(), functions, elapsed_ns, calls, lost_events];
-        for number in counts.into_iter().chain([self.history_ns, self.cost_of_1000_ns]) {
+        for number in
+            counts.into_iter().chain([self.history_ns, self.cost_of_1000_ns, self.snapshots])
+        {
             out.put_number(number);
         }
+        out.put_bytes(self.snapshot_failure.as_bytes());
         out
     }
 
@@ -162,6 +170,8 @@ impl Status {
             lost_events: from.number()?,
             history_ns: from.number()?,
             cost_of_1000_ns: from.number()?,
+            snapshots: from.number()?,
+            snapshot_failure: from.text()?,
         })
     }
 }

@@ -1,5 +1,6 @@
 //! The options of a recording, as `LUGE_OPTIONS`, the builder and the command all name them.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 /// The environment variable that starts a recording before `main`.
@@ -7,7 +8,7 @@ pub const VARIABLE: &str = "LUGE_OPTIONS";
 /// The sizes that `buffer` may have.
 pub const BUFFER_BYTES: std::ops::RangeInclusive<u64> = 64_000..=64 << 30;
 
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 15] = [
     "mode",
     "output",
     "append",
@@ -18,6 +19,10 @@ const KEYS: [&str; 11] = [
     "on_full",
     "label",
     "listen",
+    "trigger",
+    "snapshot_dir",
+    "keep",
+    "cooldown",
     "notify",
 ];
 
@@ -62,6 +67,14 @@ pub struct Options {
     pub on_full: OnFull,
     /// Keys and values to store in the trace.
     pub labels: Vec<(String, String)>,
+    /// Globs, each with how long a call of a function that matches must take to cause a snapshot.
+    pub triggers: Vec<(String, Duration)>,
+    /// Where those snapshots go.
+    pub snapshot_dir: Option<PathBuf>,
+    /// How many of them stay there.
+    pub keep: usize,
+    /// The least time between two.
+    pub cooldown: Duration,
     /// Whether to take clients, and at which path if not the default.
     pub listen: Option<Option<String>>,
     /// The socket on which `luge record` takes [notices](crate::notice).
@@ -80,6 +93,10 @@ impl Default for Options {
             buffer_bytes: None,
             on_full: OnFull::default(),
             labels: Vec::new(),
+            triggers: Vec::new(),
+            snapshot_dir: None,
+            keep: 10,
+            cooldown: Duration::from_secs(5),
             listen: None,
             notify: None,
         }
@@ -103,6 +120,9 @@ impl Options {
     /// The same for `LUGE_OPTIONS`, which must also say what to do.
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut options = Self::parse_settings(text)?;
+        if options.takes_snapshots() {
+            options.mode.get_or_insert(Mode::Flight);
+        }
         if options.output.is_some() {
             options.mode.get_or_insert(Mode::Stream);
         }
@@ -113,6 +133,11 @@ impl Options {
             }
             _ => Ok(options),
         }
+    }
+
+    /// Whether they ask for snapshots that are taken unattended.
+    pub fn takes_snapshots(&self) -> bool {
+        !self.triggers.is_empty() || self.snapshot_dir.is_some()
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
@@ -137,6 +162,10 @@ impl Options {
             ("buffer", _) => self.buffer_bytes = Some(parse_buffer(value).map_err(in_key)?),
             ("on_full", _) => self.on_full = parse_on_full(value).map_err(in_key)?,
             ("label", _) => self.labels.push(parse_label(value).map_err(in_key)?),
+            ("trigger", _) => self.triggers.push(parse_trigger(value).map_err(in_key)?),
+            ("snapshot_dir", _) => self.snapshot_dir = Some(value.into()),
+            ("keep", _) => self.keep = parse_keep(value).map_err(in_key)?,
+            ("cooldown", _) => self.cooldown = parse_duration(value).map_err(in_key)?,
             ("notify", _) => self.notify = Some(value.into()),
             _ => {
                 let near = KEYS.into_iter().min_by_key(|it| strsim::osa_distance(it, key));
@@ -162,6 +191,16 @@ impl Options {
             self.listen.iter().map(|path| format!("listen={}", path.as_deref().unwrap_or(""))),
         );
         words.extend(self.labels.iter().map(|(key, value)| format!("label={key}={value}")));
+        words.extend(
+            self.triggers.iter().map(|(glob, it)| format!("trigger={glob}>{}ns", it.as_nanos())),
+        );
+        words.extend(
+            self.snapshot_dir.iter().map(|path| format!("snapshot_dir={}", path.display())),
+        );
+        words.extend([
+            format!("keep={}", self.keep),
+            format!("cooldown={}ns", self.cooldown.as_nanos()),
+        ]);
         words.extend(self.only.iter().map(|glob| format!("only={glob}")));
         words.extend(self.skip.iter().map(|glob| format!("skip={glob}")));
         shlex::try_join(words.iter().map(String::as_str)).ok()
@@ -193,6 +232,21 @@ pub fn check_buffer(bytes: u64) -> Result<u64, String> {
     }
 }
 
+/// Reads `GLOB>DURATION`.
+pub fn parse_trigger(text: &str) -> Result<(String, Duration), String> {
+    let parts = text.rsplit_once('>').filter(|(glob, _)| !glob.trim().is_empty());
+    let (glob, duration) = parts.ok_or_else(|| {
+        format!("`{text}` is not a trigger; write it in quotes, like 'app::handle>50ms'")
+    })?;
+    Ok((glob.trim().into(), parse_duration(duration.trim())?))
+}
+
+/// Reads how many snapshots to keep.
+pub fn parse_keep(text: &str) -> Result<usize, String> {
+    let count = text.parse().ok().filter(|&count| count > 0);
+    count.ok_or_else(|| format!("`{text}` is not a count; give 1 or more"))
+}
+
 /// Reads `KEY=VALUE`.
 pub fn parse_label(text: &str) -> Result<(String, String), String> {
     let label = text.split_once('=').filter(|(key, _)| !key.is_empty());
@@ -216,7 +270,8 @@ mod tests {
 
     #[test]
     fn reads_every_option_and_writes_it_back() {
-        let text = "mode=flight output='my file.luge' listen label=a=b=c only=app::* only=\"<a as b>::c\" append\r\n\
+        let text = "mode=flight output='my file.luge' trigger='<a>::b > 2ms' snapshot_dir=d keep=3 cooldown=0 \
+                    listen label=a=b=c only=app::* only=\"<a as b>::c\" append\r\n\
                     skip=*::len min-duration=1.5μs buffer=1MiB on_full=wait\rnotify=/s\r";
         let options = Options::parse(text).unwrap();
         let expected = Options {
@@ -229,6 +284,10 @@ mod tests {
             buffer_bytes: Some(1 << 20),
             on_full: OnFull::Wait,
             labels: vec![("a".into(), "b=c".into())],
+            triggers: vec![("<a>::b".into(), Duration::from_millis(2))],
+            snapshot_dir: Some("d".into()),
+            keep: 3,
+            cooldown: Duration::ZERO,
             listen: Some(None),
             notify: Some("/s".into()),
         };

@@ -67,7 +67,7 @@ pub fn notes(segment: &[u8], address: u64) -> impl Iterator<Item = Note<'_>> {
 pub fn build_id(segment: &[u8]) -> Option<&[u8]> {
     (0..segment.len()).step_by(4).map(|at| &segment[at..]).find_map(|note| {
         let is_it = field(note, 0)? == 4 && note.get(8..16)? == b"\x03\0\0\0GNU\0";
-        note[16..].get(..field(note, 1)? as usize).filter(|_| is_it)
+        note.get(16..)?.get(..field(note, 1)? as usize).filter(|_| is_it)
     })
 }
 

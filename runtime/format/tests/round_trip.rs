@@ -6,7 +6,7 @@ use luge_format::function::{Function, MAX_IDS};
 use luge_format::notice::Notice;
 use luge_format::process::{Process, Status};
 use luge_format::record::{self, FutureId, Outcome, Record, Records, Slot, Type};
-use luge_format::{Anchor, Ticks};
+use luge_format::{Anchor, Ticks, sites};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -157,6 +157,14 @@ proptest! {
             usize::from(Notice::decode(&bytes).is_some()),
         ];
         prop_assert!(items.iter().all(|&count| count <= bytes.len()));
+    }
+
+    #[test]
+    fn notes_are_found_among_any_others_and_never_past_the_end(words in vec(0..6u32, 0..12)) {
+        let others: Vec<_> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        prop_assert_eq!((sites::build_id(&others), sites::notes(&others, 0).count()), (None, 0));
+        let segment = [&others[..], b"\x04\0\0\0\x02\0\0\0\x03\0\0\0GNU\0id"].concat();
+        prop_assert_eq!(sites::build_id(&segment), Some(&b"id"[..]));
     }
 
     #[test]

@@ -85,7 +85,11 @@ impl Catalog {
 
 /// Describes this process for a recording that starts now. The work since `earlier` has usually
 /// taken long enough to calibrate the clock; if not, this spins for the rest.
-pub fn describe(earlier: Anchor, options: &Options, flight: bool) -> Result<Process, Error> {
+pub fn describe(
+    earlier: Anchor,
+    options: &Options,
+    flight: bool,
+) -> Result<(Process, TickRate), Error> {
     let (words, characters) = COMMAND_LIMITS;
     let cut = |word: std::ffi::OsString| word.to_string_lossy().chars().take(characters).collect();
     let (command, host) = (std::env::args_os().take(words).map(cut).collect(), os::host_name());
@@ -101,7 +105,7 @@ pub fn describe(earlier: Anchor, options: &Options, flight: bool) -> Result<Proc
     })?;
     let min_duration_ns = options.min_duration.as_nanos().try_into().unwrap_or(u64::MAX);
     let min_duration = rate.ticks(min_duration_ns);
-    Ok(Process {
+    let process = Process {
         calibration: [earlier, now],
         min_duration_ns,
         min_duration,
@@ -110,5 +114,6 @@ pub fn describe(earlier: Anchor, options: &Options, flight: bool) -> Result<Proc
         command,
         build_id: luge_patcher::build_id(),
         labels: options.labels.clone(),
-    })
+    };
+    Ok((process, rate))
 }

@@ -202,7 +202,13 @@ impl Collector {
     }
 
     /// Writes a whole trace of what a flight recorder holds, less the blocks filled before `since`.
-    pub fn snapshot(&mut self, threads: &Registry, out: &mut Output, since: Ticks) {
+    pub fn snapshot(
+        &mut self,
+        threads: &Registry,
+        out: &mut Output,
+        since: Ticks,
+        note: Option<&str>,
+    ) {
         let last_thread = self.session.last_thread_number();
         self.announced = Announced::default();
         self.announce_one(out);
@@ -237,8 +243,10 @@ impl Collector {
             },
         );
         out.write(self.scratch.bytes());
-        if round == Round::Partial {
-            self.write_warning(out, STRAGGLER_WARNING);
+        for warning in
+            note.into_iter().chain((round == Round::Partial).then_some(STRAGGLER_WARNING))
+        {
+            self.write_warning(out, warning);
         }
         self.write_status(out, anchor, true);
     }

@@ -23,6 +23,7 @@ use super::ring::Ring;
 use super::selection::{Chosen, Selection};
 use super::session::{Delivery, SHARED, Session};
 use super::thread::{self, registry};
+use super::trigger::{Folder, Triggers, alarm};
 use super::writer::Writer;
 use crate::{Error, ErrorKind, Summary};
 
@@ -36,6 +37,8 @@ pub struct Control {
     pub selection: Option<Selection>,
     pub running: Option<Running>,
     last_id: u64,
+    /// The process in which the thread that answers triggers runs.
+    pub trigger_thread_of: Option<u32>,
 }
 
 pub struct Running {
@@ -44,6 +47,8 @@ pub struct Running {
     pub filter: Filter,
     /// What that takes now.
     pub patched: Functions,
+    pub rate: TickRate,
+    pub triggers: Option<Triggers>,
     pub writer: Option<Writer>,
     /// Whether `LUGE_OPTIONS` started it.
     pub is_from_environment: bool,
@@ -53,7 +58,7 @@ pub struct Running {
 
 /// No traced call ever takes this lock, so its holder may allocate and be traced.
 pub static CONTROL: Mutex<Control> =
-    Mutex::new(Control { selection: None, running: None, last_id: 0 });
+    Mutex::new(Control { selection: None, running: None, last_id: 0, trigger_thread_of: None });
 /// Set in a child that was forked while another thread held the lock.
 pub static IS_LOST_IN_FORK: AtomicBool = AtomicBool::new(false);
 
@@ -88,11 +93,12 @@ pub fn require_matches(chosen: &Chosen) -> Result<(), Error> {
 }
 
 pub fn start(options: Options, stream: Option<&Path>, allow_empty: bool) -> Result<u64, Error> {
-    let (id, _) = lock_with_objects()?.start(&options, stream.map(Target::File), |chosen| {
-        let hint = "If plugins will bring the functions, call `allow_empty`";
-        let accepted = if allow_empty { Ok(()) } else { require_matches(chosen) };
-        accepted.map_err(|error| Error::new(error.kind(), format!("{error}. {hint}")))
-    })?;
+    let (id, _) =
+        lock_with_objects()?.start(&options, stream.map(Target::File), None, |chosen| {
+            let hint = "If plugins will bring the functions, call `allow_empty`";
+            let accepted = if allow_empty { Ok(()) } else { require_matches(chosen) };
+            accepted.map_err(|error| Error::new(error.kind(), format!("{error}. {hint}")))
+        })?;
     // A library that was loaded meanwhile found no claim to announce itself to.
     on_object_loaded();
     Ok(id)
@@ -102,13 +108,13 @@ pub fn snapshot(id: u64, path: &Path) -> Result<(), Error> {
     lock()?.snapshot(Some(id), Target::File(path), Duration::MAX)
 }
 
-fn save(target: Target, since: Ticks) -> Result<(), Error> {
+pub fn save(target: Target, since: Ticks, note: Option<&str>) -> Result<(), Error> {
     let mut out = Output::open(target, false, Patience::Limited)?;
     let desk = &mut *DESK.lock();
     desk.sweep();
     desk.collector
         .iter_mut()
-        .for_each(|collector| collector.snapshot(&desk.threads, &mut out, since));
+        .for_each(|collector| collector.snapshot(&desk.threads, &mut out, since, note));
     // Threads that exited meanwhile found the desk taken.
     desk.sweep();
     out.result()
@@ -153,6 +159,7 @@ impl Control {
         &mut self,
         options: &Options,
         stream: Option<Target>,
+        folder: Option<Folder>,
         accept: impl FnOnce(&Chosen) -> Result<(), Error>,
     ) -> Result<(u64, Chosen), Error> {
         if !cpu::features().can_record {
@@ -165,7 +172,7 @@ impl Control {
             return Err(Error::new(ErrorKind::AlreadyRecording, cause));
         }
         self.last_id += 1;
-        match self.launch(options, stream, accept) {
+        match self.launch(options, stream, folder, accept) {
             Ok((running, chosen)) => {
                 self.running = Some(running);
                 Ok((self.last_id, chosen))
@@ -185,6 +192,7 @@ impl Control {
         &mut self,
         options: &Options,
         stream: Option<Target>,
+        folder: Option<Folder>,
         accept: impl FnOnce(&Chosen) -> Result<(), Error>,
     ) -> Result<(Running, Chosen), Error> {
         let earlier = cpu::anchor();
@@ -197,6 +205,9 @@ impl Control {
             chosen.warnings.push(warning.into());
         }
         accept(&chosen)?;
+        let triggers = Triggers::new(options, stream.is_none(), folder, || {
+            chosen.functions.traced(0..usize::MAX).map(|(_, function)| function.name()).collect()
+        })?;
         let (delivery, default_bytes) = match stream {
             Some(_) => (Delivery::Stream(options.on_full), STREAM_BUFFER_BYTES),
             None => (Delivery::Flight, FLIGHT_BUFFER_BYTES),
@@ -216,14 +227,24 @@ impl Control {
         // Sleds are patched one by one, so they all do nothing until the session is active.
         selection.switch_on(&mut chosen)?;
         // A client that stalls may hold up the program if it asked to, but never a stop or an exit.
-        let waits = options.on_full == OnFull::Wait && matches!(stream, Some(Target::File(_)));
-        let patience = if waits { Patience::Endless } else { Patience::Limited };
+        let patience = match (stream, options.on_full) {
+            (Some(Target::Client(_)), _) => Patience::LimitedInAll,
+            (_, OnFull::Wait) => Patience::Endless,
+            _ => Patience::Limited,
+        };
         let mut out =
             stream.map(|path| Output::open(path, options.append, patience)).transpose()?;
-        let process = catalog::describe(earlier, options, stream.is_none())?;
+        let (process, rate) = catalog::describe(earlier, options, stream.is_none())?;
+        triggers.iter().for_each(|triggers| triggers.apply(selection, rate));
+        let least_trigger =
+            triggers.as_ref().and_then(|it| it.least(rate)).unwrap_or(Ticks(u64::MAX));
         let (functions, warnings) = (chosen.functions.clone(), chosen.warnings.clone().into());
-        let session =
-            Arc::new(Session::new(delivery, ring, Catalog { process, functions, warnings }));
+        let session = Arc::new(Session::new(
+            delivery,
+            ring,
+            Catalog { process, functions, warnings },
+            least_trigger,
+        ));
         let mut collector = Collector::new(session.clone()).map_err(|it| lacking("memory", it))?;
         if let Some(out) = &mut out {
             collector.announce_one(out);
@@ -236,6 +257,11 @@ impl Control {
         }
         let writer = stream.map(|_| Writer::spawn(options.on_full)).transpose();
         let writer = writer.map_err(|cause| lacking("a thread", cause))?;
+        if triggers.is_some() {
+            self.ensure_trigger_thread().map_err(|cause| lacking("a thread", cause))?;
+            alarm::take();
+            alarm::arm(Ticks(0));
+        }
         SHARED.activate(&session);
         let (id, is_from_environment, save_to) = (self.last_id, false, None);
         Ok((
@@ -244,6 +270,8 @@ impl Control {
                 session,
                 filter,
                 patched: chosen.functions.clone(),
+                rate,
+                triggers,
                 writer,
                 is_from_environment,
                 save_to,
@@ -268,6 +296,7 @@ impl Control {
         save(
             target,
             TickRate::between(first, now).map_or(Ticks(0), |it| now.ticks.since(it.ticks(last_ns))),
+            None,
         )
     }
 
@@ -276,13 +305,11 @@ impl Control {
     }
 
     pub fn status(&self) -> Status {
-        let Ok(Running { id, session, patched, .. }) = self.find(None) else {
+        let Ok(Running { id, session, patched, triggers, .. }) = self.find(None) else {
             return Status::default();
         };
-        // A stream's writer does this as it goes.
-        if !session.is_stream() {
-            DESK.lock().note_progress();
-        }
+        // If a stream's writer is at the desk, it does this as it goes.
+        DESK.try_lock().inspect(|desk| desk.note_progress());
         let ([first, start], progress) =
             (session.catalog.lock().process.calibration, *session.progress.lock());
         let now = cpu::anchor();
@@ -297,12 +324,22 @@ impl Control {
             lost_events: progress.lost_events,
             history_ns: if session.is_stream() { 0 } else { ns(history) },
             cost_of_1000_ns: ns(cpu::cost_of_1000_calls()),
+            snapshots: triggers.as_ref().map_or(0, |it| it.taken),
+            snapshot_failure: triggers
+                .iter()
+                .flat_map(|it| &it.failure)
+                .map(Error::to_string)
+                .collect(),
         }
     }
 
     /// Ends the recording and completes its file.
     pub fn finish(&mut self) -> Result<Summary, Error> {
-        let Running { session, writer, save_to, .. } = self.running.take().ok_or_else(stopped)?;
+        self.answer_alarm();
+        let Running { session, writer, save_to, triggers, .. } =
+            self.running.take().ok_or_else(stopped)?;
+        alarm::disarm();
+        alarm::BELL.ring();
         SHARED.deactivate();
         let is_synced = barrier::sync().is_ok();
         let end = cpu::anchor();
@@ -318,13 +355,14 @@ impl Control {
         }
         desk.finish_stream(end);
         drop(desk);
-        let saved = save_to.map_or(Ok(()), |path| save(Target::File(&path), Ticks(0)));
+        let saved = save_to.map_or(Ok(()), |path| save(Target::File(&path), Ticks(0), None));
 
         let desk = &mut *DESK.lock();
         let summary = desk.collector.take().map(|mut it| it.summarise(&desk.threads, end));
         let written = desk.stream.take().map_or(saved, |out| out.result());
         desk.sweep();
-        written.and(unpatched).and(summary.ok_or_else(stopped))
+        let triggered = triggers.and_then(|triggers| triggers.failure).map_or(Ok(()), Err);
+        written.and(triggered).and(unpatched).and(summary.ok_or_else(stopped))
     }
 
     fn switch_off(&mut self) -> Result<(), Error> {

@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 use super::arch::{cpu, tls};
 use super::control::{CONTROL, IS_LOST_IN_FORK};
 use super::desk::DESK;
-use super::os::{KeepErrno, Pause};
+use super::os::{KeepErrno, OwnThread, Pause};
 use super::output::Output;
 use super::session::SHARED;
-use super::{environment, writer};
+use super::trigger::alarm;
+use super::{environment, live, writer};
 
 /// How long `exit` waits for another thread's snapshot or stop. It cannot wait for ever, because
 /// a signal handler on that very thread may have called it.
@@ -62,6 +63,9 @@ unsafe extern "C" fn in_forked_child() {
     let was_active = SHARED.is_active();
     SHARED.deactivate();
     writer::forget();
+    OwnThread::forget_all();
+    live::close_in_child();
+    alarm::disarm();
     // SAFETY: this is the only thread. Whoever was at the desk could have been changing only the
     // collector's buffers and the list of threads, unless they also held `CONTROL`.
     let desk = &mut *unsafe { DESK.seize() };

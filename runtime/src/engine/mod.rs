@@ -20,9 +20,11 @@ mod ring;
 mod selection;
 mod session;
 mod thread;
+mod trigger;
 mod writer;
 
 pub(crate) use control::{snapshot, start, stop};
 pub use environment::ignore_environment;
 pub(crate) use environment::start_from_environment;
 pub(crate) use live::listen;
+pub(crate) use trigger::alarm::trigger;

@@ -1,11 +1,11 @@
 //! The file or pipe that a trace goes to. Several processes may share it, a whole block at a time.
 #![allow(unsafe_code)]
 
+use std::cell::OnceCell;
 use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind::*};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -21,6 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub enum Patience {
     /// For [`PATIENCE`], once a thread of the program is waiting.
     Limited,
+    /// The same, but in all: a client that reads slowly must not hold up an exit.
+    LimitedInAll,
     Endless,
 }
 
@@ -28,7 +30,10 @@ pub enum Patience {
 #[derive(Clone, Copy)]
 pub enum Target<'a> {
     File(&'a Path),
-    Client(&'a UnixStream),
+    /// One that does not exist, not even as a link. Its path has no `%` codes.
+    NewFile(&'a Path),
+    /// A client's socket, or a file in memory on its way to one.
+    Client(BorrowedFd<'a>),
 }
 
 pub struct Output {
@@ -41,6 +46,8 @@ pub struct Output {
     patience: Patience,
     /// Whether the writer thread has it, so that nobody waits until the recording stops.
     is_in_background: bool,
+    /// When a thread of the program began to wait for it.
+    awaited_since: OnceCell<Instant>,
     failure: Option<io::Error>,
 }
 
@@ -76,13 +83,13 @@ fn explain(path: &Path, cause: &io::Error) -> Error {
 impl Output {
     pub fn open(target: Target, append: bool, patience: Patience) -> Result<Self, Error> {
         let client = match target {
-            Target::File(path) => return Self::open_file(path, append, patience),
+            Target::File(path) => return Self::open_file(expand(path), false, append, patience),
+            Target::NewFile(path) => return Self::open_file(path.into(), true, false, patience),
             Target::Client(client) => client,
         };
         let path = PathBuf::from("the client");
         let open = || {
-            client.set_nonblocking(true)?;
-            let file = File::from(OwnedFd::from(client.try_clone()?));
+            let file = File::from(client.try_clone_to_owned()?);
             Ok((identity(&file)?, Some(file)))
         };
         let (identity, file) = open().map_err(|cause| explain(&path, &cause))?;
@@ -93,18 +100,27 @@ impl Output {
             path,
             patience,
             is_in_background: false,
+            awaited_since: OnceCell::new(),
             failure: None,
         })
     }
 
-    /// Opens `path`, with its `%` codes expanded. A file is emptied, unless `append` is set or
+    /// A file is emptied, unless `append` is set or
     /// another process is recording to it.
-    fn open_file(path: &Path, append: bool, patience: Patience) -> Result<Self, Error> {
-        let path = expand(path);
+    fn open_file(
+        path: PathBuf,
+        is_new: bool,
+        append: bool,
+        patience: Patience,
+    ) -> Result<Self, Error> {
         let open = || {
             let mut options = OpenOptions::new();
             // Never block, and never adopt a terminal.
-            options.append(true).create(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
+            options
+                .append(true)
+                .create(true)
+                .create_new(is_new)
+                .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
             // A clone is never descriptor 0, 1 or 2, which the program may yet write to.
             let file = options.open(&path)?.try_clone()?;
             let is_regular = file.metadata()?.is_file();
@@ -124,6 +140,7 @@ impl Output {
             path,
             patience,
             is_in_background: false,
+            awaited_since: OnceCell::new(),
             failure: None,
         })
     }
@@ -171,7 +188,11 @@ impl Output {
     fn check_patience(&self, progressed: Instant) -> io::Result<()> {
         let is_patient =
             self.patience == Patience::Endless || (self.is_in_background && SHARED.is_active());
-        if is_patient || progressed.elapsed() < PATIENCE { Ok(()) } else { Err(TimedOut.into()) }
+        let since = || match self.patience {
+            Patience::LimitedInAll => *self.awaited_since.get_or_init(Instant::now),
+            _ => progressed,
+        };
+        if is_patient || since().elapsed() < PATIENCE { Ok(()) } else { Err(TimedOut.into()) }
     }
 
     fn take_turn<'a>(&self, file: &'a File) -> io::Result<Turn<'a>> {

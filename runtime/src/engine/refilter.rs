@@ -13,7 +13,7 @@ use super::os::signals::Blocked;
 use super::selection::Chosen;
 use super::session::{SHARED, Session};
 use super::thread::{WHILE_OFF, mark_changed};
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 /// Adds what is `chosen` to the catalog. Functions that were traced before keep their names, and
 /// `changed` ones are marked as partial. Leaves only the warnings that are new in `chosen`.
@@ -56,6 +56,7 @@ impl Control {
         if let Err(error) = selection.switch_on(&mut chosen) {
             chosen.warnings.push(format!("a library that was loaded is not traced: {error}"));
         }
+        running.triggers.iter().for_each(|triggers| triggers.apply(selection, running.rate));
         update_catalog(&running.session, &mut chosen, &[]);
         running.patched = chosen.functions.clone();
         if running.is_from_environment {
@@ -65,6 +66,10 @@ impl Control {
 
     /// Gives the recording the filter of `options`. What it holds so far stays.
     pub fn refilter(&mut self, options: &Options) -> Result<Chosen, Error> {
+        if options.takes_snapshots() {
+            let cause = "triggers are set when a recording starts; run `luge stop` first";
+            return Err(Error::new(ErrorKind::InvalidOption, cause));
+        }
         self.trace_new_objects();
         let (Some(selection), Some(running)) = (&mut self.selection, &mut self.running) else {
             return Err(stopped());
@@ -78,13 +83,21 @@ impl Control {
 
         // A function's sleds do not all change at one instant, so no call is trusted meanwhile.
         mark_changed(&changed, WHILE_OFF);
+        SHARED.bump_epoch();
         let switched = selection.switch_on(&mut chosen);
         let is_on = |&id: &u32| id != 0 && changed.binary_search(&id).is_ok();
         let added: Vec<_> = chosen.functions.ids.iter().copied().filter(is_on).collect();
         mark_changed(&added, cpu::now());
         SHARED.bump_epoch();
         update_catalog(&running.session, &mut chosen, &changed);
-        switched?;
+        if let Err(error) = switched {
+            // Which sleds are on is no longer known.
+            let _ = self.finish();
+            return Err(Error::new(
+                error.kind(),
+                format!("{error}. The recording has been stopped"),
+            ));
+        }
         (running.filter, running.patched) = (filter, chosen.functions.clone());
         Ok(chosen)
     }

@@ -77,6 +77,12 @@ impl Selection {
         Chosen { functions: Functions { all, ids, partial: Arc::default() }, misses, warnings }
     }
 
+    /// Every function that has an id, with its name.
+    pub fn named(&mut self) -> impl Iterator<Item = (u32, &str)> {
+        self.names.extend(self.patcher.functions()[self.names.len()..].iter().map(Function::name));
+        self.ids.iter().copied().zip(self.names.iter().map(String::as_str))
+    }
+
     /// Patches the chosen functions and no others. Adds a warning for each that it had to skip.
     pub fn switch_on(&mut self, chosen: &mut Chosen) -> Result<(), Error> {
         let id = |function: usize| chosen.functions.ids.get(function).filter(|&&id| id != 0);

@@ -80,6 +80,8 @@ pub struct Progress {
 pub struct Session {
     pub delivery: Delivery,
     pub min_duration: Ticks,
+    /// No shorter call fires a trigger.
+    pub least_trigger: Ticks,
     pub ring: Ring,
     pub catalog: Lock<Catalog>,
     pub progress: Lock<Progress>,
@@ -95,10 +97,11 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(delivery: Delivery, ring: Ring, catalog: Catalog) -> Self {
+    pub fn new(delivery: Delivery, ring: Ring, catalog: Catalog, least_trigger: Ticks) -> Self {
         let session = Self {
             delivery,
             min_duration: catalog.process.min_duration,
+            least_trigger,
             ring,
             recording: 0.into(),
             pid: 0.into(),

@@ -93,6 +93,7 @@ pub fn hand_over_sweep() -> bool {
 
 extern "C" fn run(_: *mut c_void) -> *mut c_void {
     tls::make_untraced();
+    let _counted = os::OwnThread::new();
     // SAFETY: the name is a C string.
     unsafe { libc::prctl(libc::PR_SET_NAME, c"luge-writer".as_ptr()) };
     let mut desk = DESK.lock();
@@ -128,16 +129,16 @@ fn write_until_stopped(desk: &mut Desk) {
         if is_due {
             let anchor = cpu::anchor();
             let round = desk.checkpoint(FIRST_INTERVAL);
-            if round == Round::Quiet && os::is_last_thread() {
+            if round == Round::Quiet && os::has_program_ended() {
                 // The C library then calls `exit`, as it would have without us.
                 return;
             }
             if round != Round::Quiet || last_status.elapsed() >= QUIET_INTERVAL {
                 desk.write_status(anchor, false);
-                if live::is_listening() {
-                    desk.note_progress();
-                }
                 last_status = Instant::now();
+            }
+            if live::is_listening() {
+                desk.note_progress();
             }
             (last_round, interval) = (Instant::now(), LAST_INTERVAL.min(interval * 2));
         }

@@ -166,6 +166,18 @@ pub struct Settings {
     /// What a stream does when that runs out [default: wait for a command, drop for a process]
     #[arg(long, value_name = "wait|drop", value_parser = options::parse_on_full)]
     pub on_full: Option<OnFull>,
+    /// Have a flight recorder take a snapshot when such a call is that slow. Repeatable
+    #[arg(long, value_name = "GLOB>DUR", value_parser = options::parse_trigger)]
+    pub trigger: Vec<(String, Duration)>,
+    /// Where those snapshots go [default: the working directory]
+    #[arg(long, value_name = "DIR")]
+    pub snapshot_dir: Option<PathBuf>,
+    /// How many of them stay there [default: 10]
+    #[arg(long, value_name = "N", value_parser = options::parse_keep)]
+    pub keep: Option<usize>,
+    /// The least time between two [default: 5s]
+    #[arg(long, value_name = "DUR", value_parser = options::parse_duration)]
+    pub cooldown: Option<Duration>,
     /// Stored in the trace. Repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = options::parse_label)]
     pub label: Vec<(String, String)>,

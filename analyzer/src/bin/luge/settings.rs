@@ -27,6 +27,14 @@ fn set(options: &mut Options, key: &str, value: &Value) -> Result<(), String> {
         ("min_duration", _) => options.min_duration = options::parse_duration(&text(value)?)?,
         ("buffer", _) => options.buffer_bytes = Some(options::parse_buffer(&text(value)?)?),
         ("on_full", _) => options.on_full = options::parse_on_full(&text(value)?)?,
+        ("snapshot_dir", _) => options.snapshot_dir = Some(text(value)?.into()),
+        ("keep", _) => options.keep = options::parse_keep(&text(value)?)?,
+        ("cooldown", _) => options.cooldown = options::parse_duration(&text(value)?)?,
+        ("trigger", _) => {
+            for trigger in texts()? {
+                options.triggers.push(options::parse_trigger(&trigger)?);
+            }
+        }
         ("label", Value::Table(labels)) => {
             for (key, value) in labels {
                 options.labels.push((key.clone(), text(value)?));
@@ -38,9 +46,9 @@ fn set(options: &mut Options, key: &str, value: &Value) -> Result<(), String> {
             }
         }
         _ => {
-            return Err(
-                "expected `only`, `skip`, `min_duration`, `buffer`, `on_full` or `label`".into()
-            );
+            return Err("expected `only`, `skip`, `min_duration`, `buffer`, `on_full`, `label`, \
+                 `trigger`, `snapshot_dir`, `keep` or `cooldown`"
+                .into());
         }
     }
     Ok(())
@@ -70,9 +78,24 @@ pub fn resolve(flags: Settings, on_full: OnFull) -> Result<Options> {
     options.only.extend(flags.filter.only);
     options.skip.extend(flags.filter.skip);
     options.labels.extend(flags.label);
+    options.triggers.extend(flags.trigger);
+    options.snapshot_dir = flags.snapshot_dir.or(options.snapshot_dir);
+    options.keep = flags.keep.unwrap_or(options.keep);
+    options.cooldown = flags.cooldown.unwrap_or(options.cooldown);
     options.min_duration = flags.min_duration.unwrap_or(options.min_duration);
     options.buffer_bytes = flags.buffer.or(options.buffer_bytes);
     options.on_full = flags.on_full.unwrap_or(options.on_full);
+    Ok(options)
+}
+
+/// The same for a stream.
+pub fn resolve_stream(flags: Settings, on_full: OnFull) -> Result<Options> {
+    let options = resolve(flags, on_full)?;
+    if options.takes_snapshots() {
+        return Err(
+            "only a flight recorder has triggers; use `luge start`, or `LUGE_OPTIONS`".into()
+        );
+    }
     Ok(options)
 }
 

@@ -1,6 +1,7 @@
 //! Lets the `luge` command reach this process. Until a client asks, nothing is patched or mapped.
 //!
-//! The process opens no file on a client's word: every trace goes back over the socket.
+//! The process opens no path on a client's word. A trace goes back over the socket, or into a
+//! folder of the client's own that it passed as a descriptor.
 
 mod requests;
 mod socket;
@@ -14,7 +15,8 @@ use std::time::Duration;
 
 use luge_format::control::send_reply;
 
-use self::socket::Socket;
+pub use self::socket::close_in_child;
+use self::socket::{Socket, Watched};
 use super::arch::tls;
 use super::os::{self, signals::Blocked};
 use crate::{Error, ErrorKind};
@@ -37,7 +39,9 @@ pub fn listen(path: Option<&Path>) -> Result<(), Error> {
     }
     CLIENTS.store(0, Relaxed);
     luge_patcher::pin_object_at((accept_all as *const ()).addr());
-    let listening = Socket::bind(path).and_then(|socket| spawn(move || accept_all(socket)));
+    super::lifecycle::prepare();
+    let listening =
+        Socket::bind(path).and_then(|socket| spawn("luge-control", move || accept_all(socket)));
     listening.map_err(|cause| {
         LISTENING.store(0, Relaxed);
         let place =
@@ -48,20 +52,21 @@ pub fn listen(path: Option<&Path>) -> Result<(), Error> {
 }
 
 /// Starts a thread that takes no signal and is not traced.
-fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let _blocked = Blocked::all();
     let untraced = || {
         tls::make_untraced();
+        let _counted = os::OwnThread::new();
         work();
     };
-    std::thread::Builder::new().name("luge-control".into()).spawn(untraced).map(drop)
+    std::thread::Builder::new().name(name.into()).spawn(untraced).map(drop)
 }
 
 fn accept_all(mut socket: Socket) {
     while socket.is_ours() {
         match socket.accept(IDLE_CHECK) {
             Ok(Some(client)) => admit(client),
-            Ok(None) if os::is_last_thread() => return,
+            Ok(None) if os::has_program_ended() => return,
             Ok(None) => {}
             // The process is out of descriptors, for now.
             Err(_) => std::thread::sleep(IDLE_CHECK),
@@ -80,7 +85,8 @@ impl Drop for Seat {
 }
 
 fn admit(client: UnixStream) {
-    let refusal = if !socket::is_trusted(&client) {
+    let user = socket::trusted_user(&client);
+    let refusal = if user.is_none() {
         "only the process's own user and root may control it; try `sudo`"
     } else if CLIENTS.load(Relaxed) >= MAX_CLIENTS {
         "the process has as many clients as it takes; try again in a few seconds"
@@ -88,9 +94,9 @@ fn admit(client: UnixStream) {
         CLIENTS.fetch_add(1, Relaxed);
         let seat = Seat;
         // Without a thread, the connection just closes.
-        return drop(spawn(move || {
+        return drop(spawn("luge-control", move || {
             let _seat = seat;
-            requests::serve(&client);
+            requests::serve(&Watched::new(client), user.unwrap_or(u32::MAX));
         }));
     };
     // It fits in the socket's empty buffer, so this does not wait.

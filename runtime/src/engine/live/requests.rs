@@ -1,16 +1,20 @@
 //! Serves one client.
 
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use luge_format::control::{Request, send_reply};
 use luge_format::options::Options;
 
-use super::socket::wait_to_read;
+use super::socket::{Watched, memory_file, receive, wait_to_read};
 use crate::engine::control::{self, require_matches};
 use crate::engine::output::Target;
+use crate::engine::trigger::Folder;
 use crate::{Error, ErrorKind};
 
 /// How long a client has to send its request, and to take each part of a reply.
@@ -18,21 +22,48 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// How often a stream's server checks whether someone else has stopped it.
 const STREAM_CHECK: Duration = Duration::from_millis(100);
 
-/// Reads until a moment, however slowly the bytes drip.
-struct Until<'a>(&'a UnixStream, Instant);
+type Client = Watched<UnixStream>;
 
-impl Read for Until<'_> {
+fn open(client: &Client) -> io::Result<&UnixStream> {
+    client.get().ok_or(io::ErrorKind::NotConnected.into())
+}
+
+fn failed(cause: io::Error) -> Error {
+    Error::new(ErrorKind::Io, format!("the process cannot send a trace: {cause}. Raise its limits"))
+}
+
+/// Reads until a moment, however slowly the bytes drip.
+struct Reader<'a> {
+    client: &'a Client,
+    deadline: Instant,
+    passed: Option<File>,
+}
+
+impl Read for Reader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let is_ready = wait_to_read(self.0, self.1.saturating_duration_since(Instant::now()));
-        if is_ready { self.0.read(buffer) } else { Err(io::ErrorKind::TimedOut.into()) }
+        if !wait_to_read(
+            open(self.client)?,
+            self.deadline.saturating_duration_since(Instant::now()),
+        ) {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        let (len, passed) = receive(open(self.client)?, buffer)?;
+        self.passed = self.passed.take().or(passed);
+        Ok(len)
     }
 }
 
-pub fn serve(client: &UnixStream) {
-    let reply = match Request::receive(Until(client, Instant::now() + PATIENCE)) {
-        Ok(request) => answer(request, client).map_err(|error| error.to_string()).transpose(),
+pub fn serve(client: &Client, user: u32) {
+    let mut reader = Reader { client, deadline: Instant::now() + PATIENCE, passed: None };
+    let reply = match Request::receive(&mut reader) {
+        Ok(request) => {
+            let folder = reader.passed.map(|folder| Folder::of_client(folder, user)).transpose();
+            let answer = folder.and_then(|folder| answer(request, client, folder));
+            answer.map_err(|error| error.to_string()).transpose()
+        }
         Err(cause) => Some(Err(cause.to_string())),
     };
+    let Some(client) = client.get() else { return };
     if let (Some(reply), Ok(())) = (reply, client.set_write_timeout(Some(PATIENCE))) {
         let _ = send_reply(client, &reply);
     }
@@ -41,42 +72,71 @@ pub fn serve(client: &UnixStream) {
 }
 
 /// Only what describes a recording is taken from a client, never a path.
-fn parse(text: &str) -> Result<Options, Error> {
-    Options::parse_settings(text).map_err(|cause| Error::new(ErrorKind::InvalidOption, cause))
+fn parse(text: &str, has_folder: bool) -> Result<Options, Error> {
+    let invalid = |cause| Error::new(ErrorKind::InvalidOption, cause);
+    let options = Options::parse_settings(text).map_err(invalid)?;
+    if options.takes_snapshots() && !has_folder {
+        return Err(invalid("triggers need a folder from the client; use `luge start`".into()));
+    }
+    Ok(options)
 }
 
 /// The body of the reply, or `None` if a trace took its place.
-fn answer(request: Request, client: &UnixStream) -> Result<Option<Vec<u8>>, Error> {
+fn answer(
+    request: Request,
+    client: &Client,
+    folder: Option<Folder>,
+) -> Result<Option<Vec<u8>>, Error> {
     match request {
         Request::Status => Ok(Some(control::lock()?.status().encode())),
         Request::List => Ok(Some(control::lock_with_objects()?.list())),
         Request::Stop => control::lock()?.finish().map(|_| Some(Vec::new())),
         Request::Start(options) => {
-            let (options, mut control) = (parse(&options)?, control::lock_with_objects()?);
+            let (options, mut control) =
+                (parse(&options, folder.is_some())?, control::lock_with_objects()?);
             let (told, chosen) = if control.running.is_some() {
                 (
                     "changed the filter of the recording that is on; its other options stay",
                     control.refilter(&options)?,
                 )
             } else {
-                ("started a flight recorder", control.start(&options, None, require_matches)?.1)
+                (
+                    "started a flight recorder",
+                    control.start(&options, None, folder, require_matches)?.1,
+                )
             };
             let told = format!("{told}. Functions traced: {}", chosen.functions.count());
             Ok(Some([&[told], &chosen.warnings[..]].concat().join("\n").into()))
         }
         Request::Snapshot(last_ns) => {
-            let control = control::lock()?;
-            control
-                .snapshot(None, Target::Client(client), Duration::from_nanos(last_ns))
-                .map(|()| None)
+            // By way of memory, so that no lock is held for as long as the client takes.
+            let (copy, last) = (memory_file().map_err(failed)?, Duration::from_nanos(last_ns));
+            control::lock()?.snapshot(None, Target::Client(copy.as_fd()), last)?;
+            // If this fails, the client sees that the trace is cut off.
+            let _ = send_file(&copy, client);
+            Ok(None)
         }
         Request::Record(options) => {
-            let (options, target) = (parse(&options)?, Some(Target::Client(client)));
-            let (id, _) = control::lock_with_objects()?.start(&options, target, require_matches)?;
-            while !wait_to_read(client, STREAM_CHECK) && control::lock()?.is_running(id) {}
+            let (options, stream) = (parse(&options, false)?, open(client).map_err(failed)?);
+            stream.set_nonblocking(true).map_err(failed)?;
+            let target = Some(Target::Client(stream.as_fd()));
+            let (id, _) =
+                control::lock_with_objects()?.start(&options, target, None, require_matches)?;
+            let is_wanted = || client.get().is_some_and(|it| !wait_to_read(it, STREAM_CHECK));
+            while is_wanted() && control::lock()?.is_running(id) {}
             // If the stream failed, the client sees that it is cut off.
             let _ = control::stop(id);
             Ok(None)
         }
     }
+}
+
+fn send_file(file: &File, client: &Client) -> io::Result<()> {
+    open(client)?.set_write_timeout(Some(PATIENCE))?;
+    let (mut buffer, mut offset) = (vec![0; 64 << 10], 0);
+    while let len @ 1.. = file.read_at(&mut buffer, offset)? {
+        open(client)?.write_all(&buffer[..len])?;
+        offset += len as u64;
+    }
+    Ok(())
 }

@@ -7,21 +7,53 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io;
-use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use luge_format::control::SOCKET_NAME;
 
 use crate::engine::os;
 
-/// Its descriptors are never closed, as the program may have closed and reused them.
-pub struct Socket {
-    listener: ManuallyDrop<UnixListener>,
-    inode: u64,
+/// A socket that is closed only if it is still ours: the program may close and reuse any descriptor.
+pub struct Watched<T: AsRawFd> {
+    socket: Option<T>,
+    inode: Option<u64>,
+}
+
+impl<T: AsRawFd> Watched<T> {
+    pub fn new(socket: T) -> Self {
+        Self { inode: inode(&socket), socket: Some(socket) }
+    }
+
+    pub fn get(&self) -> Option<&T> {
+        self.socket.as_ref().filter(|socket| inode(*socket) == self.inode)
+    }
+}
+
+impl<T: AsRawFd> Drop for Watched<T> {
+    fn drop(&mut self) {
+        if self.get().is_none() {
+            std::mem::forget(self.socket.take());
+        }
+    }
+}
+
+pub struct Socket(Watched<UnixListener>);
+
+/// The listener's descriptor and inode, for a forked child.
+static LISTENER: (AtomicI32, AtomicU64) = (AtomicI32::new(-1), AtomicU64::new(0));
+
+/// Keeps a forked child from holding its parent's socket open, with nobody to answer.
+pub fn close_in_child() {
+    let descriptor = LISTENER.0.swap(-1, Relaxed);
+    if inode(&descriptor) == Some(LISTENER.1.load(Relaxed)) {
+        // SAFETY: it is still the listener, whose owner was left behind in the parent.
+        unsafe { libc::close(descriptor) };
+    }
 }
 
 fn inode(of: &impl AsRawFd) -> Option<u64> {
@@ -47,6 +79,7 @@ fn bind_unnamed(under: &Path) -> io::Result<UnixListener> {
     let path = folder.join(SOCKET_NAME);
     let bound = bind_at(&path).and_then(|listener| {
         let handle: File = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(&path)?;
+        // It is held for good.
         std::mem::forget(OwnedFd::from(handle.try_clone()?));
         Ok(listener)
     });
@@ -72,22 +105,33 @@ impl Socket {
             // A container's root is often read-only.
             None => bind_unnamed("/tmp".as_ref()).or_else(|_| bind_unnamed("/dev/shm".as_ref()))?,
         };
-        Ok(Self { inode: inode(&listener).unwrap_or(0), listener: ManuallyDrop::new(listener) })
+        LISTENER.1.store(inode(&listener).unwrap_or(0), Relaxed);
+        LISTENER.0.store(listener.as_raw_fd(), Relaxed);
+        Ok(Self(Watched::new(listener)))
     }
 
     pub fn is_ours(&self) -> bool {
-        inode(&*self.listener) == Some(self.inode)
+        self.0.get().is_some()
     }
 
     /// The next client, if one comes within `timeout`.
     pub fn accept(&mut self, timeout: Duration) -> io::Result<Option<UnixStream>> {
-        if !wait_to_read(&*self.listener, timeout) || !self.is_ours() {
-            return Ok(None);
-        }
-        match self.listener.accept() {
+        let is_ready = self.0.get().is_some_and(|listener| wait_to_read(listener, timeout));
+        let Some(listener) = self.0.get().filter(|_| is_ready) else { return Ok(None) };
+        match listener.accept() {
             Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => Ok(None),
             accepted => accepted?.0.try_clone().map(Some),
         }
+    }
+}
+
+/// A file that lives only in memory.
+pub fn memory_file() -> io::Result<File> {
+    // SAFETY: the name is a C string, and the descriptor that comes back is new.
+    match unsafe { libc::syscall(libc::SYS_memfd_create, c"luge".as_ptr(), libc::MFD_CLOEXEC) } {
+        ..0 => Err(io::Error::last_os_error()),
+        // SAFETY: as above.
+        descriptor => unsafe { File::from_raw_fd(descriptor as i32) }.try_clone(),
     }
 }
 
@@ -98,12 +142,32 @@ pub fn wait_to_read(from: &impl AsRawFd, timeout: Duration) -> bool {
     unsafe { libc::poll(&raw mut ready, 1, timeout.as_millis() as i32) > 0 }
 }
 
-/// Whether the kernel says that the client is this process's user, or root.
-pub fn is_trusted(client: &UnixStream) -> bool {
+/// Reads from `client`, and gives the one descriptor that may have come with those bytes.
+pub fn receive(client: &UnixStream, buffer: &mut [u8]) -> io::Result<(usize, Option<File>)> {
+    #[repr(C)]
+    struct Rights(libc::cmsghdr, libc::c_int);
+    // SAFETY: zeros are valid for both structures, and the pointers are to locals and `buffer`.
+    // There is room for one descriptor, so the kernel closes any more. That one is new and ours.
+    unsafe {
+        let (mut message, mut rights): (libc::msghdr, Rights) = std::mem::zeroed();
+        let mut part = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+        (message.msg_iov, message.msg_iovlen) = (&raw mut part, 1);
+        message.msg_control = (&raw mut rights).cast();
+        message.msg_controllen = libc::CMSG_LEN(size_of::<libc::c_int>() as u32) as _;
+        let len = libc::recvmsg(client.as_raw_fd(), &raw mut message, libc::MSG_CMSG_CLOEXEC);
+        let len = usize::try_from(len).map_err(|_| io::Error::last_os_error())?;
+        let has_one =
+            rights.0.cmsg_level == libc::SOL_SOCKET && rights.0.cmsg_type == libc::SCM_RIGHTS;
+        Ok((len, has_one.then(|| File::from_raw_fd(rights.1).try_clone()).transpose()?))
+    }
+}
+
+/// The client's user, if the kernel says that it is this process's or root.
+pub fn trusted_user(client: &UnixStream) -> Option<u32> {
     let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
     let (fd, mut len) = (client.as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
     // SAFETY: the pointers are to locals, and `len` is the size of the first.
-    unsafe {
+    let is_trusted = unsafe {
         libc::getsockopt(
             fd,
             libc::SOL_SOCKET,
@@ -112,5 +176,6 @@ pub fn is_trusted(client: &UnixStream) -> bool {
             &raw mut len,
         ) == 0
             && (peer.uid == 0 || peer.uid == libc::geteuid())
-    }
+    };
+    is_trusted.then_some(peer.uid)
 }

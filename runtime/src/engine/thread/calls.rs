@@ -14,6 +14,7 @@ use super::recorder::Recorder;
 use super::stale::{ON_STALE, is_off};
 use super::{DEEPEST, FRAME_BYTES, Thread};
 use crate::engine::arch::cpu;
+use crate::engine::trigger::alarm;
 
 /// How far down the stack an exit looks for its entry.
 const SEARCHED_FRAMES: usize = 4096;
@@ -54,6 +55,13 @@ impl Recorder<'_> {
     pub fn exit(self, key: u32, now: Ticks) {
         if let Some(ending) = self.ending(key, now) {
             self.end(key, ending, false, []);
+            self.check_triggers(key, ending.duration);
+        }
+    }
+
+    pub fn check_triggers(self, key: u32, duration: u64) {
+        if duration >= self.least_trigger.get() {
+            alarm::check(key >> ID_SHIFT, duration);
         }
     }
 
@@ -64,6 +72,10 @@ impl Recorder<'_> {
             return None;
         }
         let offset = self.top.get();
+        if self.is_stale(offset) {
+            self.drop_stale_calls();
+            return None;
+        }
         let (start, child) = (self.frame(offset).start.get(), self.frame(offset).child.get());
         let mut duration = now.0.wrapping_sub(start);
         if duration.cast_signed() < child.cast_signed() {
@@ -115,7 +127,9 @@ impl Recorder<'_> {
             return false;
         }
         let mut searched = Thread::frames_above(0, self.top.get()).rev().take(SEARCHED_FRAMES);
-        let Some(found) = searched.find(|&offset| self.key(offset) == key) else {
+        let found = searched.find(|&offset| self.key(offset) == key);
+        // The exit of a call that was dropped as stale must not be taken for an outer one's.
+        let Some(found) = found.filter(|&offset| !self.is_stale(offset)) else {
             self.count(Mishap::UnmatchedExit, 1);
             return false;
         };

@@ -90,6 +90,8 @@ pub struct Thread {
     /// The [`Shared::epoch`](super::session::Shared) that it has caught up with.
     pub epoch: Word,
     pub min_duration: Word,
+    /// The fast path leaves calls that take this long to Rust, which checks for a trigger.
+    pub least_trigger: Word,
     /// When its recording began.
     pub started: Word,
     /// The byte offset of the innermost frame. Frame 0 is no call, and has key 0.

@@ -62,6 +62,7 @@ impl Recorder<'_> {
         let ended = self.totals.counter((key >> ID_SHIFT) + ENDED);
         ended.count_call(is_long);
         ended.total.add(wall);
+        self.check_triggers(key, wall);
         is_long
     }
 }

@@ -95,6 +95,7 @@ impl<'a> Recorder<'a> {
         }
         self.frame(0).child.set(0);
         self.min_duration.set(session.min_duration.0);
+        self.least_trigger.set(session.least_trigger.0);
         self.started.set(session.started().0);
         self.name.iter().zip(os::thread_name()).for_each(|(word, name)| word.set(name));
         self.number.set(session.next_thread_number().into());

@@ -1,16 +1,21 @@
 //! One connection to a process that listens.
 
-use std::io::{self, BufRead, BufReader};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IoSlice, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use luge_format::block::MAGIC;
 use luge_format::control::{Request, SOCKET_NAME, receive_reply};
 
-use crate::Result;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+
 use crate::cli::Target;
+use crate::{Result, output};
 
 /// Longer than a stop may wait for another client, and than a quiet stream stays silent.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -19,6 +24,8 @@ pub struct Client {
     pub stream: UnixStream,
     /// As this process sees it; zero if it cannot.
     pub pid: u32,
+    /// To be passed with the request.
+    folder: Option<File>,
 }
 
 /// The descriptors of process `pid` that hold a control socket.
@@ -35,7 +42,7 @@ pub fn sockets(pid: u32) -> io::Result<Vec<PathBuf>> {
 /// The process and user that the kernel says listen at the other end.
 fn peer(stream: &UnixStream) -> io::Result<(u32, u32)> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let (fd, mut len) = (std::os::fd::AsRawFd::as_raw_fd(stream), size_of_val(&peer) as _);
+    let (fd, mut len) = (stream.as_raw_fd(), size_of_val(&peer) as _);
     // SAFETY: the pointers are to locals, and `len` is the size of the first. It is not rustix's
     // call, which cannot hold the 0 that stands for a process in another namespace.
     #[allow(unsafe_code)]
@@ -67,7 +74,7 @@ impl Client {
             )
             .into());
         }
-        Ok(Self { stream, pid })
+        Ok(Self { stream, pid, folder: None })
     }
 
     pub fn to_process(pid: u32) -> Result<Self> {
@@ -86,14 +93,42 @@ impl Client {
                  `LUGE_OPTIONS=listen`. If it was given a path, use `--socket`"
             )
         })?;
-        Ok(Self { stream, pid })
+        Ok(Self { stream, pid, folder: None })
+    }
+
+    /// Makes the folder if need be, for the process's user to write in. The process gets it as a
+    /// descriptor, which means the same in any mount namespace.
+    pub fn pass_folder(&mut self, path: &Path) -> Result {
+        let open = || {
+            if !path.exists() {
+                std::fs::create_dir_all(path)?;
+                if rustix::process::geteuid().is_root() {
+                    std::os::unix::fs::chown(path, Some(peer(&self.stream)?.1), None)?;
+                }
+            }
+            File::open(path)
+        };
+        self.folder = Some(open().map_err(|cause| output::cannot_write(path, &cause))?);
+        Ok(())
+    }
+
+    fn write(&self, request: &Request) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        request.send(&mut bytes)?;
+        let passed: Vec<_> = self.folder.iter().map(File::as_fd).collect();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut rights = SendAncillaryBuffer::new(&mut space);
+        rights.push(SendAncillaryMessage::ScmRights(&passed));
+        let sent =
+            sendmsg(&self.stream, &[IoSlice::new(&bytes)], &mut rights, SendFlags::NOSIGNAL)?;
+        (&self.stream).write_all(&bytes[sent..])
     }
 
     /// Sends `request`, and waits for the first byte of the answer.
     fn send(&self, request: &Request) -> Result<BufReader<&UnixStream>> {
         self.stream.set_read_timeout(self.stream.read_timeout()?.or(Some(PATIENCE)))?;
         // A refusal may have closed the socket already, and is still there to be read.
-        let _ = request.send(&self.stream);
+        let _ = self.write(request);
         let mut answer = BufReader::with_capacity(256 << 10, &self.stream);
         answer.fill_buf().map_err(no_answer)?;
         Ok(answer)

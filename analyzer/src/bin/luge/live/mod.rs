@@ -1,4 +1,4 @@
-//! The commands that talk to a live process. Every file is written here, never by the process.
+//! The commands that talk to a live process. Traces are written here, but for triggered ones.
 
 mod client;
 mod status;
@@ -11,13 +11,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use luge_analyzer::Listing;
+use luge_format::block::{self, HEADER_BYTES, Kind, MAGIC};
 use luge_format::control::Request;
 use luge_format::function::Function;
-use luge_format::options::OnFull;
+use luge_format::options::{OnFull, Options};
+use luge_format::process::Status;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::client::Client;
-use crate::cli::{Filter, Live, Record, Settings, Target};
+use crate::cli::{Filter, Live, Record, Target};
 use crate::{Result, output, settings};
 
 pub fn run(command: Live) -> Result {
@@ -25,8 +27,13 @@ pub fn run(command: Live) -> Result {
         Live::Ps { json } => output::print(&status::processes()?, json),
         Live::Status { target, json } => output::print(&status::status(&target)?, json),
         Live::Start { target, settings } => {
-            let request = Request::Start(options_text(settings)?);
-            let told = Client::connect(&target)?.ask(&request)?;
+            let (options, mut client) =
+                (settings::resolve(settings, OnFull::Drop)?, Client::connect(&target)?);
+            if options.takes_snapshots() {
+                let path = options.snapshot_dir.as_deref().unwrap_or(".".as_ref());
+                client.pass_folder(&settings::expand(path, client.pid))?;
+            }
+            let told = client.ask(&Request::Start(text_of(&options)?))?;
             String::from_utf8_lossy(&told).lines().for_each(|line| output::tell("", line));
             Ok(())
         }
@@ -39,8 +46,8 @@ pub fn run(command: Live) -> Result {
     }
 }
 
-fn options_text(settings: Settings) -> Result<String> {
-    Ok(settings::resolve(settings, OnFull::Drop)?.to_text().ok_or("an option holds a NUL")?)
+fn text_of(options: &Options) -> Result<String> {
+    Ok(options.to_text().ok_or("an option holds a NUL")?)
 }
 
 pub fn list(target: &Target, filter: &Filter, json: bool) -> Result {
@@ -59,7 +66,10 @@ pub fn list(target: &Target, filter: &Filter, json: bool) -> Result {
 }
 
 pub fn record(Record { output, settings, target, duration, .. }: Record) -> Result {
-    let (request, client) = (Request::Record(options_text(settings)?), Client::connect(&target)?);
+    let (request, client) = (
+        Request::Record(text_of(&settings::resolve_stream(settings, OnFull::Drop)?)?),
+        Client::connect(&target)?,
+    );
     // The first signal ends the recording in good order. A second ends this command.
     let is_asked_to_end = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
@@ -80,29 +90,43 @@ pub fn record(Record { output, settings, target, duration, .. }: Record) -> Resu
     save(trace, &output, client.pid)
 }
 
+/// More than a status block.
+const TAIL_BYTES: usize = 256;
+
+fn ends_a_trace(tail: &[u8]) -> bool {
+    let last = memchr::memmem::rfind(tail, &MAGIC).and_then(|at| block::split(&tail[at..]).next());
+    last.is_some_and(|(header, whole)| {
+        let payload = &whole[HEADER_BYTES..];
+        let is_status = header.kind() == Some(Kind::Status) && header.verifies(payload);
+        is_status && Status::decode(payload).is_some_and(|status| status.complete)
+    })
+}
+
 fn save(mut trace: impl Read, path: &Path, pid: u32) -> Result {
     let path = settings::expand(path, pid);
     if path == Path::new("-") && io::stdout().is_terminal() {
         return Err("a trace is binary; send standard output to a file or a pipe".into());
     }
-    let (mut buffer, mut bytes, mut broken) = (vec![0; 256 << 10], 0, None);
+    let (mut buffer, mut bytes, mut tail) = (vec![0; 256 << 10], 0, Vec::new());
     // What did arrive is kept, even if the process then falls silent.
     output::write_file(&path, &[], |out| {
-        loop {
+        while !ends_a_trace(&tail) {
             match trace.read(&mut buffer) {
                 Ok(0) => break,
-                Ok(len) => bytes += out.write_all(&buffer[..len]).map(|()| len as u64)?,
-                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-                Err(cause) => {
-                    broken = Some(cause);
-                    break;
+                Ok(len) => {
+                    out.write_all(&buffer[..len])?;
+                    bytes += len as u64;
+                    tail.extend(&buffer[len.saturating_sub(TAIL_BYTES)..len]);
+                    tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
                 }
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(_) => break,
             }
         }
         Ok(out.flush()?)
     })?;
     output::tell("", format_args!("wrote {} to `{}`", bytesize::ByteSize(bytes), path.display()));
-    broken.map_or(Ok(()), |cause| {
-        Err(format!("the trace is cut off, as the process fell silent: {cause}").into())
-    })
+    let cut_off = "the trace is cut off: the process was killed or stopped, or this end read too \
+                   slowly. What came can be read";
+    if ends_a_trace(&tail) { Ok(()) } else { Err(cut_off.into()) }
 }

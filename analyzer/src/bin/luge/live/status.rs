@@ -35,17 +35,19 @@ pub struct Shown {
     mode: &'static str,
     functions: u64,
     calls: u64,
-    calls_per_second: u64,
+    /// Unknown while a stream's writer is held up by its reader.
+    calls_per_second: Option<u64>,
     /// Of one processor.
-    overhead_percent: f64,
+    overhead_percent: Option<f64>,
     lost_events: u64,
     history_ns: u64,
+    snapshots: u64,
 }
 
 pub fn status(target: &Target) -> Result<Shown> {
     let client = Client::connect(target)?;
     let (pid, mut before) = (client.pid, ask(client)?);
-    let mut now = before;
+    let mut now = before.clone();
     if before.recording != 0 {
         std::thread::sleep(SAMPLE);
         now = ask(Client::connect(target)?)?;
@@ -55,9 +57,13 @@ pub fn status(target: &Target) -> Result<Shown> {
     }
     let seconds = now.elapsed_ns.saturating_sub(before.elapsed_ns).max(1) as f64 / 1e9;
     let rate = now.calls.saturating_sub(before.calls) as f64 / seconds;
-    let Status { functions, calls, lost_events, history_ns, cost_of_1000_ns, .. } = now;
+    let rate = (now.recording == 0 || now.elapsed_ns > before.elapsed_ns).then_some(rate);
+    let Status { functions, calls, lost_events, history_ns, cost_of_1000_ns, snapshots, .. } = now;
+    if !now.snapshot_failure.is_empty() {
+        crate::output::warn(&now.snapshot_failure);
+    }
     let (calls_per_second, overhead_percent) =
-        (rate.round() as u64, rate * cost_of_1000_ns as f64 / 1e10);
+        (rate.map(|it| it.round() as u64), rate.map(|it| it * cost_of_1000_ns as f64 / 1e10));
     Ok(Shown {
         schema: 1,
         pid,
@@ -68,6 +74,7 @@ pub fn status(target: &Target) -> Result<Shown> {
         overhead_percent,
         lost_events,
         history_ns,
+        snapshots,
     })
 }
 
@@ -75,9 +82,17 @@ impl fmt::Display for Shown {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "mode               {}", self.mode)?;
         writeln!(f, "functions patched  {}", self.functions)?;
-        writeln!(f, "calls per second   {}", self.calls_per_second)?;
-        writeln!(f, "overhead           about {:.2}% of one processor", self.overhead_percent)?;
+        if let (Some(calls), Some(overhead)) = (self.calls_per_second, self.overhead_percent) {
+            writeln!(f, "calls per second   {calls}")?;
+            writeln!(f, "overhead           about {overhead:.2}% of one processor")?;
+        } else {
+            writeln!(
+                f,
+                "calls per second   unknown: the stream's reader has stalled, and may cost events"
+            )?;
+        }
         writeln!(f, "events lost        {}", self.lost_events)?;
+        writeln!(f, "snapshots taken    {}", self.snapshots)?;
         writeln!(f, "history held       {:.2}s", self.history_ns as f64 / 1e9)
     }
 }

@@ -20,7 +20,7 @@ pub const FAILED: u8 = 125;
 /// Returns the status to exit with.
 pub fn run(arguments: Record) -> Result<u8> {
     let Record { output, settings, command, .. } = arguments;
-    let settings = settings::resolve(settings, OnFull::Wait)?;
+    let settings = settings::resolve_stream(settings, OnFull::Wait)?;
     // A socket's path must be short, which one under `TMPDIR` need not be.
     let folder = tempfile::Builder::new()
         .prefix("luge-")

@@ -56,6 +56,7 @@ macro_rules! trampolines {
                 busy = const offset_of!(Thread, handshake.busy),
                 seen_epoch = const offset_of!(Thread, epoch),
                 min_duration = const offset_of!(Thread, min_duration),
+                least_trigger = const offset_of!(Thread, least_trigger),
                 started = const offset_of!(Thread, started),
                 top = const offset_of!(Thread, top),
                 written = const offset_of!(Thread, written),

@@ -197,7 +197,12 @@
 3:  inc qword ptr [rcx + rdi + {short}]
     luge_count
 
-4:  luge_store
+4:
+  .if !{is_c_call}
+    cmp rdx, [rcx + {least_trigger}]
+    jae 8f
+  .endif
+    luge_store
     cmp rdx, [rcx + {min_duration}]
     jb 3b
     inc qword ptr [rcx + rdi + {long}]
@@ -209,6 +214,8 @@
     jz 8f
     sub r9, r8
     jb 8f
+    cmp r9, [rcx + {least_trigger}]
+    jae 8f
     mov [rsp - 32], r9
     cmp r9, [rcx + {min_duration}]
     jae 4b

@@ -24,7 +24,7 @@ impl Glob {
 
     /// Says that it matched none of `names`, and which of them come closest.
     pub fn explain_miss<'a>(&self, names: impl Iterator<Item = &'a str>) -> String {
-        let wanted = self.text.replace('*', "").to_lowercase();
+        let wanted = self.text.replace('*', "").to_ascii_lowercase();
         let wanted = wanted.trim_matches(':');
         let mut ranked: Vec<_> = names.map(|name| (distance(wanted, name), name)).collect();
         let mut nearest = Vec::new();
@@ -43,7 +43,7 @@ impl Glob {
 
 /// The fewest edits from `wanted` to a run of as many path segments in `name`.
 fn distance(wanted: &str, name: &str) -> usize {
-    let name = plain_path(name).as_deref().unwrap_or(name).to_lowercase();
+    let name = plain_path(name).as_deref().unwrap_or(name).to_ascii_lowercase();
     let segments: Vec<_> = name.split("::").collect();
     let runs = segments.windows(wanted.split("::").count().min(segments.len()));
     runs.map(|run| strsim::osa_distance(wanted, &run.join("::"))).min().unwrap_or(usize::MAX)

@@ -181,8 +181,8 @@ impl Options {
     /// The text that [`Options::parse`] reads back; `None` if a value holds a NUL.
     pub fn to_text(&self) -> Option<String> {
         let mut words = vec![format!("min_duration={}ns", self.min_duration.as_nanos())];
-        words.extend(self.mode.map(|mode| format!("mode={mode:?}").to_lowercase()));
-        words.push(format!("on_full={:?}", self.on_full).to_lowercase());
+        words.extend(self.mode.map(|mode| format!("mode={mode:?}").to_ascii_lowercase()));
+        words.push(format!("on_full={:?}", self.on_full).to_ascii_lowercase());
         words.extend(self.append.then(|| "append".into()));
         words.extend(self.buffer_bytes.map(|bytes| format!("buffer={bytes}")));
         words.extend(self.output.iter().map(|path| format!("output={path}")));
@@ -217,10 +217,23 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 
 /// Reads a buffer size such as `64MiB`.
 pub fn parse_buffer(text: &str) -> Result<u64, String> {
-    let size: bytesize::ByteSize = text
-        .parse()
-        .map_err(|_| format!("`{text}` is not a size; write it like `512KiB` or `64MiB`"))?;
-    check_buffer(size.as_u64())
+    // In integers, as parsing a float would add 20 KB to every traced program.
+    let bytes = || {
+        let number = text.trim_end_matches(|it: char| it.is_ascii_alphabetic());
+        let unit = text[number.len()..].to_ascii_lowercase();
+        let mut units = ["", "k", "m", "g"].into_iter().zip(0..);
+        let unit = unit.strip_suffix('b').unwrap_or(&unit);
+        let (base, prefix) =
+            unit.strip_suffix('i').map_or((1000u64, unit), |prefix| (1024, prefix));
+        let scale = base.pow(units.find(|(it, _)| *it == prefix)?.1);
+        let (whole, fraction) = number.trim().split_once('.').unwrap_or((number.trim(), ""));
+        let digits: u64 = [whole, fraction].concat().parse().ok()?;
+        Some(digits.checked_mul(scale)? / 10u64.checked_pow(fraction.len() as u32)?)
+    };
+    check_buffer(
+        bytes()
+            .ok_or_else(|| format!("`{text}` is not a size; write it like `512KiB` or `64MiB`"))?,
+    )
 }
 
 /// Passes a buffer size that is within [`BUFFER_BYTES`].
@@ -293,6 +306,17 @@ mod tests {
         };
         assert_eq!(options, expected);
         assert_eq!(Options::parse(&options.to_text().unwrap()), Ok(expected));
+    }
+
+    #[test]
+    fn reads_sizes_in_either_kind_of_unit() {
+        let sizes = ["65536", "64KB", "64k", "64 KiB", "1.5mib", "2GB"].map(parse_buffer);
+        assert_eq!(sizes, [65_536, 64_000, 64_000, 65_536, 3 << 19, 2_000_000_000].map(Ok));
+        assert!(
+            ["1,5MiB", "-1MB", "1.2.3MB", "MiB", "99999999999999GB"]
+                .iter()
+                .all(|it| parse_buffer(it).is_err())
+        );
     }
 
     #[test]

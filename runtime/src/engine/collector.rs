@@ -1,6 +1,5 @@
 //! Gathers a recording's blocks from its threads and its ring into an [`Output`].
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -212,16 +211,23 @@ impl Collector {
         let last_thread = self.session.last_thread_number();
         self.announced = Announced::default();
         self.announce_one(out);
-        let (anchor, mut covered) = (cpu::anchor(), BTreeMap::new());
+        let (anchor, mut covered) = (cpu::anchor(), Vec::new());
         let round = self.round(threads, out, STRAGGLER_PATIENCE, |checkpoint| {
-            covered.insert(checkpoint.source().thread, checkpoint.sequence());
+            let thread = checkpoint.source().thread;
+            covered.insert(
+                covered.partition_point(|&(it, _)| it > thread),
+                (thread, checkpoint.sequence()),
+            );
         });
         self.pump(out);
 
         // Threads have gone on since. Leave out what their checkpoints do not count.
-        let is_counted = |header: &Header| match covered.get(&header.source().thread) {
-            Some(&sequence) => header.sequence() < sequence,
-            None => header.source().thread <= last_thread,
+        let is_counted = |header: &Header| {
+            let thread = header.source().thread;
+            match covered.binary_search_by(|(it, _)| thread.cmp(it)) {
+                Ok(at) => header.sequence() < covered[at].1,
+                Err(_) => thread <= last_thread,
+            }
         };
         for slot in
             self.session.ring.newest_first().filter(|&it| self.session.ring.written_at(it) >= since)

@@ -54,7 +54,7 @@ fn start(options: &Options) -> Result<(), Error> {
     let output = options.output.as_deref().map(Path::new);
     let stream = output.filter(|_| options.mode == Some(Mode::Stream));
     let mut control = control::lock_with_objects()?;
-    let (_, chosen) = control.start(options, stream.map(Target::File), None, |_| Ok(()))?;
+    let (_, chosen) = control.start(options, stream.map(Target::File), None, &|_| Ok(()))?;
     if let Some(running) = &mut control.running {
         running.is_from_environment = true;
         // The program may change its working directory before it exits.

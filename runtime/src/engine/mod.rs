@@ -11,6 +11,7 @@ mod collector;
 mod control;
 mod desk;
 mod environment;
+mod launch;
 mod lifecycle;
 mod live;
 mod os;

@@ -28,10 +28,12 @@ fn update_catalog(session: &Session, chosen: &mut Chosen, changed: &[u32]) {
     chosen.warnings.retain(|warning| !known.contains(warning));
     let mut warnings = Arc::new([known.as_slice(), &chosen.warnings].concat());
     let ids = chosen.functions.ids.iter().enumerate();
-    let ids = ids.map(|(place, &id)| id.max(before.ids.get(place).copied().unwrap_or(0))).collect();
-    let mut partial = [&before.partial[..], changed].concat();
-    partial.sort_unstable();
-    partial.dedup();
+    let ids: Vec<_> =
+        ids.map(|(place, &id)| id.max(before.ids.get(place).copied().unwrap_or(0))).collect();
+    // All three lists are in order.
+    let is_partial =
+        |id: &u32| [&before.partial, changed].iter().any(|it| it.binary_search(id).is_ok());
+    let partial = ids.iter().copied().filter(is_partial).collect();
     let mut functions = Functions {
         all: chosen.functions.all.clone(),
         ids: Arc::new(ids),

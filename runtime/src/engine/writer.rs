@@ -1,22 +1,16 @@
 //! The thread that writes a stream.
-//!
-//! It is a bare pthread, so that it is untraced before it runs any of the program's code, such as
-//! its allocator. It takes no signals.
-#![allow(unsafe_code)]
 
-use std::ffi::c_void;
+use std::io;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
-use std::{io, ptr};
 
 use luge_format::options::OnFull;
 
-use super::arch::{cpu, tls};
+use super::arch::cpu;
 use super::collector::Round;
 use super::desk::{DESK, Desk, SWEEP_AT};
-use super::os::signals::Blocked;
-use super::os::{self, Bell, Pause};
+use super::os::{self, Bell, OwnThread, Pause};
 use super::output::Output;
 use super::session::SHARED;
 use super::thread::registry::{EXITING, MAX_EXITING};
@@ -35,34 +29,20 @@ const WAITING: u8 = 2;
 static STATE: AtomicU8 = AtomicU8::new(ABSENT);
 static BELL: Bell = Bell::new();
 
-pub struct Writer(libc::pthread_t);
+pub struct Writer(OwnThread);
 
 impl Writer {
     /// Starts writing the stream that is on the desk.
     pub fn spawn(on_full: OnFull) -> io::Result<Self> {
         STATE.store(if on_full == OnFull::Wait { WAITING } else { DROPPING }, Release);
-        // A new thread inherits the mask.
-        let _blocked = Blocked::all();
-        // SAFETY: zeros are a valid `pthread_t`, `run` takes no argument and is never unloaded.
-        unsafe {
-            let mut thread = std::mem::zeroed();
-            match libc::pthread_create(&raw mut thread, ptr::null(), run, ptr::null_mut()) {
-                0 => Ok(Self(thread)),
-                errno => {
-                    forget();
-                    Err(io::Error::from_raw_os_error(errno))
-                }
-            }
-        }
+        OwnThread::spawn(c"luge-writer", Box::new(run)).map(Self).inspect_err(|_| forget())
     }
 
     /// Has it leave the desk. What is still queued stays queued.
     pub fn join(self) {
         forget();
         wake();
-        // SAFETY: the thread is joinable, and `self` was the only handle. If it is the caller,
-        // which has left the desk then, this fails at once.
-        unsafe { libc::pthread_join(self.0, ptr::null_mut()) };
+        self.0.join();
     }
 }
 
@@ -91,11 +71,7 @@ pub fn hand_over_sweep() -> bool {
     STATE.load(Acquire) != ABSENT
 }
 
-extern "C" fn run(_: *mut c_void) -> *mut c_void {
-    tls::make_untraced();
-    let _counted = os::OwnThread::new();
-    // SAFETY: the name is a C string.
-    unsafe { libc::prctl(libc::PR_SET_NAME, c"luge-writer".as_ptr()) };
+fn run() {
     let mut desk = DESK.lock();
     desk.stream.iter_mut().for_each(Output::enter_background);
     write_until_stopped(&mut desk);
@@ -110,7 +86,6 @@ extern "C" fn run(_: *mut c_void) -> *mut c_void {
             environment::report_failure(&error);
         }
     }
-    ptr::null_mut()
 }
 
 fn write_until_stopped(desk: &mut Desk) {

@@ -17,8 +17,7 @@ use luge_format::control::send_reply;
 
 pub use self::socket::close_in_child;
 use self::socket::{Socket, Watched};
-use super::arch::tls;
-use super::os::{self, signals::Blocked};
+use super::os::{self, OwnThread};
 use crate::{Error, ErrorKind};
 
 const MAX_CLIENTS: usize = 8;
@@ -40,8 +39,7 @@ pub fn listen(path: Option<&Path>) -> Result<(), Error> {
     CLIENTS.store(0, Relaxed);
     luge_patcher::pin_object_at((accept_all as *const ()).addr());
     super::lifecycle::prepare();
-    let listening =
-        Socket::bind(path).and_then(|socket| spawn("luge-control", move || accept_all(socket)));
+    let listening = Socket::bind(path).and_then(|socket| spawn(move || accept_all(socket)));
     listening.map_err(|cause| {
         LISTENING.store(0, Relaxed);
         let place =
@@ -51,15 +49,8 @@ pub fn listen(path: Option<&Path>) -> Result<(), Error> {
     })
 }
 
-/// Starts a thread that takes no signal and is not traced.
-pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    let _blocked = Blocked::all();
-    let untraced = || {
-        tls::make_untraced();
-        let _counted = os::OwnThread::new();
-        work();
-    };
-    std::thread::Builder::new().name(name.into()).spawn(untraced).map(drop)
+fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    OwnThread::spawn(c"luge-control", Box::new(work)).map(OwnThread::detach)
 }
 
 fn accept_all(mut socket: Socket) {
@@ -94,7 +85,7 @@ fn admit(client: UnixStream) {
         CLIENTS.fetch_add(1, Relaxed);
         let seat = Seat;
         // Without a thread, the connection just closes.
-        return drop(spawn("luge-control", move || {
+        return drop(spawn(move || {
             let _seat = seat;
             requests::serve(&Watched::new(client), user.unwrap_or(u32::MAX));
         }));

@@ -102,7 +102,7 @@ fn answer(
             } else {
                 (
                     "started a flight recorder",
-                    control.start(&options, None, folder, require_matches)?.1,
+                    control.start(&options, None, folder, &require_matches)?.1,
                 )
             };
             let told = format!("{told}. Functions traced: {}", chosen.functions.count());
@@ -121,7 +121,7 @@ fn answer(
             stream.set_nonblocking(true).map_err(failed)?;
             let target = Some(Target::Client(stream.as_fd()));
             let (id, _) =
-                control::lock_with_objects()?.start(&options, target, None, require_matches)?;
+                control::lock_with_objects()?.start(&options, target, None, &require_matches)?;
             let is_wanted = || client.get().is_some_and(|it| !wait_to_read(it, STREAM_CHECK));
             while is_wanted() && control::lock()?.is_running(id) {}
             // If the stream failed, the client sees that it is cut off.

@@ -4,9 +4,12 @@
 pub mod lock;
 pub mod memory;
 pub mod signals;
+mod thread;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
+
+pub use thread::{OwnThread, has_program_ended};
 
 /// Puts `errno` back when dropped.
 pub struct KeepErrno(libc::c_int);
@@ -43,40 +46,6 @@ pub fn has_ended(thread_id: u32) -> bool {
     // SAFETY: signal 0 is not sent; it only asks whether the thread exists.
     let found = unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), thread_id, 0) };
     found != 0 && std::io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
-}
-
-static OWN_THREADS: AtomicU32 = AtomicU32::new(0);
-
-/// Counts one of luge's threads for as long as it lives.
-pub struct OwnThread(());
-
-impl OwnThread {
-    pub fn new() -> Self {
-        OWN_THREADS.fetch_add(1, Ordering::Relaxed);
-        Self(())
-    }
-
-    /// In a forked child.
-    pub fn forget_all() {
-        OWN_THREADS.store(0, Ordering::Relaxed);
-    }
-}
-
-impl Drop for OwnThread {
-    fn drop(&mut self) {
-        OWN_THREADS.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-/// Whether the main thread has left by `pthread_exit`, and all others are luge's.
-pub fn has_program_ended() -> bool {
-    use std::os::unix::fs::MetadataExt;
-    // The folder has two links and one for each thread, the dead main one included. A process's
-    // links to its files go with its main thread. Neither check takes a descriptor.
-    std::fs::metadata("/proc/self/task")
-        .is_ok_and(|threads| threads.nlink() == 3 + u64::from(OWN_THREADS.load(Ordering::Relaxed)))
-        && std::fs::metadata("/proc/self/exe")
-            .is_err_and(|cause| cause.kind() == std::io::ErrorKind::NotFound)
 }
 
 pub fn host_name() -> String {

@@ -88,9 +88,13 @@ impl Folder {
             |name: &str| name.ends_with(SUFFIX) && name.as_bytes().get(15) == Some(&b'Z');
         let mut names: Vec<_> =
             names.filter(|name| name.to_str().is_some_and(is_snapshot)).collect();
-        names.sort();
-        let old = names.iter().rev().skip(keep).map(|name| self.path.join(name));
-        old.filter(|old| *old != path).for_each(|old| _ = fs::remove_file(old));
+        names.retain(|name| Some(name.as_os_str()) != path.file_name());
+        // Names start with the time. Nearly always just one is too many.
+        while names.len() >= keep
+            && let Some(oldest) = (0..names.len()).min_by_key(|&at| &names[at])
+        {
+            let _ = fs::remove_file(self.path.join(names.swap_remove(oldest)));
+        }
         Ok(())
     }
 }

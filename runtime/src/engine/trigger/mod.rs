@@ -13,9 +13,9 @@ use luge_format::{TickRate, Ticks};
 use self::alarm::Cause;
 use super::arch::cpu;
 use super::control::{self, Control};
+use super::os::{self, OwnThread};
 use super::output::Target;
 use super::selection::Selection;
-use super::{live, os};
 use crate::{Error, ErrorKind};
 
 /// How often the thread checks whether it alone keeps the process alive.
@@ -99,7 +99,7 @@ impl Control {
     /// Starts the thread, unless an earlier recording's is still there.
     pub fn ensure_trigger_thread(&mut self) -> std::io::Result<()> {
         if self.trigger_thread_of != Some(std::process::id()) {
-            live::spawn("luge-trigger", wait_for_alarms)?;
+            OwnThread::spawn(c"luge-trigger", Box::new(wait_for_alarms))?.detach();
             self.trigger_thread_of = Some(std::process::id());
         }
         Ok(())

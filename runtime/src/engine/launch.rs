@@ -1,0 +1,158 @@
+//! Starting a recording, or leaving the program as it was.
+
+use std::sync::Arc;
+
+use luge_format::Ticks;
+use luge_format::filter::Filter;
+use luge_format::options::{OnFull, Options};
+
+use super::arch::{claim, cpu, tls};
+use super::catalog::{self, Catalog};
+use super::collector::Collector;
+use super::control::{Control, Running, on_object_loaded};
+use super::desk::DESK;
+use super::lifecycle;
+use super::output::{Output, Patience, Target};
+use super::ring::Ring;
+use super::selection::Chosen;
+use super::session::{Delivery, SHARED, Session};
+use super::thread::{self, registry};
+use super::trigger::{Folder, Triggers, alarm};
+use super::writer::Writer;
+use crate::{Error, ErrorKind};
+
+const STREAM_BUFFER_BYTES: u64 = 64 << 20;
+const FLIGHT_BUFFER_BYTES: u64 = 16 << 20;
+
+fn lacking(what: &str, cause: std::io::Error) -> Error {
+    let remedy = "Raise the process's limits, or choose a smaller buffer";
+    Error::new(ErrorKind::Io, format!("cannot get {what} to record with: {cause}. {remedy}"))
+}
+
+impl Control {
+    /// Starts a recording if `accept` agrees with what its filter takes.
+    pub fn start(
+        &mut self,
+        options: &Options,
+        stream: Option<Target>,
+        folder: Option<Folder>,
+        accept: &dyn Fn(&Chosen) -> Result<(), Error>,
+    ) -> Result<(u64, Chosen), Error> {
+        if !cpu::features().can_record {
+            let cause = "this processor is unsupported: recording needs SSE4.2 and XSAVE";
+            return Err(Error::new(ErrorKind::Unsupported, cause));
+        }
+        if self.running.is_some() || !claim::stake(on_object_loaded) {
+            let cause = "this process is being recorded already, perhaps by `luge record`, `luge start` or \
+                         `LUGE_OPTIONS`; there can be only one recording at a time";
+            return Err(Error::new(ErrorKind::AlreadyRecording, cause));
+        }
+        self.last_id += 1;
+        match self.launch(options, stream, folder, accept) {
+            Ok((running, chosen)) => {
+                self.running = Some(running);
+                Ok((self.last_id, chosen))
+            }
+            Err(error) => {
+                let mut desk = DESK.lock();
+                (desk.collector, desk.stream) = (None, None);
+                drop(desk);
+                // If this fails too, it is for the same reason, and the sleds left on do nothing.
+                let _ = self.switch_off();
+                Err(error)
+            }
+        }
+    }
+
+    fn launch(
+        &mut self,
+        options: &Options,
+        stream: Option<Target>,
+        folder: Option<Folder>,
+        accept: &dyn Fn(&Chosen) -> Result<(), Error>,
+    ) -> Result<(Running, Chosen), Error> {
+        let earlier = cpu::anchor();
+        let selection = self.selection.get_or_insert_default();
+        let filter = Filter::new(&options.only, &options.skip);
+        let mut chosen = selection.choose(&filter);
+        if !cpu::features().has_invariant_clock {
+            let warning = "the processor does not promise a steady time-stamp counter, so times \
+                           may be off if its speed changed";
+            chosen.warnings.push(warning.into());
+        }
+        accept(&chosen)?;
+        let triggers = Triggers::new(options, stream.is_none(), folder, || {
+            chosen.functions.traced(0..usize::MAX).map(|(_, function)| function.name()).collect()
+        })?;
+        let (delivery, default_bytes) = match stream {
+            Some(_) => (Delivery::Stream(options.on_full), STREAM_BUFFER_BYTES),
+            None => (Delivery::Flight, FLIGHT_BUFFER_BYTES),
+        };
+        let ring = Ring::new(options.buffer_bytes.unwrap_or(default_bytes));
+        let ring = ring.map_err(|cause| lacking("memory", cause))?;
+        registry::prepare().map_err(|cause| lacking("a thread-local key", cause))?;
+        lifecycle::prepare();
+        thread::forget_changes();
+        if !tls::prepare() {
+            let warning = "each call costs several times more, as luge is in a library whose \
+                           thread-locals have no fixed place. Set \
+                           `GLIBC_TUNABLES=glibc.rtld.optional_static_tls=16384`";
+            chosen.warnings.push(warning.into());
+        }
+
+        // Sleds are patched one by one, so they all do nothing until the session is active.
+        selection.switch_on(&mut chosen)?;
+        // A client that stalls may hold up the program if it asked to, but never a stop or an exit.
+        let patience = match (stream, options.on_full) {
+            (Some(Target::Client(_)), _) => Patience::LimitedInAll,
+            (_, OnFull::Wait) => Patience::Endless,
+            _ => Patience::Limited,
+        };
+        let mut out =
+            stream.map(|path| Output::open(path, options.append, patience)).transpose()?;
+        let (process, rate) = catalog::describe(earlier, options, stream.is_none())?;
+        triggers.iter().for_each(|triggers| triggers.apply(selection, rate));
+        let least_trigger =
+            triggers.as_ref().and_then(|it| it.least(rate)).unwrap_or(Ticks(u64::MAX));
+        let (functions, warnings) = (chosen.functions.clone(), chosen.warnings.clone().into());
+        let session = Arc::new(Session::new(
+            delivery,
+            ring,
+            Catalog { process, functions, warnings },
+            least_trigger,
+        ));
+        let mut collector = Collector::new(session.clone()).map_err(|it| lacking("memory", it))?;
+        if let Some(out) = &mut out {
+            collector.announce_one(out);
+            out.result()?;
+        }
+        {
+            let mut desk = DESK.lock();
+            desk.threads.iter().for_each(|thread| thread.handshake.reset());
+            (desk.collector, desk.stream) = (Some(collector), out);
+        }
+        let writer = stream.map(|_| Writer::spawn(options.on_full)).transpose();
+        let writer = writer.map_err(|cause| lacking("a thread", cause))?;
+        if triggers.is_some() {
+            self.ensure_trigger_thread().map_err(|cause| lacking("a thread", cause))?;
+            alarm::take();
+            alarm::arm(Ticks(0));
+        }
+        SHARED.activate(&session);
+        let (id, is_from_environment, save_to) = (self.last_id, false, None);
+        Ok((
+            Running {
+                id,
+                session,
+                filter,
+                patched: chosen.functions.clone(),
+                rate,
+                triggers,
+                writer,
+                is_from_environment,
+                save_to,
+            },
+            chosen,
+        ))
+    }
+}

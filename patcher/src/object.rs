@@ -34,14 +34,16 @@ impl<'a> Layout<'a> {
         self.segments(libc::PT_LOAD).find(|(range, _)| range.contains(&address))
     }
 
+    /// The bytes and address of each segment of notes.
+    fn note_segments(self) -> impl Iterator<Item = (&'a [u8], u64)> {
+        self.segments(libc::PT_NOTE).filter_map(move |(range, _)| {
+            let bytes = self.bytes_at(range.start)?.get(..(range.end - range.start) as usize)?;
+            Some((bytes, range.start))
+        })
+    }
+
     fn notes(self) -> impl Iterator<Item = Note<'a>> {
-        self.segments(libc::PT_NOTE)
-            .filter_map(move |(range, _)| {
-                let bytes =
-                    self.bytes_at(range.start)?.get(..(range.end - range.start) as usize)?;
-                Some(sites::notes(bytes, range.start))
-            })
-            .flatten()
+        self.note_segments().flat_map(|(bytes, address)| sites::notes(bytes, address))
     }
 
     fn is_program(self, name: &CStr) -> bool {
@@ -95,11 +97,8 @@ fn walk(mut visit: &mut dyn FnMut(&CStr, Layout)) {
 pub fn build_id() -> Vec<u8> {
     let mut found = Vec::new();
     walk(&mut |name, layout| {
-        for (range, _) in layout.segments(libc::PT_NOTE).filter(|_| layout.is_program(name)) {
-            let notes = layout
-                .bytes_at(range.start)
-                .and_then(|it| it.get(..(range.end - range.start) as usize));
-            found.extend(notes.and_then(sites::build_id).unwrap_or_default());
+        for (notes, _) in layout.note_segments().filter(|_| layout.is_program(name)) {
+            found.extend(sites::build_id(notes).unwrap_or_default());
         }
     });
     found

@@ -22,5 +22,5 @@ mod time;
 mod wire;
 
 pub use text::printable;
-pub use time::{Anchor, TickRate, Ticks};
+pub use time::{Anchor, TickRate, Ticks, saturating_ns};
 pub use wire::Sink;

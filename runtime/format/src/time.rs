@@ -13,6 +13,11 @@ impl Ticks {
     }
 }
 
+/// `duration` in nanoseconds; the most that there can be if it is over some 584 years.
+pub fn saturating_ns(duration: std::time::Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
 /// One moment on three clocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Anchor {

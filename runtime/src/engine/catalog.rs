@@ -31,13 +31,21 @@ pub struct Functions {
 
 impl Functions {
     /// The traced ones among those at `places`, with their ids.
-    pub fn traced(&self, places: Range<usize>) -> impl Iterator<Item = (u32, &Function<'static>)> {
+    fn traced_among(
+        &self,
+        places: Range<usize>,
+    ) -> impl Iterator<Item = (u32, &Function<'static>)> {
         let with_id = |place| Some((*self.ids.get(place)?, self.all.get(place)?));
         places.map_while(with_id).filter(|&(id, _)| id != 0)
     }
 
+    /// All the traced ones, with their ids.
+    pub fn traced(&self) -> impl Iterator<Item = (u32, &Function<'static>)> {
+        self.traced_among(0..self.ids.len())
+    }
+
     pub fn count(&self) -> usize {
-        self.traced(0..usize::MAX).count()
+        self.traced().count()
     }
 }
 
@@ -70,7 +78,8 @@ impl Catalog {
             (done.partial, done.functions) = (self.functions.partial.len(), 0);
         } else if done.functions < self.functions.ids.len() {
             let end = self.functions.ids.len().min(done.functions + FUNCTIONS_PER_BLOCK);
-            let batch = self.functions.traced(std::mem::replace(&mut done.functions, end)..end);
+            let batch =
+                self.functions.traced_among(std::mem::replace(&mut done.functions, end)..end);
             header(Kind::Functions)
                 .write(out, |out| batch.for_each(|(id, function)| function.encode(id, out)));
         } else if let Some(warning) = self.warnings.get(done.warnings) {
@@ -103,7 +112,7 @@ pub fn describe(
                      on a host whose clock source is `tsc`";
         Error::new(ErrorKind::Unsupported, cause)
     })?;
-    let min_duration_ns = options.min_duration.as_nanos().try_into().unwrap_or(u64::MAX);
+    let min_duration_ns = luge_format::saturating_ns(options.min_duration);
     let min_duration = rate.ticks(min_duration_ns);
     let process = Process {
         calibration: [earlier, now],

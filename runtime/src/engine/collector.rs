@@ -192,8 +192,7 @@ impl Collector {
         // Held throughout, because dropping a clone could free memory.
         let catalog = self.session.catalog.lock();
         for totals in members.map(|thread| &thread.totals).chain([&*self.retired]) {
-            let counts =
-                catalog.functions.traced(0..usize::MAX).map(|(id, _)| totals.counter(id).get());
+            let counts = catalog.functions.traced().map(|(id, _)| totals.counter(id).get());
             progress.calls += counts.map(|it| it.short + it.long).sum::<u64>();
             progress.lost_events += totals.mishaps().lost_events();
         }
@@ -266,7 +265,7 @@ impl Collector {
             let catalog = self.session.catalog.lock();
             (catalog.process.calibration[1], catalog.functions.clone(), catalog.warnings.clone())
         };
-        let calls = functions.traced(0..usize::MAX).map(|(id, function)| {
+        let calls = functions.traced().map(|(id, function)| {
             let counts = self.retired.counter(id + if function.is_async { ENDED } else { 0 }).get();
             counts.short + counts.long
         });

@@ -154,7 +154,7 @@ impl Control {
             return Err(Error::new(ErrorKind::InvalidOption, cause));
         }
         let (first, now) = (session.catalog.lock().process.calibration[0], cpu::anchor());
-        let last_ns = last.as_nanos().try_into().unwrap_or(u64::MAX);
+        let last_ns = luge_format::saturating_ns(last);
         save(
             target,
             TickRate::between(first, now).map_or(Ticks(0), |it| now.ticks.since(it.ticks(last_ns))),

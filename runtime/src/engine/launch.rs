@@ -82,7 +82,7 @@ impl Control {
         }
         accept(&chosen)?;
         let triggers = Triggers::new(options, stream.is_none(), folder, || {
-            chosen.functions.traced(0..usize::MAX).map(|(_, function)| function.name()).collect()
+            chosen.functions.traced().map(|(_, function)| function.name()).collect()
         })?;
         let (delivery, default_bytes) = match stream {
             Some(_) => (Delivery::Stream(options.on_full), STREAM_BUFFER_BYTES),

@@ -80,62 +80,41 @@ fn explain(path: &Path, cause: &io::Error) -> Error {
     Error::new(ErrorKind::Io, format!("cannot write the trace to `{path}`: {cause}. {remedy}"))
 }
 
+/// A file is emptied, unless `append` is set or another process is recording to it. Returns
+/// whether it is a regular file.
+fn open_file(path: &Path, is_new: bool, append: bool) -> io::Result<(File, bool)> {
+    let mut options = OpenOptions::new();
+    options.append(true).create(true).create_new(is_new);
+    // Never block, and never adopt a terminal.
+    options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
+    // A clone is never descriptor 0, 1 or 2, which the program may yet write to.
+    let file = options.open(path)?.try_clone()?;
+    let is_regular = file.metadata()?.is_file();
+    if is_regular {
+        if !append && !matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
+            file.set_len(0)?;
+        }
+        let _ = file.try_lock_shared();
+    }
+    Ok((file, is_regular))
+}
+
 impl Output {
     pub fn open(target: Target, append: bool, patience: Patience) -> Result<Self, Error> {
-        let client = match target {
-            Target::File(path) => return Self::open_file(expand(path), false, append, patience),
-            Target::NewFile(path) => return Self::open_file(path.into(), true, false, patience),
-            Target::Client(client) => client,
-        };
-        let path = PathBuf::from("the client");
-        let open = || {
-            let file = File::from(client.try_clone_to_owned()?);
-            Ok((identity(&file)?, Some(file)))
-        };
-        let (identity, file) = open().map_err(|cause| explain(&path, &cause))?;
-        Ok(Self {
-            file,
-            identity,
-            is_regular: false,
-            path,
-            patience,
-            is_in_background: false,
-            awaited_since: OnceCell::new(),
-            failure: None,
-        })
-    }
-
-    /// A file is emptied, unless `append` is set or
-    /// another process is recording to it.
-    fn open_file(
-        path: PathBuf,
-        is_new: bool,
-        append: bool,
-        patience: Patience,
-    ) -> Result<Self, Error> {
-        let open = || {
-            let mut options = OpenOptions::new();
-            // Never block, and never adopt a terminal.
-            options
-                .append(true)
-                .create(true)
-                .create_new(is_new)
-                .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
-            // A clone is never descriptor 0, 1 or 2, which the program may yet write to.
-            let file = options.open(&path)?.try_clone()?;
-            let is_regular = file.metadata()?.is_file();
-            if is_regular {
-                if !append && !matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
-                    file.set_len(0)?;
-                }
-                let _ = file.try_lock_shared();
+        let (opened, path) = match target {
+            Target::File(path) => {
+                let path = expand(path);
+                (open_file(&path, false, append), path)
             }
-            Ok((identity(&file)?, is_regular, Some(file)))
+            Target::NewFile(path) => (open_file(path, true, false), path.into()),
+            Target::Client(client) => {
+                (client.try_clone_to_owned().map(|it| (it.into(), false)), "the client".into())
+            }
         };
-        let (identity, is_regular, file) = open().map_err(|cause| explain(&path, &cause))?;
+        let (file, is_regular) = opened.map_err(|cause| explain(&path, &cause))?;
         Ok(Self {
-            file,
-            identity,
+            identity: identity(&file).map_err(|cause| explain(&path, &cause))?,
+            file: Some(file),
             is_regular,
             path,
             patience,

@@ -69,7 +69,7 @@ impl Selection {
         let (all, mut ids) = (self.patcher.functions().clone(), self.ids.clone());
         let mut misses = Vec::new();
         if !filter.takes_all() {
-            self.names.extend(all[self.names.len()..].iter().map(Function::name));
+            self.work_out_names();
             let taken = |(&id, name): (_, &String)| if filter.takes(name) { id } else { 0 };
             ids = Arc::new(ids.iter().zip(&self.names).map(taken).collect());
             misses = filter.misses(self.names.iter().map(String::as_str));
@@ -77,9 +77,13 @@ impl Selection {
         Chosen { functions: Functions { all, ids, partial: Arc::default() }, misses, warnings }
     }
 
+    fn work_out_names(&mut self) {
+        self.names.extend(self.patcher.functions()[self.names.len()..].iter().map(Function::name));
+    }
+
     /// Every function that has an id, with its name.
     pub fn named(&mut self) -> impl Iterator<Item = (u32, &str)> {
-        self.names.extend(self.patcher.functions()[self.names.len()..].iter().map(Function::name));
+        self.work_out_names();
         self.ids.iter().copied().zip(self.names.iter().map(String::as_str))
     }
 

@@ -34,6 +34,15 @@ pub fn print(view: &(impl Display + Serialize), json: bool) -> Result {
     Ok(written.and_then(|()| out.flush()).map_err(Error::Write)?)
 }
 
+/// Refuses to send a trace to `path` if that is a terminal's standard output.
+#[cfg(target_os = "linux")]
+pub fn refuse_terminal(path: &Path) -> Result {
+    if path == Path::new("-") && io::IsTerminal::is_terminal(&io::stdout()) {
+        return Err("a trace is binary; send standard output to a file or a pipe".into());
+    }
+    Ok(())
+}
+
 pub fn cannot_write(path: &Path, cause: &io::Error) -> String {
     let remedy = match cause.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => {

@@ -32,7 +32,7 @@ pub struct Triggers {
 }
 
 fn ticks(rate: TickRate, duration: Duration) -> Ticks {
-    rate.ticks(duration.as_nanos().try_into().unwrap_or(u64::MAX))
+    rate.ticks(luge_format::saturating_ns(duration))
 }
 
 impl Triggers {

@@ -3,7 +3,7 @@
 mod client;
 mod status;
 
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, Read};
 use std::net::Shutdown;
 use std::path::Path;
 use std::sync::Arc;
@@ -39,7 +39,7 @@ pub fn run(command: Live) -> Result {
         }
         Live::Stop { target } => Client::connect(&target)?.ask(&Request::Stop).map(drop),
         Live::Snapshot { target, last, output } => {
-            let last_ns = last.and_then(|it| it.as_nanos().try_into().ok()).unwrap_or(u64::MAX);
+            let last_ns = last.map_or(u64::MAX, luge_format::saturating_ns);
             let client = Client::connect(&target)?;
             save(client.ask_for_trace(&Request::Snapshot(last_ns))?, &output, client.pid)
         }
@@ -104,9 +104,7 @@ fn ends_a_trace(tail: &[u8]) -> bool {
 
 fn save(mut trace: impl Read, path: &Path, pid: u32) -> Result {
     let path = settings::expand(path, pid);
-    if path == Path::new("-") && io::stdout().is_terminal() {
-        return Err("a trace is binary; send standard output to a file or a pipe".into());
-    }
+    output::refuse_terminal(&path)?;
     let (mut buffer, mut bytes, mut tail) = (vec![0; 256 << 10], 0, Vec::new());
     // What did arrive is kept, even if the process then falls silent.
     output::write_file(&path, &[], |out| {

@@ -2,7 +2,7 @@
 //! from a pipe.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, IsTerminal};
+use std::io;
 use std::path::{self, Path, PathBuf};
 use std::thread::{self, JoinHandle};
 
@@ -11,7 +11,7 @@ use rustix::fs::{CWD, Mode};
 use tempfile::TempPath;
 
 use crate::Result;
-use crate::output::cannot_write;
+use crate::output::{cannot_write, refuse_terminal};
 use crate::settings::expand;
 
 pub struct Destination {
@@ -71,9 +71,7 @@ impl Drop for Replacement {
 impl Destination {
     pub fn open(name: &Path, folder: &Path) -> Result<Self> {
         let is_stdout = name == Path::new("-");
-        if is_stdout && io::stdout().is_terminal() {
-            return Err("a trace is binary; send standard output to a file or a pipe".into());
-        }
+        refuse_terminal(name)?;
         let open = || {
             let expanded = expand(name, 0);
             let path = expanded.canonicalize().or_else(|_| path::absolute(&expanded))?;

@@ -22,3 +22,15 @@ pub fn row(measure: &str, measured: &str, figure: f64, unit: &str, target: Targe
     };
     println!("| {measure} | {measured} | {figure:.2} {unit} | {target} |");
 }
+
+/// Runs the parts that the command line names, or all.
+#[allow(dead_code, reason = "not every benchmark has parts")]
+pub fn run_parts(parts: &[(&str, fn())]) {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
+    heading();
+    for (name, part) in parts {
+        if wanted.is_empty() || wanted.iter().any(|it| it == name) {
+            part();
+        }
+    }
+}

@@ -58,7 +58,11 @@ fn subtitle(tree: &CallTree) -> String {
     let health = &tree.health;
     let is_whole = health.complete && health.lost_events == 0 && health.damaged_blocks == 0;
     let caveat = if is_whole { "" } else { " Part of the trace is missing." };
-    format!("{traced} in traced calls on all threads, during {took}. Click to zoom.{caveat}")
+    let shed = match health.shed.len() {
+        0 => String::new(),
+        count => format!(" Hot functions shed by the budget: {count}."),
+    };
+    format!("{traced} in traced calls on all threads, during {took}. Click to zoom.{caveat}{shed}")
 }
 
 /// Modules take the hues in order of first appearance. Their functions differ slightly in shade.

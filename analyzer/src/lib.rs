@@ -41,7 +41,7 @@ pub use error::Error;
 pub use flame::write_flame_graph;
 pub use report::{FunctionReport, Futures, ProcessReport, Report};
 pub use slowest::{CallRow, SlowCall, Slowest};
-pub use trace::{Health, Trace};
+pub use trace::{Health, Shed, Trace};
 pub use tree::{CallTree, TreeRow};
 pub use value::{Value, Values};
 

@@ -156,7 +156,7 @@ pub fn replay<V: Visitor>(
     }
     // A function that was unpatched may have returned unseen, so its calls end where the trace of
     // the thread does.
-    while replay.stack.last().is_some_and(|frame| process.partial.contains(&frame.id)) {
+    while replay.stack.last().is_some_and(|frame| process.partial.contains_key(&frame.id)) {
         replay.pop(replay.reached, Fate::Interrupted);
     }
     replay.close_all(end, if is_last { Fate::Unfinished } else { Fate::Interrupted });
@@ -236,6 +236,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
         else {
             return;
         };
+        let end = end.min(Ticks(start.0.saturating_add(self.process.longest.0)));
         let (seen, poll) = (end.since(seen_from).0.max(in_callees), self.poll.take());
         let (own, values) = (Ticks(seen - in_callees), &self.values[first_value..]);
         let call = Call {
@@ -261,7 +262,9 @@ impl<'a, V: Visitor> Replay<'a, V> {
 
     fn end_life(&mut self, symbol: &Symbol, id: FutureId, is_cancelled: bool) {
         if id.born != Ticks(0) {
-            let (end, is_counted) = (self.now, self.is_counted);
+            // As in the recorder, a life that a jump of the clock made absurd takes no time.
+            let is_absurd = self.now.since(id.born) > self.process.longest;
+            let (end, is_counted) = (if is_absurd { id.born } else { self.now }, self.is_counted);
             self.visitor.future_ended(&Life { symbol, id, end, is_cancelled, is_counted });
         }
     }

@@ -29,7 +29,7 @@ fn traced_with_arguments(x: u64, y: u64) -> u64 {
 }
 
 fn in_flight(min_duration: Duration, calls: u64, run: impl FnOnce() -> f64) -> f64 {
-    let recording = Recording::builder().min_duration(min_duration).flight().unwrap();
+    let recording = Recording::builder().min_duration(min_duration).budget(100).flight().unwrap();
     let ns = run();
     let summary = recording.stop().unwrap();
     assert_eq!((summary.calls(), summary.lost_events()), (calls, 0));

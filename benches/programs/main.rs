@@ -10,13 +10,7 @@ use luge_tests::{Program, Run};
 use table::Target::AtMost;
 
 fn main() {
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
-    table::heading();
-    for (name, part) in [("patch", patch as fn()), ("size", size), ("published", published::run)] {
-        if wanted.is_empty() || wanted.iter().any(|it| it == name) {
-            part();
-        }
-    }
+    table::run_parts(&[("patch", patch), ("size", size), ("published", published::run)]);
 }
 
 /// The whole of starting a flight recorder, of which patching is the greater part.

@@ -7,6 +7,8 @@ pub enum Error {
     Barrier(io::Error),
     /// The kernel will not make code writable, or written memory executable.
     Protection(io::Error),
+    /// The kernel will not write code through `/proc/self/mem`.
+    MemoryFile(io::Error),
     /// No free addresses lie within a jump's reach of the code.
     NoRoom(io::Error),
 }
@@ -31,7 +33,13 @@ impl fmt::Display for Error {
             Self::Protection(cause) => write!(
                 f,
                 "cannot make code writable: {cause}. Turn off `MemoryDenyWriteExecute` for this \
-                 service, or grant it SELinux's `execmem` and `execmod`"
+                 service, grant it SELinux's `execmem` and `execmod`, or go round the policy with \
+                 the `proc_mem` option"
+            ),
+            Self::MemoryFile(cause) => write!(
+                f,
+                "cannot write code through `/proc/self/mem`: {cause}. It needs `/proc`, a process \
+                 that is dumpable, and a kernel whose `proc_mem.force_override` is `always`"
             ),
             Self::NoRoom(cause) => write!(
                 f,

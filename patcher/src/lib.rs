@@ -12,6 +12,7 @@
 mod arch;
 pub mod barrier;
 mod error;
+mod memory_file;
 mod near;
 mod object;
 mod patcher;

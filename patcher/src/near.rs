@@ -4,7 +4,10 @@
 use std::io;
 use std::ops::Range;
 
+use region::Protection;
+
 use crate::Error;
+use crate::memory_file::MemoryFile;
 
 /// Above code that lies higher than this is the room that the main stack grows into.
 const LIBRARIES_AND_STACK: u64 = 0x7000_0000_0000;
@@ -16,25 +19,34 @@ const REACH: u64 = i32::MAX as u64 - 4096;
 pub(crate) fn emit(
     code: &Range<u64>,
     len: usize,
+    file: Option<&MemoryFile>,
     fill: impl FnOnce(u64, &mut [u8]),
 ) -> Result<u64, Error> {
     let len = len.next_multiple_of(region::page::size());
-    let start = map_near(code, len)?;
-    // SAFETY: it only takes the page faults all at once, on kernels that can.
-    unsafe { libc::madvise(start.cast(), len, libc::MADV_POPULATE_WRITE) };
-    // SAFETY: the mapping is new, writable, `len` long, and known to nobody else.
-    fill(start as u64, unsafe { std::slice::from_raw_parts_mut(start, len) });
-    // SAFETY: nothing refers to the mapping yet, so it may change protection or go.
+    let access = if file.is_some() { libc::PROT_EXEC } else { libc::PROT_WRITE };
+    let start = map_near(code, len, libc::PROT_READ | access)?;
+    let mut copy = vec![0; if file.is_some() { len } else { 0 }];
+    // SAFETY: the mapping is new, `len` long, writable unless there is a file, and known to nobody
+    // else. So it may be written, change protection, or go.
     unsafe {
-        region::protect(start, len, region::Protection::READ_EXECUTE).map_err(|error| {
-            libc::munmap(start.cast(), len);
-            Error::from(error)
-        })?;
+        let bytes = if file.is_some() {
+            &mut copy
+        } else {
+            // It only takes the page faults all at once, on kernels that can.
+            libc::madvise(start.cast(), len, libc::MADV_POPULATE_WRITE);
+            std::slice::from_raw_parts_mut(start, len)
+        };
+        fill(start as u64, bytes);
+        let sealed = match file {
+            Some(file) => file.write(start as u64, &copy),
+            None => region::protect(start, len, Protection::READ_EXECUTE).map_err(Error::from),
+        };
+        sealed.inspect_err(|_| _ = libc::munmap(start.cast(), len))?;
     }
     Ok(start as u64)
 }
 
-fn map_near(code: &Range<u64>, len: usize) -> Result<*mut u8, Error> {
+fn map_near(code: &Range<u64>, len: usize, protection: libc::c_int) -> Result<*mut u8, Error> {
     let allowed = code.end.saturating_sub(REACH)..(code.start + REACH).saturating_sub(len as u64);
     // Below the code first, then from the far end above it, where the heap reaches last.
     let step = (len as u64).next_multiple_of(1 << 20);
@@ -42,7 +54,6 @@ fn map_near(code: &Range<u64>, len: usize) -> Result<*mut u8, Error> {
         (1..).map_while(|n| code.start.checked_sub(n * step).filter(|&at| at >= allowed.start));
     let above = (1..).map_while(|n| allowed.end.checked_sub(n * step).filter(|&at| at >= code.end));
     for hint in below.chain(above.filter(|&at| at < LIBRARIES_AND_STACK)) {
-        let protection = libc::PROT_READ | libc::PROT_WRITE;
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: without `MAP_FIXED` the address is only a hint, so nothing is replaced.
         let start = unsafe { libc::mmap(hint as *mut _, len, protection, flags, -1, 0) };

@@ -9,6 +9,7 @@ use luge_format::sites::Role;
 use rustc_hash::FxBuildHasher;
 
 use crate::arch::sled::Inspector;
+use crate::memory_file::MemoryFile;
 use crate::segment::{Segment, Site};
 use crate::text::{self, Text};
 use crate::{Error, Object, barrier, sleds};
@@ -55,6 +56,7 @@ pub struct Patcher {
     /// Places in `functions`.
     by_symbol: HashTable<u32>,
     problems: Vec<String>,
+    uses_memory_file: bool,
 }
 
 impl Patcher {
@@ -117,6 +119,12 @@ impl Patcher {
         &self.problems
     }
 
+    /// From now on, writes through `/proc/self/mem`. That works where code may never be writable,
+    /// so only the user may ask for it.
+    pub fn use_memory_file(&mut self) {
+        self.uses_memory_file = true;
+    }
+
     /// Gives each sled the hook that `choose` picks for its function and role; `None` is off.
     ///
     /// After an error each sled is as it was or does nothing, and a later call can go on from
@@ -144,10 +152,11 @@ impl Patcher {
             let function = site.function as usize;
             choose(function, site.role).filter(|_| !is_skipped[function])
         };
+        let file = self.uses_memory_file.then(MemoryFile::open).transpose()?;
         for segment in &mut self.segments {
-            segment.plan(hook)?;
+            segment.plan(hook, file.as_ref())?;
         }
-        text::rewrite(&mut self.segments)?;
+        text::rewrite(&mut self.segments, file.as_ref())?;
         Ok(skipped)
     }
 }

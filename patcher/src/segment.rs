@@ -7,6 +7,7 @@ use luge_format::sites::Role;
 
 use crate::arch::sled::{self, Inspector, Sled};
 use crate::arch::stub::{self, Area};
+use crate::memory_file::MemoryFile;
 use crate::text::{Place, Text};
 use crate::{Error, Hook, near};
 
@@ -128,7 +129,11 @@ impl Segment {
 
     /// Plans each inspected site for its `hook`, and makes the stubs that are lacking. A stub is
     /// kept for the next time that the same hook is wanted.
-    pub fn plan(&mut self, hook: impl Fn(&Site) -> Option<Hook>) -> Result<(), Error> {
+    pub fn plan(
+        &mut self,
+        hook: impl Fn(&Site) -> Option<Hook>,
+        file: Option<&MemoryFile>,
+    ) -> Result<(), Error> {
         let mut lacking = 0;
         for site in self.sites.iter_mut().filter(|site| site.state != State::Foreign) {
             let is_wanted = match (hook(site), site.role == Role::Gate) {
@@ -155,7 +160,7 @@ impl Segment {
             return Ok(());
         }
         let len = stub::area_bytes(lacking, self.trampolines.len());
-        let base = near::emit(self.text.range(), len, |base, bytes| {
+        let base = near::emit(self.text.range(), len, file, |base, bytes| {
             let mut area = Area::new(base, bytes, lacking, &self.trampolines);
             for (index, site) in self.sites.iter().filter(|site| site.lacks_stub()).enumerate() {
                 area.assemble(index, site.place.address(), site.trampoline as usize, site.argument);

@@ -6,7 +6,8 @@ use std::ops::Range;
 use region::Protection;
 
 use crate::arch::sled::{self, Sled, Step};
-use crate::segment::{Segment, Site};
+use crate::memory_file::MemoryFile;
+use crate::segment::Segment;
 use crate::{Error, barrier};
 
 /// A segment of code that is never unmapped.
@@ -88,24 +89,33 @@ impl Drop for Writable {
 /// Makes the planned changes, taking all their sleds through each step together.
 ///
 /// If it fails, each sled is as it was, as it was to be, or a harmless `test`.
-pub(crate) fn rewrite(segments: &mut [Segment]) -> Result<(), Error> {
+pub(crate) fn rewrite(segments: &mut [Segment], file: Option<&MemoryFile>) -> Result<(), Error> {
     let has_changes = |it: &&mut Segment| it.sites.iter().any(|site| site.change().is_some());
     let mut segments: Vec<_> = segments.iter_mut().filter(has_changes).collect();
     if segments.is_empty() {
         return Ok(());
     }
     barrier::sync()?;
-    let _writable =
-        segments.iter().map(|it| Writable::new(&it.text)).collect::<Result<Vec<_>, _>>()?;
+    let texts = segments.iter().map(|it| &it.text).filter(|_| file.is_none());
+    let _writable = texts.map(Writable::new).collect::<Result<Vec<_>, _>>()?;
     for step in sled::STEPS {
         for segment in &mut segments {
-            for (place, new) in segment.sites.iter().filter_map(Site::change) {
-                // SAFETY: the place is in code that is writable now. The patcher found a sled
-                // there, and every thread has seen the step before this one.
-                unsafe { step.take(place.0 as *mut u8, new) };
-            }
-            if step == Step::Arm {
-                segment.sites.iter_mut().for_each(Site::commit);
+            for site in &mut segment.sites {
+                let Some((place, new)) = site.change() else { continue };
+                // SAFETY: without a file, the place is in code that is writable now. The patcher
+                // found a sled there, and every thread has seen the step before this one.
+                unsafe {
+                    match file {
+                        Some(file) => {
+                            let bytes = step.bytes();
+                            file.write(place.0 + bytes.start as u64, &step.result(new)[bytes])?;
+                        }
+                        None => step.take(place.0 as *mut u8, new),
+                    }
+                }
+                if step == Step::Arm {
+                    site.commit();
+                }
             }
         }
         barrier::sync()?;

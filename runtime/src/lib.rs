@@ -16,7 +16,8 @@
 //! `Recording`.
 //!
 //! While off, a function pays for two nops. While on, a call costs little more than two reads of
-//! the clock. Luge starts no thread unless it streams, listens or has triggers, and never installs a signal handler.
+//! the clock. Luge has a thread only to stream, to listen, or to keep to a budget or triggers. It
+//! never installs a signal handler.
 //!
 //! # Features and targets
 //!
@@ -38,6 +39,8 @@ mod engine;
 #[cfg(feature = "runtime")]
 mod error;
 #[cfg(feature = "runtime")]
+mod handler;
+#[cfg(feature = "runtime")]
 mod recording;
 mod sleds;
 #[cfg(feature = "runtime")]
@@ -46,6 +49,7 @@ mod summary;
 #[cfg(feature = "runtime")]
 pub use {
     error::{Error, ErrorKind},
+    handler::{Event, Handler},
     luge_format::options::OnFull,
     recording::{Builder, Recording},
     summary::Summary,

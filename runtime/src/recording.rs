@@ -1,6 +1,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use luge_format::Budget;
 use luge_format::options::{Options, check_buffer};
 
 use crate::{Error, ErrorKind, OnFull, Summary, engine};
@@ -70,6 +71,7 @@ impl Drop for Recording {
 #[must_use = "nothing is recorded until `stream` or `flight` is called"]
 pub struct Builder {
     options: Options,
+    budget_percent: Option<f64>,
     allow_empty: bool,
 }
 
@@ -105,6 +107,23 @@ impl Builder {
     /// What happens when a stream's buffer is full. The default is [`OnFull::Drop`].
     pub fn on_full(mut self, on_full: OnFull) -> Self {
         self.options.on_full = on_full;
+        self
+    }
+
+    /// The most of a thread's time that tracing may take, from 0.01 to 100. One background thread
+    /// unpatches the functions that are too hot for it; see [`Summary::shed`].
+    ///
+    /// The default is 5 for a flight recorder and 100 for a stream. At 100, nothing is shed and
+    /// there is no such thread.
+    pub fn budget(mut self, percent: impl Into<f64>) -> Self {
+        self.budget_percent = Some(percent.into());
+        self
+    }
+
+    /// Writes code through `/proc/self/mem` from now on. That works where a policy such as
+    /// `MemoryDenyWriteExecute` forbids writable code, and so goes round that policy.
+    pub fn proc_mem(mut self) -> Self {
+        self.options.proc_mem = true;
         self
     }
 
@@ -165,9 +184,12 @@ impl Builder {
         self.start(None)
     }
 
-    fn start(self, stream: Option<&Path>) -> Result<Recording, Error> {
-        let buffer = self.options.buffer_bytes.map(check_buffer).transpose();
-        buffer.map_err(|cause| Error::new(ErrorKind::InvalidOption, cause))?;
+    fn start(mut self, stream: Option<&Path>) -> Result<Recording, Error> {
+        let invalid = |cause| Error::new(ErrorKind::InvalidOption, cause);
+        self.options.buffer_bytes.map(check_buffer).transpose().map_err(invalid)?;
+        let budget =
+            |percent| Budget::from_millionths((percent * Budget::PERCENT as f64 + 0.5) as u64);
+        self.options.budget = self.budget_percent.map(budget).transpose().map_err(invalid)?;
         engine::start(self.options, stream, self.allow_empty).map(|id| Recording { id })
     }
 }

@@ -7,6 +7,7 @@ pub struct Summary {
     pub(crate) functions: usize,
     pub(crate) calls: u64,
     pub(crate) lost_events: u64,
+    pub(crate) shed: Vec<String>,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -30,6 +31,12 @@ impl Summary {
     /// overwrote is not lost in this sense.
     pub fn lost_events(&self) -> u64 {
         self.lost_events
+    }
+
+    /// The functions that were too hot for the [budget](crate::Builder::budget). Their calls were
+    /// counted only until then.
+    pub fn shed(&self) -> &[String] {
+        &self.shed
     }
 
     /// What else its reader should know, such as functions that could not be patched.

@@ -30,6 +30,14 @@ pub(crate) fn listen(_: Option<&Path>) -> Result<(), Error> {
 
 pub(crate) fn trigger(_: &str) {}
 
+pub(crate) mod handlers {
+    pub(crate) fn install(_: &str, _: crate::handler::Handle) -> Result<usize, crate::Error> {
+        super::unsupported()
+    }
+
+    pub(crate) fn remove(_: usize) {}
+}
+
 /// The environment is never read here.
 #[doc(hidden)]
 pub extern "C" fn ignore_environment() {}

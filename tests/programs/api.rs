@@ -32,7 +32,7 @@ fn leaves(count: usize) {
 }
 
 fn all() -> Builder {
-    Recording::builder().min_duration(Duration::ZERO)
+    Recording::builder().min_duration(Duration::ZERO).budget(100)
 }
 
 fn threads() -> usize {
@@ -47,6 +47,7 @@ fn errors() {
     refuses(all().only("api::laef").flight(), ErrorKind::NothingToTrace, "Nearest: `api::leaf`");
     refuses(all().skip("*").flight(), ErrorKind::NothingToTrace, "leave no function");
     refuses(all().buffer(1).flight(), ErrorKind::InvalidOption, "from 64KB");
+    refuses(all().budget(f64::NAN).flight(), ErrorKind::InvalidOption, "from 0.01 to 100");
     refuses(all().stream("no/t.luge"), ErrorKind::Io, "Create its folder");
     refuses(all().stream("/dev/full"), ErrorKind::Io, "Make room");
     assert_eq!(threads(), 1);
@@ -94,6 +95,13 @@ fn main() -> Result<(), luge::Error> {
             leaves(100_000);
             println!("done");
             println!("{}", recording.stop()?.lost_events());
+        }
+        // The reader of this pipe goes away. `SIGPIPE` is fatal, as in a C program.
+        "closed" => {
+            unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+            let recording = all().buffer(64 << 10).on_full(luge::OnFull::Wait).stream("pipe")?;
+            leaves(1_000_000);
+            eprintln!("{}", recording.stop().unwrap_err());
         }
         "phase" => around(|| {
             let began = std::time::Instant::now();

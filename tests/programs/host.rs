@@ -105,6 +105,11 @@ fn fails_to_start() {
     leaves(3);
 }
 
+fn ban_writable_code() {
+    const PR_SET_MDWE: i32 = 65;
+    assert_eq!(unsafe { libc::prctl(PR_SET_MDWE, 1usize, 0usize, 0usize, 0usize) }, 0);
+}
+
 fn kilobytes(field: &str) -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     status.split(field).nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
@@ -180,9 +185,22 @@ fn main() {
             println!("{}", kilobytes("VmHWM:"));
         }
         "no-writable-code" => {
-            const PR_SET_MDWE: i32 = 65;
-            assert_eq!(unsafe { libc::prctl(PR_SET_MDWE, 1usize, 0usize, 0usize, 0usize) }, 0);
+            ban_writable_code();
             fails_to_start();
+        }
+        "proc-mem" => {
+            ban_writable_code();
+            let code = || unsafe { (leaf as *const [u8; 16]).read_volatile() };
+            let before = code();
+            let recording = luge::Recording::builder().proc_mem().stream("trace.luge").unwrap();
+            leaves(2);
+            fork(|| {
+                let own = luge::Recording::builder().only("*::in_child").stream("child.luge").unwrap();
+                (in_child(), leaf(), own.stop().unwrap());
+            });
+            leaves(3);
+            recording.stop().unwrap();
+            assert_eq!(code(), before);
         }
         "no-membarrier" => {
             let step = |code, jt, jf, k| libc::sock_filter { code, jt, jf, k };

@@ -73,6 +73,13 @@ fn patterned() -> State {
 }
 
 fn main() {
+    if std::env::args().any(|it| it == "handler") {
+        let spoil = |event: &luge::Event| {
+            drop(std::hint::black_box(event.name().repeat(40)));
+            unsafe { *libc::__errno_location() = 1 };
+        };
+        unsafe { luge::Handler::install("registers", spoil) }.unwrap().detach();
+    }
     keeps_the_table();
     let check = || {
         let before = patterned();

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 pub use program::{Built, Program};
 pub use project::Project;
-pub use run::{Ran, Report, Run, luge, report};
+pub use run::{Ran, Report, Run, luge, own, report};
 pub use toolbox::Profile;
 
 /// The root of the repository.
@@ -26,6 +26,15 @@ pub fn build_folder(name: &str) -> PathBuf {
     let target =
         std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| "target".into(), PathBuf::from);
     root().join(target).join("programs").join(name)
+}
+
+/// Builds `package` with optimisations and these `rustflags`, and returns where its programs are.
+pub fn release(package: &str, rustflags: &str) -> PathBuf {
+    let target = build_folder(&format!("release{}", rustflags.replace([' ', '-'], "_")));
+    let mut cargo = tool("cargo");
+    cargo.current_dir(root()).args(["build", "--locked", "--release", "-p", package]);
+    cargo.env("RUSTFLAGS", rustflags).arg("--target-dir").arg(&target).succeeds();
+    target.join("release")
 }
 
 /// A build tool, free of the settings of the Cargo that runs us.

@@ -71,10 +71,15 @@ impl Run for Command {
     }
 }
 
-pub fn luge(arguments: &[&str]) -> Command {
-    let mut command = tool(Profile::Debug.files()["luge command"].to_str().unwrap());
+/// One of the workspace's own programs.
+pub fn own(name: &str, arguments: &[&str]) -> Command {
+    let mut command = tool(Profile::Debug.files()[&format!("{name} command")].to_str().unwrap());
     command.args(arguments);
     command
+}
+
+pub fn luge(arguments: &[&str]) -> Command {
+    own("luge", arguments)
 }
 
 /// What `luge report --json` printed.

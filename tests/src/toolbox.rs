@@ -34,7 +34,9 @@ impl Profile {
     pub(crate) fn files(self) -> &'static Files {
         static FILES: [OnceLock<Files>; 2] = [const { OnceLock::new() }; 2];
         FILES[self as usize].get_or_init(|| match self {
-            Self::Debug => build("toolbox", &["-p", "luge-toolbox", "-p", "luge-analyzer"]),
+            Self::Debug => {
+                build("toolbox", &["-p", "luge-toolbox", "-p", "luge-analyzer", "-p", "luge-shop"])
+            }
             Self::Release => build("toolbox", &["-p", "luge-toolbox", "--release"]),
         })
     }

@@ -87,6 +87,18 @@ fn a_stalled_reader_costs_events_that_are_counted_and_never_a_wait() {
 }
 
 #[test]
+fn a_closed_pipe_ends_the_trace_and_not_the_program() {
+    let program = program();
+    // The shell's own descriptor keeps the pipe open until `head` has had enough.
+    let script = "mkfifo pipe; exec 3<>pipe; ./api closed 3<&- & head -c 100000 <&3 >t.luge; \
+                  exec 3<&-; wait $!";
+    let mut shell = tool("sh");
+    shell.current_dir(program.folder()).args(["-c", script]);
+    shell.ends_saying(0, &["Keep its reader running"]);
+    assert!(program.report("t.luge").number("api::leaf", "calls") > 1000);
+}
+
+#[test]
 fn the_environment_streams_or_saves_a_flight_recorder_at_exit() {
     let program = program();
     for options in ["mode=stream output='a b.luge'", "mode=flight output=a\\ b.luge only=*::leaf"] {

@@ -1,6 +1,6 @@
 //! The traced program comes to no harm, whatever it does.
 
-use luge_tests::{Built, Program, Report, Run};
+use luge_tests::{Built, Profile, Program, Report, Run};
 
 const KEEP_ALL: [&str; 2] = ["--min-duration", "0"];
 
@@ -9,7 +9,7 @@ fn program() -> Built {
 }
 
 fn in_flight(program: &Built, case: &str) -> (String, Report) {
-    let options = "mode=flight min_duration=0 output=trace.luge";
+    let options = "mode=flight budget=100 min_duration=0 output=trace.luge";
     let ran = program.command(&[case]).env("LUGE_OPTIONS", options).succeeds();
     (ran.stdout, program.report("trace.luge"))
 }
@@ -115,6 +115,34 @@ fn a_seccomp_filter_against_membarrier_gets_a_clear_error_and_no_change() {
 #[ignore = "interop: needs Linux 6.3"]
 fn a_ban_on_writable_code_gets_a_clear_error_and_no_change() {
     check_refused("no-writable-code", "Turn off `MemoryDenyWriteExecute`");
+}
+
+#[test]
+#[ignore = "interop: needs Linux 6.3"]
+fn proc_mem_goes_round_that_ban_and_a_forked_child_patches_only_itself() {
+    let program = program();
+    program.command(&["proc-mem"]).succeeds();
+    program.report("trace.luge").assert_calls(&[("host::leaf", 5)]);
+    program.report("child.luge").assert_calls(&[("host::in_child", 1)]);
+}
+
+#[test]
+fn coroutines_in_one_function_never_get_each_others_times() {
+    for profile in [Profile::Debug, Profile::Release] {
+        let program = Program::new("coroutines").profile(profile).build();
+        let (ran, report) = program.record(&KEEP_ALL, &["switched"]);
+        // The first ran for the longer, and ended first. The second was left when it did.
+        let bounds = [0, 1].map(|index| ran.json()[index].as_u64().unwrap());
+        let [calls, unfinished, ns] =
+            ["calls", "unfinished", "max_ns"].map(|it| report.number("coroutines::task", it));
+        assert_eq!((calls, unfinished, report.number("coroutines::leaf", "calls")), (1, 1, 5));
+        assert!((bounds[0] - bounds[0] / 500..=bounds[1] + bounds[1] / 500).contains(&ns), "{ns}");
+        assert!(report.0["warnings"].to_string().contains("a switch of stacks: 1"));
+
+        let (_, report) = program.record(&KEEP_ALL, &["large-frames"]);
+        report.assert_calls(&[("coroutines::large", 300)]);
+        assert_eq!(report.0["warnings"], serde_json::json!([]));
+    }
 }
 
 #[test]

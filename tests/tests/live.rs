@@ -70,7 +70,7 @@ impl Service {
 
     fn wait_for_mode(&self, mode: &str) {
         let is_so = |_| {
-            self.status()["mode"] == mode
+            self.luge(&["status", "--json"]).run().stdout.contains(&format!("\"mode\":\"{mode}\""))
                 || (std::thread::sleep(Duration::from_millis(100)), false).1
         };
         assert!((0..200).any(is_so), "it never became {mode}");
@@ -188,7 +188,12 @@ fn filters_change_under_a_busy_thread_without_a_false_loss() {
     service.tell("busy");
     for round in 0..40 {
         service
-            .luge(&["start", "--skip", if round % 2 == 0 { "*::busy" } else { "*::step" }])
+            .luge(&[
+                "start",
+                "--budget=100",
+                "--skip",
+                if round % 2 == 0 { "*::busy" } else { "*::step" },
+            ])
             .succeeds();
     }
     let status = service.status();
@@ -202,13 +207,64 @@ fn filters_change_under_a_busy_thread_without_a_false_loss() {
 }
 
 #[test]
+fn status_names_what_the_budget_shed_and_a_new_start_brings_it_back() {
+    let mut service = Service::start();
+    service.tell("busy");
+    let sheds = || (0..40).any(|_| service.status()["shed"] == json!(["service::busy"]));
+    let mut client = service.luge(&["record"]).stderr(Stdio::null()).spawn().unwrap();
+    service.wait_for_mode("stream");
+    assert!(sheds());
+    service.luge(&["stop"]).succeeds();
+    assert!(client.wait().unwrap().success());
+    assert_eq!(service.program.report("trace.luge").0["shed"][0]["name"], "service::busy");
+
+    service.luge(&["start", "--budget", "1"]).succeeds();
+    assert!(sheds());
+    assert!(service.luge(&["status"]).succeeds().stdout.contains("service::busy [partial]"));
+    service.luge(&["start", "--budget", "100"]).succeeds();
+    let status = service.status();
+    assert_eq!((&status["shed"], &status["budget_percent"]), (&json!([]), &json!(100.0)));
+    assert!(status["calls_per_second"].as_u64().unwrap() > 0);
+}
+
+#[test]
+fn a_client_that_goes_at_any_byte_leaves_the_service_able_to_serve_the_next() {
+    let mut service = Service::at_socket();
+    service.tell("busy");
+    let path = service.program.file("socket");
+    for request in [Request::Record("min_duration=0".into()), Request::Snapshot(u64::MAX)] {
+        let mut bytes = Vec::new();
+        request.send(&mut bytes).unwrap();
+        // It leaves in the middle of the request, and then ever further into the answer.
+        let cuts = (0..bytes.len()).map(|sent| (sent, 0));
+        for (sent, read) in cuts.chain([0, 1, 60, 5000, 100_000].map(|read| (bytes.len(), read))) {
+            let mut stream = UnixStream::connect(&path).unwrap();
+            let _ = stream.write_all(&bytes[..sent]);
+            let _ = stream.take(read).read_to_end(&mut Vec::new());
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        if matches!(request, Request::Record(_)) {
+            service.wait_for_mode("dormant");
+            assert!(!service.is_patched());
+            service.luge(&["start", "--min-duration", "0", "--budget", "100"]).succeeds();
+        }
+    }
+    service.wait_for_mode("flight");
+    service.tell("3");
+    assert_eq!(service.snapshot().number("service::request", "calls"), 3);
+}
+
+#[test]
 fn a_stream_ends_whole_by_time_or_signal_and_is_undone_if_its_client_dies() {
     let mut service = Service::start();
     service.luge(&["record", "--for", "50ms"]).succeeds();
     service.program.report("trace.luge").assert_calls(&[]);
     for signal in ["TERM", "KILL"] {
-        let mut client =
-            service.luge(&["record", "--min-duration", "0"]).stderr(Stdio::null()).spawn().unwrap();
+        let mut client = service
+            .luge(&["record", "--min-duration", "0", "--budget", "100"])
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         service.wait_for_mode("stream");
         service.luge(&["record"]).ends_saying(1, &["only one recording"]);
         service.tell("5000");

@@ -184,7 +184,7 @@ pub fn tally(trace: &Trace) -> Result<(Vec<Tally>, u64), Error> {
     let mut tallies: Vec<_> = trace.names.functions.iter().map(|_| Tally::default()).collect();
     let mut end_ns = 0;
     for process in &trace.processes {
-        for &id in &process.partial {
+        for &id in process.partial.keys() {
             tallies[trace.names.symbol(process, id).function].is_partial = true;
         }
         let running = vec![Running::default(); tallies.len()];

@@ -1,12 +1,13 @@
 //! What a trace is missing, as numbers and in words.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use luge_format::Ticks;
 use luge_format::checkpoint::{Mishap, Mishaps};
 use serde::Serialize;
 
-use super::Process;
+use super::{Names, Process};
 use crate::text;
 
 /// How long a trace is, and how whole.
@@ -23,8 +24,36 @@ pub struct Health {
     pub complete: bool,
     /// How long threads waited for room in the buffer, in all.
     pub waited_ns: u64,
+    /// The functions that were too hot for the budget, in the order that they were unpatched.
+    pub shed: Vec<Shed>,
     /// All of that which a reader should know, in words.
     pub warnings: Vec<String>,
+}
+
+/// A function that the budget unpatched. Its later calls are not counted, and their time is part
+/// of their callers' own.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Shed {
+    /// Its name.
+    pub name: String,
+    /// When that first happened, since the trace began.
+    pub at_ns: u64,
+}
+
+fn shed(processes: &[Process], names: &Names) -> Vec<Shed> {
+    let mut first = BTreeMap::new();
+    for process in processes {
+        for (&id, time) in process.partial.iter().filter_map(|(id, time)| Some((id, (*time)?))) {
+            let name = &names.functions[names.symbol(process, id).function];
+            let at_ns = first.entry(name).or_insert(u64::MAX);
+            *at_ns = process.time_ns(time).min(*at_ns);
+        }
+    }
+    let mut shed: Vec<_> =
+        first.into_iter().map(|(name, at_ns)| Shed { name: name.clone(), at_ns }).collect();
+    shed.sort_by_key(|it| it.at_ns);
+    shed
 }
 
 fn mishaps(process: &Process) -> Mishaps {
@@ -40,6 +69,7 @@ fn mishaps(process: &Process) -> Mishaps {
 impl Health {
     pub(super) fn of(
         processes: &[Process],
+        names: &Names,
         damaged_blocks: u64,
         headless: usize,
         mut warnings: Vec<String>,
@@ -59,8 +89,15 @@ impl Health {
         for (count, warning) in [
             (damaged_blocks, "blocks damaged or cut short: #. What they held is left out"),
             (
-                processes.iter().filter(|it| !it.partial.is_empty()).count() as u64,
-                "processes whose filter was changed: #. The report marks the functions that were traced for only a part of the time",
+                processes.iter().filter(|it| it.partial.values().any(Option::is_none)).count()
+                    as u64,
+                "processes whose filter or handlers changed: #. The report marks the functions \
+                 that were traced for only a part of the time",
+            ),
+            (
+                processes.iter().filter(|it| it.has_drifted).count() as u64,
+                "processes whose time-stamp counter and system clock differ by over 1%: #. The \
+                 counter jumped or changed speed, or the machine slept, so times may be wrong",
             ),
             (headless as u64, "processes left out, as their first block is missing: #"),
             (
@@ -82,12 +119,13 @@ impl Health {
             (
                 all.of(Mishap::Abandoned),
                 "calls left by a `longjmp` or a switch of stacks: #. They count as unfinished, and \
-                 other calls of their functions may have the wrong times",
+                 calls on a switched stack may have the wrong callers",
             ),
             (all.of(Mishap::LostValue), "values lost in very deep calls: #"),
             (
                 all.of(Mishap::ClockStep),
-                "times that the clock stepped back: #. Those calls look shorter than they were",
+                "times that the clock stepped back or jumped: #. Those calls are given only the time of \
+                 their callees",
             ),
         ] {
             if count > 0 {
@@ -101,7 +139,18 @@ impl Health {
                  calls' times. Raise the buffer or the minimum duration"
             ));
         }
+        let shed = shed(processes, names);
+        if !shed.is_empty() {
+            let each =
+                shed.iter().map(|it| format!("`{}` at {}", it.name, text::duration(it.at_ns)));
+            warnings.push(format!(
+                "functions too hot for the budget were unpatched, so their counts are partial: {}. \
+                 `--budget 100` sheds nothing",
+                each.collect::<Vec<_>>().join(", ")
+            ));
+        }
         Self {
+            shed,
             duration_ns: processes.iter().map(|it| it.time_ns(it.end)).max().unwrap_or(0),
             lost_events: all.lost_events().saturating_add(unbuffered),
             damaged_blocks,

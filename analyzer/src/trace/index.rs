@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use luge_format::block::{Header, Kind};
-use luge_format::checkpoint::Checkpoint;
-use luge_format::function::Function;
+use luge_format::checkpoint::{Checkpoint, Mishap};
+use luge_format::function::{Function, Partial};
 use luge_format::process::{self, Status};
 use luge_format::record::{Record, Records};
 use luge_format::{TickRate, Ticks};
@@ -27,7 +27,7 @@ struct Recording {
     pid: u32,
     process: Option<process::Process>,
     symbols: FxHashMap<u32, usize>,
-    partial: Vec<u32>,
+    partial: FxHashMap<u32, Option<Ticks>>,
     threads: BTreeMap<u32, Thread>,
     /// Each snapshot counts from the start of the recording, so only the latest one's counts hold.
     earlier: Counted,
@@ -100,9 +100,12 @@ impl Index {
                 }
             }
             Kind::Status => recording.current.status = Some(Status::decode(payload)?),
-            Kind::Partial => recording
-                .partial
-                .extend(payload.as_chunks().0.iter().map(|&id| u32::from_le_bytes(id))),
+            Kind::Partial => {
+                for Partial { id, shed_at } in Partial::decode_all(payload)? {
+                    let known = recording.partial.entry(id).or_default();
+                    *known = known.or(shed_at);
+                }
+            }
             Kind::Warning => self.warnings.push(String::from_utf8_lossy(payload).into()),
         }
         Some(())
@@ -140,6 +143,16 @@ fn resolve(mut recording: Recording) -> Option<Process> {
         end = times.chain(thread.checkpoint.iter().map(|it| it.time)).fold(end, Ticks::max);
         resolved.push(thread);
     }
+    let steps = resolved
+        .iter()
+        .flat_map(|it| &it.checkpoint)
+        .map(|it| it.state.mishaps.of(Mishap::ClockStep));
+    let has_drifted = counted.status.is_some() && exact != Some(rate);
+    let mut longest = Ticks(u64::MAX);
+    if let Some(status) = counted.status.filter(|_| has_drifted || steps.max() > Some(0)) {
+        longest = rate.ticks(status.anchor.monotonic_ns.saturating_sub(start.monotonic_ns));
+        end = end.min(Ticks(start.ticks.0.saturating_add(longest.0)));
+    }
     let mut by_id = vec![None; symbols.keys().max().map_or(0, |&id| id as usize + 1)];
     symbols.into_iter().for_each(|(id, symbol)| by_id[id as usize] = Some(symbol as u32));
     let status = counted.status.unwrap_or_default();
@@ -148,6 +161,8 @@ fn resolve(mut recording: Recording) -> Option<Process> {
         described,
         rate,
         end,
+        longest,
+        has_drifted,
         status,
         symbols: by_id,
         partial,

@@ -9,7 +9,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-pub use health::Health;
+pub use health::{Health, Shed};
 use luge_format::checkpoint::Checkpoint;
 use luge_format::process::{self, Status};
 use luge_format::record::{Record, Records};
@@ -47,11 +47,15 @@ pub(crate) struct Process {
     pub rate: TickRate,
     /// The last moment that it is known to have been recording.
     pub end: Ticks,
+    /// If its counter was unsteady, how long it ran by the system's clock. Else there is no limit.
+    pub longest: Ticks,
+    /// Whether its counter and the system's clock disagree about how long it ran.
+    pub has_drifted: bool,
     pub status: Status,
     /// The place in [`Names::symbols`] of each id.
     symbols: Vec<Option<u32>>,
-    /// The ids that were traced for only a part of the recording.
-    pub partial: Vec<u32>,
+    /// The ids that were traced for only a part of the recording, and when the budget shed each.
+    pub partial: FxHashMap<u32, Option<Ticks>>,
     pub threads: Vec<Thread>,
     /// How long after the first recording it started.
     offset_ns: u64,
@@ -142,7 +146,8 @@ impl Names {
 impl Process {
     /// A moment as time since the trace began.
     pub fn time_ns(&self, time: Ticks) -> u64 {
-        self.offset_ns.saturating_add(self.rate.ns(time.since(self.described.calibration[1].ticks)))
+        let since_start = time.since(self.described.calibration[1].ticks).min(self.longest);
+        self.offset_ns.saturating_add(self.rate.ns(since_start))
     }
 
     /// Whether `id` is that of a function, and not unknown or a further id of an async one.
@@ -217,7 +222,7 @@ impl Trace {
         for process in &mut processes {
             process.offset_ns = process.described.calibration[1].wall_ns - start_ns;
         }
-        let health = Health::of(&processes, damaged, headless, index.warnings);
+        let health = Health::of(&processes, &index.names, damaged, headless, index.warnings);
         Ok(Self { files, names: index.names, processes, health })
     }
 

@@ -34,7 +34,7 @@ pub enum Kind {
     Status = 5,
     /// A warning for whoever reads the trace, in UTF-8.
     Warning = 6,
-    /// The ids, four bytes each, of functions that were traced for only a part of the recording.
+    /// A run of [`Partial`](crate::function::Partial)s.
     Partial = 7,
 }
 

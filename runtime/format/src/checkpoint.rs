@@ -45,7 +45,7 @@ pub enum Mishap {
     TooDeep,
     /// Exits whose entry was not seen.
     UnmatchedExit,
-    /// Times that the clock ran backwards.
+    /// Times that the clock ran backwards, or jumped ahead.
     ClockStep,
     /// Values that there was no room for.
     LostValue,

@@ -25,8 +25,8 @@ pub enum Request {
     Status,
     /// The reply holds the payload of a functions block, with each one's sleds in place of its id.
     List,
-    /// Starts a flight recorder with these options, or gives their filter to the recording that
-    /// is on. A folder for snapshots comes as a descriptor with the first byte. The reply holds a
+    /// Starts a flight recorder with these options, or gives their filter and budget to the
+    /// recording that is on. A folder for snapshots comes as a descriptor with the first byte. The reply holds a
     /// line of text for each thing to tell the user.
     Start(String),
     /// Stops the recording.
@@ -63,6 +63,10 @@ pub struct Status {
     pub snapshots: u64,
     /// Why the last could not be written; empty if it could.
     pub snapshot_failure: String,
+    /// Its [`Budget`](crate::Budget).
+    pub budget_millionths: u64,
+    /// The functions that the budget keeps unpatched.
+    pub shed: Vec<String>,
 }
 
 fn invalid(cause: String) -> io::Error {
@@ -155,6 +159,9 @@ impl Status {
             out.put_number(number);
         }
         out.put_bytes(self.snapshot_failure.as_bytes());
+        out.put_number(self.budget_millionths);
+        out.put_number(self.shed.len() as u64);
+        self.shed.iter().for_each(|name| out.put_bytes(name.as_bytes()));
         out
     }
 
@@ -172,6 +179,8 @@ impl Status {
             cost_of_1000_ns: from.number()?,
             snapshots: from.number()?,
             snapshot_failure: from.text()?,
+            budget_millionths: from.number()?,
+            shed: from.list(Cursor::text)?,
         })
     }
 }

@@ -1,7 +1,7 @@
 //! What a function id stands for.
 
-use crate::symbol;
 use crate::wire::{Cursor, Sink};
+use crate::{Ticks, symbol};
 
 /// Ids are below this.
 pub const MAX_IDS: usize = 1 << 18;
@@ -49,6 +49,11 @@ impl<'a> Function<'a> {
         [2, 3].map(|index| self.field(index).split_terminator(',').map(String::from).collect())
     }
 
+    /// Whether it records any.
+    pub fn has_values(&self) -> bool {
+        self.detail.split(|&byte| byte == Self::FIELD_END).skip(2).any(|it| !it.is_empty())
+    }
+
     /// How many consecutive ids it takes; see [`Counts`](crate::checkpoint::Counts).
     pub fn ids(&self) -> u32 {
         if self.is_async { 3 } else { 1 }
@@ -74,5 +79,32 @@ impl<'a> Function<'a> {
             functions.push((id, Self { symbol, detail, line, is_async }));
         }
         Some(functions)
+    }
+}
+
+/// A function that was traced for only a part of the recording.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Partial {
+    /// Its id.
+    pub id: u32,
+    /// When the budget first had it unpatched; `None` if it never did.
+    pub shed_at: Option<Ticks>,
+}
+
+impl Partial {
+    /// Appends one entry of a partial block.
+    pub fn encode(&self, out: &mut impl Sink) {
+        out.put_number(self.id.into());
+        out.put_number(self.shed_at.unwrap_or_default().0);
+    }
+
+    /// Reads a partial block.
+    pub fn decode_all(payload: &[u8]) -> Option<Vec<Self>> {
+        let (mut from, mut all) = (Cursor(payload), Vec::new());
+        while !from.0.is_empty() {
+            let (id, time) = (from.small()?, from.number()?);
+            all.push(Self { id, shed_at: (time != 0).then_some(Ticks(time)) });
+        }
+        Some(all)
     }
 }

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 pub mod block;
+mod budget;
 pub mod checkpoint;
 pub mod control;
 pub mod filter;
@@ -21,6 +22,7 @@ mod text;
 mod time;
 mod wire;
 
+pub use budget::Budget;
 pub use text::printable;
 pub use time::{Anchor, TickRate, Ticks, saturating_ns};
 pub use wire::Sink;

@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::Budget;
+
 /// The environment variable that starts a recording before `main`.
 pub const VARIABLE: &str = "LUGE_OPTIONS";
 /// The sizes that `buffer` may have.
 pub const BUFFER_BYTES: std::ops::RangeInclusive<u64> = 64_000..=64 << 30;
 
-const KEYS: [&str; 15] = [
+const KEYS: [&str; 17] = [
     "mode",
     "output",
     "append",
@@ -17,6 +19,8 @@ const KEYS: [&str; 15] = [
     "min_duration",
     "buffer",
     "on_full",
+    "budget",
+    "proc_mem",
     "label",
     "listen",
     "trigger",
@@ -65,6 +69,10 @@ pub struct Options {
     pub buffer_bytes: Option<u64>,
     /// What to do when they run out.
     pub on_full: OnFull,
+    /// The most of a thread's time that tracing may take; `None` for the mode's default.
+    pub budget: Option<Budget>,
+    /// Whether to write code through `/proc/self/mem`.
+    pub proc_mem: bool,
     /// Keys and values to store in the trace.
     pub labels: Vec<(String, String)>,
     /// Globs, each with how long a call of a function that matches must take to cause a snapshot.
@@ -92,6 +100,8 @@ impl Default for Options {
             min_duration: Duration::from_micros(1),
             buffer_bytes: None,
             on_full: OnFull::default(),
+            budget: None,
+            proc_mem: false,
             labels: Vec::new(),
             triggers: Vec::new(),
             snapshot_dir: None,
@@ -126,9 +136,10 @@ impl Options {
         if options.output.is_some() {
             options.mode.get_or_insert(Mode::Stream);
         }
+        let (listen, proc_mem) = (options.listen.clone(), options.proc_mem);
         match (options.mode, &options.output) {
             (Some(Mode::Stream), None) => Err("`mode=stream` needs `output=FILE`".into()),
-            (None, _) if options != Self { listen: options.listen.clone(), ..Self::default() } => {
+            (None, _) if options != Self { listen, proc_mem, ..Self::default() } => {
                 Err("nothing says where to record; add `output=FILE` or `mode=flight`".into())
             }
             _ => Ok(options),
@@ -143,15 +154,14 @@ impl Options {
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         let in_key = |cause: String| format!("`{key}`: {cause}");
         match (key.replace('-', "_").as_str(), value) {
-            ("append", "" | "true") => self.append = true,
+            ("append", _) => self.append = parse_flag(value).map_err(in_key)?,
+            ("proc_mem", _) => self.proc_mem = parse_flag(value).map_err(in_key)?,
             ("listen", "" | "true") => self.listen = Some(None),
             ("listen", "false") => self.listen = None,
             ("listen", _) => self.listen = Some(Some(value.into())),
-            ("append", "false") => self.append = false,
             (known, "") if KEYS.contains(&known) => {
                 return Err(format!("`{key}` needs a value: write `{key}=VALUE`, with no spaces"));
             }
-            ("append", _) => return Err(in_key(format!("`{value}` is not `true` or `false`"))),
             ("mode", "stream") => self.mode = Some(Mode::Stream),
             ("mode", "flight") => self.mode = Some(Mode::Flight),
             ("mode", _) => return Err(in_key(format!("`{value}` is not `stream` or `flight`"))),
@@ -161,6 +171,7 @@ impl Options {
             ("min_duration", _) => self.min_duration = parse_duration(value).map_err(in_key)?,
             ("buffer", _) => self.buffer_bytes = Some(parse_buffer(value).map_err(in_key)?),
             ("on_full", _) => self.on_full = parse_on_full(value).map_err(in_key)?,
+            ("budget", _) => self.budget = Some(parse_budget(value).map_err(in_key)?),
             ("label", _) => self.labels.push(parse_label(value).map_err(in_key)?),
             ("trigger", _) => self.triggers.push(parse_trigger(value).map_err(in_key)?),
             ("snapshot_dir", _) => self.snapshot_dir = Some(value.into()),
@@ -184,6 +195,12 @@ impl Options {
         words.extend(self.mode.map(|mode| format!("mode={mode:?}").to_ascii_lowercase()));
         words.push(format!("on_full={:?}", self.on_full).to_ascii_lowercase());
         words.extend(self.append.then(|| "append".into()));
+        words.extend(self.proc_mem.then(|| "proc_mem".into()));
+        words.extend(
+            self.budget
+                .map(Budget::millionths)
+                .map(|it| format!("budget={}.{:04}", it / Budget::PERCENT, it % Budget::PERCENT)),
+        );
         words.extend(self.buffer_bytes.map(|bytes| format!("buffer={bytes}")));
         words.extend(self.output.iter().map(|path| format!("output={path}")));
         words.extend(self.notify.iter().map(|path| format!("notify={path}")));
@@ -215,9 +232,33 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     })
 }
 
+/// Reads the value of an option that is on if it has none.
+pub fn parse_flag(text: &str) -> Result<bool, String> {
+    match text {
+        "" | "true" => Ok(true),
+        "false" => Ok(false),
+        _ => Err(format!("`{text}` is not `true` or `false`")),
+    }
+}
+
+/// A decimal `number` times `scale`. Parsing a float would add 20 KB to every traced program.
+fn scaled(number: &str, scale: u64) -> Option<u64> {
+    let (whole, fraction) = number.trim().split_once('.').unwrap_or((number.trim(), ""));
+    let digits: u64 = [whole, fraction].concat().parse().ok()?;
+    Some(digits.checked_mul(scale)? / 10u64.checked_pow(fraction.len() as u32)?)
+}
+
+/// Reads a percentage such as `5`, `0.5` or `5%`.
+pub fn parse_budget(text: &str) -> Result<Budget, String> {
+    let millionths = scaled(text.strip_suffix('%').unwrap_or(text), Budget::PERCENT);
+    Budget::from_millionths(
+        millionths
+            .ok_or_else(|| format!("`{text}` is not a percentage; write it like `5` or `0.5`"))?,
+    )
+}
+
 /// Reads a buffer size such as `64MiB`.
 pub fn parse_buffer(text: &str) -> Result<u64, String> {
-    // In integers, as parsing a float would add 20 KB to every traced program.
     let bytes = || {
         let number = text.trim_end_matches(|it: char| it.is_ascii_alphabetic());
         let unit = text[number.len()..].to_ascii_lowercase();
@@ -225,10 +266,7 @@ pub fn parse_buffer(text: &str) -> Result<u64, String> {
         let unit = unit.strip_suffix('b').unwrap_or(&unit);
         let (base, prefix) =
             unit.strip_suffix('i').map_or((1000u64, unit), |prefix| (1024, prefix));
-        let scale = base.pow(units.find(|(it, _)| *it == prefix)?.1);
-        let (whole, fraction) = number.trim().split_once('.').unwrap_or((number.trim(), ""));
-        let digits: u64 = [whole, fraction].concat().parse().ok()?;
-        Some(digits.checked_mul(scale)? / 10u64.checked_pow(fraction.len() as u32)?)
+        scaled(number, base.pow(units.find(|(it, _)| *it == prefix)?.1))
     };
     check_buffer(
         bytes()
@@ -284,7 +322,7 @@ mod tests {
     #[test]
     fn reads_every_option_and_writes_it_back() {
         let text = "mode=flight output='my file.luge' trigger='<a>::b > 2ms' snapshot_dir=d keep=3 cooldown=0 \
-                    listen label=a=b=c only=app::* only=\"<a as b>::c\" append\r\n\
+                    budget=0.5% proc_mem listen label=a=b=c only=app::* only=\"<a as b>::c\" append\r\n\
                     skip=*::len min-duration=1.5μs buffer=1MiB on_full=wait\rnotify=/s\r";
         let options = Options::parse(text).unwrap();
         let expected = Options {
@@ -296,6 +334,8 @@ mod tests {
             min_duration: Duration::from_nanos(1500),
             buffer_bytes: Some(1 << 20),
             on_full: OnFull::Wait,
+            budget: Budget::from_millionths(5_000).ok(),
+            proc_mem: true,
             labels: vec![("a".into(), "b=c".into())],
             triggers: vec![("<a>::b".into(), Duration::from_millis(2))],
             snapshot_dir: Some("d".into()),
@@ -335,6 +375,8 @@ mod tests {
             ("min_duration=5", "a number and a unit"),
             ("buffer=lots", "like `512KiB`"),
             ("buffer=64", "from 64KB"),
+            ("budget=0", "from 0.01 to 100"),
+            ("budget=1,5", "like `5` or `0.5`"),
             ("output='a", "quote is not closed"),
         ] {
             let error = Options::parse(text).unwrap_err();

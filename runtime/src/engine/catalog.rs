@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use luge_format::block::{Header, Kind, Source};
-use luge_format::function::Function;
+use luge_format::function::{Function, Partial};
 use luge_format::options::Options;
 use luge_format::process::Process;
 use luge_format::{Anchor, Sink, TickRate, Ticks};
@@ -25,8 +25,8 @@ pub struct Functions {
     pub all: Arc<Vec<Function<'static>>>,
     /// The id of each; zero or absent for one that is left out.
     pub ids: Arc<Vec<u32>>,
-    /// The ids of those that were traced for only a part of the recording.
-    pub partial: Arc<Vec<u32>>,
+    /// Those that were traced for only a part of the recording, in order of id.
+    pub partial: Arc<Vec<Partial>>,
 }
 
 impl Functions {
@@ -44,16 +44,29 @@ impl Functions {
         self.traced_among(0..self.ids.len())
     }
 
+    pub fn partial(&self, id: u32) -> Option<Partial> {
+        self.partial.binary_search_by_key(&id, |it| it.id).ok().map(|at| self.partial[at])
+    }
+
+    /// The names of those that the budget has had unpatched.
+    pub fn shed_names(&self) -> Vec<String> {
+        let is_shed = |id| self.partial(id).is_some_and(|it| it.shed_at.is_some());
+        self.traced().filter(|&(id, _)| is_shed(id)).map(|(_, it)| it.name()).collect()
+    }
+
     pub fn count(&self) -> usize {
         self.traced().count()
     }
 }
 
-/// Loading a plugin only adds to the ends of its lists. A new filter adds partial functions.
+/// Loading a plugin only adds to the ends of its lists. A new filter or the budget adds
+/// partial functions.
 pub struct Catalog {
     pub process: Process,
     pub functions: Functions,
     pub warnings: Arc<Vec<String>>,
+    /// How often functions have been switched since the start.
+    pub changes: u64,
 }
 
 /// How much of a [`Catalog`] one file has been given.
@@ -62,7 +75,7 @@ pub struct Announced {
     pub process: bool,
     functions: usize,
     warnings: usize,
-    partial: usize,
+    changes: u64,
 }
 
 impl Catalog {
@@ -71,11 +84,11 @@ impl Catalog {
         let header = |kind| Header::new(kind, source, 0, Ticks(0));
         if !std::mem::replace(&mut done.process, true) {
             header(Kind::Process).write(out, |out| self.process.encode(out));
-        } else if done.partial < self.functions.partial.len() {
-            let ids = self.functions.partial.iter();
-            header(Kind::Partial).write(out, |out| ids.for_each(|id| out.put(&id.to_le_bytes())));
+        } else if done.changes < self.changes {
+            let partial = self.functions.partial.iter();
+            header(Kind::Partial).write(out, |out| partial.for_each(|it| it.encode(out)));
             // Some of them may have been left out when the names were written.
-            (done.partial, done.functions) = (self.functions.partial.len(), 0);
+            (done.changes, done.functions) = (self.changes, 0);
         } else if done.functions < self.functions.ids.len() {
             let end = self.functions.ids.len().min(done.functions + FUNCTIONS_PER_BLOCK);
             let batch =

@@ -91,7 +91,7 @@ impl Collector {
     }
 
     fn is_member(&self, thread: &Thread) -> bool {
-        thread.source().recording == self.session.source().recording
+        thread.is_of(self.session.source().recording)
     }
 
     /// Writes a capture of each thread, and tells `covered` of each checkpoint.
@@ -153,6 +153,7 @@ impl Collector {
             return;
         }
         self.retired.add(&thread.totals);
+        thread.take_paces(&mut |id, pace| self.session.unweighed.add(id, pace));
         if let Some(out) = stream {
             self.collect(thread, out, |_| ());
             thread.capture(&mut self.scratch, true);
@@ -273,9 +274,10 @@ impl Collector {
         let mut warnings = warnings.to_vec();
         if mishaps.of(Mishap::ClockStep) > 0 {
             warnings
-                .push("the clock stepped back, so some calls look shorter than they were".into());
+                .push("the clock stepped back or jumped, so some calls' times are wrong".into());
         }
         Summary {
+            shed: functions.shed_names(),
             duration: Duration::from_nanos(end.monotonic_ns.saturating_sub(started.monotonic_ns)),
             functions: functions.count(),
             calls: calls.sum(),

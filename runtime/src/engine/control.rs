@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use luge_format::control::Status;
 use luge_format::filter::Filter;
 use luge_format::options::Options;
-use luge_format::{TickRate, Ticks};
+use luge_format::{Budget, TickRate, Ticks};
 use luge_patcher::{Object, barrier};
 
 use super::arch::{claim, cpu};
@@ -19,28 +19,33 @@ use super::os::KeepErrno;
 use super::output::{Output, Patience, Target};
 use super::selection::{Chosen, Selection};
 use super::session::{SHARED, Session};
-use super::trigger::{Triggers, alarm};
+use super::trigger::{Folder, Triggers, alarm};
+use super::watch;
 use super::writer::Writer;
 use crate::{Error, ErrorKind, Summary};
 
 pub const NO_SLEDS: &str = "the program has no sleds; put `#[luge::instrument_sled]` on the \
                             functions to trace";
 
+#[derive(Default)]
 pub struct Control {
-    pub selection: Option<Selection>,
+    pub selection: Selection,
     pub running: Option<Running>,
     pub last_id: u64,
-    /// The process in which the thread that answers triggers runs.
-    pub trigger_thread_of: Option<u32>,
+    /// How many handlers are installed.
+    pub handlers: usize,
 }
 
 pub struct Running {
     pub id: u64,
     pub session: Arc<Session>,
     pub filter: Filter,
-    /// What that takes now.
+    /// The ids, in order, that it takes and the budget keeps unpatched.
+    pub shed: Vec<u32>,
+    /// What that leaves.
     pub patched: Functions,
-    pub rate: TickRate,
+    /// Whether it has a [`watch`] thread.
+    pub is_watched: bool,
     pub triggers: Option<Triggers>,
     pub writer: Option<Writer>,
     /// Whether `LUGE_OPTIONS` started it.
@@ -49,9 +54,25 @@ pub struct Running {
     pub save_to: Option<PathBuf>,
 }
 
+impl Running {
+    pub fn set_budget(&mut self, budget: Budget) -> Result<(), Error> {
+        if !self.is_watched && (budget != Budget::UNLIMITED || self.triggers.is_some()) {
+            watch::spawn(self.id, self.session.clone()).map_err(|it| lacking("a thread", it))?;
+            self.is_watched = true;
+        }
+        self.session.set_budget(budget);
+        watch::BELL.ring();
+        Ok(())
+    }
+}
+
+pub fn lacking(what: &str, cause: std::io::Error) -> Error {
+    let remedy = "Raise the process's limits, or choose a smaller buffer";
+    Error::new(ErrorKind::Io, format!("cannot get {what} to record with: {cause}. {remedy}"))
+}
+
 /// No traced call ever takes this lock, so its holder may allocate and be traced.
-pub static CONTROL: Mutex<Control> =
-    Mutex::new(Control { selection: None, running: None, last_id: 0, trigger_thread_of: None });
+pub static CONTROL: LazyLock<Mutex<Control>> = LazyLock::new(Mutex::default);
 /// Set in a child that was forked while another thread held the lock.
 pub static IS_LOST_IN_FORK: AtomicBool = AtomicBool::new(false);
 
@@ -70,7 +91,7 @@ pub fn lock_with_objects() -> Result<MutexGuard<'static, Control>, Error> {
     luge_patcher::pin_object_at((on_object_loaded as *const ()).addr());
     let objects = Object::with_sleds();
     let mut control = lock()?;
-    control.selection.get_or_insert_default().adopt(objects);
+    control.selection.adopt(objects);
     Ok(control)
 }
 
@@ -87,14 +108,27 @@ pub fn require_matches(chosen: &Chosen) -> Result<(), Error> {
 
 pub fn start(options: Options, stream: Option<&Path>, allow_empty: bool) -> Result<u64, Error> {
     let (id, _) =
-        lock_with_objects()?.start(&options, stream.map(Target::File), None, &|chosen| {
+        launch(lock_with_objects()?, &options, stream.map(Target::File), None, &|chosen| {
             let hint = "If plugins will bring the functions, call `allow_empty`";
             let accepted = if allow_empty { Ok(()) } else { require_matches(chosen) };
             accepted.map_err(|error| Error::new(error.kind(), format!("{error}. {hint}")))
         })?;
+    Ok(id)
+}
+
+/// Starts a recording under `control`, and lets go of that.
+pub fn launch(
+    mut control: MutexGuard<Control>,
+    options: &Options,
+    stream: Option<Target>,
+    folder: Option<Folder>,
+    accept: &dyn Fn(&Chosen) -> Result<(), Error>,
+) -> Result<(u64, Chosen), Error> {
+    let started = control.start(options, stream, folder, accept)?;
+    drop(control);
     // A library that was loaded meanwhile found no claim to announce itself to.
     on_object_loaded();
-    Ok(id)
+    Ok(started)
 }
 
 pub fn snapshot(id: u64, path: &Path) -> Result<(), Error> {
@@ -162,12 +196,8 @@ impl Control {
         )
     }
 
-    pub fn list(&self) -> Vec<u8> {
-        self.selection.as_ref().map_or_else(Vec::new, Selection::list)
-    }
-
     pub fn status(&self) -> Status {
-        let Ok(Running { id, session, patched, triggers, .. }) = self.find(None) else {
+        let Ok(Running { id, session, patched, shed, triggers, .. }) = self.find(None) else {
             return Status::default();
         };
         // If a stream's writer is at the desk, it does this as it goes.
@@ -185,7 +215,9 @@ impl Control {
             calls: progress.calls,
             lost_events: progress.lost_events,
             history_ns: if session.is_stream() { 0 } else { ns(history) },
-            cost_of_1000_ns: ns(cpu::cost_of_1000_calls()),
+            cost_of_1000_ns: session.cost_of_1000_ns(),
+            budget_millionths: session.budget().millionths(),
+            shed: shed.iter().map(|&id| self.selection.name(id)).collect(),
             snapshots: triggers.as_ref().map_or(0, |it| it.taken),
             snapshot_failure: triggers
                 .iter()
@@ -201,7 +233,7 @@ impl Control {
         let Running { session, writer, save_to, triggers, .. } =
             self.running.take().ok_or_else(stopped)?;
         alarm::disarm();
-        alarm::BELL.ring();
+        session.end();
         SHARED.deactivate();
         let is_synced = barrier::sync().is_ok();
         let end = cpu::anchor();
@@ -228,8 +260,10 @@ impl Control {
     }
 
     pub fn switch_off(&mut self) -> Result<(), Error> {
-        let result = self.selection.as_mut().map_or(Ok(()), Selection::switch_off);
-        claim::release();
+        let result = self.selection.switch_off();
+        if self.handlers == 0 {
+            claim::release();
+        }
         result
     }
 }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use luge_format::Ticks;
 use luge_format::filter::Filter;
 use luge_format::options::{OnFull, Options};
+use luge_format::{Budget, Ticks};
 
 use super::arch::{claim, cpu, tls};
 use super::catalog::{self, Catalog};
 use super::collector::Collector;
-use super::control::{Control, Running, on_object_loaded};
+use super::control::{Control, Running, lacking, on_object_loaded};
 use super::desk::DESK;
 use super::lifecycle;
 use super::output::{Output, Patience, Target};
@@ -24,9 +24,9 @@ use crate::{Error, ErrorKind};
 const STREAM_BUFFER_BYTES: u64 = 64 << 20;
 const FLIGHT_BUFFER_BYTES: u64 = 16 << 20;
 
-fn lacking(what: &str, cause: std::io::Error) -> Error {
-    let remedy = "Raise the process's limits, or choose a smaller buffer";
-    Error::new(ErrorKind::Io, format!("cannot get {what} to record with: {cause}. {remedy}"))
+pub fn require_processor() -> Result<(), Error> {
+    let cause = "this processor is unsupported: tracing needs SSE4.2 and XSAVE";
+    if cpu::features().can_record { Ok(()) } else { Err(Error::new(ErrorKind::Unsupported, cause)) }
 }
 
 impl Control {
@@ -38,10 +38,7 @@ impl Control {
         folder: Option<Folder>,
         accept: &dyn Fn(&Chosen) -> Result<(), Error>,
     ) -> Result<(u64, Chosen), Error> {
-        if !cpu::features().can_record {
-            let cause = "this processor is unsupported: recording needs SSE4.2 and XSAVE";
-            return Err(Error::new(ErrorKind::Unsupported, cause));
-        }
+        require_processor()?;
         if self.running.is_some() || !claim::stake(on_object_loaded) {
             let cause = "this process is being recorded already, perhaps by `luge record`, `luge start` or \
                          `LUGE_OPTIONS`; there can be only one recording at a time";
@@ -72,7 +69,7 @@ impl Control {
         accept: &dyn Fn(&Chosen) -> Result<(), Error>,
     ) -> Result<(Running, Chosen), Error> {
         let earlier = cpu::anchor();
-        let selection = self.selection.get_or_insert_default();
+        let selection = &mut self.selection;
         let filter = Filter::new(&options.only, &options.skip);
         let mut chosen = selection.choose(&filter);
         if !cpu::features().has_invariant_clock {
@@ -100,6 +97,9 @@ impl Control {
             chosen.warnings.push(warning.into());
         }
 
+        if options.proc_mem {
+            selection.use_proc_mem();
+        }
         // Sleds are patched one by one, so they all do nothing until the session is active.
         selection.switch_on(&mut chosen)?;
         // A client that stalls may hold up the program if it asked to, but never a stop or an exit.
@@ -112,15 +112,11 @@ impl Control {
             stream.map(|path| Output::open(path, options.append, patience)).transpose()?;
         let (process, rate) = catalog::describe(earlier, options, stream.is_none())?;
         triggers.iter().for_each(|triggers| triggers.apply(selection, rate));
-        let least_trigger =
-            triggers.as_ref().and_then(|it| it.least(rate)).unwrap_or(Ticks(u64::MAX));
+        let least_trigger = triggers.as_ref().and_then(|it| it.least(rate));
         let (functions, warnings) = (chosen.functions.clone(), chosen.warnings.clone().into());
-        let session = Arc::new(Session::new(
-            delivery,
-            ring,
-            Catalog { process, functions, warnings },
-            least_trigger,
-        ));
+        let catalog = Catalog { process, functions, warnings, changes: 0 };
+        let session = Session::new(delivery, ring, catalog, rate, least_trigger);
+        let session = Arc::new(session.map_err(|cause| lacking("memory", cause))?);
         let mut collector = Collector::new(session.clone()).map_err(|it| lacking("memory", it))?;
         if let Some(out) = &mut out {
             collector.announce_one(out);
@@ -131,28 +127,30 @@ impl Control {
             desk.threads.iter().for_each(|thread| thread.handshake.reset());
             (desk.collector, desk.stream) = (Some(collector), out);
         }
+        let mut running = Running {
+            id: self.last_id,
+            session,
+            filter,
+            shed: Vec::new(),
+            patched: chosen.functions.clone(),
+            is_watched: false,
+            triggers,
+            writer: None,
+            is_from_environment: false,
+            save_to: None,
+        };
+        // A stream to a file is a program's own or a launched one's, and is to be whole.
+        let is_whole = matches!(stream, Some(Target::File(_)));
+        let default_budget = if is_whole { Budget::UNLIMITED } else { Budget::DEFAULT };
+        running.set_budget(options.budget.unwrap_or(default_budget))?;
         let writer = stream.map(|_| Writer::spawn(options.on_full)).transpose();
-        let writer = writer.map_err(|cause| lacking("a thread", cause))?;
-        if triggers.is_some() {
-            self.ensure_trigger_thread().map_err(|cause| lacking("a thread", cause))?;
-            alarm::take();
+        let writer = writer.inspect_err(|_| running.session.end());
+        running.writer = writer.map_err(|cause| lacking("a thread", cause))?;
+        alarm::take();
+        if running.triggers.is_some() {
             alarm::arm(Ticks(0));
         }
-        SHARED.activate(&session);
-        let (id, is_from_environment, save_to) = (self.last_id, false, None);
-        Ok((
-            Running {
-                id,
-                session,
-                filter,
-                patched: chosen.functions.clone(),
-                rate,
-                triggers,
-                writer,
-                is_from_environment,
-                save_to,
-            },
-            chosen,
-        ))
+        SHARED.activate(&running.session);
+        Ok((running, chosen))
     }
 }

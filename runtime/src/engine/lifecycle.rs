@@ -3,7 +3,7 @@
 
 use std::mem::forget;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Once, TryLockError};
+use std::sync::{LazyLock, Once, TryLockError};
 use std::time::{Duration, Instant};
 
 use super::arch::{cpu, tls};
@@ -22,6 +22,8 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(10);
 /// Call it with this object pinned.
 pub fn prepare() {
     static ONCE: Once = Once::new();
+    // So that a forked child never has to make it.
+    LazyLock::force(&CONTROL);
     // SAFETY: both functions take no arguments, and are never unloaded.
     ONCE.call_once(|| unsafe {
         libc::atexit(at_exit);
@@ -86,7 +88,7 @@ unsafe extern "C" fn in_forked_child() {
                     *session.progress.seize() = Default::default();
                     session.ring.reset();
                 }
-                running.writer = None;
+                (running.writer, running.is_watched) = (None, false);
                 collector.begin_in_child();
                 desk.stream.iter_mut().for_each(|out| out.leave_background());
                 session.begin_in_child(now.ticks);

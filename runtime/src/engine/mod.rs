@@ -6,11 +6,13 @@
 
 #[path = "arch/x86_64/mod.rs"]
 mod arch;
+mod budget;
 mod catalog;
 mod collector;
 mod control;
 mod desk;
 mod environment;
+pub(crate) mod handlers;
 mod launch;
 mod lifecycle;
 mod live;
@@ -22,6 +24,7 @@ mod selection;
 mod session;
 mod thread;
 mod trigger;
+mod watch;
 mod writer;
 
 pub(crate) use control::{snapshot, start, stop};

@@ -2,22 +2,23 @@
 
 use std::sync::Arc;
 
+use luge_format::Ticks;
 use luge_format::filter::Filter;
+use luge_format::function::Partial;
 use luge_format::options::Options;
 
 use super::arch::cpu;
 use super::catalog::Functions;
 use super::control::{Control, require_matches, stopped};
-use super::environment;
 use super::os::signals::Blocked;
 use super::selection::Chosen;
-use super::session::{SHARED, Session};
-use super::thread::{WHILE_OFF, mark_changed};
+use super::session::Session;
+use super::{environment, thread};
 use crate::{Error, ErrorKind};
 
 /// Adds what is `chosen` to the catalog. Functions that were traced before keep their names, and
 /// `changed` ones are marked as partial. Leaves only the warnings that are new in `chosen`.
-fn update_catalog(session: &Session, chosen: &mut Chosen, changed: &[u32]) {
+fn update_catalog(session: &Session, chosen: &mut Chosen, changed: &[u32], shed_at: Option<Ticks>) {
     // The writer takes the catalog's lock, so no traced code may run under it: neither the
     // allocator nor a signal handler.
     let _blocked = Blocked::all();
@@ -30,77 +31,101 @@ fn update_catalog(session: &Session, chosen: &mut Chosen, changed: &[u32]) {
     let ids = chosen.functions.ids.iter().enumerate();
     let ids: Vec<_> =
         ids.map(|(place, &id)| id.max(before.ids.get(place).copied().unwrap_or(0))).collect();
-    // All three lists are in order.
-    let is_partial =
-        |id: &u32| [&before.partial, changed].iter().any(|it| it.binary_search(id).is_ok());
-    let partial = ids.iter().copied().filter(is_partial).collect();
-    let mut functions = Functions {
-        all: chosen.functions.all.clone(),
-        ids: Arc::new(ids),
-        partial: Arc::new(partial),
+    let partial = |&id: &u32| {
+        let known = before.partial(id);
+        let shed_at = known.and_then(|it| it.shed_at).or(shed_at);
+        changed.binary_search(&id).map_or(known, |_| Some(Partial { id, shed_at }))
     };
+    let partial = Arc::new(ids.iter().filter_map(partial).collect());
+    let is_news = partial != before.partial;
+    let mut functions =
+        Functions { all: chosen.functions.all.clone(), ids: Arc::new(ids), partial };
     let mut catalog = session.catalog.lock();
     std::mem::swap(&mut catalog.functions, &mut functions);
     std::mem::swap(&mut catalog.warnings, &mut warnings);
+    catalog.changes += u64::from(is_news);
     drop(catalog);
 }
 
 impl Control {
+    /// What the recording is to trace now.
+    fn choose(&mut self) -> Option<Chosen> {
+        let running = self.running.as_ref()?;
+        let mut chosen = self.selection.choose(&running.filter);
+        chosen.leave_out(&running.shed);
+        Some(chosen)
+    }
+
     /// Patches the libraries that have been loaded since the filter was last applied.
     pub fn trace_new_objects(&mut self) {
-        let (Some(selection), Some(running)) = (&mut self.selection, &mut self.running) else {
-            return;
-        };
-        if !selection.has_new_objects() {
+        if !self.selection.has_new_objects() {
             return;
         }
-        let mut chosen = selection.choose(&running.filter);
-        if let Err(error) = selection.switch_on(&mut chosen) {
+        let (Some(mut chosen), Some(running)) = (self.choose(), &mut self.running) else { return };
+        if let Err(error) = self.selection.switch_on(&mut chosen) {
             chosen.warnings.push(format!("a library that was loaded is not traced: {error}"));
         }
-        running.triggers.iter().for_each(|triggers| triggers.apply(selection, running.rate));
-        update_catalog(&running.session, &mut chosen, &[]);
+        running.triggers.iter().for_each(|it| it.apply(&mut self.selection, running.session.rate));
+        update_catalog(&running.session, &mut chosen, &[], None);
         running.patched = chosen.functions.clone();
         if running.is_from_environment {
             environment::report_start(&chosen, false);
         }
     }
 
-    /// Gives the recording the filter of `options`. What it holds so far stays.
+    /// Gives the recording the filter of `options`, and its budget if it has one. What it holds so
+    /// far stays. What the budget had shed gets another chance.
     pub fn refilter(&mut self, options: &Options) -> Result<Chosen, Error> {
         if options.takes_snapshots() {
             let cause = "triggers are set when a recording starts; run `luge stop` first";
             return Err(Error::new(ErrorKind::InvalidOption, cause));
         }
         self.trace_new_objects();
-        let (Some(selection), Some(running)) = (&mut self.selection, &mut self.running) else {
+        let running = self.running.as_mut().ok_or_else(stopped)?;
+        let filter = Filter::new(&options.only, &options.skip);
+        require_matches(&self.selection.choose(&filter))?;
+        options.budget.map(|budget| running.set_budget(budget)).transpose()?;
+        (running.filter, running.shed) = (filter, Vec::new());
+        self.switch(&[], None)
+    }
+
+    /// Unpatches the functions of `ids`, if recording `id` is still on.
+    pub fn shed(&mut self, id: u64, ids: &[u32]) {
+        self.trace_new_objects();
+        let Some(running) = self.running.as_mut().filter(|it| it.id == id) else { return };
+        // It may have been lifted while its thread waited for the lock.
+        if running.session.budget() == luge_format::Budget::UNLIMITED {
+            return;
+        }
+        let is_shed = |id: &u32| [&running.shed, ids].iter().any(|it| it.binary_search(id).is_ok());
+        running.shed = self.selection.ids().iter().copied().filter(is_shed).collect();
+        if let Err(error) = self.switch(&[], Some(cpu::now())) {
+            environment::report_failure(&error);
+        }
+    }
+
+    /// Brings the sleds of a running recording up to date. Those of `disturbed`, which are in
+    /// order, change even if they stay recorded.
+    pub fn switch(&mut self, disturbed: &[u32], shed_at: Option<Ticks>) -> Result<Chosen, Error> {
+        let (Some(mut chosen), Some(running)) = (self.choose(), &mut self.running) else {
             return Err(stopped());
         };
-        let filter = Filter::new(&options.only, &options.skip);
-        let mut chosen = selection.choose(&filter);
-        require_matches(&chosen)?;
-        let pairs = chosen.functions.ids.iter().zip(running.patched.ids.iter());
-        let changed: Vec<_> =
-            pairs.filter(|(new, old)| new != old).map(|(new, old)| *new.max(old)).collect();
-
-        // A function's sleds do not all change at one instant, so no call is trusted meanwhile.
-        mark_changed(&changed, WHILE_OFF);
-        SHARED.bump_epoch();
-        let switched = selection.switch_on(&mut chosen);
-        let is_on = |&id: &u32| id != 0 && changed.binary_search(&id).is_ok();
-        let added: Vec<_> = chosen.functions.ids.iter().copied().filter(is_on).collect();
-        mark_changed(&added, cpu::now());
-        SHARED.bump_epoch();
-        update_catalog(&running.session, &mut chosen, &changed);
-        if let Err(error) = switched {
+        let (mut changed, mut on) = (Vec::new(), Vec::new());
+        for (&new, &old) in chosen.functions.ids.iter().zip(running.patched.ids.iter()) {
+            if new != old || disturbed.binary_search(&new).is_ok() {
+                changed.push(new.max(old));
+                on.extend((new != 0).then_some(new));
+            }
+        }
+        thread::begin_change(&changed);
+        let switched = self.selection.switch_on(&mut chosen);
+        thread::end_change(&on);
+        update_catalog(&running.session, &mut chosen, &changed, shed_at);
+        running.patched = chosen.functions.clone();
+        switched.map(|()| chosen).map_err(|error| {
             // Which sleds are on is no longer known.
             let _ = self.finish();
-            return Err(Error::new(
-                error.kind(),
-                format!("{error}. The recording has been stopped"),
-            ));
-        }
-        (running.filter, running.patched) = (filter, chosen.functions.clone());
-        Ok(chosen)
+            Error::new(error.kind(), format!("{error}. The recording has been stopped"))
+        })
     }
 }

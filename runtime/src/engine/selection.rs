@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use luge_format::filter::Filter;
 use luge_format::function::{Function, MAX_IDS};
 use luge_format::record::ID_SHIFT;
-use luge_patcher::{Object, Patcher};
+use luge_format::sites::Role;
+use luge_patcher::{Hook, Object, Patcher};
 
 use super::arch::trampoline;
 use super::catalog::Functions;
@@ -21,7 +22,14 @@ pub struct Selection {
     /// Their names, worked out only when a filter needs them.
     names: Vec<String>,
     has_new_objects: bool,
+    /// The ids of the functions that are patched for the recording, as in [`Functions::ids`].
+    recorded: Arc<Vec<u32>>,
+    /// Set by the first handler, so that a program without any does not link their code.
+    pub handled: Option<HandledHook>,
 }
+
+/// The hook of a sled with this role, function id, and whether it is recorded, if a handler wants it.
+pub type HandledHook = fn(Role, u32, bool) -> Option<Hook>;
 
 /// What a filter takes.
 pub struct Chosen {
@@ -29,6 +37,16 @@ pub struct Chosen {
     /// The place and explanation of each `only` glob that matches nothing.
     pub misses: Vec<(usize, String)>,
     pub warnings: Vec<String>,
+}
+
+impl Chosen {
+    /// Leaves out the functions of `ids`, which are in order.
+    pub fn leave_out(&mut self, ids: &[u32]) {
+        if !ids.is_empty() {
+            let taken = Arc::make_mut(&mut self.functions.ids).iter_mut();
+            taken.filter(|id| ids.binary_search(id).is_ok()).for_each(|id| *id = 0);
+        }
+    }
 }
 
 fn patch_error(cause: luge_patcher::Error) -> Error {
@@ -49,6 +67,11 @@ impl Selection {
             next += function.ids() as usize;
         }
         IDS_IN_USE.store(next, SeqCst);
+    }
+
+    /// Every function's id, in order.
+    pub fn ids(&self) -> &[u32] {
+        &self.ids
     }
 
     /// Whether any were adopted since the last choice.
@@ -81,21 +104,41 @@ impl Selection {
         self.names.extend(self.patcher.functions()[self.names.len()..].iter().map(Function::name));
     }
 
+    pub fn name(&self, id: u32) -> String {
+        self.ids.binary_search(&id).map_or(String::new(), |at| self.patcher.functions()[at].name())
+    }
+
     /// Every function that has an id, with its name.
     pub fn named(&mut self) -> impl Iterator<Item = (u32, &str)> {
         self.work_out_names();
         self.ids.iter().copied().zip(self.names.iter().map(String::as_str))
     }
 
-    /// Patches the chosen functions and no others. Adds a warning for each that it had to skip.
+    pub fn use_proc_mem(&mut self) {
+        self.patcher.use_memory_file();
+    }
+
+    /// Records the chosen functions and no others. Adds a warning for each that it had to skip.
     pub fn switch_on(&mut self, chosen: &mut Chosen) -> Result<(), Error> {
-        let id = |function: usize| chosen.functions.ids.get(function).filter(|&&id| id != 0);
-        let hook = |function, role| Some(trampoline::hook(role, id(function)? << ID_SHIFT));
+        self.recorded = chosen.functions.ids.clone();
+        chosen.warnings.extend(self.apply()?);
+        Ok(())
+    }
+
+    /// Patches what the recording and the handlers want. Says which functions it had to skip.
+    pub fn apply(&mut self) -> Result<Vec<String>, Error> {
+        let hook = |function: usize, role| {
+            let id = *self.ids.get(function)?;
+            let is_recorded = self.recorded.get(function) == Some(&id);
+            let handled = self.handled.and_then(|hook| hook(role, id, is_recorded));
+            handled.or_else(|| is_recorded.then(|| trampoline::hook(role, id << ID_SHIFT)))
+        };
+        let mut warnings = Vec::new();
         for skipped in self.patcher.apply(hook).map_err(patch_error)? {
             let name = self.patcher.functions()[skipped.function].name();
-            chosen.warnings.push(format!("`{name}` is not traced: {}", skipped.reason));
+            warnings.push(format!("`{name}` is not traced: {}", skipped.reason));
         }
-        Ok(())
+        Ok(warnings)
     }
 
     /// The payload of a functions block, with each one's sleds in place of its id.
@@ -108,6 +151,7 @@ impl Selection {
     }
 
     pub fn switch_off(&mut self) -> Result<(), Error> {
-        self.patcher.apply(|_, _| None).map(drop).map_err(patch_error)
+        self.recorded = Arc::default();
+        self.apply().map(drop)
     }
 }

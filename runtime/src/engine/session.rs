@@ -1,22 +1,30 @@
 //! One recording, as traced threads see it.
 
 use std::mem::offset_of;
-use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU32, AtomicU64};
+use std::{io, ptr};
 
 use luge_format::block::Source;
 use luge_format::options::OnFull;
-use luge_format::{Anchor, Ticks};
+use luge_format::{Anchor, Budget, TickRate, Ticks};
 
 use super::arch::cpu;
 use super::catalog::Catalog;
 use super::os::lock::Lock;
+use super::os::memory::Sparse;
 use super::os::{self, Pause};
 use super::ring::Ring;
+use super::thread::Paces;
 use super::thread::registry::UNBUFFERED_EVENTS;
-use super::{desk, writer};
+use super::{desk, watch, writer};
+
+/// A call that seems to take this long is checked against the system's clock.
+const CHECKED_NS: u64 = 100_000_000;
+
+/// How many times more a call costs that saves every register.
+const SLOW_PATH_FACTOR: u64 = 6;
 
 /// All that a trampoline reads outside its own thread's state. It seldom changes.
 #[repr(C, align(64))]
@@ -80,11 +88,18 @@ pub struct Progress {
 pub struct Session {
     pub delivery: Delivery,
     pub min_duration: Ticks,
-    /// No shorter call fires a trigger.
-    pub least_trigger: Ticks,
+    /// No shorter call fires a trigger, or is checked against the system's clock.
+    pub least_checked: Ticks,
+    pub rate: TickRate,
+    /// `CLOCK_MONOTONIC` at its start.
+    started_ns: u64,
+    /// Calls that the budget has yet to weigh, of threads that have ended.
+    pub unweighed: Sparse<Paces>,
     pub ring: Ring,
     pub catalog: Lock<Catalog>,
     pub progress: Lock<Progress>,
+    budget_millionths: AtomicU64,
+    is_over: AtomicBool,
     // A forked child that goes on recording changes the rest.
     recording: AtomicU64,
     pid: AtomicU32,
@@ -97,12 +112,23 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(delivery: Delivery, ring: Ring, catalog: Catalog, least_trigger: Ticks) -> Self {
+    pub fn new(
+        delivery: Delivery,
+        ring: Ring,
+        catalog: Catalog,
+        rate: TickRate,
+        least_trigger: Option<Ticks>,
+    ) -> io::Result<Self> {
         let session = Self {
             delivery,
             min_duration: catalog.process.min_duration,
-            least_trigger,
+            least_checked: least_trigger.unwrap_or(Ticks(u64::MAX)).min(rate.ticks(CHECKED_NS)),
+            rate,
+            started_ns: catalog.process.calibration[1].monotonic_ns,
+            unweighed: Sparse::new()?,
             ring,
+            budget_millionths: Budget::UNLIMITED.millionths().into(),
+            is_over: false.into(),
             recording: 0.into(),
             pid: 0.into(),
             started: 0.into(),
@@ -113,7 +139,7 @@ impl Session {
             progress: Lock::new(Progress::default()),
         };
         session.begin(session.catalog.lock().process.calibration[1].ticks);
-        session
+        Ok(session)
     }
 
     fn begin(&self, started: Ticks) {
@@ -140,6 +166,39 @@ impl Session {
     #[inline(always)]
     pub fn started(&self) -> Ticks {
         Ticks(self.started.load(Relaxed))
+    }
+
+    /// Whether it has surely run for less than `duration`, going by the system's clock.
+    #[cold]
+    pub fn is_younger_than(&self, duration: Ticks) -> bool {
+        let _errno = os::KeepErrno::new();
+        let age_ns = os::clock_ns(libc::CLOCK_MONOTONIC).saturating_sub(self.started_ns);
+        // The rate is only a first estimate.
+        age_ns + age_ns / 10 < self.rate.ns(duration)
+    }
+
+    pub fn budget(&self) -> Budget {
+        Budget::from_millionths(self.budget_millionths.load(Relaxed)).unwrap_or(Budget::UNLIMITED)
+    }
+
+    pub fn set_budget(&self, budget: Budget) {
+        self.budget_millionths.store(budget.millionths(), Relaxed);
+    }
+
+    /// About what a thousand traced calls cost. It takes some 100 microseconds to find out.
+    pub fn cost_of_1000_ns(&self) -> u64 {
+        let is_fast = SHARED.tls_offset.load(Relaxed) != 0;
+        self.rate.ns(cpu::cost_of_1000_calls()) * if is_fast { 1 } else { SLOW_PATH_FACTOR }
+    }
+
+    /// Lets its watching thread go.
+    pub fn end(&self) {
+        self.is_over.store(true, Relaxed);
+        watch::BELL.ring();
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.is_over.load(Relaxed)
     }
 
     pub fn is_stream(&self) -> bool {

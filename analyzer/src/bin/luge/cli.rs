@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use luge_format::Budget;
 use luge_format::options::{self, OnFull};
 
 /// A function tracer for Rust programs in production.
@@ -105,7 +106,7 @@ pub enum Live {
         #[arg(long)]
         json: bool,
     },
-    /// Start a live process's flight recorder, or change the filter of its recording
+    /// Start a live process's flight recorder, or change the filter and budget of its recording
     #[command(mut_group("Target", |group| group.required(true)))]
     Start {
         #[command(flatten)]
@@ -166,6 +167,13 @@ pub struct Settings {
     /// What a stream does when that runs out [default: wait for a command, drop for a process]
     #[arg(long, value_name = "wait|drop", value_parser = options::parse_on_full)]
     pub on_full: Option<OnFull>,
+    /// The most of a thread's time that tracing may take; hotter functions are unpatched
+    /// [default: 5 for a process, 100 for a command]
+    #[arg(long, value_name = "PERCENT", value_parser = options::parse_budget)]
+    pub budget: Option<Budget>,
+    /// Write code through `/proc/self/mem`, which goes round a ban on writable code
+    #[arg(long)]
+    pub proc_mem: bool,
     /// Have a flight recorder take a snapshot when such a call is that slow. Repeatable
     #[arg(long, value_name = "GLOB>DUR", value_parser = options::parse_trigger)]
     pub trigger: Vec<(String, Duration)>,

@@ -15,6 +15,8 @@ fn set(options: &mut Options, key: &str, value: &Value) -> Result<(), String> {
     let text = |value: &Value| match value {
         Value::String(text) => Ok(text.clone()),
         Value::Integer(number) => Ok(number.to_string()),
+        Value::Float(number) => Ok(number.to_string()),
+        Value::Boolean(flag) => Ok(flag.to_string()),
         other => Err(format!("expected text in quotes, not a {}", other.type_str())),
     };
     let texts = || match value {
@@ -27,6 +29,8 @@ fn set(options: &mut Options, key: &str, value: &Value) -> Result<(), String> {
         ("min_duration", _) => options.min_duration = options::parse_duration(&text(value)?)?,
         ("buffer", _) => options.buffer_bytes = Some(options::parse_buffer(&text(value)?)?),
         ("on_full", _) => options.on_full = options::parse_on_full(&text(value)?)?,
+        ("budget", _) => options.budget = Some(options::parse_budget(&text(value)?)?),
+        ("proc_mem", _) => options.proc_mem = options::parse_flag(&text(value)?)?,
         ("snapshot_dir", _) => options.snapshot_dir = Some(text(value)?.into()),
         ("keep", _) => options.keep = options::parse_keep(&text(value)?)?,
         ("cooldown", _) => options.cooldown = options::parse_duration(&text(value)?)?,
@@ -47,7 +51,7 @@ fn set(options: &mut Options, key: &str, value: &Value) -> Result<(), String> {
         }
         _ => {
             return Err("expected `only`, `skip`, `min_duration`, `buffer`, `on_full`, `label`, \
-                 `trigger`, `snapshot_dir`, `keep` or `cooldown`"
+                 `budget`, `proc_mem`, `trigger`, `snapshot_dir`, `keep` or `cooldown`"
                 .into());
         }
     }
@@ -84,6 +88,8 @@ pub fn resolve(flags: Settings, on_full: OnFull) -> Result<Options> {
     options.cooldown = flags.cooldown.unwrap_or(options.cooldown);
     options.min_duration = flags.min_duration.unwrap_or(options.min_duration);
     options.buffer_bytes = flags.buffer.or(options.buffer_bytes);
+    options.budget = flags.budget.or(options.budget);
+    options.proc_mem |= flags.proc_mem;
     options.on_full = flags.on_full.unwrap_or(options.on_full);
     Ok(options)
 }

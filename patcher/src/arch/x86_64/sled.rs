@@ -85,6 +85,16 @@ pub(crate) enum Step {
 pub(crate) const STEPS: [Step; 3] = [Step::Disarm, Step::Operand, Step::Arm];
 
 impl Step {
+    /// Which of a sled's bytes it writes.
+    pub fn bytes(self) -> std::ops::Range<usize> {
+        if self == Self::Operand { 2..BYTES } else { 1..2 }
+    }
+
+    /// A sled that has those bytes as they are to be, on the way to `new`.
+    pub fn result(self, new: &Sled) -> Sled {
+        if self == Self::Disarm { [TEST; BYTES] } else { *new }
+    }
+
     /// Takes the sled at `at` one step towards `new`.
     ///
     /// # Safety
@@ -117,8 +127,11 @@ mod tests {
         assert_eq!(decode(on).near_branch_target(), 0x7654_3210);
         for (mut sled, new, last) in [(NOP, on, Code::Jmp_rel32_64), (on, NOP, Code::Nop_rm64)] {
             let codes = STEPS.map(|step| {
+                let mut copied = sled;
+                copied[step.bytes()].copy_from_slice(&step.result(&new)[step.bytes()]);
                 // SAFETY: the sled is a local array.
                 unsafe { step.take(sled.as_mut_ptr(), &new) };
+                assert_eq!(copied, sled);
                 assert_eq!(decode(sled).len(), BYTES);
                 decode(sled).code()
             });

@@ -89,20 +89,20 @@ fn answer(
 ) -> Result<Option<Vec<u8>>, Error> {
     match request {
         Request::Status => Ok(Some(control::lock()?.status().encode())),
-        Request::List => Ok(Some(control::lock_with_objects()?.list())),
+        Request::List => Ok(Some(control::lock_with_objects()?.selection.list())),
         Request::Stop => control::lock()?.finish().map(|_| Some(Vec::new())),
         Request::Start(options) => {
             let (options, mut control) =
                 (parse(&options, folder.is_some())?, control::lock_with_objects()?);
             let (told, chosen) = if control.running.is_some() {
                 (
-                    "changed the filter of the recording that is on; its other options stay",
+                    "changed the filter of the recording that is on; but for a budget, its other options stay",
                     control.refilter(&options)?,
                 )
             } else {
                 (
                     "started a flight recorder",
-                    control.start(&options, None, folder, &require_matches)?.1,
+                    control::launch(control, &options, None, folder, &require_matches)?.1,
                 )
             };
             let told = format!("{told}. Functions traced: {}", chosen.functions.count());
@@ -120,8 +120,13 @@ fn answer(
             let (options, stream) = (parse(&options, false)?, open(client).map_err(failed)?);
             stream.set_nonblocking(true).map_err(failed)?;
             let target = Some(Target::Client(stream.as_fd()));
-            let (id, _) =
-                control::lock_with_objects()?.start(&options, target, None, &require_matches)?;
+            let (id, _) = control::launch(
+                control::lock_with_objects()?,
+                &options,
+                target,
+                None,
+                &require_matches,
+            )?;
             let is_wanted = || client.get().is_some_and(|it| !wait_to_read(it, STREAM_CHECK));
             while is_wanted() && control::lock()?.is_running(id) {}
             // If the stream failed, the client sees that it is cut off.

@@ -76,7 +76,7 @@ pub fn random() -> u64 {
     bits
 }
 
-/// Wakes one sleeper. Unlike the C library's waits, none of this is a cancellation point.
+/// Wakes its sleepers. Unlike the C library's waits, none of this is a cancellation point.
 pub struct Bell(AtomicU32);
 
 impl Bell {
@@ -93,7 +93,7 @@ impl Bell {
         self.0.fetch_add(1, Ordering::Release);
         let wake = libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG;
         // SAFETY: the pointer is to a live atomic.
-        unsafe { libc::syscall(libc::SYS_futex, self.0.as_ptr(), wake, 1) };
+        unsafe { libc::syscall(libc::SYS_futex, self.0.as_ptr(), wake, i32::MAX) };
     }
 
     /// Sleeps for up to `timeout`, unless it has rung since `rings`.

@@ -12,7 +12,7 @@ use luge_format::record::{self, ID_SHIFT};
 use super::block::{EVENT_WORDS, Pen};
 use super::recorder::Recorder;
 use super::stale::{ON_STALE, is_off};
-use super::{DEEPEST, FRAME_BYTES, Thread};
+use super::{DEEPEST, FRAME_BYTES, SAME_STACK_BYTES, Thread};
 use crate::engine::arch::cpu;
 use crate::engine::trigger::alarm;
 
@@ -46,6 +46,7 @@ impl Recorder<'_> {
         frame.key.store(key, Relaxed);
         frame.total_before.set(self.totals.counter(key >> ID_SHIFT).total.get());
         frame.child.set(0);
+        frame.stack.set(cpu::stack_pointer());
         let now = cpu::now();
         frame.start.set(now.0);
         self.top.set(below + FRAME_BYTES);
@@ -60,7 +61,7 @@ impl Recorder<'_> {
     }
 
     pub fn check_triggers(self, key: u32, duration: u64) {
-        if duration >= self.least_trigger.get() {
+        if duration >= self.least_checked.get() {
             alarm::check(key >> ID_SHIFT, duration);
         }
     }
@@ -68,7 +69,8 @@ impl Recorder<'_> {
     /// Makes the call of `key` the innermost, if it is open.
     #[inline(always)]
     pub fn ending(self, key: u32, now: Ticks) -> Option<Ending> {
-        if (self.too_deep.get() != 0 || self.key(self.top.get()) != key) && !self.unwind_to(key) {
+        let is_innermost = self.key(self.top.get()) == key && self.is_on_this_stack(self.top.get());
+        if (self.too_deep.get() != 0 || !is_innermost) && !self.unwind_to(key) {
             return None;
         }
         let offset = self.top.get();
@@ -78,11 +80,22 @@ impl Recorder<'_> {
         }
         let (start, child) = (self.frame(offset).start.get(), self.frame(offset).child.get());
         let mut duration = now.0.wrapping_sub(start);
-        if duration.cast_signed() < child.cast_signed() {
+        if duration.cast_signed() < child.cast_signed() || self.is_absurd(duration) {
             self.count(Mishap::ClockStep, 1);
             duration = child;
         }
         Some(Ending { offset, time: Ticks(start.wrapping_add(duration)), duration })
+    }
+
+    #[inline(always)]
+    fn is_on_this_stack(self, offset: u64) -> bool {
+        self.frame(offset).stack.get().abs_diff(cpu::stack_pointer()) <= SAME_STACK_BYTES
+    }
+
+    /// Whether only a jump of the clock can explain `duration`.
+    #[inline(always)]
+    pub fn is_absurd(self, duration: u64) -> bool {
+        duration >= self.least_checked.get() && self.session().is_younger_than(Ticks(duration))
     }
 
     /// Counts and pops the innermost call. If it is stored, `before_exit` is stored with it.
@@ -121,13 +134,24 @@ impl Recorder<'_> {
     #[cold]
     #[inline(never)]
     fn unwind_to(self, key: u32) -> bool {
+        if is_off(key) {
+            return false;
+        }
         if let Some(fewer) = self.too_deep.get().checked_sub(1) {
             self.count(Mishap::TooDeep, 1);
             self.too_deep.set(fewer);
             return false;
         }
-        let mut searched = Thread::frames_above(0, self.top.get()).rev().take(SEARCHED_FRAMES);
-        let found = searched.find(|&offset| self.key(offset) == key);
+        let mut open = Thread::frames_above(0, self.top.get())
+            .rev()
+            .take(SEARCHED_FRAMES)
+            .filter(|&offset| self.key(offset) == key)
+            .peekable();
+        // The stack pointer also moves far within a function that has a large frame. So the
+        // innermost call is doubted only once this thread is known to switch stacks.
+        let is_trusted = self.totals.mishaps[Mishap::Abandoned as usize].get() == 0;
+        let innermost = open.peek().copied().filter(|_| is_trusted);
+        let found = open.find(|&offset| self.is_on_this_stack(offset)).or(innermost);
         // The exit of a call that was dropped as stale must not be taken for an outer one's.
         let Some(found) = found.filter(|&offset| !self.is_stale(offset)) else {
             self.count(Mishap::UnmatchedExit, 1);

@@ -8,6 +8,7 @@ mod calls;
 mod capture;
 pub mod handshake;
 pub mod hooks;
+mod pace;
 mod polls;
 mod recorder;
 pub mod registry;
@@ -22,7 +23,8 @@ use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 pub use block::{BLOCK_BYTES, PAYLOAD_WORDS};
 use luge_format::block::Source;
 use luge_format::checkpoint::Mishap;
-pub use stale::{WHILE_OFF, forget_changes, mark_changed};
+pub use pace::{Pace, Paces};
+pub use stale::{begin_change, end_change, forget_changes, is_off};
 pub use totals::{Counter, IDS_IN_USE, Totals};
 pub use values::{MAX_CALL_WORDS, word_value_head};
 
@@ -40,6 +42,8 @@ const FRAMES: usize = 1 << 17;
 const FRAME_BYTES: u64 = size_of::<Frame>() as u64;
 /// The greatest [`Thread::top`].
 pub const DEEPEST: u64 = (FRAMES as u64 - 1) * FRAME_BYTES;
+/// An exit whose stack pointer is further than this from its entry's may be another coroutine's.
+pub const SAME_STACK_BYTES: u64 = 16 << 10;
 pub const VALUE_WORDS: usize = 1 << 16;
 
 /// A word with one writer, which therefore needs no locked instruction.
@@ -72,6 +76,8 @@ pub struct Frame {
     /// Its function's total when it began. Ending it sets the total to this plus its duration,
     /// which overwrites what recursive calls added.
     pub total_before: Word,
+    /// About where the stack pointer was.
+    pub stack: Word,
     pub key: AtomicU32,
     /// Its values lie in [`Thread::values`] from its caller's end to this.
     pub values_end: AtomicU32,
@@ -90,8 +96,9 @@ pub struct Thread {
     /// The [`Shared::epoch`](super::session::Shared) that it has caught up with.
     pub epoch: Word,
     pub min_duration: Word,
-    /// The fast path leaves calls that take this long to Rust, which checks for a trigger.
-    pub least_trigger: Word,
+    /// The fast path leaves calls that take this long to Rust, which checks for a trigger, and
+    /// for a clock that has jumped.
+    pub least_checked: Word,
     /// When its recording began.
     pub started: Word,
     /// The byte offset of the innermost frame. Frame 0 is no call, and has key 0.
@@ -116,6 +123,7 @@ pub struct Thread {
     pub values: [Word; VALUE_WORDS],
     pub frames: [Frame; FRAMES],
     pub totals: Totals,
+    sampled: pace::Sampled,
 }
 
 impl Thread {

@@ -1,7 +1,7 @@
 //! Polls of futures. Each is a call; the future's `life` word ties them together.
 
 use luge_format::Ticks;
-use luge_format::checkpoint::{ENDED, FATES};
+use luge_format::checkpoint::{ENDED, FATES, Mishap};
 use luge_format::record::{self, FutureId, ID_SHIFT, Outcome};
 
 use super::block::Pen;
@@ -14,7 +14,8 @@ impl Recorder<'_> {
         if let Some(now) = self.enter(key)
             && *life == UNPOLLED
         {
-            *life = now.0.max(UNTRACED + 1);
+            // Were it earlier, after a step back of the clock, it would be another recording's.
+            *life = now.0.max(self.started.get()).max(UNTRACED + 1);
             self.totals.counter((key >> ID_SHIFT) + FATES).short.add(1);
         }
     }
@@ -57,7 +58,11 @@ impl Recorder<'_> {
         if future.born == Ticks(0) {
             return false;
         }
-        let wall = now.since(future.born).0;
+        let mut wall = now.since(future.born).0;
+        if now < future.born || self.is_absurd(wall) {
+            self.count(Mishap::ClockStep, 1);
+            wall = 0;
+        }
         let is_long = wall >= self.min_duration.get();
         let ended = self.totals.counter((key >> ID_SHIFT) + ENDED);
         ended.count_call(is_long);

@@ -1,11 +1,11 @@
 //! The way into a thread's state: being busy, and up to date with the recording.
 #![allow(unsafe_code)]
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use luge_format::checkpoint::Mishap;
 
-use super::{Thread, registry};
+use super::{Thread, registry, stale};
 use crate::engine::arch::tls;
 use crate::engine::os::{self, KeepErrno};
 use crate::engine::session::{SHARED, Session};
@@ -80,14 +80,16 @@ impl<'a> Recorder<'a> {
             this.begin_block();
         }
         this.find_stale_calls();
-        // The fast path cannot handle calls beyond the last frame, so keep it from running.
-        thread.epoch.set(if thread.too_deep.get() == 0 { epoch } else { 0 });
+        // The fast path handles neither calls beyond the last frame nor sleds that are changing.
+        let is_usual = thread.too_deep.get() == 0 && !stale::is_changing();
+        thread.epoch.set(if is_usual { epoch } else { 0 });
         true
     }
 
     fn join(self) {
         let session = self.session();
         if self.recording.get() != 0 {
+            self.totals.counts().for_each(|(id, _)| self.sampled.forget(id));
             self.totals.clear();
         }
         for word in [&self.top, &self.written, &self.too_deep, &self.block.sequence] {
@@ -95,12 +97,13 @@ impl<'a> Recorder<'a> {
         }
         self.frame(0).child.set(0);
         self.min_duration.set(session.min_duration.0);
-        self.least_trigger.set(session.least_trigger.0);
+        self.least_checked.set(session.least_checked.0);
         self.started.set(session.started().0);
         self.name.iter().zip(os::thread_name()).for_each(|(word, name)| word.set(name));
         self.number.set(session.next_thread_number().into());
         self.pid.set(session.source().pid.into());
-        self.recording.set(session.source().recording);
+        // The budget reads the counters of any thread that it finds to be of its recording.
+        self.recording.0.store(session.source().recording, Release);
         self.block.last.set(session.started().0);
         self.begin_block();
         session.welcome();

@@ -13,8 +13,9 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize
 use super::Thread;
 use crate::engine::arch::tls;
 use crate::engine::desk;
+use crate::engine::os;
+use crate::engine::os::lock::Lock;
 use crate::engine::os::memory::Scratch;
-use crate::engine::os::{self};
 
 /// Threads that are exiting or have ended, and whose state has not been freed.
 pub static EXITING: AtomicUsize = AtomicUsize::new(0);
@@ -24,6 +25,8 @@ pub const MAX_EXITING: usize = 4096;
 pub static UNBUFFERED_EVENTS: AtomicU64 = AtomicU64::new(0);
 
 static FIRST: AtomicPtr<Thread> = AtomicPtr::new(ptr::null_mut());
+/// Keeps members in the list, for a visitor that does not have the [`Registry`].
+static VISITING: Lock<()> = Lock::new(());
 static EXIT_KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
 
 pub(super) struct Link {
@@ -75,6 +78,21 @@ unsafe extern "C" fn on_exit(thread: *mut c_void) {
     desk::on_thread_exit();
 }
 
+/// # Safety
+/// No member is taken out of the list during `'a`.
+unsafe fn members<'a>() -> impl Iterator<Item = &'a Thread> {
+    // SAFETY: a member is unmapped only after it has been taken out.
+    let follow = |link: &AtomicPtr<Thread>| unsafe { link.load(Acquire).as_ref() };
+    std::iter::successors(follow(&FIRST), move |thread| follow(&thread.link.next))
+}
+
+/// Shows `each` every thread, however long the desk is taken for. No thread waits for it.
+pub fn visit(each: &mut dyn FnMut(&Thread)) {
+    let _visiting = VISITING.lock();
+    // SAFETY: members are taken out only under that lock.
+    unsafe { members() }.for_each(each);
+}
+
 /// The right to walk the list and free its members. Threads add themselves without it.
 pub struct Registry(());
 
@@ -86,12 +104,12 @@ impl Registry {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Thread> {
-        // SAFETY: members are unmapped only through `&mut self`.
-        let follow = |link: &AtomicPtr<Thread>| unsafe { link.load(Acquire).as_ref() };
-        std::iter::successors(follow(&FIRST), move |thread| follow(&thread.link.next))
+        // SAFETY: members are taken out only through `&mut self`.
+        unsafe { members() }
     }
 
-    /// Frees the state of each thread that has ended, after `retire` has seen it.
+    /// Frees the state of each thread that has ended, after `retire` has seen it. During a
+    /// [`visit`], the rest is left for the next time.
     pub fn sweep(&mut self, mut retire: impl FnMut(&Thread)) {
         let mut link = &FIRST;
         // SAFETY: members are unmapped only below, once no link leads to them.
@@ -102,8 +120,10 @@ impl Registry {
                 continue;
             }
             let address = ptr::from_ref(thread).cast_mut();
+            let Some(no_visit) = VISITING.try_lock() else { return };
             // It fails if threads were added in front, and the walk then passes through those.
             if link.compare_exchange(address, next.load(Acquire), AcqRel, Acquire).is_ok() {
+                drop(no_visit);
                 retire(thread);
                 *thread.captured.lock() = Scratch::new();
                 // SAFETY: its thread has ended, and it is out of the list.
@@ -118,6 +138,8 @@ impl Registry {
     /// # Safety
     /// This is the child's only thread.
     pub unsafe fn keep_only_caller(&mut self) {
+        // SAFETY: a visitor changes nothing that it guards.
+        drop(unsafe { VISITING.seize() });
         let listed = tls::current().filter(|thread| thread.link.tid.load(Relaxed) != 0);
         FIRST.store(listed.map_or(ptr::null_mut(), |it| ptr::from_ref(it).cast_mut()), Release);
         EXITING.store(listed.is_some_and(|it| it.link.is_exiting.load(Relaxed)).into(), Relaxed);

@@ -12,6 +12,8 @@ use luge_format::record::ID_SHIFT;
 
 use super::recorder::Recorder;
 use super::{FRAME_BYTES, IDS_IN_USE, Thread};
+use crate::engine::arch::cpu;
+use crate::engine::session::SHARED;
 
 /// Set in the key of a frame that lies on a stale one. The fast path then takes its exit for
 /// another function's, and gives up.
@@ -20,13 +22,30 @@ pub(super) const ON_STALE: u32 = 1;
 /// For each id, when its sleds last changed during a recording; [`WHILE_OFF`] unless all are on.
 static CHANGED_AT: [AtomicU64; MAX_IDS] = [const { AtomicU64::new(0) }; MAX_IDS];
 /// A thread may be preempted in a stub for any time, so no entry is trusted after an unpatching.
-pub const WHILE_OFF: Ticks = Ticks(u64::MAX);
+const WHILE_OFF: Ticks = Ticks(u64::MAX);
+/// It is odd during a change.
 static CHANGES: AtomicU64 = AtomicU64::new(0);
 
-/// Makes stale every call of `ids` that began before `time`. Bump the epoch next.
-pub fn mark_changed(ids: &[u32], time: Ticks) {
+/// Makes stale every call of `ids` that began before `time`.
+fn mark_changed(ids: &[u32], time: Ticks) {
     ids.iter().for_each(|&id| CHANGED_AT[id as usize % MAX_IDS].store(time.0, Relaxed));
     CHANGES.fetch_add(1, SeqCst);
+    SHARED.bump_epoch();
+}
+
+/// The sleds of `ids` are about to change. They do not all at one instant, so no call of theirs is
+/// followed until [`end_change`].
+pub fn begin_change(ids: &[u32]) {
+    mark_changed(ids, WHILE_OFF);
+}
+
+/// Of the functions that were changed, `ids` are on.
+pub fn end_change(ids: &[u32]) {
+    mark_changed(ids, cpu::now());
+}
+
+pub(super) fn is_changing() -> bool {
+    CHANGES.load(SeqCst) % 2 == 1
 }
 
 /// For a new recording.
@@ -35,7 +54,8 @@ pub fn forget_changes() {
     CHANGED_AT.iter().take(used).for_each(|time| time.store(0, Relaxed));
 }
 
-pub(super) fn is_off(key: u32) -> bool {
+/// Whether the function was unpatched, or is being switched.
+pub fn is_off(key: u32) -> bool {
     CHANGED_AT[(key >> ID_SHIFT) as usize % MAX_IDS].load(Relaxed) == WHILE_OFF.0
 }
 

@@ -7,8 +7,9 @@ use luge_format::Ticks;
 use luge_format::function::MAX_IDS;
 
 use crate::engine::arch::cpu;
+use crate::engine::os::KeepErrno;
 use crate::engine::os::lock::Lock;
-use crate::engine::os::{Bell, KeepErrno};
+use crate::engine::watch::BELL;
 
 const REASON_BYTES: usize = 200;
 /// No snapshots are being taken.
@@ -23,7 +24,6 @@ static READY_AT: AtomicU64 = AtomicU64::new(DISARMED);
 static CAUSE: Lock<Option<Cause>> = Lock::new(None);
 /// How often it could not be raised, since this was last taken.
 static PASSED_OVER: AtomicU64 = AtomicU64::new(0);
-pub static BELL: Bell = Bell::new();
 
 pub enum Cause {
     Slow { id: u32, duration: Ticks },
@@ -52,7 +52,7 @@ fn raise(cause: impl FnOnce() -> Cause) {
 
 /// A call, or a future's life, has ended.
 pub fn check(id: u32, duration: u64) {
-    if (1..duration).contains(&THRESHOLDS[id as usize % MAX_IDS].load(Relaxed)) {
+    if (1..duration).contains(&threshold(id).0) {
         raise(|| Cause::Slow { id, duration: Ticks(duration) });
     }
 }
@@ -65,8 +65,17 @@ pub fn trigger(why: &str) {
     });
 }
 
+/// Zero if no call of that function raises the alarm.
+pub fn threshold(id: u32) -> Ticks {
+    Ticks(THRESHOLDS[id as usize % MAX_IDS].load(Relaxed))
+}
+
 pub fn set_threshold(id: u32, threshold: Option<Ticks>) {
     THRESHOLDS[id as usize % MAX_IDS].store(threshold.map_or(0, |it| it.0.max(1)), Relaxed);
+}
+
+pub fn is_raised() -> bool {
+    READY_AT.load(Acquire) == RAISED
 }
 
 /// Why it was raised, if it was, and how many times it was passed over before.

@@ -1,4 +1,4 @@
-//! Snapshots that a flight recorder takes by itself, on a thread of its own.
+//! Snapshots that a flight recorder takes by itself.
 
 pub mod alarm;
 mod folder;
@@ -13,13 +13,9 @@ use luge_format::{TickRate, Ticks};
 use self::alarm::Cause;
 use super::arch::cpu;
 use super::control::{self, Control};
-use super::os::{self, OwnThread};
 use super::output::Target;
 use super::selection::Selection;
 use crate::{Error, ErrorKind};
-
-/// How often the thread checks whether it alone keeps the process alive.
-const IDLE_CHECK: Duration = Duration::from_secs(1);
 
 pub struct Triggers {
     rules: Vec<(Glob, Duration)>,
@@ -96,20 +92,9 @@ impl Triggers {
 }
 
 impl Control {
-    /// Starts the thread, unless an earlier recording's is still there.
-    pub fn ensure_trigger_thread(&mut self) -> std::io::Result<()> {
-        if self.trigger_thread_of != Some(std::process::id()) {
-            OwnThread::spawn(c"luge-trigger", Box::new(wait_for_alarms))?.detach();
-            self.trigger_thread_of = Some(std::process::id());
-        }
-        Ok(())
-    }
-
     /// Takes the snapshot that has been asked for, if one has.
     pub fn answer_alarm(&mut self) {
-        let (Some(selection), Some(running)) = (&mut self.selection, &mut self.running) else {
-            return;
-        };
+        let Some(running) = &mut self.running else { return };
         let (Some(triggers), Some((cause, passed_over))) = (&mut running.triggers, alarm::take())
         else {
             return;
@@ -119,36 +104,21 @@ impl Control {
                 format!("triggered by the program: {}", String::from_utf8_lossy(&reason[..len]))
             }
             Cause::Slow { id, duration } => {
-                let name = selection.named().find(|it| it.0 == id).unwrap_or_default().1;
+                let name = self.selection.name(id);
                 format!(
                     "triggered by `{name}`, which took {:.2?}",
-                    Duration::from_nanos(running.rate.ns(duration))
+                    Duration::from_nanos(running.session.rate.ns(duration))
                 )
             }
         };
         if passed_over > 0 {
-            note += &format!(". Triggers passed over in the cooldown before it: {passed_over}");
+            note += &format!(". Other triggers since the last snapshot: {passed_over}");
         }
         let write = |path: &_| control::save(Target::NewFile(path), Ticks(0), Some(&note));
         triggers.failure = triggers.folder.add(triggers.taken + 1, triggers.keep, write).err();
         triggers.taken += u64::from(triggers.failure.is_none());
-        alarm::arm(Ticks(cpu::now().0.saturating_add(ticks(running.rate, triggers.cooldown).0)));
-    }
-}
-
-fn wait_for_alarms() {
-    let mut answered = None;
-    while !os::has_program_ended() {
-        let rings = alarm::BELL.rings();
-        // The lock is left alone while nothing happens, lest a `fork` find it held.
-        if answered.replace(rings) != Some(rings) {
-            let Ok(mut control) = control::lock() else { return };
-            if control.running.as_ref().is_none_or(|running| running.triggers.is_none()) {
-                control.trigger_thread_of = None;
-                return;
-            }
-            control.answer_alarm();
-        }
-        alarm::BELL.wait(rings, IDLE_CHECK);
+        alarm::arm(Ticks(
+            cpu::now().0.saturating_add(ticks(running.session.rate, triggers.cooldown).0),
+        ));
     }
 }

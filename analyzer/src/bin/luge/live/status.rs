@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use luge_format::control::{Request, Status};
-use luge_format::printable;
+use luge_format::{Budget, printable};
 use serde::Serialize;
 
 use super::client::{self, Client};
@@ -39,6 +39,9 @@ pub struct Shown {
     calls_per_second: Option<u64>,
     /// Of one processor.
     overhead_percent: Option<f64>,
+    budget_percent: f64,
+    /// The functions that the budget keeps unpatched.
+    shed: Vec<String>,
     lost_events: u64,
     history_ns: u64,
     snapshots: u64,
@@ -72,6 +75,8 @@ pub fn status(target: &Target) -> Result<Shown> {
         calls,
         calls_per_second,
         overhead_percent,
+        budget_percent: now.budget_millionths as f64 / Budget::PERCENT as f64,
+        shed: now.shed,
         lost_events,
         history_ns,
         snapshots,
@@ -91,9 +96,14 @@ impl fmt::Display for Shown {
                 "calls per second   unknown: the stream's reader has stalled, and may cost events"
             )?;
         }
+        if self.budget_percent > 0.0 {
+            writeln!(f, "budget             {}%", self.budget_percent)?;
+        }
         writeln!(f, "events lost        {}", self.lost_events)?;
         writeln!(f, "snapshots taken    {}", self.snapshots)?;
-        writeln!(f, "history held       {:.2}s", self.history_ns as f64 / 1e9)
+        writeln!(f, "history held       {:.2}s", self.history_ns as f64 / 1e9)?;
+        writeln!(f, "functions shed     {}", self.shed.len())?;
+        self.shed.iter().try_for_each(|name| writeln!(f, "  {} [partial]", printable(name)))
     }
 }
 

@@ -20,6 +20,14 @@ pub fn now() -> Ticks {
     Ticks(unsafe { _rdtsc() })
 }
 
+#[inline(always)]
+pub fn stack_pointer() -> u64 {
+    let pointer;
+    // SAFETY: it only reads a register.
+    unsafe { std::arch::asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack)) };
+    pointer
+}
+
 /// This moment on all three clocks: the tightest of a few tries, in case one is interrupted.
 pub fn anchor() -> Anchor {
     let tries = [(); 4].map(|()| (now(), os::clock_ns(libc::CLOCK_MONOTONIC), now()));

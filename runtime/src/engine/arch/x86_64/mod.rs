@@ -3,6 +3,7 @@
 
 pub mod claim;
 pub mod cpu;
+pub mod handled;
 mod slow;
 pub mod tls;
 pub mod trampoline;

@@ -90,6 +90,10 @@ pub fn make_untraced() {
     unsafe { asm!("mov fs:[{}], {}", in(reg) offset(), in(reg) UNTRACED, options(nostack)) };
 }
 
+pub fn is_untraced() -> bool {
+    get() == UNTRACED
+}
+
 /// This thread's state, if it has any.
 #[inline(always)]
 pub fn current() -> Option<&'static Thread> {

@@ -56,7 +56,7 @@ macro_rules! trampolines {
                 busy = const offset_of!(Thread, handshake.busy),
                 seen_epoch = const offset_of!(Thread, epoch),
                 min_duration = const offset_of!(Thread, min_duration),
-                least_trigger = const offset_of!(Thread, least_trigger),
+                least_checked = const offset_of!(Thread, least_checked),
                 started = const offset_of!(Thread, started),
                 top = const offset_of!(Thread, top),
                 written = const offset_of!(Thread, written),
@@ -71,6 +71,7 @@ macro_rules! trampolines {
                 start = const FRAMES + offset_of!(Frame, start),
                 child = const FRAMES + offset_of!(Frame, child),
                 total_before = const FRAMES + offset_of!(Frame, total_before),
+                stack = const FRAMES + offset_of!(Frame, stack),
                 key = const FRAMES + offset_of!(Frame, key),
                 values_end = const FRAMES + offset_of!(Frame, values_end),
 
@@ -81,6 +82,7 @@ macro_rules! trampolines {
                 ended = const ENDED << ID_SHIFT,
                 fates = const FATES << ID_SHIFT,
 
+                same_stack = const thread::SAME_STACK_BYTES,
                 deepest = const thread::DEEPEST,
                 payload_bytes = const thread::PAYLOAD_WORDS * 8,
                 value_words = const thread::VALUE_WORDS,

@@ -143,6 +143,7 @@
     mov [rcx + rsi + {start}], rax
     mov [rcx + rsi + {values_end}], edx
     mov [rcx + rsi + {key}], edi
+    mov [rcx + rsi + {stack}], rsp
     mov rdx, [rcx + rdi + {total}]
     mov [rcx + rsi + {total_before}], rdx
     mov qword ptr [rcx + rsi + {child}], 0
@@ -150,6 +151,8 @@
   .if {is_c_call}
     cmp qword ptr [r8], 0
     jne 3f
+    cmp rax, [rcx + {started}]
+    cmovb rax, [rcx + {started}]
     mov [r8], rax
     inc qword ptr [rcx + rdi + {fates} + {short}]
 3:
@@ -178,6 +181,10 @@
   .if {is_c_call}
     mov r9, rdx
   .endif
+    lea rax, [rsp + {same_stack}]
+    sub rax, [rcx + rsi + {stack}]
+    cmp rax, 2 * {same_stack}
+    ja 8f
     sub rdx, [rcx + rsi + {start}]
     // Less than the callees took means that the clock stepped back.
     cmp rdx, [rcx + rsi + {child}]
@@ -197,11 +204,8 @@
 3:  inc qword ptr [rcx + rdi + {short}]
     luge_count
 
-4:
-  .if !{is_c_call}
-    cmp rdx, [rcx + {least_trigger}]
+4:  cmp rdx, [rcx + {least_checked}]
     jae 8f
-  .endif
     luge_store
     cmp rdx, [rcx + {min_duration}]
     jb 3b
@@ -214,7 +218,7 @@
     jz 8f
     sub r9, r8
     jb 8f
-    cmp r9, [rcx + {least_trigger}]
+    cmp r9, [rcx + {least_checked}]
     jae 8f
     mov [rsp - 32], r9
     cmp r9, [rcx + {min_duration}]

@@ -1,0 +1,100 @@
+//! What luge costs the example's HTTP server, under load from loopback.
+//!
+//! Give `throughput`, `budget`, `stall` or `soak` to run only that part. The last takes ten minutes.
+
+#[path = "../../examples/server/src/connection.rs"]
+mod connection;
+mod rig;
+mod soak;
+mod stall;
+#[path = "../table.rs"]
+mod table;
+
+use std::time::Duration;
+
+use luge_tests::Run;
+use rig::{Load, Placement, Server};
+use table::Target::{self, AtMost};
+
+fn main() {
+    let parts = [
+        ("throughput", throughput as fn()),
+        ("budget", budget),
+        ("stall", stall::run),
+        ("soak", soak::run),
+    ];
+    table::run_parts(&parts);
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Servers take turns at short rounds, and each round is compared with the one without luge.
+fn throughput() {
+    const RESTARTS: usize = 16;
+    const TURNS: usize = 60;
+    const REQUESTS: usize = 512;
+    // Whether it is built with luge, and the budget of its flight recorder.
+    let cases = [(false, ""), (false, ""), (true, ""), (true, "5"), (true, "1"), (true, "100")];
+    let (mut rates, mut losses) = (Vec::new(), cases.map(|_| Vec::new()));
+    for _ in 0..RESTARTS {
+        let mut servers = cases.map(|(has_luge, budget)| {
+            let server = Server::start(has_luge, Placement::Shared);
+            let mut load = Load::on(&server);
+            if !budget.is_empty() {
+                server.luge(&["start", "--budget", budget]).succeeds();
+            }
+            load.run_for(Duration::from_millis(500));
+            (server, load)
+        });
+        for _ in 0..TURNS {
+            let mut order = [0, 1, 2, 3, 4, 5];
+            fastrand::shuffle(&mut order);
+            let mut seconds = [0.0; 6];
+            order
+                .into_iter()
+                .for_each(|at| seconds[at] = servers[at].1.run(REQUESTS).as_secs_f64());
+            rates.push(REQUESTS as f64 / seconds[0]);
+            losses
+                .iter_mut()
+                .zip(seconds)
+                .for_each(|(all, it)| all.push(100.0 * (1.0 - seconds[0] / it)));
+        }
+    }
+    let [_, noise, dormant, default, small, unlimited] = losses.map(median);
+    let rate = format!("{:.0} requests/s", median(rates));
+    for (measure, measured, loss, target) in [
+        ("Noise: without luge, against itself", &*rate, noise, Target::None),
+        ("Dormant", "", dormant, Target::None),
+        ("Flight recorder on everything", "", default, AtMost(5.0)),
+        ("The same with `--budget 1`", "", small, AtMost(2.0)),
+        ("The same with `--budget 100`", "", unlimited, Target::None),
+    ] {
+        table::row(measure, measured, loss, "% less throughput", target);
+    }
+}
+
+/// From the start of a recording until the last function that it sheds in two seconds.
+fn budget() {
+    let server = Server::start(true, Placement::Shared);
+    let took_ms = |budget| {
+        server.luge(&["start", "--budget", budget]).succeeds();
+        std::thread::sleep(Duration::from_secs(2));
+        let report = server.snapshot().unwrap();
+        server.luge(&["stop"]).succeeds();
+        let last = report.0["shed"].as_array().unwrap().last().expect("something is shed");
+        last["at_ns"].as_f64().unwrap() / 1e6
+    };
+    let times = Load::on(&server)
+        .during(|_| ["5", "1"].repeat(5).into_iter().map(took_ms).collect::<Vec<_>>());
+    let (worst, typical) = (times.iter().copied().fold(0.0, f64::max), median(times));
+    table::row(
+        "Time to get within budget, worst of 10",
+        &format!("median {typical:.0} ms"),
+        worst,
+        "ms",
+        AtMost(200.0),
+    );
+}

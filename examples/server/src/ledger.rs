@@ -1,0 +1,42 @@
+//! The record of orders. The stall is planted here.
+
+use std::collections::BTreeMap;
+
+use luge::instrument_sled;
+
+const OLD_ORDERS: usize = 400_000;
+const ORDERS_PER_AUDIT: usize = 500;
+
+pub struct Ledger {
+    /// The item and price of the latest orders, oldest overwritten.
+    orders: Vec<(usize, u32)>,
+    count: usize,
+    takings: BTreeMap<usize, u64>,
+}
+
+#[instrument_sled(always)]
+impl Ledger {
+    pub fn with_history() -> Self {
+        let orders = (0..OLD_ORDERS).map(|number| (number * number % 65_521, 999)).collect();
+        Self { orders, count: 0, takings: BTreeMap::new() }
+    }
+
+    /// Returns the number of the receipt.
+    pub fn append(&mut self, item: usize, cents: u32) -> usize {
+        self.orders[self.count % OLD_ORDERS] = (item, cents);
+        self.count += 1;
+        if self.count.is_multiple_of(ORDERS_PER_AUDIT) {
+            self.audit();
+        }
+        self.count
+    }
+
+    /// Adds up all of history again, in the middle of someone's order.
+    #[instrument_sled(args(orders = self.orders.len()))]
+    fn audit(&mut self) {
+        self.takings.clear();
+        for &(item, cents) in &self.orders {
+            *self.takings.entry(item).or_default() += u64::from(cents);
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Finds the functions that are too hot for a recording's budget.
+//!
+//! The cost of tracing is taken to be calls times the cost of one. It must fit twice: each thread's
+//! into the time that passed, and the whole process's into the processor time that it used.
+
+use std::collections::BinaryHeap;
+use std::time::Duration;
+
+use luge_format::record::ID_SHIFT;
+use luge_format::{Budget, Ticks};
+
+use super::os;
+use super::session::Session;
+use super::thread::{self, Pace, registry};
+use super::trigger::alarm;
+
+/// Calls are weighed over this long. A second round, for what sped up after the first, still ends
+/// within a fifth of a second.
+pub const WINDOW: Duration = Duration::from_millis(80);
+/// A process counts as busy for at least this part of the time, so a short burst sheds nothing.
+const LEAST_BUSY: u64 = 4;
+/// A call that records values costs about this many that do not.
+const WEIGHT_OF_VALUES: u8 = 2;
+
+/// The calls of one function, in one thread or in all.
+#[derive(Clone, Copy)]
+struct Load {
+    id: u32,
+    pace: Pace,
+    cost_ns: u64,
+    has_trigger: bool,
+}
+
+/// Adds to `shed` the ids to unpatch, so that `loads` fit the `budget` of `time_ns`.
+fn fit(loads: &[Load], budget: Budget, time_ns: u64, shed: &mut Vec<u32>) {
+    let mut cost_ns = loads.iter().fold(0, |sum: u64, it| sum.saturating_add(it.cost_ns));
+    let untraced_ns = time_ns.saturating_sub(cost_ns);
+    // The most calls for the least time go first, and those that a trigger watches last.
+    let rank = |Load { pace, has_trigger, .. }: &Load| {
+        let heat = (u128::from(pace.calls).pow(2) << 24) / u128::from(pace.ticks.max(1));
+        u128::from(!has_trigger) << 127 | heat
+    };
+    let mut hottest = BinaryHeap::new();
+    for (place, load) in loads.iter().enumerate() {
+        match shed.binary_search(&load.id) {
+            Ok(_) => cost_ns = cost_ns.saturating_sub(load.cost_ns),
+            Err(_) => hottest.push((rank(load), place)),
+        }
+    }
+    // Shedding speeds the rest up. The estimate may leave it no time at all, hence the least.
+    while cost_ns > budget.of((untraced_ns + cost_ns).max(time_ns / LEAST_BUSY))
+        && let Some((_, place)) = hottest.pop()
+    {
+        let Load { id, cost_ns: saved_ns, .. } = loads[place];
+        shed.insert(shed.partition_point(|&it| it < id), id);
+        cost_ns = cost_ns.saturating_sub(saved_ns);
+    }
+}
+
+/// One recording's window of time.
+pub struct Scales<'a> {
+    session: &'a Session,
+    cost_of_1000_ns: u64,
+    began_ns: u64,
+    processor_ns: u64,
+}
+
+impl<'a> Scales<'a> {
+    pub fn new(session: &'a Session) -> Self {
+        let cost_of_1000_ns = session.cost_of_1000_ns();
+        let mut scales = Self { session, cost_of_1000_ns, began_ns: 0, processor_ns: 0 };
+        // Earlier calls belong to no window.
+        scales.weigh(Budget::UNLIMITED);
+        scales
+    }
+
+    /// How long until the window ends.
+    pub fn remaining(&self) -> Duration {
+        let passed_ns = os::clock_ns(libc::CLOCK_MONOTONIC).saturating_sub(self.began_ns);
+        WINDOW.saturating_sub(Duration::from_nanos(passed_ns))
+    }
+
+    /// Ends the window and begins the next. Returns the ids to shed, in order.
+    pub fn weigh(&mut self, budget: Budget) -> Vec<u32> {
+        let advance = |last: &mut u64, clock| {
+            let now = os::clock_ns(clock);
+            now.saturating_sub(std::mem::replace(last, now))
+        };
+        let passed_ns = advance(&mut self.began_ns, libc::CLOCK_MONOTONIC);
+        let used_ns = advance(&mut self.processor_ns, libc::CLOCK_PROCESS_CPUTIME_ID);
+        let (session, recording) = (self.session, self.session.source().recording);
+        let (mut weights, mut shed, mut paces) = (Vec::new(), Vec::new(), Vec::new());
+        let mut check = |paces: &[(u32, Pace)], time_ns| {
+            let cost_ns = |calls: u64, weight: u8| {
+                calls.saturating_mul(self.cost_of_1000_ns * u64::from(weight)) / 1000
+            };
+            let calls = paces.iter().map(|(_, pace)| pace.calls).sum();
+            if budget == Budget::UNLIMITED || cost_ns(calls, WEIGHT_OF_VALUES) <= budget.of(time_ns)
+            {
+                return;
+            }
+            if weights.is_empty() {
+                weights = self.weights();
+            }
+            let load = |&(id, pace): &(u32, Pace)| {
+                let weight = *weights.get(id as usize).filter(|&&weight| weight > 0)?;
+                let has_trigger = alarm::threshold(id) != Ticks(0);
+                Some(Load { id, pace, cost_ns: cost_ns(pace.calls, weight), has_trigger })
+            };
+            fit(&paces.iter().filter_map(load).collect::<Vec<_>>(), budget, time_ns, &mut shed);
+        };
+
+        registry::visit(&mut |thread| {
+            if thread.is_of(recording) {
+                paces.clear();
+                thread.take_paces(&mut |id, pace| paces.push((id, pace)));
+                paces.iter().for_each(|&(id, pace)| session.unweighed.add(id, pace));
+                check(&paces, passed_ns);
+            }
+        });
+        paces.clear();
+        session.unweighed.take_all(&mut |id, pace| paces.push((id, pace)));
+        check(&paces, used_ns.max(passed_ns / LEAST_BUSY));
+        shed
+    }
+
+    /// For each id, what a call costs in plain calls. Zero unless it is a patched function's first.
+    fn weights(&self) -> Vec<u8> {
+        let (functions, mut weights) = (self.session.catalog.lock().functions.clone(), Vec::new());
+        for (id, function) in functions.traced().filter(|(id, _)| !thread::is_off(id << ID_SHIFT)) {
+            weights.resize(id as usize, 0);
+            weights.push(if function.has_values() { WEIGHT_OF_VALUES } else { 1 });
+        }
+        weights
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What a budget of 5% sheds of these calls and mean nanoseconds, in a second, at 25 ns a call.
+    fn shed_of(functions: &[(u64, u64)], with_trigger: Option<u32>) -> Vec<u32> {
+        let load = |(id, &(calls, mean))| Load {
+            id,
+            pace: Pace { calls, ticks: calls * mean },
+            cost_ns: calls * 25,
+            has_trigger: with_trigger == Some(id),
+        };
+        let (loads, mut shed) = ((0..).zip(functions).map(load).collect::<Vec<_>>(), Vec::new());
+        fit(&loads, Budget::DEFAULT, 1_000_000_000, &mut shed);
+        shed
+    }
+
+    #[test]
+    fn the_most_calls_for_the_least_time_go_until_the_rest_fits() {
+        assert_eq!(shed_of(&[(1_000_000, 500), (900_000, 30)], None), []);
+        assert_eq!(shed_of(&[(1_500_000, 500), (900_000, 30), (10, 5)], None), [1]);
+        assert_eq!(shed_of(&[(1_500_000, 500), (900_000, 30)], Some(1)), [0]);
+        assert_eq!(shed_of(&[(3_000_000, 300), (900_000, 30)], Some(0)), [0, 1]);
+    }
+
+    #[test]
+    fn what_fits_only_until_the_thread_speeds_up_goes_too() {
+        assert_eq!(shed_of(&[(1_500_000, 600), (24_000_000, 30), (1000, 900_000)], None), [0, 1]);
+    }
+}

@@ -1,0 +1,206 @@
+//! The program's own entry and exit handlers.
+//!
+//! A sled that any of them wants leads to [`dispatch`], which also serves the recording. So such a
+//! sled need not change when a recording starts or stops.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::time::Instant;
+
+use crossbeam_utils::CachePadded;
+use luge_format::filter::Glob;
+use luge_format::function::MAX_IDS;
+use luge_format::record::{ENTER, EXIT, ID_SHIFT};
+use luge_format::sites::Role;
+use luge_patcher::{Hook, Trampoline};
+
+use super::arch::{claim, handled, tls};
+use super::collector::STRAGGLER_PATIENCE;
+use super::control::{self, Control};
+use super::launch::require_processor;
+use super::lifecycle;
+use super::os::{KeepErrno, Pause};
+use super::thread::hooks;
+use crate::handler::Handle;
+use crate::{Error, ErrorKind, Event};
+
+const MAX_HANDLERS: usize = 8;
+/// A stub's number is a key with these flags.
+const IS_EXIT: u32 = 1;
+const IS_POLL: u32 = 2;
+
+struct Installed {
+    /// The ids that it wants, in order, and their names.
+    ids: Vec<u32>,
+    names: Vec<String>,
+    handle: Handle,
+    has_panicked: AtomicBool,
+}
+
+struct Slot {
+    installed: AtomicPtr<Installed>,
+    /// How many threads may be using that.
+    users: CachePadded<AtomicUsize>,
+}
+
+static SLOTS: [Slot; MAX_HANDLERS] = [const {
+    Slot {
+        installed: AtomicPtr::new(ptr::null_mut()),
+        users: CachePadded::new(AtomicUsize::new(0)),
+    }
+}; MAX_HANDLERS];
+/// For each id that a handler wants, whether the recording does too.
+static IS_RECORDED: [AtomicBool; MAX_IDS] = [const { AtomicBool::new(false) }; MAX_IDS];
+
+thread_local!(static IS_HANDLING: Cell<bool> = const { Cell::new(false) });
+
+impl Slot {
+    /// Shows `use_it` the handler here, if that wants `id`, and the function's name.
+    fn with(&self, id: u32, use_it: impl FnOnce(&Installed, &str)) {
+        if self.installed.load(Relaxed).is_null() {
+            return;
+        }
+        self.users.fetch_add(1, SeqCst);
+        // SAFETY: `remove` empties the slot, and frees the handler only after it has seen no users.
+        if let Some(installed) = unsafe { self.installed.load(SeqCst).as_ref() }
+            && let Ok(place) = installed.ids.binary_search(&id)
+        {
+            use_it(installed, &installed.names[place]);
+        }
+        self.users.fetch_sub(1, SeqCst);
+    }
+}
+
+fn hook(role: Role, id: u32, is_recorded: bool) -> Option<Hook> {
+    let flags = match role {
+        Role::Enter => 0,
+        Role::Exit => IS_EXIT,
+        Role::PollEnter => IS_POLL,
+        Role::PollExit => IS_POLL | IS_EXIT,
+        _ => return None,
+    };
+    let mut is_wanted = false;
+    SLOTS.iter().for_each(|slot| slot.with(id, |_, _| is_wanted = true));
+    IS_RECORDED[id as usize % MAX_IDS].store(is_recorded, Relaxed);
+    // SAFETY: this object is pinned before anything is patched, and the code keeps every register.
+    let trampoline = unsafe { Trampoline::new(handled::trampoline) };
+    is_wanted.then_some(Hook::Call(trampoline, id << ID_SHIFT | flags))
+}
+
+/// # Safety
+/// `number` is from [`hook`]. For a poll, the first two are its sled's arguments.
+pub(super) unsafe extern "C" fn dispatch(life: *mut u64, is_ready: usize, number: u32) {
+    let _errno = KeepErrno::new();
+    let (id, is_exit, is_poll) = (number >> ID_SHIFT, number & IS_EXIT != 0, number & IS_POLL != 0);
+    let key = id << ID_SHIFT;
+    // The handlers' time is left out of the call's own.
+    if !is_exit {
+        call_handlers(id, is_exit, is_poll);
+    }
+    if IS_RECORDED[id as usize % MAX_IDS].load(Relaxed) {
+        // SAFETY: the caller's promise. `event` needs none when it is given no thread.
+        unsafe {
+            match (is_poll, is_exit) {
+                (true, false) => hooks::poll_enter(&mut *life, 0, key),
+                (true, true) => hooks::poll_exit(&*life, is_ready, key),
+                (false, _) => {
+                    hooks::event(None, key | if is_exit { EXIT } else { ENTER } as u32, 0)
+                }
+            }
+        }
+    }
+    if is_exit {
+        call_handlers(id, is_exit, is_poll);
+    }
+}
+
+fn call_handlers(id: u32, is_exit: bool, is_poll: bool) {
+    if tls::is_untraced() || IS_HANDLING.replace(true) {
+        return;
+    }
+    for slot in &SLOTS {
+        slot.with(id, |installed, name| {
+            let call = || (installed.handle)(&Event { name, id, is_exit, is_poll });
+            if !installed.has_panicked.load(Relaxed)
+                && let Err(payload) = catch_unwind(AssertUnwindSafe(call))
+            {
+                installed.has_panicked.store(true, Relaxed);
+                // Its drop could panic too.
+                std::mem::forget(payload);
+            }
+        });
+    }
+    IS_HANDLING.set(false);
+}
+
+impl Control {
+    /// Puts `installed` in the slot, and switches the sleds of the `ids` that this affects.
+    fn fill(&mut self, slot: &Slot, installed: *mut Installed, ids: &[u32]) -> Result<(), Error> {
+        self.trace_new_objects();
+        let is_shared = |&id: &u32| {
+            let mut is_shared = false;
+            let others = SLOTS.iter().filter(|other| !ptr::eq(*other, slot));
+            others.for_each(|other| other.with(id, |_, _| is_shared = true));
+            is_shared
+        };
+        let disturbed: Vec<_> = ids.iter().copied().filter(|id| !is_shared(id)).collect();
+        slot.installed.store(installed, SeqCst);
+        self.handlers = SLOTS.iter().filter(|it| !it.installed.load(Relaxed).is_null()).count();
+        match self.running {
+            Some(_) => self.switch(&disturbed, None).map(drop),
+            None => self.switch_off(),
+        }
+    }
+}
+
+/// Returns the number of its slot.
+pub(crate) fn install(glob: &str, handle: Handle) -> Result<usize, Error> {
+    require_processor()?;
+    let (mut control, glob) = (control::lock_with_objects()?, Glob::new(glob));
+    let wanted = control.selection.named().filter(|(_, name)| glob.matches(name));
+    let (ids, names): (Vec<_>, _) = wanted.map(|(id, name)| (id, name.to_owned())).unzip();
+    if ids.is_empty() {
+        let miss = glob.explain_miss(control.selection.named().map(|(_, name)| name));
+        return Err(Error::new(ErrorKind::NothingToTrace, miss));
+    }
+    let Some(place) = SLOTS.iter().position(|slot| slot.installed.load(Relaxed).is_null()) else {
+        let cause = format!("a process may have {MAX_HANDLERS} handlers at a time; drop one first");
+        return Err(Error::new(ErrorKind::InvalidOption, cause));
+    };
+    if !claim::stake(control::on_object_loaded) {
+        let cause = "another copy of luge in this process has patched it; stop its recording first";
+        return Err(Error::new(ErrorKind::AlreadyRecording, cause));
+    }
+    lifecycle::prepare();
+    tls::prepare();
+    control.selection.handled = Some(hook);
+    let installed = Installed { ids: ids.clone(), names, handle, has_panicked: false.into() };
+    let filled = control.fill(&SLOTS[place], Box::into_raw(Box::new(installed)), &ids);
+    drop(control);
+    filled.map(|()| place).inspect_err(|_| remove(place))
+}
+
+/// Only the one who got `place` from [`install`] calls this, and once.
+pub(crate) fn remove(place: usize) {
+    let (slot, Ok(mut control)) = (&SLOTS[place], control::lock()) else { return };
+    let installed = slot.installed.load(SeqCst);
+    // SAFETY: it is that caller's, and is freed only below.
+    let ids = unsafe { &(*installed).ids };
+    // If this fails, the sleds that stay on find no handler.
+    let _ = control.fill(slot, ptr::null_mut(), ids);
+    let (began, mut pause) = (Instant::now(), Pause::new());
+    while slot.users.load(SeqCst) != 0 {
+        if IS_HANDLING.get() || began.elapsed() > STRAGGLER_PATIENCE {
+            return;
+        }
+        pause.wait();
+    }
+    // Its drop is the program's code, which may call luge.
+    drop(control);
+    // SAFETY: it came from a box, is out of its slot, and no thread that saw it there still uses it.
+    drop(unsafe { Box::from_raw(installed) });
+}

@@ -1,0 +1,39 @@
+//! Functions that are too hot are unpatched and named; the rest stay exact.
+
+use luge_tests::{Built, Program, Ran, Run};
+
+fn check_shed(program: &Built, ran: &Ran) {
+    let report = program.report("trace.luge");
+    report.assert_whole();
+    assert_eq!(report.function("budget::request")["calls"], ran.json());
+    let is_partial =
+        ["budget::hot", "budget::request"].map(|it| report.function(it)["partial"] == true);
+    assert_eq!((is_partial, &report.0["shed"][0]["name"]), ([true, false], &"budget::hot".into()));
+    assert!(report.0["shed"][0]["at_ns"].as_u64() < report.0["duration_ns"].as_u64());
+    assert_eq!(report.0["warnings"].as_array().unwrap().len(), 1, "{}", report.0["warnings"]);
+    for view in ["report", "tree", "flame"] {
+        program.luge(&[view, "trace.luge"]).ends_saying(0, &["partial: `budget::hot` at"]);
+    }
+    // No call that lost its exit is taken for the caller of a later request.
+    let tree = program.luge(&["tree", "trace.luge", "--json"]).succeeds().json();
+    let mut rows = tree["tree"].as_array().unwrap().iter();
+    assert!(rows.all(|row| (row["name"] == "budget::request") == (row["depth"] == 0)), "{tree}");
+}
+
+#[test]
+fn a_flight_recorder_sheds_by_default_even_in_threads_that_end_at_once() {
+    let program = Program::new("budget").release().build();
+    for arguments in [&["own"][..], &["own", "threads"]] {
+        check_shed(&program, &program.command(arguments).succeeds());
+    }
+}
+
+#[test]
+fn a_launched_program_sheds_only_if_asked_to_and_a_budget_of_100_never() {
+    let program = Program::new("budget").release().build();
+    check_shed(&program, &program.record(&["--budget", "2.5"], &[]).0);
+    assert_eq!(program.record(&[], &["briefly"]).1.function("budget::hot")["partial"], false);
+    let options = "mode=flight budget=100 output=trace.luge";
+    program.command(&["briefly"]).env("LUGE_OPTIONS", options).succeeds();
+    assert_eq!(program.report("trace.luge").function("budget::hot")["partial"], false);
+}

@@ -1,0 +1,39 @@
+//! The commands of `docs/slow-request.md` find the example's planted stall.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+
+use luge_tests::{Run, luge, own, root, tool};
+
+struct Killed(Child);
+
+impl Drop for Killed {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
+
+#[test]
+fn three_commands_lead_from_a_bad_percentile_to_its_cause() {
+    let mut shop = Killed(own("shop", &["0"]).stdout(Stdio::piped()).spawn().unwrap());
+    let address = BufReader::new(shop.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let page = std::fs::read_to_string(root().join("docs/slow-request.md")).unwrap();
+    let commands: Vec<_> = page.lines().filter_map(|line| line.strip_prefix("luge ")).collect();
+    let [start, status, explain] = commands[..] else { panic!("not three: {commands:?}") };
+    let folder = tempfile::tempdir().unwrap();
+    let run = |command: &str| {
+        let mut shell = tool("sh");
+        shell.args(["-c", &format!("\"$0\" {command}")]).arg(luge(&[]).get_program());
+        shell.env("PID", shop.0.id().to_string()).current_dir(&folder).succeeds().stdout
+    };
+
+    // On a busy machine other requests are slow too, so any may come first.
+    run(&format!("{start} --cooldown 0 --keep 1000"));
+    let is_found = (0..60).any(|_| {
+        let load = own("customers", &[address.rsplit(':').next().unwrap(), "1"]).succeeds();
+        assert!(load.stdout.contains("p99.9"));
+        !run(status).contains("snapshots taken    0")
+            && run(explain).contains("shop::ledger::Ledger::audit(orders=400000)")
+    });
+    assert!(is_found);
+}

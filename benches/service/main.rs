@@ -13,7 +13,7 @@ mod table;
 use std::time::Duration;
 
 use luge_tests::Run;
-use rig::{Load, Placement, Server};
+use rig::{Load, Placement, SHIFTED, Server, WITH_LUGE, WITHOUT};
 use table::Target::{self, AtMost};
 
 fn main() {
@@ -33,15 +33,17 @@ fn median(mut values: Vec<f64>) -> f64 {
 
 /// Servers take turns at short rounds, and each round is compared with the one without luge.
 fn throughput() {
-    const RESTARTS: usize = 16;
+    const RESTARTS: usize = 12;
     const TURNS: usize = 60;
     const REQUESTS: usize = 512;
-    // Whether it is built with luge, and the budget of its flight recorder.
-    let cases = [(false, ""), (false, ""), (true, ""), (true, "5"), (true, "1"), (true, "100")];
+    let with = &*WITH_LUGE;
+    // Each is a build, and the budget of its flight recorder.
+    let cases =
+        [(&*WITHOUT, ""), (&*SHIFTED, ""), (with, ""), (with, "5"), (with, "1"), (with, "100")];
     let (mut rates, mut losses) = (Vec::new(), cases.map(|_| Vec::new()));
     for _ in 0..RESTARTS {
-        let mut servers = cases.map(|(has_luge, budget)| {
-            let server = Server::start(has_luge, Placement::Shared);
+        let mut servers = cases.map(|(program, budget)| {
+            let server = Server::start(program, Placement::Shared);
             let mut load = Load::on(&server);
             if !budget.is_empty() {
                 server.luge(&["start", "--budget", budget]).succeeds();
@@ -66,7 +68,7 @@ fn throughput() {
     let [_, noise, dormant, default, small, unlimited] = losses.map(median);
     let rate = format!("{:.0} requests/s", median(rates));
     for (measure, measured, loss, target) in [
-        ("Noise: without luge, against itself", &*rate, noise, Target::None),
+        ("Noise: another build without luge", &*rate, noise, Target::None),
         ("Dormant", "", dormant, Target::None),
         ("Flight recorder on everything", "", default, AtMost(5.0)),
         ("The same with `--budget 1`", "", small, AtMost(2.0)),
@@ -78,7 +80,7 @@ fn throughput() {
 
 /// From the start of a recording until the last function that it sheds in two seconds.
 fn budget() {
-    let server = Server::start(true, Placement::Shared);
+    let server = Server::start(&WITH_LUGE, Placement::Shared);
     let took_ms = |budget| {
         server.luge(&["start", "--budget", budget]).succeeds();
         std::thread::sleep(Duration::from_secs(2));

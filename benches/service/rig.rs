@@ -1,7 +1,7 @@
 //! The server, and a load that checks every answer.
 
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
@@ -14,10 +14,18 @@ use crate::connection::{Connection, WORDS};
 
 const CONNECTIONS: usize = 16;
 
-static COMMAND: LazyLock<PathBuf> = LazyLock::new(|| release("luge-analyzer", "").join("luge"));
-static WITH_LUGE: LazyLock<PathBuf> = LazyLock::new(|| release("luge-shop", "").join("shop"));
-static WITHOUT: LazyLock<PathBuf> =
-    LazyLock::new(|| release("luge-shop", "--cfg luge_off").join("shop"));
+static COMMAND: Build = LazyLock::new(|| release("luge-analyzer", "").join("luge"));
+pub static WITH_LUGE: Build = LazyLock::new(|| shop(""));
+pub static WITHOUT: Build = LazyLock::new(|| shop("--cfg luge_off"));
+/// The same code at other addresses, to show how much two builds differ by chance.
+pub static SHIFTED: Build =
+    LazyLock::new(|| shop("--cfg luge_off -Cllvm-args=-align-all-functions=6"));
+
+type Build = LazyLock<PathBuf>;
+
+fn shop(rustflags: &str) -> PathBuf {
+    release("luge-shop", rustflags).join("shop")
+}
 
 /// Where luge's own threads run. The server's one worker has core 1, and the load has core 0.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,8 +47,8 @@ fn pin(thread: &str, core: &str) {
 }
 
 impl Server {
-    pub fn start(has_luge: bool, placement: Placement) -> Self {
-        let (program, _) = (if has_luge { &*WITH_LUGE } else { &*WITHOUT }, &*COMMAND);
+    pub fn start(program: &Path, placement: Placement) -> Self {
+        LazyLock::force(&COMMAND);
         pin(&std::process::id().to_string(), "0");
         let mut taskset = tool("taskset");
         taskset.args(["-c", "1"]).arg(program).arg("0").stdout(Stdio::piped());

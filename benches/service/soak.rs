@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use luge_tests::{Report, Run};
 
-use crate::rig::{Load, Placement, Server};
+use crate::rig::{Load, Placement, Server, WITH_LUGE};
 use crate::table::{self, Target};
 
 const MINUTES: usize = 10;
@@ -82,7 +82,7 @@ fn step(server: &Server, load: &Mutex<Load>) {
 
 pub fn run() {
     fastrand::seed(1);
-    let (server, mut steps) = (Server::start(true, Placement::Shared), 0);
+    let (server, mut steps) = (Server::start(&WITH_LUGE, Placement::Shared), 0);
     let (at_rest, requests) = Load::on(&server).during(|load| {
         let minute = |_| {
             let began = Instant::now();

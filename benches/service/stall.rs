@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::median;
-use crate::rig::{Load, Placement, Server};
+use crate::rig::{Load, Placement, Server, WITH_LUGE};
 use crate::table::{self, Target};
 
 const ROUNDS: usize = 40;
@@ -26,7 +26,7 @@ pub fn run() {
     for (placement, place) in
         [(Placement::Spare, ""), (Placement::Shared, ", with no core to spare")]
     {
-        let server = Server::start(true, placement);
+        let server = Server::start(&WITH_LUGE, placement);
         let (mut load, mut without, mut with) =
             (Load::on(&server), Vec::new(), [const { Vec::new() }; 3]);
         for _ in 0..ROUNDS {

@@ -53,11 +53,13 @@ pub struct Status {
     pub elapsed_ns: u64,
     /// Calls and polls so far.
     pub calls: u64,
+    /// What those cost, in the cheapest calls.
+    pub weight: u64,
     /// Events lost so far.
     pub lost_events: u64,
     /// How far back a flight recorder has every event.
     pub history_ns: u64,
-    /// About what a thousand traced calls cost on this processor.
+    /// About what a thousand of the cheapest calls cost on this processor.
     pub cost_of_1000_ns: u64,
     /// How many snapshots triggers have caused.
     pub snapshots: u64,
@@ -151,8 +153,11 @@ impl Status {
     /// The body of a reply.
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
-        let Self { recording, is_flight, functions, elapsed_ns, calls, lost_events, .. } = *self;
-        let counts = [recording, is_flight.into(), functions, elapsed_ns, calls, lost_events];
+        let Self {
+            recording, is_flight, functions, elapsed_ns, calls, weight, lost_events, ..
+        } = *self;
+        let counts =
+            [recording, is_flight.into(), functions, elapsed_ns, calls, weight, lost_events];
         for number in
             counts.into_iter().chain([self.history_ns, self.cost_of_1000_ns, self.snapshots])
         {
@@ -174,6 +179,7 @@ impl Status {
             functions: from.number()?,
             elapsed_ns: from.number()?,
             calls: from.number()?,
+            weight: from.number()?,
             lost_events: from.number()?,
             history_ns: from.number()?,
             cost_of_1000_ns: from.number()?,

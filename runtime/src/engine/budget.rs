@@ -7,7 +7,7 @@ use std::collections::BinaryHeap;
 use std::time::Duration;
 
 use luge_format::record::ID_SHIFT;
-use luge_format::{Budget, Ticks};
+use luge_format::{Budget, TickRate, Ticks};
 
 use super::os;
 use super::session::Session;
@@ -20,7 +20,18 @@ pub const WINDOW: Duration = Duration::from_millis(80);
 /// A process counts as busy for at least this part of the time, so a short burst sheds nothing.
 const LEAST_BUSY: u64 = 4;
 /// A call that records values costs about this many that do not.
-const WEIGHT_OF_VALUES: u8 = 2;
+const WEIGHT_OF_VALUES: u64 = 2;
+/// And one of a function that takes [`COLD_NS`], as the recorder has left the caches meanwhile.
+const WEIGHT_OF_COLD: u64 = 3;
+const COLD_NS: u64 = 1000;
+
+/// What these calls cost, in calls of a hot function that has no values.
+pub fn weight(pace: Pace, has_values: bool, rate: TickRate) -> u64 {
+    let is_cold = rate.ns(Ticks(pace.ticks)) >= pace.calls.saturating_mul(COLD_NS);
+    let each =
+        if has_values { WEIGHT_OF_VALUES } else { 1 } * if is_cold { WEIGHT_OF_COLD } else { 1 };
+    pace.calls.saturating_mul(each)
+}
 
 /// The calls of one function, in one thread or in all.
 #[derive(Clone, Copy)]
@@ -48,7 +59,13 @@ fn fit(loads: &[Load], budget: Budget, time_ns: u64, shed: &mut Vec<u32>) {
         }
     }
     // Shedding speeds the rest up. The estimate may leave it no time at all, hence the least.
-    while cost_ns > budget.of((untraced_ns + cost_ns).max(time_ns / LEAST_BUSY))
+    let allowed_ns =
+        |cost_ns| budget.of(untraced_ns.saturating_add(cost_ns).max(time_ns / LEAST_BUSY));
+    if cost_ns <= allowed_ns(cost_ns) {
+        return;
+    }
+    // With a quarter to spare, lest every small rise in load shed one more.
+    while cost_ns > allowed_ns(cost_ns) / 4 * 3
         && let Some((_, place)) = hottest.pop()
     {
         let Load { id, cost_ns: saved_ns, .. } = loads[place];
@@ -89,23 +106,22 @@ impl<'a> Scales<'a> {
         let passed_ns = advance(&mut self.began_ns, libc::CLOCK_MONOTONIC);
         let used_ns = advance(&mut self.processor_ns, libc::CLOCK_PROCESS_CPUTIME_ID);
         let (session, recording) = (self.session, self.session.source().recording);
-        let (mut weights, mut shed, mut paces) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut patched, mut shed, mut paces) = (Vec::new(), Vec::new(), Vec::new());
         let mut check = |paces: &[(u32, Pace)], time_ns| {
-            let cost_ns = |calls: u64, weight: u8| {
-                calls.saturating_mul(self.cost_of_1000_ns * u64::from(weight)) / 1000
+            let cost_ns = |pace, has_values| {
+                weight(pace, has_values, session.rate).saturating_mul(self.cost_of_1000_ns) / 1000
             };
-            let calls = paces.iter().map(|(_, pace)| pace.calls).sum();
-            if budget == Budget::UNLIMITED || cost_ns(calls, WEIGHT_OF_VALUES) <= budget.of(time_ns)
-            {
+            let most_ns = paces.iter().map(|&(_, pace)| cost_ns(pace, true)).sum::<u64>();
+            if budget == Budget::UNLIMITED || most_ns <= budget.of(time_ns) {
                 return;
             }
-            if weights.is_empty() {
-                weights = self.weights();
+            if patched.is_empty() {
+                patched = self.patched();
             }
             let load = |&(id, pace): &(u32, Pace)| {
-                let weight = *weights.get(id as usize).filter(|&&weight| weight > 0)?;
+                let has_values = (*patched.get(id as usize)?)?;
                 let has_trigger = alarm::threshold(id) != Ticks(0);
-                Some(Load { id, pace, cost_ns: cost_ns(pace.calls, weight), has_trigger })
+                Some(Load { id, pace, cost_ns: cost_ns(pace, has_values), has_trigger })
             };
             fit(&paces.iter().filter_map(load).collect::<Vec<_>>(), budget, time_ns, &mut shed);
         };
@@ -124,14 +140,14 @@ impl<'a> Scales<'a> {
         shed
     }
 
-    /// For each id, what a call costs in plain calls. Zero unless it is a patched function's first.
-    fn weights(&self) -> Vec<u8> {
-        let (functions, mut weights) = (self.session.catalog.lock().functions.clone(), Vec::new());
+    /// For each id that is a patched function's first, whether that records values.
+    fn patched(&self) -> Vec<Option<bool>> {
+        let (functions, mut patched) = (self.session.catalog.lock().functions.clone(), Vec::new());
         for (id, function) in functions.traced().filter(|(id, _)| !thread::is_off(id << ID_SHIFT)) {
-            weights.resize(id as usize, 0);
-            weights.push(if function.has_values() { WEIGHT_OF_VALUES } else { 1 });
+            patched.resize(id as usize, None);
+            patched.push(Some(function.has_values()));
         }
-        weights
+        patched
     }
 }
 
@@ -155,13 +171,13 @@ mod tests {
     #[test]
     fn the_most_calls_for_the_least_time_go_until_the_rest_fits() {
         assert_eq!(shed_of(&[(1_000_000, 500), (900_000, 30)], None), []);
-        assert_eq!(shed_of(&[(1_500_000, 500), (900_000, 30), (10, 5)], None), [1]);
-        assert_eq!(shed_of(&[(1_500_000, 500), (900_000, 30)], Some(1)), [0]);
+        assert_eq!(shed_of(&[(1_400_000, 500), (900_000, 30), (10, 5)], None), [1]);
+        assert_eq!(shed_of(&[(1_400_000, 500), (900_000, 30)], Some(1)), [0]);
         assert_eq!(shed_of(&[(3_000_000, 300), (900_000, 30)], Some(0)), [0, 1]);
     }
 
     #[test]
     fn what_fits_only_until_the_thread_speeds_up_goes_too() {
-        assert_eq!(shed_of(&[(1_500_000, 600), (24_000_000, 30), (1000, 900_000)], None), [0, 1]);
+        assert_eq!(shed_of(&[(1_400_000, 600), (24_000_000, 30), (1000, 900_000)], None), [0, 1]);
     }
 }

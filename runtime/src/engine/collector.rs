@@ -12,14 +12,15 @@ use luge_format::{Anchor, Sink, Ticks};
 use luge_patcher::barrier;
 
 use super::arch::cpu;
+use super::budget::weight;
 use super::catalog::Announced;
-use super::os::Pause;
 use super::os::memory::{Scratch, Sparse};
+use super::os::{Courtesy, Pause};
 use super::output::Output;
 use super::session::{self, SHARED, Session};
 use super::thread::handshake::Progress;
 use super::thread::registry::{Registry, UNBUFFERED_EVENTS};
-use super::thread::{BLOCK_BYTES, Thread, Totals};
+use super::thread::{BLOCK_BYTES, Pace, Thread, Totals};
 use crate::Summary;
 
 /// How long a snapshot or a stop waits for a thread to leave the recorder. One that takes longer
@@ -188,13 +189,19 @@ impl Collector {
     /// Adds up the session's progress. Threads run on meanwhile, so it is of no one instant.
     pub fn note_progress(&self, threads: &Registry) {
         let (anchor, lost_events) = (cpu::anchor(), UNBUFFERED_EVENTS.load(Relaxed));
-        let mut progress = session::Progress { anchor, calls: 0, lost_events };
+        let mut progress = session::Progress { anchor, calls: 0, weight: 0, lost_events };
         let members = threads.iter().filter(|thread| self.is_member(thread));
         // Held throughout, because dropping a clone could free memory.
         let catalog = self.session.catalog.lock();
         for totals in members.map(|thread| &thread.totals).chain([&*self.retired]) {
-            let counts = catalog.functions.traced().map(|(id, _)| totals.counter(id).get());
-            progress.calls += counts.map(|it| it.short + it.long).sum::<u64>();
+            for (id, function) in catalog.functions.traced() {
+                let counts = totals.counter(id).get();
+                let pace = Pace { calls: counts.short + counts.long, ticks: counts.total.0 };
+                if pace.calls > 0 {
+                    progress.calls += pace.calls;
+                    progress.weight += weight(pace, function.has_values(), self.session.rate);
+                }
+            }
             progress.lost_events += totals.mishaps().lost_events();
         }
         *self.session.progress.lock() = progress;
@@ -229,9 +236,11 @@ impl Collector {
                 Err(_) => thread <= last_thread,
             }
         };
+        let mut courtesy = Courtesy::new();
         for slot in
             self.session.ring.newest_first().filter(|&it| self.session.ring.written_at(it) >= since)
         {
+            courtesy.give_way();
             self.scratch.clear();
             self.session.ring.copy(slot, &mut self.scratch);
             // A slot holds one block, or several of threads that have ended.

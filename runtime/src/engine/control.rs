@@ -213,6 +213,7 @@ impl Control {
             functions: patched.count() as u64,
             elapsed_ns: progress.anchor.monotonic_ns.saturating_sub(start.monotonic_ns),
             calls: progress.calls,
+            weight: progress.weight,
             lost_events: progress.lost_events,
             history_ns: if session.is_stream() { 0 } else { ns(history) },
             cost_of_1000_ns: session.cost_of_1000_ns(),

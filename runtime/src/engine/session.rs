@@ -82,6 +82,8 @@ pub struct Progress {
     pub anchor: Anchor,
     /// Calls and polls.
     pub calls: u64,
+    /// Their [weight](super::budget::weight).
+    pub weight: u64,
     pub lost_events: u64,
 }
 

@@ -13,6 +13,7 @@ use luge_format::options::Options;
 
 use super::socket::{Watched, memory_file, receive, wait_to_read};
 use crate::engine::control::{self, require_matches};
+use crate::engine::os::Courtesy;
 use crate::engine::output::Target;
 use crate::engine::trigger::Folder;
 use crate::{Error, ErrorKind};
@@ -138,10 +139,17 @@ fn answer(
 
 fn send_file(file: &File, client: &Client) -> io::Result<()> {
     open(client)?.set_write_timeout(Some(PATIENCE))?;
-    let (mut buffer, mut offset) = (vec![0; 64 << 10], 0);
+    let (mut buffer, mut offset, mut courtesy) = (vec![0; 64 << 10], 0, Courtesy::new());
     while let len @ 1.. = file.read_at(&mut buffer, offset)? {
         open(client)?.write_all(&buffer[..len])?;
         offset += len as u64;
+        courtesy.give_way();
+    }
+    // Closing it would free all of it in one go.
+    while let Some(less) = offset.checked_sub(1 << 20) {
+        file.set_len(less)?;
+        offset = less;
+        courtesy.give_way();
     }
     Ok(())
 }

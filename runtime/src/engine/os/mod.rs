@@ -9,7 +9,7 @@ mod thread;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-pub use thread::{OwnThread, has_program_ended};
+pub use thread::{Courtesy, OwnThread, has_program_ended};
 
 /// Puts `errno` back when dropped.
 pub struct KeepErrno(libc::c_int);

@@ -6,6 +6,7 @@
 use std::ffi::{CStr, c_void};
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 use std::{fs, io, ptr};
 
 use super::signals::Blocked;
@@ -66,6 +67,25 @@ impl OwnThread {
     /// In a forked child.
     pub fn forget_all() {
         RUNNING.store(0, Relaxed);
+    }
+}
+
+/// Breaks up long work on one of these threads, so that a thread of the program which waits for
+/// the same processor need not wait for a whole time slice.
+pub struct Courtesy(Instant);
+
+impl Courtesy {
+    const TURN: Duration = Duration::from_micros(300);
+
+    pub fn new() -> Self {
+        Self(Instant::now())
+    }
+
+    pub fn give_way(&mut self) {
+        if self.0.elapsed() > Self::TURN && tls::is_untraced() {
+            std::thread::yield_now();
+            self.0 = Instant::now();
+        }
     }
 }
 

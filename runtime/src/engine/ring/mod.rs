@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{io, slice};
 
 use luge_format::{Sink, Ticks};
-use memmap2::MmapRaw;
+use memmap2::{MmapRaw, UncheckedAdvice};
 use slots::Slots;
 
 use super::arch::cpu;
-use super::os::memory;
+use super::os::{Courtesy, memory};
 use super::thread::BLOCK_BYTES;
 
 /// What [`slots`] is built from. Its model check swaps in loom's.
@@ -109,5 +109,20 @@ impl Ring {
     /// No other thread exists.
     pub unsafe fn reset(&self) {
         self.slots.reset();
+    }
+}
+
+impl Drop for Ring {
+    /// Unmapping would free all of it in one go.
+    fn drop(&mut self) {
+        const STEP: usize = 1 << 20;
+        let mut courtesy = Courtesy::new();
+        for part in 0..self.memory.len() / STEP {
+            // SAFETY: the range is in the mapping, which nothing reads any more.
+            let _ = unsafe {
+                self.memory.unchecked_advise_range(UncheckedAdvice::DontNeed, part * STEP, STEP)
+            };
+            courtesy.give_way();
+        }
     }
 }

@@ -59,14 +59,17 @@ pub fn status(target: &Target) -> Result<Shown> {
         before = Status::default();
     }
     let seconds = now.elapsed_ns.saturating_sub(before.elapsed_ns).max(1) as f64 / 1e9;
-    let rate = now.calls.saturating_sub(before.calls) as f64 / seconds;
-    let rate = (now.recording == 0 || now.elapsed_ns > before.elapsed_ns).then_some(rate);
+    let is_known = now.recording == 0 || now.elapsed_ns > before.elapsed_ns;
+    let rate = |of: fn(&Status) -> u64| {
+        is_known.then(|| of(&now).saturating_sub(of(&before)) as f64 / seconds)
+    };
+    let (rate, weight) = (rate(|it| it.calls), rate(|it| it.weight));
     let Status { functions, calls, lost_events, history_ns, cost_of_1000_ns, snapshots, .. } = now;
     if !now.snapshot_failure.is_empty() {
         crate::output::warn(&now.snapshot_failure);
     }
     let (calls_per_second, overhead_percent) =
-        (rate.map(|it| it.round() as u64), rate.map(|it| it * cost_of_1000_ns as f64 / 1e10));
+        (rate.map(|it| it.round() as u64), weight.map(|it| it * cost_of_1000_ns as f64 / 1e10));
     Ok(Shown {
         schema: 1,
         pid,

@@ -78,25 +78,26 @@ fn throughput() {
     }
 }
 
-/// From the start of a recording until the last function that it sheds in two seconds.
+/// From the start of a recording until a window of the budget first sheds nothing.
 fn budget() {
-    let server = Server::start(&WITH_LUGE, Placement::Shared);
+    /// Sheddings that are further apart have such a window between them.
+    const NEXT_WINDOW_MS: f64 = 140.0;
+    let (server, mut later) = (Server::start(&WITH_LUGE, Placement::Shared), 0);
     let took_ms = |budget| {
         server.luge(&["start", "--budget", budget]).succeeds();
         std::thread::sleep(Duration::from_secs(2));
         let report = server.snapshot().unwrap();
         server.luge(&["stop"]).succeeds();
-        let last = report.0["shed"].as_array().unwrap().last().expect("something is shed");
-        last["at_ns"].as_f64().unwrap() / 1e6
+        let shed = report.0["shed"].as_array().unwrap().iter();
+        let times: Vec<_> = shed.map(|it| it["at_ns"].as_f64().unwrap() / 1e6).collect();
+        let first =
+            times.chunk_by(|a, b| b - a < NEXT_WINDOW_MS).next().expect("something is shed");
+        later += times.len() - first.len();
+        first[first.len() - 1]
     };
-    let times = Load::on(&server)
-        .during(|_| ["5", "1"].repeat(5).into_iter().map(took_ms).collect::<Vec<_>>());
-    let (worst, typical) = (times.iter().copied().fold(0.0, f64::max), median(times));
-    table::row(
-        "Time to get within budget, worst of 10",
-        &format!("median {typical:.0} ms"),
-        worst,
-        "ms",
-        AtMost(200.0),
-    );
+    let times: Vec<_> =
+        Load::on(&server).during(|_| ["5", "1"].repeat(5).into_iter().map(took_ms).collect());
+    let worst = times.iter().copied().fold(0.0, f64::max);
+    let measured = format!("median {:.0} ms; functions shed later: {later}", median(times));
+    table::row("Time to get within budget, worst of 10", &measured, worst, "ms", AtMost(200.0));
 }

@@ -181,11 +181,9 @@
   .if {is_c_call}
     mov r9, rdx
   .endif
-    lea rax, [rsp + {same_stack}]
-    sub rax, [rcx + rsi + {stack}]
-    cmp rax, 2 * {same_stack}
-    ja 8f
-    sub rdx, [rcx + rsi + {start}]
+    cmp rsp, [rcx + rsi + {stack}]
+    jne 36f
+37: sub rdx, [rcx + rsi + {start}]
     // Less than the callees took means that the clock stepped back.
     cmp rdx, [rcx + rsi + {child}]
     jl 8f
@@ -212,6 +210,12 @@
     inc qword ptr [rcx + rdi + {long}]
     luge_count
     luge_store_rarely
+
+36: lea rax, [rsp + {same_stack}]
+    sub rax, [rcx + rsi + {stack}]
+    cmp rax, 2 * {same_stack}
+    jbe 37b
+    jmp 8f
 
   .if {is_c_call}
 33: test r8, r8
@@ -331,13 +335,17 @@
     luge_restore_frame 9
 31: luge_need_room
     jmp 6b
-9:  luge_need_room
-    mov rdi, [rcx + rax * 8 + {values}]
+9:  mov edi, [rcx + r11 + {values_end}]
+    sub edi, eax
+    lea edi, [r8 + rdi * 8]
+    cmp edi, {payload_bytes} - 48
+    jae 7f
+38: mov rdi, [rcx + rax * 8 + {values}]
     luge_put rdi
     add r8d, 8
     inc eax
     cmp eax, [rcx + r11 + {values_end}]
-    jb 9b
+    jb 38b
     mov edi, [rcx + r11 + {key}]
     jmp 32b
 7:  luge_restore r11, r10, r9, r8

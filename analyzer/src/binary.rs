@@ -13,7 +13,8 @@ use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, ReadCache};
 use serde::Serialize;
 
-use crate::{Error, SCHEMA, text};
+use crate::table::Table;
+use crate::{Error, SCHEMA};
 
 const NOT_ELF: &str = "is not a 64-bit Linux program or shared library; give the built file, such \
                        as `target/release/NAME`";
@@ -152,11 +153,10 @@ impl Listing {
 
 impl fmt::Display for Listing {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut rows = vec![text::heading(&["sleds", "source", "function"])];
-        rows.extend(self.functions.iter().map(|it| {
-            let source = luge_format::printable(&format!("{}:{}", it.file, it.line));
-            vec![it.sleds.to_string(), source, it.name.clone()]
-        }));
-        text::table(f, &rows)
+        let mut table = Table::new(&["sleds", "source", "function"], &["sleds", "source"]);
+        for it in &self.functions {
+            table.push([it.sleds.to_string(), format!("{}:{}", it.file, it.line), it.name.clone()]);
+        }
+        table.write(f)
     }
 }

@@ -39,12 +39,28 @@ pub enum Error {
     #[non_exhaustive]
     Binary { path: PathBuf, problem: &'static str },
 
+    #[error("`{}` is a log of LLVM XRay's, but {problem}", path.display())]
+    #[non_exhaustive]
+    XRay { path: PathBuf, problem: &'static str },
+
+    #[error("`{}` is not what `luge report --json` prints: {cause}. Save it again", path.display())]
+    #[non_exhaustive]
+    NotAReport { path: PathBuf, cause: String },
+
     #[error("{0}")]
     #[non_exhaustive]
     NoMatch(String),
 
+    #[error("{0}")]
+    #[non_exhaustive]
+    Invalid(String),
+
+    #[error("cannot judge `{rule}`: {cause}")]
+    #[non_exhaustive]
+    Undecided { rule: String, cause: String },
+
     #[error(
-        "the trace stores no calls to draw. If `luge report` counts some, they were all short: \
+        "the trace stores no such calls to draw. If `luge report` counts some, they were all short: \
          record again with `--min-duration 0`"
     )]
     NoCalls,

@@ -1,8 +1,21 @@
-//! Reads luge traces, and turns them into reports, call trees, flame graphs and exports.
+//! Reads luge traces and LLVM XRay's logs, and turns them into reports, call trees, flame graphs and exports.
 //!
 //! Open a [`Trace`], then ask for a view of it. A trace needs no binary, and can be read on any
 //! system. It may be cut off or damaged: what is whole is used, and [`Trace::warnings`] says what
 //! is not. Events stay on disk, so memory follows the number of functions and distinct stacks.
+//!
+//! | View | Answers |
+//! |---|---|
+//! | [`Report`], [`Histogram`] | What did each function cost? How are its calls spread? |
+//! | [`CallTree`], [`FlameGraph`] | Who called whom? |
+//! | [`Slowest`] | What happened in that one call? |
+//! | [`Stacks`] | What was each thread in? |
+//! | [`Diff`] | What changed? |
+//! | [`export`] | The same, in another tool |
+//!
+//! [`Trace::select`] narrows what any view shows, and [`Split`] takes one for each host, process or
+//! thread. Views serialise to the command's JSON. They display as its tables, within the width of
+//! the format, as in `{:80}`. Work is spread over rayon's pool, and no result depends on its size.
 //!
 //! ```
 //! use luge_analyzer::{Report, Trace};
@@ -25,23 +38,30 @@
 #![forbid(unsafe_code)]
 
 mod binary;
+mod diff;
 mod error;
 pub mod export;
 mod flame;
 mod replay;
 mod report;
 mod slowest;
+mod split;
+mod stacks;
+mod table;
 mod text;
 mod trace;
 mod tree;
 mod value;
 
 pub use binary::{ListedFunction, Listing};
+pub use diff::{Breach, Diff, FunctionDiff, Rule};
 pub use error::Error;
-pub use flame::write_flame_graph;
-pub use report::{FunctionReport, Futures, ProcessReport, Report};
-pub use slowest::{CallRow, SlowCall, Slowest};
-pub use trace::{Health, Shed, Trace};
+pub use flame::FlameGraph;
+pub use report::{Bucket, FunctionReport, Futures, Histogram, Metric, ProcessReport, Report};
+pub use slowest::{CallRow, Condition, SlowCall, Slowest};
+pub use split::{Group, Split};
+pub use stacks::{OpenCall, Stacks, ThreadStack};
+pub use trace::{By, Health, OpenOptions, Selection, Shed, Trace};
 pub use tree::{CallTree, TreeRow};
 pub use value::{Value, Values};
 

@@ -1,6 +1,6 @@
-//! Numbers and tables, for people.
+//! Numbers and names, for people.
 
-use std::fmt;
+use crate::Values;
 
 /// Three significant digits and a unit.
 pub fn duration(ns: u64) -> String {
@@ -41,22 +41,16 @@ pub fn indent(depth: usize) -> String {
     if depth > WIDEST { format!("{spaces}[{depth}] ") } else { spaces }
 }
 
-/// Writes columns aligned to the right, then a last one of any width. The first row is the heading.
-pub fn table(f: &mut fmt::Formatter, rows: &[Vec<String>]) -> fmt::Result {
-    let columns = rows.first().map_or(0, Vec::len);
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: Vec<_> = (0..columns.saturating_sub(1)).filter_map(width).collect();
-    for row in rows {
-        for (cell, width) in row.iter().zip(&widths) {
-            write!(f, "{cell:>width$}  ")?;
-        }
-        writeln!(f, "{}", luge_format::printable(&row[widths.len()]))?;
-    }
-    Ok(())
+/// What follows the name of a function whose counts are partial.
+pub fn partial(is_partial: bool) -> &'static str {
+    if is_partial { " [partial]" } else { "" }
 }
 
-pub fn heading(names: &[&str]) -> Vec<String> {
-    names.iter().map(|&name| name.into()).collect()
+/// A call with its values.
+pub fn signature(name: &str, args: &Values, results: &Values) -> String {
+    let args = if args.is_empty() { String::new() } else { format!("({args})") };
+    let results = if results.is_empty() { String::new() } else { format!(" -> {results}") };
+    format!("{name}{args}{results}")
 }
 
 #[cfg(test)]

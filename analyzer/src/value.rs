@@ -1,5 +1,6 @@
 //! Recorded arguments and results.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use luge_format::printable;
@@ -36,6 +37,42 @@ impl Value {
         let broken = self.bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
         let len = self.bytes.len() - if self.is_cut { broken } else { 0 };
         String::from_utf8_lossy(&self.bytes[..len]).into()
+    }
+
+    /// Without the quotes around text.
+    pub(crate) fn plain_text(&self) -> String {
+        match self.of {
+            Type::Str => self.text() + self.cut_mark(),
+            Type::Char => self.character().into(),
+            _ => self.to_string(),
+        }
+    }
+
+    pub(crate) fn is_number(&self) -> bool {
+        use Type::*;
+        matches!(self.of, Unsigned | Signed | U128 | I128 | F32 | F64 | Pointer)
+    }
+
+    /// How this number compares with the one in `text`; `None` if that is none.
+    pub(crate) fn compare(&self, text: &str) -> Option<Ordering> {
+        let (bits, text) = (self.bits(), text.replace('_', ""));
+        let exactly = match self.of {
+            Type::F32 => return f32::from_bits(bits as u32).partial_cmp(&text.parse().ok()?),
+            Type::F64 => None,
+            Type::Signed => text.parse().ok().map(|it| i128::from(bits as i64).cmp(&it)),
+            Type::I128 => text.parse().ok().map(|it| (bits as i128).cmp(&it)),
+            _ => text
+                .strip_prefix("0x")
+                .map_or(text.parse(), |hex| u128::from_str_radix(hex, 16))
+                .ok()
+                .map(|it| bits.cmp(&it)),
+        };
+        exactly.or_else(|| self.to_string().parse::<f64>().ok()?.partial_cmp(&text.parse().ok()?))
+    }
+
+    /// Its type, and its bits if it is no longer than a word.
+    pub(crate) fn as_word(&self) -> (Type, u64) {
+        (self.of, self.bits() as u64)
     }
 
     fn cut_mark(&self) -> &'static str {

@@ -9,7 +9,6 @@ use luge_format::sites::Role;
 use rustc_hash::FxBuildHasher;
 
 use crate::arch::sled::Inspector;
-use crate::memory_file::MemoryFile;
 use crate::segment::{Segment, Site};
 use crate::text::{self, Text};
 use crate::{Error, Object, barrier, sleds};
@@ -119,10 +118,10 @@ impl Patcher {
         &self.problems
     }
 
-    /// From now on, writes through `/proc/self/mem`. That works where code may never be writable,
-    /// so only the user may ask for it.
-    pub fn use_memory_file(&mut self) {
-        self.uses_memory_file = true;
+    /// Says whether to write through `/proc/self/mem`. That works where code may never be writable,
+    /// so only the user may ask for it. Returns what it did before.
+    pub fn use_memory_file(&mut self, uses_it: bool) -> bool {
+        std::mem::replace(&mut self.uses_memory_file, uses_it)
     }
 
     /// Gives each sled the hook that `choose` picks for its function and role; `None` is off.
@@ -152,11 +151,10 @@ impl Patcher {
             let function = site.function as usize;
             choose(function, site.role).filter(|_| !is_skipped[function])
         };
-        let file = self.uses_memory_file.then(MemoryFile::open).transpose()?;
         for segment in &mut self.segments {
-            segment.plan(hook, file.as_ref())?;
+            segment.plan(hook, self.uses_memory_file)?;
         }
-        text::rewrite(&mut self.segments, file.as_ref())?;
+        text::rewrite(&mut self.segments, self.uses_memory_file)?;
         Ok(skipped)
     }
 }

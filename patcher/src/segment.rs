@@ -26,6 +26,9 @@ pub(crate) struct Site {
 
 const _: () = assert!(size_of::<Site>() <= 32);
 
+/// A trampoline, its argument, and the jump to a stub that calls it so.
+type Stub = (u32, u32, Sled);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Off,
@@ -85,9 +88,22 @@ impl Site {
         Ok(())
     }
 
-    fn point_at(&mut self, trampoline: u32, argument: u32) {
+    /// Its present stub takes the place of the `displaced` one, which it gets back if that fits.
+    #[inline]
+    fn point_at<'a>(
+        &mut self,
+        trampoline: u32,
+        argument: u32,
+        displaced: impl FnOnce() -> &'a mut Stub,
+    ) {
         if (self.trampoline, self.argument) != (trampoline, argument) {
-            (self.trampoline, self.argument, self.jump) = (trampoline, argument, sled::NOP);
+            let mut jump = sled::NOP;
+            if self.jump != sled::NOP {
+                let old =
+                    std::mem::replace(displaced(), (self.trampoline, self.argument, self.jump));
+                jump = if (old.0, old.1) == (trampoline, argument) { old.2 } else { jump };
+            }
+            (self.trampoline, self.argument, self.jump) = (trampoline, argument, jump);
             self.state = if self.state == State::On { State::Other } else { self.state };
         }
     }
@@ -120,11 +136,19 @@ pub(crate) struct Segment {
     pub text: Text,
     pub sites: Vec<Site>,
     trampolines: Vec<u64>,
+    /// For each site, the stub that it had before its last. Stubs are never freed, so a site that
+    /// goes back and forth must not get new ones. Empty until any site has had two.
+    displaced: Vec<Stub>,
 }
 
 impl Segment {
     pub fn new(text: Text, most_sites: usize) -> Self {
-        Self { text, sites: Vec::with_capacity(most_sites), trampolines: Vec::new() }
+        Self {
+            text,
+            sites: Vec::with_capacity(most_sites),
+            trampolines: Vec::new(),
+            displaced: Vec::new(),
+        }
     }
 
     /// Plans each inspected site for its `hook`, and makes the stubs that are lacking. A stub is
@@ -132,10 +156,13 @@ impl Segment {
     pub fn plan(
         &mut self,
         hook: impl Fn(&Site) -> Option<Hook>,
-        file: Option<&MemoryFile>,
+        uses_file: bool,
     ) -> Result<(), Error> {
         let mut lacking = 0;
-        for site in self.sites.iter_mut().filter(|site| site.state != State::Foreign) {
+        let (sites, displaced) = (self.sites.len(), &mut self.displaced);
+        for (place, site) in
+            self.sites.iter_mut().enumerate().filter(|it| it.1.state != State::Foreign)
+        {
             let is_wanted = match (hook(site), site.role == Role::Gate) {
                 (Some(Hook::Open), true) => true,
                 (Some(Hook::Call(trampoline, argument)), false) => {
@@ -144,7 +171,10 @@ impl Segment {
                         self.trampolines.push(trampoline.0);
                         self.trampolines.len() - 1
                     });
-                    site.point_at(index as u32, argument);
+                    site.point_at(index as u32, argument, || {
+                        displaced.resize(sites, (0, 0, sled::NOP));
+                        &mut displaced[place]
+                    });
                     true
                 }
                 _ => false,
@@ -160,7 +190,8 @@ impl Segment {
             return Ok(());
         }
         let len = stub::area_bytes(lacking, self.trampolines.len());
-        let base = near::emit(self.text.range(), len, file, |base, bytes| {
+        let file = uses_file.then(MemoryFile::open).transpose()?;
+        let base = near::emit(self.text.range(), len, file.as_ref(), |base, bytes| {
             let mut area = Area::new(base, bytes, lacking, &self.trampolines);
             for (index, site) in self.sites.iter().filter(|site| site.lacks_stub()).enumerate() {
                 area.assemble(index, site.place.address(), site.trampoline as usize, site.argument);

@@ -89,13 +89,14 @@ impl Drop for Writable {
 /// Makes the planned changes, taking all their sleds through each step together.
 ///
 /// If it fails, each sled is as it was, as it was to be, or a harmless `test`.
-pub(crate) fn rewrite(segments: &mut [Segment], file: Option<&MemoryFile>) -> Result<(), Error> {
+pub(crate) fn rewrite(segments: &mut [Segment], uses_file: bool) -> Result<(), Error> {
     let has_changes = |it: &&mut Segment| it.sites.iter().any(|site| site.change().is_some());
     let mut segments: Vec<_> = segments.iter_mut().filter(has_changes).collect();
     if segments.is_empty() {
         return Ok(());
     }
     barrier::sync()?;
+    let file = uses_file.then(MemoryFile::open).transpose()?;
     let texts = segments.iter().map(|it| &it.text).filter(|_| file.is_none());
     let _writable = texts.map(Writable::new).collect::<Result<Vec<_>, _>>()?;
     for step in sled::STEPS {
@@ -105,7 +106,7 @@ pub(crate) fn rewrite(segments: &mut [Segment], file: Option<&MemoryFile>) -> Re
                 // SAFETY: without a file, the place is in code that is writable now. The patcher
                 // found a sled there, and every thread has seen the step before this one.
                 unsafe {
-                    match file {
+                    match &file {
                         Some(file) => {
                             let bytes = step.bytes();
                             file.write(place.0 + bytes.start as u64, &step.result(new)[bytes])?;

@@ -27,9 +27,6 @@ fn large(depth: u8) -> u8 {
 }
 
 fn main() {
-    if std::env::args().any(|it| it == "large-frames") {
-        return (0..100).for_each(|_| _ = black_box(large(black_box(2))));
-    }
     let [mut first, mut second] = [(); 2].map(|()| Coroutine::new(task));
     let outside = Instant::now();
     first.resume(());
@@ -42,5 +39,6 @@ fn main() {
     std::thread::sleep(Duration::from_millis(40));
     second.resume(());
     leaf();
+    (0..100).for_each(|_| _ = black_box(large(black_box(2))));
     println!("[{}, {}]", inside.as_nanos(), outside.as_nanos());
 }

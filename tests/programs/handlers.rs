@@ -65,6 +65,14 @@ fn main() {
             (caller(), drop(handler), caller(), recording.stop().unwrap());
             assert_eq!(saw(), ">leaf <leaf ".repeat(2));
         }
+        "churn" => {
+            let recording = Recording::builder().stream("t.luge").unwrap();
+            let mappings = || std::fs::read_to_string("/proc/self/maps").unwrap().matches("r-xp").count();
+            drop(logged("*"));
+            let before = mappings();
+            (0..100).for_each(|_| drop(logged("*")));
+            assert_eq!((mappings(), recording.stop().unwrap().calls()), (before, 0));
+        }
         "misuse" => {
             static CALLS: AtomicU64 = AtomicU64::new(0);
             assert!(install("laef", |_| ()).unwrap_err().to_string().contains("Nearest: `handlers::leaf`"));

@@ -202,6 +202,12 @@ fn main() {
             recording.stop().unwrap();
             assert_eq!(code(), before);
         }
+        "undumpable" => {
+            unsafe { (libc::setuid(65534), libc::prctl(libc::PR_SET_DUMPABLE, 0usize)) };
+            eprintln!("{}", luge::Recording::builder().proc_mem().flight().unwrap_err());
+            let recording = luge::Recording::builder().flight().unwrap();
+            assert_eq!((leaf(), recording.stop().unwrap().calls()), ((), 1));
+        }
         "no-membarrier" => {
             let step = |code, jt, jf, k| libc::sock_filter { code, jt, jf, k };
             let mut steps = [

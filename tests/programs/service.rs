@@ -60,6 +60,11 @@ fn main() {
                 std::thread::sleep(Duration::from_millis(30));
                 assert!(poll().is_ready());
             }
+            "reuse" => {
+                let is_snapshot = |it: &i32| std::fs::read_link(format!("/proc/self/fd/{it}")).is_ok_and(|it| it.starts_with("/memfd:luge (deleted)"));
+                let own = std::os::fd::IntoRawFd::into_raw_fd(std::fs::File::create("own").unwrap());
+                unsafe { libc::dup2(own, (3..64).find(is_snapshot).unwrap()) };
+            }
             "ask" => luge::trigger("queue overflow"),
             "busy" => drop(std::thread::spawn(|| while busy(5) == 15 {})),
             count => (0..count.parse().unwrap()).for_each(|_: u32| request()),

@@ -25,7 +25,7 @@ fn read(path: &Path, bytes: &[u8]) -> Option<Report> {
     let _ = (
         tree.to_string(),
         report.to_string(),
-        Slowest::of(&trace, 3, "*").map(|it| it.to_string()),
+        Slowest::of(&trace, 3, "*", &[]).map(|it| it.to_string()),
     );
     Some(report)
 }

@@ -5,7 +5,7 @@ use luge_tests::{Program, Run};
 #[test]
 fn handlers_see_every_event_come_and_go_under_threads_and_survive_misuse() {
     let program = Program::new("handlers").release().build();
-    for case in ["alone", "threads"] {
+    for case in ["alone", "threads", "churn"] {
         program.command(&[case]).succeeds();
     }
     assert_eq!(program.command(&["misuse"]).succeeds().stderr.matches("only once").count(), 1);

@@ -127,21 +127,23 @@ fn proc_mem_goes_round_that_ban_and_a_forked_child_patches_only_itself() {
 }
 
 #[test]
+fn proc_mem_that_is_refused_leaves_the_usual_way_open() {
+    program().command(&["undumpable"]).ends_saying(0, &["a process that is dumpable"]);
+}
+
+#[test]
 fn coroutines_in_one_function_never_get_each_others_times() {
     for profile in [Profile::Debug, Profile::Release] {
-        let program = Program::new("coroutines").profile(profile).build();
-        let (ran, report) = program.record(&KEEP_ALL, &["switched"]);
+        let program = Program::new("coroutines").profile(profile).flags(&["-Cpanic=abort"]).build();
+        let (ran, report) = program.record(&KEEP_ALL, &[]);
         // The first ran for the longer, and ended first. The second was left when it did.
         let bounds = [0, 1].map(|index| ran.json()[index].as_u64().unwrap());
         let [calls, unfinished, ns] =
             ["calls", "unfinished", "max_ns"].map(|it| report.number("coroutines::task", it));
         assert_eq!((calls, unfinished, report.number("coroutines::leaf", "calls")), (1, 1, 5));
         assert!((bounds[0] - bounds[0] / 500..=bounds[1] + bounds[1] / 500).contains(&ns), "{ns}");
-        assert!(report.0["warnings"].to_string().contains("a switch of stacks: 1"));
-
-        let (_, report) = program.record(&KEEP_ALL, &["large-frames"]);
-        report.assert_calls(&[("coroutines::large", 300)]);
-        assert_eq!(report.0["warnings"], serde_json::json!([]));
+        assert!(report.0["warnings"].to_string().contains("a switch of stacks: 1."));
+        assert_eq!(report.number("coroutines::large", "calls"), 300);
     }
 }
 

@@ -255,6 +255,21 @@ fn a_client_that_goes_at_any_byte_leaves_the_service_able_to_serve_the_next() {
 }
 
 #[test]
+fn a_descriptor_that_the_program_takes_from_a_snapshot_on_its_way_is_left_alone() {
+    let mut service = Service::at_socket();
+    service.luge(&["start", "--min-duration", "0", "--budget", "100"]).succeeds();
+    service.tell("200000");
+    let mut stream = UnixStream::connect(service.program.file("socket")).unwrap();
+    Request::Snapshot(u64::MAX).send(&stream).unwrap();
+    stream.read_exact(&mut vec![0; 2 << 20]).unwrap();
+    service.tell("reuse");
+    stream.read_to_end(&mut Vec::new()).unwrap();
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", service.child.id())).unwrap().flatten();
+    let own = descriptors.filter(|it| it.path().read_link().is_ok_and(|it| it.ends_with("own")));
+    assert_eq!((own.count(), service.program.file("own").metadata().unwrap().len()), (2, 0));
+}
+
+#[test]
 fn a_stream_ends_whole_by_time_or_signal_and_is_undone_if_its_client_dies() {
     let mut service = Service::start();
     service.luge(&["record", "--for", "50ms"]).succeeds();

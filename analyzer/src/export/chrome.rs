@@ -2,12 +2,12 @@
 
 use std::io::{self, Write};
 
-use luge_format::Ticks;
 use serde_json::json;
 
-use crate::replay::{Call, Fate, Life, Visitor, replay};
-use crate::trace::{Process, Symbol};
-use crate::{Error, Trace, Values};
+use super::tracks::{Clock, Track, tracks};
+use crate::replay::{Call, Entry, Life, Pass, Visitor};
+use crate::trace::Process;
+use crate::{Error, Trace};
 
 /// Nanoseconds, written exactly as the microseconds that the format counts in.
 struct Micros(u64);
@@ -23,41 +23,39 @@ struct Events<'a, W> {
     /// Each function's name, as JSON.
     names: &'a [String],
     process: &'a Process,
+    clock: Clock<'a>,
     /// The fields that name the process and thread.
     place: String,
     result: io::Result<()>,
 }
 
 impl<W: Write> Events<'_, W> {
-    fn write_call(&mut self, call: &Call) -> io::Result<()> {
-        // Both ends are rounded alike, so that a callee never sticks out of its caller.
-        let (start, end) = (self.process.time_ns(call.seen_from), self.process.time_ns(call.end));
+    fn write_call(&mut self, call: &Call, start: u64) -> io::Result<()> {
+        let end = self.clock.ns(call.end);
         let (name, place) = (&self.names[call.symbol.function], &self.place);
-        let (start, duration) = (Micros(start), Micros(end.saturating_sub(start)));
+        let (start, duration) = (Micros(start), Micros(end - start));
         write!(
             self.out,
             ",\n{{\"ph\":\"X\",\"name\":{name},{place},\"ts\":{start},\"dur\":{duration}"
         )?;
-        if call.fate != Fate::Finished || call.seen_from != call.start {
+        if call.is_partial() {
             self.out.write_all(b",\"cat\":\"partial\"")?;
         }
-        let Values(mut values) = call.arguments();
-        for (name, value) in call.results().0 {
-            let is_taken = values.iter().any(|(known, _)| *known == name);
-            values.push((if is_taken { format!("ret.{name}") } else { name }, value));
-        }
+        let values = call.all_values();
         if !values.is_empty() {
             self.out.write_all(b",\"args\":")?;
-            serde_json::to_writer(&mut *self.out, &Values(values))?;
+            serde_json::to_writer(&mut *self.out, &values)?;
         }
         self.out.write_all(b"}")
     }
 
     fn write_life(&mut self, life: &Life) -> io::Result<()> {
         let (name, place) = (&self.names[life.symbol.function], &self.place);
-        let id = format!("{:x}.{:x}.{:x}", self.process.pid, life.id.address, life.id.born.0);
+        let id = format!("{:x}.{:x}.{:x}", self.process.recording, life.id.address, life.id.born.0);
         let outcome = json!({ "cancelled": life.is_cancelled });
-        for (phase, time, args) in [('b', life.id.born, outcome), ('e', life.end, json!({}))] {
+        for (phase, time, args) in
+            [('b', life.seen_from, outcome), ('e', life.end.max(life.seen_from), json!({}))]
+        {
             let time = Micros(self.process.time_ns(time));
             write!(self.out, ",\n{{\"ph\":\"{phase}\",\"cat\":\"future\",\"id\":\"{id}\",")?;
             write!(self.out, "\"name\":{name},{place},\"ts\":{time},\"args\":{args}}}")?;
@@ -67,14 +65,17 @@ impl<W: Write> Events<'_, W> {
 }
 
 impl<W: Write> Visitor for Events<'_, W> {
-    type Mark = ();
+    /// Its start.
+    type Mark = u64;
     const WANTS_VALUES: bool = true;
 
-    fn enter(&mut self, _: &Symbol, _: Ticks, _: Option<()>) {}
+    fn enter(&mut self, entry: &Entry, _: Option<u64>) -> u64 {
+        self.clock.ns(entry.seen_from)
+    }
 
-    fn leave(&mut self, call: &Call, (): ()) {
+    fn leave(&mut self, call: &Call, start_ns: u64) {
         if self.result.is_ok() {
-            self.result = self.write_call(call);
+            self.result = self.write_call(call, start_ns);
         }
     }
 
@@ -83,6 +84,10 @@ impl<W: Write> Visitor for Events<'_, W> {
             self.result = self.write_life(life);
         }
     }
+
+    fn check(&mut self) -> Result<(), Error> {
+        Ok(std::mem::replace(&mut self.result, Ok(()))?)
+    }
 }
 
 /// Writes every stored call and poll with its values, and each future's life on a track of its own.
@@ -90,20 +95,27 @@ impl<W: Write> Visitor for Events<'_, W> {
 /// # Errors
 /// If `out` fails, or the trace's files can no longer be read.
 pub fn chrome(trace: &Trace, mut out: impl Write) -> Result<(), Error> {
-    let names: Vec<_> = trace.names.functions.iter().map(|name| json!(name).to_string()).collect();
+    let names: Vec<_> =
+        trace.names().functions.iter().map(|name| json!(name).to_string()).collect();
     let label = |what, pid, tid, name: &str| json!({"ph": "M", "name": what, "pid": pid, "tid": tid, "args": {"name": name}});
-    out.write_all(b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[")?;
-    for (index, process) in trace.processes.iter().enumerate() {
-        let (pid, comma) = (process.pid, if index == 0 { "" } else { "," });
-        write!(out, "{comma}\n{}", label("process_name", pid, pid, process.program()))?;
-        for thread in process.threads.iter().filter(|thread| !thread.blocks.is_empty()) {
-            write!(out, ",\n{}", label("thread_name", pid, thread.tid, &thread.name))?;
-            let place = format!("\"pid\":{pid},\"tid\":{}", thread.tid);
-            let mut events =
-                Events { out: &mut out, names: &names, process, place, result: Ok(()) };
-            replay(trace, process, thread, &mut events)?;
-            events.result?;
+    let (pass, health) = (Pass::over(trace), json!(trace.health().of_stored_calls()));
+    write!(out, "{{\"displayTimeUnit\":\"ns\",\"otherData\":{health},\"traceEvents\":[")?;
+    for (index, Track { process, thread, pid, tid, is_first_of_process }) in
+        tracks(trace).into_iter().enumerate()
+    {
+        write!(
+            out,
+            "{}\n{}",
+            if index == 0 { "" } else { "," },
+            label("thread_name", pid, tid, &thread.name)
+        )?;
+        if is_first_of_process {
+            write!(out, ",\n{}", label("process_name", pid, pid, process.program()))?;
         }
+        let (place, clock) = (format!("\"pid\":{pid},\"tid\":{tid}"), Clock::of(process));
+        let mut events =
+            Events { out: &mut out, names: &names, process, clock, place, result: Ok(()) };
+        pass.selected_calls(process, thread, &mut events)?;
     }
     out.write_all(b"\n]}\n")?;
     Ok(out.flush()?)

@@ -9,14 +9,14 @@ use crate::{CallTree, Error};
 /// # Errors
 /// If `out` fails.
 pub fn folded(tree: &CallTree, mut out: impl Write) -> Result<(), Error> {
-    for line in lines(tree, |_| true) {
-        writeln!(out, "{line}")?;
+    for (stack, ns) in stacks(tree, frame, |_| true) {
+        writeln!(out, "{stack} {ns}")?;
     }
     Ok(out.flush()?)
 }
 
 /// A name that the format cannot mistake for a separator, a comment or a count.
-pub(crate) fn frame(name: &str) -> String {
+fn frame(name: &str) -> String {
     const NO_BREAK_SPACE: &str = "\u{a0}";
     let mut frame = luge_format::printable(name.trim()).replace(';', ",");
     if let Some((before, last)) = frame.rsplit_once(' ')
@@ -24,17 +24,18 @@ pub(crate) fn frame(name: &str) -> String {
     {
         frame = [before, last].join(NO_BREAK_SPACE);
     }
-    match frame.strip_prefix("# ") {
+    match frame.strip_prefix("# ").or(frame.is_empty().then_some("")) {
         Some(rest) => ["#", rest].join(NO_BREAK_SPACE),
         None => frame,
     }
 }
 
-/// The lines of the stacks whose total time `is_shown`. The others' time stays with their callers.
-pub(crate) fn lines(
+/// The stacks whose total time `is_shown`, with their own. The others' stays with their callers.
+pub(crate) fn stacks(
     tree: &CallTree,
+    frame: fn(&str) -> String,
     is_shown: impl Fn(u64) -> bool,
-) -> impl Iterator<Item = String> {
+) -> impl Iterator<Item = (String, u64)> {
     let mut own_ns: Vec<_> = tree.rows.iter().map(|row| row.self_ns).collect();
     let mut callers = Vec::new();
     for (index, row) in tree.rows.iter().enumerate() {
@@ -51,6 +52,6 @@ pub(crate) fn lines(
     tree.rows.iter().zip(own_ns).filter_map(move |(row, own_ns)| {
         stack.truncate(row.depth);
         stack.push(frame(&row.name));
-        (own_ns > 0).then(|| format!("{} {own_ns}", stack.join(";")))
+        (own_ns > 0).then(|| (stack.join(";"), own_ns))
     })
 }

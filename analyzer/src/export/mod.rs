@@ -1,7 +1,25 @@
 //! Traces in the formats of other tools. Give each function a buffered writer.
+//!
+//! Each exports the stored calls that the trace [selects](crate::Trace::select). None holds an end
+//! without its beginning.
 
 mod chrome;
+mod csv;
+mod ctf;
 pub(crate) mod folded;
+mod merge;
+mod parquet;
+mod perfetto;
+mod pprof;
+mod rows;
+mod tracks;
+mod xray;
 
-pub use chrome::chrome;
-pub use folded::folded;
+pub use self::chrome::chrome;
+pub use self::csv::csv;
+pub use self::ctf::ctf;
+pub use self::folded::folded;
+pub use self::parquet::parquet;
+pub use self::perfetto::perfetto;
+pub use self::pprof::pprof;
+pub use self::xray::{xray, xray_instr_map};

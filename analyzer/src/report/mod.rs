@@ -1,18 +1,25 @@
 //! Calls, times and percentiles for each function.
 
+mod histogram;
+mod metric;
+mod saved;
+mod spread;
 mod table;
 mod tally;
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+pub use histogram::{Bucket, Histogram};
+use luge_format::checkpoint::Counts;
+pub use metric::Metric;
+use serde::{Deserialize, Serialize};
 
-use self::tally::{Spread, Tally};
-use crate::trace::Process;
+use self::tally::{Tallies, Tally};
+use crate::trace::{Part, Process};
 use crate::{Error, Health, SCHEMA, Trace};
 
 /// What each function cost. It displays as a table.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
     schema: u32,
@@ -26,10 +33,25 @@ pub struct Report {
     pub processes: Vec<ProcessReport>,
     /// The functions that were called, most time in the function itself first.
     pub functions: Vec<FunctionReport>,
+    /// What [`Report::keep_first`] has left out.
+    #[serde(flatten)]
+    rest: Rest,
+    #[serde(skip)]
+    sorted_by: Option<Metric>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Rest {
+    #[serde(rename = "omitted_functions")]
+    functions: u64,
+    #[serde(skip)]
+    calls: u64,
+    #[serde(skip)]
+    self_ns: u64,
 }
 
 /// Where a part of a [`Report`] comes from.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ProcessReport {
     /// Its id, as it saw that itself.
@@ -59,7 +81,7 @@ impl ProcessReport {
 /// One function's part of a [`Report`].
 ///
 /// Percentiles rank all calls, to within 1%. One that falls among the short calls is `None`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct FunctionReport {
     /// Its path, or the name that the attribute gave it.
@@ -97,7 +119,7 @@ pub struct FunctionReport {
 }
 
 /// What an async function adds to its [`FunctionReport`].
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Futures {
     /// How often its futures were polled.
@@ -109,63 +131,113 @@ pub struct Futures {
 }
 
 impl Report {
-    /// Reports on all of `trace`.
+    /// Reports on `trace`. With a window, it counts the calls that ended in it, each as a whole.
     ///
     /// # Errors
     /// If its files can no longer be read.
     pub fn of(trace: &Trace) -> Result<Self, Error> {
-        let (tallies, end_ns) = tally::tally(trace)?;
-        let reports = trace.names.functions.iter().zip(tallies);
+        let tallies = tally::tally(trace)?;
+        let reports = trace.names().functions.iter().zip(&tallies.by_function);
         let mut functions: Vec<_> = reports
-            .map(|(name, tally)| FunctionReport::new(name, &tally))
+            .filter_map(|(name, tally)| Some(FunctionReport::new(name, tally.as_ref()?)))
             .filter(|it| it.calls > 0 || it.unfinished > 0 || it.futures.is_some())
             .collect();
         functions.sort_by(|a, b| (b.self_ns, &a.name).cmp(&(a.self_ns, &b.name)));
-        let mut health = trace.health().clone();
-        health.duration_ns = health.duration_ns.max(end_ns);
         Ok(Self {
             schema: SCHEMA,
-            health,
+            health: health(trace, &tallies),
             min_duration_ns: trace.min_duration_ns(),
-            processes: trace.processes.iter().map(ProcessReport::new).collect(),
+            processes: trace.parts().iter().map(|it| ProcessReport::new(it.process)).collect(),
             functions,
+            rest: Rest::default(),
+            sorted_by: None,
         })
+    }
+
+    /// Puts the functions with the most of `metric` first.
+    pub fn sort_by(&mut self, metric: Metric) {
+        self.functions.sort_by(|a, b| (metric.of(b), &a.name).cmp(&(metric.of(a), &b.name)));
+        self.sorted_by = Some(metric);
+    }
+
+    /// Leaves out all but the first `count` functions. Shares are still of the whole.
+    pub fn keep_first(&mut self, count: usize) {
+        for function in self.functions.drain(count.min(self.functions.len())..) {
+            self.rest.functions += 1;
+            self.rest.calls = self.rest.calls.saturating_add(function.calls);
+            self.rest.self_ns = self.rest.self_ns.saturating_add(function.self_ns);
+        }
     }
 }
 
+/// The trace's, with what a reader must know if its counters could not be used.
+fn health(trace: &Trace, tallies: &Tallies) -> Health {
+    let lacks_counters = |part: &Part| {
+        part.threads.iter().any(|it| it.number != 0 && !tally::has_counters(part, it))
+    };
+    let cause = match trace.filter.is_by_time() {
+        true => Some("only stored calls have times to filter by"),
+        false => trace
+            .parts()
+            .iter()
+            .any(lacks_counters)
+            .then_some("a flight recorder counts the threads that have ended as one"),
+    };
+    let mut health =
+        if cause.is_some() { trace.health().of_stored_calls() } else { trace.health().clone() };
+    if let Some(cause) = cause.filter(|_| trace.min_duration_ns() > 0) {
+        let short = crate::text::setting(trace.min_duration_ns());
+        health.warnings.push(format!("{cause}, so most calls under {short} are left out here, and their time is part of their callers' own"));
+    }
+    health.duration_ns = health.duration_ns.max(tallies.end_ns);
+    health
+}
+
 impl FunctionReport {
+    /// Whether `metric` has no value because it falls among the short calls.
+    pub(crate) fn is_short(&self, metric: Metric) -> bool {
+        metric.percent().is_some_and(|it| rank(self.calls, it).max(1) <= self.short_calls)
+    }
+
+    /// Whether `metric` comes from only some of the calls.
+    pub(crate) fn is_estimate(&self, metric: Metric) -> bool {
+        metric.percent().is_some() && self.missing_calls > 0 && !self.is_short(metric)
+    }
+
     fn new(name: &str, tally: &Tally) -> Self {
         let Tally { calls, polls, ended, spread, .. } = tally;
         let (short, long) =
             (calls.short.saturating_add(ended.short), calls.long.saturating_add(ended.long));
         let moved = tally.short_elsewhere.min(long);
         let (short, long) = (short.saturating_add(moved), long - moved);
-        let spread = spread.as_ref().filter(|_| long > 0);
+        let stored = spread.count();
+        let spread = Some(spread).filter(|_| long > 0 && stored > 0);
+        let count = |counts: &Counts| counts.short.saturating_add(counts.long);
         let percentile = |percent| {
             let among_long = rank(short.saturating_add(long), percent)
                 .checked_sub(short)
                 .filter(|&it| it > 0)?;
-            Some(spread?.at(among_long, long))
+            spread?.at(among_long, long)
         };
-        let unfinished = tally.unfinished.saturating_add(tally.begun.saturating_sub(ended.count()));
-        let is_async = polls.count() > 0 || tally.begun > 0 || ended.count() > 0;
+        let unfinished = tally.unfinished.saturating_add(tally.begun.saturating_sub(count(ended)));
+        let is_async = count(polls) > 0 || tally.begun > 0 || count(ended) > 0;
         Self {
             name: name.into(),
             calls: short.saturating_add(long),
             short_calls: short,
             is_partial: tally.is_partial,
-            missing_calls: long.saturating_sub(spread.map_or(0, |it| it.histogram.len())),
+            missing_calls: long.saturating_sub(stored),
             unfinished: if tally.is_partial { 0 } else { unfinished },
-            total_ns: calls.total_ns.saturating_add(polls.total_ns),
-            self_ns: calls.self_ns.saturating_add(polls.self_ns),
+            total_ns: calls.total.0.saturating_add(polls.total.0),
+            self_ns: calls.own.0.saturating_add(polls.own.0),
             min_ns: spread.filter(|_| short == 0).map(|it| it.min_ns),
             p50_ns: percentile(50),
             p90_ns: percentile(90),
             p99_ns: percentile(99),
             max_ns: spread.map(|it| it.max_ns),
             futures: is_async.then(|| Futures {
-                polls: polls.count(),
-                wall_ns: ended.total_ns,
+                polls: count(polls),
+                wall_ns: ended.total.0,
                 cancelled: tally.cancelled,
             }),
         }
@@ -175,18 +247,4 @@ impl FunctionReport {
 /// The place, from 1, of the call that `percent` of `calls` do not exceed.
 fn rank(calls: u64, percent: u8) -> u64 {
     (u128::from(calls) * u128::from(percent)).div_ceil(100) as u64
-}
-
-impl Spread {
-    /// The duration of call number `rank` of `calls`, of which these may be a sample.
-    fn at(&self, rank: u64, calls: u64) -> u64 {
-        let Self { histogram, min_ns, max_ns } = self;
-        let rank = (u128::from(rank) * u128::from(histogram.len())).div_ceil(calls.into()) as u64;
-        let bucket = histogram.value_at_quantile((rank as f64 - 0.5) / histogram.len() as f64);
-        match rank {
-            _ if rank == histogram.len() => *max_ns,
-            1 => *min_ns,
-            _ => histogram.median_equivalent(bucket).clamp(*min_ns, *max_ns),
-        }
-    }
 }

@@ -2,16 +2,21 @@
 
 use std::fmt;
 
-use super::{FunctionReport, Report, rank};
+use super::{FunctionReport, Metric, Report};
+use crate::table::{Table, write_line};
 use crate::text::{self, count, duration};
 
+const SPARE_COLUMNS: &[&str] =
+    &["cancelled", "p90", "polls", "self%", "wall", "p50", "max", "p99", "unfinished", "total"];
+
 impl Report {
-    /// A duration that `percent` of the calls do not exceed.
-    fn cell(&self, function: &FunctionReport, percent: u8, ns: Option<u64>) -> String {
-        match ns {
-            Some(ns) if function.missing_calls > 0 => format!("~{}", duration(ns)),
-            Some(ns) => duration(ns),
-            None if (1..=function.short_calls).contains(&rank(function.calls, percent)) => {
+    /// One figure, marked if it is an estimate or only a bound.
+    pub(crate) fn cell(&self, function: &FunctionReport, metric: Metric) -> String {
+        match metric.of(function) {
+            Some(ns) if function.is_estimate(metric) => format!("~{}", duration(ns)),
+            Some(ns) if metric.is_time() => duration(ns),
+            Some(number) => count(number),
+            None if function.is_short(metric) => {
                 format!("<{}", text::setting(self.min_duration_ns))
             }
             None => "-".into(),
@@ -21,57 +26,53 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let sum = |of: fn(&FunctionReport) -> u64| {
-            self.functions.iter().map(of).fold(0, u64::saturating_add)
+        use Metric::*;
+        let sum = |metric: Metric| {
+            self.functions.iter().filter_map(|it| metric.of(it)).fold(0, u64::saturating_add)
         };
-        let (calls, self_ns) = (sum(|it| it.calls), sum(|it| it.self_ns));
-        let has_unfinished = sum(|it| it.unfinished) > 0;
+        let (calls, self_ns) = (
+            sum(Calls).saturating_add(self.rest.calls),
+            sum(SelfTime).saturating_add(self.rest.self_ns),
+        );
         let has_futures = self.functions.iter().any(|it| it.futures.is_some());
+        let mut metrics = vec![Calls, Total, SelfTime, P50, P90, P99, Max];
+        metrics.extend((sum(Unfinished) > 0).then_some(Unfinished));
+        metrics.extend(if has_futures { &[Polls, Wall, Cancelled][..] } else { &[] });
+        metrics.extend(self.sorted_by.filter(|metric| !metrics.contains(metric)));
 
-        let mut heading =
-            text::heading(&["calls", "total", "self", "self%", "p50", "p90", "p99", "max"]);
-        heading.extend(has_unfinished.then(|| "unfinished".into()));
-        heading.extend(text::heading(if has_futures {
-            &["polls", "wall", "cancelled"]
-        } else {
-            &[]
-        }));
-        heading.push("function".into());
-        let mut rows = vec![heading];
-        for it in &self.functions {
-            let mut row = vec![
-                count(it.calls),
-                duration(it.total_ns),
-                duration(it.self_ns),
-                text::share(it.self_ns, self_ns),
-            ];
-            let spread = [(50, it.p50_ns), (90, it.p90_ns), (99, it.p99_ns), (100, it.max_ns)];
-            row.extend(spread.map(|(percent, ns)| self.cell(it, percent, ns)));
-            row.extend(has_unfinished.then(|| count(it.unfinished)));
-            if has_futures {
-                let cells = it
-                    .futures
-                    .as_ref()
-                    .map(|it| [count(it.polls), duration(it.wall_ns), count(it.cancelled)]);
-                row.extend(cells.unwrap_or_default());
-            }
-            row.push(format!("{}{}", it.name, if it.is_partial { " [partial]" } else { "" }));
-            rows.push(row);
+        let mut heading: Vec<_> = metrics.iter().map(|it| it.name()).chain(["function"]).collect();
+        heading.insert(3, "self%");
+        let mut table = Table::new(&heading, SPARE_COLUMNS);
+        for function in &self.functions {
+            let mut row: Vec<_> =
+                metrics.iter().map(|&metric| self.cell(function, metric)).collect();
+            row.insert(3, text::share(function.self_ns, self_ns));
+            row.push(format!("{}{}", function.name, text::partial(function.is_partial)));
+            table.push(row);
         }
-        text::table(f, &rows)?;
+        table.write(f)?;
 
         let (lost, took) = (count(self.health.lost_events), duration(self.health.duration_ns));
-        writeln!(f, "\n{} calls in {took}; {lost} events lost.", count(calls))?;
+        writeln!(f)?;
+        write_line(f, &format!("{} calls in {took}; {lost} events lost.", count(calls)))?;
+        if self.rest.functions > 0 {
+            write_line(f, &format!("Functions not shown: {}.", count(self.rest.functions)))?;
+        }
         if has_futures {
-            writeln!(
+            write_line(
                 f,
-                "An async function's total is its busy time; its percentiles are of wall time."
+                "An async function's total is its busy time; its percentiles are of wall time.",
             )?;
         }
-        if let missing @ 1.. = sum(|it| it.missing_calls) {
-            let missing = count(missing);
-            writeln!(f, "~ is an estimate: {missing} calls are counted, but overwritten or lost.")?;
+        match sum(MissingCalls) {
+            0 => Ok(()),
+            missing => write_line(
+                f,
+                &format!(
+                    "~ is an estimate: {} calls are counted, but overwritten or lost.",
+                    count(missing)
+                ),
+            ),
         }
-        Ok(())
     }
 }

@@ -1,210 +1,257 @@
 //! Adds up a trace by function: counts from checkpoints, and the spread from stored calls.
 
-use hdrhistogram::Histogram;
 use luge_format::Ticks;
 use luge_format::checkpoint::{Counts, ENDED, FATES};
+use rayon::prelude::*;
 
-use crate::replay::{Call, Fate, Life, Visitor, replay};
-use crate::trace::{LastCheckpoint, Names, Process, Symbol};
+use super::spread::Spread;
+use crate::replay::{Call, Entry, Fate, Life, Pass, Visitor};
+use crate::trace::{CallFilter, LastCheckpoint, Names, Part, Process, Symbol, Thread};
 use crate::{Error, Trace};
 
-/// [`Counts`], with the times in nanoseconds.
-#[derive(Clone, Copy, Default)]
-pub struct Sums {
-    pub short: u64,
-    pub long: u64,
-    pub total_ns: u64,
-    pub self_ns: u64,
-}
-
-#[derive(Default)]
+/// One function's figures. Within a process, the times of its [`Counts`] are ticks. In a sum of
+/// processes, each tick is a nanosecond.
+#[derive(Clone, Default)]
 pub struct Tally {
     /// Calls of a plain function.
-    pub calls: Sums,
+    pub calls: Counts,
     pub unfinished: u64,
     pub is_partial: bool,
-    pub polls: Sums,
-    pub ended: Sums,
+    pub polls: Counts,
+    pub ended: Counts,
     pub begun: u64,
     pub cancelled: u64,
     /// Calls that their own recording stored, and that another of the trace would call short.
     pub short_elsewhere: u64,
-    pub spread: Option<Spread>,
+    /// The durations of the stored calls that are not short.
+    pub spread: Spread,
+    /// The total that the recorder would have, going by stored calls alone.
+    replayed_total: u64,
 }
 
-/// The durations of the stored calls that are not short.
-pub struct Spread {
-    pub histogram: Histogram<u64>,
-    pub min_ns: u64,
-    pub max_ns: u64,
-}
-
-impl Sums {
-    fn add(&mut self, counts: Counts, process: &Process) {
-        self.short = self.short.saturating_add(counts.short);
-        self.long = self.long.saturating_add(counts.long);
-        self.total_ns = self.total_ns.saturating_add(process.rate.ns(counts.total));
-        self.self_ns = self.self_ns.saturating_add(process.rate.ns(counts.own));
-    }
-
-    pub fn count(&self) -> u64 {
-        self.short.saturating_add(self.long)
-    }
+/// A [`Tally`] for each function that has one, and the last moment seen, since the trace began.
+#[derive(Default)]
+pub struct Tallies {
+    pub by_function: Vec<Option<Box<Tally>>>,
+    pub end_ns: u64,
 }
 
 impl Tally {
     #[inline]
     fn sample(&mut self, ns: u64, least_ns: u64) {
-        if ns < least_ns {
-            self.short_elsewhere += 1;
-            return;
-        }
-        let spread = self.spread.get_or_insert_with(|| Spread {
-            histogram: Histogram::new(2).expect("two digits is a valid precision"),
-            min_ns: u64::MAX,
-            max_ns: 0,
-        });
-        // It grows as needed, and refuses only durations of centuries.
-        if spread.histogram.record(ns).is_err() {
-            spread.histogram.saturating_record(ns);
-        }
-        (spread.min_ns, spread.max_ns) = (spread.min_ns.min(ns), spread.max_ns.max(ns));
+        if ns < least_ns { self.short_elsewhere += 1 } else { self.spread.add(ns) }
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.calls += other.calls;
+        self.polls += other.polls;
+        self.ended += other.ended;
+        self.unfinished = self.unfinished.saturating_add(other.unfinished);
+        self.begun = self.begun.saturating_add(other.begun);
+        self.cancelled = self.cancelled.saturating_add(other.cancelled);
+        self.short_elsewhere += other.short_elsewhere;
+        self.is_partial |= other.is_partial;
+        self.spread.merge(&other.spread);
     }
 }
 
-/// One function in one process, in ticks.
-#[derive(Clone, Copy, Default)]
-struct Running {
-    calls: Counts,
-    polls: Counts,
-    ended: Counts,
-    /// The total that the recorder would have, going by stored calls alone.
-    replayed_total: u64,
+impl Tallies {
+    #[inline(always)]
+    fn of(&mut self, function: usize) -> &mut Tally {
+        if self.by_function.get(function).is_none_or(Option::is_none) {
+            self.make(function);
+        }
+        self.by_function[function].get_or_insert_default()
+    }
+
+    #[cold]
+    fn make(&mut self, function: usize) {
+        self.by_function.resize_with(self.by_function.len().max(function + 1), || None);
+        self.by_function[function] = Some(Box::default());
+    }
+
+    fn merge(mut self, other: Self) -> Self {
+        if self.by_function.is_empty() {
+            return Self { end_ns: self.end_ns.max(other.end_ns), ..other };
+        }
+        for (function, tally) in other.by_function.iter().enumerate() {
+            tally.iter().for_each(|tally| self.of(function).merge(tally));
+        }
+        Self { end_ns: self.end_ns.max(other.end_ns), ..self }
+    }
 }
 
-struct Counter<'a> {
+struct Counter<'a, const IS_FILTERED: bool> {
     process: &'a Process,
+    filter: &'a CallFilter,
+    /// Whether this thread's checkpoint, or that of the threads that ended, is added in.
+    has_counters: bool,
     /// The greatest minimum duration of the trace, if this process's is less.
     least_ns: u64,
     /// The start of the last call that was open at this thread's checkpoint.
-    open_until: Ticks,
-    tallies: &'a mut [Tally],
-    running: Vec<Running>,
+    open_until: Option<Ticks>,
+    tallies: &'a mut Tallies,
 }
 
 fn one(is_long: bool, total: Ticks, own: Ticks) -> Counts {
     Counts { short: (!is_long).into(), long: is_long.into(), total, own }
 }
 
-impl Visitor for Counter<'_> {
-    type Mark = u64;
-
-    #[inline]
-    fn enter(&mut self, symbol: &Symbol, _: Ticks, _: Option<u64>) -> u64 {
-        self.running[symbol.function].replayed_total
+impl<const IS_FILTERED: bool> Counter<'_, IS_FILTERED> {
+    #[inline(always)]
+    fn takes(&self, end: Ticks, duration_ns: u64) -> bool {
+        !IS_FILTERED || self.filter.takes_whole(self.process.time_ns(end), duration_ns)
     }
 
-    #[inline]
+    #[cold]
+    fn add_unfinished(&mut self, call: &Call) {
+        let is_counted =
+            !call.symbol.is_async && !matches!(call.fate, Fate::Interrupted | Fate::Unknown);
+        if is_counted && self.takes(call.end, self.process.rate.ns(call.duration())) {
+            self.tallies.of(call.symbol.function).unfinished += 1;
+        }
+    }
+}
+
+impl<const IS_FILTERED: bool> Visitor for Counter<'_, IS_FILTERED> {
+    type Mark = u64;
+
+    #[inline(always)]
+    fn enter(&mut self, entry: &Entry, _: Option<u64>) -> u64 {
+        self.tallies.of(entry.symbol.function).replayed_total
+    }
+
+    #[inline(always)]
     fn leave(&mut self, call: &Call, total_before: u64) {
         let Symbol { function, is_async, .. } = *call.symbol;
-        let (tally, running) = (&mut self.tallies[function], &mut self.running[function]);
-        if function == Names::UNKNOWN {
+        let is_counted = call.is_counted && self.has_counters;
+        // If the trace is cut off, the checkpoint has counted callees of a call that was open then.
+        // They are not all stored, so its own time is unknown.
+        if call.fate != Fate::Finished || (!is_counted && Some(call.start) <= self.open_until) {
+            return self.add_unfinished(&{ *call });
+        }
+        let (is_long, ns) = (
+            call.duration() >= self.process.described.min_duration,
+            self.process.rate.ns(call.duration()),
+        );
+        if !self.takes(call.end, ns) {
             return;
         }
-        if call.fate != Fate::Finished {
-            tally.unfinished += u64::from(call.fate == Fate::Unfinished && !is_async);
-            return;
-        }
-        // The trace is cut off. The checkpoint has counted callees of this call that are not
-        // stored, so its own time is unknown.
-        if !call.is_counted && call.start <= self.open_until {
-            tally.unfinished += u64::from(!is_async);
-            return;
-        }
-        let is_long = call.duration() >= self.process.described.min_duration;
+        let tally = self.tallies.of(function);
         if is_long && !is_async {
-            tally.sample(self.process.rate.ns(call.duration()), self.least_ns);
+            tally.sample(ns, self.least_ns);
         }
         // As in the recorder, a call's time replaces that of the recursive calls inside it.
-        let total = total_before.saturating_add(call.duration().0);
+        let total = total_before.saturating_add(call.end.since(call.seen_from).0);
         let added =
-            Ticks(total.saturating_sub(std::mem::replace(&mut running.replayed_total, total)));
-        if !call.is_counted {
-            *if is_async { &mut running.polls } else { &mut running.calls } +=
+            Ticks(total.saturating_sub(std::mem::replace(&mut tally.replayed_total, total)));
+        if !is_counted {
+            *if is_async { &mut tally.polls } else { &mut tally.calls } +=
                 one(is_long, added, call.own);
         }
     }
 
     fn unlisted_at_end(&mut self, calls: u32) {
-        self.tallies[Names::OUTER].unfinished += u64::from(calls);
+        self.tallies.of(Names::OUTER).unfinished += u64::from(if IS_FILTERED { 0 } else { calls });
     }
 
     fn future_ended(&mut self, life: &Life) {
-        let (function, wall) = (life.symbol.function, life.end.since(life.id.born));
-        let is_long = wall >= self.process.described.min_duration;
+        let wall = life.end.since(life.id.born);
+        let (is_long, ns) =
+            (wall >= self.process.described.min_duration, self.process.rate.ns(wall));
+        if !self.takes(life.end, ns) {
+            return;
+        }
+        let tally = self.tallies.of(life.symbol.function);
         if is_long {
-            self.tallies[function].sample(self.process.rate.ns(wall), self.least_ns);
+            tally.sample(ns, self.least_ns);
         }
-        if !life.is_counted && function != Names::UNKNOWN {
-            self.running[function].ended += one(is_long, wall, Ticks(0));
-            self.tallies[function].begun +=
-                u64::from(life.id.born > self.process.status.anchor.ticks);
-            self.tallies[function].cancelled += u64::from(life.is_cancelled);
-        }
-    }
-}
-
-impl Counter<'_> {
-    fn add_checkpoint(&mut self, trace: &Trace, id: u32, counts: Counts) {
-        let owner = |offset| {
-            let id = id.checked_sub(offset).filter(|&id| self.process.names_id(id))?;
-            Some(trace.names.symbol(self.process, id))
-                .filter(|it| it.is_async)
-                .map(|it| it.function)
-        };
-        let symbol = trace.names.symbol(self.process, id);
-        if let Some(function) = owner(ENDED) {
-            self.running[function].ended += counts;
-        } else if let Some(function) = owner(FATES) {
-            let tally = &mut self.tallies[function];
-            tally.begun = tally.begun.saturating_add(counts.short);
-            tally.cancelled = tally.cancelled.saturating_add(counts.long);
-        } else if !self.process.names_id(id) {
-            // Its name was in a damaged block, so these may not be counts of calls at all.
-        } else if symbol.is_async {
-            self.running[symbol.function].polls += counts;
-        } else {
-            self.running[symbol.function].calls += counts;
+        if !(life.is_counted && self.has_counters) {
+            tally.ended += one(is_long, wall, Ticks(0));
+            tally.begun += u64::from(life.id.born > self.process.status.anchor.ticks);
+            tally.cancelled += u64::from(life.is_cancelled);
         }
     }
 }
 
-/// A tally for each function of the trace, and the last moment seen, since the trace began.
-pub fn tally(trace: &Trace) -> Result<(Vec<Tally>, u64), Error> {
-    let mut tallies: Vec<_> = trace.names.functions.iter().map(|_| Tally::default()).collect();
-    let mut end_ns = 0;
-    for process in &trace.processes {
-        for &id in process.partial.keys() {
-            tallies[trace.names.symbol(process, id).function].is_partial = true;
-        }
-        let running = vec![Running::default(); tallies.len()];
-        let is_lesser = process.described.min_duration_ns < trace.min_duration_ns();
-        let least_ns = if is_lesser { trace.min_duration_ns() } else { 0 };
+fn add_counts(
+    tallies: &mut Tallies,
+    names: &Names,
+    process: &Process,
+    (id, counts): (u32, Counts),
+) {
+    let owner = |offset| {
+        let id = id.checked_sub(offset).filter(|&id| process.ids.contains(id))?;
+        Some(names.symbol(process, id)).filter(|it| it.is_async).map(|it| it.function)
+    };
+    let symbol = names.symbol(process, id);
+    if let Some(function) = owner(ENDED) {
+        tallies.of(function).ended += counts;
+    } else if let Some(function) = owner(FATES) {
+        let tally = tallies.of(function);
+        tally.begun = tally.begun.saturating_add(counts.short);
+        tally.cancelled = tally.cancelled.saturating_add(counts.long);
+    } else if !process.ids.contains(id) {
+        // Its name was in a damaged block, so these may not be counts of calls at all.
+    } else if symbol.is_async {
+        tallies.of(symbol.function).polls += counts;
+    } else {
+        tallies.of(symbol.function).calls += counts;
+    }
+}
+
+/// Whether the counts of `thread` are in a checkpoint that `part` takes. A flight recorder sums
+/// those of all the threads that have ended.
+pub fn has_counters(part: &Part, thread: &Thread) -> bool {
+    let is_whole = part.threads.len() == part.process.threads.len();
+    is_whole
+        || !part.process.described.flight
+        || (thread.number != 0 && thread.checkpoint.is_some())
+}
+
+fn tally_process<const IS_FILTERED: bool>(
+    trace: &Trace,
+    pass: &Pass,
+    part: &Part,
+    least_ns: u64,
+) -> Result<Tallies, Error> {
+    let (process, filter) = (part.process, &trace.filter);
+    let least_ns = if process.described.min_duration_ns < least_ns { least_ns } else { 0 };
+    let visit = |tallies: &mut Tallies, thread: &Thread| {
+        let has_counters = !IS_FILTERED && has_counters(part, thread);
+        let checkpoint = thread.checkpoint.as_ref().filter(|_| has_counters);
+        let open_until = checkpoint.map(LastCheckpoint::last_entry);
         let mut counter =
-            Counter { process, least_ns, open_until: Ticks(0), tallies: &mut tallies, running };
-        for thread in &process.threads {
-            counter.open_until =
-                thread.checkpoint.as_ref().map_or(Ticks(0), LastCheckpoint::last_entry);
-            end_ns = process.time_ns(replay(trace, process, thread, &mut counter)?).max(end_ns);
-            for &(id, counts) in thread.checkpoint.iter().flat_map(|it| &it.state.counts) {
-                counter.add_checkpoint(trace, id, counts);
-            }
+            Counter::<IS_FILTERED> { process, filter, has_counters, least_ns, open_until, tallies };
+        let end = pass.every_call(process, thread, &mut counter)?;
+        tallies.end_ns = tallies.end_ns.max(process.time_ns(end));
+        for &counts in checkpoint.iter().flat_map(|it| &it.state.counts) {
+            add_counts(tallies, trace.names(), process, counts);
         }
-        for (tally, running) in counter.tallies.iter_mut().zip(counter.running) {
-            tally.calls.add(running.calls, process);
-            tally.polls.add(running.polls, process);
-            tally.ended.add(running.ended, process);
+        Ok(())
+    };
+    let mut tallies = Pass::sum_threads(part, Tallies::default, visit, Tallies::merge)?;
+    for &id in process.partial.keys() {
+        tallies.of(trace.names().symbol(process, id).function).is_partial = true;
+    }
+    for tally in tallies.by_function.iter_mut().flatten() {
+        for counts in [&mut tally.calls, &mut tally.polls, &mut tally.ended] {
+            (counts.total.0, counts.own.0) =
+                (process.rate.ns(counts.total), process.rate.ns(counts.own));
         }
     }
-    Ok((tallies, end_ns))
+    Ok(tallies)
+}
+
+/// The tallies of the functions that `trace` takes.
+pub fn tally(trace: &Trace) -> Result<Tallies, Error> {
+    let (pass, least_ns) = (Pass::over(trace), trace.min_duration_ns());
+    let tally =
+        if trace.filter.is_by_time() { tally_process::<true> } else { tally_process::<false> };
+    let each = trace.parts().into_par_iter().map(|part| tally(trace, &pass, &part, least_ns));
+    let mut tallies = each.try_reduce(Tallies::default, |a, b| Ok(a.merge(b)))?;
+    for (function, tally) in tallies.by_function.iter_mut().enumerate() {
+        tally.take_if(|_| function == Names::UNKNOWN || !trace.filter.takes_function(function));
+    }
+    Ok(tallies)
 }

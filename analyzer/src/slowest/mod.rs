@@ -1,14 +1,17 @@
 //! The slowest single calls, each with everything that happened inside it.
 
-mod find;
+mod condition;
+mod gather;
+mod rank;
 
+use std::collections::BTreeSet;
 use std::fmt;
 
-use luge_format::filter::Glob;
-use luge_format::printable;
+pub use condition::Condition;
 use serde::Serialize;
 
-use crate::text::{self, duration};
+use crate::table::{Table, write_line};
+use crate::text::{self, duration, signature};
 use crate::{Error, Health, SCHEMA, Trace, Values};
 
 /// The slowest calls of some functions. It displays as a tree for each.
@@ -46,6 +49,8 @@ pub struct SlowCall {
     pub args: Values,
     /// Its recorded results.
     pub results: Values,
+    /// How many stored calls are left out of its rows, which hold the first 100,000.
+    pub omitted_calls: u64,
     /// Itself, or each of its stored polls, followed by the stored calls inside, in order.
     #[serde(rename = "calls")]
     pub rows: Vec<CallRow>,
@@ -79,19 +84,41 @@ pub struct CallRow {
 }
 
 impl Slowest {
-    /// The `count` slowest stored calls of the functions that match `glob`.
+    /// The `count` slowest stored calls of the functions that match `glob`, among those that meet
+    /// all `conditions` and ended in the trace's window.
     ///
     /// # Errors
-    /// If no function matches, or the trace's files can no longer be read.
-    pub fn of(trace: &Trace, count: usize, glob: &str) -> Result<Self, Error> {
-        let glob = Glob::new(glob);
-        if !trace.names.traced().any(|name| glob.matches(name)) {
-            return Err(Error::NoMatch(glob.explain_miss(trace.names.traced())));
+    /// If no such function has those values, or the trace's files can no longer be read.
+    pub fn of(
+        trace: &Trace,
+        count: usize,
+        glob: &str,
+        conditions: &[Condition],
+    ) -> Result<Self, Error> {
+        let mut is_wanted = trace.names().matching(glob)?;
+        is_wanted
+            .iter_mut()
+            .enumerate()
+            .for_each(|(function, it)| *it &= trace.filter.takes_function(function));
+        let symbols = trace.names().symbols().iter().filter(|it| is_wanted[it.function]);
+        let known: BTreeSet<_> = symbols
+            .flat_map(|it| it.arguments.iter().chain(&it.results))
+            .map(String::as_str)
+            .collect();
+        if let Some(Condition { name, .. }) =
+            conditions.iter().find(|it| !known.contains(it.name.as_str()))
+        {
+            let known = Vec::from_iter(known).join("`, `");
+            let known = if known.is_empty() { "none".into() } else { format!("`{known}`") };
+            return Err(Error::NoMatch(format!(
+                "`{glob}` records no value called `{name}`, but {known}. Name it in the attribute's `args`"
+            )));
         }
-        let is_wanted: Vec<_> =
-            trace.names.functions.iter().map(|name| glob.matches(name)).collect();
-        let calls = find::slowest(trace, &is_wanted, count)?;
-        Ok(Self { schema: SCHEMA, health: trace.health().clone(), calls })
+        let slowest =
+            rank::rank(trace, &rank::Search { is_wanted: &is_wanted, conditions, count })?;
+        let mut calls = gather::gather(trace, &slowest)?;
+        calls.iter_mut().for_each(SlowCall::stitch);
+        Ok(Self { schema: SCHEMA, health: trace.health().of_stored_calls(), calls })
     }
 }
 
@@ -107,46 +134,40 @@ impl SlowCall {
     }
 }
 
-fn signature(name: &str, args: &Values, results: &Values) -> String {
-    let args = if args.is_empty() { String::new() } else { format!("({args})") };
-    let results = if results.is_empty() { String::new() } else { format!(" -> {results}") };
-    printable(&format!("{name}{args}{results}"))
-}
-
-impl fmt::Display for SlowCall {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+impl SlowCall {
+    /// `number` comes before its heading.
+    fn write(&self, f: &mut fmt::Formatter, number: &str) -> fmt::Result {
         let (took, at) = (duration(self.duration_ns), duration(self.start_ns));
-        let (call, end) = (
-            signature(&self.name, &self.args, &self.results),
-            if self.is_cancelled { ", cancelled" } else { "" },
-        );
-        writeln!(f, "{took} in {call}{end}, at {at} in process {}", self.pid)?;
+        let call = signature(&self.name, &self.args, &self.results);
+        let end = if self.is_cancelled { ", cancelled" } else { "" };
+        write_line(f, &format!("{number}{took} in {call}{end}, at {at} in process {}", self.pid))?;
 
         let offset = |ns: u64| format!("+{}", duration(ns.saturating_sub(self.start_ns)));
-        let wait = |from: u64, to: u64| {
-            let [thread, own] = Default::default();
-            let row = vec![
-                offset(from),
-                duration(to.saturating_sub(from)),
-                own,
-                thread,
-                "[waiting]".into(),
-            ];
-            (self.is_async && to > from.saturating_add(1)).then_some(row)
+        let wait = |table: &mut Table, from: u64, to: u64| {
+            if self.is_async && self.omitted_calls == 0 && to > from.saturating_add(1) {
+                table.push([
+                    offset(from),
+                    duration(to - from),
+                    String::new(),
+                    String::new(),
+                    "[waiting]".into(),
+                ]);
+            }
         };
-        let mut rows = vec![text::heading(&["start", "duration", "self", "thread", "call"])];
+        let mut table =
+            Table::new(&["start", "duration", "self", "thread", "call"], &["thread", "self"]);
         let mut busy_until = self.start_ns;
         for row in &self.rows {
             let mut thread = String::new();
             if row.depth == 0 {
-                rows.extend(wait(busy_until, row.start_ns));
+                wait(&mut table, busy_until, row.start_ns);
                 busy_until = row.start_ns.saturating_add(row.duration_ns);
-                thread = printable(&format!("{}/{}", row.thread, row.tid));
+                thread = format!("{}/{}", row.thread, row.tid);
             }
-            let call = signature(&row.name, &row.args, &row.results);
             let partial = if row.is_partial { " [only a part is in the trace]" } else { "" };
-            let call = format!("{}{call}{partial}", text::indent(row.depth));
-            rows.push(vec![
+            let call =
+                text::indent(row.depth) + &signature(&row.name, &row.args, &row.results) + partial;
+            table.push([
                 offset(row.start_ns),
                 duration(row.duration_ns),
                 duration(row.self_ns),
@@ -154,15 +175,32 @@ impl fmt::Display for SlowCall {
                 call,
             ]);
         }
-        rows.extend(wait(busy_until, self.start_ns.saturating_add(self.duration_ns)));
-        text::table(f, &rows)
+        wait(&mut table, busy_until, self.start_ns.saturating_add(self.duration_ns));
+        table.write(f)?;
+        match self.omitted_calls {
+            0 => Ok(()),
+            more => write_line(
+                f,
+                &format!(
+                    "{} more calls are not shown; leave some out with `--skip`.",
+                    text::count(more)
+                ),
+            ),
+        }
+    }
+}
+
+impl fmt::Display for SlowCall {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.write(f, "")
     }
 }
 
 impl fmt::Display for Slowest {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         for (place, call) in self.calls.iter().enumerate() {
-            write!(f, "{}#{}: {call}", if place == 0 { "" } else { "\n" }, place + 1)?;
+            f.write_str(if place == 0 { "" } else { "\n" })?;
+            call.write(f, &format!("#{}: ", place + 1))?;
         }
         Ok(())
     }

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use luge_format::Ticks;
 use luge_format::checkpoint::{Mishap, Mishaps};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Names, Process};
+use super::{Names, Part, Process, Trace};
 use crate::text;
 
 /// How long a trace is, and how whole.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Health {
     /// From the start of its first recording to the end of its last.
@@ -20,6 +20,8 @@ pub struct Health {
     pub lost_events: u64,
     /// Stretches of its files that could not be read.
     pub damaged_blocks: u64,
+    /// Blocks of events that were overwritten, dropped or damaged. Counts may still be exact.
+    pub missing_blocks: u64,
     /// Whether every process in it finished its recording.
     pub complete: bool,
     /// How long threads waited for room in the buffer, in all.
@@ -32,7 +34,7 @@ pub struct Health {
 
 /// A function that the budget unpatched. Its later calls are not counted, and their time is part
 /// of their callers' own.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Shed {
     /// Its name.
@@ -41,7 +43,7 @@ pub struct Shed {
     pub at_ns: u64,
 }
 
-fn shed(processes: &[Process], names: &Names) -> Vec<Shed> {
+fn shed(processes: &[&Process], names: &Names) -> Vec<Shed> {
     let mut first = BTreeMap::new();
     for process in processes {
         for (&id, time) in process.partial.iter().filter_map(|(id, time)| Some((id, (*time)?))) {
@@ -56,27 +58,33 @@ fn shed(processes: &[Process], names: &Names) -> Vec<Shed> {
     shed
 }
 
-fn mishaps(process: &Process) -> Mishaps {
-    let mut sum = Mishaps::default();
-    process
-        .threads
-        .iter()
-        .filter_map(|it| it.checkpoint.as_ref())
-        .for_each(|it| sum += it.state.mishaps);
-    sum
-}
-
 impl Health {
-    pub(super) fn of(
-        processes: &[Process],
-        names: &Names,
-        damaged_blocks: u64,
-        headless: usize,
-        mut warnings: Vec<String>,
-    ) -> Self {
+    /// Whether no event was lost, no block damaged and no process cut off.
+    pub fn is_whole(&self) -> bool {
+        self.complete && self.lost_events == 0 && self.damaged_blocks == 0
+    }
+
+    /// The same, with the warning that a view of stored calls needs if some are not there.
+    pub fn of_stored_calls(&self) -> Self {
+        let mut health = self.clone();
+        if self.missing_blocks > 0 {
+            health.warnings.push(format!(
+                "blocks of events that were overwritten or lost: {}. Only the calls in the rest are shown",
+                text::count(self.missing_blocks)
+            ));
+        }
+        health
+    }
+
+    pub(super) fn of(trace: &Trace) -> Self {
+        let (parts, damaged_blocks, headless) =
+            (trace.parts(), trace.store.damaged_blocks, trace.store.headless);
+        let processes: Vec<_> = parts.iter().map(|part| part.process).collect();
+        let mut warnings: Vec<_> = processes.iter().flat_map(|it| it.warnings.clone()).collect();
         let (mut all, mut unbuffered, mut waited_ns) = (Mishaps::default(), 0u64, 0u64);
-        for process in processes {
-            let mishaps = mishaps(process);
+        for Part { process, threads } in &parts {
+            let mut mishaps = Mishaps::default();
+            threads.iter().for_each(|thread| mishaps += thread.mishaps());
             all += mishaps;
             unbuffered = unbuffered.saturating_add(process.status.unbuffered_events);
             waited_ns =
@@ -99,7 +107,7 @@ impl Health {
                 "processes whose time-stamp counter and system clock differ by over 1%: #. The \
                  counter jumped or changed speed, or the machine slept, so times may be wrong",
             ),
-            (headless as u64, "processes left out, as their first block is missing: #"),
+            (headless, "processes left out, as their first block is missing: #"),
             (
                 cut_off,
                 "processes whose trace is cut off: #. They were killed, called `exec` or `_exit`, \
@@ -118,7 +126,7 @@ impl Health {
             (unbuffered, "events lost on threads that could get no memory: #"),
             (
                 all.of(Mishap::Abandoned),
-                "calls left by a `longjmp` or a switch of stacks: #. They count as unfinished, and \
+                "calls left without an exit, as by a `longjmp` or a switch of stacks: #. They count as unfinished, and \
                  calls on a switched stack may have the wrong callers",
             ),
             (all.of(Mishap::LostValue), "values lost in very deep calls: #"),
@@ -139,7 +147,7 @@ impl Health {
                  calls' times. Raise the buffer or the minimum duration"
             ));
         }
-        let shed = shed(processes, names);
+        let shed = shed(&processes, trace.names());
         if !shed.is_empty() {
             let each =
                 shed.iter().map(|it| format!("`{}` at {}", it.name, text::duration(it.at_ns)));
@@ -154,6 +162,11 @@ impl Health {
             duration_ns: processes.iter().map(|it| it.time_ns(it.end)).max().unwrap_or(0),
             lost_events: all.lost_events().saturating_add(unbuffered),
             damaged_blocks,
+            missing_blocks: parts
+                .iter()
+                .flat_map(|it| &it.threads)
+                .map(|it| it.missing_blocks())
+                .fold(0, u64::saturating_add),
             complete: cut_off == 0 && headless == 0,
             waited_ns,
             warnings,

@@ -10,23 +10,23 @@ use luge_format::record::{Record, Records};
 use luge_format::{TickRate, Ticks};
 use rustc_hash::FxHashMap;
 
+use super::names::Ids;
+use super::process::BlockPlace;
 use super::scan::Block;
-use super::{BlockPlace, LastCheckpoint, Names, Process, Symbol, Thread};
+use super::{LastCheckpoint, Names, Process, Thread};
 
 #[derive(Default)]
 pub struct Index {
     recordings: BTreeMap<u64, Recording>,
-    pub names: Names,
-    /// Many processes run one program, whose symbols need demangling only once.
-    symbols: FxHashMap<(Vec<u8>, Vec<u8>), usize>,
-    pub warnings: Vec<String>,
+    names: Names,
 }
 
 #[derive(Default)]
 struct Recording {
     pid: u32,
     process: Option<process::Process>,
-    symbols: FxHashMap<u32, usize>,
+    symbols: FxHashMap<u32, u32>,
+    warnings: Vec<String>,
     partial: FxHashMap<u32, Option<Ticks>>,
     threads: BTreeMap<u32, Thread>,
     /// Each snapshot counts from the start of the recording, so only the latest one's counts hold.
@@ -54,15 +54,17 @@ impl Recording {
 
     fn thread(&mut self, header: &Header) -> &mut Thread {
         let source = header.source();
-        self.threads
-            .entry(source.thread)
-            .or_insert_with(|| Thread { tid: source.tid, ..Thread::default() })
+        self.threads.entry(source.thread).or_insert_with(|| Thread {
+            number: source.thread,
+            tid: source.tid,
+            ..Thread::default()
+        })
     }
 }
 
 impl Index {
     /// Takes in a block of file number `file`; `None` if it cannot be decoded.
-    pub fn add(&mut self, file: usize, Block { header, payload, offset }: Block) -> Option<()> {
+    pub fn add(&mut self, file: u32, Block { header, payload, offset }: Block) -> Option<()> {
         // A later release may add kinds that this one can do without.
         let Some(kind) = header.kind() else { return Some(()) };
         let recording = self.recordings.entry(header.source().recording).or_default();
@@ -75,10 +77,7 @@ impl Index {
             }
             Kind::Functions => {
                 for (id, function) in Function::decode_all(payload)? {
-                    let known =
-                        self.symbols.entry((function.symbol.into(), function.detail.into()));
-                    let symbol = known.or_insert_with(|| self.names.add_symbol(&function));
-                    recording.symbols.insert(id, *symbol);
+                    recording.symbols.insert(id, self.names.add(&function));
                 }
             }
             Kind::Events => {
@@ -88,7 +87,13 @@ impl Index {
                 {
                     thread.name = String::from_utf8_lossy(name).into();
                 }
-                thread.blocks.push(BlockPlace { file, offset, len: payload.len(), sequence, time });
+                thread.blocks.push(BlockPlace {
+                    file,
+                    offset,
+                    len: payload.len() as u32,
+                    sequence,
+                    time,
+                });
             }
             Kind::Checkpoint => {
                 let new = LastCheckpoint { sequence, time, state: Checkpoint::decode(payload)? };
@@ -106,25 +111,32 @@ impl Index {
                     *known = known.or(shed_at);
                 }
             }
-            Kind::Warning => self.warnings.push(String::from_utf8_lossy(payload).into()),
+            Kind::Warning => recording.warnings.push(String::from_utf8_lossy(payload).into()),
         }
         Some(())
     }
 
-    /// The processes in order of starting, and how many recordings lack their first block.
-    pub fn resolve(&mut self) -> (Vec<Process>, usize) {
-        let recordings = std::mem::take(&mut self.recordings);
-        let found = recordings.len();
-        let mut processes: Vec<_> = recordings.into_values().filter_map(resolve).collect();
-        processes.sort_by_key(|process| process.described.calibration[1].wall_ns);
+    /// The names, the processes in order of starting, and how many recordings lack their first block.
+    pub fn resolve(self) -> (Names, Vec<Process>, u64) {
+        let found = self.recordings.len();
+        let mut processes: Vec<_> = self.recordings.into_iter().filter_map(resolve).collect();
+        processes.sort_by_key(|process| (process.start_wall_ns(), process.pid));
+        // XRay's logs have no date, and start with the first that has.
+        let start_ns =
+            processes.iter().map(Process::start_wall_ns).find(|&it| it != 0).unwrap_or(0);
+        for process in &mut processes {
+            process.offset_ns = process.start_wall_ns().saturating_sub(start_ns);
+        }
         let headless = found - processes.len();
-        (processes, headless)
+        (self.names, processes, headless as u64)
     }
 }
 
-fn resolve(mut recording: Recording) -> Option<Process> {
+fn resolve((id, mut recording): (u64, Recording)) -> Option<Process> {
     recording.keep_latest();
-    let Recording { pid, process, symbols, partial, threads, earlier: mut counted, .. } = recording;
+    let Recording {
+        pid, process, symbols, warnings, partial, threads, earlier: mut counted, ..
+    } = recording;
     let described = process?;
     let [first, start] = described.calibration;
     let rough = TickRate::between(first, start)?;
@@ -153,29 +165,20 @@ fn resolve(mut recording: Recording) -> Option<Process> {
         longest = rate.ticks(status.anchor.monotonic_ns.saturating_sub(start.monotonic_ns));
         end = end.min(Ticks(start.ticks.0.saturating_add(longest.0)));
     }
-    let mut by_id = vec![None; symbols.keys().max().map_or(0, |&id| id as usize + 1)];
-    symbols.into_iter().for_each(|(id, symbol)| by_id[id as usize] = Some(symbol as u32));
     let status = counted.status.unwrap_or_default();
     Some(Process {
+        recording: id,
         pid,
+        warnings,
         described,
         rate,
         end,
         longest,
         has_drifted,
         status,
-        symbols: by_id,
+        ids: Ids::new(symbols),
         partial,
         threads: resolved,
         offset_ns: 0,
     })
-}
-
-impl Names {
-    fn add_symbol(&mut self, function: &Function) -> usize {
-        let [arguments, results] = function.value_names();
-        let (function, is_async) = (self.intern(function.name()), function.is_async);
-        self.symbols.push(Symbol { function, is_async, arguments, results });
-        self.symbols.len() - 1
-    }
 }

@@ -22,8 +22,6 @@ pub struct Findings {
     /// Stretches of bytes that are not blocks, and an end in the middle of one.
     pub damaged: u64,
     pub newer_version: Option<u16>,
-    /// The first few bytes, to tell what else the file may be.
-    pub start: Vec<u8>,
 }
 
 struct Window<R> {
@@ -34,21 +32,21 @@ struct Window<R> {
     end: usize,
     /// Where `start` is in the file.
     offset: u64,
+    has_ended: bool,
 }
 
 impl<R: Read> Window<R> {
     /// At least `len` unread bytes, unless the file ends first.
     fn peek(&mut self, len: usize) -> io::Result<&[u8]> {
-        if self.end - self.start < len {
-            self.buffer.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.end - self.start);
-            self.buffer.resize(self.buffer.len().max(len + READ_BYTES), 0);
-            while self.end < len {
-                match self.reader.read(&mut self.buffer[self.end..])? {
-                    0 => break,
-                    read => self.end += read,
-                }
+        while self.end - self.start < len && !self.has_ended {
+            if self.end == self.buffer.len() {
+                self.buffer.copy_within(self.start..self.end, 0);
+                (self.start, self.end) = (0, self.end - self.start);
+                // It grows with the bytes that have come, whatever length was claimed.
+                self.buffer.resize(self.buffer.len().max(READ_BYTES).max(2 * self.end), 0);
             }
+            let read = self.reader.read(&mut self.buffer[self.end..])?;
+            (self.end, self.has_ended) = (self.end + read, read == 0);
         }
         Ok(&self.buffer[self.start..self.end])
     }
@@ -62,17 +60,20 @@ impl<R: Read> Window<R> {
 /// Passes each sound block to `found`, which returns whether it could be decoded. An event block
 /// that the file ends in is passed as far as it goes.
 pub fn scan(reader: impl Read, mut found: impl FnMut(Block) -> bool) -> io::Result<Findings> {
-    let mut window = Window { reader, buffer: Vec::new(), start: 0, end: 0, offset: 0 };
-    let start = window.peek(16)?.iter().take(16).copied().collect();
-    let mut findings = Findings { start, ..Findings::default() };
-    let mut is_in_damage = false;
+    let mut window =
+        Window { reader, buffer: Vec::new(), start: 0, end: 0, offset: 0, has_ended: false };
+    let (mut findings, mut is_in_damage, mut wasted_bytes) = (Findings::default(), false, 0);
     while findings.blocks > 0 || window.offset < SEARCHED_BYTES {
         let offset = window.offset + HEADER_BYTES as u64;
         let header = Header::parse(window.peek(HEADER_BYTES)?);
         if let Some(header) = header {
             let len = header.payload_bytes().min(MAX_PAYLOAD_BYTES);
+            // False headers that each claim a long payload must not take time without end.
+            let is_wary = wasted_bytes > SEARCHED_BYTES + 4 * offset;
             let rest = &window.peek(HEADER_BYTES + len)?[HEADER_BYTES..];
-            let payload = rest.get(..len).filter(|payload| header.verifies(payload));
+            let claimed = rest.get(..len).filter(|it| !is_wary || find_magic(it).is_none());
+            let payload = claimed.filter(|payload| header.verifies(payload));
+            wasted_bytes += claimed.filter(|_| payload.is_none()).map_or(0, |it| it.len() as u64);
             if header.version() > VERSION && (payload.is_some() || offset == HEADER_BYTES as u64) {
                 findings.newer_version = Some(header.version());
                 break;

@@ -146,6 +146,15 @@ impl<'a> Records<'a> {
         Self(payload)
     }
 
+    /// Takes the next record if it is an exit of `id`, and returns its delta.
+    #[inline]
+    pub fn next_if_exit(&mut self, id: u32) -> Option<u32> {
+        let mut rest = self.0;
+        let head = word(&mut rest).filter(|&head| head as u32 == id << ID_SHIFT | EXIT as u32)?;
+        self.0 = rest;
+        Some((head >> 32) as u32)
+    }
+
     /// Whether every byte has been decoded.
     pub fn is_finished(&self) -> bool {
         self.0.is_empty()

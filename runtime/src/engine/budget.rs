@@ -4,19 +4,22 @@
 //! into the time that passed, and the whole process's into the processor time that it used.
 
 use std::collections::BinaryHeap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use luge_format::record::ID_SHIFT;
 use luge_format::{Budget, TickRate, Ticks};
 
-use super::os;
+use super::os::{self, Courtesy};
 use super::session::Session;
 use super::thread::{self, Pace, registry};
 use super::trigger::alarm;
 
-/// Calls are weighed over this long. A second round, for what sped up after the first, still ends
-/// within a fifth of a second.
-pub const WINDOW: Duration = Duration::from_millis(80);
+/// Calls are weighed over this long. With the least, a second round for what sped up after the
+/// first still ends within a fifth of a second.
+const WINDOW_NS: RangeInclusive<u64> = 80_000_000..=5_000_000_000;
+/// Weighing may take one part in this many of the budget.
+const OWN_SHARE: u64 = 5;
 /// A process counts as busy for at least this part of the time, so a short burst sheds nothing.
 const LEAST_BUSY: u64 = 4;
 /// A call that records values costs about this many that do not.
@@ -80,12 +83,14 @@ pub struct Scales<'a> {
     cost_of_1000_ns: u64,
     began_ns: u64,
     processor_ns: u64,
+    window_ns: u64,
 }
 
 impl<'a> Scales<'a> {
     pub fn new(session: &'a Session) -> Self {
         let cost_of_1000_ns = session.cost_of_1000_ns();
-        let mut scales = Self { session, cost_of_1000_ns, began_ns: 0, processor_ns: 0 };
+        let mut scales =
+            Self { session, cost_of_1000_ns, began_ns: 0, processor_ns: 0, window_ns: 0 };
         // Earlier calls belong to no window.
         scales.weigh(Budget::UNLIMITED);
         scales
@@ -94,7 +99,7 @@ impl<'a> Scales<'a> {
     /// How long until the window ends.
     pub fn remaining(&self) -> Duration {
         let passed_ns = os::clock_ns(libc::CLOCK_MONOTONIC).saturating_sub(self.began_ns);
-        WINDOW.saturating_sub(Duration::from_nanos(passed_ns))
+        Duration::from_nanos(self.window_ns.saturating_sub(passed_ns))
     }
 
     /// Ends the window and begins the next. Returns the ids to shed, in order.
@@ -105,49 +110,46 @@ impl<'a> Scales<'a> {
         };
         let passed_ns = advance(&mut self.began_ns, libc::CLOCK_MONOTONIC);
         let used_ns = advance(&mut self.processor_ns, libc::CLOCK_PROCESS_CPUTIME_ID);
-        let (session, recording) = (self.session, self.session.source().recording);
-        let (mut patched, mut shed, mut paces) = (Vec::new(), Vec::new(), Vec::new());
-        let mut check = |paces: &[(u32, Pace)], time_ns| {
-            let cost_ns = |pace, has_values| {
-                weight(pace, has_values, session.rate).saturating_mul(self.cost_of_1000_ns) / 1000
-            };
-            let most_ns = paces.iter().map(|&(_, pace)| cost_ns(pace, true)).sum::<u64>();
-            if budget == Budget::UNLIMITED || most_ns <= budget.of(time_ns) {
-                return;
+        let (session, mut own_ns) = (self.session, os::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID));
+        let functions = session.catalog.lock().functions.clone();
+        let (mut loads, mut shed, mut courtesy) = (Vec::new(), Vec::new(), Courtesy::new());
+        let patched: Vec<_> =
+            functions.traced().filter(|(id, _)| !thread::is_off(id << ID_SHIFT)).collect();
+        let mut check = |take: &dyn Fn(u32) -> Pace, time_ns| {
+            loads.clear();
+            for &(id, function) in &patched {
+                if let pace @ Pace { calls: 1.., .. } = take(id) {
+                    let weight = weight(pace, function.has_values(), session.rate);
+                    let has_trigger = session.has_triggers && alarm::threshold(id) != Ticks(0);
+                    loads.push(Load {
+                        id,
+                        pace,
+                        cost_ns: weight.saturating_mul(self.cost_of_1000_ns) / 1000,
+                        has_trigger,
+                    });
+                }
             }
-            if patched.is_empty() {
-                patched = self.patched();
-            }
-            let load = |&(id, pace): &(u32, Pace)| {
-                let has_values = (*patched.get(id as usize)?)?;
-                let has_trigger = alarm::threshold(id) != Ticks(0);
-                Some(Load { id, pace, cost_ns: cost_ns(pace, has_values), has_trigger })
-            };
-            fit(&paces.iter().filter_map(load).collect::<Vec<_>>(), budget, time_ns, &mut shed);
+            fit(&loads, budget, time_ns, &mut shed);
         };
 
         registry::visit(&mut |thread| {
-            if thread.is_of(recording) {
-                paces.clear();
-                thread.take_paces(&mut |id, pace| paces.push((id, pace)));
-                paces.iter().for_each(|&(id, pace)| session.unweighed.add(id, pace));
-                check(&paces, passed_ns);
+            if thread.is_of(session.source().recording) && thread.has_run() {
+                let take = |id| {
+                    let pace = thread.take_pace(id);
+                    session.unweighed.add(id, pace);
+                    pace
+                };
+                check(&take, passed_ns);
+                courtesy.give_way();
             }
         });
-        paces.clear();
-        session.unweighed.take_all(&mut |id, pace| paces.push((id, pace)));
-        check(&paces, used_ns.max(passed_ns / LEAST_BUSY));
+        check(&|id| session.unweighed.take(id), used_ns.max(passed_ns / LEAST_BUSY));
+        // With very many threads and functions, weighing must itself be kept within the budget.
+        let own_ns = advance(&mut own_ns, libc::CLOCK_THREAD_CPUTIME_ID);
+        let cheap_ns =
+            own_ns.saturating_mul(OWN_SHARE * Budget::UNLIMITED.millionths()) / budget.millionths();
+        self.window_ns = cheap_ns.clamp(*WINDOW_NS.start(), *WINDOW_NS.end());
         shed
-    }
-
-    /// For each id that is a patched function's first, whether that records values.
-    fn patched(&self) -> Vec<Option<bool>> {
-        let (functions, mut patched) = (self.session.catalog.lock().functions.clone(), Vec::new());
-        for (id, function) in functions.traced().filter(|(id, _)| !thread::is_off(id << ID_SHIFT)) {
-            patched.resize(id as usize, None);
-            patched.push(Some(function.has_values()));
-        }
-        patched
     }
 }
 

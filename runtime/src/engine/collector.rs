@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use luge_format::block::{self, Header, Kind};
 use luge_format::checkpoint::{Checkpoint, ENDED, Mishap};
 use luge_format::process::Status;
-use luge_format::{Anchor, Sink, Ticks};
+use luge_format::{Anchor, Budget, Sink, Ticks};
 use luge_patcher::barrier;
 
 use super::arch::cpu;
@@ -154,7 +154,12 @@ impl Collector {
             return;
         }
         self.retired.add(&thread.totals);
-        thread.take_paces(&mut |id, pace| self.session.unweighed.add(id, pace));
+        if self.session.budget() != Budget::UNLIMITED {
+            thread
+                .totals
+                .counts()
+                .for_each(|(id, _)| self.session.unweighed.add(id, thread.take_pace(id)));
+        }
         if let Some(out) = stream {
             self.collect(thread, out, |_| ());
             thread.capture(&mut self.scratch, true);
@@ -284,6 +289,11 @@ impl Collector {
         if mishaps.of(Mishap::ClockStep) > 0 {
             warnings
                 .push("the clock stepped back or jumped, so some calls' times are wrong".into());
+        }
+        if mishaps.of(Mishap::Abandoned) > 0 {
+            warnings.push(
+                "calls were left by a `longjmp` or a switch of stacks, and are not counted".into(),
+            );
         }
         Summary {
             shed: functions.shed_names(),

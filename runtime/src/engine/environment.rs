@@ -38,7 +38,7 @@ pub fn start_from_environment() {
     match text.to_str().ok_or("it is not UTF-8".into()).and_then(Options::parse) {
         Ok(options) => {
             if options.proc_mem {
-                let _ = control::lock().map(|mut control| control.selection.use_proc_mem());
+                let _ = control::lock().map(|mut control| control.selection.use_proc_mem(true));
             }
             if options.mode.is_some() {
                 LISTENER.get_or_init(|| options.notify.clone());

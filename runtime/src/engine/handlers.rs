@@ -137,6 +137,11 @@ fn call_handlers(id: u32, is_exit: bool, is_poll: bool) {
     IS_HANDLING.set(false);
 }
 
+/// In a forked child. If its thread is a user itself, handlers are leaked rather than freed early.
+unsafe extern "C" fn forget_other_users() {
+    SLOTS.iter().filter(|_| !IS_HANDLING.get()).for_each(|slot| slot.users.store(0, Relaxed));
+}
+
 impl Control {
     /// Puts `installed` in the slot, and switches the sleds of the `ids` that this affects.
     fn fill(&mut self, slot: &Slot, installed: *mut Installed, ids: &[u32]) -> Result<(), Error> {
@@ -177,16 +182,28 @@ pub(crate) fn install(glob: &str, handle: Handle) -> Result<usize, Error> {
     }
     lifecycle::prepare();
     tls::prepare();
+    if control.selection.handled.is_none() {
+        // SAFETY: the function takes no arguments, and is never unloaded.
+        unsafe { libc::pthread_atfork(None, None, Some(forget_other_users)) };
+    }
     control.selection.handled = Some(hook);
     let installed = Installed { ids: ids.clone(), names, handle, has_panicked: false.into() };
     let filled = control.fill(&SLOTS[place], Box::into_raw(Box::new(installed)), &ids);
+    let filled = filled.and_then(|()| {
+        let skipped =
+            control.selection.apply()?.into_iter().find(|(id, _)| ids.binary_search(id).is_ok());
+        skipped.map_or(Ok(()), |(_, warning)| Err(Error::new(ErrorKind::Patch, warning)))
+    });
     drop(control);
     filled.map(|()| place).inspect_err(|_| remove(place))
 }
 
 /// Only the one who got `place` from [`install`] calls this, and once.
 pub(crate) fn remove(place: usize) {
-    let (slot, Ok(mut control)) = (&SLOTS[place], control::lock()) else { return };
+    let slot = &SLOTS[place];
+    let Ok(mut control) = control::lock() else {
+        return slot.installed.store(ptr::null_mut(), SeqCst);
+    };
     let installed = slot.installed.load(SeqCst);
     // SAFETY: it is that caller's, and is freed only below.
     let ids = unsafe { &(*installed).ids };

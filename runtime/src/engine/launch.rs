@@ -45,6 +45,7 @@ impl Control {
             return Err(Error::new(ErrorKind::AlreadyRecording, cause));
         }
         self.last_id += 1;
+        let used_proc_mem = options.proc_mem.then(|| self.selection.use_proc_mem(true));
         match self.launch(options, stream, folder, accept) {
             Ok((running, chosen)) => {
                 self.running = Some(running);
@@ -56,6 +57,7 @@ impl Control {
                 drop(desk);
                 // If this fails too, it is for the same reason, and the sleds left on do nothing.
                 let _ = self.switch_off();
+                used_proc_mem.map(|before| self.selection.use_proc_mem(before));
                 Err(error)
             }
         }
@@ -97,9 +99,6 @@ impl Control {
             chosen.warnings.push(warning.into());
         }
 
-        if options.proc_mem {
-            selection.use_proc_mem();
-        }
         // Sleds are patched one by one, so they all do nothing until the session is active.
         selection.switch_on(&mut chosen)?;
         // A client that stalls may hold up the program if it asked to, but never a stop or an exit.
@@ -146,7 +145,7 @@ impl Control {
         let writer = stream.map(|_| Writer::spawn(options.on_full)).transpose();
         let writer = writer.inspect_err(|_| running.session.end());
         running.writer = writer.map_err(|cause| lacking("a thread", cause))?;
-        alarm::take();
+        alarm::reset();
         if running.triggers.is_some() {
             alarm::arm(Ticks(0));
         }

@@ -2,14 +2,15 @@
 #![allow(unsafe_code)]
 
 use std::mem::forget;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{LazyLock, Once, TryLockError};
 use std::time::{Duration, Instant};
 
 use super::arch::{cpu, tls};
 use super::control::{CONTROL, IS_LOST_IN_FORK};
 use super::desk::DESK;
-use super::os::{KeepErrno, OwnThread, Pause};
+use super::os::{self, KeepErrno, OwnThread, Pause};
 use super::output::Output;
 use super::session::SHARED;
 use super::trigger::alarm;
@@ -19,15 +20,62 @@ use super::{environment, live, writer};
 /// a signal handler on that very thread may have called it.
 const EXIT_PATIENCE: Duration = Duration::from_secs(10);
 
+/// How long a `fork` waits for patching to end, which a signal handler's would do in vain.
+const FORK_PATIENCE: Duration = Duration::from_millis(200);
+
+/// The thread that is forking or patching, if any. Done together, they would leave the child with
+/// writable code, or with a descriptor for its parent's memory.
+static TURN: AtomicU32 = AtomicU32::new(0);
+
+fn take_turn(holder: u32, patience: Duration) {
+    let (began, mut pause) = (Instant::now(), Pause::new());
+    while TURN.compare_exchange(0, holder, Acquire, Relaxed).is_err() && began.elapsed() < patience
+    {
+        pause.wait();
+    }
+}
+
+fn end_turn(holder: u32) {
+    let _ = TURN.compare_exchange(holder, 0, Release, Relaxed);
+}
+
+/// Holds off any `fork` until it is dropped.
+pub struct NoFork(());
+
+impl NoFork {
+    /// No thread has this id.
+    const HOLDER: u32 = u32::MAX;
+
+    pub fn wait() -> Self {
+        take_turn(Self::HOLDER, EXIT_PATIENCE);
+        Self(())
+    }
+}
+
+impl Drop for NoFork {
+    fn drop(&mut self) {
+        end_turn(Self::HOLDER);
+    }
+}
+
+unsafe extern "C" fn before_fork() {
+    let _errno = KeepErrno::new();
+    take_turn(os::thread_id(), FORK_PATIENCE);
+}
+
+unsafe extern "C" fn in_parent() {
+    end_turn(os::thread_id());
+}
+
 /// Call it with this object pinned.
 pub fn prepare() {
     static ONCE: Once = Once::new();
     // So that a forked child never has to make it.
     LazyLock::force(&CONTROL);
-    // SAFETY: both functions take no arguments, and are never unloaded.
+    // SAFETY: the functions take no arguments, and are never unloaded.
     ONCE.call_once(|| unsafe {
         libc::atexit(at_exit);
-        libc::pthread_atfork(None, None, Some(in_forked_child));
+        libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_forked_child));
     });
 }
 
@@ -64,6 +112,7 @@ unsafe extern "C" fn in_forked_child() {
     let _errno = KeepErrno::new();
     let was_active = SHARED.is_active();
     SHARED.deactivate();
+    TURN.store(0, Relaxed);
     writer::forget();
     OwnThread::forget_all();
     live::close_in_child();

@@ -11,6 +11,7 @@ use luge_patcher::{Hook, Object, Patcher};
 
 use super::arch::trampoline;
 use super::catalog::Functions;
+use super::lifecycle::NoFork;
 use super::thread::IDS_IN_USE;
 use crate::{Error, ErrorKind};
 
@@ -114,29 +115,33 @@ impl Selection {
         self.ids.iter().copied().zip(self.names.iter().map(String::as_str))
     }
 
-    pub fn use_proc_mem(&mut self) {
-        self.patcher.use_memory_file();
+    /// Returns whether it did before.
+    pub fn use_proc_mem(&mut self, uses_it: bool) -> bool {
+        self.patcher.use_memory_file(uses_it)
     }
 
     /// Records the chosen functions and no others. Adds a warning for each that it had to skip.
     pub fn switch_on(&mut self, chosen: &mut Chosen) -> Result<(), Error> {
         self.recorded = chosen.functions.ids.clone();
-        chosen.warnings.extend(self.apply()?);
+        chosen.warnings.extend(self.apply()?.into_iter().map(|(_, warning)| warning));
         Ok(())
     }
 
-    /// Patches what the recording and the handlers want. Says which functions it had to skip.
-    pub fn apply(&mut self) -> Result<Vec<String>, Error> {
+    /// Patches what the recording and the handlers want. Says which ids it had to skip, and why.
+    pub fn apply(&mut self) -> Result<Vec<(u32, String)>, Error> {
         let hook = |function: usize, role| {
             let id = *self.ids.get(function)?;
             let is_recorded = self.recorded.get(function) == Some(&id);
             let handled = self.handled.and_then(|hook| hook(role, id, is_recorded));
             handled.or_else(|| is_recorded.then(|| trampoline::hook(role, id << ID_SHIFT)))
         };
-        let mut warnings = Vec::new();
+        let (mut warnings, _no_fork) = (Vec::new(), NoFork::wait());
         for skipped in self.patcher.apply(hook).map_err(patch_error)? {
             let name = self.patcher.functions()[skipped.function].name();
-            warnings.push(format!("`{name}` is not traced: {}", skipped.reason));
+            warnings.push((
+                self.ids[skipped.function],
+                format!("`{name}` is not traced: {}", skipped.reason),
+            ));
         }
         Ok(warnings)
     }

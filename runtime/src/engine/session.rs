@@ -92,6 +92,7 @@ pub struct Session {
     pub min_duration: Ticks,
     /// No shorter call fires a trigger, or is checked against the system's clock.
     pub least_checked: Ticks,
+    pub has_triggers: bool,
     pub rate: TickRate,
     /// `CLOCK_MONOTONIC` at its start.
     started_ns: u64,
@@ -125,6 +126,7 @@ impl Session {
             delivery,
             min_duration: catalog.process.min_duration,
             least_checked: least_trigger.unwrap_or(Ticks(u64::MAX)).min(rate.ticks(CHECKED_NS)),
+            has_triggers: least_trigger.is_some(),
             rate,
             started_ns: catalog.process.calibration[1].monotonic_ns,
             unweighed: Sparse::new()?,

@@ -2,9 +2,11 @@
 
 mod cli;
 mod demo;
+mod export;
 #[cfg(target_os = "linux")]
 mod live;
 mod output;
+mod reading;
 #[cfg(target_os = "linux")]
 mod record;
 #[cfg(target_os = "linux")]
@@ -13,7 +15,7 @@ mod views;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::cli::Command;
 
@@ -48,12 +50,17 @@ fn main() -> ExitCode {
         Command::List { .. } | Command::Record(_) | Command::Live(_) => {
             Err("processes can be traced only on Linux".into())
         }
-        Command::Report { traces, json } => views::report(&traces, json),
-        Command::Tree { traces, slowest, json } => {
-            views::tree(&traces, cli::slowest(slowest), json)
+        Command::View(view) => match views::run(view) {
+            Ok(status) => return status,
+            Err(error) => Err(error),
+        },
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "luge", &mut script);
+            output::write_file("-".as_ref(), &[], |out| {
+                Ok(out.write_all(&script).and_then(|()| out.flush())?)
+            })
         }
-        Command::Flame { traces, output, title } => views::flame(&traces, &output, title),
-        Command::Export { traces, to, output } => views::export(&traces, to, &output),
     };
     match result {
         Err(error) if !output::is_closed_pipe(&*error) => {

@@ -24,21 +24,29 @@ pub fn is_closed_pipe(error: &(dyn std::error::Error + 'static)) -> bool {
     matches!(error.downcast_ref(), Some(Error::Write(cause)) if cause.kind() == io::ErrorKind::BrokenPipe)
 }
 
+/// How wide a line of standard output may be. Nothing is cut for a file or a pipe.
+fn columns() -> u16 {
+    terminal_size::terminal_size_of(io::stdout()).map_or(u16::MAX, |(width, _)| width.0)
+}
+
 pub fn print(view: &(impl Display + Serialize), json: bool) -> Result {
     let mut out = BufWriter::new(io::stdout().lock());
+    let is_styled = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
+    let width = columns().into();
     let written = if json {
         serde_json::to_writer(&mut out, view).map_err(io::Error::from).and_then(|()| writeln!(out))
+    } else if is_styled {
+        write!(out, "{view:#width$}")
     } else {
-        write!(out, "{view}")
+        write!(out, "{view:width$}")
     };
     Ok(written.and_then(|()| out.flush()).map_err(Error::Write)?)
 }
 
-/// Refuses to send a trace to `path` if that is a terminal's standard output.
-#[cfg(target_os = "linux")]
+/// Refuses to send binary data to `path` if that is a terminal's standard output.
 pub fn refuse_terminal(path: &Path) -> Result {
     if path == Path::new("-") && io::IsTerminal::is_terminal(&io::stdout()) {
-        return Err("a trace is binary; send standard output to a file or a pipe".into());
+        return Err("the output is binary; name a file with `-o`, or send it to a pipe".into());
     }
     Ok(())
 }
@@ -60,18 +68,20 @@ pub fn cannot_write(path: &Path, cause: &io::Error) -> String {
 pub fn write_file(
     path: &Path,
     inputs: &[PathBuf],
-    write: impl FnOnce(&mut dyn Write) -> Result<(), Error>,
+    write: impl FnOnce(&mut (dyn Write + Send)) -> Result<(), Error>,
 ) -> Result {
     if path == Path::new("-") {
-        return Ok(write(&mut BufWriter::new(io::stdout().lock()))?);
+        return Ok(write(&mut BufWriter::new(io::stdout()))?);
     }
     let is_special = path.metadata().is_ok_and(|it| !it.is_file());
     let is_input =
         |input: &PathBuf| input.is_file() && same_file::is_same_file(input, path).unwrap_or(false);
     if !is_special && inputs.iter().any(is_input) {
-        return Err(
-            format!("`{}` is the trace itself; choose another output", path.display()).into()
-        );
+        return Err(format!(
+            "`{}` is the trace itself, or its program; choose another output",
+            path.display()
+        )
+        .into());
     }
     let replace = || {
         if is_special || !path.exists() {

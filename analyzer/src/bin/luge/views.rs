@@ -1,78 +1,166 @@
-//! The commands that read a binary or a trace.
+//! The commands that read a binary or a trace, and show it.
 
+use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::path::Path;
+use std::process::ExitCode;
 
-use luge_analyzer::{CallTree, Listing, Report, Slowest, Trace, export, write_flame_graph};
+use luge_analyzer::{
+    CallTree, Diff, Error, FlameGraph, Health, Histogram, Listing, Report, Slowest, Split, Stacks,
+    Trace,
+};
+use serde::Serialize;
 
-use crate::cli::{Filter, Format, Traces};
-use crate::{Result, output};
+use crate::cli::{self, Filter, Order, Traces, View};
+use crate::{Result, export, output, reading};
 
-const NONE_STORED: &str = "the trace stores no such calls. If `luge report` counts some, they \
-                           were all short: record again with `--min-duration 0`";
+/// The exit status when a rule of `diff` is broken.
+const RULE_BROKEN: u8 = 3;
+pub const NONE_STORED: &str = "the trace stores no such calls. If `luge report` counts some, they \
+                               were all short: record again with `--min-duration 0`";
+const NONE_CALLED: &str = "the trace is empty: no such function was called while it was recorded. \
+                           Check the filters against `luge list BINARY`, and that the program \
+                           reached those functions";
 
-fn open(traces: &Traces) -> Result<Trace> {
-    let stdin = Path::new("/dev/stdin");
-    let trace =
-        Trace::open(traces.files.iter().map(|it| if it == Path::new("-") { stdin } else { it }))?;
-    trace.warnings().iter().for_each(output::warn);
-    Ok(trace)
-}
-
-fn call_tree(trace: &Trace) -> Result<CallTree> {
-    let tree = CallTree::of(trace)?;
-    if tree.rows.is_empty() {
-        output::warn(NONE_STORED);
+pub fn run(view: View) -> Result<ExitCode> {
+    match view {
+        View::Report(arguments) => report(&arguments)?,
+        View::Tree(arguments) => tree(&arguments)?,
+        View::Stacks { traces, json } => show(&traces, json, Stacks::of, |it| (&it.health, None))?,
+        View::Flame(arguments) => flame(&arguments)?,
+        View::Diff(arguments) => return diff(&arguments),
+        View::Export { traces, to, output } => export::run(&traces, to, &output)?,
     }
-    Ok(tree)
+    Ok(ExitCode::SUCCESS)
 }
 
 pub fn list(binary: &Path, filter: &Filter, json: bool) -> Result {
     output::print(&Listing::of(binary)?.filter(&filter.only, &filter.skip)?, json)
 }
 
-pub fn report(traces: &Traces, json: bool) -> Result {
-    let report = Report::of(&open(traces)?)?;
-    if report.functions.is_empty() {
-        output::warn(
-            "the trace is empty: no traced function was called while it was recorded. Check the \
-             filter against `luge list BINARY`, and that the program reached those functions",
-        );
+/// Prints `view`, or one for each group. `notes` gives its health, and what to say if it is empty.
+fn show<V: Display + Serialize>(
+    traces: &Traces,
+    json: bool,
+    view: impl Fn(&Trace) -> Result<V, Error>,
+    notes: fn(&V) -> (&Health, Option<&'static str>),
+) -> Result {
+    let trace = reading::open(&traces.files, &traces.reading)?;
+    let warn = |views: Vec<&V>| {
+        let warnings: BTreeSet<_> = views.iter().flat_map(|view| &notes(view).0.warnings).collect();
+        warnings.into_iter().for_each(output::warn);
+        views
+            .into_iter()
+            .map(|view| notes(view).1)
+            .min()
+            .flatten()
+            .into_iter()
+            .for_each(output::warn);
+    };
+    match &traces.by {
+        None => output::print(&view(&trace).inspect(|it| warn(vec![it]))?, json),
+        Some(by) => {
+            let split = Split::of(&trace, by, view)?;
+            warn(split.groups.iter().map(|group| &group.view).collect());
+            output::print(&split, json)
+        }
     }
-    output::print(&report, json)
 }
 
-pub fn tree(traces: &Traces, slowest: Option<(usize, String)>, json: bool) -> Result {
-    let trace = open(traces)?;
-    let Some((count, glob)) = slowest else { return output::print(&call_tree(&trace)?, json) };
-    let slowest = Slowest::of(&trace, count, &glob)?;
-    if slowest.calls.is_empty() {
-        output::warn(NONE_STORED);
+pub fn report(cli::Report { sort, top, histogram, json, traces }: &cli::Report) -> Result {
+    if let Some(glob) = histogram {
+        return show(traces, *json, |trace| Histogram::of(trace, glob), |it| (&it.health, None));
     }
-    output::print(&slowest, json)
+    let view = |trace: &Trace| {
+        let mut report = Report::of(trace)?;
+        match sort {
+            Some(Order::Name) => report.functions.sort_by(|a, b| a.name.cmp(&b.name)),
+            Some(Order::Most(metric)) => report.sort_by(*metric),
+            None => {}
+        }
+        report.keep_first(top.map_or(usize::MAX, Into::into));
+        Ok(report)
+    };
+    show(traces, *json, view, |it| (&it.health, it.functions.is_empty().then_some(NONE_CALLED)))
 }
 
-pub fn flame(traces: &Traces, path: &Path, title: Option<String>) -> Result {
-    let tree = CallTree::of(&open(traces)?)?;
-    let title = title.unwrap_or_else(|| match &traces.files[..] {
+fn tree(
+    arguments @ cli::Tree { callees, callers, conditions, json, traces, .. }: &cli::Tree,
+) -> Result {
+    if let Some((count, glob)) = arguments.slowest() {
+        let view = |trace: &Trace| Slowest::of(trace, count, glob, conditions);
+        return show(traces, *json, view, |it| {
+            (&it.health, it.calls.is_empty().then_some(NONE_STORED))
+        });
+    }
+    let view = |trace: &Trace| match (callees, callers) {
+        (Some(glob), _) => CallTree::callees(trace, glob),
+        (_, Some(glob)) => CallTree::callers(trace, glob),
+        _ => CallTree::of(trace),
+    };
+    show(traces, *json, view, |it| (&it.health, it.rows.is_empty().then_some(NONE_STORED)))
+}
+
+/// One tree, with any groups of `traces` at its root.
+pub fn one_tree(
+    trace: &Trace,
+    traces: &Traces,
+    view: fn(&Trace) -> Result<CallTree, Error>,
+) -> Result<CallTree, Error> {
+    match &traces.by {
+        Some(by) => Ok(CallTree::joined(trace, Split::of(trace, by, view)?)),
+        None => view(trace),
+    }
+}
+
+pub fn flame(
+    cli::Flame { output: path, title, inverted, time_order, diff, traces }: &cli::Flame,
+) -> Result {
+    let open = |files: &[_]| {
+        let trace = reading::open(files, &traces.reading);
+        trace.inspect(|it| it.health().of_stored_calls().warnings.iter().for_each(output::warn))
+    };
+    let tree = |trace: &Trace| {
+        one_tree(trace, traces, if *inverted { CallTree::inverted } else { CallTree::of })
+    };
+    let trace = open(&traces.files)?;
+    let graph = match diff {
+        Some(before) => {
+            FlameGraph::of_change(&tree(&open(std::slice::from_ref(before))?)?, &tree(&trace)?)
+        }
+        None if *time_order => FlameGraph::in_time_order(&trace)?,
+        None => FlameGraph::of(&tree(&trace)?),
+    };
+    let graph = graph.title(&title.clone().unwrap_or_else(|| match &traces.files[..] {
         [only] => only.file_name().unwrap_or_default().to_string_lossy().into(),
         many => format!("{} traces", many.len()),
-    });
-    output::write_file(path, &traces.files, |out| write_flame_graph(&tree, &title, out))?;
+    }));
+    let inputs: Vec<_> = traces.inputs().chain(diff.clone()).collect();
+    output::write_file(path, &inputs, |out| graph.write(out))?;
     if path != Path::new("-") {
         output::tell("", format_args!("wrote `{}`; open it in a browser", path.display()));
     }
     Ok(())
 }
 
-pub fn export(traces: &Traces, format: Format, path: &Path) -> Result {
-    let trace = open(traces)?;
-    match format {
-        Format::Chrome => {
-            output::write_file(path, &traces.files, |out| export::chrome(&trace, out))
-        }
-        Format::Folded => {
-            let tree = call_tree(&trace)?;
-            output::write_file(path, &traces.files, |out| export::folded(&tree, out))
-        }
+fn diff(cli::Diff { before, after, fail_if, json, reading }: &cli::Diff) -> Result<ExitCode> {
+    let read = |path: &Path| {
+        let report = reading::report(path, reading)?;
+        report
+            .health
+            .warnings
+            .iter()
+            .for_each(|warning| output::warn(format_args!("`{}`: {warning}", path.display())));
+        Ok::<_, Error>(report)
+    };
+    let mut diff = Diff::between(read(before)?, read(after)?);
+    fail_if.iter().try_for_each(|rule| diff.check(rule))?;
+    // A reader that has had enough must not turn a failure into a pass.
+    output::print(&diff, *json)
+        .or_else(|error| if output::is_closed_pipe(&*error) { Ok(()) } else { Err(error) })?;
+    if diff.breaches.is_empty() {
+        return Ok(ExitCode::SUCCESS);
     }
+    output::tell("", format_args!("functions that break a rule: {}", diff.breaches.len()));
+    Ok(RULE_BROKEN.into())
 }

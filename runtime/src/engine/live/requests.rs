@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -25,8 +25,8 @@ const STREAM_CHECK: Duration = Duration::from_millis(100);
 
 type Client = Watched<UnixStream>;
 
-fn open(client: &Client) -> io::Result<&UnixStream> {
-    client.get().ok_or(io::ErrorKind::NotConnected.into())
+fn open<T: AsRawFd>(watched: &Watched<T>) -> io::Result<&T> {
+    watched.get().ok_or(io::ErrorKind::NotConnected.into())
 }
 
 fn failed(cause: io::Error) -> Error {
@@ -112,7 +112,9 @@ fn answer(
         Request::Snapshot(last_ns) => {
             // By way of memory, so that no lock is held for as long as the client takes.
             let (copy, last) = (memory_file().map_err(failed)?, Duration::from_nanos(last_ns));
-            control::lock()?.snapshot(None, Target::Client(copy.as_fd()), last)?;
+            let control = control::lock()?;
+            control.snapshot(None, Target::Client(open(&copy).map_err(failed)?.as_fd()), last)?;
+            drop(control);
             // If this fails, the client sees that the trace is cut off.
             let _ = send_file(&copy, client);
             Ok(None)
@@ -137,17 +139,17 @@ fn answer(
     }
 }
 
-fn send_file(file: &File, client: &Client) -> io::Result<()> {
+fn send_file(file: &Watched<File>, client: &Client) -> io::Result<()> {
     open(client)?.set_write_timeout(Some(PATIENCE))?;
     let (mut buffer, mut offset, mut courtesy) = (vec![0; 64 << 10], 0, Courtesy::new());
-    while let len @ 1.. = file.read_at(&mut buffer, offset)? {
+    while let len @ 1.. = open(file)?.read_at(&mut buffer, offset)? {
         open(client)?.write_all(&buffer[..len])?;
         offset += len as u64;
         courtesy.give_way();
     }
     // Closing it would free all of it in one go.
     while let Some(less) = offset.checked_sub(1 << 20) {
-        file.set_len(less)?;
+        open(file)?.set_len(less)?;
         offset = less;
         courtesy.give_way();
     }

@@ -18,51 +18,51 @@ use luge_format::control::SOCKET_NAME;
 
 use crate::engine::os;
 
-/// A socket that is closed only if it is still ours: the program may close and reuse any descriptor.
+/// A file or socket that is closed only if it is still ours: the program may close and reuse any descriptor.
 pub struct Watched<T: AsRawFd> {
-    socket: Option<T>,
-    inode: Option<u64>,
+    open: Option<T>,
+    identity: Option<(u64, u64)>,
 }
 
 impl<T: AsRawFd> Watched<T> {
-    pub fn new(socket: T) -> Self {
-        Self { inode: inode(&socket), socket: Some(socket) }
+    pub fn new(open: T) -> Self {
+        Self { identity: identity(&open), open: Some(open) }
     }
 
     pub fn get(&self) -> Option<&T> {
-        self.socket.as_ref().filter(|socket| inode(*socket) == self.inode)
+        self.open.as_ref().filter(|open| identity(*open) == self.identity)
     }
 }
 
 impl<T: AsRawFd> Drop for Watched<T> {
     fn drop(&mut self) {
         if self.get().is_none() {
-            std::mem::forget(self.socket.take());
+            std::mem::forget(self.open.take());
         }
     }
 }
 
 pub struct Socket(Watched<UnixListener>);
 
-/// The listener's descriptor and inode, for a forked child.
-static LISTENER: (AtomicI32, AtomicU64) = (AtomicI32::new(-1), AtomicU64::new(0));
+/// The listener's descriptor, device and inode, for a forked child.
+static LISTENER: (AtomicI32, AtomicU64, AtomicU64) =
+    (AtomicI32::new(-1), AtomicU64::new(0), AtomicU64::new(0));
 
 /// Keeps a forked child from holding its parent's socket open, with nobody to answer.
 pub fn close_in_child() {
     let descriptor = LISTENER.0.swap(-1, Relaxed);
-    if inode(&descriptor) == Some(LISTENER.1.load(Relaxed)) {
+    if identity(&descriptor) == Some((LISTENER.1.load(Relaxed), LISTENER.2.load(Relaxed))) {
         // SAFETY: it is still the listener, whose owner was left behind in the parent.
         unsafe { libc::close(descriptor) };
     }
 }
 
-fn inode(of: &impl AsRawFd) -> Option<u64> {
+fn identity(of: &impl AsRawFd) -> Option<(u64, u64)> {
     // SAFETY: zeros are a valid `stat`, and the pointer is to a local.
     unsafe {
         let mut status: libc::stat = std::mem::zeroed();
-        let is_socket = libc::fstat(of.as_raw_fd(), &raw mut status) == 0
-            && status.st_mode & libc::S_IFMT == libc::S_IFSOCK;
-        is_socket.then_some(status.st_ino)
+        let is_open = libc::fstat(of.as_raw_fd(), &raw mut status) == 0;
+        is_open.then_some((status.st_dev, status.st_ino))
     }
 }
 
@@ -105,7 +105,9 @@ impl Socket {
             // A container's root is often read-only.
             None => bind_unnamed("/tmp".as_ref()).or_else(|_| bind_unnamed("/dev/shm".as_ref()))?,
         };
-        LISTENER.1.store(inode(&listener).unwrap_or(0), Relaxed);
+        let (device, inode) = identity(&listener).unwrap_or_default();
+        LISTENER.1.store(device, Relaxed);
+        LISTENER.2.store(inode, Relaxed);
         LISTENER.0.store(listener.as_raw_fd(), Relaxed);
         Ok(Self(Watched::new(listener)))
     }
@@ -126,12 +128,12 @@ impl Socket {
 }
 
 /// A file that lives only in memory.
-pub fn memory_file() -> io::Result<File> {
+pub fn memory_file() -> io::Result<Watched<File>> {
     // SAFETY: the name is a C string, and the descriptor that comes back is new.
     match unsafe { libc::syscall(libc::SYS_memfd_create, c"luge".as_ptr(), libc::MFD_CLOEXEC) } {
         ..0 => Err(io::Error::last_os_error()),
         // SAFETY: as above.
-        descriptor => unsafe { File::from_raw_fd(descriptor as i32) }.try_clone(),
+        descriptor => unsafe { File::from_raw_fd(descriptor as i32) }.try_clone().map(Watched::new),
     }
 }
 

@@ -72,19 +72,27 @@ impl OwnThread {
 
 /// Breaks up long work on one of these threads, so that a thread of the program which waits for
 /// the same processor need not wait for a whole time slice.
-pub struct Courtesy(Instant);
+pub struct Courtesy {
+    began: Instant,
+    turn_began: Instant,
+}
 
 impl Courtesy {
     const TURN: Duration = Duration::from_micros(300);
+    /// After this, it hurries: the history that a snapshot copies is being overwritten.
+    const PATIENCE: Duration = Duration::from_millis(300);
 
     pub fn new() -> Self {
-        Self(Instant::now())
+        Self { began: Instant::now(), turn_began: Instant::now() }
     }
 
     pub fn give_way(&mut self) {
-        if self.0.elapsed() > Self::TURN && tls::is_untraced() {
+        if self.turn_began.elapsed() > Self::TURN
+            && self.began.elapsed() < Self::PATIENCE
+            && tls::is_untraced()
+        {
             std::thread::yield_now();
-            self.0 = Instant::now();
+            self.turn_began = Instant::now();
         }
     }
 }

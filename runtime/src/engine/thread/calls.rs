@@ -12,7 +12,7 @@ use luge_format::record::{self, ID_SHIFT};
 use super::block::{EVENT_WORDS, Pen};
 use super::recorder::Recorder;
 use super::stale::{ON_STALE, is_off};
-use super::{DEEPEST, FRAME_BYTES, SAME_STACK_BYTES, Thread};
+use super::{DEEPEST, FRAME_BYTES, SAME_STACK_BYTES, Thread, Word};
 use crate::engine::arch::cpu;
 use crate::engine::trigger::alarm;
 
@@ -61,7 +61,7 @@ impl Recorder<'_> {
     }
 
     pub fn check_triggers(self, key: u32, duration: u64) {
-        if duration >= self.least_checked.get() {
+        if duration >= self.least_checked.get() && self.session().has_triggers {
             alarm::check(key >> ID_SHIFT, duration);
         }
     }
@@ -130,6 +130,11 @@ impl Recorder<'_> {
         }
     }
 
+    fn abandoned_bit(&self, key: u32) -> (&Word, u64) {
+        let id = (key >> ID_SHIFT) as usize;
+        (&self.abandoned[id / 64 % self.abandoned.len()], 1 << (id % 64))
+    }
+
     /// Abandons the calls above that of `key`: a `longjmp` or a switch of stacks left them.
     #[cold]
     #[inline(never)]
@@ -148,8 +153,9 @@ impl Recorder<'_> {
             .filter(|&offset| self.key(offset) == key)
             .peekable();
         // The stack pointer also moves far within a function that has a large frame. So the
-        // innermost call is doubted only once this thread is known to switch stacks.
-        let is_trusted = self.totals.mishaps[Mishap::Abandoned as usize].get() == 0;
+        // innermost call is doubted only if this may be the exit of one that was abandoned.
+        let (word, bit) = self.abandoned_bit(key);
+        let is_trusted = word.get() & bit == 0;
         let innermost = open.peek().copied().filter(|_| is_trusted);
         let found = open.find(|&offset| self.is_on_this_stack(offset)).or(innermost);
         // The exit of a call that was dropped as stale must not be taken for an outer one's.
@@ -160,6 +166,8 @@ impl Recorder<'_> {
         while self.top.get() > found {
             if !self.is_stale(self.top.get()) {
                 self.count(Mishap::Abandoned, 1);
+                let (word, bit) = self.abandoned_bit(self.key(self.top.get()));
+                word.set(word.get() | bit);
                 self.store_entries();
             }
             self.abandon_innermost();

@@ -23,6 +23,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 pub use block::{BLOCK_BYTES, PAYLOAD_WORDS};
 use luge_format::block::Source;
 use luge_format::checkpoint::Mishap;
+use luge_format::function::MAX_IDS;
 pub use pace::{Pace, Paces};
 pub use stale::{begin_change, end_change, forget_changes, is_off};
 pub use totals::{Counter, IDS_IN_USE, Totals};
@@ -124,6 +125,8 @@ pub struct Thread {
     pub frames: [Frame; FRAMES],
     pub totals: Totals,
     sampled: pace::Sampled,
+    /// A bit for each id of which it has abandoned a call.
+    abandoned: [Word; MAX_IDS / 64],
 }
 
 impl Thread {

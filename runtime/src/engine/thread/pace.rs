@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use luge_format::function::MAX_IDS;
 
-use super::{IDS_IN_USE, Thread, Word};
+use super::{Thread, Word};
 use crate::engine::os::memory::Zeroed;
 
 /// Some calls of one function.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Pace {
     pub calls: u64,
     /// About how long they took.
@@ -26,16 +26,18 @@ unsafe impl Zeroed for Paces {}
 impl Paces {
     pub fn add(&self, id: u32, pace: Pace) {
         let [calls, ticks] = &self.0[id as usize % MAX_IDS];
-        calls.fetch_add(pace.calls, Relaxed);
-        ticks.fetch_add(pace.ticks, Relaxed);
+        if pace.calls > 0 {
+            calls.fetch_add(pace.calls, Relaxed);
+            ticks.fetch_add(pace.ticks, Relaxed);
+        }
     }
 
-    /// Pages without calls are only read, so they stay unallocated.
-    pub fn take_all(&self, each: &mut dyn FnMut(u32, Pace)) {
-        for ([calls, ticks], id) in self.0.iter().take(IDS_IN_USE.load(Relaxed)).zip(0..) {
-            if calls.load(Relaxed) != 0 {
-                each(id, Pace { calls: calls.swap(0, Relaxed), ticks: ticks.swap(0, Relaxed) });
-            }
+    /// A page without calls is only read, so it stays unallocated.
+    pub fn take(&self, id: u32) -> Pace {
+        let [calls, ticks] = &self.0[id as usize % MAX_IDS];
+        match calls.load(Relaxed) {
+            0 => Pace::default(),
+            _ => Pace { calls: calls.swap(0, Relaxed), ticks: ticks.swap(0, Relaxed) },
         }
     }
 }
@@ -61,22 +63,21 @@ impl Thread {
         self.recording.0.load(Acquire) == recording
     }
 
-    /// Tells `each` of the functions that were called since the last time. One caller at a time.
-    pub fn take_paces(&self, each: &mut dyn FnMut(u32, Pace)) {
+    /// Whether it has passed a sled since this was last asked.
+    pub fn has_run(&self) -> bool {
         let innermost = self.frame(self.top.get());
         let mark = innermost.start.get().wrapping_add(innermost.child.get());
-        if mark == self.sampled.mark.get() {
-            return;
-        }
-        self.sampled.mark.set(mark);
-        let counters = self.totals.counters.iter().take(IDS_IN_USE.load(Relaxed));
-        for ((counter, sampled), id) in counters.zip(&self.sampled.calls).zip(0..) {
-            let all = counter.short.get().wrapping_add(counter.long.get());
-            let Some(mean) = counter.total.get().checked_div(all) else { continue };
-            let calls = u64::from((all as u32).wrapping_sub(sampled.swap(all as u32, Relaxed)));
-            if calls > 0 {
-                each(id, Pace { calls, ticks: calls.saturating_mul(mean) });
-            }
-        }
+        self.sampled.mark.0.swap(mark, Relaxed) != mark
+    }
+
+    /// The calls of `id` since this was last asked. One caller at a time.
+    #[inline]
+    pub fn take_pace(&self, id: u32) -> Pace {
+        let counter = self.totals.counter(id);
+        let all = counter.short.get().wrapping_add(counter.long.get());
+        let Some(mean) = counter.total.get().checked_div(all) else { return Pace::default() };
+        let sampled = self.sampled.calls[id as usize % MAX_IDS].swap(all as u32, Relaxed);
+        let calls = u64::from((all as u32).wrapping_sub(sampled));
+        Pace { calls, ticks: calls.saturating_mul(mean) }
     }
 }

@@ -90,6 +90,9 @@ impl<'a> Recorder<'a> {
         let session = self.session();
         if self.recording.get() != 0 {
             self.totals.counts().for_each(|(id, _)| self.sampled.forget(id));
+            if self.totals.mishaps().of(Mishap::Abandoned) > 0 {
+                self.abandoned.iter().for_each(|word| word.set(0));
+            }
             self.totals.clear();
         }
         for word in [&self.top, &self.written, &self.too_deep, &self.block.sequence] {

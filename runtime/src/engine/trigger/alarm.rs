@@ -84,6 +84,12 @@ pub fn take() -> Option<(Cause, u64)> {
     Some((cause, PASSED_OVER.swap(0, Relaxed)))
 }
 
+/// Forgets what an earlier recording left.
+pub fn reset() {
+    take();
+    PASSED_OVER.store(0, Relaxed);
+}
+
 pub fn arm(from: Ticks) {
     READY_AT.store(from.0.min(RAISED - 1), Release);
 }

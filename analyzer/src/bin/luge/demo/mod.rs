@@ -14,7 +14,7 @@ use luge::{OnFull, Recording, instrument_sled};
 
 use self::corpus::Random;
 use self::index::Index;
-use crate::cli::Traces;
+use crate::cli::{Flame, Report, Traces};
 use crate::{Result, output, views};
 
 const THREADS: u64 = 2;
@@ -38,10 +38,11 @@ pub fn run(folder: &Path) -> Result {
         "",
         format_args!("indexed {documents} documents, and found {hits} hits for {queries} queries"),
     );
-    let traces = Traces { files: vec![trace] };
-    views::flame(&traces, &flame, Some("luge demo: a small search engine".into()))?;
-    views::report(&traces, false)?;
-    let trace = traces.files[0].display();
+    let traces = || Traces { files: vec![trace.clone()], ..Traces::default() };
+    let title = Some("luge demo: a small search engine".into());
+    views::flame(&Flame { traces: traces(), output: flame, title, ..Flame::default() })?;
+    views::report(&Report { traces: traces(), ..Report::default() })?;
+    let trace = trace.display();
     output::tell("", format_args!("now try: luge tree {trace} --slowest 1 '*::search'"));
     Ok(())
 }

@@ -1,13 +1,15 @@
 //! The command line.
 
+mod views;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand};
 use luge_format::Budget;
 use luge_format::options::{self, OnFull};
+pub use views::*;
 
 /// A function tracer for Rust programs in production.
 ///
@@ -38,56 +40,13 @@ pub enum Command {
     Record(Record),
     #[command(flatten)]
     Live(Live),
-    /// Print calls, total and self time, and percentiles for each function
-    Report {
-        #[command(flatten)]
-        traces: Traces,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
-    /// Print the call tree, or the slowest single calls in full
-    Tree {
-        #[command(flatten)]
-        traces: Traces,
-        /// Show the N slowest calls of the functions that match GLOB, with their values
-        #[arg(long, num_args = 2, value_names = ["N", "GLOB"], action = clap::ArgAction::Set)]
-        slowest: Option<Vec<String>>,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
-    /// Draw a flame graph
-    Flame {
-        #[command(flatten)]
-        traces: Traces,
-        /// The file to write, or `-` for standard output
-        #[arg(short, long, value_name = "SVG", default_value = "flame.svg")]
-        output: PathBuf,
-        /// The heading; by default, the trace's file name
-        #[arg(long)]
-        title: Option<String>,
-    },
-    /// Convert traces for another tool
-    Export {
-        #[command(flatten)]
-        traces: Traces,
-        #[arg(long, value_name = "FORMAT")]
-        to: Format,
-        /// The file to write, or `-` for standard output
-        #[arg(short, long, value_name = "OUT", default_value = "-")]
-        output: PathBuf,
-    },
+    #[command(flatten)]
+    View(View),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
-#[derive(Args)]
-pub struct Traces {
-    /// Traces to read as one; `-` is standard input
-    #[arg(value_name = "FILE", required = true)]
-    pub files: Vec<PathBuf>,
-}
-
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Filter {
     /// Only functions whose whole name matches; `*` spans `::`. Repeatable
     #[arg(long, value_name = "GLOB", value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -214,23 +173,4 @@ pub struct Record {
         trailing_var_arg = true
     )]
     pub command: Vec<OsString>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Format {
-    /// A line for each stack with its nanoseconds, for flame graph tools
-    Folded,
-    /// Trace Event JSON, for Perfetto, Chrome and speedscope
-    Chrome,
-}
-
-/// The two values of `--slowest`. A bad count ends the program as any wrong usage does.
-pub fn slowest(values: Option<Vec<String>>) -> Option<(usize, String)> {
-    let [count, glob] = <[String; 2]>::try_from(values?).ok()?;
-    let Ok(count @ 1..) = count.parse() else {
-        let count = luge_format::printable(&count);
-        let message = format!("`{count}` is not a count; write `--slowest 5 GLOB`");
-        Command::command().error(ErrorKind::InvalidValue, message).exit()
-    };
-    Some((count, glob))
 }

@@ -3,98 +3,29 @@
 use luge_format::Ticks;
 use luge_format::record::{FutureId, Outcome, Record, Records, Slot};
 
-use crate::trace::{Process, Symbol, Thread};
-use crate::{Error, Trace, Value, Values};
-
-/// How a call left the stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
-    /// It returned or unwound.
-    Finished,
-    /// It was jumped out of, or was still open at the end.
-    Unfinished,
-    /// The next block is missing. If it is still open after the gap, it is visited again.
-    Interrupted,
-}
-
-/// A stored call, or one poll of a future.
-pub struct Call<'a> {
-    pub symbol: &'a Symbol,
-    pub start: Ticks,
-    /// When the trace's view of it begins: later than `start` if blocks are missing.
-    pub seen_from: Ticks,
-    pub end: Ticks,
-    /// The time since `seen_from` that it spent outside stored callees.
-    pub own: Ticks,
-    pub fate: Fate,
-    /// Whether the thread's checkpoint has counted it.
-    pub is_counted: bool,
-    pub poll: Option<(FutureId, Outcome)>,
-    values: &'a [(Slot, Value)],
-}
-
-/// A future that completed or was cancelled, and whose first poll was recorded.
-pub struct Life<'a> {
-    pub symbol: &'a Symbol,
-    pub id: FutureId,
-    pub end: Ticks,
-    pub is_cancelled: bool,
-    pub is_counted: bool,
-}
-
-impl Call<'_> {
-    pub fn duration(&self) -> Ticks {
-        self.end.since(self.start)
-    }
-
-    fn named(&self, is_result: bool, names: &[String]) -> Values {
-        let wanted = self.values.iter().filter(|(slot, _)| slot.is_result == is_result);
-        let named = wanted.filter_map(|(slot, value)| {
-            Some((names.get(usize::from(slot.index))?.clone(), value.clone()))
-        });
-        Values(named.collect())
-    }
-
-    pub fn arguments(&self) -> Values {
-        self.named(false, &self.symbol.arguments)
-    }
-
-    pub fn results(&self) -> Values {
-        self.named(true, &self.symbol.results)
-    }
-}
-
-/// Hears of a thread's calls in order. Every `enter` gets its `leave`.
-pub trait Visitor {
-    /// What it keeps with each open call.
-    type Mark: Copy;
-    const WANTS_VALUES: bool = false;
-
-    fn enter(&mut self, symbol: &Symbol, start: Ticks, caller: Option<Self::Mark>) -> Self::Mark;
-    fn leave(&mut self, call: &Call, mark: Self::Mark);
-    fn future_ended(&mut self, _: &Life) {}
-    /// So many more calls are open at the end, and the trace does not say of what.
-    fn unlisted_at_end(&mut self, _: u32) {}
-}
+use super::{Call, Entry, Fate, Life, MAX_OPEN_CALLS, Visitor};
+use crate::trace::{BlockReader, Names, Process, Symbol, Thread};
+use crate::{Error, Trace, Value};
 
 struct Frame<'a, M> {
     id: u32,
-    symbol: &'a Symbol,
-    start: Ticks,
-    seen_from: Ticks,
+    first_value: u32,
+    entry: Entry<'a>,
     in_callees: u64,
-    first_value: usize,
     mark: M,
 }
 
 struct Replay<'a, V: Visitor> {
-    trace: &'a Trace,
+    names: &'a Names,
     process: &'a Process,
     visitor: &'a mut V,
     stack: Vec<Frame<'a, V::Mark>>,
     values: Vec<(Slot, Value)>,
     /// How many calls the bottom frame stands for, if they are only known to exist.
     unlisted: u32,
+    /// How many are open beyond the last frame, which no recorder writes.
+    too_deep: u64,
+    entries: u64,
     now: Ticks,
     /// The latest moment at which a call began or ended.
     reached: Ticks,
@@ -108,24 +39,26 @@ pub fn replay<V: Visitor>(
     process: &Process,
     thread: &Thread,
     visitor: &mut V,
+    advance: &dyn Fn(u64),
 ) -> Result<Ticks, Error> {
     let mut replay = Replay {
-        trace,
+        names: trace.names(),
         process,
         visitor,
         stack: Vec::new(),
         values: Vec::new(),
         unlisted: 0,
+        too_deep: 0,
+        entries: 0,
         now: Ticks(0),
         reached: Ticks(0),
         poll: None,
         is_counted: true,
     };
-    let (mut payload, mut previous) = (Vec::new(), None);
+    let (mut reader, mut previous) = (BlockReader::new(trace), None);
     let checkpoint = thread.checkpoint.as_ref();
     for block in &thread.blocks {
-        trace.read(block, &mut payload)?;
-        let mut records = Records::new(&payload);
+        let mut records = Records::new(reader.read(block)?);
         // One snapshot may hold only the start of a block whose successor is in another.
         let follows = previous.is_some_and(|it: u64| it.checked_add(1) == Some(block.sequence))
             && replay.now == block.time;
@@ -139,6 +72,8 @@ pub fn replay<V: Visitor>(
             process.described.flight || checkpoint.is_some_and(|it| block.sequence <= it.sequence);
         replay.run(&mut records, follows);
         previous = records.is_finished().then_some(block.sequence);
+        replay.visitor.check()?;
+        advance(block.len.into());
     }
 
     if let Some(checkpoint) = checkpoint.filter(|it| Some(it.sequence) == previous) {
@@ -157,10 +92,10 @@ pub fn replay<V: Visitor>(
     // A function that was unpatched may have returned unseen, so its calls end where the trace of
     // the thread does.
     while replay.stack.last().is_some_and(|frame| process.partial.contains_key(&frame.id)) {
-        replay.pop(replay.reached, Fate::Interrupted);
+        replay.pop(replay.reached, if is_last { Fate::Unknown } else { Fate::Interrupted });
     }
-    replay.close_all(end, if is_last { Fate::Unfinished } else { Fate::Interrupted });
-    Ok(end)
+    replay.close_all(end, if is_last { Fate::Open } else { Fate::Interrupted });
+    replay.visitor.check().map(|()| end)
 }
 
 impl<'a, V: Visitor> Replay<'a, V> {
@@ -169,32 +104,39 @@ impl<'a, V: Visitor> Replay<'a, V> {
         if follows {
             skip_to_innermost(records);
         }
-        for record in records {
+        // A copy, so that it stays in registers.
+        let mut unread = records.clone();
+        while let Some(record) = unread.next() {
             match record {
                 Record::Enter { id, delta } => {
                     self.advance(delta);
-                    self.push(id, self.trace.names.symbol(self.process, id), self.now);
+                    let symbol = self.names.symbol(self.process, id);
+                    match unread.next_if_exit(id) {
+                        Some(delta) => self.leaf(symbol, delta),
+                        None => self.push(id, symbol, self.now),
+                    }
                 }
                 Record::Exit { id, delta } => {
                     self.advance(delta);
                     self.leave(id, self.now, Fate::Finished);
                 }
-                Record::Abandon { id } => self.leave(id, self.reached, Fate::Unfinished),
+                Record::Abandon { id } => self.leave(id, self.reached, Fate::Abandoned),
                 Record::Time(time) => self.now = time,
                 Record::Thread { unlisted_calls: 0, .. } => {}
                 Record::Thread { unlisted_calls, .. } => {
                     self.unlisted = unlisted_calls;
-                    self.push(0, self.trace.names.outer(), self.now);
+                    self.push(0, self.names.outer(), self.now);
                 }
                 Record::Open { id, start } => {
-                    self.push(id, self.trace.names.symbol(self.process, id), start);
+                    self.push(id, self.names.symbol(self.process, id), start);
                 }
                 Record::Future { id, outcome: Outcome::Cancelled, future } => {
-                    self.end_life(self.trace.names.symbol(self.process, id), future, true);
+                    self.end_life(self.names.symbol(self.process, id), future, true);
                 }
                 Record::Future { outcome, future, .. } => self.poll = Some((future, outcome)),
                 Record::Value { slot, of, bytes, cut } if V::WANTS_VALUES => {
-                    let own = self.stack.last().map(|frame| &self.values[frame.first_value..]);
+                    let own =
+                        self.stack.last().map(|frame| &self.values[frame.first_value as usize..]);
                     if own.is_some_and(|own| own.iter().all(|(known, _)| *known != slot)) {
                         self.values.push((slot, Value::new(of, bytes, cut)));
                     }
@@ -202,6 +144,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
                 Record::Value { .. } => {}
             }
         }
+        *records = unread;
     }
 
     #[inline]
@@ -210,16 +153,38 @@ impl<'a, V: Visitor> Replay<'a, V> {
         self.reached = self.now;
     }
 
-    #[inline]
-    fn push(&mut self, id: u32, symbol: &'a Symbol, start: Ticks) {
-        let mark = self.visitor.enter(symbol, start, self.stack.last().map(|frame| frame.mark));
-        let (seen_from, first_value) = (self.now, self.values.len());
-        self.stack.push(Frame { id, symbol, start, seen_from, in_callees: 0, first_value, mark });
+    #[inline(always)]
+    fn enter(&mut self, symbol: &'a Symbol, start: Ticks) -> (Entry<'a>, V::Mark) {
+        let entry = Entry { symbol, number: self.entries, start, seen_from: self.now };
+        self.entries += 1;
+        (entry, self.visitor.enter(&entry, self.stack.last().map(|frame| frame.mark)))
     }
 
-    #[inline]
+    #[inline(always)]
+    fn push(&mut self, id: u32, symbol: &'a Symbol, start: Ticks) {
+        if self.stack.len() > MAX_OPEN_CALLS {
+            self.too_deep += 1;
+            return;
+        }
+        let ((entry, mark), first_value) = (self.enter(symbol, start), self.values.len() as u32);
+        self.stack.push(Frame { id, first_value, entry, in_callees: 0, mark });
+    }
+
+    /// Most calls end with the next record, and need no frame.
+    #[inline(always)]
+    fn leaf(&mut self, symbol: &'a Symbol, delta: u32) {
+        let (entry, mark) = self.enter(symbol, self.now);
+        self.advance(delta);
+        let frame =
+            Frame { id: 0, first_value: self.values.len() as u32, entry, in_callees: 0, mark };
+        self.end(frame, self.now, Fate::Finished, None);
+    }
+
+    #[inline(always)]
     fn leave(&mut self, id: u32, end: Ticks, fate: Fate) {
-        if self.stack.len() == 1 && self.unlisted > 0 {
+        if self.too_deep > 0 {
+            self.too_deep -= 1;
+        } else if self.stack.len() == 1 && self.unlisted > 0 {
             (self.unlisted, self.poll) = (self.unlisted - 1, None);
             if self.unlisted == 0 {
                 self.pop(end, Fate::Interrupted);
@@ -229,34 +194,35 @@ impl<'a, V: Visitor> Replay<'a, V> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop(&mut self, end: Ticks, fate: Fate) {
-        let Some(Frame { symbol, start, seen_from, in_callees, first_value, mark, .. }) =
-            self.stack.pop()
-        else {
-            return;
-        };
-        let end = end.min(Ticks(start.0.saturating_add(self.process.longest.0)));
-        let (seen, poll) = (end.since(seen_from).0.max(in_callees), self.poll.take());
-        let (own, values) = (Ticks(seen - in_callees), &self.values[first_value..]);
-        let call = Call {
-            symbol,
-            start,
-            seen_from,
-            end,
-            own,
-            fate,
-            is_counted: self.is_counted,
-            poll,
-            values,
-        };
-        self.visitor.leave(&call, mark);
-        self.values.truncate(first_value);
+        if let (Some(frame), poll) = (self.stack.pop(), self.poll.take()) {
+            self.end(frame, end, fate, poll);
+        }
+    }
+
+    #[inline(always)]
+    fn end(
+        &mut self,
+        frame: Frame<'a, V::Mark>,
+        end: Ticks,
+        fate: Fate,
+        poll: Option<(FutureId, Outcome)>,
+    ) {
+        let Frame { entry, in_callees, first_value, mark, .. } = frame;
+        let end = end.min(Ticks(entry.start.0.saturating_add(self.process.longest.0)));
+        let seen = end.since(entry.seen_from).0.max(in_callees);
+        let values = if V::WANTS_VALUES { &self.values[first_value as usize..] } else { &[] };
+        let (own, is_counted) = (Ticks(seen - in_callees), self.is_counted);
+        self.visitor.leave(&Call { entry, end, own, fate, is_counted, poll, values }, mark);
+        if V::WANTS_VALUES {
+            self.values.truncate(first_value as usize);
+        }
         if let Some(caller) = self.stack.last_mut() {
             caller.in_callees = caller.in_callees.saturating_add(seen);
         }
         if let Some((future, Outcome::Ready)) = poll {
-            self.end_life(symbol, future, false);
+            self.end_life(entry.symbol, future, false);
         }
     }
 
@@ -265,7 +231,14 @@ impl<'a, V: Visitor> Replay<'a, V> {
             // As in the recorder, a life that a jump of the clock made absurd takes no time.
             let is_absurd = self.now.since(id.born) > self.process.longest;
             let (end, is_counted) = (if is_absurd { id.born } else { self.now }, self.is_counted);
-            self.visitor.future_ended(&Life { symbol, id, end, is_cancelled, is_counted });
+            self.visitor.future_ended(&Life {
+                symbol,
+                id,
+                seen_from: id.born,
+                end,
+                is_cancelled,
+                is_counted,
+            });
         }
     }
 
@@ -275,7 +248,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
             let is_unlisted = self.stack.len() == 1 && self.unlisted > 0;
             self.pop(end, if is_unlisted { Fate::Interrupted } else { fate });
         }
-        self.unlisted = 0;
+        (self.unlisted, self.too_deep) = (0, 0);
     }
 }
 

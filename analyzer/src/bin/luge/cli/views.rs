@@ -1,0 +1,245 @@
+//! The commands that read traces.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Subcommand, ValueEnum};
+use luge_analyzer::{By, Condition, Metric, Rule, Selection};
+use luge_format::options::parse_duration;
+
+use super::{Command, Filter};
+
+#[derive(Subcommand)]
+pub enum View {
+    /// Print calls, total and self time, and percentiles for each function
+    Report(Report),
+    /// Print the call tree, the callees or callers of a function, or the slowest single calls
+    Tree(Tree),
+    /// Print the calls that were still open on each thread, at the end or at `--until`
+    Stacks {
+        #[command(flatten)]
+        traces: Traces,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Draw a flame graph
+    Flame(Flame),
+    /// Compare two traces, or two saved `report --json`
+    Diff(Diff),
+    /// Convert traces for another tool
+    Export {
+        #[arg(long, value_name = "FORMAT")]
+        to: Format,
+        /// The file to write, or `-` for standard output; a folder for `ctf`
+        #[arg(short, long, value_name = "OUT", default_value = "-")]
+        output: PathBuf,
+        #[command(flatten)]
+        traces: Traces,
+    },
+}
+
+#[derive(Args, Default)]
+pub struct Report {
+    /// Put the most of this first: self, total, calls, mean, p50, p90, p99, max, ...; or name
+    #[arg(long, value_name = "METRIC", value_parser = order)]
+    pub sort: Option<Order>,
+    /// Show only the first N functions
+    #[arg(long, value_name = "N")]
+    pub top: Option<NonZero<usize>>,
+    /// Show how the durations of this one function are spread
+    #[arg(long, value_name = "GLOB", conflicts_with_all = ["sort", "top"])]
+    pub histogram: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub traces: Traces,
+}
+
+#[derive(Args)]
+pub struct Tree {
+    /// Show what the functions that match call, wherever they are called from
+    #[arg(long, value_name = "GLOB", conflicts_with_all = ["callers", "slowest", "conditions"])]
+    pub callees: Option<String>,
+    /// Show who calls the functions that match
+    #[arg(long, value_name = "GLOB", conflicts_with_all = ["slowest", "conditions"])]
+    pub callers: Option<String>,
+    /// Show the N slowest calls of the functions that match GLOB, with their values
+    #[arg(long, num_args = 2, value_names = ["N", "GLOB"], action = clap::ArgAction::Set)]
+    slowest: Option<Vec<String>>,
+    /// Only calls with this argument or result, as in `key=42` or 'len>1000'. Repeatable. Alone,
+    /// it shows the 10 slowest
+    #[arg(long = "where", value_name = "NAME=VALUE")]
+    pub conditions: Vec<Condition>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub traces: Traces,
+}
+
+#[derive(Args, Default)]
+pub struct Flame {
+    /// The file to write, or `-` for standard output
+    #[arg(short, long, value_name = "SVG", default_value = "flame.svg")]
+    pub output: PathBuf,
+    /// The heading; by default, the trace's file name
+    #[arg(long)]
+    pub title: Option<String>,
+    /// Start from the functions that took the time, with their callers below
+    #[arg(long)]
+    pub inverted: bool,
+    /// Draw each thread's calls in order of time, not merged
+    #[arg(long, conflicts_with_all = ["inverted", "diff", "by"])]
+    pub time_order: bool,
+    /// Colour each stack by how its time has changed since this earlier trace
+    #[arg(long, value_name = "BEFORE")]
+    pub diff: Option<PathBuf>,
+    #[command(flatten)]
+    pub traces: Traces,
+}
+
+#[derive(Args)]
+pub struct Diff {
+    /// The earlier trace or report
+    #[arg(value_name = "A")]
+    pub before: PathBuf,
+    /// The later one
+    #[arg(value_name = "B")]
+    pub after: PathBuf,
+    /// Exit with 3 if a function breaks this, as in 'app::parse:calls>+5%' or '*:p99>20ms'. Repeatable
+    #[arg(long, value_name = "RULE")]
+    pub fail_if: Vec<Rule>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Args, Default)]
+pub struct Traces {
+    /// Traces, or logs of LLVM XRay's, to read as one; `-` is standard input
+    #[arg(value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
+    /// Take each host, process, thread or value of that label apart
+    #[arg(long, value_name = "host|process|thread|LABEL", value_parser = by)]
+    pub by: Option<By>,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "What to read")]
+pub struct Reading {
+    #[command(flatten)]
+    filter: Filter,
+    /// Only processes with this id, or whose program's name matches. Repeatable
+    #[arg(long, value_name = "PID|GLOB")]
+    process: Vec<String>,
+    /// Only threads with this id, or whose name matches. Repeatable
+    #[arg(long, value_name = "TID|GLOB")]
+    thread: Vec<String>,
+    /// Only from this long after the trace began
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    since: Option<Duration>,
+    /// Only until then
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    until: Option<Duration>,
+    /// Only calls that took at least this long
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    min_duration: Option<Duration>,
+    /// Only calls that took at most this long
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    max_duration: Option<Duration>,
+    /// The program that wrote XRay's logs, for the names of their functions
+    #[arg(long, value_name = "BINARY", alias = "instr_map")]
+    pub instr_map: Option<PathBuf>,
+    /// How many threads to read with [default: one for each processor]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub jobs: Option<u16>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Order {
+    Name,
+    Most(Metric),
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    /// A line for each stack with its nanoseconds, for flame graph tools
+    Folded,
+    /// A timeline for ui.perfetto.dev
+    Perfetto,
+    /// A timeline in Trace Event JSON, for Chrome and speedscope
+    Chrome,
+    /// A profile for pprof and Pyroscope
+    Pprof,
+    /// A row for each call
+    Csv,
+    /// A row for each call, for DuckDB, ClickHouse and Spark
+    Parquet,
+    /// A log for `llvm-xray`, with its names in `OUT.map`
+    Xray,
+    /// A folder for Babeltrace and Trace Compass
+    Ctf,
+}
+
+fn order(text: &str) -> Result<Order, String> {
+    match text {
+        "name" => Ok(Order::Name),
+        _ => text.parse().map(Order::Most).map_err(|error| format!("{error}, or name")),
+    }
+}
+
+fn by(text: &str) -> Result<By, std::convert::Infallible> {
+    Ok(match text {
+        "host" => By::Host,
+        "process" => By::Process,
+        "thread" => By::Thread,
+        label => By::Label(label.into()),
+    })
+}
+
+/// Ends the program as any wrong usage does.
+pub fn misuse(message: &str) -> ! {
+    Command::command().error(ErrorKind::InvalidValue, luge_format::printable(message)).exit()
+}
+
+impl Tree {
+    /// How many of which single calls to show, if any.
+    pub fn slowest(&self) -> Option<(usize, &str)> {
+        let Some([count, glob]) = self.slowest.as_deref() else {
+            return (!self.conditions.is_empty()).then_some((10, "*"));
+        };
+        let Ok(count @ 1..) = count.parse() else {
+            misuse(&format!("`{count}` is not a count; write `--slowest 5 GLOB`"))
+        };
+        Some((count, glob))
+    }
+}
+
+impl Traces {
+    /// Every file that is read.
+    pub fn inputs(&self) -> impl Iterator<Item = PathBuf> {
+        self.files.iter().chain(&self.reading.instr_map).cloned()
+    }
+}
+
+impl Reading {
+    pub fn selection(&self) -> Selection {
+        let mut selection = Selection::default();
+        selection = self.filter.only.iter().fold(selection, Selection::only);
+        selection = self.filter.skip.iter().fold(selection, Selection::skip);
+        selection = self.process.iter().fold(selection, Selection::process);
+        selection = self.thread.iter().fold(selection, Selection::thread);
+        selection = self.since.into_iter().fold(selection, Selection::since);
+        selection = self.until.into_iter().fold(selection, Selection::until);
+        selection = self.min_duration.into_iter().fold(selection, Selection::min_duration);
+        self.max_duration.into_iter().fold(selection, Selection::max_duration)
+    }
+}

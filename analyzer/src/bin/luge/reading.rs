@@ -1,0 +1,76 @@
+//! Opening traces as the flags say, with a progress bar.
+
+use std::io::{IsTerminal, Read};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use luge_analyzer::{Error, OpenOptions, Report, Trace};
+
+use crate::cli::Reading;
+
+/// Work that is done sooner shows no progress.
+const QUIET: Duration = Duration::from_millis(400);
+/// Room for a byte order mark and some white space.
+const SNIFFED_BYTES: u64 = 32;
+
+fn progress_bar() -> impl Fn(u64, u64) + Send + Sync {
+    let (began, shown) = (Instant::now(), Mutex::new(None::<ProgressBar>));
+    move |done, all| {
+        let mut shown = shown.lock().unwrap_or_else(PoisonError::into_inner);
+        if done == all {
+            shown.take().inspect(|bar| bar.finish_and_clear());
+        } else if began.elapsed() > QUIET {
+            let style = || ProgressStyle::with_template("luge: reading {wide_bar} {percent:>3}%");
+            let new = || {
+                ProgressBar::new(all).with_style(style().unwrap_or(ProgressStyle::default_bar()))
+            };
+            shown.get_or_insert_with(new).set_position(done);
+        }
+    }
+}
+
+fn source(path: &Path) -> &Path {
+    if path == Path::new("-") { Path::new("/dev/stdin") } else { path }
+}
+
+pub fn open(files: &[impl AsRef<Path>], reading: &Reading) -> Result<Trace, Error> {
+    if let Some(jobs) = reading.jobs {
+        // It fails only when it has been done for an earlier trace.
+        let _ = rayon::ThreadPoolBuilder::new().num_threads(jobs.into()).build_global();
+    }
+    let mut options = reading.instr_map.iter().fold(OpenOptions::default(), OpenOptions::instr_map);
+    if std::io::stderr().is_terminal() {
+        options = options.progress(progress_bar());
+    }
+    options.open(files.iter().map(|it| source(it.as_ref())))?.select(&reading.selection())
+}
+
+/// The report that `path` holds, or that of the trace there.
+pub fn report(path: &Path, reading: &Reading) -> Result<Report, Error> {
+    let read = || {
+        let (mut file, mut bytes) = (std::fs::File::open(source(path))?, Vec::new());
+        (&file).take(SNIFFED_BYTES).read_to_end(&mut bytes)?;
+        if encoding_rs::UTF_8.decode(&bytes).0.trim_start().starts_with('{') {
+            return file.read_to_end(&mut bytes).map(|_| Found::Report(bytes));
+        } else if file.metadata()?.is_file() {
+            return Ok(Found::Trace);
+        }
+        let mut copy = tempfile::NamedTempFile::new()?;
+        std::io::copy(&mut bytes.chain(file), &mut copy).map(|_| Found::Piped(copy))
+    };
+    match read() {
+        Ok(Found::Report(bytes)) => Report::from_json(&bytes, path, &reading.selection()),
+        Ok(Found::Piped(copy)) => Report::of(&open(&[copy], reading)?),
+        // Opening it as a trace says what is wrong.
+        Ok(Found::Trace) | Err(_) => Report::of(&open(&[PathBuf::from(path)], reading)?),
+    }
+}
+
+enum Found {
+    Report(Vec<u8>),
+    Trace,
+    /// A trace that cannot be read from its start again.
+    Piped(tempfile::NamedTempFile),
+}

@@ -1,0 +1,85 @@
+//! The Common Trace Format 1.8, for Babeltrace and Trace Compass.
+
+use std::io::Write;
+
+use luge_format::printable;
+
+use super::merge::{self, Encoder};
+use super::tracks::Track;
+use crate::replay::{Call, Entry};
+use crate::{Error, Trace};
+
+const MAGIC: u32 = 0xc1fc_1fc1;
+const TYPES: &str = r#"
+typealias integer { size = 8; align = 8; signed = false; } := u8;
+typealias integer { size = 32; align = 8; signed = false; } := u32;
+typealias integer { size = 64; align = 8; signed = false; map = clock.luge.value; } := time;
+trace { major = 1; minor = 8; byte_order = le; packet.header := struct { u32 magic; }; };
+stream {
+    event.header := struct { u8 id; time timestamp; };
+    event.context := struct { u32 pid; u32 tid; string thread; };
+};
+event { name = "luge:entry"; id = 0; fields := struct { string function; }; };
+event { name = "luge:exit"; id = 1; fields := struct { string function; u8 partial; string values; }; };
+"#;
+
+/// Each function's name.
+struct Events(Vec<String>);
+
+fn put_text(out: &mut Vec<u8>, text: &str) {
+    out.extend(text.as_bytes());
+    out.push(0);
+}
+
+impl Events {
+    fn head(&self, out: &mut Vec<u8>, id: u8, track: &Track, ns: u64, function: usize) {
+        out.push(id);
+        out.extend(ns.to_le_bytes());
+        out.extend([track.pid, track.tid].map(u32::to_le_bytes).as_flattened());
+        put_text(out, &printable(&track.thread.name));
+        put_text(out, &self.0[function]);
+    }
+}
+
+impl Encoder for Events {
+    const WANTS_VALUES: bool = true;
+    const IS_WHOLE: bool = false;
+
+    fn enter(&self, out: &mut Vec<u8>, track: &Track, ns: u64, entry: &Entry) {
+        self.head(out, 0, track, ns, entry.symbol.function);
+    }
+
+    fn leave(&self, out: &mut Vec<u8>, track: &Track, ns: u64, call: &Call) {
+        self.head(out, 1, track, ns, call.symbol.function);
+        out.push(call.is_partial().into());
+        put_text(out, &call.all_values().to_string());
+    }
+}
+
+/// Writes the two files of a CTF folder: the one that must be called `metadata`, and a stream of
+/// each call's entry and exit, in order of time.
+///
+/// # Errors
+/// If either of those or a temporary file fails, or the trace's files can no longer be read.
+pub fn ctf(trace: &Trace, mut metadata: impl Write, mut stream: impl Write) -> Result<(), Error> {
+    let (seconds, ns) =
+        (trace.start_wall_ns() / 1_000_000_000, trace.start_wall_ns() % 1_000_000_000);
+    let warnings = printable(&trace.health().of_stored_calls().warnings.join("; "))
+        .replace('\\', "\\\\")
+        .replace('"', "\\\"");
+    writeln!(
+        metadata,
+        "/* CTF 1.8 */\nenv {{ tracer_name = \"luge\"; warnings = \"{warnings}\"; }};"
+    )?;
+    write!(
+        metadata,
+        "clock {{ name = luge; freq = 1000000000; offset_s = {seconds}; offset = {ns}; absolute = true; }};{TYPES}"
+    )?;
+    metadata.flush()?;
+    stream.write_all(&MAGIC.to_le_bytes())?;
+    merge::write(
+        trace,
+        &Events(trace.names().functions.iter().map(|name| printable(name)).collect()),
+        stream,
+    )
+}

@@ -1,0 +1,313 @@
+//! Perfetto's own format: a `Trace` message of `TracePacket`s, with a sequence for each thread.
+//!
+//! Packets are encoded field by field, which is several times faster than building each as a value.
+
+use std::io::Write;
+
+use luge_format::record::Type;
+use prost::encoding::{WireType, encode_key, encode_varint};
+use rustc_hash::FxHashSet;
+
+use super::tracks::{Clock, Track, tracks};
+use crate::replay::{Call, Entry, Life, Pass, Visitor};
+use crate::{Error, Trace, Value};
+
+/// Field numbers, by message, from Perfetto's `protos/perfetto/trace`.
+mod field {
+    pub const PACKET: u32 = 1;
+    pub mod packet {
+        pub const TIMESTAMP: u32 = 8;
+        pub const SEQUENCE: u32 = 10;
+        pub const EVENT: u32 = 11;
+        pub const INTERNED: u32 = 12;
+        pub const FLAGS: u32 = 13;
+        pub const DEFAULTS: u32 = 59;
+        pub const TRACK: u32 = 60;
+    }
+    pub mod event {
+        pub const ANNOTATION: u32 = 4;
+        pub const TYPE: u32 = 9;
+        pub const NAME_ID: u32 = 10;
+        pub const TRACK: u32 = 11;
+        pub const NAME: u32 = 23;
+    }
+    pub mod track {
+        pub const UUID: u32 = 1;
+        pub const NAME: u32 = 2;
+        pub const PROCESS: u32 = 3;
+        pub const THREAD: u32 = 4;
+        pub const PARENT: u32 = 5;
+    }
+    /// Of both `ProcessDescriptor` and `ThreadDescriptor`.
+    pub mod owner {
+        pub const PID: u32 = 1;
+        pub const TID: u32 = 2;
+        pub const THREAD_NAME: u32 = 5;
+        pub const PROCESS_NAME: u32 = 6;
+        pub const LABEL: u32 = 8;
+    }
+    pub mod annotation {
+        pub const BOOL: u32 = 2;
+        pub const UNSIGNED: u32 = 3;
+        pub const SIGNED: u32 = 4;
+        pub const DOUBLE: u32 = 5;
+        pub const TEXT: u32 = 6;
+        pub const POINTER: u32 = 7;
+        pub const NAME: u32 = 10;
+    }
+    pub mod interned {
+        pub const EVENT_NAME: u32 = 2;
+        pub const ID: u32 = 1;
+        pub const NAME: u32 = 2;
+    }
+    pub const EVENT_DEFAULTS: u32 = 11;
+}
+
+use field::{annotation, event, interned, owner, packet, track};
+
+const BEGIN: u64 = 1;
+const END: u64 = 2;
+const INSTANT: u64 = 3;
+const STATE_CLEARED: u64 = 1;
+const NEEDS_STATE: u64 = 2;
+
+#[derive(Default)]
+struct Fields(Vec<u8>);
+
+impl Fields {
+    #[inline(always)]
+    fn number(&mut self, field: u32, value: u64) -> &mut Self {
+        encode_key(field, WireType::Varint, &mut self.0);
+        encode_varint(value, &mut self.0);
+        self
+    }
+
+    fn text(&mut self, field: u32, text: &str) -> &mut Self {
+        self.message(field, |it| it.0.extend(text.as_bytes()))
+    }
+
+    #[inline(always)]
+    fn message(&mut self, field: u32, fill: impl FnOnce(&mut Self)) -> &mut Self {
+        encode_key(field, WireType::LengthDelimited, &mut self.0);
+        // Nearly every length fits one byte.
+        self.0.push(0);
+        let start = self.0.len();
+        fill(self);
+        match self.0.len() - start {
+            len @ ..0x80 => self.0[start - 1] = len as u8,
+            len => self.widen_length(start - 1, len),
+        }
+        self
+    }
+
+    #[cold]
+    fn widen_length(&mut self, at: usize, len: usize) {
+        let mut length = Vec::new();
+        encode_varint(len as u64, &mut length);
+        self.0.splice(at..=at, length);
+    }
+
+    fn annotation(&mut self, name: &str, value: &Value) {
+        self.message(event::ANNOTATION, |it| {
+            it.text(annotation::NAME, name);
+            match value.as_word() {
+                (Type::Unsigned, word) => _ = it.number(annotation::UNSIGNED, word),
+                (Type::Signed, word) => _ = it.number(annotation::SIGNED, word),
+                (Type::Bool, word) => _ = it.number(annotation::BOOL, (word != 0).into()),
+                (Type::Pointer, word) => _ = it.number(annotation::POINTER, word),
+                (Type::F64, word) => prost::encoding::double::encode(
+                    annotation::DOUBLE,
+                    &f64::from_bits(word),
+                    &mut it.0,
+                ),
+                (Type::F32, word) => prost::encoding::double::encode(
+                    annotation::DOUBLE,
+                    &f32::from_bits(word as u32).into(),
+                    &mut it.0,
+                ),
+                _ => _ = it.text(annotation::TEXT, &value.plain_text()),
+            }
+        });
+    }
+
+    fn flag(&mut self, name: &str) {
+        self.message(event::ANNOTATION, |it| {
+            _ = it.text(annotation::NAME, name).number(annotation::BOOL, 1)
+        });
+    }
+}
+
+struct Sequence<'a, W> {
+    out: &'a mut W,
+    pending: Fields,
+    names: &'a [String],
+    /// The functions whose names it has sent, and the one that it used last.
+    interned: (FxHashSet<usize>, usize),
+    clock: Clock<'a>,
+    track: &'a Track<'a>,
+    id: u64,
+    /// The last track id given out. Those of processes and threads are below the first.
+    last_uuid: &'a mut u64,
+}
+
+fn process_uuid(track: &Track) -> u64 {
+    u64::from(track.pid) << 1
+}
+
+impl<W: Write> Sequence<'_, W> {
+    #[inline(always)]
+    fn packet(&mut self, fill: impl FnOnce(&mut Fields)) {
+        self.pending.message(field::PACKET, |it| fill(it.number(packet::SEQUENCE, self.id)));
+    }
+
+    #[inline(always)]
+    fn event(&mut self, ns: u64, kind: u64, fill: impl FnOnce(&mut Fields)) {
+        self.packet(|it| {
+            it.number(packet::TIMESTAMP, ns).number(packet::FLAGS, NEEDS_STATE);
+            it.message(packet::EVENT, |it| fill(it.number(event::TYPE, kind)));
+        });
+    }
+
+    fn describe_track(&mut self, uuid: u64, fill: impl FnOnce(&mut Fields)) {
+        self.packet(|it| _ = it.message(packet::TRACK, |it| fill(it.number(track::UUID, uuid))));
+    }
+
+    /// A new track under the process. Viewers lay those of one name out together.
+    fn async_track(&mut self, name: &str) -> u64 {
+        *self.last_uuid += 1;
+        let (uuid, parent) = (*self.last_uuid, process_uuid(self.track));
+        self.describe_track(uuid, |it| {
+            _ = it.number(track::PARENT, parent).text(track::NAME, name)
+        });
+        uuid
+    }
+
+    /// The id of the function's name, which it sends if it has not yet.
+    #[inline(always)]
+    fn name_id(&mut self, function: usize) -> u64 {
+        let (id, name) = (function as u64 + 1, &self.names[function]);
+        if std::mem::replace(&mut self.interned.1, function) != function
+            && self.interned.0.insert(function)
+        {
+            let entry =
+                |it: &mut Fields| _ = it.number(interned::ID, id).text(interned::NAME, name);
+            self.packet(|it| {
+                it.number(packet::FLAGS, NEEDS_STATE)
+                    .message(packet::INTERNED, |it| _ = it.message(interned::EVENT_NAME, entry));
+            });
+        }
+        id
+    }
+
+    fn begin(&mut self) {
+        let &Track { process, thread, pid, tid, is_first_of_process } = self.track;
+        let uuid = u64::from(tid) << 1 | 1;
+        self.packet(|it| {
+            let defaults = |it: &mut Fields| {
+                _ = it.message(field::EVENT_DEFAULTS, |it| _ = it.number(event::TRACK, uuid))
+            };
+            it.number(packet::FLAGS, STATE_CLEARED).message(packet::DEFAULTS, defaults);
+        });
+        if is_first_of_process {
+            let labels =
+                process.described.labels.iter().map(|(key, value)| format!("{key}={value}"));
+            let describe = |it: &mut Fields| {
+                it.number(owner::PID, pid.into()).text(owner::PROCESS_NAME, process.program());
+                [process.label()]
+                    .into_iter()
+                    .chain(labels)
+                    .for_each(|label| _ = it.text(owner::LABEL, &label));
+            };
+            self.describe_track(process_uuid(self.track), |it| {
+                _ = it.message(track::PROCESS, describe)
+            });
+        }
+        let describe = |it: &mut Fields| {
+            it.number(owner::PID, pid.into())
+                .number(owner::TID, tid.into())
+                .text(owner::THREAD_NAME, &thread.name);
+        };
+        self.describe_track(uuid, |it| _ = it.message(track::THREAD, describe));
+    }
+
+    fn warn(&mut self, warning: &str) {
+        let uuid = self.async_track("luge warnings");
+        self.event(0, INSTANT, |it| _ = it.number(event::TRACK, uuid).text(event::NAME, warning));
+    }
+}
+
+impl<W: Write> Visitor for Sequence<'_, W> {
+    type Mark = ();
+    const WANTS_VALUES: bool = true;
+
+    #[inline]
+    fn enter(&mut self, entry: &Entry, _: Option<()>) {
+        let (name, ns) = (self.name_id(entry.symbol.function), self.clock.ns(entry.seen_from));
+        self.event(ns, BEGIN, |it| _ = it.number(event::NAME_ID, name));
+    }
+
+    /// Values are known only now. Perfetto adds those of an end to its slice.
+    #[inline]
+    fn leave(&mut self, call: &Call, (): ()) {
+        let ns = self.clock.ns(call.end);
+        self.event(ns, END, |it| {
+            call.all_values().iter().for_each(|(name, value)| it.annotation(name, value));
+            if call.is_partial() {
+                it.flag("luge.partial");
+            }
+        });
+    }
+
+    fn future_ended(&mut self, life: &Life) {
+        let (process, function) = (self.track.process, life.symbol.function);
+        let (name, uuid) = (self.name_id(function), self.async_track(&self.names[function]));
+        self.event(process.time_ns(life.seen_from), BEGIN, |it| {
+            it.number(event::TRACK, uuid).number(event::NAME_ID, name);
+            if life.is_cancelled {
+                it.flag("luge.cancelled");
+            }
+        });
+        self.event(process.time_ns(life.end.max(life.seen_from)), END, |it| {
+            _ = it.number(event::TRACK, uuid)
+        });
+    }
+
+    fn check(&mut self) -> Result<(), Error> {
+        self.out.write_all(&self.pending.0)?;
+        self.pending.0.clear();
+        Ok(())
+    }
+}
+
+/// Writes every call and poll with its values, and each future's life on a track of its own. Times
+/// count from the start of the trace.
+///
+/// # Errors
+/// If `out` fails, or the trace's files can no longer be read.
+pub fn perfetto(trace: &Trace, mut out: impl Write) -> Result<(), Error> {
+    let (pass, mut last_uuid) = (Pass::over(trace), 1 << 33);
+    for (track, id) in tracks(trace).iter().zip(1..) {
+        let mut sequence = Sequence {
+            out: &mut out,
+            pending: Fields::default(),
+            names: &trace.names().functions,
+            interned: (FxHashSet::default(), usize::MAX),
+            clock: Clock::of(track.process),
+            track,
+            // Perfetto's service keeps the first for itself.
+            id: id + 1,
+            last_uuid: &mut last_uuid,
+        };
+        sequence.begin();
+        if id == 1 {
+            trace
+                .health()
+                .of_stored_calls()
+                .warnings
+                .iter()
+                .for_each(|warning| sequence.warn(warning));
+        }
+        pass.selected_calls(track.process, track.thread, &mut sequence)?;
+    }
+    Ok(out.flush()?)
+}

@@ -1,0 +1,125 @@
+//! pprof's `profile.proto`, which Pyroscope and Parca also take.
+
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use crate::replay::Pass;
+use crate::tree::Nodes;
+use crate::{Error, Trace};
+
+/// Text is a place in its `strings`.
+#[derive(Message)]
+struct Profile {
+    #[prost(message, repeated, tag = "1")]
+    sample_types: Vec<Pair>,
+    #[prost(message, repeated, tag = "2")]
+    samples: Vec<Sample>,
+    #[prost(message, repeated, tag = "4")]
+    locations: Vec<Location>,
+    #[prost(message, repeated, tag = "5")]
+    functions: Vec<Pair>,
+    #[prost(string, repeated, tag = "6")]
+    strings: Vec<String>,
+    #[prost(uint64, tag = "9")]
+    start_ns: u64,
+    #[prost(uint64, tag = "10")]
+    duration_ns: u64,
+    #[prost(message, optional, tag = "11")]
+    period_type: Option<Pair>,
+    #[prost(uint64, tag = "12")]
+    period: u64,
+    #[prost(uint64, repeated, tag = "13")]
+    comments: Vec<u64>,
+}
+
+/// A type and its unit, a label's key and text, a function's id and name, or a line's function.
+#[derive(Clone, Copy, Message)]
+struct Pair(#[prost(uint64, tag = "1")] u64, #[prost(uint64, tag = "2")] u64);
+
+#[derive(Message)]
+struct Sample {
+    /// Innermost first.
+    #[prost(uint64, repeated, tag = "1")]
+    locations: Vec<u64>,
+    #[prost(uint64, repeated, tag = "2")]
+    values: Vec<u64>,
+    #[prost(message, repeated, tag = "3")]
+    labels: Vec<Pair>,
+}
+
+#[derive(Message)]
+struct Location {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(message, optional, tag = "4")]
+    line: Option<Pair>,
+}
+
+/// Writes a sample for each stack of each process, with its calls and its own time, and with the
+/// host, process id and labels as tags. It is compressed with gzip.
+///
+/// # Errors
+/// If `out` fails, or the trace's files can no longer be read.
+pub fn pprof(trace: &Trace, out: impl Write) -> Result<(), Error> {
+    let (mut strings, mut places) = (Vec::<String>::new(), FxHashMap::default());
+    let mut text = |text: &str| {
+        *places.entry(text.to_owned()).or_insert_with(|| {
+            strings.push(text.into());
+            strings.len() as u64 - 1
+        })
+    };
+    text("");
+    let time = Pair(text("wall"), text("nanoseconds"));
+    let mut profile = Profile {
+        sample_types: vec![Pair(text("calls"), text("count")), time],
+        start_ns: trace.start_wall_ns(),
+        duration_ns: trace.health().duration_ns,
+        period_type: Some(time),
+        period: 1,
+        comments: trace
+            .health()
+            .of_stored_calls()
+            .warnings
+            .iter()
+            .map(|warning| text(warning))
+            .collect(),
+        ..Profile::default()
+    };
+    let (pass, mut is_used) = (Pass::over(trace), vec![false; trace.names().functions.len()]);
+    // Fields may come in any order, so samples need not all be held.
+    let mut out = GzEncoder::new(out, Compression::fast());
+    for part in trace.parts() {
+        let (nodes, described) = (Nodes::of_process(&pass, &part)?, &part.process.described);
+        let own = [("host", &*described.host), ("pid", &part.process.pid.to_string())];
+        let labels =
+            own.into_iter().chain(described.labels.iter().map(|(key, value)| (&**key, &**value)));
+        let labels: Vec<_> = labels
+            .filter(|it| !it.1.is_empty())
+            .map(|(key, value)| Pair(text(key), text(value)))
+            .collect();
+        for index in nodes.in_order(&trace.names().functions) {
+            let node = &nodes.all[index];
+            is_used[node.function as usize] = true;
+            let locations =
+                nodes.stack(index).map(|it| u64::from(nodes.all[it].function) + 1).collect();
+            let samples = vec![Sample {
+                locations,
+                values: vec![node.calls, node.own],
+                labels: labels.clone(),
+            }];
+            out.write_all(&Profile { samples, ..Profile::default() }.encode_to_vec())?;
+        }
+    }
+    for (name, id) in
+        trace.names().functions.iter().zip(1..).filter(|&(_, id)| is_used[id as usize - 1])
+    {
+        profile.functions.push(Pair(id, text(name)));
+        profile.locations.push(Location { id, line: Some(Pair(id, 0)) });
+    }
+    out.write_all(&Profile { strings, ..profile }.encode_to_vec())?;
+    Ok(out.finish()?.flush()?)
+}

@@ -1,0 +1,198 @@
+//! Shows the stored calls of a trace to a [`Visitor`], thread by thread.
+
+mod sieve;
+mod thread;
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use luge_format::Ticks;
+use luge_format::record::{FutureId, Outcome, Slot};
+use rayon::prelude::*;
+
+use crate::trace::{Part, Process, Symbol, Thread};
+use crate::{Error, Trace, Value, Values};
+
+/// As many as the recorder follows.
+pub const MAX_OPEN_CALLS: usize = (1 << 17) - 1;
+
+/// How a call left the stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// It returned or unwound.
+    Finished,
+    /// It was jumped out of.
+    Abandoned,
+    /// It was still open at the end of the trace, or of the window.
+    Open,
+    /// It seems so, but its function was unpatched, so it may have returned unseen.
+    Unknown,
+    /// The next block is missing. If it is still open after the gap, it is visited again.
+    Interrupted,
+}
+
+/// The beginning of a stored call, or of one poll of a future.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub symbol: &'a Symbol,
+    /// How many entries of its thread came before, selected or not.
+    pub number: u64,
+    pub start: Ticks,
+    /// When the view of it begins: later than `start` if blocks are missing, or the window does.
+    pub seen_from: Ticks,
+}
+
+/// The whole of one.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub entry: Entry<'a>,
+    pub end: Ticks,
+    /// The time since `seen_from` that it spent outside the callees that were visited.
+    pub own: Ticks,
+    pub fate: Fate,
+    /// Whether the thread's checkpoint has counted it.
+    pub is_counted: bool,
+    pub poll: Option<(FutureId, Outcome)>,
+    values: &'a [(Slot, Value)],
+}
+
+/// A future that completed or was cancelled, and whose first poll was recorded.
+#[derive(Clone, Copy)]
+pub struct Life<'a> {
+    pub symbol: &'a Symbol,
+    pub id: FutureId,
+    /// Its birth, or the start of the window.
+    pub seen_from: Ticks,
+    pub end: Ticks,
+    pub is_cancelled: bool,
+    pub is_counted: bool,
+}
+
+impl<'a> std::ops::Deref for Call<'a> {
+    type Target = Entry<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Entry<'a> {
+        &self.entry
+    }
+}
+
+impl Call<'_> {
+    #[inline]
+    pub fn duration(&self) -> Ticks {
+        self.end.since(self.start)
+    }
+
+    /// Whether only a part of it is seen.
+    pub fn is_partial(&self) -> bool {
+        self.fate != Fate::Finished || self.seen_from != self.start
+    }
+
+    /// Its arguments or results, with their names.
+    pub fn values(&self, is_result: bool) -> impl Iterator<Item = (&str, &Value)> {
+        let names = if is_result { &self.symbol.results } else { &self.symbol.arguments };
+        let wanted = self.values.iter().filter(move |(slot, _)| slot.is_result == is_result);
+        wanted
+            .filter_map(|(slot, value)| Some((names.get(usize::from(slot.index))?.as_str(), value)))
+    }
+
+    pub fn arguments(&self) -> Values {
+        Values(self.values(false).map(|(name, value)| (name.into(), value.clone())).collect())
+    }
+
+    pub fn results(&self) -> Values {
+        Values(self.values(true).map(|(name, value)| (name.into(), value.clone())).collect())
+    }
+
+    /// Both in one list. A result with the name of an argument gets `ret.` before it.
+    #[inline]
+    pub fn all_values(&self) -> Values {
+        if self.values.is_empty() {
+            return Values::default();
+        }
+        let Values(mut values) = self.arguments();
+        for (name, value) in self.results().0 {
+            let is_taken = values.iter().any(|(known, _)| *known == name);
+            values.push((if is_taken { format!("ret.{name}") } else { name }, value));
+        }
+        Values(values)
+    }
+}
+
+/// Hears of a thread's calls in order. Every `enter` gets its `leave`.
+pub trait Visitor {
+    /// What it keeps with each open call.
+    type Mark: Copy;
+    const WANTS_VALUES: bool = false;
+
+    fn enter(&mut self, entry: &Entry, caller: Option<Self::Mark>) -> Self::Mark;
+    fn leave(&mut self, call: &Call, mark: Self::Mark);
+    fn future_ended(&mut self, _: &Life) {}
+    /// So many more calls are open at the end, and the trace does not say of what.
+    fn unlisted_at_end(&mut self, _: u32) {}
+    /// Asked after each block. An error ends the replay.
+    fn check(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+/// One reading of a trace's events, whose progress is told.
+pub struct Pass<'a> {
+    trace: &'a Trace,
+    done_bytes: AtomicU64,
+    all_bytes: u64,
+}
+
+impl<'a> Pass<'a> {
+    pub fn over(trace: &'a Trace) -> Self {
+        let blocks = trace.threads().flat_map(|(_, thread)| &thread.blocks);
+        let all_bytes = 1 + blocks.map(|block| u64::from(block.len)).sum::<u64>();
+        Self { trace, done_bytes: AtomicU64::new(0), all_bytes }
+    }
+
+    fn advance(&self, bytes: u64) {
+        let done = self.done_bytes.fetch_add(bytes, Relaxed) + bytes;
+        self.trace.tell_progress(done.min(self.all_bytes - 1), self.all_bytes);
+    }
+
+    /// Shows `visitor` every call that `thread` has stored. Returns the last moment seen.
+    pub fn every_call(
+        &self,
+        process: &Process,
+        thread: &Thread,
+        visitor: &mut impl Visitor,
+    ) -> Result<Ticks, Error> {
+        thread::replay(self.trace, process, thread, visitor, &|bytes| self.advance(bytes))
+    }
+
+    /// The same for the calls that the trace's filter takes, cut to its window. The time of those
+    /// that are left out stays with their callers.
+    pub fn selected_calls(
+        &self,
+        process: &Process,
+        thread: &Thread,
+        visitor: &mut impl Visitor,
+    ) -> Result<Ticks, Error> {
+        sieve::replay(self, process, thread, visitor)
+    }
+
+    /// Has `visit` add each of a process's threads to a sum, on all processors. The result must not
+    /// depend on how sums are split and `merge`d.
+    pub fn sum_threads<T: Send>(
+        part: &Part,
+        empty: impl Fn() -> T + Sync,
+        visit: impl Fn(&mut T, &Thread) -> Result<(), Error> + Sync,
+        merge: impl Fn(T, T) -> T + Sync,
+    ) -> Result<T, Error> {
+        let sums = part
+            .threads
+            .par_iter()
+            .try_fold(&empty, |mut sum, thread| visit(&mut sum, thread).map(|()| sum));
+        sums.try_reduce_with(|a, b| Ok(merge(a, b))).unwrap_or_else(|| Ok(empty()))
+    }
+}
+
+impl Drop for Pass<'_> {
+    fn drop(&mut self) {
+        self.trace.tell_progress(self.all_bytes, self.all_bytes);
+    }
+}

@@ -1,0 +1,106 @@
+//! The figures of a function that a report can be sorted by, and a rule can test.
+
+use std::str::FromStr;
+
+use super::FunctionReport;
+use crate::Error;
+
+/// One figure of a [`FunctionReport`]. It parses from its JSON name, with or without `_ns`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "they are described at their fields")]
+pub enum Metric {
+    Calls,
+    ShortCalls,
+    MissingCalls,
+    Unfinished,
+    Total,
+    SelfTime,
+    /// The total, or an async function's wall time, over the calls.
+    Mean,
+    Min,
+    P50,
+    P90,
+    P99,
+    Max,
+    Polls,
+    Wall,
+    Cancelled,
+}
+
+use Metric::*;
+
+const NAMES: [(Metric, &str); 15] = [
+    (Calls, "calls"),
+    (ShortCalls, "short_calls"),
+    (MissingCalls, "missing_calls"),
+    (Unfinished, "unfinished"),
+    (Total, "total"),
+    (SelfTime, "self"),
+    (Mean, "mean"),
+    (Min, "min"),
+    (P50, "p50"),
+    (P90, "p90"),
+    (P99, "p99"),
+    (Max, "max"),
+    (Polls, "polls"),
+    (Wall, "wall"),
+    (Cancelled, "cancelled"),
+];
+
+impl Metric {
+    /// Its short name.
+    pub fn name(self) -> &'static str {
+        NAMES[self as usize].1
+    }
+
+    /// Whether it is in nanoseconds, and not a count.
+    pub fn is_time(self) -> bool {
+        matches!(self, Total | SelfTime | Mean | Wall) || self.percent().is_some()
+    }
+
+    /// If it is the duration of one call, the percentage of calls that take no longer.
+    pub(crate) fn percent(self) -> Option<u8> {
+        [(Min, 0), (P50, 50), (P90, 90), (P99, 99), (Max, 100)]
+            .into_iter()
+            .find(|it| it.0 == self)
+            .map(|it| it.1)
+    }
+
+    /// Its value; `None` if the function has none, or it falls among the short calls.
+    pub fn of(self, function: &FunctionReport) -> Option<u64> {
+        let futures = function.futures.as_ref();
+        match self {
+            Calls => Some(function.calls),
+            ShortCalls => Some(function.short_calls),
+            MissingCalls => Some(function.missing_calls),
+            Unfinished => Some(function.unfinished),
+            Total => Some(function.total_ns),
+            SelfTime => Some(function.self_ns),
+            Mean => futures.map_or(function.total_ns, |it| it.wall_ns).checked_div(function.calls),
+            Min => function.min_ns,
+            P50 => function.p50_ns,
+            P90 => function.p90_ns,
+            P99 => function.p99_ns,
+            Max => function.max_ns,
+            Polls => futures.map(|it| it.polls),
+            Wall => futures.map(|it| it.wall_ns),
+            Cancelled => futures.map(|it| it.cancelled),
+        }
+    }
+}
+
+impl FromStr for Metric {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let name = text.trim().to_ascii_lowercase().replace('-', "_");
+        let found = NAMES.iter().find(|it| it.1 == name.strip_suffix("_ns").unwrap_or(&name));
+        found.map(|it| it.0).ok_or_else(|| {
+            Error::Invalid(format!(
+                "`{text}` is not a metric; choose from {}",
+                NAMES.map(|it| it.1).join(", ")
+            ))
+        })
+    }
+}

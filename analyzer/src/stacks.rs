@@ -1,0 +1,178 @@
+//! The calls that were still open on each thread.
+
+use std::fmt;
+
+use luge_format::Ticks;
+use serde::Serialize;
+
+use crate::replay::{Call, Entry, Fate, Pass, Visitor};
+use crate::table::{Table, write_line};
+use crate::trace::{Process, Thread};
+use crate::{Error, Health, SCHEMA, Trace, Values, text};
+
+/// What each thread was in at the end of a trace, or of its window. It displays as a table for each.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Stacks {
+    schema: u32,
+    /// How long the trace is, and how whole.
+    #[serde(flatten)]
+    pub health: Health,
+    /// The threads that were in any call.
+    pub threads: Vec<ThreadStack>,
+}
+
+/// One thread of [`Stacks`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ThreadStack {
+    /// Its process's host.
+    pub host: String,
+    /// Its process.
+    pub pid: u32,
+    /// Its id.
+    pub tid: u32,
+    /// Its name.
+    pub thread: String,
+    /// When this was its stack, since the trace began.
+    pub at_ns: u64,
+    /// How many calls are open outside those listed, of functions that the trace does not name.
+    pub unlisted_calls: u64,
+    /// Outermost first.
+    pub calls: Vec<OpenCall>,
+}
+
+/// One call of a [`ThreadStack`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct OpenCall {
+    /// Its function.
+    pub name: String,
+    /// When it began, since the trace did.
+    pub start_ns: u64,
+    /// For how long it had been open.
+    pub open_ns: u64,
+    /// Whether its function was unpatched for a time, so that it may have returned unseen.
+    #[serde(rename = "uncertain")]
+    pub is_uncertain: bool,
+    /// Its recorded arguments.
+    pub args: Values,
+}
+
+struct Finder<'a> {
+    trace: &'a Trace,
+    process: &'a Process,
+    until: Ticks,
+    unlisted_calls: u64,
+    calls: Vec<OpenCall>,
+}
+
+impl Visitor for Finder<'_> {
+    type Mark = ();
+    const WANTS_VALUES: bool = true;
+
+    fn enter(&mut self, _: &Entry, _: Option<()>) {}
+
+    fn leave(&mut self, call: &Call, (): ()) {
+        let is_open = matches!(call.fate, Fate::Open | Fate::Unknown) || call.end >= self.until;
+        if !is_open
+            || call.seen_from >= self.until
+            || !self.trace.filter.takes_function(call.symbol.function)
+        {
+            return;
+        }
+        self.calls.push(OpenCall {
+            name: self.trace.names().functions[call.symbol.function].clone(),
+            start_ns: self.process.time_ns(call.start),
+            open_ns: 0,
+            is_uncertain: call.fate == Fate::Unknown,
+            args: call.arguments(),
+        });
+    }
+
+    fn unlisted_at_end(&mut self, calls: u32) {
+        self.unlisted_calls = if self.until == Ticks(u64::MAX) { calls.into() } else { 0 };
+    }
+}
+
+fn stack(
+    trace: &Trace,
+    pass: &Pass,
+    process: &Process,
+    thread: &Thread,
+) -> Result<ThreadStack, Error> {
+    let until = process.moment(trace.filter.window_ns.end);
+    let mut finder = Finder { trace, process, until, unlisted_calls: 0, calls: Vec::new() };
+    let at_ns = process
+        .time_ns(pass.every_call(process, thread, &mut finder)?)
+        .min(trace.filter.window_ns.end);
+    let Finder { unlisted_calls, mut calls, .. } = finder;
+    calls.reverse();
+    calls.iter_mut().for_each(|call| call.open_ns = at_ns.saturating_sub(call.start_ns));
+    calls.retain(|call| {
+        trace.filter.duration_ns.contains(&call.open_ns) && at_ns >= trace.filter.window_ns.start
+    });
+    let (host, pid) = (process.described.host.clone(), process.pid);
+    Ok(ThreadStack {
+        host,
+        pid,
+        tid: thread.tid,
+        thread: thread.name.clone(),
+        at_ns,
+        unlisted_calls,
+        calls,
+    })
+}
+
+impl Stacks {
+    /// Those of `trace`.
+    ///
+    /// # Errors
+    /// If its files can no longer be read.
+    pub fn of(trace: &Trace) -> Result<Self, Error> {
+        let pass = Pass::over(trace);
+        let threads = trace.threads().map(|(process, thread)| stack(trace, &pass, process, thread));
+        let mut threads = threads.collect::<Result<Vec<_>, _>>()?;
+        threads.retain(|it| !it.calls.is_empty() || it.unlisted_calls > 0);
+        let is_at_end = trace.filter.window_ns.end == u64::MAX;
+        let health =
+            if is_at_end { trace.health().clone() } else { trace.health().of_stored_calls() };
+        Ok(Self { schema: SCHEMA, health, threads })
+    }
+}
+
+impl fmt::Display for Stacks {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.threads.is_empty() {
+            return write_line(f, "No traced call was open.");
+        }
+        for (place, ThreadStack { pid, tid, thread, at_ns, unlisted_calls, calls, .. }) in
+            self.threads.iter().enumerate()
+        {
+            f.write_str(if place == 0 { "" } else { "\n" })?;
+            write_line(
+                f,
+                &format!("Thread {thread}/{tid} of process {pid}, at {}", text::duration(*at_ns)),
+            )?;
+            let mut table = Table::new(&["open for", "since", "call"], &["since"]);
+            if *unlisted_calls > 0 {
+                table.push([
+                    String::new(),
+                    String::new(),
+                    format!("[{} outer calls]", text::count(*unlisted_calls)),
+                ]);
+            }
+            for (depth, call) in calls.iter().enumerate() {
+                let signature = text::signature(&call.name, &call.args, &Values::default());
+                let doubt = if call.is_uncertain { " [may have returned]" } else { "" };
+                table.push([
+                    text::duration(call.open_ns),
+                    text::duration(call.start_ns),
+                    text::indent(depth) + &signature + doubt,
+                ]);
+            }
+            table.write(f)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,163 @@
+//! From paths to a [`Trace`].
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use luge_format::block::MAGIC;
+
+use super::files::TraceFile;
+use super::index::Index;
+use super::scan::{self, Findings};
+use super::xray::{self, InstrumentationMap};
+use super::{CallFilter, Store, Trace};
+use crate::Error;
+
+pub(super) type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
+
+/// How to open a [`Trace`].
+#[derive(Clone, Default)]
+#[must_use]
+pub struct OpenOptions {
+    instr_map: Option<PathBuf>,
+    progress: Option<Progress>,
+}
+
+/// Passes on what it reads, and shows it to a function.
+struct Watched<R, F>(R, F);
+
+impl<R: Read, F: FnMut(&[u8]) -> io::Result<()>> Read for Watched<R, F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.0.read(buffer)?;
+        self.1(&buffer[..len]).map(|()| len)
+    }
+}
+
+/// What to do about a file that starts with these bytes and holds no block.
+fn remedy(start: &[u8]) -> &'static str {
+    let letters: Vec<_> = start.iter().copied().filter(|&byte| byte != 0).collect();
+    if MAGIC.starts_with(start) || start.starts_with(&MAGIC) {
+        "It starts like one, but is cut off or damaged within its first block; record it again"
+    } else if memchr::memmem::find(&letters, b"LUGE").is_some() {
+        "It was one, but has been saved or sent as text; copy it again as binary"
+    } else if start.starts_with(b"\x7fELF") {
+        "It is a program; trace it with `luge record -- PROGRAM`"
+    } else {
+        "Make one with `luge record -- PROGRAM`; unpack it first if it is compressed"
+    }
+}
+
+/// The state of one call of [`OpenOptions::open`].
+struct Opening<'a> {
+    map: Option<InstrumentationMap>,
+    index: Index,
+    files: Vec<TraceFile>,
+    /// Hears of each so many bytes that have been read.
+    advance: &'a mut dyn FnMut(usize),
+}
+
+impl Opening<'_> {
+    /// Indexes one file. Returns what else it held, and any copy that later reads are to use.
+    fn read(
+        &mut self,
+        path: &Path,
+        file: &File,
+        start: &[u8],
+    ) -> io::Result<(Findings, Option<File>)> {
+        let add = |block: scan::Block| self.index.add(self.files.len() as u32, block).is_some();
+        let mut bytes = Watched(start.chain(file), |bytes: &[u8]| {
+            (self.advance)(bytes.len());
+            Ok(())
+        });
+        let is_regular = file.metadata()?.is_file();
+        let Some(header) = xray::Header::parse(start) else {
+            if is_regular {
+                return Ok((scan::scan(bytes, add)?, None));
+            }
+            let mut copy = tempfile::tempfile()?;
+            let findings =
+                scan::scan(Watched(bytes, |it: &[u8]| io::Write::write_all(&mut copy, it)), add)?;
+            return Ok((findings, Some(copy)));
+        };
+        let (mut log, mut converted) = (file.try_clone()?, tempfile::tempfile()?);
+        if !is_regular {
+            log = tempfile::tempfile()?;
+            io::copy(&mut bytes, &mut log)?;
+        }
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let damaged =
+            xray::convert(&log, header, self.map.as_ref(), &name, &converted, self.advance)?;
+        converted.rewind()?;
+        Ok((Findings { damaged, ..scan::scan(&converted, add)? }, Some(converted)))
+    }
+
+    /// Returns how many of its blocks are damaged.
+    fn add(&mut self, path: PathBuf) -> Result<u64, Error> {
+        let failed = |cause| Error::Read { path: path.clone(), cause };
+        let (file, mut start) = (File::open(&path).map_err(failed)?, Vec::new());
+        (&file).take(xray::HEADER_BYTES as u64).read_to_end(&mut start).map_err(failed)?;
+        let log = xray::Header::parse(&start);
+        if let Some(problem) = log.and_then(xray::Header::problem) {
+            return Err(Error::XRay { path, problem });
+        }
+        let (findings, copy) = self.read(&path, &file, &start).map_err(failed)?;
+        match (findings.newer_version, findings.blocks) {
+            (Some(version), _) => return Err(Error::NewerFormat { path, version }),
+            (None, 0) if start.is_empty() => return Err(Error::Empty { path }),
+            (None, 0) if log.is_some() => {
+                return Err(Error::XRay { path, problem: xray::NO_EVENTS });
+            }
+            (None, 0) => return Err(Error::NotATrace { path, remedy: remedy(&start) }),
+            _ => self.files.push(TraceFile { path, copy: copy.map(Mutex::new) }),
+        }
+        Ok(findings.damaged)
+    }
+}
+
+impl OpenOptions {
+    /// Takes the names of the functions in XRay's logs from this binary. Without it, they are `#ID`.
+    pub fn instr_map(mut self, binary: impl Into<PathBuf>) -> Self {
+        self.instr_map = Some(binary.into());
+        self
+    }
+
+    /// Tells `progress`, from any thread, how many of how many bytes have been read: while the trace
+    /// is opened, and again in each pass of each view. The two are equal when a pass ends.
+    pub fn progress(mut self, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        self.progress = Some(Arc::new(progress));
+        self
+    }
+
+    /// As [`Trace::open`].
+    ///
+    /// # Errors
+    /// As there, or if the binary has no map of XRay's.
+    pub fn open(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Trace, Error> {
+        let paths: Vec<_> = paths.into_iter().map(|it| it.as_ref().to_owned()).collect();
+        let all = 1 + paths.iter().flat_map(|it| it.metadata()).map(|it| it.len()).sum::<u64>();
+        let tell = |done: u64| self.progress.iter().for_each(|progress| progress(done, all));
+        let mut done = 0;
+        let mut opening = Opening {
+            map: self.instr_map.as_deref().map(InstrumentationMap::of).transpose()?,
+            index: Index::default(),
+            files: Vec::new(),
+            advance: &mut |bytes| {
+                done += bytes as u64;
+                tell(done.min(all - 1));
+            },
+        };
+        let damaged: Result<u64, _> = paths.into_iter().map(|path| opening.add(path)).sum();
+        tell(all);
+
+        let (damaged_blocks, (names, processes, headless)) = (damaged?, opening.index.resolve());
+        if processes.is_empty() {
+            return Err(Error::NoProcess);
+        }
+        let places =
+            processes.iter().map(|it| (0..it.threads.len()).collect()).enumerate().collect();
+        let (files, progress) = (opening.files, self.progress.clone());
+        let store = Store { files, names, processes, damaged_blocks, headless, progress };
+        Ok(Trace::new(Arc::new(store), places, CallFilter::default()))
+    }
+}

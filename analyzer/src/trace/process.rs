@@ -1,0 +1,125 @@
+//! One recording, and its threads.
+
+use luge_format::checkpoint::{Checkpoint, Mishaps};
+use luge_format::process::{self, Status};
+use luge_format::record::{Record, Records};
+use luge_format::{TickRate, Ticks};
+use rustc_hash::FxHashMap;
+
+use super::names::Ids;
+
+pub(crate) struct Process {
+    pub recording: u64,
+    pub pid: u32,
+    pub described: process::Process,
+    pub rate: TickRate,
+    /// The last moment that it is known to have been recording.
+    pub end: Ticks,
+    /// If its counter was unsteady, how long it ran by the system's clock. Else there is no limit.
+    pub longest: Ticks,
+    /// Whether its counter and the system's clock disagree about how long it ran.
+    pub has_drifted: bool,
+    pub status: Status,
+    pub ids: Ids,
+    /// The ids that were traced for only a part of the recording, and when the budget shed each.
+    pub partial: FxHashMap<u32, Option<Ticks>>,
+    pub warnings: Vec<String>,
+    pub threads: Vec<Thread>,
+    /// How long after the first recording it started.
+    pub offset_ns: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Thread {
+    /// Its number in the recording. A flight recorder counts the threads that ended under 0.
+    pub number: u32,
+    pub tid: u32,
+    pub name: String,
+    /// In order, perhaps with gaps.
+    pub blocks: Vec<BlockPlace>,
+    pub checkpoint: Option<LastCheckpoint>,
+}
+
+pub(crate) struct LastCheckpoint {
+    pub sequence: u64,
+    pub time: Ticks,
+    pub state: Checkpoint,
+}
+
+pub(crate) struct BlockPlace {
+    pub file: u32,
+    /// Where its payload lies.
+    pub offset: u64,
+    pub len: u32,
+    pub sequence: u64,
+    pub time: Ticks,
+}
+
+impl LastCheckpoint {
+    /// No call that was open at the checkpoint began later than this.
+    pub fn last_entry(&self) -> Ticks {
+        Records::new(&self.state.tail).fold(self.time, |now, record| match record {
+            Record::Enter { delta, .. } => Ticks(now.0.wrapping_add(delta.into())),
+            Record::Time(time) => time,
+            _ => now,
+        })
+    }
+}
+
+impl Thread {
+    pub fn mishaps(&self) -> Mishaps {
+        self.checkpoint.as_ref().map_or_else(Mishaps::default, |it| it.state.mishaps)
+    }
+
+    /// How many of its event blocks are not in the trace, as far as that can be known.
+    pub fn missing_blocks(&self) -> u64 {
+        let known = self
+            .blocks
+            .last()
+            .map(|it| it.sequence)
+            .max(self.checkpoint.as_ref().map(|it| it.sequence));
+        known.unwrap_or(0).saturating_sub(self.blocks.len() as u64)
+    }
+
+    /// Its name and id.
+    pub fn label(&self) -> String {
+        format!("{}/{}", if self.name.is_empty() { "thread" } else { &self.name }, self.tid)
+    }
+}
+
+impl Process {
+    fn start(&self) -> Ticks {
+        self.described.calibration[1].ticks
+    }
+
+    pub fn start_wall_ns(&self) -> u64 {
+        self.described.calibration[1].wall_ns
+    }
+
+    /// A moment as time since the trace began.
+    #[inline]
+    pub fn time_ns(&self, time: Ticks) -> u64 {
+        self.offset_ns.saturating_add(self.rate.ns(time.since(self.start()).min(self.longest)))
+    }
+
+    /// The first moment whose [`time_ns`](Self::time_ns) is at least `ns`.
+    pub fn moment(&self, ns: u64) -> Ticks {
+        let (mut low, mut high) = (0, u64::MAX);
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.time_ns(Ticks(middle)) < ns { low = middle + 1 } else { high = middle }
+        }
+        Ticks(low)
+    }
+
+    /// The program's file name.
+    pub fn program(&self) -> &str {
+        self.described.command.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
+    }
+
+    /// Its program, id and host.
+    pub fn label(&self) -> String {
+        let at = if self.described.host.is_empty() { "" } else { "@" };
+        format!("{}/{}{at}{}", self.program(), self.pid, self.described.host)
+    }
+}

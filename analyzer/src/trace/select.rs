@@ -1,0 +1,272 @@
+//! Parts of a trace.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+use std::time::Duration;
+
+use luge_format::filter::{Filter, Glob};
+use luge_format::saturating_ns;
+
+use super::{Process, Thread, Trace};
+use crate::Error;
+
+/// Which calls of a trace a view is to show. By default, all.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Selection {
+    only: Vec<String>,
+    skip: Vec<String>,
+    processes: Vec<String>,
+    threads: Vec<String>,
+    since: Duration,
+    until: Option<Duration>,
+    min_duration: Duration,
+    max_duration: Option<Duration>,
+}
+
+/// What to [split](Trace::split) a trace by.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum By {
+    /// The host's name.
+    Host,
+    /// Each process.
+    Process,
+    /// Each thread.
+    Thread,
+    /// The value of the label with this key.
+    Label(String),
+}
+
+/// The part of a selection that goes call by call.
+#[derive(Clone)]
+pub(crate) struct CallFilter {
+    /// Whether each function is taken; `None` if all are.
+    pub functions: Option<Arc<[bool]>>,
+    /// Since the trace began.
+    pub window_ns: Range<u64>,
+    pub duration_ns: RangeInclusive<u64>,
+    /// Whether to take only calls that finished.
+    pub is_finished_only: bool,
+}
+
+impl Default for CallFilter {
+    fn default() -> Self {
+        Self {
+            functions: None,
+            window_ns: 0..u64::MAX,
+            duration_ns: 0..=u64::MAX,
+            is_finished_only: false,
+        }
+    }
+}
+
+impl CallFilter {
+    #[inline]
+    pub fn takes_function(&self, function: usize) -> bool {
+        self.functions.as_ref().is_none_or(|taken| taken[function])
+    }
+
+    /// Whether it takes a call that ended at `end_ns`, in views that count calls whole.
+    #[inline]
+    pub fn takes_whole(&self, end_ns: u64, duration_ns: u64) -> bool {
+        self.window_ns.contains(&end_ns) && self.duration_ns.contains(&duration_ns)
+    }
+
+    /// Whether it goes by times, which only stored calls have.
+    pub fn is_by_time(&self) -> bool {
+        self.window_ns != (0..u64::MAX) || self.duration_ns != (0..=u64::MAX)
+    }
+}
+
+impl Selection {
+    /// Takes only functions that match this or another `only` glob.
+    pub fn only(mut self, glob: impl Into<String>) -> Self {
+        self.only.push(glob.into());
+        self
+    }
+
+    /// Leaves out the functions that match this glob.
+    pub fn skip(mut self, glob: impl Into<String>) -> Self {
+        self.skip.push(glob.into());
+        self
+    }
+
+    /// Takes only processes whose id, or whose program's file name, matches this or another such glob.
+    pub fn process(mut self, glob: impl Into<String>) -> Self {
+        self.processes.push(glob.into());
+        self
+    }
+
+    /// Takes only threads whose id or name matches this or another such glob.
+    pub fn thread(mut self, glob: impl Into<String>) -> Self {
+        self.threads.push(glob.into());
+        self
+    }
+
+    /// Leaves out what happened before this much of the trace had passed.
+    pub fn since(mut self, time: Duration) -> Self {
+        self.since = time;
+        self
+    }
+
+    /// Leaves out what happened from then on.
+    pub fn until(mut self, time: Duration) -> Self {
+        self.until = Some(time);
+        self
+    }
+
+    /// Leaves out shorter calls.
+    pub fn min_duration(mut self, duration: Duration) -> Self {
+        self.min_duration = duration;
+        self
+    }
+
+    /// Leaves out longer calls.
+    pub fn max_duration(mut self, duration: Duration) -> Self {
+        self.max_duration = Some(duration);
+        self
+    }
+
+    /// Its choice of functions, unless it chooses by anything else too.
+    pub(crate) fn by_function_alone(&self) -> Option<Filter> {
+        let is_timeless = (self.since + self.min_duration).is_zero()
+            && self.until.or(self.max_duration).is_none();
+        (is_timeless && self.processes.is_empty() && self.threads.is_empty())
+            .then(|| Filter::new(&self.only, &self.skip))
+    }
+}
+
+/// Says which of `what`, each known by an id, a name and a label, the `globs` take. Each must take one.
+fn choose(what: &str, globs: &[String], known: &[(u32, &str, String)]) -> Result<Vec<bool>, Error> {
+    let mut is_taken = vec![globs.is_empty(); known.len()];
+    for text in globs {
+        let (glob, mut is_any) = (Glob::new(text), false);
+        for (is_taken, (id, name, label)) in is_taken.iter_mut().zip(known) {
+            if *text == id.to_string() || text == label || glob.matches(name) {
+                (*is_taken, is_any) = (true, true);
+            }
+        }
+        if !is_any {
+            let labels = known.iter().filter(|it| it.0 != 0).map(|it| it.2.clone());
+            return Err(Error::NoMatch(format!("no {what} matches `{text}`. {}", some_of(labels))));
+        }
+    }
+    Ok(is_taken)
+}
+
+fn some_of(known: impl Iterator<Item = String>) -> String {
+    let known = Vec::from_iter(BTreeSet::from_iter(known));
+    match known.len() {
+        0 => "The trace has none".into(),
+        1..=8 => format!("The trace has `{}`", known.join("`, `")),
+        count => format!("The trace has `{}`, and {} more", known[..8].join("`, `"), count - 8),
+    }
+}
+
+impl Trace {
+    /// The part of it that `selection` takes.
+    ///
+    /// # Errors
+    /// If a glob that picks functions, processes or threads matches none, or a range is empty.
+    pub fn select(&self, selection: &Selection) -> Result<Self, Error> {
+        let (parts, mut places) = (self.parts(), self.places.clone());
+        let known: Vec<_> = parts
+            .iter()
+            .map(|it| (it.process.pid, it.process.program(), it.process.label()))
+            .collect();
+        let mut is_taken = choose("process", &selection.processes, &known)?.into_iter();
+        places.retain(|_| is_taken.next() == Some(true));
+        if !selection.threads.is_empty() {
+            let threads = places.iter().flat_map(|(process, threads)| {
+                threads.iter().map(|&at| &self.store.processes[*process].threads[at])
+            });
+            let known: Vec<_> = threads.map(|it| (it.tid, it.name.as_str(), it.label())).collect();
+            let mut is_taken = choose("thread", &selection.threads, &known)?.into_iter();
+            places
+                .iter_mut()
+                .for_each(|(_, threads)| threads.retain(|_| is_taken.next() == Some(true)));
+            places.retain(|(_, threads)| !threads.is_empty());
+        }
+        Ok(Self::new(self.store.clone(), places, self.narrow(selection)?))
+    }
+
+    fn narrow(&self, selection: &Selection) -> Result<CallFilter, Error> {
+        let Selection { only, skip, since, until, min_duration, max_duration, .. } = selection;
+        let (by_name, mut filter) = (Filter::new(only, skip), self.filter.clone());
+        if let Some((_, miss)) = by_name.misses(self.names().traced()).into_iter().next() {
+            return Err(Error::NoMatch(miss));
+        }
+        if !by_name.takes_all() {
+            let functions = self.names().functions.iter().enumerate();
+            let taken =
+                functions.map(|(at, name)| self.filter.takes_function(at) && by_name.takes(name));
+            filter.functions = Some(taken.collect());
+        }
+        let [until, longest] = [until, max_duration].map(|it| it.map_or(u64::MAX, saturating_ns));
+        let (window, lasting) = (&self.filter.window_ns, &self.filter.duration_ns);
+        filter.window_ns = saturating_ns(*since).max(window.start)..until.min(window.end);
+        filter.duration_ns =
+            saturating_ns(*min_duration).max(*lasting.start())..=longest.min(*lasting.end());
+        if filter.window_ns.is_empty() || filter.duration_ns.is_empty() {
+            let cause = "no call can match: `since` must be less than `until`, and the least duration at most the greatest";
+            return Err(Error::NoMatch(cause.into()));
+        }
+        Ok(filter)
+    }
+
+    /// A trace for each host, process, thread or value of a label, with its name, in order of that.
+    ///
+    /// # Errors
+    /// If no process has that label.
+    pub fn split(&self, by: &By) -> Result<Vec<(String, Self)>, Error> {
+        let labels = || self.parts().into_iter().flat_map(|it| &it.process.described.labels);
+        if let By::Label(key) = by
+            && labels().all(|label| label.0 != *key)
+        {
+            let known = some_of(labels().map(|label| label.0.clone()));
+            return Err(Error::NoMatch(format!(
+                "`{key}` is not `host`, `process`, `thread` or a label. {known}"
+            )));
+        }
+        let name = |process: &Process, thread: Option<&Thread>| match by {
+            By::Host => process.described.host.clone(),
+            By::Process => process.label(),
+            By::Thread => {
+                format!("{} in {}", thread.map(Thread::label).unwrap_or_default(), process.label())
+            }
+            By::Label(key) => {
+                let found = process.described.labels.iter().rfind(|label| label.0 == *key);
+                found.map_or("[none]".into(), |label| label.1.clone())
+            }
+        };
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (place, threads) in &self.places {
+            let process = &self.store.processes[*place];
+            if *by != By::Thread {
+                groups.entry(name(process, None)).or_default().push((*place, threads.clone()));
+                continue;
+            }
+            for &thread in threads.iter().filter(|&&at| process.threads[at].number != 0) {
+                let group = groups.entry(name(process, Some(&process.threads[thread])));
+                group.or_default().push((*place, vec![thread]));
+            }
+        }
+        let trace = |places| Self::new(self.store.clone(), places, self.filter.clone());
+        Ok(groups.into_iter().map(|(name, places)| (name, trace(places))).collect())
+    }
+
+    /// The same threads, with another filter.
+    pub(crate) fn with_filter(&self, filter: CallFilter) -> Self {
+        Self { filter, ..self.clone() }
+    }
+
+    /// The whole of the same processes.
+    pub(crate) fn with_all_threads(&self) -> Self {
+        let all = |&(process, _): &(usize, _)| {
+            (process, (0..self.store.processes[process].threads.len()).collect())
+        };
+        Self { places: self.places.iter().map(all).collect(), ..self.clone() }
+    }
+}

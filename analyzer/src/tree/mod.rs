@@ -1,0 +1,147 @@
+//! Stored calls, merged by their stacks.
+
+mod nodes;
+
+use std::fmt;
+
+pub(crate) use nodes::{Nodes, ROOT};
+use serde::Serialize;
+
+use crate::table::Table;
+use crate::{Error, Health, SCHEMA, Split, Trace, text};
+
+/// Who called whom, and for how long, over all threads. It displays as an indented table.
+///
+/// It is made of stored calls, so a short call's time stays with its caller. A call that is still
+/// open counts up to the end of the trace. An async function's calls are its polls.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct CallTree {
+    schema: u32,
+    /// How long the trace is, and how whole.
+    #[serde(flatten)]
+    pub health: Health,
+    /// Each stack, followed by those that continue it, longest-running first.
+    #[serde(rename = "tree")]
+    pub rows: Vec<TreeRow>,
+    /// Whether each row is followed by its callers. Then a row's calls and time are those of the
+    /// function at depth 0, when it was reached that way.
+    #[serde(rename = "reversed")]
+    pub is_reversed: bool,
+}
+
+/// One stack of a [`CallTree`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TreeRow {
+    /// How many callers it has. They are the nearest rows above of each lesser depth.
+    pub depth: usize,
+    /// The innermost function.
+    pub name: String,
+    /// Its stored calls with this stack, unfinished ones included.
+    pub calls: u64,
+    /// The time in them.
+    pub total_ns: u64,
+    /// The part of that outside the rows below it.
+    pub self_ns: u64,
+}
+
+impl CallTree {
+    /// The tree of `trace`.
+    ///
+    /// # Errors
+    /// If its files can no longer be read.
+    pub fn of(trace: &Trace) -> Result<Self, Error> {
+        Ok(Self::new(trace, &Nodes::of(trace)?, false))
+    }
+
+    /// The part inside the functions that match `glob`, wherever they were called from.
+    ///
+    /// # Errors
+    /// If no function matches, or the trace's files can no longer be read.
+    pub fn callees(trace: &Trace, glob: &str) -> Result<Self, Error> {
+        let is_wanted = trace.names().matching(glob)?;
+        Ok(Self::new(trace, &Nodes::of(trace)?.callees(&is_wanted), false))
+    }
+
+    /// The functions that match `glob`, each followed by its callers, with their total times.
+    ///
+    /// # Errors
+    /// As for [`callees`](Self::callees).
+    pub fn callers(trace: &Trace, glob: &str) -> Result<Self, Error> {
+        let is_wanted = trace.names().matching(glob)?;
+        Ok(Self::new(trace, &Nodes::of(trace)?.callers(&is_wanted), true))
+    }
+
+    /// Every function followed by its callers, with their self times.
+    ///
+    /// # Errors
+    /// If the trace's files can no longer be read.
+    pub fn inverted(trace: &Trace) -> Result<Self, Error> {
+        let nodes = Nodes::of(trace)?;
+        let weights: Vec<_> = nodes.all.iter().map(|node| Some(node.own)).collect();
+        Ok(Self::new(trace, &nodes.reversed(&weights), true))
+    }
+
+    /// The trees of `split` as one, each under a row with its group's name. `trace` is their whole.
+    pub fn joined(trace: &Trace, split: Split<Self>) -> Self {
+        let mut joined =
+            Self::new(trace, &Nodes::default(), split.groups.iter().any(|it| it.view.is_reversed));
+        for group in split.groups.into_iter().filter(|it| !it.view.rows.is_empty()) {
+            let total_ns = group.view.total_ns();
+            joined.rows.push(TreeRow {
+                depth: 0,
+                name: group.name,
+                calls: 0,
+                total_ns,
+                self_ns: 0,
+            });
+            joined.rows.extend(
+                group.view.rows.into_iter().map(|row| TreeRow { depth: row.depth + 1, ..row }),
+            );
+        }
+        joined
+    }
+
+    fn new(trace: &Trace, nodes: &Nodes, is_reversed: bool) -> Self {
+        let (totals, all, names) = (nodes.totals(), &nodes.all, &trace.names().functions);
+        let row = |index: usize| TreeRow {
+            depth: all[index].depth as usize - 1,
+            name: names[all[index].function as usize].clone(),
+            calls: all[index].calls,
+            total_ns: totals[index],
+            self_ns: all[index].own,
+        };
+        let rows = nodes.in_order(names).into_iter().map(row).collect();
+        Self { schema: SCHEMA, health: trace.health().of_stored_calls(), rows, is_reversed }
+    }
+
+    /// The time in all stored calls.
+    pub fn total_ns(&self) -> u64 {
+        self.rows.iter().map(|row| row.self_ns).fold(0, u64::saturating_add)
+    }
+}
+
+impl fmt::Display for CallTree {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let whole = self.total_ns();
+        let (own, function) = if self.is_reversed {
+            (None, "function, and its callers")
+        } else {
+            (Some("self"), "function")
+        };
+        let heading: Vec<_> =
+            ["calls", "total", "total%"].into_iter().chain(own).chain([function]).collect();
+        let mut table = Table::new(&heading, &["self", "total%"]);
+        for row in &self.rows {
+            let first = [
+                text::count(row.calls),
+                text::duration(row.total_ns),
+                text::share(row.total_ns, whole),
+            ];
+            let own = own.map(|_| text::duration(row.self_ns));
+            table.push(first.into_iter().chain(own).chain([text::indent(row.depth) + &row.name]));
+        }
+        table.write(f)
+    }
+}

@@ -12,7 +12,7 @@ use luge_tests::{Built, Program, Run, release, root, tool};
 use table::Target::{self, AtLeast, AtMost};
 
 /// They make a little over 20 million events.
-const REQUESTS: u64 = 245_000;
+const REQUESTS: u64 = 400_000;
 
 struct Bench {
     program: Built,

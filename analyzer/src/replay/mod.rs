@@ -3,17 +3,21 @@
 mod sieve;
 mod thread;
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use luge_format::Ticks;
 use luge_format::record::{FutureId, Outcome, Slot};
 use rayon::prelude::*;
 
-use crate::trace::{Part, Process, Symbol, Thread};
+use crate::trace::{BlockPlace, Part, Process, Symbol, Thread};
 use crate::{Error, Trace, Value, Values};
 
 /// As many as the recorder follows.
 pub const MAX_OPEN_CALLS: usize = (1 << 17) - 1;
+
+/// A thread is read in spans of so many blocks, however many processors there are.
+const SPAN_BLOCKS: usize = 64;
 
 /// How a call left the stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,6 +127,8 @@ pub trait Visitor {
     /// What it keeps with each open call.
     type Mark: Copy;
     const WANTS_VALUES: bool = false;
+    /// Without it, [`Call::own`] means nothing.
+    const WANTS_OWN_TIME: bool = true;
 
     fn enter(&mut self, entry: &Entry, caller: Option<Self::Mark>) -> Self::Mark;
     fn leave(&mut self, call: &Call, mark: Self::Mark);
@@ -135,9 +141,36 @@ pub trait Visitor {
     }
 }
 
+/// A run of one thread's blocks. Calls that are open at its end, if that is not the thread's, are
+/// [interrupted](Fate::Interrupted).
+#[derive(Clone)]
+pub struct Span<'a> {
+    pub thread: &'a Thread,
+    blocks: Range<usize>,
+}
+
+impl<'a> From<&'a Thread> for Span<'a> {
+    fn from(thread: &'a Thread) -> Self {
+        Self { thread, blocks: 0..thread.blocks.len() }
+    }
+}
+
+impl Span<'_> {
+    /// Whether a checkpoint counts all the calls that end in it.
+    pub fn is_counted(&self, process: &Process) -> bool {
+        self.thread.blocks[self.blocks.clone()]
+            .last()
+            .is_none_or(|last| process.has_counted(self.thread, last))
+    }
+
+    pub fn is_last(&self) -> bool {
+        self.blocks.end == self.thread.blocks.len()
+    }
+}
+
 /// One reading of a trace's events, whose progress is told.
 pub struct Pass<'a> {
-    trace: &'a Trace,
+    pub trace: &'a Trace,
     done_bytes: AtomicU64,
     all_bytes: u64,
 }
@@ -154,39 +187,49 @@ impl<'a> Pass<'a> {
         self.trace.tell_progress(done.min(self.all_bytes - 1), self.all_bytes);
     }
 
-    /// Shows `visitor` every call that `thread` has stored. Returns the last moment seen.
-    pub fn every_call(
+    /// Shows `visitor` every call that a thread has stored. Returns the last moment seen.
+    pub fn every_call<'b>(
         &self,
         process: &Process,
-        thread: &Thread,
+        span: impl Into<Span<'b>>,
         visitor: &mut impl Visitor,
     ) -> Result<Ticks, Error> {
-        thread::replay(self.trace, process, thread, visitor, &|bytes| self.advance(bytes))
+        thread::replay(self.trace, process, span.into(), visitor, &|bytes| self.advance(bytes))
     }
 
     /// The same for the calls that the trace's filter takes, cut to its window. The time of those
     /// that are left out stays with their callers.
-    pub fn selected_calls(
+    pub fn selected_calls<'b>(
         &self,
         process: &Process,
-        thread: &Thread,
+        span: impl Into<Span<'b>>,
         visitor: &mut impl Visitor,
     ) -> Result<Ticks, Error> {
-        sieve::replay(self, process, thread, visitor)
+        sieve::replay(self, process, span.into(), visitor)
     }
 
-    /// Has `visit` add each of a process's threads to a sum, on all processors. The result must not
-    /// depend on how sums are split and `merge`d.
-    pub fn sum_threads<T: Send>(
+    /// Has `visit` add each span of a process to a sum, on all processors. A span starts only with a
+    /// block that `may_start` one. The result must not depend on how sums are split and `merge`d.
+    pub fn sum_spans<T: Send>(
         part: &Part,
+        may_start: impl Fn(&Thread, &BlockPlace) -> bool,
         empty: impl Fn() -> T + Sync,
-        visit: impl Fn(&mut T, &Thread) -> Result<(), Error> + Sync,
+        visit: impl Fn(&mut T, Span) -> Result<(), Error> + Sync,
         merge: impl Fn(T, T) -> T + Sync,
     ) -> Result<T, Error> {
-        let sums = part
-            .threads
-            .par_iter()
-            .try_fold(&empty, |mut sum, thread| visit(&mut sum, thread).map(|()| sum));
+        let mut spans = Vec::new();
+        for &thread in &part.threads {
+            let mut start = 0;
+            for (end, block) in thread.blocks.iter().enumerate() {
+                if end - start >= SPAN_BLOCKS && block.lists_all && may_start(thread, block) {
+                    spans.push(Span { thread, blocks: std::mem::replace(&mut start, end)..end });
+                }
+            }
+            spans.push(Span { thread, blocks: start..thread.blocks.len() });
+        }
+        let sums = spans
+            .into_par_iter()
+            .try_fold(&empty, |mut sum, span| visit(&mut sum, span).map(|()| sum));
         sums.try_reduce_with(|a, b| Ok(merge(a, b))).unwrap_or_else(|| Ok(empty()))
     }
 }

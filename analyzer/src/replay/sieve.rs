@@ -7,9 +7,9 @@ use std::ops::Range;
 
 use luge_format::Ticks;
 
-use super::{Call, Entry, Fate, Life, Pass, Visitor, thread};
+use super::{Call, Entry, Fate, Life, Pass, Span, Visitor, thread};
 use crate::Error;
-use crate::trace::{CallFilter, Process, Thread};
+use crate::trace::{CallFilter, Process};
 
 struct Judge<'a> {
     filter: &'a CallFilter,
@@ -128,20 +128,20 @@ impl<V: Visitor> Visitor for Sieve<'_, V> {
 pub fn replay(
     pass: &Pass,
     process: &Process,
-    thread: &Thread,
+    span: Span,
     visitor: &mut impl Visitor,
 ) -> Result<Ticks, Error> {
     let (trace, filter) = (pass.trace, &pass.trace.filter);
     let needs_verdicts = filter.is_by_time() || filter.is_finished_only;
     if !needs_verdicts && filter.functions.is_none() {
-        return pass.every_call(process, thread, visitor);
+        return thread::replay(trace, process, span, visitor, &|bytes| pass.advance(bytes));
     }
     let window = process.moment(filter.window_ns.start)..process.moment(filter.window_ns.end);
     let mut judge = Judge { filter, process, window, verdicts: needs_verdicts.then(Vec::new) };
     let advance = |bytes| pass.advance(if needs_verdicts { bytes / 2 } else { bytes });
     if needs_verdicts {
-        thread::replay(trace, process, thread, &mut judge, &advance)?;
+        thread::replay(trace, process, span.clone(), &mut judge, &advance)?;
     }
     let mut sieve = Sieve { judge, visitor, in_callees: Vec::new() };
-    thread::replay(trace, process, thread, &mut sieve, &advance).map(|end| sieve.judge.cut(end))
+    thread::replay(trace, process, span, &mut sieve, &advance).map(|end| sieve.judge.cut(end))
 }

@@ -1,10 +1,10 @@
 //! Rebuilds one thread's calls from its records.
 
 use luge_format::Ticks;
-use luge_format::record::{FutureId, Outcome, Record, Records, Slot};
+use luge_format::record::{ENTER, FutureId, Outcome, Record, Records, Slot};
 
-use super::{Call, Entry, Fate, Life, MAX_OPEN_CALLS, Visitor};
-use crate::trace::{BlockReader, Names, Process, Symbol, Thread};
+use super::{Call, Entry, Fate, Life, MAX_OPEN_CALLS, Span, Visitor};
+use crate::trace::{BlockReader, Names, Process, Symbol};
 use crate::{Error, Trace, Value};
 
 struct Frame<'a, M> {
@@ -26,6 +26,8 @@ struct Replay<'a, V: Visitor> {
     /// How many are open beyond the last frame, which no recorder writes.
     too_deep: u64,
     entries: u64,
+    /// The process's.
+    longest: Ticks,
     now: Ticks,
     /// The latest moment at which a call began or ended.
     reached: Ticks,
@@ -33,11 +35,11 @@ struct Replay<'a, V: Visitor> {
     is_counted: bool,
 }
 
-/// Shows `visitor` every call that `thread` has stored. Returns the last moment seen.
+/// Shows `visitor` every call that a span has stored. Returns the last moment seen.
 pub fn replay<V: Visitor>(
     trace: &Trace,
     process: &Process,
-    thread: &Thread,
+    Span { thread, blocks }: Span,
     visitor: &mut V,
     advance: &dyn Fn(u64),
 ) -> Result<Ticks, Error> {
@@ -50,6 +52,7 @@ pub fn replay<V: Visitor>(
         unlisted: 0,
         too_deep: 0,
         entries: 0,
+        longest: process.longest,
         now: Ticks(0),
         reached: Ticks(0),
         poll: None,
@@ -57,7 +60,7 @@ pub fn replay<V: Visitor>(
     };
     let (mut reader, mut previous) = (BlockReader::new(trace), None);
     let checkpoint = thread.checkpoint.as_ref();
-    for block in &thread.blocks {
+    for block in &thread.blocks[blocks.clone()] {
         let mut records = Records::new(reader.read(block)?);
         // One snapshot may hold only the start of a block whose successor is in another.
         let follows = previous.is_some_and(|it: u64| it.checked_add(1) == Some(block.sequence))
@@ -67,15 +70,17 @@ pub fn replay<V: Visitor>(
             replay.reached = block.time;
         }
         replay.now = block.time;
-        // A flight recorder counts threads that have ended under no thread of their own.
-        replay.is_counted =
-            process.described.flight || checkpoint.is_some_and(|it| block.sequence <= it.sequence);
+        replay.is_counted = process.has_counted(thread, block);
         replay.run(&mut records, follows);
         previous = records.is_finished().then_some(block.sequence);
         replay.visitor.check()?;
         advance(block.len.into());
     }
 
+    if blocks.end < thread.blocks.len() {
+        replay.close_all(replay.reached, Fate::Interrupted);
+        return Ok(replay.reached);
+    }
     if let Some(checkpoint) = checkpoint.filter(|it| Some(it.sequence) == previous) {
         replay.now = checkpoint.time;
         replay.run(&mut Records::new(&checkpoint.state.tail), true);
@@ -104,87 +109,93 @@ impl<'a, V: Visitor> Replay<'a, V> {
         if follows {
             skip_to_innermost(records);
         }
-        // A copy, so that it stays in registers.
-        let mut unread = records.clone();
-        while let Some(record) = unread.next() {
-            match record {
-                Record::Enter { id, delta } => {
-                    self.advance(delta);
-                    let symbol = self.names.symbol(self.process, id);
-                    match unread.next_if_exit(id) {
-                        Some(delta) => self.leaf(symbol, delta),
-                        None => self.push(id, symbol, self.now),
-                    }
-                }
-                Record::Exit { id, delta } => {
-                    self.advance(delta);
-                    self.leave(id, self.now, Fate::Finished);
-                }
-                Record::Abandon { id } => self.leave(id, self.reached, Fate::Abandoned),
-                Record::Time(time) => self.now = time,
-                Record::Thread { unlisted_calls: 0, .. } => {}
-                Record::Thread { unlisted_calls, .. } => {
-                    self.unlisted = unlisted_calls;
-                    self.push(0, self.names.outer(), self.now);
-                }
-                Record::Open { id, start } => {
-                    self.push(id, self.names.symbol(self.process, id), start);
-                }
-                Record::Future { id, outcome: Outcome::Cancelled, future } => {
-                    self.end_life(self.names.symbol(self.process, id), future, true);
-                }
-                Record::Future { outcome, future, .. } => self.poll = Some((future, outcome)),
-                Record::Value { slot, of, bytes, cut } if V::WANTS_VALUES => {
-                    let own =
-                        self.stack.last().map(|frame| &self.values[frame.first_value as usize..]);
-                    if own.is_some_and(|own| own.iter().all(|(known, _)| *known != slot)) {
-                        self.values.push((slot, Value::new(of, bytes, cut)));
-                    }
-                }
-                Record::Value { .. } => {}
+        loop {
+            *records = self.run_events(records.clone());
+            match records.next() {
+                None => return,
+                Some(record) => self.apply(record),
             }
         }
-        *records = unread;
     }
 
-    #[inline]
-    fn advance(&mut self, delta: u32) {
-        self.now.0 = self.now.0.wrapping_add(delta.into());
-        self.reached = self.now;
+    /// Takes the entries and exits that come next, and returns the rest.
+    #[inline(never)]
+    fn run_events<'b>(&mut self, mut records: Records<'b>) -> Records<'b> {
+        let (names, process, mut now) = (self.names, self.process, self.now);
+        while let Some((tag, id, delta)) = records.next_event() {
+            now.0 = now.0.wrapping_add(delta.into());
+            if tag != ENTER {
+                self.leave(id, now, Fate::Finished);
+            } else if let Some(delta) = records.next_if_exit(id) {
+                // Most calls end with the next record, and need no frame.
+                let frame = self.frame(id, names.symbol(process, id), now, now);
+                now.0 = now.0.wrapping_add(delta.into());
+                self.end(frame, now, Fate::Finished, None);
+            } else {
+                self.push(id, names.symbol(process, id), now, now);
+            }
+            self.reached = now;
+        }
+        self.now = now;
+        records
+    }
+
+    fn apply(&mut self, record: Record) {
+        match record {
+            Record::Enter { .. } | Record::Exit { .. } => {}
+            Record::Abandon { id } => self.leave(id, self.reached, Fate::Abandoned),
+            Record::Time(time) => self.now = time,
+            Record::Thread { unlisted_calls: 0, .. } => {}
+            Record::Thread { unlisted_calls, .. } => {
+                self.unlisted = unlisted_calls;
+                self.push(0, self.names.outer(), self.now, self.now);
+            }
+            Record::Open { id, start } => {
+                self.push(id, self.names.symbol(self.process, id), start, self.now);
+            }
+            Record::Future { id, outcome: Outcome::Cancelled, future } => {
+                self.end_life(self.names.symbol(self.process, id), future, self.now, true);
+            }
+            Record::Future { outcome, future, .. } => self.poll = Some((future, outcome)),
+            Record::Value { slot, of, bytes, cut } if V::WANTS_VALUES => {
+                let own = self.stack.last().map(|frame| &self.values[frame.first_value as usize..]);
+                if own.is_some_and(|own| own.iter().all(|(known, _)| *known != slot)) {
+                    self.values.push((slot, Value::new(of, bytes, cut)));
+                }
+            }
+            Record::Value { .. } => {}
+        }
     }
 
     #[inline(always)]
-    fn enter(&mut self, symbol: &'a Symbol, start: Ticks) -> (Entry<'a>, V::Mark) {
-        let entry = Entry { symbol, number: self.entries, start, seen_from: self.now };
+    fn frame(
+        &mut self,
+        id: u32,
+        symbol: &'a Symbol,
+        start: Ticks,
+        seen_from: Ticks,
+    ) -> Frame<'a, V::Mark> {
+        let entry = Entry { symbol, number: self.entries, start, seen_from };
         self.entries += 1;
-        (entry, self.visitor.enter(&entry, self.stack.last().map(|frame| frame.mark)))
+        let mark = self.visitor.enter(&entry, self.stack.last().map(|frame| frame.mark));
+        Frame { id, first_value: self.values.len() as u32, entry, in_callees: 0, mark }
     }
 
     #[inline(always)]
-    fn push(&mut self, id: u32, symbol: &'a Symbol, start: Ticks) {
+    fn push(&mut self, id: u32, symbol: &'a Symbol, start: Ticks, seen_from: Ticks) {
         if self.stack.len() > MAX_OPEN_CALLS {
             self.too_deep += 1;
-            return;
+        } else {
+            let frame = self.frame(id, symbol, start, seen_from);
+            self.stack.push(frame);
         }
-        let ((entry, mark), first_value) = (self.enter(symbol, start), self.values.len() as u32);
-        self.stack.push(Frame { id, first_value, entry, in_callees: 0, mark });
-    }
-
-    /// Most calls end with the next record, and need no frame.
-    #[inline(always)]
-    fn leaf(&mut self, symbol: &'a Symbol, delta: u32) {
-        let (entry, mark) = self.enter(symbol, self.now);
-        self.advance(delta);
-        let frame =
-            Frame { id: 0, first_value: self.values.len() as u32, entry, in_callees: 0, mark };
-        self.end(frame, self.now, Fate::Finished, None);
     }
 
     #[inline(always)]
     fn leave(&mut self, id: u32, end: Ticks, fate: Fate) {
         if self.too_deep > 0 {
             self.too_deep -= 1;
-        } else if self.stack.len() == 1 && self.unlisted > 0 {
+        } else if self.unlisted > 0 && self.stack.len() == 1 {
             (self.unlisted, self.poll) = (self.unlisted - 1, None);
             if self.unlisted == 0 {
                 self.pop(end, Fate::Interrupted);
@@ -196,9 +207,17 @@ impl<'a, V: Visitor> Replay<'a, V> {
 
     #[inline(always)]
     fn pop(&mut self, end: Ticks, fate: Fate) {
-        if let (Some(frame), poll) = (self.stack.pop(), self.poll.take()) {
-            self.end(frame, end, fate, poll);
+        match (self.stack.pop(), self.poll.is_some()) {
+            (Some(frame), false) => self.end(frame, end, fate, None),
+            (Some(frame), true) => self.end_poll(frame, end, fate),
+            (None, _) => {}
         }
+    }
+
+    #[inline(never)]
+    fn end_poll(&mut self, frame: Frame<'a, V::Mark>, end: Ticks, fate: Fate) {
+        let poll = self.poll.take();
+        self.end(frame, end, fate, poll);
     }
 
     #[inline(always)]
@@ -210,7 +229,8 @@ impl<'a, V: Visitor> Replay<'a, V> {
         poll: Option<(FutureId, Outcome)>,
     ) {
         let Frame { entry, in_callees, first_value, mark, .. } = frame;
-        let end = end.min(Ticks(entry.start.0.saturating_add(self.process.longest.0)));
+        let end =
+            if end.since(entry.start) > self.longest { self.at_longest(entry.start) } else { end };
         let seen = end.since(entry.seen_from).0.max(in_callees);
         let values = if V::WANTS_VALUES { &self.values[first_value as usize..] } else { &[] };
         let (own, is_counted) = (Ticks(seen - in_callees), self.is_counted);
@@ -218,19 +238,25 @@ impl<'a, V: Visitor> Replay<'a, V> {
         if V::WANTS_VALUES {
             self.values.truncate(first_value as usize);
         }
-        if let Some(caller) = self.stack.last_mut() {
+        if let Some(caller) = self.stack.last_mut().filter(|_| V::WANTS_OWN_TIME) {
             caller.in_callees = caller.in_callees.saturating_add(seen);
         }
         if let Some((future, Outcome::Ready)) = poll {
-            self.end_life(entry.symbol, future, false);
+            self.end_life(entry.symbol, future, end, false);
         }
     }
 
-    fn end_life(&mut self, symbol: &Symbol, id: FutureId, is_cancelled: bool) {
+    #[cold]
+    fn at_longest(&self, start: Ticks) -> Ticks {
+        Ticks(start.0 + self.longest.0)
+    }
+
+    #[inline(never)]
+    fn end_life(&mut self, symbol: &Symbol, id: FutureId, end: Ticks, is_cancelled: bool) {
         if id.born != Ticks(0) {
             // As in the recorder, a life that a jump of the clock made absurd takes no time.
-            let is_absurd = self.now.since(id.born) > self.process.longest;
-            let (end, is_counted) = (if is_absurd { id.born } else { self.now }, self.is_counted);
+            let is_absurd = end.since(id.born) > self.longest;
+            let (end, is_counted) = (if is_absurd { id.born } else { end }, self.is_counted);
             self.visitor.future_ended(&Life {
                 symbol,
                 id,

@@ -37,7 +37,7 @@ impl Default for Spread {
 impl Spread {
     #[inline]
     pub fn add(&mut self, ns: u64) {
-        if ns < self.min_ns || ns > self.max_ns || self.counts.is_empty() {
+        if ns < self.min_ns || ns > self.max_ns {
             self.widen(ns);
         }
         self.counts[bucket(ns) - self.first] += 1;

@@ -1,11 +1,13 @@
 //! Adds up a trace by function: counts from checkpoints, and the spread from stored calls.
 
+use std::ops::Range;
+
 use luge_format::Ticks;
 use luge_format::checkpoint::{Counts, ENDED, FATES};
 use rayon::prelude::*;
 
 use super::spread::Spread;
-use crate::replay::{Call, Entry, Fate, Life, Pass, Visitor};
+use crate::replay::{Call, Entry, Fate, Life, Pass, Span, Visitor};
 use crate::trace::{CallFilter, LastCheckpoint, Names, Part, Process, Symbol, Thread};
 use crate::{Error, Trace};
 
@@ -97,18 +99,22 @@ fn one(is_long: bool, total: Ticks, own: Ticks) -> Counts {
     Counts { short: (!is_long).into(), long: is_long.into(), total, own }
 }
 
-impl<const IS_FILTERED: bool> Counter<'_, IS_FILTERED> {
+impl<'a, const IS_FILTERED: bool> Counter<'a, IS_FILTERED> {
+    fn unfiltered(self) -> Counter<'a, false> {
+        let Self { process, filter, has_counters, least_ns, open_until, tallies } = self;
+        Counter { process, filter, has_counters, least_ns, open_until, tallies }
+    }
+
     #[inline(always)]
     fn takes(&self, end: Ticks, duration_ns: u64) -> bool {
         !IS_FILTERED || self.filter.takes_whole(self.process.time_ns(end), duration_ns)
     }
 
     #[cold]
-    fn add_unfinished(&mut self, call: &Call) {
-        let is_counted =
-            !call.symbol.is_async && !matches!(call.fate, Fate::Interrupted | Fate::Unknown);
-        if is_counted && self.takes(call.end, self.process.rate.ns(call.duration())) {
-            self.tallies.of(call.symbol.function).unfinished += 1;
+    fn add_unfinished(&mut self, symbol: &Symbol, fate: Fate, Range { start, end }: Range<Ticks>) {
+        let is_counted = !symbol.is_async && !matches!(fate, Fate::Interrupted | Fate::Unknown);
+        if is_counted && self.takes(end, self.process.rate.ns(end.since(start))) {
+            self.tallies.of(symbol.function).unfinished += 1;
         }
     }
 }
@@ -128,7 +134,7 @@ impl<const IS_FILTERED: bool> Visitor for Counter<'_, IS_FILTERED> {
         // If the trace is cut off, the checkpoint has counted callees of a call that was open then.
         // They are not all stored, so its own time is unknown.
         if call.fate != Fate::Finished || (!is_counted && Some(call.start) <= self.open_until) {
-            return self.add_unfinished(&{ *call });
+            return self.add_unfinished(call.symbol, call.fate, call.start..call.end);
         }
         let (is_long, ns) = (
             call.duration() >= self.process.described.min_duration,
@@ -171,6 +177,35 @@ impl<const IS_FILTERED: bool> Visitor for Counter<'_, IS_FILTERED> {
             tally.begun += u64::from(life.id.born > self.process.status.anchor.ticks);
             tally.cancelled += u64::from(life.is_cancelled);
         }
+    }
+}
+
+/// The same for calls that have all been counted, of which only the durations are needed.
+struct Sampler<'a>(Counter<'a, false>);
+
+impl Visitor for Sampler<'_> {
+    type Mark = ();
+    const WANTS_OWN_TIME: bool = false;
+
+    #[inline(always)]
+    fn enter(&mut self, _: &Entry, _: Option<()>) {}
+
+    #[inline(always)]
+    fn leave(&mut self, call: &Call, (): ()) {
+        let Counter { process, least_ns, ref mut tallies, .. } = self.0;
+        if call.fate != Fate::Finished {
+            self.0.add_unfinished(call.symbol, call.fate, call.start..call.end);
+        } else if call.duration() >= process.described.min_duration && !call.symbol.is_async {
+            tallies.of(call.symbol.function).sample(process.rate.ns(call.duration()), least_ns);
+        }
+    }
+
+    fn unlisted_at_end(&mut self, calls: u32) {
+        self.0.unlisted_at_end(calls);
+    }
+
+    fn future_ended(&mut self, life: &Life) {
+        self.0.future_ended(life);
     }
 }
 
@@ -217,20 +252,29 @@ fn tally_process<const IS_FILTERED: bool>(
 ) -> Result<Tallies, Error> {
     let (process, filter) = (part.process, &trace.filter);
     let least_ns = if process.described.min_duration_ns < least_ns { least_ns } else { 0 };
-    let visit = |tallies: &mut Tallies, thread: &Thread| {
+    let visit = |tallies: &mut Tallies, span: Span| {
+        let (thread, is_last) = (span.thread, span.is_last());
         let has_counters = !IS_FILTERED && has_counters(part, thread);
         let checkpoint = thread.checkpoint.as_ref().filter(|_| has_counters);
         let open_until = checkpoint.map(LastCheckpoint::last_entry);
         let mut counter =
             Counter::<IS_FILTERED> { process, filter, has_counters, least_ns, open_until, tallies };
-        let end = pass.every_call(process, thread, &mut counter)?;
+        let end = if has_counters && span.is_counted(process) {
+            pass.every_call(process, span, &mut Sampler(counter.unfiltered()))?
+        } else {
+            pass.every_call(process, span, &mut counter)?
+        };
         tallies.end_ns = tallies.end_ns.max(process.time_ns(end));
-        for &counts in checkpoint.iter().flat_map(|it| &it.state.counts) {
+        for &counts in checkpoint.iter().filter(|_| is_last).flat_map(|it| &it.state.counts) {
             add_counts(tallies, trace.names(), process, counts);
         }
         Ok(())
     };
-    let mut tallies = Pass::sum_threads(part, Tallies::default, visit, Tallies::merge)?;
+    // Of a call that has been counted only the duration is needed, which any span can tell.
+    let may_start = |thread: &_, block: &_| {
+        !IS_FILTERED && has_counters(part, thread) && process.has_counted(thread, block)
+    };
+    let mut tallies = Pass::sum_spans(part, may_start, Tallies::default, visit, Tallies::merge)?;
     for &id in process.partial.keys() {
         tallies.of(trace.names().symbol(process, id).function).is_partial = true;
     }

@@ -118,7 +118,7 @@ pub fn gather(trace: &Trace, slowest: &[Candidate]) -> Result<Vec<SlowCall>, Err
         let wanted = slowest.iter().enumerate().filter(|(_, it)| it.process == place);
         let wanted: FxHashMap<_, _> = wanted.map(|(index, it)| (it.identity, index)).collect();
         let has_futures = wanted.keys().any(|it| matches!(it, Identity::Future(_)));
-        for thread in threads {
+        for &thread in threads {
             let own = |(identity, &index): (&Identity, &usize)| match *identity {
                 Identity::Call(of, number) if of == thread.number => Some((number, index)),
                 _ => None,

@@ -172,7 +172,7 @@ fn rank_process<const HAS_CONDITIONS: bool>(
             .iter()
             .try_for_each(|thread| pass.every_call(process, thread, &mut picker).map(drop))?;
     }
-    for thread in threads {
+    for &thread in threads {
         let mut ranking = Ranking::<HAS_CONDITIONS> {
             search,
             filter: &trace.filter,

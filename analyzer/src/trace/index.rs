@@ -64,7 +64,7 @@ impl Recording {
 
 impl Index {
     /// Takes in a block of file number `file`; `None` if it cannot be decoded.
-    pub fn add(&mut self, file: u32, Block { header, payload, offset }: Block) -> Option<()> {
+    pub fn add(&mut self, file: u32, Block { header, payload, len, offset }: Block) -> Option<()> {
         // A later release may add kinds that this one can do without.
         let Some(kind) = header.kind() else { return Some(()) };
         let recording = self.recordings.entry(header.source().recording).or_default();
@@ -82,15 +82,19 @@ impl Index {
             }
             Kind::Events => {
                 let thread = recording.thread(&header);
-                if let (true, Some(Record::Thread { name, .. })) =
-                    (thread.name.is_empty(), Records::new(payload).next())
+                let mut lists_all = false;
+                if let Some(Record::Thread { name, unlisted_calls }) = Records::new(payload).next()
                 {
-                    thread.name = String::from_utf8_lossy(name).into();
+                    lists_all = unlisted_calls == 0;
+                    if thread.name.is_empty() {
+                        thread.name = String::from_utf8_lossy(name).into();
+                    }
                 }
                 thread.blocks.push(BlockPlace {
                     file,
                     offset,
-                    len: payload.len() as u32,
+                    len: len as u32,
+                    lists_all,
                     sequence,
                     time,
                 });

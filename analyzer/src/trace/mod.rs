@@ -17,7 +17,7 @@ pub(crate) use files::BlockReader;
 pub use health::{Health, Shed};
 pub(crate) use names::{Names, Symbol};
 pub use open::OpenOptions;
-pub(crate) use process::{LastCheckpoint, Process, Thread};
+pub(crate) use process::{BlockPlace, LastCheckpoint, Process, Thread};
 pub(crate) use select::CallFilter;
 pub use select::{By, Selection};
 

@@ -1,8 +1,9 @@
 //! From paths to a [`Trace`].
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use luge_format::block::MAGIC;
@@ -22,16 +23,6 @@ pub(super) type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 pub struct OpenOptions {
     instr_map: Option<PathBuf>,
     progress: Option<Progress>,
-}
-
-/// Passes on what it reads, and shows it to a function.
-struct Watched<R, F>(R, F);
-
-impl<R: Read, F: FnMut(&[u8]) -> io::Result<()>> Read for Watched<R, F> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = self.0.read(buffer)?;
-        self.1(&buffer[..len]).map(|()| len)
-    }
 }
 
 /// What to do about a file that starts with these bytes and holds no block.
@@ -54,7 +45,7 @@ struct Opening<'a> {
     index: Index,
     files: Vec<TraceFile>,
     /// Hears of each so many bytes that have been read.
-    advance: &'a mut dyn FnMut(usize),
+    advance: &'a (dyn Fn(usize) + Sync),
 }
 
 impl Opening<'_> {
@@ -66,30 +57,34 @@ impl Opening<'_> {
         start: &[u8],
     ) -> io::Result<(Findings, Option<File>)> {
         let add = |block: scan::Block| self.index.add(self.files.len() as u32, block).is_some();
-        let mut bytes = Watched(start.chain(file), |bytes: &[u8]| {
-            (self.advance)(bytes.len());
-            Ok(())
-        });
-        let is_regular = file.metadata()?.is_file();
+        let (metadata, advance, mut stream) = (file.metadata()?, self.advance, start.chain(file));
         let Some(header) = xray::Header::parse(start) else {
-            if is_regular {
-                return Ok((scan::scan(bytes, add)?, None));
+            if metadata.is_file() {
+                let is_trace = start.starts_with(&MAGIC);
+                let checked =
+                    scan::check_ahead(path, if is_trace { metadata.len() } else { 0 }, advance);
+                let mut source = |offset, buffer: &mut [u8]| {
+                    scan::read_at(file, offset, buffer).inspect(|&len| advance(len))
+                };
+                return Ok((scan::scan(&mut source, &checked, add)?, None));
             }
+            // A pipe cannot be read twice.
             let mut copy = tempfile::tempfile()?;
-            let findings =
-                scan::scan(Watched(bytes, |it: &[u8]| io::Write::write_all(&mut copy, it)), add)?;
-            return Ok((findings, Some(copy)));
+            let mut source = |_, buffer: &mut [u8]| {
+                stream.read(buffer).and_then(|len| copy.write_all(&buffer[..len]).map(|()| len))
+            };
+            return Ok((scan::scan(&mut source, &[], add)?, Some(copy)));
         };
-        let (mut log, mut converted) = (file.try_clone()?, tempfile::tempfile()?);
-        if !is_regular {
+        let (mut log, converted) = (file.try_clone()?, tempfile::tempfile()?);
+        if !metadata.is_file() {
             log = tempfile::tempfile()?;
-            io::copy(&mut bytes, &mut log)?;
+            io::copy(&mut stream, &mut log)?;
         }
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let damaged =
-            xray::convert(&log, header, self.map.as_ref(), &name, &converted, self.advance)?;
-        converted.rewind()?;
-        Ok((Findings { damaged, ..scan::scan(&converted, add)? }, Some(converted)))
+        let damaged = xray::convert(&log, header, self.map.as_ref(), &name, &converted, advance)?;
+        let findings =
+            scan::scan(&mut |offset, buffer| scan::read_at(&converted, offset, buffer), &[], add)?;
+        Ok((Findings { damaged, ..findings }, Some(converted)))
     }
 
     /// Returns how many of its blocks are damaged.
@@ -137,15 +132,12 @@ impl OpenOptions {
         let paths: Vec<_> = paths.into_iter().map(|it| it.as_ref().to_owned()).collect();
         let all = 1 + paths.iter().flat_map(|it| it.metadata()).map(|it| it.len()).sum::<u64>();
         let tell = |done: u64| self.progress.iter().for_each(|progress| progress(done, all));
-        let mut done = 0;
+        let done = AtomicU64::new(0);
         let mut opening = Opening {
             map: self.instr_map.as_deref().map(InstrumentationMap::of).transpose()?,
             index: Index::default(),
             files: Vec::new(),
-            advance: &mut |bytes| {
-                done += bytes as u64;
-                tell(done.min(all - 1));
-            },
+            advance: &|bytes| tell(done.fetch_add(bytes as u64, Relaxed).min(all - 1)),
         };
         let damaged: Result<u64, _> = paths.into_iter().map(|path| opening.add(path)).sum();
         tell(all);

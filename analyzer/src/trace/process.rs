@@ -51,6 +51,8 @@ pub(crate) struct BlockPlace {
     /// Where its payload lies.
     pub offset: u64,
     pub len: u32,
+    /// Whether it opens with every call that is open.
+    pub lists_all: bool,
     pub sequence: u64,
     pub time: Ticks,
 }
@@ -110,6 +112,13 @@ impl Process {
             if self.time_ns(Ticks(middle)) < ns { low = middle + 1 } else { high = middle }
         }
         Ticks(low)
+    }
+
+    /// Whether a checkpoint counts the calls that end in `block`.
+    pub fn has_counted(&self, thread: &Thread, block: &BlockPlace) -> bool {
+        // A flight recorder counts threads that have ended under no thread of their own.
+        self.described.flight
+            || thread.checkpoint.as_ref().is_some_and(|it| block.sequence <= it.sequence)
     }
 
     /// The program's file name.

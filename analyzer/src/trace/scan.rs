@@ -1,8 +1,11 @@
 //! Finds the blocks of a file, and steps over whatever is not one.
 
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
 
 use luge_format::block::{HEADER_BYTES, Header, Kind, MAGIC, MAX_PAYLOAD_BYTES, VERSION};
+use rayon::prelude::*;
 
 const READ_BYTES: usize = 256 << 10;
 /// A file with no block in its first so many bytes is not a trace.
@@ -10,7 +13,9 @@ const SEARCHED_BYTES: u64 = 2 * MAX_PAYLOAD_BYTES as u64;
 
 pub struct Block<'a> {
     pub header: Header,
+    /// Of an event block, perhaps only the first record.
     pub payload: &'a [u8],
+    pub len: usize,
     /// Where the payload starts in the file.
     pub offset: u64,
 }
@@ -24,8 +29,19 @@ pub struct Findings {
     pub newer_version: Option<u16>,
 }
 
-struct Window<R> {
-    reader: R,
+/// A sound event block, found ahead of the scan.
+pub struct Checked {
+    /// Where its header starts.
+    offset: u64,
+    header: Header,
+    first_record: [u8; 24],
+}
+
+/// Reads what lies at an offset. Without [`Checked`] blocks, each read goes on from the last.
+pub type Source<'a> = &'a mut dyn FnMut(u64, &mut [u8]) -> io::Result<usize>;
+
+struct Window<'a> {
+    source: Source<'a>,
     buffer: Vec<u8>,
     /// The unread part of the buffer.
     start: usize,
@@ -35,7 +51,7 @@ struct Window<R> {
     has_ended: bool,
 }
 
-impl<R: Read> Window<R> {
+impl Window<'_> {
     /// At least `len` unread bytes, unless the file ends first.
     fn peek(&mut self, len: usize) -> io::Result<&[u8]> {
         while self.end - self.start < len && !self.has_ended {
@@ -45,26 +61,45 @@ impl<R: Read> Window<R> {
                 // It grows with the bytes that have come, whatever length was claimed.
                 self.buffer.resize(self.buffer.len().max(READ_BYTES).max(2 * self.end), 0);
             }
-            let read = self.reader.read(&mut self.buffer[self.end..])?;
+            let read = (self.source)(
+                self.offset + (self.end - self.start) as u64,
+                &mut self.buffer[self.end..],
+            )?;
             (self.end, self.has_ended) = (self.end + read, read == 0);
         }
         Ok(&self.buffer[self.start..self.end])
     }
 
     fn skip(&mut self, len: usize) {
-        self.start += len;
+        self.start = self.end.min(self.start + len);
         self.offset += len as u64;
     }
 }
 
 /// Passes each sound block to `found`, which returns whether it could be decoded. An event block
 /// that the file ends in is passed as far as it goes.
-pub fn scan(reader: impl Read, mut found: impl FnMut(Block) -> bool) -> io::Result<Findings> {
+pub fn scan(
+    source: Source,
+    checked: &[Checked],
+    mut found: impl FnMut(Block) -> bool,
+) -> io::Result<Findings> {
     let mut window =
-        Window { reader, buffer: Vec::new(), start: 0, end: 0, offset: 0, has_ended: false };
+        Window { source, buffer: Vec::new(), start: 0, end: 0, offset: 0, has_ended: false };
     let (mut findings, mut is_in_damage, mut wasted_bytes) = (Findings::default(), false, 0);
     while findings.blocks > 0 || window.offset < SEARCHED_BYTES {
         let offset = window.offset + HEADER_BYTES as u64;
+        if let Ok(place) = checked.binary_search_by_key(&window.offset, |it| it.offset) {
+            let Checked { header, first_record, .. } = &checked[place];
+            found(Block {
+                header: *header,
+                payload: first_record,
+                len: header.payload_bytes(),
+                offset,
+            });
+            (findings.blocks, is_in_damage) = (findings.blocks + 1, false);
+            window.skip(HEADER_BYTES + header.payload_bytes());
+            continue;
+        }
         let header = Header::parse(window.peek(HEADER_BYTES)?);
         if let Some(header) = header {
             let len = header.payload_bytes().min(MAX_PAYLOAD_BYTES);
@@ -79,7 +114,7 @@ pub fn scan(reader: impl Read, mut found: impl FnMut(Block) -> bool) -> io::Resu
                 break;
             }
             if let Some(payload) = payload {
-                findings.damaged += u64::from(!found(Block { header, payload, offset }));
+                findings.damaged += u64::from(!found(Block { header, payload, len, offset }));
                 findings.blocks += 1;
                 is_in_damage = false;
                 window.skip(HEADER_BYTES + len);
@@ -87,7 +122,7 @@ pub fn scan(reader: impl Read, mut found: impl FnMut(Block) -> bool) -> io::Resu
             }
             if rest.len() < len && header.kind() == Some(Kind::Events) && find_magic(rest).is_none()
             {
-                found(Block { header, payload: rest, offset });
+                found(Block { header, payload: rest, len: rest.len(), offset });
             }
         }
         let unread = window.peek(HEADER_BYTES)?;
@@ -98,6 +133,39 @@ pub fn scan(reader: impl Read, mut found: impl FnMut(Block) -> bool) -> io::Resu
         findings.damaged += u64::from(header.is_some() || !was_in_damage);
     }
     Ok(findings)
+}
+
+pub fn read_at(mut file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+    file.seek(SeekFrom::Start(offset)).and_then(|_| file.read(buffer))
+}
+
+/// Checks the event blocks of a large file on all processors, and tells `advance` of the bytes.
+/// Any that it misses are left to the scan.
+pub fn check_ahead(path: &Path, file_bytes: u64, advance: &(dyn Fn(usize) + Sync)) -> Vec<Checked> {
+    const PART_BYTES: u64 = 4 << 20;
+    const OVERLAP_BYTES: u64 = 64 << 10;
+    /// Smaller ones are not worth their memory.
+    const LEAST_BLOCK_BYTES: usize = 4 << 10;
+    let check = |start: u64| -> io::Result<_> {
+        let (mut file, mut checked) = (File::open(path)?, Vec::new());
+        file.seek(SeekFrom::Start(start))?;
+        let mut part = file.take(PART_BYTES + OVERLAP_BYTES);
+        scan(&mut |_, buffer| part.read(buffer), &[], |Block { header, payload, len, offset }| {
+            let offset = offset - HEADER_BYTES as u64;
+            let is_whole = header.kind() == Some(Kind::Events) && len == header.payload_bytes();
+            if let Some(&first_record) = payload
+                .first_chunk()
+                .filter(|_| is_whole && len >= LEAST_BLOCK_BYTES && offset < PART_BYTES)
+            {
+                checked.push(Checked { offset: start + offset, header, first_record });
+            }
+            true
+        })?;
+        advance(PART_BYTES as usize);
+        Ok(checked)
+    };
+    let parts = (0..file_bytes / PART_BYTES).into_par_iter();
+    parts.flat_map_iter(|part| check(part * PART_BYTES).unwrap_or_default()).collect()
 }
 
 fn find_magic(bytes: &[u8]) -> Option<usize> {

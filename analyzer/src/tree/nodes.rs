@@ -4,8 +4,8 @@ use luge_format::Ticks;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::replay::{Call, Entry, Fate, Pass, Visitor};
-use crate::trace::{Names, Part, Thread};
+use crate::replay::{Call, Entry, Fate, Pass, Span, Visitor};
+use crate::trace::{Names, Part};
 use crate::{Error, Trace};
 
 /// Calls that nest deeper are merged into one row. Folded stacks grow with the square of depth.
@@ -92,10 +92,15 @@ impl Nodes {
 
     /// Those of one process, with times in nanoseconds.
     pub fn of_process(pass: &Pass, part: &Part) -> Result<Self, Error> {
-        let visit = |nodes: &mut Self, thread: &Thread| {
-            pass.selected_calls(part.process, thread, nodes).map(drop)
-        };
-        let mut nodes = Pass::sum_threads(part, Self::default, visit, Self::merge)?;
+        let visit =
+            |nodes: &mut Self, span: Span| pass.selected_calls(part.process, span, nodes).map(drop);
+        let mut nodes = Pass::sum_spans(
+            part,
+            |_, _| !pass.trace.filter.is_by_time(),
+            Self::default,
+            visit,
+            Self::merge,
+        )?;
         nodes.all.iter_mut().for_each(|node| node.own = part.process.rate.ns(Ticks(node.own)));
         Ok(nodes)
     }

@@ -146,6 +146,17 @@ impl<'a> Records<'a> {
         Self(payload)
     }
 
+    /// Takes the next record if it is an entry or exit, which nearly all are. Returns its tag, id
+    /// and delta.
+    #[inline]
+    pub fn next_event(&mut self) -> Option<(u64, u32, u32)> {
+        let mut rest = self.0;
+        let head = word(&mut rest)?;
+        let tag = Some(head & ((1 << ID_SHIFT) - 1)).filter(|tag| (ENTER..=EXIT).contains(tag))?;
+        self.0 = rest;
+        Some((tag, head as u32 >> ID_SHIFT, (head >> 32) as u32))
+    }
+
     /// Takes the next record if it is an exit of `id`, and returns its delta.
     #[inline]
     pub fn next_if_exit(&mut self, id: u32) -> Option<u32> {

@@ -57,6 +57,10 @@ impl TickRate {
     /// `ticks` to the nearest nanosecond.
     #[inline]
     pub fn ns(self, ticks: Ticks) -> u64 {
+        // Up to some seconds, as nearly all are, it fits one word.
+        if let Some(scaled @ ..0x8000_0000_0000_0000) = ticks.0.checked_mul(self.0) {
+            return (scaled + (1 << 31)) >> 32;
+        }
         let ns = (u128::from(ticks.0) * u128::from(self.0) + (1 << 31)) >> 32;
         u64::try_from(ns).unwrap_or(u64::MAX)
     }

@@ -10,7 +10,7 @@ const RECORD_BYTES: usize = 32;
 pub fn read(
     log: &mut BufReader<&File>,
     scribe: &mut Scribe,
-    advance: &mut dyn FnMut(usize),
+    advance: &dyn Fn(usize),
 ) -> io::Result<u64> {
     let (mut bytes, mut damaged, mut is_in_damage) = (Vec::new(), 0, false);
     loop {

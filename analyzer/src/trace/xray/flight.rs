@@ -107,7 +107,7 @@ fn read_buffer(
 pub fn read(
     log: &mut BufReader<&File>,
     scribe: &mut Scribe,
-    advance: &mut dyn FnMut(usize),
+    advance: &dyn Fn(usize),
 ) -> io::Result<u64> {
     let (mut buffers, mut damaged) = find_buffers(log)?;
     buffers.sort();

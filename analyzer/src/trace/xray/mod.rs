@@ -75,7 +75,7 @@ pub(super) fn convert(
     map: Option<&InstrumentationMap>,
     name: &str,
     out: &File,
-    advance: &mut dyn FnMut(usize),
+    advance: &dyn Fn(usize),
 ) -> io::Result<u64> {
     let mut scribe = Scribe::new(BufWriter::with_capacity(256 << 10, out), header.ticks_per_second);
     let mut log = BufReader::with_capacity(64 << 10, log);

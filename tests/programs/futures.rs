@@ -116,7 +116,7 @@ impl Dynamic for Below {
 /// Polled once on each of two threads.
 fn migrate() {
     let poll = |future: Pin<&mut _>| Future::poll(future, &mut Context::from_waker(Waker::noop()));
-    #[instrument_sled(name = "migrates")]
+    #[instrument_sled(name = "migrates", args(trip = 7))]
     async fn migrates() {
         let mut is_first = true;
         let once = |_: &mut Context| if std::mem::take(&mut is_first) { std::task::Poll::Pending } else { ().into() };

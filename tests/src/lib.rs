@@ -7,6 +7,7 @@ mod program;
 mod project;
 pub mod published;
 mod run;
+mod synthetic;
 mod toolbox;
 
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 pub use program::{Built, Program};
 pub use project::Project;
 pub use run::{Ran, Report, Run, luge, own, report};
+pub use synthetic::{Step, Synthetic};
 pub use toolbox::Profile;
 
 /// The root of the repository.

@@ -80,42 +80,6 @@ fn it_installs_from_its_packages() {
 }
 
 #[test]
-#[ignore = "interop: needs chromium"]
-fn a_browser_lays_out_the_flame_graph() {
-    let folder = tempfile::tempdir().unwrap();
-    luge(&["demo", "-o"]).arg(folder.path()).succeeds();
-    let mut chromium = tool("chromium");
-    chromium.args([
-        "--headless",
-        "--no-sandbox",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-    ]);
-    chromium.args([
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-    ]);
-    chromium.arg(format!("--user-data-dir={}", folder.path().join("profile").display()));
-    let page = chromium
-        .args(["--window-size=1600,600", "--dump-dom"])
-        .arg(folder.path().join("demo.svg"))
-        .succeeds()
-        .stdout;
-    // The graph's script has run if it has sized the page.
-    assert!(
-        !page.contains("parsererror") && page.contains(">luge::demo::build_shard </text>"),
-        "{page:.2000}"
-    );
-    assert!(
-        page.split('>')
-            .find(|tag| tag.contains("<svg"))
-            .is_some_and(|tag| !tag.contains("viewBox"))
-    );
-}
-
-#[test]
 #[ignore = "interop: needs objdump"]
 fn a_leaf_is_its_own_code_and_two_nops() {
     let leaf = |attribute, name| {

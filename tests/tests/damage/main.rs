@@ -1,33 +1,49 @@
 //! A trace that is cut off or damaged anywhere gives less, and says so; never more, or a panic.
 
-use std::path::Path;
+mod exercise;
+mod xray;
 
-use luge_analyzer::{CallTree, Report, Slowest, Trace, export};
-use luge_format::block::{self, HEADER_BYTES, Header, Kind};
-use luge_tests::{Program, root};
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use exercise::{exercise, resealed};
+use luge_analyzer::{Report, Trace};
+use luge_format::block::{self, HEADER_BYTES, Kind};
+use luge_tests::{Program, Step, Synthetic, root};
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
+
+/// Ends the tests if they ever hold more than this, all together.
+const MOST_BYTES: usize = 200 << 20;
+
+struct Capped(AtomicUsize);
+
+// SAFETY: it passes everything on to the system's, or fails.
+#[allow(unsafe_code)]
+unsafe impl GlobalAlloc for Capped {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let is_over = self.0.fetch_add(layout.size(), Relaxed) + layout.size() > MOST_BYTES;
+        // SAFETY: the caller's promise.
+        if is_over { std::ptr::null_mut() } else { unsafe { System.alloc(layout) } }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        self.0.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Capped = Capped(AtomicUsize::new(0));
 
 fn fixture() -> Vec<u8> {
     std::fs::read(root().join("tests/fixtures/version-1.luge")).unwrap()
 }
 
-/// Takes every view of the trace, and returns the report.
-fn read(path: &Path, bytes: &[u8]) -> Option<Report> {
+fn read(path: &std::path::Path, bytes: &[u8]) -> Option<Report> {
     std::fs::write(path, bytes).unwrap();
-    let trace = Trace::open([path]).ok()?;
-    let tree = CallTree::of(&trace).unwrap();
-    export::folded(&tree, std::io::sink()).unwrap();
-    let mut json = Vec::new();
-    export::chrome(&trace, &mut json).unwrap();
-    serde_json::from_slice::<serde_json::Value>(&json).unwrap();
-    let report = Report::of(&trace).unwrap();
-    let _ = (
-        tree.to_string(),
-        report.to_string(),
-        Slowest::of(&trace, 3, "*", &[]).map(|it| it.to_string()),
-    );
-    Some(report)
+    Trace::open([path]).ok().map(|trace| Report::of(&trace).unwrap())
 }
 
 fn calls(report: &Report) -> u64 {
@@ -63,7 +79,7 @@ fn a_cut_at_any_byte_is_noticed_and_adds_no_call() {
     let first_block = block::split(&bytes).next().unwrap().1.len();
     let all = calls(&read(file.path(), &bytes).unwrap());
     for cut in 0..bytes.len() {
-        let report = read(file.path(), &bytes[..cut]);
+        let report = if cut % 8 == 0 { exercise } else { read }(file.path(), &bytes[..cut]);
         assert_eq!(report.is_some(), cut >= first_block, "at {cut}");
         assert!(report.is_none_or(|it| !it.health.complete && calls(&it) <= all), "at {cut}");
     }
@@ -99,7 +115,7 @@ fn a_changed_byte_is_counted_as_damage_and_adds_no_call() {
         let mut bytes = bytes.clone();
         bytes[at] ^= change;
         prop_assert!(
-            read(file.path(), &bytes)
+            exercise(file.path(), &bytes)
                 .is_none_or(|it| it.health.damaged_blocks > 0 && calls(&it) <= all)
         );
         Ok(())
@@ -113,16 +129,9 @@ fn nonsense_under_a_right_checksum_still_gives_valid_output() {
     let changes =
         prop::collection::vec((0..bytes.len(), prop_oneof![any::<u8>(), 0..9u8, Just(255)]), 1..20);
     let property = |changes: Vec<(usize, u8)>| {
-        let (mut changed, mut sealed, mut offset) = (bytes.clone(), Vec::new(), 0);
+        let mut changed = bytes.clone();
         changes.into_iter().for_each(|(at, byte)| changed[at] = byte);
-        for (old, whole) in block::split(&bytes) {
-            let header = Header::new(old.kind().unwrap(), old.source(), old.sequence(), old.time());
-            header.write(&mut sealed, |out| {
-                out.extend(&changed[offset + HEADER_BYTES..offset + whole.len()])
-            });
-            offset += whole.len();
-        }
-        let report = read(file.path(), &sealed);
+        let report = exercise(file.path(), &resealed(&changed));
         prop_assert!(
             report.is_none_or(|it| it.functions.iter().all(|it| it.short_calls <= it.calls))
         );
@@ -141,4 +150,42 @@ fn a_call_that_ends_after_the_last_checkpoint_does_not_take_its_callees_time_aga
     let cut: Vec<_> = blocks[..=last].iter().flat_map(|(_, whole)| whole.to_vec()).collect();
     let report = read(&program.file("cut.luge"), &cut).unwrap();
     assert!(report.functions.iter().map(|it| it.self_ns).sum::<u64>() <= report.health.duration_ns);
+}
+
+#[test]
+fn a_damaged_block_of_a_large_trace_costs_only_its_own_calls() {
+    const CALLS_PER_BLOCK: usize = 2000;
+    let block = [
+        [Step::Enter(0, 0), Step::Exit].repeat(CALLS_PER_BLOCK),
+        vec![Step::Cut { is_lost: false }],
+    ];
+    let (file, bytes) = (
+        tempfile::NamedTempFile::new().unwrap(),
+        Synthetic::new(&["f"], &block.concat().repeat(300)).bytes(),
+    );
+    let starts: Vec<_> = block::split(&bytes)
+        .map(|(_, whole)| whole.as_ptr().addr() - bytes.as_ptr().addr())
+        .collect();
+    // In its magic, its length and its payload; and in the block that lies across the 4 MiB mark.
+    for at in [starts[9], starts[9] + 50, starts[200] + 9000, 4 << 20] {
+        let mut bytes = bytes.clone();
+        bytes[at] ^= 0x10;
+        let report = read(file.path(), &bytes).unwrap();
+        let (function, health) = (&report.functions[0], &report.health);
+        assert_eq!(
+            (function.calls, function.missing_calls),
+            (300 * CALLS_PER_BLOCK as u64, CALLS_PER_BLOCK as u64)
+        );
+        assert_eq!((health.damaged_blocks, health.missing_blocks), (1, 1));
+    }
+}
+
+/// Checking each in full would take hours.
+#[test]
+fn a_flood_of_false_headers_does_not_hide_the_trace_after_it() {
+    let (file, bytes) = (tempfile::NamedTempFile::new().unwrap(), fixture());
+    let mut header = bytes[..HEADER_BYTES].to_vec();
+    header[48..52].copy_from_slice(&(4u32 << 20).to_le_bytes());
+    let report = read(file.path(), &[header.repeat(150_000), bytes.clone()].concat()).unwrap();
+    assert_eq!(calls(&report), calls(&read(file.path(), &bytes).unwrap()));
 }

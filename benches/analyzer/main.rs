@@ -30,8 +30,10 @@ impl Bench {
     fn measure(&self, runs: usize, command: &str) -> (f64, f64) {
         let run = |_| {
             let began = Instant::now();
-            let ran =
-                self.shell(&format!("exec time -f %M {command}")).stdout(Stdio::null()).succeeds();
+            let ran = self
+                .shell(&format!("exec timeout 120 time -f %M {command}"))
+                .stdout(Stdio::null())
+                .succeeds();
             (
                 began.elapsed().as_secs_f64(),
                 ran.stderr.lines().last().unwrap().parse::<f64>().unwrap() / 1024.0,
@@ -77,7 +79,7 @@ fn main() {
     let shown = |(seconds, memory): (f64, f64)| format!("{seconds:.3} s, {memory:.0} MiB");
     let mut fastest = f64::INFINITY;
     for peer in ["llvm-xray-19 account log.xray", "llvm-xray-19 stack log.xray", "uftrace report"] {
-        let took = bench.measure(3, peer);
+        let took = bench.measure(2, peer);
         let name = peer.replace("-19", "").replace(" log.xray", "");
         table::row(
             &format!("`{name}`, {events:.1} M events"),

@@ -1,8 +1,10 @@
 // The calls of `work.rs`, for LLVM XRay and uftrace. Its argument is the number of requests.
+#include <pthread.h>
 #include <stdint.h>
 #include <stdlib.h>
 
 #define TRACED __attribute__((noinline, xray_always_instrument))
+#define UNTRACED __attribute__((xray_never_instrument, no_instrument_function))
 #define KEEP(x) __asm__ volatile("" : "+r"(x))
 #define LEAF(name, factor) TRACED uint64_t name(uint64_t x) { x = x * factor + 1; KEEP(x); return x; }
 
@@ -39,14 +41,22 @@ int __xray_log_select_mode(const char *), __xray_log_init_mode(const char *, con
 int __xray_patch(void), __xray_log_finalize(void), __xray_log_flushLog(void);
 #endif
 
-__attribute__((xray_never_instrument, no_instrument_function)) int main(int argc, char **argv) {
+// XRay writes a thread's last calls when that ends.
+UNTRACED static void *serve(void *requests) {
+  uint64_t x = 1;
+  for (long left = atol(requests); left > 0; left--) x = request(x);
+  return NULL;
+}
+
+UNTRACED int main(int argc, char **argv) {
 #ifdef XRAY
-  __xray_log_select_mode("xray-fdr");
-  __xray_log_init_mode("xray-fdr", "func_duration_threshold_us=0:buffer_size=1048576:buffer_max=400");
+  __xray_log_select_mode("xray-basic");
+  __xray_log_init_mode("xray-basic", "func_duration_threshold_us=0");
   __xray_patch();
 #endif
-  uint64_t x = 1;
-  for (long left = atol(argv[1]); left > 0; left--) x = request(x);
+  pthread_t thread;
+  pthread_create(&thread, NULL, serve, argv[1]);
+  pthread_join(thread, NULL);
 #ifdef XRAY
   __xray_log_finalize();
   __xray_log_flushLog();

@@ -158,6 +158,28 @@ fn a_flight_recorders_ended_threads_are_told_apart_by_their_stored_calls() {
 }
 
 #[test]
+fn a_long_thread_in_order_of_time_is_merged_and_keeps_its_order_and_its_time() {
+    let names: Vec<_> = (0..60).map(|number| format!("f{number}")).collect();
+    let phase = |outer| {
+        let calls = (0..30_000).flat_map(|call| [Enter(2 + call % 58, 0), Wait(10), Exit]);
+        [Enter(outer, 0)].into_iter().chain(calls).chain([Exit])
+    };
+    let steps: Vec<_> = phase(1).chain(phase(0)).collect();
+    let folder = Folder::with(&[(
+        "t",
+        Synthetic::new(&names.iter().map(String::as_str).collect::<Vec<_>>(), &steps),
+    )]);
+    let svg = folder.shell("luge flame t --time-order -o -").succeeds().stdout;
+    let at = |title| svg.find(title).unwrap_or_else(|| panic!("no {title}"));
+    assert!(
+        at("<title>f1 (") < at("<title>f0 (")
+            && at("calls are merged") < at("<title>[other calls] (")
+    );
+    assert!(svg.contains("<title>all (600,000 ns") && svg.matches("<title>").count() < 20_000);
+    assert!(svg.matches("<title>f1 (").count() == 1);
+}
+
+#[test]
 fn a_rule_passes_fails_or_cannot_be_judged() {
     let folder = Folder::of_requests(&[("a", 100), ("b", 106)]);
     let short = Synthetic { min_duration_ns: 4000, ..Synthetic::new(&FUNCTIONS, &requests(100)) };
@@ -273,7 +295,13 @@ fn tables_fit_the_terminal_and_honour_no_color() {
         let script = format!(
             "script -qec 'stty cols 50 rows 20; TERM=xterm {settings} luge {command}' /dev/null"
         );
-        folder.shell(&script).env_remove("NO_COLOR").env_remove("CI").run().stdout
+        folder
+            .shell(&script)
+            .env_remove("NO_COLOR")
+            .env_remove("CI")
+            .env_remove("COLUMNS")
+            .run()
+            .stdout
     };
     for command in [
         "report t",

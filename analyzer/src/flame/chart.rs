@@ -3,7 +3,7 @@
 use luge_format::Ticks;
 use rustc_hash::FxHashMap;
 
-use super::{by_frames, frame};
+use super::frame;
 use crate::replay::{Call, Entry, Pass, Visitor};
 use crate::tree::{Nodes, ROOT};
 use crate::{Error, Trace};
@@ -12,9 +12,10 @@ use crate::{Error, Trace};
 const MOST_EVENTS: u64 = 20_000;
 /// Otherwise it has about so many runs of events, each merged by stack.
 const RUNS: u64 = 1000;
-/// A run has its heaviest stacks, and one more for the rest.
+/// A run has its heaviest stacks, and one more for the rest, inside the caller that they share.
 const STACKS_PER_RUN: usize = 16;
-const OTHERS: usize = usize::MAX;
+/// The function of that one.
+const OTHERS: u32 = u32::MAX - 1;
 
 struct Counter(u64);
 
@@ -36,7 +37,8 @@ struct Chart {
     /// The stacks that are open, and when the last event was.
     open: Vec<usize>,
     last: Option<Ticks>,
-    run: FxHashMap<usize, u64>,
+    /// For each stack of this run, its time, and the event at which it first had any.
+    run: FxHashMap<usize, (u64, u64)>,
     runs: Vec<Vec<(usize, u64)>>,
 }
 
@@ -44,7 +46,12 @@ impl Chart {
     fn advance(&mut self, time: Ticks) {
         let passed = self.last.map_or(0, |last| time.since(last).0);
         self.last = self.last.max(Some(time));
-        *self.run.entry(self.open.last().copied().unwrap_or(ROOT)).or_default() += passed;
+        if passed > 0 {
+            self.run
+                .entry(self.open.last().copied().unwrap_or(ROOT))
+                .or_insert((0, self.events))
+                .0 += passed;
+        }
         self.events += 1;
         if self.events.is_multiple_of(self.events_per_run) {
             self.end_run();
@@ -53,11 +60,40 @@ impl Chart {
 
     fn end_run(&mut self) {
         let mut run: Vec<_> = self.run.drain().collect();
-        run.sort_by_key(|&(node, ticks)| (std::cmp::Reverse(ticks), node));
-        let rest = run.drain(run.len().min(STACKS_PER_RUN)..).map(|(_, ticks)| ticks).sum();
-        self.runs.push(
-            run.into_iter().chain([(OTHERS, rest)]).filter(|&(_, ticks)| ticks > 0).collect(),
+        run.sort_by_key(|&(node, (ticks, _))| (std::cmp::Reverse(ticks), node));
+        let rest = run.split_off(run.len().min(STACKS_PER_RUN));
+        // A caller's node always comes before its callees'.
+        let shared = rest.iter().map(|it| it.0).reduce(|mut a, mut b| {
+            while a != b {
+                (a, b) = (a.min(b), self.nodes.all[a.max(b)].parent as usize);
+            }
+            a
+        });
+        let sums = (
+            rest.iter().map(|(_, it)| it.0).sum(),
+            rest.iter().map(|(_, it)| it.1).min().unwrap_or(0),
         );
+        run.extend(shared.map(|node| (self.nodes.child(node, OTHERS), sums)));
+
+        // A frame's stacks stay together, where the first of them was.
+        let mut began = FxHashMap::default();
+        for &(node, (_, event)) in &run {
+            self.nodes.stack(node).for_each(|frame| {
+                _ = began
+                    .entry(frame)
+                    .and_modify(|it: &mut u64| *it = event.min(*it))
+                    .or_insert(event)
+            });
+        }
+        run.sort_by_cached_key(|&(node, (_, event))| {
+            let mut order: Vec<_> = [event]
+                .into_iter()
+                .chain(self.nodes.stack(node).map(|frame| began[&frame]))
+                .collect();
+            order.reverse();
+            order
+        });
+        self.runs.push(run.into_iter().map(|(node, (ticks, _))| (node, ticks)).collect());
     }
 }
 
@@ -92,11 +128,9 @@ pub fn stacks(trace: &Trace) -> Result<(Vec<(String, u64)>, bool), Error> {
         chart.end_run();
         let root = frame(&format!("{} in {}", thread.label(), process.label()));
         let text = |node| {
-            if node == OTHERS {
-                return format!("{root};{}", frame("[other calls]"));
-            }
             let name = |node: usize| {
-                frame(&trace.names().functions[chart.nodes.all[node].function as usize])
+                let name = trace.names().functions.get(chart.nodes.all[node].function as usize);
+                frame(name.map_or("[other calls]", String::as_str))
             };
             let mut frames: Vec<_> =
                 chart.nodes.stack(node).map(name).chain([root.clone()]).collect();
@@ -104,11 +138,9 @@ pub fn stacks(trace: &Trace) -> Result<(Vec<(String, u64)>, bool), Error> {
             frames.join(";")
         };
         for run in &chart.runs {
-            let first = stacks.len();
             stacks.extend(
                 run.iter().map(|&(node, ticks)| (text(node), process.rate.ns(Ticks(ticks)))),
             );
-            stacks[first..].sort_by_cached_key(|(stack, _)| by_frames(stack));
         }
     }
     Ok((stacks, events_per_run == 1))

@@ -6,7 +6,7 @@ mod colours;
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use inferno::flamegraph::color::{BackgroundColor, Color};
+use inferno::flamegraph::color::{BackgroundColor, Color, StrokeColor};
 use inferno::flamegraph::{self, Direction, Options};
 
 use crate::export::folded;
@@ -97,10 +97,12 @@ impl FlameGraph {
             .map(|(_, ns)| ns[0])
             .fold(0, u64::saturating_add);
         let [from, to, gone] = [before.total_ns(), after.total_ns(), gone_ns].map(text::duration);
+        let gone =
+            if gone_ns == 0 { String::new() } else { format!(" Stacks of {gone} are gone.") };
         let caveats =
             [caveats(&before.health), caveats(&after.health)].into_iter().max_by_key(String::len);
         let subtitle = format!(
-            "From {from} to {to}. Red grew and blue fell; stacks of {gone} are gone.{}",
+            "From {from} to {to}. Red grew and blue fell.{gone}{}",
             caveats.unwrap_or_default()
         );
         let stacks =
@@ -154,6 +156,10 @@ impl FlameGraph {
         (options.frame_height, options.min_width, options.direction) = (20, 0.0, self.direction);
         options.bgcolors = Some(BackgroundColor::Flat(Color { r: 252, g: 252, b: 250 }));
         options.palette_map = Some(&mut colours);
+        if self.stacks.iter().any(|it| it.1.is_some()) {
+            // What has not changed is white.
+            options.stroke_color = StrokeColor::Color(Color { r: 200, g: 200, b: 200 });
+        }
         // It then keeps our order, but for reversing it.
         options.flame_chart = true;
 

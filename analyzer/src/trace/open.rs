@@ -34,6 +34,8 @@ fn remedy(start: &[u8]) -> &'static str {
         "It was one, but has been saved or sent as text; copy it again as binary"
     } else if start.starts_with(b"\x7fELF") {
         "It is a program; trace it with `luge record -- PROGRAM`"
+    } else if start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) {
+        "Make one with `luge record -- PROGRAM`. This is text, which only `luge diff` reads, and only just as `luge report --json` printed it"
     } else {
         "Make one with `luge record -- PROGRAM`; unpack it first if it is compressed"
     }

@@ -10,19 +10,21 @@ pub const VARIABLE: &str = "LUGE_OPTIONS";
 /// The sizes that `buffer` may have.
 pub const BUFFER_BYTES: std::ops::RangeInclusive<u64> = 64_000..=64 << 30;
 
+/// The first so many keys need no value.
+const FLAGS: usize = 3;
 const KEYS: [&str; 17] = [
+    "append",
+    "proc_mem",
+    "listen",
     "mode",
     "output",
-    "append",
     "only",
     "skip",
     "min_duration",
     "buffer",
     "on_full",
     "budget",
-    "proc_mem",
     "label",
-    "listen",
     "trigger",
     "snapshot_dir",
     "keep",
@@ -152,39 +154,42 @@ impl Options {
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
-        let in_key = |cause: String| format!("`{key}`: {cause}");
-        match (key.replace('-', "_").as_str(), value) {
-            ("append", _) => self.append = parse_flag(value).map_err(in_key)?,
-            ("proc_mem", _) => self.proc_mem = parse_flag(value).map_err(in_key)?,
+        let name = key.replace('-', "_");
+        if !KEYS.contains(&name.as_str()) {
+            let near = KEYS.into_iter().min_by_key(|it| strsim::osa_distance(it, key));
+            Err(format!("`{key}` is not an option; did you mean `{}`?", near.unwrap_or_default()))
+        } else if value.is_empty() && !KEYS[..FLAGS].contains(&name.as_str()) {
+            Err(format!("`{key}` needs a value: write `{key}=VALUE`, with no spaces"))
+        } else {
+            self.set_known(&name, value).map_err(|cause| format!("`{key}`: {cause}"))
+        }
+    }
+
+    #[cold]
+    fn set_known(&mut self, key: &str, value: &str) -> Result<(), String> {
+        match (key, value) {
+            ("append", _) => self.append = parse_flag(value)?,
+            ("proc_mem", _) => self.proc_mem = parse_flag(value)?,
             ("listen", "" | "true") => self.listen = Some(None),
             ("listen", "false") => self.listen = None,
             ("listen", _) => self.listen = Some(Some(value.into())),
-            (known, "") if KEYS.contains(&known) => {
-                return Err(format!("`{key}` needs a value: write `{key}=VALUE`, with no spaces"));
-            }
             ("mode", "stream") => self.mode = Some(Mode::Stream),
             ("mode", "flight") => self.mode = Some(Mode::Flight),
-            ("mode", _) => return Err(in_key(format!("`{value}` is not `stream` or `flight`"))),
+            ("mode", _) => return Err(format!("`{value}` is not `stream` or `flight`")),
             ("output", _) => self.output = Some(value.into()),
             ("only", _) => self.only.push(value.into()),
             ("skip", _) => self.skip.push(value.into()),
-            ("min_duration", _) => self.min_duration = parse_duration(value).map_err(in_key)?,
-            ("buffer", _) => self.buffer_bytes = Some(parse_buffer(value).map_err(in_key)?),
-            ("on_full", _) => self.on_full = parse_on_full(value).map_err(in_key)?,
-            ("budget", _) => self.budget = Some(parse_budget(value).map_err(in_key)?),
-            ("label", _) => self.labels.push(parse_label(value).map_err(in_key)?),
-            ("trigger", _) => self.triggers.push(parse_trigger(value).map_err(in_key)?),
+            ("min_duration", _) => self.min_duration = parse_duration(value)?,
+            ("buffer", _) => self.buffer_bytes = Some(parse_buffer(value)?),
+            ("on_full", _) => self.on_full = parse_on_full(value)?,
+            ("budget", _) => self.budget = Some(parse_budget(value)?),
+            ("label", _) => self.labels.push(parse_label(value)?),
+            ("trigger", _) => self.triggers.push(parse_trigger(value)?),
             ("snapshot_dir", _) => self.snapshot_dir = Some(value.into()),
-            ("keep", _) => self.keep = parse_keep(value).map_err(in_key)?,
-            ("cooldown", _) => self.cooldown = parse_duration(value).map_err(in_key)?,
+            ("keep", _) => self.keep = parse_keep(value)?,
+            ("cooldown", _) => self.cooldown = parse_duration(value)?,
             ("notify", _) => self.notify = Some(value.into()),
-            _ => {
-                let near = KEYS.into_iter().min_by_key(|it| strsim::osa_distance(it, key));
-                return Err(format!(
-                    "`{key}` is not an option; did you mean `{}`?",
-                    near.unwrap_or_default()
-                ));
-            }
+            _ => {}
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use luge_analyzer::Error;
@@ -26,7 +26,11 @@ pub fn is_closed_pipe(error: &(dyn std::error::Error + 'static)) -> bool {
 
 /// How wide a line of standard output may be. Nothing is cut for a file or a pipe.
 fn columns() -> u16 {
-    terminal_size::terminal_size_of(io::stdout()).map_or(u16::MAX, |(width, _)| width.0)
+    let asked = std::env::var("COLUMNS")
+        .ok()
+        .and_then(|it| it.parse().ok())
+        .filter(|_| io::stdout().is_terminal());
+    asked.or_else(|| Some(terminal_size::terminal_size_of(io::stdout())?.0.0)).unwrap_or(u16::MAX)
 }
 
 pub fn print(view: &(impl Display + Serialize), json: bool) -> Result {
@@ -45,7 +49,7 @@ pub fn print(view: &(impl Display + Serialize), json: bool) -> Result {
 
 /// Refuses to send binary data to `path` if that is a terminal's standard output.
 pub fn refuse_terminal(path: &Path) -> Result {
-    if path == Path::new("-") && io::IsTerminal::is_terminal(&io::stdout()) {
+    if path == Path::new("-") && io::stdout().is_terminal() {
         return Err("the output is binary; name a file with `-o`, or send it to a pipe".into());
     }
     Ok(())

@@ -7,7 +7,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
@@ -26,11 +26,11 @@ pub struct Watched<T: AsRawFd> {
 
 impl<T: AsRawFd> Watched<T> {
     pub fn new(open: T) -> Self {
-        Self { identity: identity(&open), open: Some(open) }
+        Self { identity: identity(open.as_raw_fd()), open: Some(open) }
     }
 
     pub fn get(&self) -> Option<&T> {
-        self.open.as_ref().filter(|open| identity(*open) == self.identity)
+        self.open.as_ref().filter(|open| identity(open.as_raw_fd()) == self.identity)
     }
 }
 
@@ -51,17 +51,18 @@ static LISTENER: (AtomicI32, AtomicU64, AtomicU64) =
 /// Keeps a forked child from holding its parent's socket open, with nobody to answer.
 pub fn close_in_child() {
     let descriptor = LISTENER.0.swap(-1, Relaxed);
-    if identity(&descriptor) == Some((LISTENER.1.load(Relaxed), LISTENER.2.load(Relaxed))) {
+    if identity(descriptor) == Some((LISTENER.1.load(Relaxed), LISTENER.2.load(Relaxed))) {
         // SAFETY: it is still the listener, whose owner was left behind in the parent.
         unsafe { libc::close(descriptor) };
     }
 }
 
-fn identity(of: &impl AsRawFd) -> Option<(u64, u64)> {
+#[inline(never)]
+fn identity(of: RawFd) -> Option<(u64, u64)> {
     // SAFETY: zeros are a valid `stat`, and the pointer is to a local.
     unsafe {
         let mut status: libc::stat = std::mem::zeroed();
-        let is_open = libc::fstat(of.as_raw_fd(), &raw mut status) == 0;
+        let is_open = libc::fstat(of, &raw mut status) == 0;
         is_open.then_some((status.st_dev, status.st_ino))
     }
 }
@@ -105,7 +106,7 @@ impl Socket {
             // A container's root is often read-only.
             None => bind_unnamed("/tmp".as_ref()).or_else(|_| bind_unnamed("/dev/shm".as_ref()))?,
         };
-        let (device, inode) = identity(&listener).unwrap_or_default();
+        let (device, inode) = identity(listener.as_raw_fd()).unwrap_or_default();
         LISTENER.1.store(device, Relaxed);
         LISTENER.2.store(inode, Relaxed);
         LISTENER.0.store(listener.as_raw_fd(), Relaxed);

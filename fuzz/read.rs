@@ -10,4 +10,8 @@ static FILE: LazyLock<tempfile::NamedTempFile> = LazyLock::new(|| {
     tempfile::NamedTempFile::new().unwrap()
 });
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = exercise::exercise(FILE.path(), &exercise::resealed(bytes)));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    // One view at a time is many times faster. Neither format gives this byte a meaning at the start.
+    let view = usize::from(bytes.get(31).copied().unwrap_or(0)) % exercise::VIEWS.len();
+    exercise::take_views(FILE.path(), &exercise::resealed(bytes), &exercise::VIEWS[view..=view]);
+});

@@ -31,16 +31,23 @@ pub struct Group<V> {
 impl<V> Split<V> {
     /// Takes `view` of each part that [`Trace::split`] gives.
     ///
+    /// A part in which the view finds no match is left out.
+    ///
     /// # Errors
-    /// If either of those fails.
+    /// If either of those fails otherwise, or in every part.
     pub fn of(
         trace: &Trace,
         by: &By,
         view: impl Fn(&Trace) -> Result<V, Error>,
     ) -> Result<Self, Error> {
-        let groups =
-            trace.split(by)?.into_iter().map(|(name, part)| Ok(Group { name, view: view(&part)? }));
-        Ok(Self { schema: SCHEMA, groups: groups.collect::<Result<_, Error>>()? })
+        let (mut groups, mut miss) = (Vec::new(), None);
+        for (name, part) in trace.split(by)? {
+            match view(&part) {
+                Err(error @ Error::NoMatch(_)) => miss = Some(error),
+                view => groups.push(Group { name, view: view? }),
+            }
+        }
+        miss.filter(|_| groups.is_empty()).map_or(Ok(Self { schema: SCHEMA, groups }), Err)
     }
 }
 

@@ -14,6 +14,13 @@ fn check_shed(program: &Built, ran: &Ran) {
     for view in ["report", "tree", "flame"] {
         program.luge(&[view, "trace.luge"]).ends_saying(0, &["partial: `budget::hot` at"]);
     }
+    for (rule, status) in
+        [("*::request:calls>+0%", 0), ("*::request:self>+9%", 1), ("*:calls>+9%", 1)]
+    {
+        program
+            .luge(&["diff", "trace.luge", "trace.luge", "--fail-if", rule])
+            .ends_saying(status, &["--budget 100"]);
+    }
     // No call that lost its exit is taken for the caller of a later request.
     let tree = program.luge(&["tree", "trace.luge", "--json"]).succeeds().json();
     let mut rows = tree["tree"].as_array().unwrap().iter();

@@ -155,6 +155,8 @@ fn a_flight_recorders_ended_threads_are_told_apart_by_their_stored_calls() {
         .filter_map(|it| Report(it.clone()).calls().get("calls::fibonacci").copied())
         .collect();
     assert_eq!(calls, [1973; 4]);
+    let histograms = ["report", "t", "--by", "thread", "--json", "--histogram", "*::fibonacci"];
+    assert_eq!(program.luge(&histograms).succeeds().json()["groups"].as_array().unwrap().len(), 4);
 }
 
 #[test]
@@ -177,6 +179,24 @@ fn a_long_thread_in_order_of_time_is_merged_and_keeps_its_order_and_its_time() {
     );
     assert!(svg.contains("<title>all (600,000 ns") && svg.matches("<title>").count() < 20_000);
     assert!(svg.matches("<title>f1 (").count() == 1);
+}
+
+#[test]
+fn slow_calls_that_hold_each_other_share_their_rows() {
+    let steps = [[Enter(0, 0), Wait(1)].repeat(30_000), [Exit].repeat(30_000)].concat();
+    let folder = Folder::with(&[("t", Synthetic::new(&["f"], &steps))]);
+    let slowest = luge_analyzer::Slowest::of(
+        &luge_analyzer::Trace::open([folder.0.path().join("t")]).unwrap(),
+        2000,
+        "f",
+        &[],
+    );
+    for (place, call) in slowest.unwrap().calls.iter().enumerate() {
+        assert_eq!(
+            (call.rows.len(), call.omitted_calls, call.rows[99].depth),
+            (100, 29_900 - place as u64, 99)
+        );
+    }
 }
 
 #[test]
@@ -205,6 +225,8 @@ fn a_rule_passes_fails_or_cannot_be_judged() {
             1,
             "second trace has lost events, is damaged or is cut off",
         ),
+        ("short short --since 1us --fail-if '*:calls>+1%'", 1, "short or overwritten"),
+        ("short short --min-duration 4us --fail-if '*:calls>+1%'", 0, ""),
         ("top.json b", 1, "`--top` has left functions out"),
         ("cut.json b", 1, "is not what `luge report --json` prints"),
         ("a.json b --since 1us", 1, "only by function"),

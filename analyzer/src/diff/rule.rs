@@ -158,6 +158,17 @@ impl Rule {
                 "the {side} trace has lost events, is damaged or is cut off; record it again"
             )));
         }
+        if diff.reports.iter().any(|it| it.is_stored_only) {
+            let cause = "the filters leave out calls that were short or overwritten; record a stream with `--min-duration 0`";
+            return Err(undecided(cause.into()));
+        }
+        let shed = diff.reports.iter().flat_map(|it| &it.health.shed).next();
+        if let Some(shed) = shed.filter(|_| self.metric == Metric::SelfTime) {
+            return Err(undecided(format!(
+                "the budget gave the time of `{}` to its callers; record with `--budget 100`",
+                shed.name
+            )));
+        }
         let matching: Vec<_> =
             diff.functions.iter().filter(|it| self.glob.matches(&it.name)).collect();
         if matching.is_empty() {

@@ -29,6 +29,9 @@ pub struct Report {
     /// Calls shorter than this are *short*: counted and timed, but not stored. If the trace's
     /// recordings differ, it is the greatest of theirs.
     pub min_duration_ns: u64,
+    /// Whether it leaves out calls that the filters would take, as they were not stored.
+    #[serde(rename = "stored_only")]
+    pub is_stored_only: bool,
     /// The processes that were recorded, in order of starting.
     pub processes: Vec<ProcessReport>,
     /// The functions that were called, most time in the function itself first.
@@ -147,6 +150,8 @@ impl Report {
             schema: SCHEMA,
             health: health(trace, &tallies),
             min_duration_ns: trace.min_duration_ns(),
+            is_stored_only: why_stored_only(trace).is_some()
+                && (trace.health().missing_blocks > 0 || takes_short_calls(trace)),
             processes: trace.parts().iter().map(|it| ProcessReport::new(it.process)).collect(),
             functions,
             rest: Rest::default(),
@@ -170,19 +175,28 @@ impl Report {
     }
 }
 
-/// The trace's, with what a reader must know if its counters could not be used.
-fn health(trace: &Trace, tallies: &Tallies) -> Health {
+fn takes_short_calls(trace: &Trace) -> bool {
+    *trace.filter.duration_ns.start() < trace.min_duration_ns()
+}
+
+/// Why the trace's counters cannot be used, if they cannot.
+fn why_stored_only(trace: &Trace) -> Option<&'static str> {
     let lacks_counters = |part: &Part| {
         part.threads.iter().any(|it| it.number != 0 && !tally::has_counters(part, it))
     };
-    let cause = match trace.filter.is_by_time() {
+    match trace.filter.is_by_time() {
         true => Some("only stored calls have times to filter by"),
         false => trace
             .parts()
             .iter()
             .any(lacks_counters)
             .then_some("a flight recorder counts the threads that have ended as one"),
-    };
+    }
+}
+
+/// The trace's, with what a reader must then know.
+fn health(trace: &Trace, tallies: &Tallies) -> Health {
+    let cause = why_stored_only(trace);
     let mut health =
         if cause.is_some() { trace.health().of_stored_calls() } else { trace.health().clone() };
     if let Some(cause) = cause.filter(|_| trace.min_duration_ns() > 0) {

@@ -9,8 +9,9 @@ use crate::replay::{Call, Entry, Pass, Visitor};
 use crate::trace::{CallFilter, Part, Process, Thread};
 use crate::{Error, Trace, Values};
 
-/// One slow call shows no more than so many calls inside it.
-pub const MAX_ROWS: usize = 100_000;
+/// The slow calls share so many rows equally. Those of a recursive function all hold the same ones.
+const ROWS_IN_ALL: usize = 200_000;
+const LEAST_ROWS_EACH: usize = 20;
 
 /// Finds the entries of the polls of the slowest futures, which only their exits tell.
 struct PollFinder<'a> {
@@ -34,36 +35,36 @@ impl Visitor for PollFinder<'_> {
     }
 }
 
-/// One slow call, or one of its polls, that is open.
-struct Open {
-    index: usize,
-    /// For each call that is open inside it, itself included, its row if there was room for one.
-    rows: Vec<Option<usize>>,
-}
-
 struct Gathering<'a> {
     trace: &'a Trace,
     process: &'a Process,
     thread: &'a Thread,
     entries: FxHashMap<u64, usize>,
-    open: Vec<Open>,
     found: &'a mut [SlowCall],
+    most_rows: usize,
+    /// For each open call, where its part of `rows` starts, and how many calls came before it.
+    stack: Vec<(usize, u64)>,
+    /// The slow call and the place of each row that awaits its end.
+    rows: Vec<(usize, usize)>,
+    /// The slow calls that are open and have room, each with its depth in `stack`.
+    filling: Vec<(usize, usize)>,
+    entered: u64,
 }
 
 impl Visitor for Gathering<'_> {
-    type Mark = ();
+    type Mark = Option<usize>;
     const WANTS_VALUES: bool = true;
 
-    fn enter(&mut self, entry: &Entry, _: Option<()>) {
-        self.open
-            .extend(self.entries.get(&entry.number).map(|&index| Open { index, rows: Vec::new() }));
-        for Open { index, rows } in &mut self.open {
-            let (slow, depth) = (&mut self.found[*index], rows.len());
-            let has_room = slow.rows.len() < MAX_ROWS;
-            rows.push(has_room.then_some(slow.rows.len()));
-            slow.omitted_calls += u64::from(!has_room);
-            slow.rows.extend(has_room.then(|| CallRow {
-                depth,
+    fn enter(&mut self, entry: &Entry, _: Option<Option<usize>>) -> Option<usize> {
+        let (own, depth) = (self.entries.get(&entry.number).copied(), self.stack.len());
+        self.filling.extend(own.map(|index| (index, depth)));
+        self.filling.retain(|&(index, _)| self.found[index].rows.len() < self.most_rows);
+        self.stack.push((self.rows.len(), self.entered));
+        self.entered += 1;
+        for &(index, outer_depth) in &self.filling {
+            self.rows.push((index, self.found[index].rows.len()));
+            self.found[index].rows.push(CallRow {
+                depth: depth - outer_depth,
                 name: self.trace.names().functions[entry.symbol.function].clone(),
                 tid: self.thread.tid,
                 thread: self.thread.name.clone(),
@@ -73,21 +74,25 @@ impl Visitor for Gathering<'_> {
                 is_partial: false,
                 args: Values::default(),
                 results: Values::default(),
-            }));
+            });
         }
+        own
     }
 
-    fn leave(&mut self, call: &Call, (): ()) {
-        for Open { index, rows } in &mut self.open {
-            if let Some(Some(row)) = rows.pop() {
-                let (row, ns) =
-                    (&mut self.found[*index].rows[row], |ticks: Ticks| self.process.rate.ns(ticks));
-                (row.duration_ns, row.self_ns, row.is_partial) =
-                    (ns(call.duration()), ns(call.own), call.is_partial());
-                (row.args, row.results) = (call.arguments(), call.results());
-            }
+    fn leave(&mut self, call: &Call, own: Option<usize>) {
+        let Some((first_row, entered_before)) = self.stack.pop() else { return };
+        let ns = |ticks: Ticks| self.process.rate.ns(ticks);
+        for (index, row) in self.rows.drain(first_row..) {
+            let row = &mut self.found[index].rows[row];
+            (row.duration_ns, row.self_ns, row.is_partial) =
+                (ns(call.duration()), ns(call.own), call.is_partial());
+            (row.args, row.results) = (call.arguments(), call.results());
         }
-        self.open.pop_if(|it| it.rows.is_empty());
+        if let Some(index) = own {
+            self.filling.pop_if(|&mut (_, depth)| depth == self.stack.len());
+            // Those that have rows are taken off at the end.
+            self.found[index].omitted_calls += self.entered - entered_before;
+        }
     }
 }
 
@@ -111,6 +116,7 @@ pub fn gather(trace: &Trace, slowest: &[Candidate]) -> Result<Vec<SlowCall>, Err
     let functions = trace.filter.functions.clone();
     let trace =
         &trace.with_all_threads().with_filter(CallFilter { functions, ..CallFilter::default() });
+    let most_rows = (ROWS_IN_ALL / slowest.len().max(1)).max(LEAST_ROWS_EACH);
     let (pass, parts) = (Pass::over(trace), trace.parts());
     let mut found: Vec<_> =
         slowest.iter().map(|it| describe(trace, parts[it.process].process, it)).collect();
@@ -130,11 +136,22 @@ pub fn gather(trace: &Trace, slowest: &[Candidate]) -> Result<Vec<SlowCall>, Err
             }
             if !finder.entries.is_empty() {
                 let (entries, found) = (finder.entries, &mut found[..]);
-                let mut gathering =
-                    Gathering { trace, process, thread, entries, open: Vec::new(), found };
+                let mut gathering = Gathering {
+                    trace,
+                    process,
+                    thread,
+                    entries,
+                    found,
+                    most_rows,
+                    stack: Vec::new(),
+                    rows: Vec::new(),
+                    filling: Vec::new(),
+                    entered: 0,
+                };
                 pass.selected_calls(process, thread, &mut gathering)?;
             }
         }
     }
+    found.iter_mut().for_each(|call| call.omitted_calls -= call.rows.len() as u64);
     Ok(found)
 }

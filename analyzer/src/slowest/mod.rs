@@ -49,7 +49,7 @@ pub struct SlowCall {
     pub args: Values,
     /// Its recorded results.
     pub results: Values,
-    /// How many stored calls are left out of its rows, which hold the first 100,000.
+    /// How many stored calls are left out of its rows. All the slow calls share 200,000.
     pub omitted_calls: u64,
     /// Itself, or each of its stored polls, followed by the stored calls inside, in order.
     #[serde(rename = "calls")]
@@ -182,7 +182,7 @@ impl SlowCall {
             more => write_line(
                 f,
                 &format!(
-                    "{} more calls are not shown; leave some out with `--skip`.",
+                    "{} more calls are not shown; ask for fewer, or leave some out with `--skip`.",
                     text::count(more)
                 ),
             ),

@@ -27,39 +27,50 @@ pub fn resealed(mut bytes: &[u8]) -> Vec<u8> {
     out
 }
 
-/// Writes `bytes` to `path`, and returns their report if they open at all.
-pub fn exercise(path: &Path, bytes: &[u8]) -> Option<Report> {
+pub const VIEWS: [fn(&Trace); 14] = [
+    |trace| {
+        let report = Report::of(trace).unwrap();
+        let _ = report
+            .functions
+            .first()
+            .map(|it| Histogram::of(trace, &it.name).map(|it| it.to_string()));
+        let mut diff = Diff::between(report.clone(), report);
+        let _ = (diff.check(&"*:p99>+1%".parse().unwrap()), diff.to_string());
+    },
+    |trace| _ = format!("{:40}", Split::of(trace, &By::Thread, Report::of).unwrap()),
+    |trace| _ = Stacks::of(trace).unwrap().to_string(),
+    |trace| _ = CallTree::callers(trace, "*").map(|it| format!("{it:40}")),
+    |trace| {
+        let _ = Slowest::of(trace, 3, "*", &[]).map(|it| it.to_string());
+        let _ = Slowest::of(trace, 3, "*", &["n>0".parse().unwrap()]).map(|it| it.to_string());
+    },
+    |trace| {
+        let (tree, inverted) = (CallTree::of(trace).unwrap(), CallTree::inverted(trace).unwrap());
+        let _ = FlameGraph::of_change(&inverted, &tree).write(sink());
+        export::folded(&tree, sink()).unwrap();
+    },
+    |trace| _ = FlameGraph::in_time_order(trace).unwrap().write(sink()),
+    |trace| {
+        let mut json = Vec::new();
+        export::chrome(trace, &mut json).unwrap();
+        serde_json::from_slice::<serde_json::Value>(&json).unwrap();
+    },
+    |trace| export::perfetto(trace, sink()).unwrap(),
+    |trace| export::csv(trace, sink()).unwrap(),
+    |trace| export::pprof(trace, sink()).unwrap(),
+    |trace| export::parquet(trace, sink()).unwrap(),
+    |trace| export::xray(trace, sink()).unwrap(),
+    |trace| export::ctf(trace, sink(), sink()).unwrap(),
+];
+
+/// Writes `bytes` to `path`. If they open at all, takes `views` of them, whole and filtered.
+pub fn take_views(path: &Path, bytes: &[u8], views: &[fn(&Trace)]) -> Option<Trace> {
     std::fs::write(path, bytes).unwrap();
     let whole = Trace::open([path]).ok()?;
     let window =
         Selection::default().since(Duration::from_micros(9)).max_duration(Duration::from_secs(1));
-    for trace in [whole.select(&window).unwrap(), whole.clone()] {
-        let (tree, mut json) = (CallTree::of(&trace).unwrap(), Vec::new());
-        let inverted = CallTree::inverted(&trace).unwrap();
-        for graph in
-            [FlameGraph::of_change(&inverted, &tree), FlameGraph::in_time_order(&trace).unwrap()]
-        {
-            let _ = graph.write(sink());
-        }
-        export::folded(&tree, sink()).unwrap();
-        export::chrome(&trace, &mut json).unwrap();
-        serde_json::from_slice::<serde_json::Value>(&json).unwrap();
-        export::perfetto(&trace, sink()).unwrap();
-        export::csv(&trace, sink()).unwrap();
-        let split = Split::of(&trace, &By::Thread, Report::of).unwrap();
-        let _ = format!("{tree:40}{split:40}{}", Stacks::of(&trace).unwrap());
-        let _ = CallTree::callers(&trace, "*").map(|it| it.to_string());
-        let _ = Slowest::of(&trace, 3, "*", &[]).map(|it| it.to_string());
-        let _ = Slowest::of(&trace, 3, "*", &["n>0".parse().unwrap()]).map(|it| it.to_string());
+    for trace in [&whole.select(&window).unwrap(), &whole] {
+        views.iter().for_each(|view| view(trace));
     }
-    export::pprof(&whole, sink()).unwrap();
-    export::parquet(&whole, sink()).unwrap();
-    export::xray(&whole, sink()).unwrap();
-    export::ctf(&whole, sink(), sink()).unwrap();
-    let report = Report::of(&whole).unwrap();
-    let _ =
-        report.functions.first().map(|it| Histogram::of(&whole, &it.name).map(|it| it.to_string()));
-    let mut diff = Diff::between(report.clone(), report.clone());
-    let _ = (diff.check(&"*:p99>+1%".parse().unwrap()), diff.to_string());
-    Some(report)
+    Some(whole)
 }

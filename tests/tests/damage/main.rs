@@ -6,8 +6,8 @@ mod xray;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use exercise::{exercise, resealed};
-use luge_analyzer::{Report, Trace};
+use exercise::{VIEWS, resealed, take_views};
+use luge_analyzer::Report;
 use luge_format::block::{self, HEADER_BYTES, Kind};
 use luge_tests::{Program, Step, Synthetic, root};
 use proptest::prelude::*;
@@ -42,8 +42,12 @@ fn fixture() -> Vec<u8> {
 }
 
 fn read(path: &std::path::Path, bytes: &[u8]) -> Option<Report> {
-    std::fs::write(path, bytes).unwrap();
-    Trace::open([path]).ok().map(|trace| Report::of(&trace).unwrap())
+    take_views(path, bytes, &[]).map(|trace| Report::of(&trace).unwrap())
+}
+
+/// The same, after taking every view.
+fn exercise(path: &std::path::Path, bytes: &[u8]) -> Option<Report> {
+    take_views(path, bytes, &VIEWS).map(|trace| Report::of(&trace).unwrap())
 }
 
 fn calls(report: &Report) -> u64 {

@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use luge_tests::{Program, Project, Run, build_folder, luge, report, root, tool};
+use luge_tests::{Program, Project, Run, build_folder, report, root, tool};
 
 /// Runs the demo with the `installed` command, and traces a new project that has `dependency`.
 fn check_as_new_user(installed: &Path, dependency: &str) {

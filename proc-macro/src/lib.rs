@@ -1,4 +1,4 @@
-//! The `instrument_sled` attribute. Use it through the `luge` crate.
+//! The `instrument_sled` attribute, `log!` and its derive. Use them through the `luge` crate.
 //!
 //! It knows no machine code: it only calls the macros of that crate. It parses signatures but not
 //! bodies, which keeps builds fast and leaves a body's mistakes to the compiler.
@@ -9,7 +9,10 @@ mod body;
 mod container;
 mod expand;
 mod function;
+mod log;
+mod loggable;
 mod options;
+mod template;
 mod values;
 mod worth;
 
@@ -74,6 +77,26 @@ pub fn __instrument(
         }
         _ => Err(Unchanged),
     })
+}
+
+/// Lets a struct or enum be a value of `log!`, as `{:?}` or `{:#?}`, if all its fields can be.
+///
+/// The type must also be `Debug`. Its text is always what `#[derive(Debug)]` would write, with
+/// every field.
+#[proc_macro_derive(Loggable)]
+pub fn derive_loggable(item: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    syn::parse(item)
+        .and_then(loggable::derive)
+        .unwrap_or_else(syn::Error::into_compile_error)
+        .into()
+}
+
+/// Does the work of `log!`, which passes its crate's path first.
+#[doc(hidden)]
+#[proc_macro]
+pub fn __log(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    let expanded = syn::parse(input).and_then(|log: log::Log| log.expand());
+    expanded.unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
 fn on_function(mut function: Function, options: &Options, written: &TokenStream) -> Expansion {

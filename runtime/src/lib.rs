@@ -16,19 +16,32 @@
 //! `Recording`.
 //!
 //! While off, a function pays for two nops. While on, a call costs little more than two reads of
-//! the clock. Luge has a thread only to stream, to listen, or to keep to a budget or triggers. It
-//! never installs a signal handler.
+//! the clock. Luge has a thread only to stream, to listen, to copy messages, or to keep to a budget or
+//! triggers. It installs a signal handler only for a crash dump or a dump signal.
+//!
+//! [`log!`] keeps messages in a *black box* that is always on, and that outlives a crash.
 //!
 //! # Features and targets
 //!
 //! A library should depend on luge with `default-features = false`. That leaves out the `runtime`
-//! feature: the crate is then `no_std` and has sleds only, which the final program may record.
+//! feature: the crate is then `no_std` and has sleds only, which the final program may record. Its
+//! messages are kept if that program has the runtime. The features `log` and `tracing` feed the black
+//! box from those crates.
 //!
 //! Luge records on x86-64 Linux. On any other target, under Miri, and with `--cfg luge_off` in
-//! `RUSTFLAGS`, there are no sleds and starting a recording fails as unsupported.
+//! `RUSTFLAGS`, there are no sleds or messages, and starting a recording fails as unsupported.
 #![cfg_attr(not(feature = "runtime"), no_std)]
 
-pub use luge_macros::instrument_sled;
+#[cfg(feature = "alloc")]
+extern crate alloc;
+
+pub use luge_macros::{Loggable, instrument_sled};
+#[cfg(feature = "log")]
+pub use messages::from_log::Logger;
+#[cfg(feature = "tracing")]
+pub use messages::from_tracing::TracingLayer;
+pub use messages::loggable::Loggable;
+pub use messages::{Channel, Counter, Level};
 
 #[cfg(feature = "runtime")]
 #[cfg_attr(
@@ -40,6 +53,8 @@ mod engine;
 mod error;
 #[cfg(feature = "runtime")]
 mod handler;
+#[macro_use]
+mod messages;
 #[cfg(feature = "runtime")]
 mod recording;
 mod sleds;
@@ -77,6 +92,15 @@ pub fn trigger(why: &str) {
     engine::trigger(why);
 }
 
+/// Writes the black box to `path`, with what a flight recorder holds if one is on. No thread waits.
+///
+/// # Errors
+/// If there is neither a channel nor a flight recorder, or the file cannot be written.
+#[cfg(feature = "runtime")]
+pub fn dump(path: impl AsRef<std::path::Path>) -> Result<(), Error> {
+    engine::dump(path.as_ref())
+}
+
 /// Runs the examples in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
@@ -85,7 +109,7 @@ pub fn trigger(why: &str) {
 #[doc = include_str!("../../docs/live.md")]
 struct Manual;
 
-/// What the attribute expands to. Nothing in here is stable.
+/// What the macros expand to. Nothing in here is stable.
 #[doc(hidden)]
 pub mod __private {
     pub use core::convert::identity;
@@ -93,10 +117,12 @@ pub mod __private {
     pub use core::option::Option::{None, Some};
     pub use core::result::Result::{Err, Ok};
 
-    pub use luge_macros::__instrument;
+    pub use luge_macros::{__instrument, __log};
 
     #[cfg(feature = "runtime")]
     pub use crate::engine::ignore_environment;
+    pub use crate::messages::loggable::{Address, Pen, code_of, loggable, require_plain};
+    pub use crate::messages::on::exported::*;
     pub use crate::sleds::arch::init;
     pub use crate::sleds::future::{PollSleds, traced, traced_with_results};
     pub use crate::sleds::value::{RecordableValue, ToValue, Value};

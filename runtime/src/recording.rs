@@ -2,7 +2,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use luge_format::Budget;
-use luge_format::options::{Options, check_buffer};
+use luge_format::options::{Options, check_buffer, parse_signal};
 
 use crate::{Error, ErrorKind, OnFull, Summary, engine};
 
@@ -61,6 +61,9 @@ impl Recording {
 
 impl Drop for Recording {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            engine::on_unwind(self.id);
+        }
         // Whoever wants to hear of errors calls `stop`.
         let _ = engine::stop(self.id);
     }
@@ -141,7 +144,8 @@ impl Builder {
         self
     }
 
-    /// How many snapshots stay in that folder; older ones are removed. The default is 10.
+    /// How many snapshots stay in that folder, and how many ring files and crash dumps of earlier
+    /// processes; older ones are removed. The default is 10.
     pub fn keep(mut self, count: usize) -> Self {
         self.options.keep = count;
         self
@@ -150,6 +154,26 @@ impl Builder {
     /// The least time between two such snapshots. The default is five seconds.
     pub fn cooldown(mut self, duration: Duration) -> Self {
         self.options.cooldown = duration;
+        self
+    }
+
+    /// Has the signal of that number, such as `libc::SIGUSR2`, cause such a snapshot.
+    pub fn dump_signal(mut self, signal: i32) -> Self {
+        self.options.dump_signal = Some(signal);
+        self
+    }
+
+    /// Keeps the latest calls and the black box in a file, which `luge recover` reads even after
+    /// `SIGKILL`. It is best on a tmpfs, such as `/dev/shm`. An earlier file is never overwritten.
+    pub fn ring_file(mut self, path: impl AsRef<Path>) -> Self {
+        self.options.ring_file = Some(path.as_ref().into());
+        self
+    }
+
+    /// Writes a trace there if a fatal signal or a panic ends the process. It installs handlers and a
+    /// panic hook, which pass on to those before them. An earlier file is never overwritten.
+    pub fn crash_dump(mut self, path: impl AsRef<Path>) -> Self {
+        self.options.crash_dump = Some(path.as_ref().into());
         self
     }
 
@@ -187,6 +211,11 @@ impl Builder {
     fn start(mut self, stream: Option<&Path>) -> Result<Recording, Error> {
         let invalid = |cause| Error::new(ErrorKind::InvalidOption, cause);
         self.options.buffer_bytes.map(check_buffer).transpose().map_err(invalid)?;
+        self.options
+            .dump_signal
+            .map(|it| parse_signal(&it.to_string()))
+            .transpose()
+            .map_err(invalid)?;
         let budget =
             |percent| Budget::from_millionths((percent * Budget::PERCENT as f64 + 0.5) as u64);
         self.options.budget = self.budget_percent.map(budget).transpose().map_err(invalid)?;

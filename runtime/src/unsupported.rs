@@ -30,6 +30,12 @@ pub(crate) fn listen(_: Option<&Path>) -> Result<(), Error> {
 
 pub(crate) fn trigger(_: &str) {}
 
+pub(crate) fn dump(_: &Path) -> Result<(), Error> {
+    unsupported()
+}
+
+pub(crate) fn on_unwind(_: u64) {}
+
 pub(crate) mod handlers {
     pub(crate) fn install(_: &str, _: crate::handler::Handle) -> Result<usize, crate::Error> {
         super::unsupported()

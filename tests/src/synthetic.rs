@@ -182,7 +182,7 @@ impl Synthetic {
         let status = Status {
             anchor: anchor(START + self.duration_ns()),
             complete: true,
-            unbuffered_events: 0,
+            ..Status::default()
         };
         header(Kind::Status).write(&mut out, |out| status.encode(out));
         out

@@ -116,6 +116,7 @@ impl Index {
                 }
             }
             Kind::Warning => recording.warnings.push(String::from_utf8_lossy(payload).into()),
+            _ => {}
         }
         Some(())
     }

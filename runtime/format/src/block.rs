@@ -36,6 +36,25 @@ pub enum Kind {
     Warning = 6,
     /// A run of [`Partial`](crate::function::Partial)s.
     Partial = 7,
+    /// A [`BlackBox`](crate::message::BlackBox).
+    BlackBox = 8,
+    /// A [`Channel`](crate::message::Channel).
+    Channel = 9,
+    /// A [`Statement`](crate::message::Statement).
+    Statement = 10,
+    /// One channel's [`Messages`](crate::message::Messages).
+    Messages = 11,
+    /// Why its thread crashed or panicked at its time, in UTF-8.
+    Incident = 12,
+    /// How many blocks were found damaged before this file was written.
+    Damage = 13,
+    /// The size of a ring file, which starts with this.
+    RingFile = 14,
+    /// Followed by a [count](crate::image::tally) of the blocks in memory that are of its source,
+    /// and of the kind in its sequence number.
+    Tally = 15,
+    /// A [`StackLabel`](crate::image::StackLabel).
+    Stack = 16,
 }
 
 /// Whose data a block holds.
@@ -92,12 +111,22 @@ impl Header {
         (header.magic == MAGIC).then_some(header)
     }
 
+    /// The same for a header whose magic has been [replaced](crate::image::VACANT).
+    pub fn parse_vacant(bytes: &[u8]) -> Option<Self> {
+        let (header, _) = Self::read_from_prefix(bytes).ok()?;
+        (header.magic == crate::image::VACANT).then_some(header)
+    }
+
     /// Appends a whole block: this header, and the payload that `fill` appends.
-    pub fn write<S: Sink>(mut self, out: &mut S, fill: impl FnOnce(&mut S)) {
+    pub fn write<S: Sink>(self, out: &mut S, fill: impl FnOnce(&mut S)) {
         let start = out.written().len();
         out.put(self.as_bytes());
         fill(out);
-        let block = out.written().get_mut(start..).unwrap_or_default();
+        self.seal(out.written().get_mut(start..).unwrap_or_default());
+    }
+
+    /// Makes this the header of `block`, whose payload stays.
+    pub fn seal(mut self, block: &mut [u8]) {
         if let Some((header, payload)) = block.split_at_mut_checked(HEADER_BYTES) {
             self.length = (payload.len() as u32).into();
             self.checksum = self.checksum_with(payload).into();
@@ -129,9 +158,11 @@ impl Header {
     /// `None` for a kind that this release does not know.
     pub fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        [Process, Functions, Events, Checkpoint, Status, Warning, Partial]
-            .into_iter()
-            .find(|&kind| kind as u16 == self.kind.get())
+        const ALL: [Kind; 16] = [
+            Process, Functions, Events, Checkpoint, Status, Warning, Partial, BlackBox, Channel,
+            Statement, Messages, Incident, Damage, RingFile, Tally, Stack,
+        ];
+        ALL.get(usize::from(self.kind.get().checked_sub(1)?)).copied()
     }
 
     /// Whose data this is.

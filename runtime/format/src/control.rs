@@ -5,6 +5,7 @@
 
 use std::io::{self, Read, Write};
 
+use crate::message::Level;
 use crate::wire::{Cursor, Sink};
 
 /// Opens a message. It differs from the magic of a block in its first byte.
@@ -26,7 +27,8 @@ pub enum Request {
     /// The reply holds the payload of a functions block, with each one's sleds in place of its id.
     List,
     /// Starts a flight recorder with these options, or gives their filter and budget to the
-    /// recording that is on. A folder for snapshots comes as a descriptor with the first byte. The reply holds a
+    /// recording that is on. The folders of its snapshots, ring file and crash dump come as
+    /// descriptors with the first byte, in that order. The reply holds a
     /// line of text for each thing to tell the user.
     Start(String),
     /// Stops the recording.
@@ -35,6 +37,52 @@ pub enum Request {
     Snapshot(u64),
     /// A stream with these options follows, until the client stops writing or goes.
     Record(String),
+    /// The blocks of the black box follow, and a status block. If `follow` is set, so do those that
+    /// change, in rounds that each end likewise.
+    Messages {
+        /// Whether to go on until the client goes.
+        follow: bool,
+    },
+    /// Applies the rules among these options. The file of a copy comes as a descriptor. The reply
+    /// holds a [`ChannelStatus`] for each channel.
+    Route(String),
+}
+
+/// One channel of a live process.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ChannelStatus {
+    /// Its name.
+    pub name: String,
+    /// The size of its ring.
+    pub bytes: u64,
+    /// How many messages it has taken.
+    pub messages: u64,
+    /// The level of each [`Route`](crate::message::Route) that is on.
+    pub levels: [Option<Level>; 3],
+    /// Why its copy has stopped; empty if it has not.
+    pub failure: String,
+}
+
+impl ChannelStatus {
+    /// Appends it to the body of a reply.
+    pub fn encode(&self, out: &mut impl Sink) {
+        out.put_bytes(self.name.as_bytes());
+        out.put_number(self.bytes);
+        out.put_number(self.messages);
+        self.levels.iter().for_each(|level| out.put_number(level.map_or(0, |it| it as u64)));
+        out.put_bytes(self.failure.as_bytes());
+    }
+
+    /// Reads the body of a reply.
+    pub fn decode_all(body: &[u8]) -> Option<Vec<Self>> {
+        let (mut from, mut all) = (Cursor(body), Vec::new());
+        while !from.0.is_empty() {
+            let (name, bytes, messages) = (from.text()?, from.number()?, from.number()?);
+            let levels = [from.small()?, from.small()?, from.small()?].map(Level::from_number);
+            all.push(Self { name, bytes, messages, levels, failure: from.text()? });
+        }
+        Some(all)
+    }
 }
 
 /// What was asked for, or the cause and remedy of a refusal.
@@ -116,6 +164,8 @@ impl Request {
             Self::Stop => send(to, 3, b""),
             Self::Snapshot(last_ns) => send(to, 4, &last_ns.to_le_bytes()),
             Self::Record(options) => send(to, 5, options.as_bytes()),
+            Self::Messages { follow } => send(to, 6 + u64::from(*follow), b""),
+            Self::Route(options) => send(to, 8, options.as_bytes()),
         }
     }
 
@@ -130,6 +180,8 @@ impl Request {
             (3, _) => Self::Stop,
             (4, Some(&last_ns)) => Self::Snapshot(u64::from_le_bytes(last_ns)),
             (5, _) => Self::Record(text()),
+            (6 | 7, _) => Self::Messages { follow: kind == 7 },
+            (8, _) => Self::Route(text()),
             _ => return Err(invalid("the program's luge is too old for this request".into())),
         })
     }

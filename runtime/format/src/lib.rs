@@ -11,6 +11,8 @@ pub mod checkpoint;
 pub mod control;
 pub mod filter;
 pub mod function;
+pub mod image;
+pub mod message;
 pub mod notice;
 pub mod options;
 pub mod path;

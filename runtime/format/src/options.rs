@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::Budget;
+use crate::message::{Route, Rule};
 
 /// The environment variable that starts a recording before `main`.
 pub const VARIABLE: &str = "LUGE_OPTIONS";
@@ -12,7 +13,7 @@ pub const BUFFER_BYTES: std::ops::RangeInclusive<u64> = 64_000..=64 << 30;
 
 /// The first so many keys need no value.
 const FLAGS: usize = 3;
-const KEYS: [&str; 17] = [
+const KEYS: [&str; 23] = [
     "append",
     "proc_mem",
     "listen",
@@ -30,6 +31,12 @@ const KEYS: [&str; 17] = [
     "keep",
     "cooldown",
     "notify",
+    "ring_file",
+    "crash_dump",
+    "dump_signal",
+    "print",
+    "copy",
+    "forward",
 ];
 
 /// Where events go.
@@ -81,7 +88,7 @@ pub struct Options {
     pub triggers: Vec<(String, Duration)>,
     /// Where those snapshots go.
     pub snapshot_dir: Option<PathBuf>,
-    /// How many of them stay there.
+    /// How many of them stay there, and how many old ring files and crash dumps stay.
     pub keep: usize,
     /// The least time between two.
     pub cooldown: Duration,
@@ -89,6 +96,14 @@ pub struct Options {
     pub listen: Option<Option<String>>,
     /// The socket on which `luge record` takes [notices](crate::notice).
     pub notify: Option<String>,
+    /// The file to keep the rings in.
+    pub ring_file: Option<PathBuf>,
+    /// Where to write a trace if the process crashes.
+    pub crash_dump: Option<PathBuf>,
+    /// The number of a signal that causes a snapshot.
+    pub dump_signal: Option<i32>,
+    /// Where messages also go. A later rule overrides an earlier one.
+    pub rules: Vec<Rule>,
 }
 
 impl Default for Options {
@@ -111,6 +126,10 @@ impl Default for Options {
             cooldown: Duration::from_secs(5),
             listen: None,
             notify: None,
+            ring_file: None,
+            crash_dump: None,
+            dump_signal: None,
+            rules: Vec::new(),
         }
     }
 }
@@ -118,30 +137,40 @@ impl Default for Options {
 impl Options {
     /// Reads `key=value` words, split as a shell would. The error names the cause and remedy.
     pub fn parse_settings(text: &str) -> Result<Self, String> {
+        Self::read(text).map(|(options, _)| options)
+    }
+
+    /// Also says whether any key makes sense only for a recording.
+    fn read(text: &str) -> Result<(Self, bool), String> {
         // The value may come from a file with any system's line ends.
         let words = shlex::split(&text.replace("\r\n", "\n").replace('\r', "\n"))
             .ok_or("a quote is not closed, or a backslash ends the text")?;
-        let mut options = Self::default();
+        let (mut options, mut describes_recording) = (Self::default(), false);
         for word in &words {
             let (key, value) = word.split_once('=').unwrap_or((word, ""));
             options.set(key, value)?;
+            describes_recording |=
+                !["listen", "proc_mem", "proc-mem", "print", "copy", "forward"].contains(&key);
         }
-        Ok(options)
+        Ok((options, describes_recording))
     }
 
-    /// The same for `LUGE_OPTIONS`, which must also say what to do.
+    /// Reads `LUGE_OPTIONS`, which must also say what to do.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let mut options = Self::parse_settings(text)?;
+        let (mut options, describes_recording) = Self::read(text)?;
         if options.takes_snapshots() {
             options.mode.get_or_insert(Mode::Flight);
         }
         if options.output.is_some() {
             options.mode.get_or_insert(Mode::Stream);
         }
-        let (listen, proc_mem) = (options.listen.clone(), options.proc_mem);
+        if options.ring_file.is_some() || options.crash_dump.is_some() {
+            options.mode.get_or_insert(Mode::Flight);
+        }
+
         match (options.mode, &options.output) {
             (Some(Mode::Stream), None) => Err("`mode=stream` needs `output=FILE`".into()),
-            (None, _) if options != Self { listen, proc_mem, ..Self::default() } => {
+            (None, _) if describes_recording => {
                 Err("nothing says where to record; add `output=FILE` or `mode=flight`".into())
             }
             _ => Ok(options),
@@ -150,7 +179,7 @@ impl Options {
 
     /// Whether they ask for snapshots that are taken unattended.
     pub fn takes_snapshots(&self) -> bool {
-        !self.triggers.is_empty() || self.snapshot_dir.is_some()
+        !self.triggers.is_empty() || self.snapshot_dir.is_some() || self.dump_signal.is_some()
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
@@ -189,6 +218,12 @@ impl Options {
             ("keep", _) => self.keep = parse_keep(value)?,
             ("cooldown", _) => self.cooldown = parse_duration(value)?,
             ("notify", _) => self.notify = Some(value.into()),
+            ("ring_file", _) => self.ring_file = Some(value.into()),
+            ("crash_dump", _) => self.crash_dump = Some(value.into()),
+            ("dump_signal", _) => self.dump_signal = Some(parse_signal(value)?),
+            ("print", _) => self.rules.push(Rule::parse(Route::Print, value)?),
+            ("copy", _) => self.rules.push(Rule::parse(Route::Copy, value)?),
+            ("forward", _) => self.rules.push(Rule::parse(Route::Forward, value)?),
             _ => {}
         }
         Ok(())
@@ -216,9 +251,15 @@ impl Options {
         words.extend(
             self.triggers.iter().map(|(glob, it)| format!("trigger={glob}>{}ns", it.as_nanos())),
         );
-        words.extend(
-            self.snapshot_dir.iter().map(|path| format!("snapshot_dir={}", path.display())),
-        );
+        for (key, path) in [
+            ("snapshot_dir", &self.snapshot_dir),
+            ("ring_file", &self.ring_file),
+            ("crash_dump", &self.crash_dump),
+        ] {
+            words.extend(path.iter().map(|path| format!("{key}={}", path.display())));
+        }
+        words.extend(self.dump_signal.map(|number| format!("dump_signal={number}")));
+        words.extend(self.rules.iter().map(|rule| format!("{}={rule}", rule.route.key())));
         words.extend([
             format!("keep={}", self.keep),
             format!("cooldown={}ns", self.cooldown.as_nanos()),
@@ -311,6 +352,25 @@ pub fn parse_label(text: &str) -> Result<(String, String), String> {
     Ok((label.0.into(), label.1.into()))
 }
 
+/// Reads the name or number of a signal that a program may give a meaning of its own, on Linux.
+pub fn parse_signal(text: &str) -> Result<i32, String> {
+    const NAMES: [(&str, i32); 7] = [
+        ("HUP", 1),
+        ("QUIT", 3),
+        ("USR1", 10),
+        ("USR2", 12),
+        ("URG", 23),
+        ("WINCH", 28),
+        ("PWR", 30),
+    ];
+    let name = text.to_ascii_uppercase();
+    let (name, number) = (name.strip_prefix("SIG").unwrap_or(&name), text.parse().ok());
+    let named = NAMES.into_iter().find(|it| it.0 == name || Some(it.1) == number).map(|it| it.1);
+    named.or(number.filter(|it| (35..=64).contains(it))).ok_or_else(|| {
+        format!("`{text}` is not a spare signal; give one such as `USR2`, `HUP`, or 35 to 64")
+    })
+}
+
 /// Reads `wait` or `drop`.
 pub fn parse_on_full(text: &str) -> Result<OnFull, String> {
     match text {
@@ -328,7 +388,8 @@ mod tests {
     fn reads_every_option_and_writes_it_back() {
         let text = "mode=flight output='my file.luge' trigger='<a>::b > 2ms' snapshot_dir=d keep=3 cooldown=0 \
                     budget=0.5% proc_mem listen label=a=b=c only=app::* only=\"<a as b>::c\" append\r\n\
-                    skip=*::len min-duration=1.5μs buffer=1MiB on_full=wait\rnotify=/s\r";
+                    skip=*::len min-duration=1.5μs buffer=1MiB on_full=wait\rnotify=/s\r \
+                    ring_file=r crash_dump=c dump_signal=SIGUSR2 copy='N*:warn > a:b'";
         let options = Options::parse(text).unwrap();
         let expected = Options {
             mode: Some(Mode::Flight),
@@ -348,6 +409,15 @@ mod tests {
             cooldown: Duration::ZERO,
             listen: Some(None),
             notify: Some("/s".into()),
+            ring_file: Some("r".into()),
+            crash_dump: Some("c".into()),
+            dump_signal: Some(12),
+            rules: vec![Rule {
+                route: Route::Copy,
+                channels: "N*".into(),
+                level: Some(crate::message::Level::Warn),
+                file: Some("a:b".into()),
+            }],
         };
         assert_eq!(options, expected);
         assert_eq!(Options::parse(&options.to_text().unwrap()), Ok(expected));
@@ -383,6 +453,9 @@ mod tests {
             ("budget=0", "from 0.01 to 100"),
             ("budget=1,5", "like `5` or `0.5`"),
             ("output='a", "quote is not closed"),
+            ("dump_signal=KILL", "such as `USR2`"),
+            ("print=NET:loud", "or `off`"),
+            ("copy=NET", "'NET:info>net.log'"),
         ] {
             let error = Options::parse(text).unwrap_err();
             assert!(error.contains(remedy), "{text}: {error}");

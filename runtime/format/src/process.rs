@@ -22,6 +22,8 @@ pub struct Process {
     pub build_id: Vec<u8>,
     /// The user's keys and values.
     pub labels: Vec<(String, String)>,
+    /// The id of the process's black box; zero if it has none.
+    pub black_box: u64,
 }
 
 impl Process {
@@ -40,6 +42,7 @@ impl Process {
             .iter()
             .flat_map(|(key, value)| [key, value])
             .for_each(|text| out.put_bytes(text.as_bytes()));
+        out.put_number(self.black_box);
     }
 
     /// Reads a payload.
@@ -54,6 +57,7 @@ impl Process {
             command: from.list(Cursor::text)?,
             build_id: from.bytes()?.into(),
             labels: from.list(|from| Some((from.text()?, from.text()?)))?,
+            black_box: from.number().unwrap_or(0),
         })
     }
 }
@@ -67,6 +71,8 @@ pub struct Status {
     pub complete: bool,
     /// Events so far on threads that had no buffer.
     pub unbuffered_events: u64,
+    /// Whether it was recovered from a dead process, so that its checkpoints count no calls.
+    pub is_recovered: bool,
 }
 
 impl Status {
@@ -75,12 +81,17 @@ impl Status {
         self.anchor.encode(out);
         out.put_number(self.complete.into());
         out.put_number(self.unbuffered_events);
+        out.put_number(self.is_recovered.into());
     }
 
     /// Reads a payload.
     pub fn decode(payload: &[u8]) -> Option<Self> {
         let from = &mut Cursor(payload);
-        let anchor = Anchor::decode(from)?;
-        Some(Self { anchor, complete: from.flag()?, unbuffered_events: from.number()? })
+        Some(Self {
+            anchor: Anchor::decode(from)?,
+            complete: from.flag()?,
+            unbuffered_events: from.number()?,
+            is_recovered: from.flag().unwrap_or(false),
+        })
     }
 }

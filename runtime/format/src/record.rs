@@ -6,6 +6,7 @@
 //! ```
 
 use crate::Ticks;
+use crate::wire::word;
 
 /// The position of the function id. An id shifted by this is a *key*.
 pub const ID_SHIFT: u32 = 5;
@@ -170,13 +171,6 @@ impl<'a> Records<'a> {
     pub fn is_finished(&self) -> bool {
         self.0.is_empty()
     }
-}
-
-#[inline]
-fn word(from: &mut &[u8]) -> Option<u64> {
-    let (word, rest) = from.split_first_chunk()?;
-    *from = rest;
-    Some(u64::from_le_bytes(*word))
 }
 
 impl<'a> Iterator for Records<'a> {

@@ -54,6 +54,16 @@ impl TickRate {
         u64::try_from(rate).ok().filter(|&rate| rate != 0).map(Self)
     }
 
+    /// As it is stored, which is never zero.
+    pub fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// From how it is stored.
+    pub fn from_bits(bits: u64) -> Option<Self> {
+        (bits != 0).then_some(Self(bits))
+    }
+
     /// `ticks` to the nearest nanosecond.
     #[inline]
     pub fn ns(self, ticks: Ticks) -> u64 {

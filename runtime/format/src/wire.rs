@@ -1,4 +1,4 @@
-//! The two primitives of block payloads: LEB128 numbers and length-prefixed bytes.
+//! The primitives of block payloads: LEB128 numbers, length-prefixed bytes, and words.
 
 /// Somewhere to append encoded bytes.
 pub trait Sink {
@@ -71,8 +71,20 @@ impl<'a> Cursor<'a> {
         Some(String::from_utf8_lossy(self.bytes()?).into_owned())
     }
 
+    pub fn str(&mut self) -> Option<&'a str> {
+        str::from_utf8(self.bytes()?).ok()
+    }
+
     /// A count, then that many items. Memory follows the items found, never the count claimed.
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         (0..self.number()?).map(|_| item(self)).collect()
     }
+}
+
+/// Takes a little-endian word off `from`.
+#[inline]
+pub(crate) fn word(from: &mut &[u8]) -> Option<u64> {
+    let (word, rest) = from.split_first_chunk()?;
+    *from = rest;
+    Some(u64::from_le_bytes(*word))
 }

@@ -6,7 +6,7 @@ use luge_format::function::{Function, MAX_IDS};
 use luge_format::notice::Notice;
 use luge_format::process::{Process, Status};
 use luge_format::record::{self, FutureId, Outcome, Record, Records, Slot, Type};
-use luge_format::{Anchor, Ticks, sites};
+use luge_format::{Anchor, Sink, Ticks, sites};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -102,21 +102,24 @@ proptest! {
     #[test]
     fn a_process_round_trips_and_no_prefix_decodes(
         calibration in [anchor(), anchor()],
-        (min, flight, host) in any::<(u64, bool, String)>(),
+        (min, flight, host, black_box) in any::<(u64, bool, String, u64)>(),
         command in vec(any::<String>(), 0..4),
         (build_id, labels) in (any::<Vec<u8>>(), vec(any::<(String, String)>(), 0..3)),
     ) {
         let (min_duration_ns, min_duration) = (min, Ticks(!min));
-        let process = Process { calibration, min_duration_ns, min_duration, flight, host, command, build_id, labels };
+        let process = Process { calibration, min_duration_ns, min_duration, flight, host, command, build_id, labels, black_box };
         let mut bytes = Vec::new();
         process.encode(&mut bytes);
-        prop_assert!((0..bytes.len()).all(|cut| Process::decode(&bytes[..cut]).is_none()));
+        let mut last = Vec::new();
+        last.put_number(black_box);
+        // The last field may be left out.
+        prop_assert!((0..bytes.len() - last.len()).all(|cut| Process::decode(&bytes[..cut]).is_none()));
         prop_assert_eq!(Process::decode(&bytes), Some(process));
     }
 
     #[test]
-    fn a_status_round_trips(anchor in anchor(), (complete, unbuffered_events) in any::<(bool, u64)>()) {
-        let (status, mut bytes) = (Status { anchor, complete, unbuffered_events }, Vec::new());
+    fn a_status_round_trips(anchor in anchor(), (complete, unbuffered_events, is_recovered) in any::<(bool, u64, bool)>()) {
+        let (status, mut bytes) = (Status { anchor, complete, unbuffered_events, is_recovered }, Vec::new());
         status.encode(&mut bytes);
         prop_assert_eq!(Status::decode(&bytes), Some(status));
     }

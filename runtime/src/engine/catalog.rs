@@ -136,6 +136,7 @@ pub fn describe(
         command,
         build_id: luge_patcher::build_id(),
         labels: options.labels.clone(),
+        black_box: super::black_box::id(),
     };
     Ok((process, rate))
 }

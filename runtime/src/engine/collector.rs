@@ -12,6 +12,7 @@ use luge_format::{Anchor, Budget, Sink, Ticks};
 use luge_patcher::barrier;
 
 use super::arch::cpu;
+use super::black_box::{self, Sent};
 use super::budget::weight;
 use super::catalog::Announced;
 use super::os::memory::{Scratch, Sparse};
@@ -37,6 +38,8 @@ pub struct Collector {
     /// A flight recorder's last blocks of those threads, until there are enough to fill a slot.
     packed: Scratch,
     announced: Announced,
+    /// How much of the black box a stream has.
+    sent: Sent,
 }
 
 /// How a round of captures went.
@@ -58,12 +61,14 @@ impl Collector {
             packed,
             retired: Sparse::new()?,
             announced: Announced::default(),
+            sent: Sent::default(),
         })
     }
 
     /// Starts over in a forked child, leaking what the parent's writer may have been changing.
     pub fn begin_in_child(&mut self) {
         std::mem::forget(std::mem::replace(&mut self.scratch, Scratch::new()));
+        std::mem::forget(std::mem::take(&mut self.sent));
         self.retired.clear();
         self.announced = Announced::default();
     }
@@ -89,6 +94,11 @@ impl Collector {
         if self.session.is_stream() {
             self.session.ring.drain(|blocks| out.write(Ok(blocks)));
         }
+    }
+
+    /// Writes the messages that a stream lacks.
+    pub fn write_messages(&mut self, out: &mut Output) {
+        black_box::service().inspect(|it| it.export(&mut self.sent, out));
     }
 
     fn is_member(&self, thread: &Thread) -> bool {
@@ -163,32 +173,54 @@ impl Collector {
         if let Some(out) = stream {
             self.collect(thread, out, |_| ());
             thread.capture(&mut self.scratch, true);
-            return out.write(self.scratch.bytes());
+            out.write(self.scratch.bytes());
+            return thread.unlabel(&self.session);
         }
         self.scratch.clear();
         thread.copy_block(&mut self.scratch);
         let block = self.scratch.bytes().unwrap_or_default();
         if self.packed.written().len() + block.len() > BLOCK_BYTES {
-            self.session.ring.overwrite(self.packed.written());
+            self.session.ring.overwrite(self.packed.written(), &self.session.keeping);
             self.packed.clear();
         }
+        // SAFETY: a session has one collector.
+        #[allow(unsafe_code)]
+        unsafe {
+            self.session.ring.put_spare(self.packed.written().len(), block)
+        };
         self.packed.put(block);
+        thread.unlabel(&self.session);
     }
 
-    fn write_block(&mut self, out: &mut Output, kind: Kind, fill: impl FnOnce(&mut Scratch)) {
-        self.scratch.clear();
-        Header::new(kind, self.session.source(), 0, Ticks(0)).write(&mut self.scratch, fill);
-        out.write(self.scratch.bytes());
+    fn write_block(&mut self, out: &mut Output, kind: Kind, fill: &dyn Fn(&mut Scratch)) {
+        out.write_block(
+            &mut self.scratch,
+            Header::new(kind, self.session.source(), 0, Ticks(0)),
+            fill,
+        );
+    }
+
+    /// Writes what a flight recorder has of the threads that have ended, outside its ring.
+    pub fn write_retired(&mut self, out: &mut Output) {
+        out.write(self.packed.bytes());
+        let header = Header::new(Kind::Checkpoint, self.session.source(), 0, Ticks(0));
+        out.write_block(&mut self.scratch, header, &|out| {
+            Checkpoint::encode_head(out, true, self.retired.mishaps(), self.retired.counts());
+        });
     }
 
     pub fn write_warning(&mut self, out: &mut Output, warning: &str) {
-        self.write_block(out, Kind::Warning, |out| out.put(warning.as_bytes()));
+        self.write_block(out, Kind::Warning, &|out| out.put(warning.as_bytes()));
     }
 
     pub fn write_status(&mut self, out: &mut Output, anchor: Anchor, complete: bool) {
-        let status =
-            Status { anchor, complete, unbuffered_events: UNBUFFERED_EVENTS.load(Relaxed) };
-        self.write_block(out, Kind::Status, |out| status.encode(out));
+        let status = Status {
+            anchor,
+            complete,
+            unbuffered_events: UNBUFFERED_EVENTS.load(Relaxed),
+            is_recovered: false,
+        };
+        self.write_block(out, Kind::Status, &|out| status.encode(out));
     }
 
     /// Adds up the session's progress. Threads run on meanwhile, so it is of no one instant.
@@ -232,6 +264,7 @@ impl Collector {
             );
         });
         self.pump(out);
+        black_box::service().inspect(|it| it.export(&mut Sent::default(), out));
 
         // Threads have gone on since. Leave out what their checkpoints do not count.
         let is_counted = |header: &Header| {
@@ -253,16 +286,7 @@ impl Collector {
                 out.write(self.scratch.bytes());
             }
         }
-        out.write(self.packed.bytes());
-
-        self.scratch.clear();
-        Header::new(Kind::Checkpoint, self.session.source(), 0, Ticks(0)).write(
-            &mut self.scratch,
-            |out| {
-                Checkpoint::encode_head(out, true, self.retired.mishaps(), self.retired.counts());
-            },
-        );
-        out.write(self.scratch.bytes());
+        self.write_retired(out);
         for warning in
             note.into_iter().chain((round == Round::Partial).then_some(STRAGGLER_WARNING))
         {

@@ -6,20 +6,24 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use luge_format::block::{Header, Kind, Source};
 use luge_format::control::Status;
 use luge_format::filter::Filter;
 use luge_format::options::Options;
-use luge_format::{Budget, TickRate, Ticks};
+use luge_format::{Budget, TickRate, Ticks, process};
 use luge_patcher::{Object, barrier};
 
 use super::arch::{claim, cpu};
+use super::black_box::{self, Sent};
 use super::catalog::Functions;
 use super::desk::DESK;
+use super::evidence::{self, crash, dump};
 use super::os::KeepErrno;
+use super::os::memory::Scratch;
 use super::output::{Output, Patience, Target};
 use super::selection::{Chosen, Selection};
 use super::session::{SHARED, Session};
-use super::trigger::{Folder, Triggers, alarm};
+use super::trigger::{Folders, Triggers, alarm};
 use super::watch;
 use super::writer::Writer;
 use crate::{Error, ErrorKind, Summary};
@@ -95,9 +99,10 @@ pub fn lock_with_objects() -> Result<MutexGuard<'static, Control>, Error> {
     Ok(control)
 }
 
-/// Refuses a choice of no function, or one with a glob that matches none.
+/// Refuses a glob that matches no function, and a choice of none unless there is a black box.
 pub fn require_matches(chosen: &Chosen) -> Result<(), Error> {
     let cause = match chosen.misses.first() {
+        None if black_box::service().is_some() => return Ok(()),
         _ if chosen.functions.all.is_empty() => NO_SLEDS,
         Some((_, miss)) => miss,
         None if chosen.functions.count() == 0 => "the `skip` globs leave no function to trace",
@@ -107,12 +112,17 @@ pub fn require_matches(chosen: &Chosen) -> Result<(), Error> {
 }
 
 pub fn start(options: Options, stream: Option<&Path>, allow_empty: bool) -> Result<u64, Error> {
-    let (id, _) =
-        launch(lock_with_objects()?, &options, stream.map(Target::File), None, &|chosen| {
+    let (id, _) = launch(
+        lock_with_objects()?,
+        &options,
+        stream.map(Target::File),
+        Folders::default(),
+        &|chosen| {
             let hint = "If plugins will bring the functions, call `allow_empty`";
             let accepted = if allow_empty { Ok(()) } else { require_matches(chosen) };
             accepted.map_err(|error| Error::new(error.kind(), format!("{error}. {hint}")))
-        })?;
+        },
+    )?;
     Ok(id)
 }
 
@@ -121,10 +131,10 @@ pub fn launch(
     mut control: MutexGuard<Control>,
     options: &Options,
     stream: Option<Target>,
-    folder: Option<Folder>,
+    folders: Folders,
     accept: &dyn Fn(&Chosen) -> Result<(), Error>,
 ) -> Result<(u64, Chosen), Error> {
-    let started = control.start(options, stream, folder, accept)?;
+    let started = control.start(options, stream, folders, accept)?;
     drop(control);
     // A library that was loaded meanwhile found no claim to announce itself to.
     on_object_loaded();
@@ -133,6 +143,29 @@ pub fn launch(
 
 pub fn snapshot(id: u64, path: &Path) -> Result<(), Error> {
     lock()?.snapshot(Some(id), Target::File(path), Duration::MAX)
+}
+
+pub fn dump(path: &Path) -> Result<(), Error> {
+    lock()?.dump(Target::File(path), Duration::MAX)
+}
+
+/// A panic is dropping the recording with this `id`.
+pub fn on_unwind(id: u64) {
+    if crash::is_armed() && lock().is_ok_and(|control| control.is_running(id)) {
+        evidence::on_unwind();
+    }
+}
+
+/// Writes what the black box has that is not yet `sent`, and a status block to end it.
+pub fn write_messages(sent: &mut Sent, out: &mut Output) -> Result<(), Error> {
+    black_box::require()?.export(sent, out);
+    let status = process::Status { anchor: cpu::anchor(), complete: true, ..Default::default() };
+    let source =
+        Source { recording: black_box::id(), pid: std::process::id(), ..Source::default() };
+    out.write_block(&mut Scratch::new(), Header::new(Kind::Status, source, 0, Ticks(0)), &|out| {
+        status.encode(out)
+    });
+    out.result()
 }
 
 pub fn save(target: Target, since: Ticks, note: Option<&str>) -> Result<(), Error> {
@@ -196,6 +229,15 @@ impl Control {
         )
     }
 
+    /// The same for whichever is on, or else the black box alone.
+    pub fn dump(&self, target: Target, last: Duration) -> Result<(), Error> {
+        if black_box::service().is_none() || self.find(None).is_ok_and(|it| !it.session.is_stream())
+        {
+            return self.snapshot(None, target, last);
+        }
+        write_messages(&mut Sent::default(), &mut Output::open(target, false, Patience::Limited)?)
+    }
+
     pub fn status(&self) -> Status {
         let Ok(Running { id, session, patched, shed, triggers, .. }) = self.find(None) else {
             return Status::default();
@@ -233,9 +275,11 @@ impl Control {
         self.answer_alarm();
         let Running { session, writer, save_to, triggers, .. } =
             self.running.take().ok_or_else(stopped)?;
+        crash::disarm();
         alarm::disarm();
         session.end();
         SHARED.deactivate();
+        dump::wait_while_frozen();
         let is_synced = barrier::sync().is_ok();
         let end = cpu::anchor();
         // First, so that a thread which leaves the recorder stays out of it.
@@ -243,10 +287,11 @@ impl Control {
         writer.into_iter().for_each(Writer::join);
 
         let mut desk = DESK.lock();
-        if !(desk.wait_for_threads() && is_synced) {
+        let is_left = desk.wait_for_threads() && is_synced;
+        if !is_left {
             // A thread may yet resume inside it.
             session.abandon();
-            std::mem::forget(session);
+            std::mem::forget(session.clone());
         }
         desk.finish_stream(end);
         drop(desk);
@@ -256,6 +301,9 @@ impl Control {
         let summary = desk.collector.take().map(|mut it| it.summarise(&desk.threads, end));
         let written = desk.stream.take().map_or(saved, |out| out.result());
         desk.sweep();
+        if is_left {
+            session.close_file(&desk.threads, end);
+        }
         let triggered = triggers.and_then(|triggers| triggers.failure).map_or(Ok(()), Err);
         written.and(triggered).and(unpatched).and(summary.ok_or_else(stopped))
     }

@@ -42,6 +42,12 @@ impl Desk {
         }
     }
 
+    pub fn write_messages(&mut self) {
+        if let (Some(collector), Some(out)) = (&mut self.collector, &mut self.stream) {
+            collector.write_messages(out);
+        }
+    }
+
     /// Frees the threads that have ended.
     pub fn sweep(&mut self) {
         let Self { threads, collector, stream } = self;
@@ -91,10 +97,11 @@ impl Desk {
 
     /// Writes the rest of a stream that stopped at `end`.
     pub fn finish_stream(&mut self, end: Anchor) {
-        // A forked child that made no traced call is no part of the trace.
+        // A forked child that made no traced call and logged nothing is no part of the trace.
         if self.collector.as_ref().is_some_and(|collector| {
             !collector.has_announced() && collector.session.last_thread_number() == 0
-        }) {
+        }) && super::black_box::service().is_none_or(|it| it.is_empty())
+        {
             return;
         }
         self.pump();
@@ -106,6 +113,7 @@ impl Desk {
         {
             collector.write_warning(out, STRAGGLER_WARNING);
         }
+        self.write_messages();
         self.write_status(end, true);
     }
 }

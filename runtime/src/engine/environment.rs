@@ -12,13 +12,15 @@ use luge_format::notice::Notice;
 use luge_format::options::{Mode, Options, VARIABLE};
 
 use super::control::{self, NO_SLEDS};
-use super::live;
 use super::os::{self, KeepErrno, signals};
 use super::output::{self, Target};
 use super::selection::Chosen;
+use super::trigger::Folders;
+use super::{black_box, live};
 use crate::Error;
 
 static IS_IGNORED: AtomicBool = AtomicBool::new(false);
+static IS_STARTING: AtomicBool = AtomicBool::new(false);
 /// Set if the variable asked for a recording: the socket of `luge record`, if that is listening.
 static LISTENER: OnceLock<Option<String>> = OnceLock::new();
 
@@ -26,6 +28,11 @@ static LISTENER: OnceLock<Option<String>> = OnceLock::new();
 #[doc(hidden)]
 pub extern "C" fn ignore_environment() {
     IS_IGNORED.store(true, Relaxed);
+}
+
+/// Whether the variable is being acted on, which is in a constructor.
+pub fn is_starting() -> bool {
+    IS_STARTING.load(Relaxed)
 }
 
 pub fn start_from_environment() {
@@ -42,7 +49,13 @@ pub fn start_from_environment() {
             }
             if options.mode.is_some() {
                 LISTENER.get_or_init(|| options.notify.clone());
+                IS_STARTING.store(true, Relaxed);
                 start(&options).unwrap_or_else(|error| report_failure(&error));
+                IS_STARTING.store(false, Relaxed);
+            }
+            if !options.rules.is_empty() {
+                let routed = black_box::require().and_then(|it| it.route(&options.rules, None));
+                routed.map(drop).unwrap_or_else(|error| print(&error.to_string()));
             }
             if let Some(path) = &options.listen {
                 let path = path.as_deref().map(|path| output::expand(path.as_ref()));
@@ -57,7 +70,8 @@ fn start(options: &Options) -> Result<(), Error> {
     let output = options.output.as_deref().map(Path::new);
     let stream = output.filter(|_| options.mode == Some(Mode::Stream));
     let mut control = control::lock_with_objects()?;
-    let (_, chosen) = control.start(options, stream.map(Target::File), None, &|_| Ok(()))?;
+    let (_, chosen) =
+        control.start(options, stream.map(Target::File), Folders::default(), &|_| Ok(()))?;
     if let Some(running) = &mut control.running {
         running.is_from_environment = true;
         // The program may change its working directory before it exits.
@@ -71,7 +85,9 @@ fn start(options: &Options) -> Result<(), Error> {
 /// Tells what the filter took, at the start or when a library has been loaded.
 pub fn report_start(chosen: &Chosen, is_first: bool) {
     let (functions, misses) = (chosen.functions.count() as u64, chosen.misses.clone());
-    let available = chosen.functions.all.len() as u64;
+    // A black box is worth recording by itself.
+    let extra = u64::from(black_box::service().is_some());
+    let (available, functions) = (chosen.functions.all.len() as u64 + extra, functions + extra);
     if !notify(&Notice::Started { available, functions, misses }) && is_first {
         match available {
             0 => print(NO_SLEDS),

@@ -1,7 +1,9 @@
 //! Starting a recording, or leaving the program as it was.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use luge_format::block::Kind;
 use luge_format::filter::Filter;
 use luge_format::options::{OnFull, Options};
 use luge_format::{Budget, Ticks};
@@ -11,13 +13,14 @@ use super::catalog::{self, Catalog};
 use super::collector::Collector;
 use super::control::{Control, Running, lacking, on_object_loaded};
 use super::desk::DESK;
+use super::evidence::{Place, crash};
 use super::lifecycle;
 use super::output::{Output, Patience, Target};
 use super::ring::Ring;
 use super::selection::Chosen;
 use super::session::{Delivery, SHARED, Session};
 use super::thread::{self, registry};
-use super::trigger::{Folder, Triggers, alarm};
+use super::trigger::{Folders, Triggers, alarm};
 use super::writer::Writer;
 use crate::{Error, ErrorKind};
 
@@ -35,7 +38,7 @@ impl Control {
         &mut self,
         options: &Options,
         stream: Option<Target>,
-        folder: Option<Folder>,
+        folders: Folders,
         accept: &dyn Fn(&Chosen) -> Result<(), Error>,
     ) -> Result<(u64, Chosen), Error> {
         require_processor()?;
@@ -46,7 +49,7 @@ impl Control {
         }
         self.last_id += 1;
         let used_proc_mem = options.proc_mem.then(|| self.selection.use_proc_mem(true));
-        match self.launch(options, stream, folder, accept) {
+        match self.launch(options, stream, folders, accept) {
             Ok((running, chosen)) => {
                 self.running = Some(running);
                 Ok((self.last_id, chosen))
@@ -67,7 +70,7 @@ impl Control {
         &mut self,
         options: &Options,
         stream: Option<Target>,
-        folder: Option<Folder>,
+        folders: Folders,
         accept: &dyn Fn(&Chosen) -> Result<(), Error>,
     ) -> Result<(Running, Chosen), Error> {
         let earlier = cpu::anchor();
@@ -80,9 +83,14 @@ impl Control {
             chosen.warnings.push(warning.into());
         }
         accept(&chosen)?;
-        let triggers = Triggers::new(options, stream.is_none(), folder, || {
+        let triggers = Triggers::new(options, stream.is_none(), folders.snapshots, || {
             chosen.functions.traced().map(|(_, function)| function.name()).collect()
         })?;
+        let place = |path: &Option<PathBuf>, folder, kind| {
+            path.as_ref().map(|path| Place::new(path, folder, kind, options.keep)).transpose()
+        };
+        let ring_file = place(&options.ring_file, folders.ring_file, Kind::RingFile)?;
+        let crash_dump = place(&options.crash_dump, folders.crash_dump, Kind::Incident)?;
         let (delivery, default_bytes) = match stream {
             Some(_) => (Delivery::Stream(options.on_full), STREAM_BUFFER_BYTES),
             None => (Delivery::Flight, FLIGHT_BUFFER_BYTES),
@@ -114,8 +122,9 @@ impl Control {
         let least_trigger = triggers.as_ref().and_then(|it| it.least(rate));
         let (functions, warnings) = (chosen.functions.clone(), chosen.warnings.clone().into());
         let catalog = Catalog { process, functions, warnings, changes: 0 };
-        let session = Session::new(delivery, ring, catalog, rate, least_trigger);
-        let session = Arc::new(session.map_err(|cause| lacking("memory", cause))?);
+        let session =
+            Session::new(delivery, ring, catalog, rate, least_trigger, ring_file.as_ref());
+        let session = Arc::new(session?);
         let mut collector = Collector::new(session.clone()).map_err(|it| lacking("memory", it))?;
         if let Some(out) = &mut out {
             collector.announce_one(out);
@@ -145,6 +154,10 @@ impl Control {
         let writer = stream.map(|_| Writer::spawn(options.on_full)).transpose();
         let writer = writer.inspect_err(|_| running.session.end());
         running.writer = writer.map_err(|cause| lacking("a thread", cause))?;
+        if !running.is_watched || running.session.is_published_at_once() {
+            running.session.publish_catalog();
+        }
+        crash::arm(crash_dump, options.dump_signal);
         alarm::reset();
         if running.triggers.is_some() {
             alarm::arm(Ticks(0));

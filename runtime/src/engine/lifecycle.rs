@@ -10,11 +10,12 @@ use std::time::{Duration, Instant};
 use super::arch::{cpu, tls};
 use super::control::{CONTROL, IS_LOST_IN_FORK};
 use super::desk::DESK;
+use super::evidence::crash;
 use super::os::{self, KeepErrno, OwnThread, Pause};
 use super::output::Output;
 use super::session::SHARED;
 use super::trigger::alarm;
-use super::{environment, live, writer};
+use super::{black_box, environment, live, writer};
 
 /// How long `exit` waits for another thread's snapshot or stop. It cannot wait for ever, because
 /// a signal handler on that very thread may have called it.
@@ -121,7 +122,11 @@ unsafe extern "C" fn in_forked_child() {
     // collector's buffers and the list of threads, unless they also held `CONTROL`.
     let desk = &mut *unsafe { DESK.seize() };
     // SAFETY: this is the only thread.
-    unsafe { desk.threads.keep_only_caller() };
+    unsafe {
+        crash::begin_in_child();
+        desk.threads.keep_only_caller();
+        desk.collector.iter().for_each(|it| it.session.leave_file_in_child());
+    }
 
     match CONTROL.try_lock() {
         Ok(mut control) => {
@@ -133,7 +138,8 @@ unsafe extern "C" fn in_forked_child() {
                 let (session, now) = (&running.session, cpu::anchor());
                 // SAFETY: this is the only thread, and without `CONTROL` the catalog is only read.
                 unsafe {
-                    session.catalog.seize().process.calibration[1] = now;
+                    let process = &mut session.catalog.seize().process;
+                    (process.calibration[1], process.black_box) = (now, black_box::id());
                     *session.progress.seize() = Default::default();
                     session.ring.reset();
                 }

@@ -6,12 +6,14 @@
 
 #[path = "arch/x86_64/mod.rs"]
 mod arch;
+pub(crate) mod black_box;
 mod budget;
 mod catalog;
 mod collector;
 mod control;
 mod desk;
 mod environment;
+mod evidence;
 pub(crate) mod handlers;
 mod launch;
 mod lifecycle;
@@ -27,7 +29,7 @@ mod trigger;
 mod watch;
 mod writer;
 
-pub(crate) use control::{snapshot, start, stop};
+pub(crate) use control::{dump, on_unwind, snapshot, start, stop};
 pub use environment::ignore_environment;
 pub(crate) use environment::start_from_environment;
 pub(crate) use live::listen;

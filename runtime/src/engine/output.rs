@@ -9,6 +9,9 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
+use luge_format::block::Header;
+
+use super::os::memory::Scratch;
 use super::os::{self, Pause, signals};
 use super::session::SHARED;
 use crate::{Error, ErrorKind};
@@ -77,7 +80,7 @@ fn explain(path: &Path, cause: &io::Error) -> Error {
         _ => "Choose a file that this user may write",
     };
     let path = path.display();
-    Error::new(ErrorKind::Io, format!("cannot write the trace to `{path}`: {cause}. {remedy}"))
+    Error::new(ErrorKind::Io, format!("cannot write to `{path}`: {cause}. {remedy}"))
 }
 
 /// A file is emptied, unless `append` is set or another process is recording to it. Returns
@@ -112,12 +115,19 @@ impl Output {
             }
         };
         let (file, is_regular) = opened.map_err(|cause| explain(&path, &cause))?;
+        let mut this = Self::of_file(file).map_err(|cause| explain(&path, &cause))?;
+        (this.is_regular, this.path, this.patience) = (is_regular, path, patience);
+        Ok(this)
+    }
+
+    /// For a regular file. It does not allocate.
+    pub fn of_file(file: File) -> io::Result<Self> {
         Ok(Self {
-            identity: identity(&file).map_err(|cause| explain(&path, &cause))?,
+            identity: identity(&file)?,
             file: Some(file),
-            is_regular,
-            path,
-            patience,
+            is_regular: true,
+            path: PathBuf::new(),
+            patience: Patience::Limited,
             is_in_background: false,
             awaited_since: OnceCell::new(),
             failure: None,
@@ -126,11 +136,23 @@ impl Output {
 
     /// Writes whole blocks. After a failure it does nothing.
     pub fn write(&mut self, blocks: io::Result<&[u8]>) {
-        let Some(file) = &self.file else { return };
+        let Some(file) = self.file.as_ref().filter(|_| !matches!(blocks, Ok([]))) else { return };
         if let Err(cause) = signals::without_raising(|| self.write_to(file, blocks?)) {
             self.close();
             self.failure = Some(cause);
         }
+    }
+
+    /// Writes one block, by way of `scratch`.
+    pub fn write_block(
+        &mut self,
+        scratch: &mut Scratch,
+        header: Header,
+        fill: &dyn Fn(&mut Scratch),
+    ) {
+        scratch.clear();
+        header.write(scratch, fill);
+        self.write(scratch.bytes());
     }
 
     fn is_ours(&self, file: &File) -> bool {
@@ -145,7 +167,7 @@ impl Output {
         let _turn = (!self.is_regular).then(|| self.take_turn(file)).transpose()?;
         let mut progressed = Instant::now();
         while !blocks.is_empty() {
-            match write(file, blocks) {
+            match os::write(file.as_raw_fd(), blocks) {
                 Ok(0) => return Err(WriteZero.into()),
                 Ok(written) => {
                     blocks = blocks.get(written..).unwrap_or_default();
@@ -201,6 +223,10 @@ impl Output {
         self.failure.is_some()
     }
 
+    pub fn into_failure(mut self) -> Option<io::Error> {
+        self.failure.take()
+    }
+
     pub fn result(&self) -> Result<(), Error> {
         self.failure.as_ref().map_or(Ok(()), |cause| Err(explain(&self.path, cause)))
     }
@@ -219,14 +245,6 @@ impl Drop for Output {
     fn drop(&mut self) {
         self.close();
     }
-}
-
-/// Unlike the C library's, this is no cancellation point, which a traced call must not gain.
-fn write(file: &File, bytes: &[u8]) -> io::Result<usize> {
-    // SAFETY: the pointer and length are a slice's.
-    let written =
-        unsafe { libc::syscall(libc::SYS_write, file.as_raw_fd(), bytes.as_ptr(), bytes.len()) };
-    written.try_into().map_err(|_| io::Error::last_os_error())
 }
 
 /// A record lock, which unlike `flock` keeps a forked child and its parent apart.

@@ -45,6 +45,7 @@ fn update_catalog(session: &Session, chosen: &mut Chosen, changed: &[u32], shed_
     std::mem::swap(&mut catalog.warnings, &mut warnings);
     catalog.changes += u64::from(is_news);
     drop(catalog);
+    session.publish_catalog();
 }
 
 impl Control {
@@ -76,8 +77,9 @@ impl Control {
     /// Gives the recording the filter of `options`, and its budget if it has one. What it holds so
     /// far stays. What the budget had shed gets another chance.
     pub fn refilter(&mut self, options: &Options) -> Result<Chosen, Error> {
-        if options.takes_snapshots() {
-            let cause = "triggers are set when a recording starts; run `luge stop` first";
+        if options.takes_snapshots() || options.ring_file.is_some() || options.crash_dump.is_some()
+        {
+            let cause = "triggers, ring files and dumps are set when a recording starts; run `luge stop` first";
             return Err(Error::new(ErrorKind::InvalidOption, cause));
         }
         self.trace_new_objects();

@@ -1,27 +1,35 @@
 //! One recording, as traced threads see it.
+#![allow(unsafe_code)]
 
 use std::mem::offset_of;
+use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU32, AtomicU64};
-use std::{io, ptr};
 
-use luge_format::block::Source;
+use luge_format::block::{Header, Kind, Source};
 use luge_format::options::OnFull;
+use luge_format::process::Status;
 use luge_format::{Anchor, Budget, TickRate, Ticks};
 
 use super::arch::cpu;
 use super::catalog::Catalog;
+use super::control::lacking;
+use super::evidence::{Keeping, Place, RingFile};
 use super::os::lock::Lock;
 use super::os::memory::Sparse;
 use super::os::{self, Pause};
 use super::ring::Ring;
 use super::thread::Paces;
-use super::thread::registry::UNBUFFERED_EVENTS;
+use super::thread::registry::{Registry, UNBUFFERED_EVENTS};
 use super::{desk, watch, writer};
+use crate::Error;
 
 /// A call that seems to take this long is checked against the system's clock.
 const CHECKED_NS: u64 = 100_000_000;
+
+/// Room for some two thousand functions.
+const QUICKLY_PUBLISHED_BYTES: usize = 512 << 10;
 
 /// How many times more a call costs that saves every register.
 const SLOW_PATH_FACTOR: u64 = 6;
@@ -100,6 +108,8 @@ pub struct Session {
     pub unweighed: Sparse<Paces>,
     pub ring: Ring,
     pub catalog: Lock<Catalog>,
+    pub keeping: Keeping,
+    pub file: Option<RingFile>,
     pub progress: Lock<Progress>,
     budget_millionths: AtomicU64,
     is_over: AtomicBool,
@@ -121,7 +131,12 @@ impl Session {
         catalog: Catalog,
         rate: TickRate,
         least_trigger: Option<Ticks>,
-    ) -> io::Result<Self> {
+        ring_file: Option<&Place>,
+    ) -> Result<Self, Error> {
+        let keeping = Keeping::new(&catalog).map_err(|cause| lacking("memory", cause))?;
+        // SAFETY: both are new.
+        let file =
+            ring_file.map(|it| unsafe { RingFile::create(it, &ring.memory, &keeping.copies) });
         let session = Self {
             delivery,
             min_duration: catalog.process.min_duration,
@@ -129,7 +144,9 @@ impl Session {
             has_triggers: least_trigger.is_some(),
             rate,
             started_ns: catalog.process.calibration[1].monotonic_ns,
-            unweighed: Sparse::new()?,
+            file: file.transpose()?,
+            keeping,
+            unweighed: Sparse::new().map_err(|cause| lacking("memory", cause))?,
             ring,
             budget_millionths: Budget::UNLIMITED.millionths().into(),
             is_over: false.into(),
@@ -147,12 +164,56 @@ impl Session {
     }
 
     fn begin(&self, started: Ticks) {
-        let pid = std::process::id();
-        self.recording.store((os::random() ^ started.0 ^ u64::from(pid) << 40).max(1), Relaxed);
-        self.pid.store(pid, Relaxed);
+        self.recording.store(os::unique(started.0), Relaxed);
+        self.pid.store(std::process::id(), Relaxed);
         self.started.store(started.0, Relaxed);
         self.threads.store(0, Relaxed);
         UNBUFFERED_EVENTS.store(0, Relaxed);
+        // SAFETY: no thread has joined yet.
+        unsafe { self.keeping.begin(self.source()) };
+    }
+
+    /// Brings up to date what the reader of a dead process finds. `last` is whole blocks.
+    pub fn publish(&self, last: &[u8]) {
+        // The writer takes the catalog's lock, so no traced signal handler may run under it.
+        let _blocked = os::signals::Blocked::all();
+        self.keeping.publish(&mut self.catalog.lock(), self.source(), last);
+    }
+
+    /// The same, as it is while the recording runs.
+    pub fn publish_catalog(&self) {
+        self.publish(self.file.as_ref().map_or(&[], |file| file.label()));
+    }
+
+    /// Whether starting does that even if there is a [`watch`] thread, which can do it a moment later.
+    pub fn is_published_at_once(&self) -> bool {
+        self.file.is_some() || self.keeping.copies[0].len() <= QUICKLY_PUBLISHED_BYTES
+    }
+
+    /// Marks any ring file as complete, and leaves it alone from now on. No thread is in the session.
+    pub fn close_file(&self, threads: &Registry, anchor: Anchor) {
+        let Some(file) = &self.file else { return };
+        let (mut last, status) =
+            (file.label().to_vec(), Status { anchor, complete: true, ..Status::default() });
+        Header::new(Kind::Status, self.source(), 0, Ticks(0))
+            .write(&mut last, |out| status.encode(out));
+        self.publish(&last);
+        // SAFETY: no recording is on, and none starts while the caller has the control lock.
+        threads.iter().for_each(|thread| unsafe { thread.leave_file() });
+        file.close();
+    }
+
+    /// Leaves the pages of any ring file to the parent.
+    ///
+    /// # Safety
+    /// This is a forked child's only thread.
+    pub unsafe fn leave_file_in_child(&self) {
+        let Some(file) = &self.file else { return };
+        file.close_in_child();
+        for memory in self.keeping.copies.iter().chain([&self.ring.memory]) {
+            // SAFETY: the child has no use for what they held.
+            unsafe { os::memory::wipe(memory.as_ptr(), memory.len()) };
+        }
     }
 
     /// Becomes a new recording, of a forked child. No thread is started there: the child may need
@@ -226,6 +287,9 @@ impl Session {
     /// A thread has joined. A forked child appears in the trace from here on.
     pub fn welcome(&self) {
         if self.writes_inline.load(Relaxed) {
+            if self.last_thread_number() == 1 {
+                self.publish(&[]);
+            }
             desk::try_pump();
         }
     }
@@ -237,7 +301,9 @@ impl Session {
 
     /// Takes a full block, or returns `false` to drop it. `waited` hears of any wait for the file.
     pub fn deliver(&self, block: &[u8], waited: impl FnOnce(Ticks)) -> bool {
-        let Delivery::Stream(on_full) = self.delivery else { return self.ring.overwrite(block) };
+        let Delivery::Stream(on_full) = self.delivery else {
+            return self.ring.overwrite(block, &self.keeping);
+        };
         let (began, mut pause) = (cpu::now(), Pause::new());
         let mut is_queued = self.enqueue(block);
         let mut has_waited = self.writes_inline.load(Relaxed);

@@ -25,6 +25,9 @@ pub fn spawn(id: u64, session: Arc<Session>) -> std::io::Result<()> {
 }
 
 fn run(id: u64, session: &Session) {
+    if !session.is_published_at_once() {
+        session.publish_catalog();
+    }
     let mut scales = None;
     while !os::has_program_ended() {
         let rings = BELL.rings();

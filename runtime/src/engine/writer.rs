@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use luge_format::options::OnFull;
 
 use super::arch::cpu;
+use super::black_box::{self, Follower};
 use super::collector::Round;
 use super::desk::{DESK, Desk, SWEEP_AT};
 use super::os::{self, Bell, OwnThread, Pause};
@@ -51,6 +52,10 @@ pub fn forget() {
     STATE.store(ABSENT, Release);
 }
 
+pub fn is_present() -> bool {
+    STATE.load(Acquire) != ABSENT
+}
+
 pub fn wake() {
     BELL.ring();
 }
@@ -68,7 +73,7 @@ pub fn hand_over_sweep() -> bool {
     {
         pause.wait();
     }
-    STATE.load(Acquire) != ABSENT
+    is_present()
 }
 
 fn run() {
@@ -89,7 +94,7 @@ fn run() {
 }
 
 fn write_until_stopped(desk: &mut Desk) {
-    let mut interval = FIRST_INTERVAL;
+    let (mut interval, _follower, mut filled) = (FIRST_INTERVAL, Follower::new(), 0);
     let (mut last_round, mut last_status) = (Instant::now(), Instant::now());
     loop {
         let rings = BELL.rings();
@@ -100,6 +105,10 @@ fn write_until_stopped(desk: &mut Desk) {
         let is_due = last_round.elapsed() >= interval;
         if is_due || EXITING.load(Relaxed) >= SWEEP_AT {
             desk.sweep();
+        }
+        let quarters = black_box::BELL.rings();
+        if is_due || std::mem::replace(&mut filled, quarters) != quarters {
+            desk.write_messages();
         }
         if is_due {
             let anchor = cpu::anchor();

@@ -252,7 +252,7 @@ impl<'a> Scribe<'a> {
         let calibration = [anchor(Ticks(origin)), anchor(first)];
         let process = Process { calibration, command: vec![name.into()], ..Process::default() };
         let last = threads.iter().map(|thread| thread.last).max().unwrap_or(first);
-        let status = Status { anchor: anchor(last), complete: true, unbuffered_events: 0 };
+        let status = Status { anchor: anchor(last), complete: true, ..Status::default() };
         self.write_for(threads, Kind::Status, |out| status.encode(out))?;
         self.write_for(threads, Kind::Process, |out| process.encode(out))?;
         match threads.iter().map(|thread| thread.mishaps.of(Mishap::UnmatchedExit)).sum() {

@@ -12,16 +12,19 @@ use luge_format::control::{Request, send_reply};
 use luge_format::options::Options;
 
 use super::socket::{Watched, memory_file, receive, wait_to_read};
+use crate::engine::black_box::{self, Follower, Sent};
 use crate::engine::control::{self, require_matches};
-use crate::engine::os::Courtesy;
-use crate::engine::output::Target;
-use crate::engine::trigger::Folder;
+use crate::engine::os::{self, Courtesy};
+use crate::engine::output::{Output, Patience, Target};
+use crate::engine::trigger::{Folder, Folders};
 use crate::{Error, ErrorKind};
 
 /// How long a client has to send its request, and to take each part of a reply.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// How often a stream's server checks whether someone else has stopped it.
 const STREAM_CHECK: Duration = Duration::from_millis(100);
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
 
 type Client = Watched<UnixStream>;
 
@@ -37,7 +40,7 @@ fn failed(cause: io::Error) -> Error {
 struct Reader<'a> {
     client: &'a Client,
     deadline: Instant,
-    passed: Option<File>,
+    passed: Vec<File>,
 }
 
 impl Read for Reader<'_> {
@@ -48,18 +51,15 @@ impl Read for Reader<'_> {
         ) {
             return Err(io::ErrorKind::TimedOut.into());
         }
-        let (len, passed) = receive(open(self.client)?, buffer)?;
-        self.passed = self.passed.take().or(passed);
-        Ok(len)
+        receive(open(self.client)?, buffer, &mut self.passed)
     }
 }
 
 pub fn serve(client: &Client, user: u32) {
-    let mut reader = Reader { client, deadline: Instant::now() + PATIENCE, passed: None };
+    let mut reader = Reader { client, deadline: Instant::now() + PATIENCE, passed: Vec::new() };
     let reply = match Request::receive(&mut reader) {
         Ok(request) => {
-            let folder = reader.passed.map(|folder| Folder::of_client(folder, user)).transpose();
-            let answer = folder.and_then(|folder| answer(request, client, folder));
+            let answer = answer(request, client, reader.passed, user);
             answer.map_err(|error| error.to_string()).transpose()
         }
         Err(cause) => Some(Err(cause.to_string())),
@@ -72,29 +72,44 @@ pub fn serve(client: &Client, user: u32) {
     let _ = client.shutdown(Shutdown::Both);
 }
 
-/// Only what describes a recording is taken from a client, never a path.
-fn parse(text: &str, has_folder: bool) -> Result<Options, Error> {
-    let invalid = |cause| Error::new(ErrorKind::InvalidOption, cause);
-    let options = Options::parse_settings(text).map_err(invalid)?;
-    if options.takes_snapshots() && !has_folder {
-        return Err(invalid("triggers need a folder from the client; use `luge start`".into()));
-    }
-    Ok(options)
+fn invalid(cause: String) -> Error {
+    Error::new(ErrorKind::InvalidOption, cause)
+}
+
+fn parse_options(text: &str) -> Result<Options, Error> {
+    Options::parse_settings(text).map_err(invalid)
+}
+
+/// Only what describes a recording is taken from a client, never a path: each folder is `passed`.
+fn parse(text: &str, passed: Vec<File>, user: u32) -> Result<(Options, Folders), Error> {
+    let (options, mut passed) = (parse_options(text)?, passed.into_iter());
+    let missing =
+        || invalid("those options need a folder from the client; use `luge start`".into());
+    let mut next = |is_wanted: bool| {
+        is_wanted.then(|| Folder::of_client(passed.next().ok_or_else(missing)?, user)).transpose()
+    };
+    let folders = Folders {
+        snapshots: next(options.takes_snapshots())?,
+        ring_file: next(options.ring_file.is_some())?,
+        crash_dump: next(options.crash_dump.is_some())?,
+    };
+    Ok((options, folders))
 }
 
 /// The body of the reply, or `None` if a trace took its place.
 fn answer(
     request: Request,
     client: &Client,
-    folder: Option<Folder>,
+    passed: Vec<File>,
+    user: u32,
 ) -> Result<Option<Vec<u8>>, Error> {
     match request {
         Request::Status => Ok(Some(control::lock()?.status().encode())),
         Request::List => Ok(Some(control::lock_with_objects()?.selection.list())),
         Request::Stop => control::lock()?.finish().map(|_| Some(Vec::new())),
         Request::Start(options) => {
-            let (options, mut control) =
-                (parse(&options, folder.is_some())?, control::lock_with_objects()?);
+            let ((options, folders), mut control) =
+                (parse(&options, passed, user)?, control::lock_with_objects()?);
             let (told, chosen) = if control.running.is_some() {
                 (
                     "changed the filter of the recording that is on; but for a budget, its other options stay",
@@ -103,7 +118,7 @@ fn answer(
             } else {
                 (
                     "started a flight recorder",
-                    control::launch(control, &options, None, folder, &require_matches)?.1,
+                    control::launch(control, &options, None, folders, &require_matches)?.1,
                 )
             };
             let told = format!("{told}. Functions traced: {}", chosen.functions.count());
@@ -113,21 +128,46 @@ fn answer(
             // By way of memory, so that no lock is held for as long as the client takes.
             let (copy, last) = (memory_file().map_err(failed)?, Duration::from_nanos(last_ns));
             let control = control::lock()?;
-            control.snapshot(None, Target::Client(open(&copy).map_err(failed)?.as_fd()), last)?;
+            control.dump(Target::Client(open(&copy).map_err(failed)?.as_fd()), last)?;
             drop(control);
             // If this fails, the client sees that the trace is cut off.
             let _ = send_file(&copy, client);
             Ok(None)
         }
+        Request::Route(rules) => {
+            let rules = parse_options(&rules)?.rules;
+            if passed.is_empty() && rules.iter().any(|rule| rule.file.is_some()) {
+                return Err(invalid(
+                    "a copy needs a file from the client; use `luge channels`".into(),
+                ));
+            }
+            black_box::require()?.route(&rules, passed.first()).map(Some)
+        }
+        Request::Messages { follow } => {
+            black_box::require()?;
+            let (stream, _follower) = (open(client).map_err(failed)?, Follower::new());
+            stream.set_nonblocking(true).map_err(failed)?;
+            let mut out = Output::open(Target::Client(stream.as_fd()), false, Patience::Limited)?;
+            let (mut sent, mut rings) = (Sent::default(), black_box::BELL.rings());
+            while control::write_messages(&mut sent, &mut out).is_ok()
+                && follow
+                && !os::has_program_ended()
+            {
+                black_box::BELL.wait(rings, FOLLOW_INTERVAL);
+                rings = black_box::BELL.rings();
+            }
+            Ok(None)
+        }
         Request::Record(options) => {
-            let (options, stream) = (parse(&options, false)?, open(client).map_err(failed)?);
+            let ((options, folders), stream) =
+                (parse(&options, passed, user)?, open(client).map_err(failed)?);
             stream.set_nonblocking(true).map_err(failed)?;
             let target = Some(Target::Client(stream.as_fd()));
             let (id, _) = control::launch(
                 control::lock_with_objects()?,
                 &options,
                 target,
-                None,
+                folders,
                 &require_matches,
             )?;
             let is_wanted = || client.get().is_some_and(|it| !wait_to_read(it, STREAM_CHECK));

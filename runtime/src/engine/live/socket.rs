@@ -18,6 +18,9 @@ use luge_format::control::SOCKET_NAME;
 
 use crate::engine::os;
 
+/// The most descriptors that a request has.
+const MAX_PASSED: usize = 3;
+
 /// A file or socket that is closed only if it is still ours: the program may close and reuse any descriptor.
 pub struct Watched<T: AsRawFd> {
     open: Option<T>,
@@ -145,23 +148,34 @@ pub fn wait_to_read(from: &impl AsRawFd, timeout: Duration) -> bool {
     unsafe { libc::poll(&raw mut ready, 1, timeout.as_millis() as i32) > 0 }
 }
 
-/// Reads from `client`, and gives the one descriptor that may have come with those bytes.
-pub fn receive(client: &UnixStream, buffer: &mut [u8]) -> io::Result<(usize, Option<File>)> {
+/// Reads from `client`, and adds to `passed` the descriptors that came with those bytes.
+pub fn receive(
+    client: &UnixStream,
+    buffer: &mut [u8],
+    passed: &mut Vec<File>,
+) -> io::Result<usize> {
     #[repr(C)]
-    struct Rights(libc::cmsghdr, libc::c_int);
+    struct Rights(libc::cmsghdr, [libc::c_int; MAX_PASSED]);
     // SAFETY: zeros are valid for both structures, and the pointers are to locals and `buffer`.
-    // There is room for one descriptor, so the kernel closes any more. That one is new and ours.
+    // The kernel closes the descriptors that there is no room for. The others are new and ours.
     unsafe {
         let (mut message, mut rights): (libc::msghdr, Rights) = std::mem::zeroed();
         let mut part = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
         (message.msg_iov, message.msg_iovlen) = (&raw mut part, 1);
         message.msg_control = (&raw mut rights).cast();
-        message.msg_controllen = libc::CMSG_LEN(size_of::<libc::c_int>() as u32) as _;
+        message.msg_controllen = libc::CMSG_LEN(size_of_val(&rights.1) as u32) as _;
         let len = libc::recvmsg(client.as_raw_fd(), &raw mut message, libc::MSG_CMSG_CLOEXEC);
         let len = usize::try_from(len).map_err(|_| io::Error::last_os_error())?;
-        let has_one =
-            rights.0.cmsg_level == libc::SOL_SOCKET && rights.0.cmsg_type == libc::SCM_RIGHTS;
-        Ok((len, has_one.then(|| File::from_raw_fd(rights.1).try_clone()).transpose()?))
+        if rights.0.cmsg_level == libc::SOL_SOCKET && rights.0.cmsg_type == libc::SCM_RIGHTS {
+            let count = (rights.0.cmsg_len as usize - libc::CMSG_LEN(0) as usize)
+                / size_of::<libc::c_int>();
+            // A clone is never descriptor 0, 1 or 2, which the program may yet use.
+            passed.extend(
+                rights.1.iter().take(count).flat_map(|&it| File::from_raw_fd(it).try_clone()),
+            );
+            passed.truncate(MAX_PASSED);
+        }
+        Ok(len)
     }
 }
 

@@ -5,6 +5,8 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use std::time::{Duration, Instant};
+
 use super::Pause;
 
 pub struct Lock<T> {
@@ -32,6 +34,17 @@ impl<T> Lock<T> {
             match self.try_lock() {
                 Some(guard) => return guard,
                 None => pause.wait(),
+            }
+        }
+    }
+
+    /// For a caller that may have interrupted the holder.
+    pub fn lock_within(&self, patience: Duration) -> Option<Guard<'_, T>> {
+        let (began, mut pause) = (Instant::now(), Pause::new());
+        loop {
+            match self.try_lock() {
+                None if began.elapsed() < patience => pause.wait(),
+                guard => return guard,
             }
         }
     }

@@ -1,14 +1,69 @@
 //! Memory straight from the kernel, so that the program's allocator is never entered.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::{io, ptr, slice};
 
 use luge_format::Sink;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
+pub const PAGE_BYTES: usize = 4096;
+
 /// Zeroed pages that cost nothing until they are touched.
 pub fn reserve(bytes: usize) -> io::Result<MmapRaw> {
     Ok(MmapOptions::new().len(bytes).no_reserve_swap().map_anon()?.into())
+}
+
+/// Puts the process's own zeroed pages in place of those at `start`.
+///
+/// # Safety
+/// They are whole pages of a mapping of ours, and their users expect this.
+pub unsafe fn wipe(start: *const u8, len: usize) {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED;
+    // SAFETY: the caller's promise.
+    unsafe {
+        libc::mmap(start.cast_mut().cast(), len, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0)
+    };
+}
+
+/// Where pages are to live from now on.
+pub enum Home<'a> {
+    Process,
+    /// In what is left of this part of a mapped file.
+    File(&'a MmapRaw, Range<usize>),
+}
+
+impl Home<'_> {
+    /// Has `fill` prepare new pages, and puts them in place of those at `start`, in one step.
+    /// Returns whether it could.
+    ///
+    /// # Safety
+    /// Those are whole pages of a mapping of ours, and their users expect this.
+    pub unsafe fn adopt(
+        &mut self,
+        start: *const u8,
+        len: usize,
+        fill: impl FnOnce(*mut u8),
+    ) -> bool {
+        let replace = |new: *mut u8, moved_len: usize| {
+            fill(new);
+            let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+            // SAFETY: the caller's promise, and `new` is as many pages that nothing else uses.
+            unsafe { libc::mremap(new.cast(), moved_len, len, flags, start) != libc::MAP_FAILED }
+        };
+        match self {
+            Self::Process => reserve(len).is_ok_and(|new| {
+                // Once it has moved, its old address may be another's.
+                replace(new.as_mut_ptr(), len).then(|| std::mem::forget(new)).is_some()
+            }),
+            // Moving none of a shared mapping makes a second one of the same pages.
+            Self::File(file, part) if len <= part.len() && part.end <= file.len() => {
+                part.start += len;
+                replace(file.as_mut_ptr().wrapping_add(part.start - len), 0)
+            }
+            Self::File(..) => false,
+        }
+    }
 }
 
 /// A type for which all zeros is a valid value, and which needs no drop then.
@@ -81,6 +136,12 @@ impl Scratch {
         }
         (self.start, self.capacity) = (start.cast(), capacity);
         true
+    }
+}
+
+impl Default for Scratch {
+    fn default() -> Self {
+        Self::new()
     }
 }
 

@@ -34,8 +34,8 @@ pub fn thread_id() -> u32 {
 }
 
 /// The calling thread's name, padded with zeros.
-pub fn thread_name() -> [u64; 2] {
-    let mut name = [0; 2];
+pub fn thread_name() -> [u8; 16] {
+    let mut name = [0; 16];
     // SAFETY: the kernel writes at most 16 bytes.
     unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
     name
@@ -48,11 +48,14 @@ pub fn has_ended(thread_id: u32) -> bool {
     found != 0 && std::io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
 }
 
+pub fn host_name_in(room: &mut [u8; 256]) -> &[u8] {
+    // SAFETY: the length is that of the array, less one.
+    unsafe { libc::gethostname(room.as_mut_ptr().cast(), room.len() - 1) };
+    std::ffi::CStr::from_bytes_until_nul(room).unwrap_or_default().to_bytes()
+}
+
 pub fn host_name() -> String {
-    let mut name = [0u8; 256];
-    // SAFETY: the length leaves the last byte zero.
-    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
-    std::ffi::CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into()
+    String::from_utf8_lossy(host_name_in(&mut [0; 256])).into()
 }
 
 /// Whether the program runs with rights that whoever set its environment may lack.
@@ -66,6 +69,41 @@ pub fn clock_ns(clock: libc::clockid_t) -> u64 {
     // SAFETY: the pointer is to a local.
     unsafe { libc::clock_gettime(clock, &raw mut time) };
     (time.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec as u64)
+}
+
+/// An id that no other recording or black box has, even where the kernel gives no random bits.
+pub fn unique(time: u64) -> u64 {
+    (random() ^ time ^ u64::from(std::process::id()) << 40).max(1)
+}
+
+/// Unlike the C library's, this is no cancellation point, which a traced call must not gain.
+pub fn write(descriptor: libc::c_int, bytes: &[u8]) -> std::io::Result<usize> {
+    // SAFETY: the pointer and length are a slice's.
+    let written =
+        unsafe { libc::syscall(libc::SYS_write, descriptor, bytes.as_ptr(), bytes.len()) };
+    written.try_into().map_err(|_| std::io::Error::last_os_error())
+}
+
+/// As it was given to `exec`.
+pub fn program_path() -> &'static [u8] {
+    // SAFETY: the auxiliary vector has no such entry, or one that leads to a C string that stays.
+    unsafe {
+        let path = libc::getauxval(libc::AT_EXECFN) as *const libc::c_char;
+        if path.is_null() { b"" } else { std::ffi::CStr::from_ptr(path).to_bytes() }
+    }
+}
+
+/// Keeps the library that holds `address` loaded for good, if one does. Its constructors have begun.
+pub fn pin_library_at(address: *const libc::c_void) {
+    // SAFETY: zeros are a valid description, and the pointers are to locals and to the loader's own
+    // C string. `RTLD_NOLOAD` loads nothing.
+    unsafe {
+        let [mut own, mut program]: [libc::Dl_info; 2] = std::mem::zeroed();
+        libc::dladdr(libc::getauxval(libc::AT_PHDR) as _, &raw mut program);
+        if libc::dladdr(address, &raw mut own) != 0 && own.dli_fbase != program.dli_fbase {
+            libc::dlopen(own.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
+        }
+    }
 }
 
 /// Random bits, or zero where the kernel refuses.

@@ -3,14 +3,18 @@
 
 mod slots;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, compiler_fence};
 use std::{io, slice};
 
+use luge_format::block::Kind;
+use luge_format::image::VACANT;
 use luge_format::{Sink, Ticks};
 use memmap2::{MmapRaw, UncheckedAdvice};
 use slots::Slots;
 
 use super::arch::cpu;
+use super::evidence::Keeping;
 use super::os::{Courtesy, memory};
 use super::thread::BLOCK_BYTES;
 
@@ -23,16 +27,40 @@ mod sync {
 
 pub struct Ring {
     slots: Slots,
-    memory: MmapRaw,
+    /// The slots, and then a spare one.
+    pub memory: MmapRaw,
     /// When a flight recorder last wrote each slot; zero if never.
     written_at: Box<[AtomicU64]>,
+}
+
+unsafe fn copy_into_caches(bytes: &[u8], to: *mut u8) {
+    // SAFETY: as for `replace`.
+    unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+}
+
+/// Writes `blocks` so that a kill at any point does not look like damage.
+///
+/// # Safety
+/// `to` is the caller's alone for that length, and aligned to a word and as `copy` needs.
+unsafe fn replace(to: *mut u8, blocks: &[u8], copy: unsafe fn(&[u8], *mut u8)) {
+    let Some((line, rest)) = blocks.split_first_chunk::<64>() else { return };
+    let [magic, header @ ..] = line.as_chunks::<8>().0 else { return };
+    // SAFETY: the caller's promise.
+    unsafe {
+        to.cast::<u64>().write_volatile(u64::from_le_bytes(VACANT));
+        compiler_fence(SeqCst);
+        copy_into_caches(header.as_flattened(), to.add(8));
+        copy(rest, to.add(64));
+        compiler_fence(SeqCst);
+        to.cast::<u64>().write_volatile(u64::from_le_bytes(*magic));
+    }
 }
 
 impl Ring {
     pub fn new(bytes: u64) -> io::Result<Self> {
         let count = (bytes as usize).div_ceil(BLOCK_BYTES);
         Ok(Self {
-            memory: memory::reserve(count * BLOCK_BYTES)?,
+            memory: memory::reserve((count + 1) * BLOCK_BYTES)?,
             slots: Slots::new(count),
             written_at: (0..count).map(|_| AtomicU64::new(0)).collect(),
         })
@@ -47,7 +75,7 @@ impl Ring {
         let blocks = blocks.get(..BLOCK_BYTES).unwrap_or(blocks);
         self.slots.fill_free(|index| {
             // SAFETY: `Slots` holds the slot during the call, and it is `BLOCK_BYTES` long.
-            unsafe { self.address(index).copy_from_nonoverlapping(blocks.as_ptr(), blocks.len()) };
+            unsafe { replace(self.address(index), blocks, copy_into_caches) };
             blocks.len() as u32
         })
     }
@@ -61,15 +89,35 @@ impl Ring {
     }
 
     /// Stores whole blocks over the oldest.
-    pub fn overwrite(&self, blocks: &[u8]) -> bool {
+    pub fn overwrite(&self, blocks: &[u8], keeping: &Keeping) -> bool {
         let blocks = blocks.get(..BLOCK_BYTES).unwrap_or(blocks);
         self.slots.fill_oldest(|index| {
             // SAFETY: `Slots` holds the slot during the call. It is `BLOCK_BYTES` long, and starts
             // a page.
-            unsafe { cpu::copy_past_caches(blocks, self.address(index)) };
+            unsafe { replace(self.address(index), blocks, cpu::copy_past_caches) };
+            if self.written_at(index) == Ticks(0) {
+                keeping.count(Kind::Events);
+            }
             self.written_at.get(index).inspect(|it| it.store(cpu::now().0, Relaxed));
             blocks.len() as u32
         })
+    }
+
+    /// Puts `block` in the spare slot, where only the reader of a dead process finds it.
+    ///
+    /// # Safety
+    /// No other thread does this meanwhile.
+    pub unsafe fn put_spare(&self, offset: usize, block: &[u8]) {
+        if offset + block.len() <= BLOCK_BYTES {
+            // SAFETY: the range is in the spare slot.
+            unsafe {
+                replace(self.address(self.slots.count()).add(offset), block, copy_into_caches)
+            };
+        }
+    }
+
+    pub fn all(&self) -> std::ops::Range<usize> {
+        0..self.slots.count()
     }
 
     /// The slots to [`copy`](Self::copy). In this order only the oldest can be overwritten first.

@@ -3,10 +3,12 @@
 //! It is a whole, checksummed block after every commit, so whatever copies it can read it.
 
 use std::mem::offset_of;
+use std::sync::atomic::{Ordering::Release, compiler_fence};
 
 use luge_format::Ticks;
 use luge_format::block::{COMMIT_OFFSET, HEADER_BYTES, Header, Kind};
 use luge_format::checkpoint::Mishap;
+use luge_format::image::VACANT;
 use luge_format::record::{self, Record, Records};
 
 use super::recorder::Recorder;
@@ -115,6 +117,7 @@ impl Pen for Appending<'_> {
 impl Drop for Appending<'_> {
     #[inline(always)]
     fn drop(&mut self) {
+        compiler_fence(Release);
         self.block.commit.set((self.checksum << 32) | (self.words as u64 * 8));
         self.block.last.set(self.last);
     }
@@ -153,12 +156,13 @@ impl Recorder<'_> {
         block.sequence.add(1);
         let time = Ticks(block.last.get());
         let header = Header::new(Kind::Events, self.source(), block.sequence.get(), time);
-        let mut checksum = u32::MAX.into();
-        for (slot, word) in block.header.iter().zip(header.fixed_words()) {
-            slot.set(word);
-            checksum = cpu::checksum(checksum, word);
-        }
-        block.commit.set(checksum << 32);
+
+        let (words, [magic, rest @ ..]) = (header.fixed_words(), &block.header);
+        // The process may be killed between any two stores.
+        magic.set(u64::from_le_bytes(VACANT));
+        compiler_fence(Release);
+        rest.iter().zip(&words[1..]).for_each(|(slot, &word)| slot.set(word));
+        block.commit.set(words.into_iter().fold(u32::MAX.into(), cpu::checksum) << 32);
 
         let innermost = self.written.get();
         let unlisted = innermost.saturating_sub(LISTED_CALLS * FRAME_BYTES);
@@ -171,5 +175,8 @@ impl Recorder<'_> {
                 pen.put_all(self.values_of(offset).iter().map(Word::get));
             }
         }
+        drop(pen);
+        compiler_fence(Release);
+        magic.set(words[0]);
     }
 }

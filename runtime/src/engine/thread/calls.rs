@@ -3,7 +3,8 @@
 //! An entry only pushes a frame. An exit adds to its function's counter. Only if the call was long
 //! enough does it store its callers' entries that are still unwritten, its own, and itself.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::compiler_fence;
 
 use luge_format::Ticks;
 use luge_format::checkpoint::Mishap;
@@ -46,9 +47,13 @@ impl Recorder<'_> {
         frame.key.store(key, Relaxed);
         frame.total_before.set(self.totals.counter(key >> ID_SHIFT).total.get());
         frame.child.set(0);
-        frame.stack.set(cpu::stack_pointer());
+        frame.stack.store(cpu::stack_pointer(), Relaxed);
         let now = cpu::now();
         frame.start.set(now.0);
+        // The process may be killed between any two stores.
+        compiler_fence(Release);
+        frame.seal.store(cpu::checksum(key.into(), now.0) as u32, Relaxed);
+        compiler_fence(Release);
         self.top.set(below + FRAME_BYTES);
         Some(now)
     }
@@ -89,7 +94,8 @@ impl Recorder<'_> {
 
     #[inline(always)]
     fn is_on_this_stack(self, offset: u64) -> bool {
-        self.frame(offset).stack.get().abs_diff(cpu::stack_pointer()) <= SAME_STACK_BYTES
+        let distance = self.frame(offset).stack.load(Relaxed).wrapping_sub(cpu::stack_pointer());
+        distance.cast_signed().unsigned_abs() <= SAME_STACK_BYTES
     }
 
     /// Whether only a jump of the clock can explain `duration`.
@@ -116,7 +122,7 @@ impl Recorder<'_> {
         counter.total.set(frame.total_before.get().wrapping_add(duration));
         counter.own.add(duration.wrapping_sub(frame.child.get()));
         self.frame(below).child.add(duration);
-        self.top.set(below);
+        self.pop_to(below);
         if frame.key.load(Relaxed) & ON_STALE != 0 {
             self.drop_stale_calls();
         }
@@ -183,6 +189,6 @@ impl Recorder<'_> {
             self.written.set(below);
         }
         self.frame(below).child.add(self.frame(offset).child.get());
-        self.top.set(below);
+        self.pop_to(below);
     }
 }

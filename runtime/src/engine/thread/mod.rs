@@ -6,6 +6,7 @@
 mod block;
 mod calls;
 mod capture;
+mod filed;
 pub mod handshake;
 pub mod hooks;
 mod pace;
@@ -17,14 +18,17 @@ mod totals;
 mod values;
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, compiler_fence};
 
 pub use block::{BLOCK_BYTES, PAYLOAD_WORDS};
+pub use filed::FILED_BYTES;
 use luge_format::block::Source;
 use luge_format::checkpoint::Mishap;
 use luge_format::function::MAX_IDS;
+use luge_format::image::StackLabel;
 pub use pace::{Pace, Paces};
+pub use recorder::store_open_calls;
 pub use stale::{begin_change, end_change, forget_changes, is_off};
 pub use totals::{Counter, IDS_IN_USE, Totals};
 pub use values::{MAX_CALL_WORDS, word_value_head};
@@ -44,7 +48,7 @@ const FRAME_BYTES: u64 = size_of::<Frame>() as u64;
 /// The greatest [`Thread::top`].
 pub const DEEPEST: u64 = (FRAMES as u64 - 1) * FRAME_BYTES;
 /// An exit whose stack pointer is further than this from its entry's may be another coroutine's.
-pub const SAME_STACK_BYTES: u64 = 16 << 10;
+pub const SAME_STACK_BYTES: u32 = 16 << 10;
 pub const VALUE_WORDS: usize = 1 << 16;
 
 /// A word with one writer, which therefore needs no locked instruction.
@@ -78,7 +82,9 @@ pub struct Frame {
     /// which overwrites what recursive calls added.
     pub total_before: Word,
     /// About where the stack pointer was.
-    pub stack: Word,
+    pub stack: AtomicU32,
+    /// A checksum while it is open, and zero after; see `luge_format::image::Frame`.
+    pub seal: AtomicU32,
     pub key: AtomicU32,
     /// Its values lie in [`Thread::values`] from its caller's end to this.
     pub values_end: AtomicU32,
@@ -91,6 +97,9 @@ pub struct SaveArea(UnsafeCell<[u8; cpu::SAVE_AREA_BYTES]>);
 #[allow(unsafe_code)]
 unsafe impl Sync for SaveArea {}
 
+#[repr(align(4096))]
+struct Page;
+
 #[repr(C)]
 pub struct Thread {
     pub handshake: handshake::Handshake,
@@ -102,10 +111,6 @@ pub struct Thread {
     pub least_checked: Word,
     /// When its recording began.
     pub started: Word,
-    /// The byte offset of the innermost frame. Frame 0 is no call, and has key 0.
-    pub top: Word,
-    /// The offset of the innermost frame whose entry has been stored.
-    pub written: Word,
     /// How many calls are open beyond the last frame.
     too_deep: Word,
     /// How many changes of sleds it has looked for [`stale`] calls after.
@@ -120,8 +125,20 @@ pub struct Thread {
     /// Its own capture, when it got to one before the collector did.
     pub captured: Lock<Scratch>,
     pub registers: SaveArea,
+    /// Where it waits for a dump, its state is as good as if it were not busy.
+    is_frozen: Word,
+    /// One more than the number of its room in a ring file; zero if it has none.
+    room: Word,
+    _page: [Page; 0],
+    /// The rest, up to the totals, is what a reader needs after a kill; see [`filed`].
+    label: [Word; StackLabel::BYTES / 8],
+    /// The byte offset of the innermost frame. Frame 0 is no call, and has key 0.
+    pub top: Word,
+    /// The offset of the innermost frame whose entry has been stored.
+    pub written: Word,
     pub block: block::Block,
     pub values: [Word; VALUE_WORDS],
+    _another_page: [Page; 0],
     pub frames: [Frame; FRAMES],
     pub totals: Totals,
     sampled: pace::Sampled,
@@ -156,6 +173,19 @@ impl Thread {
     #[inline(always)]
     fn values_of(&self, offset: u64) -> &[Word] {
         self.values_above(offset.wrapping_sub(FRAME_BYTES), offset)
+    }
+
+    /// Makes the innermost call the one at `below`, from the one above it.
+    #[inline(always)]
+    fn pop_to(&self, below: u64) {
+        self.top.set(below);
+        compiler_fence(Release);
+        self.frame(below + FRAME_BYTES).seal.store(0, Relaxed);
+    }
+
+    /// Whether it changes nothing for as long as a dump has the recorder frozen.
+    pub fn is_still(&self) -> bool {
+        !self.handshake.is_busy() || self.is_frozen.0.load(Acquire) != 0
     }
 
     fn count(&self, mishap: Mishap, amount: u64) {

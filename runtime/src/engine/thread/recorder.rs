@@ -7,6 +7,7 @@ use luge_format::checkpoint::Mishap;
 
 use super::{Thread, registry, stale};
 use crate::engine::arch::tls;
+use crate::engine::evidence::{crash, dump};
 use crate::engine::os::{self, KeepErrno};
 use crate::engine::session::{SHARED, Session};
 
@@ -20,6 +21,13 @@ impl std::ops::Deref for Recorder<'_> {
     #[inline(always)]
     fn deref(&self) -> &Thread {
         self.0
+    }
+}
+
+/// Stores the entries of the caller's open calls, however short those turn out.
+pub fn store_open_calls() {
+    if tls::current().is_some_and(|thread| !thread.handshake.is_busy()) {
+        Recorder::with(|recorder| recorder.store_entries());
     }
 }
 
@@ -61,6 +69,11 @@ impl<'a> Recorder<'a> {
         // Before looking for a session, so that whoever stops it knows to wait for this thread.
         registry::register(thread);
         let epoch = SHARED.epoch.load(Acquire);
+        if dump::is_frozen() {
+            thread.is_frozen.0.store(1, Release);
+            dump::wait_while_frozen();
+            thread.is_frozen.set(0);
+        }
         let active = SHARED.active.load(Acquire);
         if active.is_null() {
             return false;
@@ -81,7 +94,7 @@ impl<'a> Recorder<'a> {
         }
         this.find_stale_calls();
         // The fast path handles neither calls beyond the last frame nor sleds that are changing.
-        let is_usual = thread.too_deep.get() == 0 && !stale::is_changing();
+        let is_usual = thread.too_deep.get() == 0 && !stale::is_changing() && crash::arm_if_due();
         thread.epoch.set(if is_usual { epoch } else { 0 });
         true
     }
@@ -95,20 +108,26 @@ impl<'a> Recorder<'a> {
             }
             self.totals.clear();
         }
-        for word in [&self.top, &self.written, &self.too_deep, &self.block.sequence] {
+        self.clear_stack();
+        for word in [&self.written, &self.too_deep, &self.block.sequence] {
             word.set(0);
         }
         self.frame(0).child.set(0);
         self.min_duration.set(session.min_duration.0);
         self.least_checked.set(session.least_checked.0);
         self.started.set(session.started().0);
-        self.name.iter().zip(os::thread_name()).for_each(|(word, name)| word.set(name));
+        let name = os::thread_name();
+        self.name
+            .iter()
+            .zip(name.as_chunks().0)
+            .for_each(|(word, &name)| word.set(u64::from_le_bytes(name)));
         self.number.set(session.next_thread_number().into());
         self.pid.set(session.source().pid.into());
         // The budget reads the counters of any thread that it finds to be of its recording.
         self.recording.0.store(session.source().recording, Release);
         self.block.last.set(session.started().0);
         self.begin_block();
+        self.label_stack();
         session.welcome();
     }
 }

@@ -93,6 +93,12 @@ pub fn visit(each: &mut dyn FnMut(&Thread)) {
     unsafe { members() }.for_each(each);
 }
 
+/// The same, for a caller that may have interrupted a visit. Returns whether it could.
+pub fn visit_within(patience: std::time::Duration, each: &mut dyn FnMut(&Thread)) -> bool {
+    // SAFETY: as in `visit`.
+    VISITING.lock_within(patience).map(|_visiting| unsafe { members() }.for_each(each)).is_some()
+}
+
 /// The right to walk the list and free its members. Threads add themselves without it.
 pub struct Registry(());
 
@@ -140,6 +146,8 @@ impl Registry {
     pub unsafe fn keep_only_caller(&mut self) {
         // SAFETY: a visitor changes nothing that it guards.
         drop(unsafe { VISITING.seize() });
+        // SAFETY: it is the caller's. The pages of a ring file are the parent's.
+        tls::current().inspect(|thread| unsafe { thread.leave_file() });
         let listed = tls::current().filter(|thread| thread.link.tid.load(Relaxed) != 0);
         FIRST.store(listed.map_or(ptr::null_mut(), |it| ptr::from_ref(it).cast_mut()), Release);
         EXITING.store(listed.is_some_and(|it| it.link.is_exiting.load(Relaxed)).into(), Relaxed);

@@ -1,4 +1,4 @@
-//! The folder that triggered snapshots go to, and that they never fill.
+//! A folder that the process writes to unattended, and that its snapshots never fill.
 
 use std::fs::{self, File};
 use std::io;
@@ -18,13 +18,21 @@ pub struct Folder {
     descriptor: Option<File>,
 }
 
+/// Those that a client passed.
+#[derive(Default)]
+pub struct Folders {
+    pub snapshots: Option<Folder>,
+    pub ring_file: Option<Folder>,
+    pub crash_dump: Option<Folder>,
+}
+
 fn identity(path: &Path) -> Option<(u64, u64)> {
     path.metadata().ok().map(|it| (it.dev(), it.ino()))
 }
 
 fn unusable(name: &str, cause: &io::Error) -> Error {
     let remedy = "Choose a folder that the traced process's user may write";
-    Error::new(ErrorKind::Io, format!("cannot write snapshots to {name}: {cause}. {remedy}"))
+    Error::new(ErrorKind::Io, format!("cannot write to {name}: {cause}. {remedy}"))
 }
 
 impl Folder {
@@ -56,11 +64,15 @@ impl Folder {
 
     /// So that the user hears now, and not after the one slow call of the night.
     fn checked(self) -> io::Result<Self> {
-        let probe = self.path.join(format!(".luge-{}", std::process::id()));
+        let probe = self.path.join(format!(".luge-{:x}", crate::engine::os::unique(0)));
         File::create_new(&probe).and_then(|_| fs::remove_file(&probe)).map(|()| self)
     }
 
-    fn is_ours(&self) -> bool {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn is_ours(&self) -> bool {
         self.identity.is_none_or(|it| identity(&self.path) == Some(it))
     }
 
@@ -72,7 +84,7 @@ impl Folder {
         keep: usize,
         write: impl FnOnce(&Path) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let failed = |cause| unusable("their folder", &cause);
+        let failed = |cause| unusable("the folder of snapshots", &cause);
         self.is_ours()
             .then_some(())
             .ok_or_else(|| failed(io::Error::from_raw_os_error(libc::EBADF)))?;

@@ -5,7 +5,7 @@ mod folder;
 
 use std::time::Duration;
 
-pub use folder::Folder;
+pub use folder::{Folder, Folders};
 use luge_format::filter::Glob;
 use luge_format::options::Options;
 use luge_format::{TickRate, Ticks};

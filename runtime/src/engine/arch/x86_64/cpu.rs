@@ -20,11 +20,12 @@ pub fn now() -> Ticks {
     Ticks(unsafe { _rdtsc() })
 }
 
+/// Its low half.
 #[inline(always)]
-pub fn stack_pointer() -> u64 {
+pub fn stack_pointer() -> u32 {
     let pointer;
     // SAFETY: it only reads a register.
-    unsafe { std::arch::asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack)) };
+    unsafe { std::arch::asm!("mov {:e}, esp", out(reg) pointer, options(nomem, nostack)) };
     pointer
 }
 
@@ -50,7 +51,7 @@ pub fn cost_of_1000_calls() -> Ticks {
 /// Adds `word` to a running CRC-32C.
 #[inline(always)]
 pub fn checksum(mut sum: u64, word: u64) -> u64 {
-    // SAFETY: no recording starts unless `Features::can_record`. It is not the intrinsic, which
+    // SAFETY: no recording starts, and no channel has slots, without SSE4.2. It is not the intrinsic, which
     // would not be inlined without `target_feature`.
     unsafe {
         std::arch::asm!("crc32 {}, {}", inout(reg) sum, in(reg) word, options(pure, nomem, nostack));

@@ -3,7 +3,9 @@
 
 pub mod claim;
 pub mod cpu;
+pub mod debugger;
 pub mod handled;
+mod probe;
 mod slow;
 pub mod tls;
 pub mod trampoline;

@@ -72,6 +72,7 @@ macro_rules! trampolines {
                 child = const FRAMES + offset_of!(Frame, child),
                 total_before = const FRAMES + offset_of!(Frame, total_before),
                 stack = const FRAMES + offset_of!(Frame, stack),
+                seal = const FRAMES + offset_of!(Frame, seal),
                 key = const FRAMES + offset_of!(Frame, key),
                 values_end = const FRAMES + offset_of!(Frame, values_end),
 

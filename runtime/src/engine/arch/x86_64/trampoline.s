@@ -143,10 +143,13 @@
     mov [rcx + rsi + {start}], rax
     mov [rcx + rsi + {values_end}], edx
     mov [rcx + rsi + {key}], edi
-    mov [rcx + rsi + {stack}], rsp
+    mov [rcx + rsi + {stack}], esp
     mov rdx, [rcx + rdi + {total}]
     mov [rcx + rsi + {total_before}], rdx
     mov qword ptr [rcx + rsi + {child}], 0
+    mov edx, edi
+    crc32 rdx, rax
+    mov [rcx + rsi + {seal}], edx
     mov [rcx + {top}], rsi
   .if {is_c_call}
     cmp qword ptr [r8], 0
@@ -181,7 +184,7 @@
   .if {is_c_call}
     mov r9, rdx
   .endif
-    cmp rsp, [rcx + rsi + {stack}]
+    cmp esp, [rcx + rsi + {stack}]
     jne 36f
 37: sub rdx, [rcx + rsi + {start}]
     // Less than the callees took means that the clock stepped back.
@@ -211,9 +214,9 @@
     luge_count
     luge_store_rarely
 
-36: lea rax, [rsp + {same_stack}]
-    sub rax, [rcx + rsi + {stack}]
-    cmp rax, 2 * {same_stack}
+36: lea eax, [rsp + {same_stack}]
+    sub eax, [rcx + rsi + {stack}]
+    cmp eax, 2 * {same_stack}
     jbe 37b
     jmp 8f
 
@@ -241,6 +244,7 @@
     add [rcx + rdi + {own}], rdx
     sub rsi, {frame}
     mov [rcx + {top}], rsi
+    mov dword ptr [rcx + rsi + {seal} + {frame}], 0
   .if {is_c_call}
     cmp byte ptr [rsp - 16], 0
     jne 35f

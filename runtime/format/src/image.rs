@@ -1,0 +1,84 @@
+//! What a ring file or a core dump holds besides whole blocks.
+
+use crate::Ticks;
+use crate::block::{HEADER_BYTES, MAGIC};
+use crate::wire::{Cursor, word};
+
+/// Takes the place of a block's magic while the block is being replaced.
+pub const VACANT: [u8; 8] = *b"\x89LUGE\r\n\0";
+/// What [`VACANT`] and a block's magic both start with.
+pub const PREFIX: &[u8] = MAGIC.split_at(7).0;
+
+/// The word that follows a tally block: a count, and its complement as a check.
+pub mod tally {
+    /// The word for none.
+    pub const ZERO: u64 = u32::MAX as u64;
+    /// What to add to it for one more.
+    pub const ONE: u64 = (1 << 32) - 1;
+
+    /// The count in `word`, unless that is damaged.
+    pub fn read(word: u64) -> Option<u32> {
+        Some((word >> 32) as u32).filter(|&count| !count == word as u32)
+    }
+}
+
+/// The payload of a block that holds one number: a ring file's size, or a count of damage.
+pub fn number(payload: &[u8]) -> Option<u64> {
+    Cursor(payload).number()
+}
+
+/// Where a thread's open calls lie, in bytes from the start of this label's block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StackLabel {
+    /// The words of the open calls' values, and how many are there.
+    pub values: (u64, u64),
+    /// The [`Frame`]s, of which the first is no call, and how many are there.
+    pub frames: (u64, u64),
+}
+
+impl StackLabel {
+    /// The room for its block. The word after is the innermost frame's offset among the frames.
+    pub const BYTES: usize = HEADER_BYTES + 32;
+    /// Where the event block that the thread is filling lies.
+    pub const BLOCK_OFFSET: usize = 128;
+
+    /// The payload.
+    pub fn words(&self) -> [u64; 4] {
+        [self.values.0, self.values.1, self.frames.0, self.frames.1]
+    }
+
+    /// Reads a payload.
+    pub fn decode(mut payload: &[u8]) -> Option<Self> {
+        let mut pair = || Some((word(&mut payload)?, word(&mut payload)?));
+        Some(Self { values: pair()?, frames: pair()? })
+    }
+}
+
+/// An open call on a thread's own stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Frame {
+    /// Its function's key.
+    pub key: u32,
+    /// When it began.
+    pub start: Ticks,
+    /// Its values are the words from its caller's end to this.
+    pub values_end: u32,
+}
+
+impl Frame {
+    /// How long one is.
+    pub const BYTES: usize = 40;
+    /// Where its start, seal, key and end of values lie in it.
+    pub const OFFSETS: [usize; 4] = [0, 28, 32, 36];
+
+    /// `None` for a call that has ended, or a damaged one: a seal is the CRC-32C of the start,
+    /// continued from the key, and is wiped at the exit.
+    pub fn decode(bytes: &[u8; Self::BYTES]) -> Option<Self> {
+        let half = |at: usize| Some(u32::from_le_bytes(*bytes[at..].first_chunk()?));
+        let [start, seal, key, values_end] = Self::OFFSETS;
+        let (start, key) = (word(&mut &bytes[start..])?, half(key)? & !1);
+        let is_sealed =
+            key != 0 && half(seal)? == !crc32c::crc32c_append(!key, &start.to_le_bytes());
+        is_sealed.then_some(Self { key, start: Ticks(start), values_end: half(values_end)? })
+    }
+}

@@ -1,0 +1,222 @@
+//! The thread that copies messages out of their rings, to files and to the `log` crate. It runs only
+//! while some channel has such a route. A thread that logs does nothing for it.
+
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+use luge_format::Sink;
+use luge_format::block::HEADER_BYTES;
+use luge_format::message::{Message, Messages, Route};
+
+use super::{BELL, Follower, Ring, journal, print};
+use crate::Error;
+use crate::engine::control::lacking;
+use crate::engine::os::lock::Lock;
+use crate::engine::os::memory::Scratch;
+use crate::engine::os::{self, OwnThread};
+use crate::engine::output::{Output, Patience, Target};
+
+const INTERVAL: Duration = Duration::from_millis(20);
+/// How long `exit` waits for a round that is under way.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A file that some channels are copied to.
+pub struct Destination(Lock<Output>);
+
+impl Destination {
+    pub fn open(target: Target) -> Result<Arc<Self>, Error> {
+        Output::open(target, true, Patience::Limited).map(|out| Arc::new(Self(Lock::new(out))))
+    }
+}
+
+struct Followed {
+    ring: &'static Ring,
+    file: Option<Arc<Destination>>,
+    /// For each slot, how many of its messages have been passed.
+    passed: Vec<u64>,
+}
+
+#[derive(Default)]
+struct Copier {
+    followed: Vec<Followed>,
+    has_thread: bool,
+}
+
+static COPIER: Lock<Copier> = Lock::new(Copier { followed: Vec::new(), has_thread: false });
+
+impl Followed {
+    fn level(&self, route: Route) -> u8 {
+        self.ring.levels[route as usize].load(Relaxed)
+    }
+
+    /// The payloads of the blocks that have grown, each with how many of its messages are old, and
+    /// how many messages were overwritten unseen.
+    fn take_news(&mut self) -> (Vec<(Vec<u8>, usize)>, u64) {
+        let (mut block, mut news, mut lost) = (Scratch::new(), Vec::new(), 0u64);
+        for (slot, passed) in self.ring.used().iter().zip(&mut self.passed) {
+            let is_news = slot.messages() > *passed && slot.copy(&mut block);
+            let payload =
+                block.written().get(HEADER_BYTES..).filter(|_| is_news).unwrap_or_default();
+            if let Some((opening, messages)) = Messages::of_block(payload) {
+                lost = lost.saturating_add(opening.before.saturating_sub(*passed));
+                news.push((payload.to_vec(), passed.saturating_sub(opening.before) as usize));
+                *passed = opening.before.saturating_add(messages.count() as u64);
+            }
+        }
+        (news, lost)
+    }
+}
+
+#[cfg(feature = "log")]
+fn forward(ring: &Ring, level: u8, place: Option<(&str, u32)>, text: std::fmt::Arguments) {
+    use crate::messages::from_log::IS_FORWARDING;
+    let level = log::Level::iter().find(|&it| it as u8 == level).unwrap_or(log::Level::Info);
+    let (mut record, (file, line)) = (log::Record::builder(), place.unzip());
+    IS_FORWARDING.set(true);
+    log::logger()
+        .log(&record.level(level).target(ring.name).file(file).line(line).args(text).build());
+    IS_FORWARDING.set(false);
+}
+
+#[cfg(not(feature = "log"))]
+fn forward(_: &Ring, _: u8, _: Option<(&str, u32)>, _: std::fmt::Arguments) {}
+
+impl Copier {
+    /// Passes on all that is new, in order of time.
+    fn round(&mut self) {
+        let news: Vec<_> = self.followed.iter_mut().map(Followed::take_news).collect();
+        let (mut messages, mut lines) = (Vec::<(Message, &Followed)>::new(), Lines::default());
+        for ((blocks, lost), followed) in news.iter().zip(&self.followed) {
+            let decoded =
+                blocks.iter().filter_map(|(it, old)| Some(Messages::of_block(it)?.1.skip(*old)));
+            messages.extend(decoded.flatten().map(|message| (message, followed)));
+            if *lost > 0 {
+                let text = format!(
+                    "luge: {lost} messages of {} were overwritten before they could be copied",
+                    followed.ring.name
+                );
+                followed.file.iter().for_each(|file| *lines.of(file) += &format!("{text}\n"));
+                if followed.level(Route::Forward) != 0 {
+                    forward(followed.ring, crate::Level::Warn as u8, None, format_args!("{text}"));
+                }
+            }
+        }
+        messages.sort_by_key(|(message, _)| message.time);
+        for (message, followed) in &messages {
+            let statement = journal::statement(message.statement);
+            let level = statement.map_or(crate::Level::Info as u8, |it| it.level as u8);
+            if let Some(file) =
+                followed.file.as_ref().filter(|_| level <= followed.level(Route::Copy))
+            {
+                let _ = print::write_line(lines.of(file), followed.ring, message);
+            }
+            if level <= followed.level(Route::Forward) {
+                let text = luge_format::message::Text(message, &journal::statement);
+                forward(
+                    followed.ring,
+                    level,
+                    statement.map(|it| (it.file, it.line)),
+                    format_args!("{text}"),
+                );
+            }
+        }
+        lines.flush();
+    }
+}
+
+/// Lines on their way to one file.
+#[derive(Default)]
+struct Lines<'a> {
+    file: Option<&'a Destination>,
+    text: String,
+}
+
+impl<'a> Lines<'a> {
+    const BATCH_BYTES: usize = 64 << 10;
+
+    fn of(&mut self, file: &'a Destination) -> &mut String {
+        if self.text.len() > Self::BATCH_BYTES || self.file.is_none_or(|it| !ptr::eq(it, file)) {
+            self.flush();
+            self.file = Some(file);
+        }
+        &mut self.text
+    }
+
+    fn flush(&mut self) {
+        self.file.inspect(|file| file.0.lock().write(Ok(self.text.as_bytes())));
+        self.text.clear();
+    }
+}
+
+fn run() {
+    let _follower = Follower::new();
+    while !os::has_program_ended() {
+        let (rings, mut copier) = (BELL.rings(), COPIER.lock());
+        copier.round();
+        if copier.followed.is_empty() {
+            return copier.has_thread = false;
+        }
+        drop(copier);
+        // Whoever waits for the lock gets it now, even in a flood.
+        std::thread::sleep(Duration::from_micros(100));
+        BELL.wait(rings, INTERVAL);
+    }
+}
+
+extern "C" fn at_exit() {
+    if let Some(mut copier) = COPIER.lock_within(EXIT_PATIENCE) {
+        // The program's logger may panic, now that thread-locals are gone.
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| copier.round()));
+    }
+}
+
+/// Gives a route of `ring` that level, where zero is off. What was logged before is not affected.
+pub fn set(
+    ring: &'static Ring,
+    route: Route,
+    level: u8,
+    file: Option<Arc<Destination>>,
+) -> Result<(), Error> {
+    static ONCE: Once = Once::new();
+    let mut copier = COPIER.lock();
+    if level != 0 && !copier.has_thread {
+        os::pin_library_at((run as *const ()).cast());
+        let thread = OwnThread::spawn(c"luge-copier", Box::new(run));
+        thread.map_err(|cause| lacking("a thread", cause))?.detach();
+        copier.has_thread = true;
+        // SAFETY: the function takes no arguments, and is never unloaded.
+        ONCE.call_once(|| _ = unsafe { libc::atexit(at_exit) });
+    }
+    copier.round();
+    let known = copier.followed.iter().position(|it| ptr::eq(it.ring, ring));
+    let mut followed = known.map(|at| copier.followed.swap_remove(at)).unwrap_or_else(|| {
+        let mut passed: Vec<_> = ring.used().iter().map(|slot| slot.messages()).collect();
+        passed.resize(ring.opened().slots.len(), 0);
+        Followed { ring, file: None, passed }
+    });
+    ring.levels[route as usize].store(level, Relaxed);
+    if route == Route::Copy {
+        followed.file = file;
+    }
+    if followed.level(Route::Copy) | followed.level(Route::Forward) != 0 {
+        copier.followed.push(followed);
+    }
+    Ok(())
+}
+
+/// Why the copy of `ring` has stopped, if it has.
+pub fn failure(ring: &Ring) -> Option<Error> {
+    let copier = COPIER.lock();
+    copier.followed.iter().find(|it| ptr::eq(it.ring, ring))?.file.as_ref()?.0.lock().result().err()
+}
+
+/// Leaks what the parent's thread may have been changing.
+///
+/// # Safety
+/// This is a forked child's only thread.
+pub unsafe fn forget() {
+    // SAFETY: the caller's promise.
+    std::mem::forget(std::mem::take(&mut *unsafe { COPIER.seize() }));
+}

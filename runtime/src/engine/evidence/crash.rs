@@ -1,0 +1,192 @@
+//! A dump when the process crashes, and a snapshot on a signal.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
+use std::time::Duration;
+
+use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, siginfo_t};
+
+use super::{Place, dump, handlers, panics};
+use crate::engine::environment;
+use crate::engine::os::lock::Lock;
+use crate::engine::os::{self, KeepErrno};
+use crate::engine::output::Output;
+use crate::engine::trigger::alarm;
+
+const FATAL: [(c_int, &str); 5] = [
+    (SIGSEGV, "SIGSEGV"),
+    (SIGBUS, "SIGBUS"),
+    (SIGILL, "SIGILL"),
+    (SIGFPE, "SIGFPE"),
+    (SIGABRT, "SIGABRT"),
+];
+/// How long a thread that crashes waits for another's dump.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Rust's runtime allocates fewer times than this while it sets up its handlers.
+const START_UP_EVENTS: u32 = 32;
+
+static PLACE: Lock<Option<Place>> = Lock::new(None);
+/// The thread that has written a dump, and is not known to have survived what caused it.
+static DUMPED_BY: AtomicU32 = AtomicU32::new(0);
+/// A bit for each signal that has come before.
+static SEEN: AtomicU64 = AtomicU64::new(0);
+/// Whether the handlers of faults have yet to be installed.
+static IS_DUE: AtomicBool = AtomicBool::new(false);
+static HAVE_CONSTRUCTORS_RUN: AtomicBool = AtomicBool::new(false);
+static DUMP_SIGNAL: AtomicI32 = AtomicI32::new(0);
+
+/// Linkers put it after the constructors of every crate that depends on this one.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static LAST_CONSTRUCTOR: extern "C" fn() = {
+    extern "C" fn note() {
+        HAVE_CONSTRUCTORS_RUN.store(true, Relaxed);
+        dump::keep_for_debuggers();
+    }
+    note
+};
+
+fn take(signal: c_int) {
+    if handlers::current(signal).sa_sigaction != libc::SIG_IGN {
+        // Only a fault needs the alternate stack, which may be too small for two signals.
+        let flags = if matches!(signal, SIGSEGV | SIGBUS) { libc::SA_ONSTACK } else { 0 };
+        handlers::take(signal, on_fatal, flags);
+    }
+}
+
+/// From now on a crash is dumped to `place`, and `dump_signal` causes a snapshot.
+pub fn arm(place: Option<Place>, dump_signal: Option<c_int>) {
+    if let Some(signal) = dump_signal {
+        DUMP_SIGNAL.store(signal, Relaxed);
+        handlers::take(signal, on_dump_signal, libc::SA_RESTART);
+    }
+    if place.is_some() {
+        *PLACE.lock() = place;
+        DUMPED_BY.store(0, Relaxed);
+        panics::watch();
+        let is_before_main = environment::is_starting();
+        IS_DUE.store(is_before_main, SeqCst);
+        FATAL
+            .into_iter()
+            .skip(if is_before_main { 2 } else { 0 })
+            .for_each(|(signal, _)| take(signal));
+    }
+}
+
+/// Called at a thread's first events and messages. Returns whether there is nothing left to do.
+///
+/// Just before `main`, Rust's runtime installs a handler for stack overflows and gives each thread a
+/// stack for it, but only if it finds none. So ours waits for the first sign of life after that.
+#[inline]
+pub fn arm_if_due() -> bool {
+    !IS_DUE.load(Relaxed) || arm_for_faults()
+}
+
+#[cold]
+fn arm_for_faults() -> bool {
+    static EVENTS: AtomicU32 = AtomicU32::new(0);
+    // That runtime first ignores `SIGPIPE`.
+    let may_be_starting = || {
+        handlers::current(libc::SIGPIPE).sa_sigaction == libc::SIG_IGN
+            && EVENTS.fetch_add(1, Relaxed) < START_UP_EVENTS
+    };
+    let is_too_early = handlers::current(SIGBUS).sa_sigaction == libc::SIG_DFL
+        && (!HAVE_CONSTRUCTORS_RUN.load(Relaxed) || may_be_starting());
+    if !is_too_early && IS_DUE.swap(false, SeqCst) {
+        [SIGSEGV, SIGBUS].into_iter().for_each(take);
+    }
+    !is_too_early
+}
+
+pub fn disarm() {
+    IS_DUE.store(false, SeqCst);
+    if let signal @ 1.. = DUMP_SIGNAL.swap(0, Relaxed) {
+        handlers::give_back(signal, on_dump_signal);
+    }
+    let place = PLACE.lock().take();
+    if place.is_some() {
+        FATAL.into_iter().for_each(|(signal, _)| handlers::give_back(signal, on_fatal));
+    }
+}
+
+pub fn is_armed() -> bool {
+    PLACE.try_lock().is_none_or(|place| place.is_some())
+}
+
+/// A child dumps its own crash too.
+///
+/// # Safety
+/// This is a forked child's only thread.
+pub unsafe fn begin_in_child() {
+    // SAFETY: the caller's promise. A dump changes nothing that the lock guards.
+    drop(unsafe { PLACE.seize() });
+    DUMPED_BY.store(0, Relaxed);
+    dump::thaw();
+    // SAFETY: the caller's promise.
+    unsafe { panics::forget() };
+}
+
+/// Writes the dump, unless this thread has just done so: one crash may raise several signals.
+pub fn write(why: std::fmt::Arguments, is_after_panic: bool) {
+    let _errno = KeepErrno::new();
+    if DUMPED_BY.swap(os::thread_id(), Relaxed) == os::thread_id() {
+        return;
+    }
+    dump::on_own_stack(&mut || {
+        // With nobody left to tell of a failure, as much as could be written is kept.
+        let _ = PLACE.lock_within(PATIENCE).as_deref().and_then(Option::as_ref).map(|place| {
+            place.create(|file| {
+                let out = &mut Output::of_file(file)?;
+                dump::write(out, &|incident| panics::tell(incident, why, is_after_panic));
+                Ok(())
+            })
+        });
+    });
+}
+
+#[inline(never)]
+fn write_for(signal: c_int, info: &siginfo_t) {
+    let name = FATAL.into_iter().find(|it| it.0 == signal).map_or("", |it| it.1);
+    match info.si_code {
+        // SAFETY: the kernel gives an address with each of these signals that it raises itself.
+        1.. => write(format_args!("{name} at address {:p}", unsafe { info.si_addr() }), false),
+        _ => write(format_args!("{name}"), std::thread::panicking()),
+    }
+}
+
+unsafe extern "C" fn on_fatal(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+    let has_other = handlers::is_function(handlers::before(signal));
+    // A virtual machine or a collector takes faults all day. One that the program has survived before
+    // is dumped only once it proves fatal.
+    let is_routine =
+        has_other && signal != SIGABRT && SEEN.fetch_or(1 << signal, Relaxed) & 1 << signal != 0;
+    // SAFETY: these are a handler's arguments.
+    unsafe {
+        if !is_routine {
+            write_for(signal, &*info);
+        }
+        if !has_other {
+            return handlers::die_of(signal, info);
+        }
+        // Rust's handler aborts, and its stack has no room for a second signal.
+        let steps_aside = !is_routine && signal != SIGABRT;
+        if steps_aside {
+            handlers::give_back(SIGABRT, on_fatal);
+        }
+        handlers::pass_on(signal, info, context);
+        if handlers::current(signal).sa_sigaction == libc::SIG_DFL && is_routine {
+            write_for(signal, &*info);
+        }
+        DUMPED_BY.store(0, Relaxed);
+        if steps_aside && is_armed() {
+            take(SIGABRT);
+        }
+    }
+}
+
+unsafe extern "C" fn on_dump_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+    alarm::trigger("the dump signal came");
+    // SAFETY: these are a handler's arguments.
+    unsafe { handlers::pass_on(signal, info, context) };
+}

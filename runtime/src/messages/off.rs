@@ -1,0 +1,79 @@
+//! Messages, in a build that keeps none. Their arguments are still checked and evaluated.
+
+use super::Level;
+use super::loggable::Loggable;
+
+#[cfg(any(feature = "log", feature = "tracing"))]
+pub const IS_ON: bool = false;
+
+/// What the macros below need.
+pub mod exported {
+    pub use super::Counter;
+}
+
+pub struct Ring;
+
+impl Ring {
+    pub const fn new(_: &'static str, _: u64) -> Self {
+        Self
+    }
+}
+
+pub fn print(_: &Ring, _: Option<Level>) {}
+
+#[cfg(feature = "runtime")]
+pub fn copy(_: &Ring, _: Option<Level>, _: &std::path::Path) -> Result<(), crate::Error> {
+    Ok(())
+}
+
+#[cfg(feature = "log")]
+pub fn forward(_: &Ring, _: Option<Level>) -> Result<(), crate::Error> {
+    Ok(())
+}
+
+#[doc(hidden)]
+pub struct Counter;
+
+impl Counter {
+    #[inline(always)]
+    pub(super) fn set(&self, _: &impl Loggable) {}
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __counter {
+    ($channel:expr, $name:expr, $unit:expr) => {
+        $crate::__private::Counter
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __register {
+    ($channel:expr) => {};
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __probe {
+    ($($anything:tt)*) => {};
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __message {
+    ($channel:expr, $level:expr, $template:expr, $values:expr) => {
+        if false {
+            let _: (&'static $crate::Channel, $crate::Level, _) =
+                ($channel, const { $level }, $values);
+        }
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __compound {
+    ($pen:ident, $form:ident, $name:expr, $detail:expr $(, $field:expr)*) => {{
+        let _ = ($pen, $($crate::__private::code_of($field)),*);
+    }};
+}

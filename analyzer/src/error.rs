@@ -35,6 +35,10 @@ pub enum Error {
     )]
     NoProcess,
 
+    #[error("nothing can be recovered from `{}`. {remedy}", path.display())]
+    #[non_exhaustive]
+    NothingToRecover { path: PathBuf, remedy: &'static str },
+
     #[error("`{}` {problem}", path.display())]
     #[non_exhaustive]
     Binary { path: PathBuf, problem: &'static str },

@@ -10,6 +10,7 @@
 //! | [`CallTree`], [`FlameGraph`] | Who called whom? |
 //! | [`Slowest`] | What happened in that one call? |
 //! | [`Stacks`] | What was each thread in? |
+//! | [`Log`] | What did it log? |
 //! | [`Diff`] | What changed? |
 //! | [`export`] | The same, in another tool |
 //!
@@ -42,12 +43,15 @@ mod diff;
 mod error;
 pub mod export;
 mod flame;
+mod log;
+mod recover;
 mod replay;
 mod report;
 mod slowest;
 mod split;
 mod stacks;
-mod table;
+#[doc(hidden)]
+pub mod table;
 mod text;
 mod trace;
 mod tree;
@@ -57,6 +61,8 @@ pub use binary::{ListedFunction, Listing};
 pub use diff::{Breach, Diff, FunctionDiff, Rule};
 pub use error::Error;
 pub use flame::FlameGraph;
+pub use log::{Batch, Level, Log, LogFilter, Message, Tail};
+pub use recover::{Recovered, recover};
 pub use report::{Bucket, FunctionReport, Futures, Histogram, Metric, ProcessReport, Report};
 pub use slowest::{CallRow, Condition, SlowCall, Slowest};
 pub use split::{Group, Split};

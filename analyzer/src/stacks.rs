@@ -18,7 +18,7 @@ pub struct Stacks {
     /// How long the trace is, and how whole.
     #[serde(flatten)]
     pub health: Health,
-    /// The threads that were in any call.
+    /// The threads that were in any call, or crashed.
     pub threads: Vec<ThreadStack>,
 }
 
@@ -36,6 +36,8 @@ pub struct ThreadStack {
     pub thread: String,
     /// When this was its stack, since the trace began.
     pub at_ns: u64,
+    /// The crash or panic that it had then, if any.
+    pub incident: Option<String>,
     /// How many calls are open outside those listed, of functions that the trace does not name.
     pub unlisted_calls: u64,
     /// Outermost first.
@@ -63,6 +65,7 @@ struct Finder<'a> {
     trace: &'a Trace,
     process: &'a Process,
     until: Ticks,
+    is_at_end: bool,
     unlisted_calls: u64,
     calls: Vec<OpenCall>,
 }
@@ -91,7 +94,7 @@ impl Visitor for Finder<'_> {
     }
 
     fn unlisted_at_end(&mut self, calls: u32) {
-        self.unlisted_calls = if self.until == Ticks(u64::MAX) { calls.into() } else { 0 };
+        self.unlisted_calls = if self.is_at_end { calls.into() } else { 0 };
     }
 }
 
@@ -101,11 +104,18 @@ fn stack(
     process: &Process,
     thread: &Thread,
 ) -> Result<ThreadStack, Error> {
-    let until = process.moment(trace.filter.window_ns.end);
-    let mut finder = Finder { trace, process, until, unlisted_calls: 0, calls: Vec::new() };
-    let at_ns = process
-        .time_ns(pass.every_call(process, thread, &mut finder)?)
-        .min(trace.filter.window_ns.end);
+    // A panic has unwound by the time of the dump, and a signal that follows it tells less.
+    let is_at_end = trace.filter.window_ns.end == u64::MAX;
+    let incident = process.incidents.iter().find(|it| it.tid == thread.tid && is_at_end);
+    let until = incident.map_or_else(
+        || process.moment(trace.filter.window_ns.end),
+        |it| Ticks(it.time.0.saturating_add(1)),
+    );
+    let is_at_end = is_at_end && incident.is_none_or(|it| !it.text.contains("panicked"));
+    let mut finder =
+        Finder { trace, process, until, is_at_end, unlisted_calls: 0, calls: Vec::new() };
+    let end = pass.every_call(process, thread, &mut finder)?;
+    let at_ns = process.time_ns(incident.map_or(end, |it| it.time)).min(trace.filter.window_ns.end);
     let Finder { unlisted_calls, mut calls, .. } = finder;
     calls.reverse();
     calls.iter_mut().for_each(|call| call.open_ns = at_ns.saturating_sub(call.start_ns));
@@ -119,6 +129,7 @@ fn stack(
         tid: thread.tid,
         thread: thread.name.clone(),
         at_ns,
+        incident: incident.map(|it| it.text.clone()),
         unlisted_calls,
         calls,
     })
@@ -133,7 +144,7 @@ impl Stacks {
         let pass = Pass::over(trace);
         let threads = trace.threads().map(|(process, thread)| stack(trace, &pass, process, thread));
         let mut threads = threads.collect::<Result<Vec<_>, _>>()?;
-        threads.retain(|it| !it.calls.is_empty() || it.unlisted_calls > 0);
+        threads.retain(|it| !it.calls.is_empty() || it.unlisted_calls > 0 || it.incident.is_some());
         let is_at_end = trace.filter.window_ns.end == u64::MAX;
         let health =
             if is_at_end { trace.health().clone() } else { trace.health().of_stored_calls() };
@@ -146,7 +157,7 @@ impl fmt::Display for Stacks {
         if self.threads.is_empty() {
             return write_line(f, "No traced call was open.");
         }
-        for (place, ThreadStack { pid, tid, thread, at_ns, unlisted_calls, calls, .. }) in
+        for (place, ThreadStack { pid, tid, thread, at_ns, incident, unlisted_calls, calls, .. }) in
             self.threads.iter().enumerate()
         {
             f.write_str(if place == 0 { "" } else { "\n" })?;
@@ -154,6 +165,7 @@ impl fmt::Display for Stacks {
                 f,
                 &format!("Thread {thread}/{tid} of process {pid}, at {}", text::duration(*at_ns)),
             )?;
+            incident.iter().try_for_each(|text| write_line(f, &text.replace('\n', " ")))?;
             let mut table = Table::new(&["open for", "since", "call"], &["since"]);
             if *unlisted_calls > 0 {
                 table.push([

@@ -35,7 +35,12 @@ pub fn release(package: &str, rustflags: &str) -> PathBuf {
     let target = build_folder(&format!("release{}", rustflags.replace([' ', '-'], "_")));
     let mut cargo = tool("cargo");
     cargo.current_dir(root()).args(["build", "--locked", "--release", "-p", package]);
-    cargo.env("RUSTFLAGS", rustflags).arg("--target-dir").arg(&target).succeeds();
+    cargo
+        .args(["--bins", "--examples"])
+        .env("RUSTFLAGS", rustflags)
+        .arg("--target-dir")
+        .arg(&target)
+        .succeeds();
     target.join("release")
 }
 

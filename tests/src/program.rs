@@ -99,9 +99,17 @@ impl Program {
         rustc.arg("-o").arg(self.output()).arg("-L").arg(files["luge_macros"].parent().unwrap());
         rustc.arg(format!("--cfg=edition_{}", self.edition));
         rustc.args((self.profile == Profile::Release).then_some("-O"));
-        for name in
-            ["luge", "luge_patcher", "libc", "tokio", "async_trait", "tracing", "corosensei"]
-        {
+        for name in [
+            "luge",
+            "luge_patcher",
+            "libc",
+            "tokio",
+            "async_trait",
+            "tracing",
+            "tracing_subscriber",
+            "log",
+            "corosensei",
+        ] {
             rustc.args(files.get(name).map(|file| format!("--extern={name}={}", file.display())));
         }
         rustc.args(&self.flags).run()

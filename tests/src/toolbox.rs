@@ -35,7 +35,8 @@ impl Profile {
         static FILES: [OnceLock<Files>; 2] = [const { OnceLock::new() }; 2];
         FILES[self as usize].get_or_init(|| match self {
             Self::Debug => {
-                build("toolbox", &["-p", "luge-toolbox", "-p", "luge-analyzer", "-p", "luge-shop"])
+                let packages = ["-p", "luge-toolbox", "-p", "luge-analyzer", "-p", "luge-shop"];
+                build("toolbox", &[&packages[..], &["--lib", "--bins", "--examples"]].concat())
             }
             Self::Release => build("toolbox", &["-p", "luge-toolbox", "--release"]),
         })

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use serde_json::json;
 
-use super::tracks::{Clock, Track, tracks};
+use super::tracks::{self, Clock, Track, tracks};
+use crate::log::merge::Found;
 use crate::replay::{Call, Entry, Life, Pass, Visitor};
 use crate::trace::Process;
 use crate::{Error, Trace};
@@ -90,7 +91,27 @@ impl<W: Write> Visitor for Events<'_, W> {
     }
 }
 
-/// Writes every stored call and poll with its values, and each future's life on a track of its own.
+fn write_message(out: &mut impl Write, track: &Track, found: Found, ns: u64) -> io::Result<()> {
+    let (phase, name, args) = match found.sample() {
+        // JSON has no number for these.
+        Some(it) if !it.value.real().is_finite() => return Ok(()),
+        Some(it) => {
+            let value = it.value.whole().map_or(json!(it.value.real()), |it| json!(it));
+            (
+                'C',
+                json!(it.name),
+                json!({ if it.unit.is_empty() { "value" } else { it.unit }: value }),
+            )
+        }
+        None => ('i', json!(found.text()), json!({ "level": found.level_name() })),
+    };
+    let (&Track { pid, tid, .. }, channel, time) = (track, json!(found.channel), Micros(ns));
+    write!(out, ",\n{{\"ph\":\"{phase}\",\"cat\":{channel},\"name\":{name},")?;
+    write!(out, "\"pid\":{pid},\"tid\":{tid},\"ts\":{time},\"args\":{args}}}")
+}
+
+/// Writes every stored call and poll with its values, each future's life on a track of its own,
+/// and the messages and counters.
 ///
 /// # Errors
 /// If `out` fails, or the trace's files can no longer be read.
@@ -98,10 +119,10 @@ pub fn chrome(trace: &Trace, mut out: impl Write) -> Result<(), Error> {
     let names: Vec<_> =
         trace.names().functions.iter().map(|name| json!(name).to_string()).collect();
     let label = |what, pid, tid, name: &str| json!({"ph": "M", "name": what, "pid": pid, "tid": tid, "args": {"name": name}});
-    let (pass, health) = (Pass::over(trace), json!(trace.health().of_stored_calls()));
+    let (pass, health, tracks) = (Pass::over(trace), json!(tracks::health(trace)), tracks(trace));
     write!(out, "{{\"displayTimeUnit\":\"ns\",\"otherData\":{health},\"traceEvents\":[")?;
-    for (index, Track { process, thread, pid, tid, is_first_of_process }) in
-        tracks(trace).into_iter().enumerate()
+    for (index, &Track { process, thread, pid, tid, is_first_of_process }) in
+        tracks.iter().enumerate()
     {
         write!(
             out,
@@ -117,6 +138,9 @@ pub fn chrome(trace: &Trace, mut out: impl Write) -> Result<(), Error> {
             Events { out: &mut out, names: &names, process, clock, place, result: Ok(()) };
         pass.selected_calls(process, thread, &mut events)?;
     }
+    tracks::messages(trace, &tracks, |track, found, ns| {
+        Ok(write_message(&mut out, track, found, ns)?)
+    })?;
     out.write_all(b"\n]}\n")?;
     Ok(out.flush()?)
 }

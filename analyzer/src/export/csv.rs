@@ -28,7 +28,7 @@ const HEADING: [&str; 17] = [
 ];
 
 /// Text that no spreadsheet takes for a formula, and no terminal for a command.
-fn plain(text: &str) -> String {
+pub fn plain(text: &str) -> String {
     let quote = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
     format!("{quote}{}", luge_format::printable(text))
 }
@@ -42,6 +42,13 @@ fn plain_json(json: &str) -> String {
         false => format!("\\u{:04x}", it as u32),
     };
     if json.bytes().all(|it| it < 0x7f) { json.into() } else { json.chars().map(escape).collect() }
+}
+
+pub fn failure(error: csv::Error) -> Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(cause) => cause.into(),
+        other => io::Error::other(format!("{other:?}")).into(),
+    }
 }
 
 struct Sheet<W: Write> {
@@ -100,10 +107,7 @@ impl<W: Write> RowSink for Sheet<W> {
     }
 
     fn drain(&mut self) -> Result<(), Error> {
-        std::mem::replace(&mut self.result, Ok(())).map_err(|error| match error.into_kind() {
-            csv::ErrorKind::Io(cause) => cause.into(),
-            other => io::Error::other(format!("{other:?}")).into(),
-        })
+        std::mem::replace(&mut self.result, Ok(())).map_err(failure)
     }
 }
 

@@ -6,12 +6,15 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 
-use super::tracks::{Clock, Track, tracks};
+use super::tracks::{self, Clock, Track, tracks};
+use crate::log::merge::Found;
 use crate::replay::{Call, Entry, Pass, Visitor};
-use crate::{Error, Trace};
+use crate::{By, Error, Trace};
 
 /// The threads' buffers for reading back share this much, unless there are thousands.
 const BUFFERS_BYTES: usize = 16 << 20;
+
+pub type EncodeMessage = fn(&mut Vec<u8>, &Track, u64, Found);
 
 /// The bytes of one format's events. Times are since the trace began.
 pub trait Encoder {
@@ -21,6 +24,8 @@ pub trait Encoder {
 
     fn enter(&self, out: &mut Vec<u8>, track: &Track, ns: u64, entry: &Entry);
     fn leave(&self, out: &mut Vec<u8>, track: &Track, ns: u64, call: &Call);
+    /// `None` if the format has no messages.
+    const MESSAGE: Option<EncodeMessage> = None;
 }
 
 /// Writes one thread's events, each after its time and length.
@@ -32,14 +37,12 @@ struct Run<'a, E> {
     pending: Vec<u8>,
 }
 
-impl<E> Run<'_, E> {
-    fn put(&mut self, ns: u64, fill: impl FnOnce(&mut Vec<u8>)) {
-        self.pending.extend(ns.to_le_bytes().into_iter().chain([0; 4]));
-        let start = self.pending.len();
-        fill(&mut self.pending);
-        let len = (self.pending.len() - start) as u32;
-        self.pending[start - 4..start].copy_from_slice(&len.to_le_bytes());
-    }
+fn put(pending: &mut Vec<u8>, ns: u64, fill: impl FnOnce(&mut Vec<u8>)) {
+    pending.extend(ns.to_le_bytes().into_iter().chain([0; 4]));
+    let start = pending.len();
+    fill(pending);
+    let len = (pending.len() - start) as u32;
+    pending[start - 4..start].copy_from_slice(&len.to_le_bytes());
 }
 
 impl<E: Encoder> Visitor for Run<'_, E> {
@@ -49,12 +52,12 @@ impl<E: Encoder> Visitor for Run<'_, E> {
     fn enter(&mut self, entry: &Entry, _: Option<()>) {
         let (encoder, track) = (self.encoder, self.track);
         let ns = self.clock.ns(if E::IS_WHOLE { entry.start } else { entry.seen_from });
-        self.put(ns, |out| encoder.enter(out, track, ns, entry));
+        put(&mut self.pending, ns, |out| encoder.enter(out, track, ns, entry));
     }
 
     fn leave(&mut self, call: &Call, (): ()) {
         let (encoder, track, ns) = (self.encoder, self.track, self.clock.ns(call.end));
-        self.put(ns, |out| encoder.leave(out, track, ns, call));
+        put(&mut self.pending, ns, |out| encoder.leave(out, track, ns, call));
     }
 
     fn check(&mut self) -> Result<(), Error> {
@@ -92,19 +95,36 @@ fn next_head(run: &mut impl io::BufRead) -> io::Result<Option<(u64, u32)>> {
     Ok(Some((u64::from_le_bytes(ns), u32::from_le_bytes(len))))
 }
 
-pub fn write(trace: &Trace, encoder: &impl Encoder, mut out: impl Write) -> Result<(), Error> {
+pub fn write<E: Encoder>(trace: &Trace, encoder: &E, mut out: impl Write) -> Result<(), Error> {
     let (pass, tracks, mut runs) = (Pass::over(trace), tracks(trace), Vec::new());
     let mut file = &tempfile::tempfile().map_err(no_room)?;
+    let capacity = (BUFFERS_BYTES / tracks.len().max(1)).clamp(512, 64 << 10);
     for track in &tracks {
         let start = file.stream_position()?;
         let mut run =
             Run { encoder, track, clock: Clock::of(track.process), file, pending: Vec::new() };
         pass.selected_calls(track.process, track.thread, &mut run)?;
-        let capacity = (BUFFERS_BYTES / tracks.len()).clamp(512, 64 << 10);
         runs.push(BufReader::with_capacity(
             capacity,
             Stretch(file, start..file.stream_position()?),
         ));
+    }
+    if let Some(encode) = E::MESSAGE {
+        for (_, of_process) in trace.split(&By::Process)? {
+            let (start, mut pending, mut last_ns) = (file.stream_position()?, Vec::new(), 0);
+            let mut run = io::BufWriter::new(file);
+            tracks::messages(&of_process, &tracks, |track, found, ns| {
+                last_ns = ns.max(last_ns);
+                pending.clear();
+                put(&mut pending, last_ns, |out| encode(out, track, last_ns, found));
+                run.write_all(&pending).map_err(no_room)
+            })?;
+            run.flush().map_err(no_room)?;
+            runs.push(BufReader::with_capacity(
+                capacity,
+                Stretch(file, start..file.stream_position()?),
+            ));
+        }
     }
     let (mut heads, mut event) = (BinaryHeap::new(), Vec::new());
     for (place, run) in runs.iter_mut().enumerate() {

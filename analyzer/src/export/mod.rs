@@ -1,9 +1,10 @@
 //! Traces in the formats of other tools. Give each function a buffered writer.
 //!
 //! Each exports the stored calls that the trace [selects](crate::Trace::select). None holds an end
-//! without its beginning.
+//! without its beginning. Timelines hold messages and counters too.
 
 mod chrome;
+mod counters;
 mod csv;
 mod ctf;
 pub(crate) mod folded;
@@ -16,10 +17,13 @@ mod tracks;
 mod xray;
 
 pub use self::chrome::chrome;
+pub use self::counters::counters;
 pub use self::csv::csv;
 pub use self::ctf::ctf;
 pub use self::folded::folded;
 pub use self::parquet::parquet;
 pub use self::perfetto::perfetto;
 pub use self::pprof::pprof;
+#[doc(hidden)]
+pub use self::tracks::health as timeline_health;
 pub use self::xray::{xray, xray_instr_map};

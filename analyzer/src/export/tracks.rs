@@ -1,15 +1,16 @@
 //! The threads of a trace, as timelines know them.
 
 use luge_format::Ticks;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::Trace;
+use crate::log::merge::{self, Found};
 use crate::trace::{Process, Thread};
+use crate::{Error, Health, Trace};
 
 /// Above any id that Linux gives out.
 const FIRST_SPARE_ID: u32 = 1 << 22;
 
-/// A thread that has stored calls.
+/// A thread that has stored calls or messages.
 pub struct Track<'a> {
     pub process: &'a Process,
     pub thread: &'a Thread,
@@ -34,7 +35,11 @@ impl Ids {
 pub fn tracks(trace: &Trace) -> Vec<Track<'_>> {
     let [mut pids, mut tids] = [(); 2].map(|()| Ids(FxHashSet::default(), FIRST_SPARE_ID));
     let mut tracks: Vec<Track> = Vec::new();
-    for (process, thread) in trace.threads() {
+    let threads = trace
+        .parts()
+        .into_iter()
+        .flat_map(|it| it.threads.into_iter().map(move |thread| (it.process, thread)));
+    for (process, thread) in threads.filter(|(_, it)| !it.blocks.is_empty() || it.has_messages) {
         let known =
             tracks.last().filter(|last| std::ptr::eq(last.process, process)).map(|last| last.pid);
         let pid = known.unwrap_or_else(|| pids.claim(process.pid));
@@ -47,6 +52,39 @@ pub fn tracks(trace: &Trace) -> Vec<Track<'_>> {
         });
     }
     tracks
+}
+
+/// Shows `visit` each message in the trace's window, with its track and its time since the trace began.
+pub fn messages(
+    trace: &Trace,
+    tracks: &[Track],
+    mut visit: impl FnMut(&Track, Found, u64) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let tracks: FxHashMap<_, _> =
+        tracks.iter().map(|it| ((it.process.recording, it.thread.tid), it)).collect();
+    merge::each(trace, &|_| true, &mut |process, found| {
+        let ns = process.signed_time_ns(found.message.time).try_into().ok();
+        let ns = ns.filter(|ns| trace.filter.window_ns.contains(ns));
+        let track = tracks.get(&(process.recording, found.message.writer.tid));
+        track.zip(ns).map_or(Ok(()), |(track, ns)| visit(track, found, ns))
+    })
+}
+
+/// What a timeline's reader should know.
+pub fn health(trace: &Trace) -> Health {
+    let mut health = trace.health().of_stored_calls();
+    let has_earlier = |process: &Process| {
+        let first = process.black_box.as_ref().and_then(|it| it.first_message());
+        first.is_some_and(|it| {
+            process.message_window.contains(&it) && process.signed_time_ns(it) < 0
+        })
+    };
+    if trace.parts().iter().any(|it| has_earlier(it.process)) {
+        health.warnings.push(
+            "messages from before the recording began are left out; `luge log` has them".into(),
+        );
+    }
+    health
 }
 
 /// Times since the trace began that never go back, so that calls nest whatever the counter did.

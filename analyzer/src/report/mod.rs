@@ -182,15 +182,16 @@ fn takes_short_calls(trace: &Trace) -> bool {
 /// Why the trace's counters cannot be used, if they cannot.
 fn why_stored_only(trace: &Trace) -> Option<&'static str> {
     let lacks_counters = |part: &Part| {
-        part.threads.iter().any(|it| it.number != 0 && !tally::has_counters(part, it))
-    };
-    match trace.filter.is_by_time() {
-        true => Some("only stored calls have times to filter by"),
-        false => trace
-            .parts()
+        part.threads
             .iter()
-            .any(lacks_counters)
-            .then_some("a flight recorder counts the threads that have ended as one"),
+            .any(|it| it.number != 0 && it.has_calls() && !tally::has_counters(part, it))
+    };
+    let lacking = trace.parts().into_iter().find(lacks_counters);
+    match lacking.map(|part| part.process.status.is_recovered) {
+        _ if trace.filter.is_by_time() => Some("only stored calls have times to filter by"),
+        Some(true) => Some("only stored calls can be recovered"),
+        Some(false) => Some("a flight recorder counts the threads that have ended as one"),
+        None => None,
     }
 }
 

@@ -239,9 +239,10 @@ fn add_counts(
 /// those of all the threads that have ended.
 pub fn has_counters(part: &Part, thread: &Thread) -> bool {
     let is_whole = part.threads.len() == part.process.threads.len();
-    is_whole
-        || !part.process.described.flight
-        || (thread.number != 0 && thread.checkpoint.is_some())
+    !part.process.status.is_recovered
+        && (is_whole
+            || !part.process.described.flight
+            || (thread.number != 0 && thread.checkpoint.is_some()))
 }
 
 fn tally_process<const IS_FILTERED: bool>(

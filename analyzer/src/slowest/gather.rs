@@ -74,6 +74,7 @@ impl Visitor for Gathering<'_> {
                 is_partial: false,
                 args: Values::default(),
                 results: Values::default(),
+                messages: Vec::new(),
             });
         }
         own
@@ -107,6 +108,7 @@ fn describe(trace: &Trace, process: &Process, candidate: &Candidate) -> SlowCall
         args: Values::default(),
         results: Values::default(),
         omitted_calls: 0,
+        omits_messages: false,
         rows: Vec::new(),
     }
 }

@@ -2,6 +2,7 @@
 
 mod condition;
 mod gather;
+mod messages;
 mod rank;
 
 use std::collections::BTreeSet;
@@ -12,7 +13,7 @@ use serde::Serialize;
 
 use crate::table::{Table, write_line};
 use crate::text::{self, duration, signature};
-use crate::{Error, Health, SCHEMA, Trace, Values};
+use crate::{Error, Health, Message, SCHEMA, Trace, Values};
 
 /// The slowest calls of some functions. It displays as a tree for each.
 #[derive(Clone, Debug, Serialize)]
@@ -51,6 +52,8 @@ pub struct SlowCall {
     pub results: Values,
     /// How many stored calls are left out of its rows. All the slow calls share 200,000.
     pub omitted_calls: u64,
+    /// Whether it logged more than its rows hold. All the slow calls share 100,000 messages.
+    pub omits_messages: bool,
     /// Itself, or each of its stored polls, followed by the stored calls inside, in order.
     #[serde(rename = "calls")]
     pub rows: Vec<CallRow>,
@@ -81,6 +84,8 @@ pub struct CallRow {
     pub args: Values,
     /// Its recorded results.
     pub results: Values,
+    /// What it logged, itself or in calls that have no row.
+    pub messages: Vec<Message>,
 }
 
 impl Slowest {
@@ -118,6 +123,7 @@ impl Slowest {
             rank::rank(trace, &rank::Search { is_wanted: &is_wanted, conditions, count })?;
         let mut calls = gather::gather(trace, &slowest)?;
         calls.iter_mut().for_each(SlowCall::stitch);
+        messages::attach(trace, &slowest, &mut calls)?;
         Ok(Self { schema: SCHEMA, health: trace.health().of_stored_calls(), calls })
     }
 }
@@ -156,8 +162,23 @@ impl SlowCall {
         };
         let mut table =
             Table::new(&["start", "duration", "self", "thread", "call"], &["thread", "self"]);
+        let logged = self.rows.iter().flat_map(|row| row.messages.iter().map(|it| (row.depth, it)));
+        let mut logged = Vec::from_iter(logged);
+        logged.sort_by_key(|it| it.1.time_ns);
+        let mut logged = logged.into_iter().peekable();
+        let mut log_until = |table: &mut Table, ns: u64| {
+            while let Some((depth, it)) = logged.next_if(|it| it.1.time_ns.unsigned_abs() < ns) {
+                let (indent, level) = (text::indent(depth + 1), it.level_name());
+                let (start, text) = (
+                    offset(it.time_ns.unsigned_abs()),
+                    format!("{indent}[{} {level}] {}", it.channel, it.text),
+                );
+                table.push([start, String::new(), String::new(), String::new(), text]);
+            }
+        };
         let mut busy_until = self.start_ns;
         for row in &self.rows {
+            log_until(&mut table, row.start_ns);
             let mut thread = String::new();
             if row.depth == 0 {
                 wait(&mut table, busy_until, row.start_ns);
@@ -175,8 +196,12 @@ impl SlowCall {
                 call,
             ]);
         }
+        log_until(&mut table, u64::MAX);
         wait(&mut table, busy_until, self.start_ns.saturating_add(self.duration_ns));
         table.write(f)?;
+        if self.omits_messages {
+            write_line(f, "Its later messages are not shown; `luge log` has them all.")?;
+        }
         match self.omitted_calls {
             0 => Ok(()),
             more => write_line(

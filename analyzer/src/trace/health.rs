@@ -90,20 +90,29 @@ impl Health {
             waited_ns =
                 waited_ns.saturating_add(process.rate.ns(Ticks(mishaps.of(Mishap::WaitedTicks))));
         }
-        let cut_off = processes.iter().filter(|process| !process.status.complete).count() as u64;
+        let count =
+            |test: fn(&Process) -> bool| processes.iter().filter(|it| test(it)).count() as u64;
+        let cut_off = count(|it| !it.status.complete && !it.status.is_recovered);
+        let died = count(|it| !it.status.complete && it.status.is_recovered);
 
         warnings.sort();
         warnings.dedup();
+        for process in &processes {
+            warnings.extend(process.incidents.iter().map(|it| {
+                let (at, text) =
+                    (text::duration(process.time_ns(it.time)), it.text.replace('\n', " "));
+                format!("at {at}, thread {} of process {}: {text}", it.tid, process.pid)
+            }));
+        }
         for (count, warning) in [
             (damaged_blocks, "blocks damaged or cut short: #. What they held is left out"),
             (
-                processes.iter().filter(|it| it.partial.values().any(Option::is_none)).count()
-                    as u64,
+                count(|it| it.partial.values().any(Option::is_none)),
                 "processes whose filter or handlers changed: #. The report marks the functions \
                  that were traced for only a part of the time",
             ),
             (
-                processes.iter().filter(|it| it.has_drifted).count() as u64,
+                count(|it| it.has_drifted),
                 "processes whose time-stamp counter and system clock differ by over 1%: #. The \
                  counter jumped or changed speed, or the machine slept, so times may be wrong",
             ),
@@ -112,6 +121,11 @@ impl Health {
                 cut_off,
                 "processes whose trace is cut off: #. They were killed, called `exec` or `_exit`, \
                  or still run. Their last calls are missing, and so are their last short calls' counts",
+            ),
+            (
+                died,
+                "processes recovered from their memory: #. Each ends with its last event or message, \
+                 which may be long before it died",
             ),
             (
                 all.of(Mishap::Dropped),
@@ -167,7 +181,7 @@ impl Health {
                 .flat_map(|it| &it.threads)
                 .map(|it| it.missing_blocks())
                 .fold(0, u64::saturating_add),
-            complete: cut_off == 0 && headless == 0,
+            complete: cut_off + died + headless == 0,
             waited_ns,
             warnings,
         }

@@ -1,24 +1,40 @@
 //! Sorts blocks by recording and thread as they are found, and then resolves them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use luge_format::block::{Header, Kind};
 use luge_format::checkpoint::{Checkpoint, Mishap};
 use luge_format::function::{Function, Partial};
 use luge_format::process::{self, Status};
 use luge_format::record::{Record, Records};
-use luge_format::{TickRate, Ticks};
+use luge_format::{Anchor, TickRate, Ticks, image};
 use rustc_hash::FxHashMap;
 
 use super::names::Ids;
-use super::process::BlockPlace;
+use super::process::{BlockPlace, Incident};
 use super::scan::Block;
-use super::{LastCheckpoint, Names, Process, Thread};
+use super::{BlackBox, LastCheckpoint, Names, Process, Thread};
 
 #[derive(Default)]
 pub struct Index {
     recordings: BTreeMap<u64, Recording>,
+    boxes: BTreeMap<u64, BlackBox>,
     names: Names,
+    /// What the writers of the files found damaged, by whose data it was.
+    damaged_blocks: BTreeMap<(u64, u32), u64>,
+    /// Whether it has met blocks that only a ring file or a core dump has.
+    pub has_met_image: bool,
+}
+
+/// All that an [`Index`] has found.
+pub struct Resolved {
+    pub names: Names,
+    /// In order of starting.
+    pub processes: Vec<Process>,
+    /// How many recordings lack their first block.
+    pub headless: u64,
+    pub damaged_blocks: u64,
 }
 
 #[derive(Default)]
@@ -27,6 +43,7 @@ struct Recording {
     process: Option<process::Process>,
     symbols: FxHashMap<u32, u32>,
     warnings: Vec<String>,
+    incidents: Vec<Incident>,
     partial: FxHashMap<u32, Option<Ticks>>,
     threads: BTreeMap<u32, Thread>,
     /// Each snapshot counts from the start of the recording, so only the latest one's counts hold.
@@ -52,6 +69,34 @@ impl Recording {
         }
     }
 
+    /// Makes this stand for a black box that no recording has, from when that was made.
+    fn of_messages_alone(mut self, id: u64, black_box: &BlackBox) -> Option<Self> {
+        let first = black_box.writers.map(|[first, _]| first);
+        let first =
+            first.map(|it| Anchor { ticks: it.ticks, monotonic_ns: 0, wall_ns: it.wall_ns });
+        let Anchor { ticks, wall_ns, .. } = black_box.origin.or(first)?;
+        let status = self.current.status.or(self.earlier.status);
+        let measured =
+            black_box.origin.zip(status).and_then(|it| TickRate::between(it.0, it.1.anchor));
+        // With no message there is no time to tell.
+        let rate = measured.or(black_box.rate()).or(TickRate::from_bits(1 << 32))?;
+        let earlier = Ticks(ticks.0.saturating_sub(u32::MAX.into()));
+        let anchor =
+            |ticks: Ticks| Anchor { ticks, monotonic_ns: rate.ns(ticks.since(earlier)), wall_ns };
+        let times = [status.map(|it| it.anchor.ticks), black_box.last_message(), Some(ticks)];
+        let times = times.into_iter().flatten().chain(self.incidents.iter().map(|it| it.time));
+        let status = Status { anchor: anchor(times.max()?), complete: true, ..Status::default() };
+        (self.pid, self.current.status) = (black_box.pid, Some(status));
+        self.process = Some(process::Process {
+            calibration: [anchor(earlier), anchor(ticks)],
+            host: black_box.host.clone(),
+            command: vec![black_box.program.clone()],
+            black_box: id,
+            ..process::Process::default()
+        });
+        Some(self)
+    }
+
     fn thread(&mut self, header: &Header) -> &mut Thread {
         let source = header.source();
         self.threads.entry(source.thread).or_insert_with(|| Thread {
@@ -67,7 +112,16 @@ impl Index {
     pub fn add(&mut self, file: u32, Block { header, payload, len, offset }: Block) -> Option<()> {
         // A later release may add kinds that this one can do without.
         let Some(kind) = header.kind() else { return Some(()) };
-        let recording = self.recordings.entry(header.source().recording).or_default();
+        let source = header.source();
+        if BlackBox::has(kind) {
+            let black_box = self.boxes.entry(source.recording).or_default();
+            return black_box.add(file, Block { header, payload, len, offset });
+        } else if kind == Kind::Damage {
+            let known = self.damaged_blocks.entry((source.recording, source.thread)).or_default();
+            *known = image::number(payload)?.max(*known);
+            return Some(());
+        }
+        let recording = self.recordings.entry(source.recording).or_default();
         let (sequence, time) = (header.sequence(), header.time());
         match kind {
             Kind::Process => {
@@ -116,15 +170,32 @@ impl Index {
                 }
             }
             Kind::Warning => recording.warnings.push(String::from_utf8_lossy(payload).into()),
-            _ => {}
+            Kind::Incident => {
+                let text = String::from_utf8_lossy(payload).into();
+                recording.incidents.push(Incident { time, tid: source.tid, text });
+            }
+            _ => self.has_met_image = true,
         }
         Some(())
     }
 
-    /// The names, the processes in order of starting, and how many recordings lack their first block.
-    pub fn resolve(self) -> (Names, Vec<Process>, u64) {
+    pub fn resolve(mut self) -> Resolved {
+        let mut unlinked = Vec::new();
+        for (&id, black_box) in &mut self.boxes {
+            black_box.resolve();
+            let mut own = self.recordings.remove(&id).unwrap_or_default();
+            let mut all = self.recordings.values_mut();
+            match all.find(|it| it.process.as_ref().is_some_and(|it| it.black_box == id)) {
+                Some(linked) => linked.incidents.append(&mut own.incidents),
+                None => unlinked.extend(own.of_messages_alone(id, black_box).map(|it| (id, it))),
+            }
+        }
+        self.recordings.extend(unlinked);
         let found = self.recordings.len();
         let mut processes: Vec<_> = self.recordings.into_iter().filter_map(resolve).collect();
+        for (id, black_box) in self.boxes {
+            share(black_box, processes.iter_mut().filter(|it| it.described.black_box == id));
+        }
         processes.sort_by_key(|process| (process.start_wall_ns(), process.pid));
         // XRay's logs have no date, and start with the first that has.
         let start_ns =
@@ -132,16 +203,51 @@ impl Index {
         for process in &mut processes {
             process.offset_ns = process.start_wall_ns().saturating_sub(start_ns);
         }
-        let headless = found - processes.len();
-        (self.names, processes, headless as u64)
+        let headless = (found - processes.len()) as u64;
+        let damaged_blocks = self.damaged_blocks.into_values().fold(0, u64::saturating_add);
+        Resolved { names: self.names, processes, headless, damaged_blocks }
+    }
+}
+
+/// Gives each message to the last of its process's recordings that began before it, or to the first.
+fn share<'a>(black_box: BlackBox, processes: impl Iterator<Item = &'a mut Process>) {
+    let (black_box, mut processes) = (Arc::new(black_box), Vec::from_iter(processes));
+    processes.sort_by_key(|it| it.start());
+    let mut end = Ticks(u64::MAX);
+    for (place, process) in processes.into_iter().enumerate().rev() {
+        let start = if place == 0 { Ticks(0) } else { process.start() };
+        process.message_window = start..std::mem::replace(&mut end, start);
+        process.black_box = Some(black_box.clone());
+        let mut others = black_box.threads.clone();
+        for thread in process.threads.iter_mut().rev() {
+            let name = others.remove(&thread.tid);
+            thread.has_messages = name.is_some();
+            if thread.name.is_empty() {
+                thread.name = name.unwrap_or_default();
+            }
+        }
+        for ((tid, name), number) in others.into_iter().zip((1..=u32::MAX).rev()) {
+            let thread = Thread { number, tid, name, has_messages: true, ..Thread::default() };
+            process.threads.push(thread);
+        }
     }
 }
 
 fn resolve((id, mut recording): (u64, Recording)) -> Option<Process> {
     recording.keep_latest();
     let Recording {
-        pid, process, symbols, warnings, partial, threads, earlier: mut counted, ..
+        pid,
+        process,
+        symbols,
+        warnings,
+        mut incidents,
+        partial,
+        threads,
+        earlier: mut counted,
+        ..
     } = recording;
+    incidents.sort();
+    incidents.dedup();
     let described = process?;
     let [first, start] = described.calibration;
     let rough = TickRate::between(first, start)?;
@@ -185,5 +291,8 @@ fn resolve((id, mut recording): (u64, Recording)) -> Option<Process> {
         partial,
         threads: resolved,
         offset_ns: 0,
+        black_box: None,
+        message_window: Ticks(0)..Ticks(0),
+        incidents,
     })
 }

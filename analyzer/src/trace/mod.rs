@@ -1,5 +1,6 @@
 //! Trace files, indexed: their processes, threads and functions, and where their events lie.
 
+mod black_box;
 mod files;
 mod health;
 mod index;
@@ -13,13 +14,14 @@ mod xray;
 use std::path::Path;
 use std::sync::Arc;
 
+pub(crate) use black_box::{BlackBox, Channel, MessageBlock};
 pub(crate) use files::BlockReader;
 pub use health::{Health, Shed};
 pub(crate) use names::{Names, Symbol};
 pub use open::OpenOptions;
 pub(crate) use process::{BlockPlace, LastCheckpoint, Process, Thread};
-pub(crate) use select::CallFilter;
 pub use select::{By, Selection};
+pub(crate) use select::{CallFilter, some_of};
 
 use crate::Error;
 
@@ -53,8 +55,8 @@ pub(crate) struct Part<'a> {
 }
 
 impl Trace {
-    /// Reads through each file once, checking every block. A file is a luge trace or a log of LLVM
-    /// XRay's. [`OpenOptions`] has more choices.
+    /// Reads through each file once, checking every block. A file is a luge trace, a ring file, a core
+    /// dump, or a log of LLVM XRay's. [`OpenOptions`] has more choices.
     ///
     /// # Errors
     /// If a file cannot be read, is not a trace, or is of a newer format.

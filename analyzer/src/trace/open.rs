@@ -9,11 +9,12 @@ use std::sync::{Arc, Mutex};
 use luge_format::block::MAGIC;
 
 use super::files::TraceFile;
-use super::index::Index;
+use super::index::{Index, Resolved};
 use super::scan::{self, Findings};
 use super::xray::{self, InstrumentationMap};
 use super::{CallFilter, Store, Trace};
 use crate::Error;
+use crate::recover::{self, Image};
 
 pub(super) type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 
@@ -37,7 +38,7 @@ fn remedy(start: &[u8]) -> &'static str {
     } else if start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) {
         "Make one with `luge record -- PROGRAM`. This is text, which only `luge diff` reads, and only just as `luge report --json` printed it"
     } else {
-        "Make one with `luge record -- PROGRAM`; unpack it first if it is compressed"
+        "Make one with `luge record -- PROGRAM`; unpack it first if it is compressed. For a damaged ring file or core dump, use `luge recover`"
     }
 }
 
@@ -89,6 +90,15 @@ impl Opening<'_> {
         Ok((Findings { damaged, ..findings }, Some(converted)))
     }
 
+    /// The same for a ring file or a core dump.
+    fn read_image(&mut self, image: &Image) -> Result<(Findings, Option<File>), Error> {
+        let add = |block: scan::Block| self.index.add(self.files.len() as u32, block).is_some();
+        let copy = tempfile::tempfile()?;
+        image.recover(&mut io::BufWriter::new(&copy), self.advance)?;
+        let findings = scan::scan(&mut |at, buffer| scan::read_at(&copy, at, buffer), &[], add)?;
+        Ok((findings, Some(copy)))
+    }
+
     /// Returns how many of its blocks are damaged.
     fn add(&mut self, path: PathBuf) -> Result<u64, Error> {
         let failed = |cause| Error::Read { path: path.clone(), cause };
@@ -98,7 +108,15 @@ impl Opening<'_> {
         if let Some(problem) = log.and_then(xray::Header::problem) {
             return Err(Error::XRay { path, problem });
         }
-        let (findings, copy) = self.read(&path, &file, &start).map_err(failed)?;
+        let (findings, copy) = if recover::is_image(&start) {
+            self.read_image(&Image::of(&path, &file, &start)?)?
+        } else {
+            self.read(&path, &file, &start).map_err(failed)?
+        };
+        if self.index.has_met_image {
+            let remedy = "It is a damaged ring file or core dump; use `luge recover`";
+            return Err(Error::NotATrace { path, remedy });
+        }
         match (findings.newer_version, findings.blocks) {
             (Some(version), _) => return Err(Error::NewerFormat { path, version }),
             (None, 0) if start.is_empty() => return Err(Error::Empty { path }),
@@ -144,7 +162,8 @@ impl OpenOptions {
         let damaged: Result<u64, _> = paths.into_iter().map(|path| opening.add(path)).sum();
         tell(all);
 
-        let (damaged_blocks, (names, processes, headless)) = (damaged?, opening.index.resolve());
+        let Resolved { names, processes, headless, damaged_blocks } = opening.index.resolve();
+        let damaged_blocks = damaged?.saturating_add(damaged_blocks);
         if processes.is_empty() {
             return Err(Error::NoProcess);
         }

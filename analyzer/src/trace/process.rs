@@ -1,11 +1,15 @@
 //! One recording, and its threads.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use luge_format::checkpoint::{Checkpoint, Mishaps};
 use luge_format::process::{self, Status};
 use luge_format::record::{Record, Records};
 use luge_format::{TickRate, Ticks};
 use rustc_hash::FxHashMap;
 
+use super::BlackBox;
 use super::names::Ids;
 
 pub(crate) struct Process {
@@ -27,6 +31,20 @@ pub(crate) struct Process {
     pub threads: Vec<Thread>,
     /// How long after the first recording it started.
     pub offset_ns: u64,
+    /// Its messages, which it shares with any other recordings of the same process.
+    pub black_box: Option<Arc<BlackBox>>,
+    /// Those of this time are its own.
+    pub message_window: Range<Ticks>,
+    /// In order of time.
+    pub incidents: Vec<Incident>,
+}
+
+/// A crash or a panic.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Incident {
+    pub time: Ticks,
+    pub tid: u32,
+    pub text: String,
 }
 
 #[derive(Default)]
@@ -38,6 +56,7 @@ pub(crate) struct Thread {
     /// In order, perhaps with gaps.
     pub blocks: Vec<BlockPlace>,
     pub checkpoint: Option<LastCheckpoint>,
+    pub has_messages: bool,
 }
 
 pub(crate) struct LastCheckpoint {
@@ -69,6 +88,11 @@ impl LastCheckpoint {
 }
 
 impl Thread {
+    /// Whether it has stored calls, or counts of any.
+    pub fn has_calls(&self) -> bool {
+        !self.blocks.is_empty() || self.checkpoint.is_some()
+    }
+
     pub fn mishaps(&self) -> Mishaps {
         self.checkpoint.as_ref().map_or_else(Mishaps::default, |it| it.state.mishaps)
     }
@@ -90,7 +114,7 @@ impl Thread {
 }
 
 impl Process {
-    fn start(&self) -> Ticks {
+    pub fn start(&self) -> Ticks {
         self.described.calibration[1].ticks
     }
 
@@ -102,6 +126,13 @@ impl Process {
     #[inline]
     pub fn time_ns(&self, time: Ticks) -> u64 {
         self.offset_ns.saturating_add(self.rate.ns(time.since(self.start()).min(self.longest)))
+    }
+
+    /// The same, and negative before the trace began.
+    pub fn signed_time_ns(&self, time: Ticks) -> i64 {
+        let early_ns = self.rate.ns(self.start().since(time));
+        let ns = i128::from(self.time_ns(time)) - i128::from(early_ns);
+        ns.clamp(i64::MIN.into(), i64::MAX.into()) as i64
     }
 
     /// The first moment whose [`time_ns`](Self::time_ns) is at least `ns`.
@@ -117,8 +148,9 @@ impl Process {
     /// Whether a checkpoint counts the calls that end in `block`.
     pub fn has_counted(&self, thread: &Thread, block: &BlockPlace) -> bool {
         // A flight recorder counts threads that have ended under no thread of their own.
-        self.described.flight
-            || thread.checkpoint.as_ref().is_some_and(|it| block.sequence <= it.sequence)
+        !self.status.is_recovered
+            && (self.described.flight
+                || thread.checkpoint.as_ref().is_some_and(|it| block.sequence <= it.sequence))
     }
 
     /// The program's file name.

@@ -156,7 +156,7 @@ fn choose(what: &str, globs: &[String], known: &[(u32, &str, String)]) -> Result
     Ok(is_taken)
 }
 
-fn some_of(known: impl Iterator<Item = String>) -> String {
+pub(crate) fn some_of(known: impl Iterator<Item = String>) -> String {
     let known = Vec::from_iter(BTreeSet::from_iter(known));
     match known.len() {
         0 => "The trace has none".into(),

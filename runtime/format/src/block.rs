@@ -134,6 +134,11 @@ impl Header {
         }
     }
 
+    /// As it is stored.
+    pub fn bytes(&self) -> &[u8] {
+        self.as_bytes()
+    }
+
     /// The words before the commit word, for a writer that keeps a running checksum.
     pub fn fixed_words(&self) -> [u64; COMMIT_OFFSET / 8] {
         let words: [U64; HEADER_BYTES / 8] = zerocopy::transmute!(*self);

@@ -7,7 +7,6 @@ use core::time::Duration;
 
 use super::statement::Statement;
 
-
 /// `luge_format::message::Code`.
 pub(crate) enum Code {
     Unsigned = 1,

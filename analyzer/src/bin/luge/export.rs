@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use luge_analyzer::{CallTree, Trace, export};
+use luge_analyzer::{CallTree, Log, LogFilter, Trace, export};
 
 use crate::cli::{Format, Traces, misuse};
 use crate::views::{NONE_STORED, one_tree};
@@ -21,7 +21,11 @@ pub fn run(traces: &Traces, format: Format, path: &Path) -> Result {
     }
     let (trace, inputs) =
         (reading::open(&traces.files, &traces.reading)?, traces.inputs().collect::<Vec<_>>());
-    trace.health().of_stored_calls().warnings.iter().for_each(output::warn);
+    let health = match format {
+        Format::Perfetto | Format::Chrome | Format::Ctf => export::timeline_health(&trace),
+        _ => trace.health().of_stored_calls(),
+    };
+    health.warnings.iter().for_each(output::warn);
     output::write_file(&stream_path(format, path)?, &inputs, |out| match format {
         Format::Folded => {
             let tree = one_tree(&trace, traces, CallTree::of)?;
@@ -37,6 +41,21 @@ pub fn run(traces: &Traces, format: Format, path: &Path) -> Result {
         Format::Ctf => export::ctf(&trace, std::fs::File::create(path.join("metadata"))?, out),
     })?;
     if format == Format::Xray { write_names(&trace, path, &inputs) } else { Ok(()) }
+}
+
+pub fn counters(traces: &Traces, format: Format, path: &Path) -> Result {
+    if format != Format::Csv || traces.by.is_some() {
+        misuse("`--counters` goes with `--to csv` and no `--by`; timelines hold them anyway")
+    }
+    let (trace, mut rows) = (reading::open(&traces.files, &traces.reading)?, 0);
+    Log::of(&trace, &LogFilter::default())?.health.warnings.iter().for_each(output::warn);
+    output::write_file(path, &Vec::from_iter(traces.inputs()), |out| {
+        export::counters(&trace, out).map(|it| rows = it)
+    })?;
+    if rows == 0 {
+        output::warn("no counter was set; declare one with `values(…)` in `luge::channel!`");
+    }
+    Ok(())
 }
 
 /// Where the events go. A reader of CTF takes every file of the folder for a stream.

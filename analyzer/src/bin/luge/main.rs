@@ -1,5 +1,6 @@
 //! The `luge` command: a thin layer over `luge_analyzer`, and the launcher of traced programs.
 
+mod black_box;
 mod cli;
 mod demo;
 mod export;
@@ -46,8 +47,14 @@ fn main() -> ExitCode {
         }
         #[cfg(target_os = "linux")]
         Command::Live(command) => live::run(command),
+        Command::Log(arguments) if !arguments.files.is_empty() => {
+            black_box::log(&arguments, &arguments.files)
+        }
+        #[cfg(target_os = "linux")]
+        Command::Log(arguments) => live::log(&arguments),
+        Command::Recover(arguments) => black_box::recover(arguments),
         #[cfg(not(target_os = "linux"))]
-        Command::List { .. } | Command::Record(_) | Command::Live(_) => {
+        Command::List { .. } | Command::Log(_) | Command::Record(_) | Command::Live(_) => {
             Err("processes can be traced only on Linux".into())
         }
         Command::View(view) => match views::run(view) {

@@ -31,15 +31,17 @@ fn progress_bar() -> impl Fn(u64, u64) + Send + Sync {
     }
 }
 
-fn source(path: &Path) -> &Path {
+pub fn source(path: &Path) -> &Path {
     if path == Path::new("-") { Path::new("/dev/stdin") } else { path }
 }
 
+pub fn use_threads(count: impl Into<usize>) {
+    // It fails only when it has been done for an earlier trace.
+    let _ = rayon::ThreadPoolBuilder::new().num_threads(count.into()).build_global();
+}
+
 pub fn open(files: &[impl AsRef<Path>], reading: &Reading) -> Result<Trace, Error> {
-    if let Some(jobs) = reading.jobs {
-        // It fails only when it has been done for an earlier trace.
-        let _ = rayon::ThreadPoolBuilder::new().num_threads(jobs.into()).build_global();
-    }
+    reading.jobs.into_iter().for_each(use_threads);
     let mut options = reading.instr_map.iter().fold(OpenOptions::default(), OpenOptions::instr_map);
     if std::io::stderr().is_terminal() {
         options = options.progress(progress_bar());

@@ -32,6 +32,9 @@ fn set(options: &mut Options, key: &str, value: &Value) -> Result<(), String> {
         ("budget", _) => options.budget = Some(options::parse_budget(&text(value)?)?),
         ("proc_mem", _) => options.proc_mem = options::parse_flag(&text(value)?)?,
         ("snapshot_dir", _) => options.snapshot_dir = Some(text(value)?.into()),
+        ("ring_file", _) => options.ring_file = Some(text(value)?.into()),
+        ("crash_dump", _) => options.crash_dump = Some(text(value)?.into()),
+        ("dump_signal", _) => options.dump_signal = Some(options::parse_signal(&text(value)?)?),
         ("keep", _) => options.keep = options::parse_keep(&text(value)?)?,
         ("cooldown", _) => options.cooldown = options::parse_duration(&text(value)?)?,
         ("trigger", _) => {
@@ -51,7 +54,8 @@ fn set(options: &mut Options, key: &str, value: &Value) -> Result<(), String> {
         }
         _ => {
             return Err("expected `only`, `skip`, `min_duration`, `buffer`, `on_full`, `label`, \
-                 `budget`, `proc_mem`, `trigger`, `snapshot_dir`, `keep` or `cooldown`"
+                 `budget`, `proc_mem`, `trigger`, `snapshot_dir`, `keep`, `cooldown`, \
+                 `ring_file`, `crash_dump` or `dump_signal`"
                 .into());
         }
     }
@@ -84,6 +88,9 @@ pub fn resolve(flags: Settings, on_full: OnFull) -> Result<Options> {
     options.labels.extend(flags.label);
     options.triggers.extend(flags.trigger);
     options.snapshot_dir = flags.snapshot_dir.or(options.snapshot_dir);
+    options.ring_file = flags.ring_file.or(options.ring_file);
+    options.crash_dump = flags.crash_dump.or(options.crash_dump);
+    options.dump_signal = flags.dump_signal.or(options.dump_signal);
     options.keep = flags.keep.unwrap_or(options.keep);
     options.cooldown = flags.cooldown.unwrap_or(options.cooldown);
     options.min_duration = flags.min_duration.unwrap_or(options.min_duration);
@@ -99,7 +106,7 @@ pub fn resolve_stream(flags: Settings, on_full: OnFull) -> Result<Options> {
     let options = resolve(flags, on_full)?;
     if options.takes_snapshots() {
         return Err(
-            "only a flight recorder has triggers; use `luge start`, or `LUGE_OPTIONS`".into()
+            "only a flight recorder takes snapshots; use `luge start`, or `LUGE_OPTIONS`".into()
         );
     }
     Ok(options)

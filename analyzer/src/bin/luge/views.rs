@@ -29,7 +29,10 @@ pub fn run(view: View) -> Result<ExitCode> {
         View::Stacks { traces, json } => show(&traces, json, Stacks::of, |it| (&it.health, None))?,
         View::Flame(arguments) => flame(&arguments)?,
         View::Diff(arguments) => return diff(&arguments),
-        View::Export { traces, to, output } => export::run(&traces, to, &output)?,
+        View::Export { traces, to, output, counters: true } => {
+            export::counters(&traces, to, &output)?
+        }
+        View::Export { traces, to, output, .. } => export::run(&traces, to, &output)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -60,7 +60,7 @@ impl Ring {
     pub fn new(bytes: u64) -> io::Result<Self> {
         let count = (bytes as usize).div_ceil(BLOCK_BYTES);
         Ok(Self {
-            memory: memory::reserve((count + 1) * BLOCK_BYTES)?,
+            memory: memory::reserve((count + 1) * BLOCK_BYTES + memory::PAGE_BYTES)?,
             slots: Slots::new(count),
             written_at: (0..count).map(|_| AtomicU64::new(0)).collect(),
         })
@@ -109,10 +109,10 @@ impl Ring {
     /// No other thread does this meanwhile.
     pub unsafe fn put_spare(&self, offset: usize, block: &[u8]) {
         if offset + block.len() <= BLOCK_BYTES {
-            // SAFETY: the range is in the spare slot.
-            unsafe {
-                replace(self.address(self.slots.count()).add(offset), block, copy_into_caches)
-            };
+            // Off the start of a page, which is how a reader tells the other slots.
+            let to = self.address(self.slots.count()).wrapping_add(8 + offset);
+            // SAFETY: the range is in the spare slot, which has a page more.
+            unsafe { replace(to, block, copy_into_caches) };
         }
     }
 

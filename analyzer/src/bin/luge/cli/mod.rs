@@ -1,5 +1,6 @@
 //! The command line.
 
+mod messages;
 mod views;
 
 use std::ffi::OsString;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 use luge_format::Budget;
 use luge_format::options::{self, OnFull};
+pub use messages::*;
 pub use views::*;
 
 /// A function tracer for Rust programs in production.
@@ -42,6 +44,10 @@ pub enum Command {
     Live(Live),
     #[command(flatten)]
     View(View),
+    /// Print the messages of traces or of a live process, from all channels in order of time
+    Log(Log),
+    /// Make a trace of what a dead process left in its ring file or core dump
+    Recover(Recover),
     /// Print the script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -88,6 +94,9 @@ pub enum Live {
         #[arg(long)]
         json: bool,
     },
+    /// List a live process's channels, and switch where their messages also go
+    #[command(mut_group("Target", |group| group.required(true)))]
+    Channels(Channels),
     /// Copy out what a live process's flight recorder holds
     #[command(mut_group("Target", |group| group.required(true)))]
     Snapshot {
@@ -139,12 +148,21 @@ pub struct Settings {
     /// Where those snapshots go [default: the working directory]
     #[arg(long, value_name = "DIR")]
     pub snapshot_dir: Option<PathBuf>,
-    /// How many of them stay there [default: 10]
+    /// How many of them stay there, and how many old ring files and crash dumps [default: 10]
     #[arg(long, value_name = "N", value_parser = options::parse_keep)]
     pub keep: Option<usize>,
     /// The least time between two [default: 5s]
     #[arg(long, value_name = "DUR", value_parser = options::parse_duration)]
     pub cooldown: Option<Duration>,
+    /// Have a flight recorder take a snapshot on this signal, such as USR2
+    #[arg(long, value_name = "SIGNAL", value_parser = options::parse_signal)]
+    pub dump_signal: Option<i32>,
+    /// Keep the rings in this file, where they outlive SIGKILL
+    #[arg(long, value_name = "FILE")]
+    pub ring_file: Option<PathBuf>,
+    /// Write a trace here if the process crashes
+    #[arg(long, value_name = "FILE")]
+    pub crash_dump: Option<PathBuf>,
     /// Stored in the trace. Repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = options::parse_label)]
     pub label: Vec<(String, String)>,

@@ -36,6 +36,9 @@ pub enum View {
         /// The file to write, or `-` for standard output; a folder for `ctf`
         #[arg(short, long, value_name = "OUT", default_value = "-")]
         output: PathBuf,
+        /// With `csv`: a row for each value of a counter, in place of each call
+        #[arg(long)]
+        counters: bool,
         #[command(flatten)]
         traces: Traces,
     },
@@ -122,7 +125,7 @@ pub struct Diff {
 
 #[derive(Args, Default)]
 pub struct Traces {
-    /// Traces, or logs of LLVM XRay's, to read as one; `-` is standard input
+    /// Traces, ring files, core dumps or logs of LLVM XRay's, to read as one; `-` is standard input
     #[arg(value_name = "FILE", required = true)]
     pub files: Vec<PathBuf>,
     /// Take each host, process, thread or value of that label apart

@@ -11,11 +11,12 @@ use std::time::Duration;
 
 use luge_format::block::MAGIC;
 use luge_format::control::{Request, SOCKET_NAME, receive_reply};
+use luge_format::options::Options;
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
 use crate::cli::Target;
-use crate::{Result, output};
+use crate::{Result, output, settings};
 
 /// Longer than a stop may wait for another client, and than a quiet stream stays silent.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -25,7 +26,7 @@ pub struct Client {
     /// As this process sees it; zero if it cannot.
     pub pid: u32,
     /// To be passed with the request.
-    folder: Option<File>,
+    pub passed: Vec<File>,
 }
 
 /// The descriptors of process `pid` that hold a control socket.
@@ -74,7 +75,7 @@ impl Client {
             )
             .into());
         }
-        Ok(Self { stream, pid, folder: None })
+        Ok(Self { stream, pid, passed: Vec::new() })
     }
 
     pub fn to_process(pid: u32) -> Result<Self> {
@@ -93,12 +94,12 @@ impl Client {
                  `LUGE_OPTIONS=listen`. If it was given a path, use `--socket`"
             )
         })?;
-        Ok(Self { stream, pid, folder: None })
+        Ok(Self { stream, pid, passed: Vec::new() })
     }
 
     /// Makes the folder if need be, for the process's user to write in. The process gets it as a
     /// descriptor, which means the same in any mount namespace.
-    pub fn pass_folder(&mut self, path: &Path) -> Result {
+    fn pass_folder(&mut self, path: &Path) -> Result {
         let open = || {
             if !path.exists() {
                 std::fs::create_dir_all(path)?;
@@ -108,15 +109,27 @@ impl Client {
             }
             File::open(path)
         };
-        self.folder = Some(open().map_err(|cause| output::cannot_write(path, &cause))?);
+        self.passed.push(open().map_err(|cause| output::cannot_write(path, &cause))?);
+        Ok(())
+    }
+
+    /// Passes each folder that `options` name, in the order of [`Request::Start`].
+    pub fn pass_folders(&mut self, options: &Options) -> Result {
+        let snapshots = options.snapshot_dir.as_deref().unwrap_or(Path::new(""));
+        let of_files = [&options.ring_file, &options.crash_dump].into_iter().flatten();
+        let of_files = of_files.map(|file| file.parent().unwrap_or(file));
+        for folder in options.takes_snapshots().then_some(snapshots).into_iter().chain(of_files) {
+            let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
+            self.pass_folder(&settings::expand(folder, self.pid))?;
+        }
         Ok(())
     }
 
     fn write(&self, request: &Request) -> io::Result<()> {
         let mut bytes = Vec::new();
         request.send(&mut bytes)?;
-        let passed: Vec<_> = self.folder.iter().map(File::as_fd).collect();
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let passed: Vec<_> = self.passed.iter().map(File::as_fd).collect();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
         let mut rights = SendAncillaryBuffer::new(&mut space);
         rights.push(SendAncillaryMessage::ScmRights(&passed));
         let sent =

@@ -1,6 +1,7 @@
 //! The commands that talk to a live process. Traces are written here, but for triggered ones.
 
 mod client;
+mod messages;
 mod status;
 
 use std::io::{self, Read};
@@ -19,6 +20,7 @@ use luge_format::process::Status;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::client::Client;
+pub use self::messages::log;
 use crate::cli::{Filter, Live, Record, Target};
 use crate::{Result, output, settings};
 
@@ -29,14 +31,12 @@ pub fn run(command: Live) -> Result {
         Live::Start { target, settings } => {
             let (options, mut client) =
                 (settings::resolve(settings, OnFull::Drop)?, Client::connect(&target)?);
-            if options.takes_snapshots() {
-                let path = options.snapshot_dir.as_deref().unwrap_or(".".as_ref());
-                client.pass_folder(&settings::expand(path, client.pid))?;
-            }
+            client.pass_folders(&options)?;
             let told = client.ask(&Request::Start(text_of(&options)?))?;
             String::from_utf8_lossy(&told).lines().for_each(|line| output::tell("", line));
             Ok(())
         }
+        Live::Channels(arguments) => messages::channels(arguments),
         Live::Stop { target } => Client::connect(&target)?.ask(&Request::Stop).map(drop),
         Live::Snapshot { target, last, output } => {
             let last_ns = last.map_or(u64::MAX, luge_format::saturating_ns);
@@ -66,17 +66,16 @@ pub fn list(target: &Target, filter: &Filter, json: bool) -> Result {
 }
 
 pub fn record(Record { output, settings, target, duration, .. }: Record) -> Result {
-    let (request, client) = (
-        Request::Record(text_of(&settings::resolve_stream(settings, OnFull::Drop)?)?),
-        Client::connect(&target)?,
-    );
+    let (options, mut client) =
+        (settings::resolve_stream(settings, OnFull::Drop)?, Client::connect(&target)?);
+    client.pass_folders(&options)?;
     // The first signal ends the recording in good order. A second ends this command.
     let is_asked_to_end = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register_conditional_default(signal, is_asked_to_end.clone())?;
         signal_hook::flag::register(signal, is_asked_to_end.clone())?;
     }
-    let trace = client.ask_for_trace(&request)?;
+    let trace = client.ask_for_trace(&Request::Record(text_of(&options)?))?;
     let (began, stream) = (Instant::now(), client.stream.try_clone()?);
     if duration.is_none() {
         output::tell("", "recording; press Ctrl-C to finish");

@@ -1,141 +1,17 @@
 //! Perfetto's own format: a `Trace` message of `TracePacket`s, with a sequence for each thread.
-//!
-//! Packets are encoded field by field, which is several times faster than building each as a value.
+
+mod messages;
+mod wire;
 
 use std::io::Write;
 
-use luge_format::record::Type;
-use prost::encoding::{WireType, encode_key, encode_varint};
 use rustc_hash::FxHashSet;
 
-use super::tracks::{Clock, Track, tracks};
+use self::wire::field::{self, event, interned, owner, packet, track};
+use self::wire::{BEGIN, END, Fields, INSTANT, NEEDS_STATE, STATE_CLEARED};
+use super::tracks::{self, Clock, Track, tracks};
 use crate::replay::{Call, Entry, Life, Pass, Visitor};
-use crate::{Error, Trace, Value};
-
-/// Field numbers, by message, from Perfetto's `protos/perfetto/trace`.
-mod field {
-    pub const PACKET: u32 = 1;
-    pub mod packet {
-        pub const TIMESTAMP: u32 = 8;
-        pub const SEQUENCE: u32 = 10;
-        pub const EVENT: u32 = 11;
-        pub const INTERNED: u32 = 12;
-        pub const FLAGS: u32 = 13;
-        pub const DEFAULTS: u32 = 59;
-        pub const TRACK: u32 = 60;
-    }
-    pub mod event {
-        pub const ANNOTATION: u32 = 4;
-        pub const TYPE: u32 = 9;
-        pub const NAME_ID: u32 = 10;
-        pub const TRACK: u32 = 11;
-        pub const NAME: u32 = 23;
-    }
-    pub mod track {
-        pub const UUID: u32 = 1;
-        pub const NAME: u32 = 2;
-        pub const PROCESS: u32 = 3;
-        pub const THREAD: u32 = 4;
-        pub const PARENT: u32 = 5;
-    }
-    /// Of both `ProcessDescriptor` and `ThreadDescriptor`.
-    pub mod owner {
-        pub const PID: u32 = 1;
-        pub const TID: u32 = 2;
-        pub const THREAD_NAME: u32 = 5;
-        pub const PROCESS_NAME: u32 = 6;
-        pub const LABEL: u32 = 8;
-    }
-    pub mod annotation {
-        pub const BOOL: u32 = 2;
-        pub const UNSIGNED: u32 = 3;
-        pub const SIGNED: u32 = 4;
-        pub const DOUBLE: u32 = 5;
-        pub const TEXT: u32 = 6;
-        pub const POINTER: u32 = 7;
-        pub const NAME: u32 = 10;
-    }
-    pub mod interned {
-        pub const EVENT_NAME: u32 = 2;
-        pub const ID: u32 = 1;
-        pub const NAME: u32 = 2;
-    }
-    pub const EVENT_DEFAULTS: u32 = 11;
-}
-
-use field::{annotation, event, interned, owner, packet, track};
-
-const BEGIN: u64 = 1;
-const END: u64 = 2;
-const INSTANT: u64 = 3;
-const STATE_CLEARED: u64 = 1;
-const NEEDS_STATE: u64 = 2;
-
-#[derive(Default)]
-struct Fields(Vec<u8>);
-
-impl Fields {
-    #[inline(always)]
-    fn number(&mut self, field: u32, value: u64) -> &mut Self {
-        encode_key(field, WireType::Varint, &mut self.0);
-        encode_varint(value, &mut self.0);
-        self
-    }
-
-    fn text(&mut self, field: u32, text: &str) -> &mut Self {
-        self.message(field, |it| it.0.extend(text.as_bytes()))
-    }
-
-    #[inline(always)]
-    fn message(&mut self, field: u32, fill: impl FnOnce(&mut Self)) -> &mut Self {
-        encode_key(field, WireType::LengthDelimited, &mut self.0);
-        // Nearly every length fits one byte.
-        self.0.push(0);
-        let start = self.0.len();
-        fill(self);
-        match self.0.len() - start {
-            len @ ..0x80 => self.0[start - 1] = len as u8,
-            len => self.widen_length(start - 1, len),
-        }
-        self
-    }
-
-    #[cold]
-    fn widen_length(&mut self, at: usize, len: usize) {
-        let mut length = Vec::new();
-        encode_varint(len as u64, &mut length);
-        self.0.splice(at..=at, length);
-    }
-
-    fn annotation(&mut self, name: &str, value: &Value) {
-        self.message(event::ANNOTATION, |it| {
-            it.text(annotation::NAME, name);
-            match value.as_word() {
-                (Type::Unsigned, word) => _ = it.number(annotation::UNSIGNED, word),
-                (Type::Signed, word) => _ = it.number(annotation::SIGNED, word),
-                (Type::Bool, word) => _ = it.number(annotation::BOOL, (word != 0).into()),
-                (Type::Pointer, word) => _ = it.number(annotation::POINTER, word),
-                (Type::F64, word) => prost::encoding::double::encode(
-                    annotation::DOUBLE,
-                    &f64::from_bits(word),
-                    &mut it.0,
-                ),
-                (Type::F32, word) => prost::encoding::double::encode(
-                    annotation::DOUBLE,
-                    &f32::from_bits(word as u32).into(),
-                    &mut it.0,
-                ),
-                _ => _ = it.text(annotation::TEXT, &value.plain_text()),
-            }
-        });
-    }
-
-    fn flag(&mut self, name: &str) {
-        self.message(event::ANNOTATION, |it| {
-            _ = it.text(annotation::NAME, name).number(annotation::BOOL, 1)
-        });
-    }
-}
+use crate::{Error, Trace};
 
 struct Sequence<'a, W> {
     out: &'a mut W,
@@ -152,6 +28,10 @@ struct Sequence<'a, W> {
 
 fn process_uuid(track: &Track) -> u64 {
     u64::from(track.pid) << 1
+}
+
+fn thread_uuid(track: &Track) -> u64 {
+    u64::from(track.tid) << 1 | 1
 }
 
 impl<W: Write> Sequence<'_, W> {
@@ -201,7 +81,7 @@ impl<W: Write> Sequence<'_, W> {
 
     fn begin(&mut self) {
         let &Track { process, thread, pid, tid, is_first_of_process } = self.track;
-        let uuid = u64::from(tid) << 1 | 1;
+        let uuid = thread_uuid(self.track);
         self.packet(|it| {
             let defaults = |it: &mut Fields| {
                 _ = it.message(field::EVENT_DEFAULTS, |it| _ = it.number(event::TRACK, uuid))
@@ -279,14 +159,14 @@ impl<W: Write> Visitor for Sequence<'_, W> {
     }
 }
 
-/// Writes every call and poll with its values, and each future's life on a track of its own. Times
-/// count from the start of the trace.
+/// Writes every call and poll with its values, each future's life on a track of its own, and the
+/// messages and counters. Times count from the start of the trace.
 ///
 /// # Errors
 /// If `out` fails, or the trace's files can no longer be read.
 pub fn perfetto(trace: &Trace, mut out: impl Write) -> Result<(), Error> {
-    let (pass, mut last_uuid) = (Pass::over(trace), 1 << 33);
-    for (track, id) in tracks(trace).iter().zip(1..) {
+    let (pass, tracks, mut last_uuid) = (Pass::over(trace), tracks(trace), 1 << 33);
+    for (track, id) in tracks.iter().zip(1..) {
         let mut sequence = Sequence {
             out: &mut out,
             pending: Fields::default(),
@@ -300,14 +180,11 @@ pub fn perfetto(trace: &Trace, mut out: impl Write) -> Result<(), Error> {
         };
         sequence.begin();
         if id == 1 {
-            trace
-                .health()
-                .of_stored_calls()
-                .warnings
-                .iter()
-                .for_each(|warning| sequence.warn(warning));
+            tracks::health(trace).warnings.iter().for_each(|warning| sequence.warn(warning));
         }
         pass.selected_calls(track.process, track.thread, &mut sequence)?;
+        sequence.check()?;
     }
+    messages::write(trace, &tracks, last_uuid, &mut out)?;
     Ok(out.flush()?)
 }

@@ -24,7 +24,7 @@ pub static SHIFTED: Build =
 type Build = LazyLock<PathBuf>;
 
 fn shop(rustflags: &str) -> PathBuf {
-    release("luge-shop", rustflags).join("shop")
+    release("luge-shop", rustflags).join("examples/shop")
 }
 
 /// Where luge's own threads run. The server's one worker has core 1, and the load has core 0.

@@ -7,7 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::toolbox::{self, Profile};
-use crate::{Ran, Report, Run, luge, report, root, tool};
+use crate::{Ran, Report, Run, build_folder, luge, report, root, tool};
 
 pub struct Program {
     name: String,
@@ -18,13 +18,27 @@ pub struct Program {
     kind: &'static str,
     has_runtime: bool,
     flags: Vec<OsString>,
-    folder: TempDir,
+    folder: Folder,
 }
 
 /// A program or library, in a folder of its own in which it is also run.
 pub struct Built {
     pub path: PathBuf,
-    folder: TempDir,
+    folder: Folder,
+}
+
+enum Folder {
+    Temporary(TempDir),
+    Kept(PathBuf),
+}
+
+impl Folder {
+    fn path(&self) -> &Path {
+        match self {
+            Self::Temporary(folder) => folder.path(),
+            Self::Kept(path) => path,
+        }
+    }
 }
 
 impl Program {
@@ -39,7 +53,7 @@ impl Program {
             kind: "bin",
             has_runtime: true,
             flags: Vec::new(),
-            folder: tempfile::tempdir().unwrap(),
+            folder: Folder::Temporary(tempfile::tempdir().unwrap()),
         }
     }
 
@@ -72,6 +86,13 @@ impl Program {
 
     pub fn sleds_only(self) -> Self {
         Self { has_runtime: false, ..self }
+    }
+
+    /// Builds it under `target`, for a `static`, which would never remove a temporary folder.
+    pub fn kept(self) -> Self {
+        let output = build_folder("kept");
+        std::fs::create_dir_all(&output).unwrap();
+        Self { folder: Folder::Kept(output), ..self }
     }
 
     pub fn flags(mut self, flags: &[&str]) -> Self {

@@ -215,6 +215,11 @@ fn with_luge_off_there_are_no_sleds_and_nothing_else_changes() {
         "src/bin/start.rs",
         "fn main() { print!(\"{:?}\", luge::Recording::builder().flight().unwrap_err().kind()) }",
     );
+    project.write(
+        "src/bin/logs.rs",
+        r#"luge::channel!(A, values(x = "m"));
+        fn main() { luge::log!(A, "only in a message {:?}", print!("evaluated")); A.x.set(1); }"#,
+    );
     let run = |name| {
         let mut cargo = project.inside(tool("cargo"));
         cargo
@@ -224,6 +229,13 @@ fn with_luge_off_there_are_no_sleds_and_nothing_else_changes() {
     };
     assert_eq!(run("shapes"), Program::new("shapes").build().command(&[]).succeeds().stdout);
     assert_eq!(run("start"), "Unsupported");
+    assert_eq!(run("logs"), "evaluated");
+    let logs = std::fs::read(build_folder("off/debug/logs")).unwrap();
+    assert!(
+        !["only in a message", "stapsdt"]
+            .iter()
+            .any(|it| String::from_utf8_lossy(&logs).contains(it))
+    );
     luge(&["list"]).arg(build_folder("off/debug/shapes")).ends_saying(1, &["has no sleds"]);
 }
 

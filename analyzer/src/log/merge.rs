@@ -77,7 +77,7 @@ impl<'a> Found<'a> {
     }
 
     pub fn level_name(&self) -> &'static str {
-        self.statement().map_or("?", |it| it.level.name())
+        self.statement().map_or("?", |it| it.level.word())
     }
 
     pub fn text(&self) -> String {

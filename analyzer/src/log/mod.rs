@@ -64,7 +64,7 @@ impl Message {
     }
 
     pub(crate) fn level_name(&self) -> &'static str {
-        self.level.and_then(Level::stored).map_or("?", |it| it.name())
+        self.level.and_then(Level::stored).map_or("?", |it| it.word())
     }
 }
 

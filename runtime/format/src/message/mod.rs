@@ -46,6 +46,11 @@ impl Level {
         ["ERROR", "WARN", "INFO", "DEBUG", "TRACE"][self as usize - 1]
     }
 
+    /// As options and exports have it.
+    pub fn word(self) -> &'static str {
+        ["error", "warn", "info", "debug", "trace"][self as usize - 1]
+    }
+
     /// Reads a name, in any case.
     pub fn parse(text: &str) -> Result<Self, String> {
         Self::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(text)).ok_or_else(|| {

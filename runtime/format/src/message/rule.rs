@@ -56,7 +56,7 @@ impl Rule {
 
 impl std::fmt::Display for Rule {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "{}:{}", self.channels, self.level.map_or("off", Level::name))?;
+        write!(f, "{}:{}", self.channels, self.level.map_or("off", Level::word))?;
         self.file.iter().try_for_each(|file| write!(f, ">{file}"))
     }
 }

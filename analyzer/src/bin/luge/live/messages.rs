@@ -58,7 +58,7 @@ struct Channel {
 
 impl From<ChannelStatus> for Channel {
     fn from(ChannelStatus { name, bytes, messages, levels, failure }: ChannelStatus) -> Self {
-        let [print, copy, forward] = levels.map(|level| level.map_or("off", Level::name));
+        let [print, copy, forward] = levels.map(|level| level.map_or("off", Level::word));
         let failure = Some(failure).filter(|it| !it.is_empty());
         Self { name, size_bytes: bytes, messages, print, copy, forward, failure }
     }

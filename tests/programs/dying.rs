@@ -1,0 +1,96 @@
+//! Dies as its argument says, two calls deep, while another thread waits in one.
+
+use std::hint::black_box;
+use std::io::BufRead;
+use std::sync::Barrier;
+
+use luge::{instrument_sled, log};
+
+luge::channel!(BOOT, size = 64 << 10);
+luge::channel!(WORK, size = 64 << 10);
+
+static WAITING: Barrier = Barrier::new(2);
+
+#[instrument_sled]
+fn wait() {
+    log!(BOOT, "waiting");
+    WAITING.wait();
+    loop {
+        std::thread::park();
+    }
+}
+
+#[instrument_sled]
+fn step(number: u64) {
+    log!(WORK, Debug, "step {number} of {}", "many");
+}
+
+#[instrument_sled]
+#[allow(unconditional_recursion)]
+fn recurse(depth: u64) -> u64 {
+    black_box([recurse(depth + 1); 256])[0]
+}
+
+extern "C" fn own_handler(_: i32) {
+    log!(WORK, "in the program's own handler");
+    unsafe { libc::_exit(42) };
+}
+
+#[instrument_sled]
+fn die(how: &str) {
+    log!(WORK, Error, "dying of {how}");
+    unsafe {
+        match how {
+            "segv" | "chained" => black_box(8 as *mut u8).write_volatile(1),
+            "bus" => {
+                let empty = libc::memfd_create(c"empty".as_ptr(), 0);
+                let page = libc::mmap(std::ptr::null_mut(), 4096, 1, libc::MAP_SHARED, empty, 0);
+                page.cast::<u8>().read_volatile();
+            }
+            "ill" => std::arch::asm!("ud2"),
+            "fpe" => std::arch::asm!("div {}", in(reg) 0u64, out("rax") _, out("rdx") _),
+            "abort" => std::process::abort(),
+            "overflow" => _ = recurse(0),
+            "panic" => panic!("the planted one"),
+            "kill" => _ = libc::raise(libc::SIGKILL),
+            "dump" => luge::dump("asked.luge").unwrap(),
+            "signal" => {
+                libc::raise(libc::SIGUSR2);
+                while !std::fs::read_dir("snapshots").unwrap().flatten().any(|it| it.path().extension().is_some_and(|it| it == "luge")) {
+                    std::thread::yield_now();
+                }
+            }
+            "input" => {
+                libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY);
+                println!("ready");
+                std::io::stdin().lock().lines().count();
+            }
+            _ => {}
+        }
+    }
+}
+
+#[instrument_sled(args(key))]
+fn serve(key: u32, how: &str) {
+    (0..20_000).for_each(step);
+    black_box(key);
+    die(how);
+}
+
+fn main() {
+    let how = std::env::args().nth(1).unwrap();
+    let _recording = (how == "chained").then(|| {
+        unsafe { libc::signal(libc::SIGSEGV, own_handler as *const () as usize) };
+        luge::Recording::builder().crash_dump("crash.luge").flight().unwrap()
+    });
+    std::thread::spawn(|| log!(BOOT, "started by a thread that has ended")).join().unwrap();
+    std::thread::Builder::new().name("waiter".into()).spawn(wait).unwrap();
+    WAITING.wait();
+    if how == "caught" {
+        std::panic::catch_unwind(|| serve(7, "panic")).unwrap_err();
+    } else if std::env::args().nth(2).is_some() {
+        std::thread::spawn(move || serve(7, &how)).join().unwrap();
+    } else {
+        serve(7, &how);
+    }
+}

@@ -13,7 +13,7 @@ mod table;
 use std::time::Duration;
 
 use luge_tests::Run;
-use rig::{Load, Placement, SHIFTED, Server, WITH_LUGE, WITHOUT};
+use rig::{LOGGING, Load, Placement, SHIFTED, Server, WITH_LUGE, WITHOUT};
 use table::Target::{self, AtMost};
 
 fn main() {
@@ -38,8 +38,15 @@ fn throughput() {
     const REQUESTS: usize = 512;
     let with = &*WITH_LUGE;
     // Each is a build, and the budget of its flight recorder.
-    let cases =
-        [(&*WITHOUT, ""), (&*SHIFTED, ""), (with, ""), (with, "5"), (with, "1"), (with, "100")];
+    let cases = [
+        (&*WITHOUT, ""),
+        (&*SHIFTED, ""),
+        (with, ""),
+        (with, "5"),
+        (with, "1"),
+        (with, "100"),
+        (&*LOGGING, ""),
+    ];
     let (mut rates, mut losses) = (Vec::new(), cases.map(|_| Vec::new()));
     for _ in 0..RESTARTS {
         let mut servers = cases.map(|(program, budget)| {
@@ -52,9 +59,9 @@ fn throughput() {
             (server, load)
         });
         for _ in 0..TURNS {
-            let mut order = [0, 1, 2, 3, 4, 5];
+            let mut order = [0, 1, 2, 3, 4, 5, 6];
             fastrand::shuffle(&mut order);
-            let mut seconds = [0.0; 6];
+            let mut seconds = [0.0; 7];
             order
                 .into_iter()
                 .for_each(|at| seconds[at] = servers[at].1.run(REQUESTS).as_secs_f64());
@@ -65,7 +72,7 @@ fn throughput() {
                 .for_each(|(all, it)| all.push(100.0 * (1.0 - seconds[0] / it)));
         }
     }
-    let [_, noise, dormant, default, small, unlimited] = losses.map(median);
+    let [_, noise, dormant, default, small, unlimited, logging] = losses.map(median);
     let rate = format!("{:.0} requests/s", median(rates));
     for (measure, measured, loss, target) in [
         ("Noise: another build without luge", &*rate, noise, Target::None),
@@ -73,6 +80,7 @@ fn throughput() {
         ("Flight recorder on everything", "", default, AtMost(5.0)),
         ("The same with `--budget 1`", "", small, AtMost(2.0)),
         ("The same with `--budget 100`", "", unlimited, Target::None),
+        ("Dormant, with ten messages a request", "", logging, AtMost(0.2)),
     ] {
         table::row(measure, measured, loss, "% less throughput", target);
     }

@@ -16,6 +16,7 @@ const CONNECTIONS: usize = 16;
 
 static COMMAND: Build = LazyLock::new(|| release("luge-analyzer", "").join("luge"));
 pub static WITH_LUGE: Build = LazyLock::new(|| shop(""));
+pub static LOGGING: Build = LazyLock::new(|| shop("--cfg shop_messages"));
 pub static WITHOUT: Build = LazyLock::new(|| shop("--cfg luge_off"));
 /// The same code at other addresses, to show how much two builds differ by chance.
 pub static SHIFTED: Build =

@@ -10,6 +10,13 @@ luge::channel!(BOOT, size = 64 << 10);
 luge::channel!(WORK, size = 64 << 10);
 
 static WAITING: Barrier = Barrier::new(2);
+static TOGETHER: Barrier = Barrier::new(8);
+static mut JUMP: [u64; 64] = [0; 64];
+
+unsafe extern "C" {
+    fn __sigsetjmp(to: *mut [u64; 64], keeps_mask: i32) -> i32;
+    fn siglongjmp(to: *mut [u64; 64], result: i32) -> !;
+}
 
 #[instrument_sled]
 fn wait() {
@@ -32,6 +39,9 @@ fn recurse(depth: u64) -> u64 {
 }
 
 extern "C" fn own_handler(_: i32) {
+    if unsafe { JUMP } != [0; 64] {
+        unsafe { siglongjmp(&raw mut JUMP, 1) };
+    }
     log!(WORK, "in the program's own handler");
     unsafe { libc::_exit(42) };
 }
@@ -49,6 +59,16 @@ fn die(how: &str) {
             }
             "ill" => std::arch::asm!("ud2"),
             "fpe" => std::arch::asm!("div {}", in(reg) 0u64, out("rax") _, out("rdx") _),
+            "together" => std::thread::scope(|scope| {
+                let fault = || black_box(8 as *mut u8).write_volatile(1);
+                (0..8).for_each(|_| _ = scope.spawn(move || (TOGETHER.wait(), fault())));
+            }),
+            "after a jump" => {
+                if __sigsetjmp(&raw mut JUMP, 1) == 0 {
+                    black_box(8 as *mut u8).write_volatile(1);
+                }
+                std::process::abort();
+            }
             "abort" => std::process::abort(),
             "overflow" => _ = recurse(0),
             "panic" => panic!("the planted one"),
@@ -79,7 +99,7 @@ fn serve(key: u32, how: &str) {
 
 fn main() {
     let how = std::env::args().nth(1).unwrap();
-    let _recording = (how == "chained").then(|| {
+    let _recording = ["chained", "after a jump"].contains(&&*how).then(|| {
         unsafe { libc::signal(libc::SIGSEGV, own_handler as *const () as usize) };
         luge::Recording::builder().crash_dump("crash.luge").flight().unwrap()
     });

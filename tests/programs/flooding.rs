@@ -1,6 +1,6 @@
 //! Logs messages that can be checked: as many as its argument says, or on three threads for ever.
 
-luge::channel!(FLOOD, size = 128 << 10);
+luge::channel!(FLOOD, size = 64 << 10);
 
 #[luge::instrument_sled(args(number))]
 fn flood(number: u64) {

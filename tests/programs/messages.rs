@@ -5,7 +5,7 @@ use std::io::BufRead;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use luge::{Level, instrument_sled, log};
+use luge::{instrument_sled, log};
 
 luge::channel!(APP, size = 32 << 20, values(queue = "requests", heat = "°C"));
 luge::channel!(FLOOD, size = 256 << 10);
@@ -107,32 +107,20 @@ fn forked() {
     log!(APP, "in the parent");
 }
 
-struct Printer;
-
-impl log::Log for Printer {
-    fn enabled(&self, _: &log::Metadata) -> bool {
-        true
+fn with_a_ring_file() {
+    extern "C" fn in_child() {
+        (0..1000).for_each(|_| outer());
     }
-
-    fn log(&self, record: &log::Record) {
-        println!("{} {} {}", record.level(), record.target(), record.args());
-    }
-
-    fn flush(&self) {}
-}
-
-fn other_loggers() {
-    use tracing_subscriber::{filter::LevelFilter, fmt, prelude::*};
-    luge::Logger::new(log::LevelFilter::Debug).beside(Printer, log::LevelFilter::Warn).install().unwrap();
-    let printing = fmt::layer().without_time().with_filter(LevelFilter::ERROR);
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(luge::TracingLayer::default()).with(printing)).unwrap();
-    log::trace!("too fine");
-    log::debug!("kept {}", 1);
-    log::warn!("printed {}", 2);
-    tracing::debug_span!("request", id = 7).in_scope(|| tracing::info!(len = 3, "read {}", "x"));
-    APP.forward(Level::Error).unwrap();
-    log!(APP, Warn, "not forwarded");
-    log!(APP, Error, "forwarded {:03}", 5);
+    let mappings = || std::fs::read_to_string("/proc/self/maps").unwrap().lines().count();
+    let before = mappings();
+    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    let recording = luge::Recording::builder().min_duration(Duration::ZERO).ring_file("ring").flight().unwrap();
+    inner();
+    forked();
+    inner();
+    recording.snapshot("filed.luge").unwrap();
+    recording.stop().unwrap();
+    println!("{}", mappings() - before);
 }
 
 fn main() {
@@ -144,7 +132,7 @@ fn main() {
             outer();
         }
         "fork" => forked(),
-        "loggers" => other_loggers(),
+        "filed" => with_a_ring_file(),
         "long" => log!(APP, "{} {:?} {}", "é".repeat(5000), vec![7u8; 9000], 1),
         "flood" => {
             std::thread::spawn(|| log!(APP, "started")).join().unwrap();

@@ -16,7 +16,8 @@ pub struct Program {
     compiler: &'static str,
     edition: &'static str,
     kind: &'static str,
-    has_runtime: bool,
+    /// In place of its profile's.
+    crates: Option<fn() -> &'static toolbox::Files>,
     flags: Vec<OsString>,
     folder: Folder,
 }
@@ -51,7 +52,7 @@ impl Program {
             compiler: "rustc",
             edition: "2024",
             kind: "bin",
-            has_runtime: true,
+            crates: None,
             flags: Vec::new(),
             folder: Folder::Temporary(tempfile::tempdir().unwrap()),
         }
@@ -85,7 +86,11 @@ impl Program {
     }
 
     pub fn sleds_only(self) -> Self {
-        Self { has_runtime: false, ..self }
+        Self { crates: Some(toolbox::sleds_only), ..self }
+    }
+
+    pub fn with_loggers(self) -> Self {
+        Self { crates: Some(toolbox::with_loggers), ..self }
     }
 
     /// Builds it under `target`, for a `static`, which would never remove a temporary folder.
@@ -114,7 +119,7 @@ impl Program {
     }
 
     pub fn compile(&self) -> Ran {
-        let files = if self.has_runtime { self.profile.files() } else { toolbox::sleds_only() };
+        let files = self.crates.map_or_else(|| self.profile.files(), |crates| crates());
         let mut rustc = tool(self.compiler);
         rustc.arg(&self.source).args(["--edition", self.edition, "--crate-type", self.kind]);
         rustc.arg("-o").arg(self.output()).arg("-L").arg(files["luge_macros"].parent().unwrap());

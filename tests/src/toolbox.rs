@@ -13,7 +13,7 @@ pub enum Profile {
 }
 
 /// Built files by the name of their crate.
-type Files = BTreeMap<String, PathBuf>;
+pub(crate) type Files = BTreeMap<String, PathBuf>;
 
 fn build(folder: &str, arguments: &[&str]) -> Files {
     let mut cargo = tool("cargo");
@@ -47,4 +47,12 @@ impl Profile {
 pub(crate) fn sleds_only() -> &'static Files {
     static FILES: OnceLock<Files> = OnceLock::new();
     FILES.get_or_init(|| build("toolbox", &["-p", "luge", "--no-default-features", "--release"]))
+}
+
+/// `luge` with its features for `log` and `tracing`.
+pub(crate) fn with_loggers() -> &'static Files {
+    static FILES: OnceLock<Files> = OnceLock::new();
+    FILES.get_or_init(|| {
+        build("toolbox", &["-p", "luge-toolbox", "--features=loggers", "--release"])
+    })
 }

@@ -141,6 +141,9 @@ impl<'a> Image<'a> {
         if let missing @ 1.. = ring_bytes.unwrap_or(bytes).saturating_sub(len) {
             result.warn(&format!("the file lacks its last {}", bytesize::ByteSize(missing)));
         }
+        if !is_image(self.start) || (is_ring_file(self.start) && label.is_none()) {
+            result.warn("the file's start is damaged, so more may be lost than is counted");
+        }
         if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
             result.warn(
                 "its process still runs, so this is of no one moment; `luge snapshot` takes one",

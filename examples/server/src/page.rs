@@ -6,6 +6,10 @@ use luge::instrument_sled;
 
 use crate::catalog::Product;
 
+// With `--cfg shop_messages`, a search logs each of its ten results.
+#[cfg(shop_messages)]
+luge::channel!(PAGES);
+
 /// Far too small and hot to be worth tracing, which the budget finds out.
 #[instrument_sled]
 fn push_escaped(page: &mut String, letter: char) {
@@ -24,6 +28,8 @@ fn push_text(page: &mut String, text: &str) {
 
 #[instrument_sled]
 fn push_product(page: &mut String, Product { item, title, cents, .. }: &Product) {
+    #[cfg(shop_messages)]
+    luge::log!(PAGES, Debug, "showing item {item} at {cents} cents");
     let _ = write!(page, "<li><a href=\"/order/{item}\">");
     push_text(page, title);
     let _ = writeln!(page, "</a> {}.{:02}", cents / 100, cents % 100);

@@ -36,6 +36,7 @@ pub fn is_starting() -> bool {
 }
 
 pub fn start_from_environment() {
+    super::lifecycle::register_early();
     let Some(text) = std::env::var_os(VARIABLE) else { return };
     let _errno = KeepErrno::new();
     // Only once, however often the constructor runs.

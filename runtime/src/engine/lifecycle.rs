@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::mem::forget;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{LazyLock, Once, TryLockError};
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use super::control::{CONTROL, IS_LOST_IN_FORK};
 use super::desk::DESK;
 use super::evidence::crash;
 use super::os::{self, KeepErrno, OwnThread, Pause};
+use super::os::{lock::Lock, signals::Blocked};
 use super::output::Output;
 use super::session::SHARED;
 use super::trigger::alarm;
@@ -68,15 +69,64 @@ unsafe extern "C" fn in_parent() {
     end_turn(os::thread_id());
 }
 
+static PREPARED: Once = Once::new();
+
 /// Call it with this object pinned.
 pub fn prepare() {
-    static ONCE: Once = Once::new();
+    register_early();
     // So that a forked child never has to make it.
     LazyLock::force(&CONTROL);
     // SAFETY: the functions take no arguments, and are never unloaded.
-    ONCE.call_once(|| unsafe {
+    PREPARED.call_once(|| unsafe {
         libc::atexit(at_exit);
-        libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_forked_child));
+        libc::pthread_atfork(Some(before_fork), Some(in_parent), None);
+    });
+}
+
+/// The `pthread_self` of a thread that has blocked signals to fork, and its mask from before.
+static BLOCKED: (AtomicUsize, Lock<Option<Blocked>>) = (AtomicUsize::new(0), Lock::new(None));
+
+fn own_handle() -> usize {
+    // SAFETY: the call takes no arguments. A child's thread has the same handle.
+    unsafe { libc::pthread_self() as usize }
+}
+
+extern "C" fn block_signals() {
+    if PREPARED.is_completed()
+        && BLOCKED.0.compare_exchange(0, own_handle(), Acquire, Relaxed).is_ok()
+    {
+        let blocked = Blocked::all();
+        *BLOCKED.1.lock() = Some(blocked);
+    }
+}
+
+extern "C" fn unblock_signals() {
+    if BLOCKED.0.load(Relaxed) == own_handle() {
+        let _blocked = BLOCKED.1.lock().take();
+        BLOCKED.0.store(0, Release);
+    }
+}
+
+unsafe extern "C" fn in_child() {
+    if PREPARED.is_completed() {
+        // SAFETY: this is the only thread.
+        let blocked = unsafe {
+            in_forked_child();
+            BLOCKED.1.seize().take()
+        };
+        if BLOCKED.0.swap(0, Relaxed) != own_handle() {
+            forget(blocked);
+        }
+    }
+}
+
+/// A child shares a ring file's pages until its handler has run, so none of the program's code may
+/// come first: no signal handler, and no fork handler, which run in the order of registering.
+pub fn register_early() {
+    static ONCE: Once = Once::new();
+    // SAFETY: the functions take no arguments. The C library drops them if this object is unloaded.
+    ONCE.call_once(|| unsafe {
+        libc::pthread_atfork(Some(block_signals), Some(unblock_signals), Some(in_child));
     });
 }
 
@@ -109,7 +159,7 @@ extern "C" fn at_exit() {
 /// the parent's alone.
 ///
 /// Another thread may have held any lock, so this allocates and frees nothing.
-unsafe extern "C" fn in_forked_child() {
+unsafe fn in_forked_child() {
     let _errno = KeepErrno::new();
     let was_active = SHARED.is_active();
     SHARED.deactivate();

@@ -105,7 +105,9 @@ macro_rules! __channel {
 /// Before the text may stand a constant [`Level`]; the default is `Info`.
 ///
 /// It copies the values and returns: it does not format, allocate or wait, unless its channel
-/// [prints](Channel::print). So it may be used anywhere, even in a signal handler or an allocator.
+/// [prints](Channel::print) or a crash dump is being written. So it may be used anywhere, even in a
+/// signal handler or an allocator. Only in a library from `dlopen` may a thread's first message make
+/// the C library allocate its thread-locals.
 #[macro_export]
 macro_rules! log {
     ($($input:tt)*) => {

@@ -35,7 +35,7 @@ fn read(ring: &Path) -> Option<(Recovered, BTreeMap<u32, Vec<u64>>)> {
     Some((found, threads))
 }
 
-const SMALL: &str = "ring_file=ring buffer=256KiB min_duration=0 budget=100";
+const SMALL: &str = "ring_file=ring buffer=128KiB min_duration=0 budget=100";
 
 #[test]
 fn a_thousand_kills_tear_no_record() {

@@ -77,6 +77,25 @@ fn the_handler_before_ours_still_runs() {
 }
 
 #[test]
+fn a_crash_after_a_fault_that_was_survived_is_dumped_too() {
+    let site = Site::new();
+    assert_eq!(die(&site, "", &["after a jump"]).0.signal(), Some(libc::SIGABRT));
+    assert_eq!(assert_history(&site, "crash.luge", "after a jump")["incident"], "SIGABRT");
+}
+
+#[test]
+fn threads_that_fault_together_leave_one_whole_dump() {
+    let site = Site::new();
+    assert_eq!(
+        die(&site, "crash_dump=crash.luge min_duration=0", &["together"]).0.signal(),
+        Some(libc::SIGSEGV)
+    );
+    assert_eq!(site.files(""), ["crash.luge"]);
+    assert_eq!(site.json(&["report", "crash.luge"])["complete"], true);
+    assert_history(&site, "crash.luge", "together");
+}
+
+#[test]
 fn a_program_that_survives_leaves_no_dump() {
     for how in ["nothing", "caught"] {
         let site = Site::new();
@@ -116,6 +135,15 @@ fn evidence_is_never_overwritten_and_is_bounded() {
         assert_eq!(site.files(""), ["left", "left.3", "left.4"]);
         assert_eq!(site.json(&["log", "left.3"])["messages"][0]["pid"], pids[2]);
     }
+}
+
+#[test]
+fn a_ring_file_takes_nothing_of_a_child_s_and_leaves_no_mappings() {
+    let site = Site::new();
+    let added: usize =
+        site.command(&crate::MESSAGES, "", &["filed"]).succeeds().stdout.trim().parse().unwrap();
+    assert!(added < 20, "{added}");
+    luge_tests::report(&site.path().join("filed.luge")).assert_calls(&[("messages::inner", 2)]);
 }
 
 #[test]

@@ -144,11 +144,15 @@ fn messages_appear_in_the_calls_that_logged_them() {
 
 #[test]
 fn log_and_tracing_feed_it_more_than_they_print() {
-    let site = Site::new();
-    let printed = site.command(&MESSAGES, "", &["loggers"]).succeeds().stdout;
-    assert_eq!(printed, "WARN messages printed 2\nERROR APP forwarded 005\n");
+    let (site, program) = (Site::new(), Program::new("loggers").release().with_loggers().build());
+    site.command(&program, "", &["and fork"]).succeeds();
+    let ran = site.command(&program, "", &[]).succeeds();
+    assert_eq!(
+        (&*ran.stdout, &*ran.stderr),
+        ("WARN loggers printed 2\nERROR APP forwarded 005\n", "")
+    );
     let fed =
-        ["kept 1", "printed 2", "request id=7", "read x len=3"].map(|it| format!("messages: {it}"));
+        ["kept 1", "printed 2", "request id=7", "read x len=3"].map(|it| format!("loggers: {it}"));
     assert_eq!(
         site.texts(&["box.luge"]),
         [&fed[..], &["not forwarded".into(), "forwarded 005".into()]].concat()

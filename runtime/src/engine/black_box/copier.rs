@@ -2,25 +2,26 @@
 //! while some channel has such a route. A thread that logs does nothing for it.
 
 use std::ptr;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Once};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use luge_format::Sink;
 use luge_format::block::HEADER_BYTES;
 use luge_format::message::{Message, Messages, Route};
 
-use super::{BELL, Follower, Ring, journal, print};
+use super::{BELL, Follower, Ring, forward::forward, journal, print};
 use crate::Error;
 use crate::engine::control::lacking;
 use crate::engine::os::lock::Lock;
 use crate::engine::os::memory::Scratch;
-use crate::engine::os::{self, OwnThread};
+use crate::engine::os::{self, OwnThread, Pause};
 use crate::engine::output::{Output, Patience, Target};
 
 const INTERVAL: Duration = Duration::from_millis(20);
-/// How long `exit` waits for a round that is under way.
-const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+/// How long another thread waits for a round. It may hold a lock that the program's logger needs.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// A file that some channels are copied to.
 pub struct Destination(Lock<Output>);
@@ -41,10 +42,15 @@ struct Followed {
 #[derive(Default)]
 struct Copier {
     followed: Vec<Followed>,
-    has_thread: bool,
 }
 
-static COPIER: Lock<Copier> = Lock::new(Copier { followed: Vec::new(), has_thread: false });
+static COPIER: Lock<Copier> = Lock::new(Copier { followed: Vec::new() });
+/// It changes only under that lock.
+static HAS_THREAD: AtomicBool = AtomicBool::new(false);
+/// How many rounds have ended.
+static ROUNDS: AtomicU64 = AtomicU64::new(0);
+/// That count, as somebody waits for it to be.
+static AWAITED: AtomicU64 = AtomicU64::new(0);
 
 impl Followed {
     fn level(&self, route: Route) -> u8 {
@@ -68,20 +74,6 @@ impl Followed {
         (news, lost)
     }
 }
-
-#[cfg(feature = "log")]
-fn forward(ring: &Ring, level: u8, place: Option<(&str, u32)>, text: std::fmt::Arguments) {
-    use crate::messages::from_log::IS_FORWARDING;
-    let level = log::Level::iter().find(|&it| it as u8 == level).unwrap_or(log::Level::Info);
-    let (mut record, (file, line)) = (log::Record::builder(), place.unzip());
-    IS_FORWARDING.set(true);
-    log::logger()
-        .log(&record.level(level).target(ring.name).file(file).line(line).args(text).build());
-    IS_FORWARDING.set(false);
-}
-
-#[cfg(not(feature = "log"))]
-fn forward(_: &Ring, _: u8, _: Option<(&str, u32)>, _: std::fmt::Arguments) {}
 
 impl Copier {
     /// Passes on all that is new, in order of time.
@@ -152,23 +144,30 @@ impl<'a> Lines<'a> {
 
 fn run() {
     let _follower = Follower::new();
-    while !os::has_program_ended() {
-        let (rings, mut copier) = (BELL.rings(), COPIER.lock());
+    loop {
+        let (is_last, rings, mut copier) = (os::has_program_ended(), BELL.rings(), COPIER.lock());
         copier.round();
-        if copier.followed.is_empty() {
-            return copier.has_thread = false;
+        let rounds = ROUNDS.fetch_add(1, Release) + 1;
+        if is_last || copier.followed.is_empty() {
+            return HAS_THREAD.store(false, Release);
         }
         drop(copier);
         // Whoever waits for the lock gets it now, even in a flood.
         std::thread::sleep(Duration::from_micros(100));
-        BELL.wait(rings, INTERVAL);
+        if rounds >= AWAITED.load(Relaxed) {
+            BELL.wait(rings, INTERVAL);
+        }
     }
 }
 
-extern "C" fn at_exit() {
-    if let Some(mut copier) = COPIER.lock_within(EXIT_PATIENCE) {
-        // The program's logger may panic, now that thread-locals are gone.
-        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| copier.round()));
+/// Waits until what has been logged is passed on. Only the thread may run the program's logger.
+extern "C" fn catch_up() {
+    // One may be under way.
+    let (wanted, began, mut pause) = (ROUNDS.load(Acquire) + 2, Instant::now(), Pause::new());
+    AWAITED.fetch_max(wanted, Relaxed);
+    BELL.ring();
+    while HAS_THREAD.load(Acquire) && ROUNDS.load(Acquire) < wanted && began.elapsed() < PATIENCE {
+        pause.wait();
     }
 }
 
@@ -180,16 +179,21 @@ pub fn set(
     file: Option<Arc<Destination>>,
 ) -> Result<(), Error> {
     static ONCE: Once = Once::new();
-    let mut copier = COPIER.lock();
-    if level != 0 && !copier.has_thread {
+    if route == Route::Forward {
+        super::forward::prepare();
+    }
+    catch_up();
+    let mut copier = COPIER.lock_within(PATIENCE).ok_or_else(|| {
+        Error::new(crate::ErrorKind::Io, "the copy of earlier messages is held up; try again when their file or logger takes them")
+    })?;
+    if level != 0 && !HAS_THREAD.load(Relaxed) {
         os::pin_library_at((run as *const ()).cast());
         let thread = OwnThread::spawn(c"luge-copier", Box::new(run));
         thread.map_err(|cause| lacking("a thread", cause))?.detach();
-        copier.has_thread = true;
+        HAS_THREAD.store(true, Relaxed);
         // SAFETY: the function takes no arguments, and is never unloaded.
-        ONCE.call_once(|| _ = unsafe { libc::atexit(at_exit) });
+        ONCE.call_once(|| _ = unsafe { libc::atexit(catch_up) });
     }
-    copier.round();
     let known = copier.followed.iter().position(|it| ptr::eq(it.ring, ring));
     let mut followed = known.map(|at| copier.followed.swap_remove(at)).unwrap_or_else(|| {
         let mut passed: Vec<_> = ring.used().iter().map(|slot| slot.messages()).collect();
@@ -208,7 +212,7 @@ pub fn set(
 
 /// Why the copy of `ring` has stopped, if it has.
 pub fn failure(ring: &Ring) -> Option<Error> {
-    let copier = COPIER.lock();
+    let copier = COPIER.lock_within(PATIENCE)?;
     copier.followed.iter().find(|it| ptr::eq(it.ring, ring))?.file.as_ref()?.0.lock().result().err()
 }
 
@@ -217,6 +221,7 @@ pub fn failure(ring: &Ring) -> Option<Error> {
 /// # Safety
 /// This is a forked child's only thread.
 pub unsafe fn forget() {
+    HAS_THREAD.store(false, Relaxed);
     // SAFETY: the caller's promise.
     std::mem::forget(std::mem::take(&mut *unsafe { COPIER.seize() }));
 }

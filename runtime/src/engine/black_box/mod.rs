@@ -7,6 +7,13 @@
 mod append;
 mod copier;
 mod export;
+#[cfg(feature = "log")]
+mod forward;
+#[cfg(not(feature = "log"))]
+mod forward {
+    pub fn prepare() {}
+    pub fn forward(_: &super::Ring, _: u8, _: Option<(&str, u32)>, _: std::fmt::Arguments) {}
+}
 mod journal;
 mod print;
 mod ring;

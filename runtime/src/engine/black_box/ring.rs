@@ -181,8 +181,8 @@ impl Ring {
 
     /// Moves each slot to `home`. Returns whether all could be.
     pub(super) fn move_to(&self, home: &mut Home) -> bool {
-        let (began, mut pause) = (Instant::now(), Pause::new());
         let mut move_one = |slot: &Slot| {
+            let (began, mut pause) = (Instant::now(), Pause::new());
             let (held, state) = loop {
                 match slot.hold_any() {
                     Some(held) => break held,

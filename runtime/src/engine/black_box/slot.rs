@@ -87,7 +87,12 @@ impl Slot {
 
     /// Replaces what `out` holds with the block. Returns `false` if that was being replaced.
     pub fn copy(&self, out: &mut Scratch) -> bool {
-        let header = || self.header.each_ref().map(|word| word.load(Acquire));
+        // The magic last: once that is back, so is the commit that goes with the rest.
+        let header = || {
+            let mut words = self.header.each_ref().map(|word| word.load(Acquire));
+            words[0] = self.header[0].load(Acquire);
+            words
+        };
         let (before, commit) = (header(), self.commit.load(Acquire));
         let payload =
             self.payload.iter().take(commit as u32 as usize / 8).map(|it| it.load(Relaxed));

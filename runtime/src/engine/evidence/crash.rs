@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, siginfo_t};
 
@@ -23,10 +23,21 @@ const FATAL: [(c_int, &str); 5] = [
 ];
 /// How long a thread that crashes waits for another's dump.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// A crash this soon after another thread's dump is the same one. A second dump would be cut off
+/// by the first thread's end.
+const SAME_CRASH: Duration = Duration::from_secs(1);
+/// More than a signal's frame and our handler take.
+const ROOM_FOR_A_SIGNAL: usize = 32 << 10;
 /// Rust's runtime allocates fewer times than this while it sets up its handlers.
 const START_UP_EVENTS: u32 = 32;
 
-static PLACE: Lock<Option<Place>> = Lock::new(None);
+struct Armed {
+    place: Place,
+    /// The thread that wrote the last dump, and when that was done.
+    last: Option<(u32, Instant)>,
+}
+
+static PLACE: Lock<Option<Armed>> = Lock::new(None);
 /// The thread that has written a dump, and is not known to have survived what caused it.
 static DUMPED_BY: AtomicU32 = AtomicU32::new(0);
 /// A bit for each signal that has come before.
@@ -61,8 +72,8 @@ pub fn arm(place: Option<Place>, dump_signal: Option<c_int>) {
         DUMP_SIGNAL.store(signal, Relaxed);
         handlers::take(signal, on_dump_signal, libc::SA_RESTART);
     }
-    if place.is_some() {
-        *PLACE.lock() = place;
+    if let Some(place) = place {
+        *PLACE.lock() = Some(Armed { place, last: None });
         DUMPED_BY.store(0, Relaxed);
         panics::watch();
         let is_before_main = environment::is_starting();
@@ -119,8 +130,8 @@ pub fn is_armed() -> bool {
 /// # Safety
 /// This is a forked child's only thread.
 pub unsafe fn begin_in_child() {
-    // SAFETY: the caller's promise. A dump changes nothing that the lock guards.
-    drop(unsafe { PLACE.seize() });
+    // SAFETY: the caller's promise. A dump changes nothing else that the lock guards.
+    unsafe { PLACE.seize() }.iter_mut().for_each(|it| it.last = None);
     DUMPED_BY.store(0, Relaxed);
     dump::thaw();
     // SAFETY: the caller's promise.
@@ -134,14 +145,18 @@ pub fn write(why: std::fmt::Arguments, is_after_panic: bool) {
         return;
     }
     dump::on_own_stack(&mut || {
+        let (mut armed, tid) = (PLACE.lock_within(PATIENCE), os::thread_id());
+        let Some(Some(Armed { place, last })) = armed.as_deref_mut() else { return };
+        if last.is_some_and(|(by, at)| by != tid && at.elapsed() < SAME_CRASH) {
+            return;
+        }
         // With nobody left to tell of a failure, as much as could be written is kept.
-        let _ = PLACE.lock_within(PATIENCE).as_deref().and_then(Option::as_ref).map(|place| {
-            place.create(|file| {
-                let out = &mut Output::of_file(file)?;
-                dump::write(out, &|incident| panics::tell(incident, why, is_after_panic));
-                Ok(())
-            })
+        let _ = place.create(|file| {
+            let out = &mut Output::of_file(file)?;
+            dump::write(out, &|incident| panics::tell(incident, why, is_after_panic));
+            Ok(())
         });
+        *last = Some((tid, Instant::now()));
     });
 }
 
@@ -159,26 +174,29 @@ unsafe extern "C" fn on_fatal(signal: c_int, info: *mut siginfo_t, context: *mut
     let has_other = handlers::is_function(handlers::before(signal));
     // A virtual machine or a collector takes faults all day. One that the program has survived before
     // is dumped only once it proves fatal.
-    let is_routine =
-        has_other && signal != SIGABRT && SEEN.fetch_or(1 << signal, Relaxed) & 1 << signal != 0;
+    let is_routine = has_other && signal != SIGABRT && SEEN.load(Relaxed) & 1 << signal != 0;
     // SAFETY: these are a handler's arguments.
     unsafe {
         if !is_routine {
             write_for(signal, &*info);
+            // Only now, so that threads which fault together all wait for the dump.
+            SEEN.fetch_or(1 << signal, Relaxed);
         }
         if !has_other {
             return handlers::die_of(signal, info);
         }
         // Rust's handler aborts, and its stack has no room for a second signal.
-        let steps_aside = !is_routine && signal != SIGABRT;
+        let steps_aside =
+            !is_routine && signal != SIGABRT && handlers::stack_room() < ROOM_FOR_A_SIGNAL;
         if steps_aside {
             handlers::give_back(SIGABRT, on_fatal);
         }
+        // It may jump out, and never return.
+        DUMPED_BY.store(0, Relaxed);
         handlers::pass_on(signal, info, context);
         if handlers::current(signal).sa_sigaction == libc::SIG_DFL && is_routine {
             write_for(signal, &*info);
         }
-        DUMPED_BY.store(0, Relaxed);
         if steps_aside && is_armed() {
             take(SIGABRT);
         }

@@ -71,6 +71,17 @@ pub fn give_back(signal: c_int, handler: Handler) {
     taken(signal).is_taken.store(false, Release);
 }
 
+/// The bytes that are left of the alternate stack, if this runs on one.
+pub fn stack_room() -> usize {
+    let mut stack = libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: 0, ss_size: 0 };
+    // SAFETY: the pointer is to a local.
+    unsafe { libc::sigaltstack(ptr::null(), &raw mut stack) };
+    match stack.ss_flags & libc::SS_ONSTACK {
+        0 => usize::MAX,
+        _ => (&raw const stack).addr().saturating_sub(stack.ss_sp.addr()),
+    }
+}
+
 /// Calls the handler before, if there was one.
 ///
 /// # Safety

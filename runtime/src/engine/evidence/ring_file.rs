@@ -16,7 +16,7 @@ use memmap2::MmapRaw;
 
 use super::Place;
 use crate::engine::black_box;
-use crate::engine::os::memory::{Home, PAGE_BYTES};
+use crate::engine::os::memory::{Home, PAGE_BYTES, Spare};
 use crate::engine::os::signals;
 use crate::engine::thread::FILED_BYTES;
 use crate::{Error, ErrorKind};
@@ -127,7 +127,8 @@ impl RingFile {
     /// Later messages go to the process's own memory again. The last owner may drop it much later.
     pub fn close(&self) {
         if self.has_channels.swap(false, Relaxed) {
-            black_box::service().map(|it| it.move_to([Home::Process, Home::Process]));
+            black_box::service()
+                .map(|it| it.move_to(it.bytes().map(Spare::new).map(Home::Process)));
         }
     }
 

@@ -26,9 +26,42 @@ pub unsafe fn wipe(start: *const u8, len: usize) {
     };
 }
 
+/// Zeroed pages, which are handed out from the front.
+pub struct Spare(Range<*mut u8>);
+
+impl Spare {
+    /// It is empty if there is no memory.
+    pub fn new(bytes: usize) -> Self {
+        let memory = reserve(bytes).map(std::mem::ManuallyDrop::new);
+        Self(memory.map_or(ptr::null_mut()..ptr::null_mut(), |it| {
+            it.as_mut_ptr()..it.as_mut_ptr().wrapping_add(bytes)
+        }))
+    }
+
+    fn len(&self) -> usize {
+        self.0.end.addr() - self.0.start.addr()
+    }
+
+    fn take(&mut self, len: usize) -> Self {
+        let start = self.0.start;
+        self.0.start = start.wrapping_add(len);
+        Self(start..self.0.start)
+    }
+}
+
+impl Drop for Spare {
+    fn drop(&mut self) {
+        if self.len() > 0 {
+            // SAFETY: this owns those pages.
+            unsafe { libc::munmap(self.0.start.cast(), self.len()) };
+        }
+    }
+}
+
 /// Where pages are to live from now on.
 pub enum Home<'a> {
-    Process,
+    /// In what is left of one mapping, so that the kernel can join the pieces again.
+    Process(Spare),
     /// In what is left of this part of a mapped file.
     File(&'a MmapRaw, Range<usize>),
 }
@@ -52,16 +85,17 @@ impl Home<'_> {
             unsafe { libc::mremap(new.cast(), moved_len, len, flags, start) != libc::MAP_FAILED }
         };
         match self {
-            Self::Process => reserve(len).is_ok_and(|new| {
+            Self::Process(spare) if len <= spare.len() => {
+                let new = spare.take(len);
                 // Once it has moved, its old address may be another's.
-                replace(new.as_mut_ptr(), len).then(|| std::mem::forget(new)).is_some()
-            }),
+                replace(new.0.start, len).then(|| std::mem::forget(new)).is_some()
+            }
             // Moving none of a shared mapping makes a second one of the same pages.
             Self::File(file, part) if len <= part.len() && part.end <= file.len() => {
                 part.start += len;
                 replace(file.as_mut_ptr().wrapping_add(part.start - len), 0)
             }
-            Self::File(..) => false,
+            _ => false,
         }
     }
 }

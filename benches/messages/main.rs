@@ -101,6 +101,7 @@ fn in_turns<const N: usize>(cases: [&dyn Fn() -> f64; N]) -> [f64; N] {
     times
 }
 
+#[allow(missing_docs, reason = "a peer's macro exports others")]
 fn messages() {
     // Before the peers' threads want a core.
     let [one, two] = in_turns([&|| on_threads(1), &|| on_threads(2)]);

@@ -8,7 +8,6 @@ use luge_format::function::Function;
 use luge_format::sites::Role;
 use rustc_hash::FxBuildHasher;
 
-use crate::arch::sled::Inspector;
 use crate::segment::{Segment, Site};
 use crate::text::{self, Text};
 use crate::{Error, Object, barrier, sleds};
@@ -135,10 +134,9 @@ impl Patcher {
         barrier::register()?;
         let mut skipped = Vec::new();
         let mut is_skipped = vec![false; self.functions.len()];
-        let mut inspector = Inspector::default();
         for site in self.segments.iter_mut().flat_map(|segment| &mut segment.sites) {
             let function = site.function as usize;
-            if let Err(reason) = site.inspect(&mut inspector)
+            if let Err(reason) = site.inspect()
                 && choose(function, site.role).is_some()
                 && !std::mem::replace(&mut is_skipped[function], true)
             {

@@ -5,7 +5,7 @@
 
 use luge_format::sites::Role;
 
-use crate::arch::sled::{self, Inspector, Sled};
+use crate::arch::sled::{self, Sled};
 use crate::arch::stub::{self, Area};
 use crate::memory_file::MemoryFile;
 use crate::text::{Place, Text};
@@ -64,25 +64,24 @@ impl Site {
 
     /// Checks that the sled is as it was left, or idle. The error says what it holds instead.
     #[inline]
-    pub fn inspect(&mut self, inspector: &mut Inspector) -> Result<(), String> {
+    pub fn inspect(&mut self) -> Result<(), String> {
         self.plan = Plan::Keep;
         match self.state {
             State::On if self.place.holds(&self.jump) => Ok(()),
-            State::Off if self.place.holds(&sled::NOP) && inspector.has_passed_a_nop() => Ok(()),
-            _ => self.decode(inspector),
+            State::Off if self.place.holds(&sled::NOP) => Ok(()),
+            _ => self.decode(),
         }
     }
 
     #[cold]
-    fn decode(&mut self, inspector: &mut Inspector) -> Result<(), String> {
+    fn decode(&mut self) -> Result<(), String> {
         let (address, found) = (self.place.address(), self.place.read());
         // A stub could not be made for the jump that was to replace this one of ours.
         if self.state == State::Other && sled::is_jump(&found) {
             return Ok(());
         }
         self.state = State::Foreign;
-        let verdict = inspector.expect_idle(address, found);
-        verdict
+        sled::expect_idle(address, found)
             .map_err(|cause| format!("its sled at {address:#x} cannot be patched, as {cause}"))?;
         self.state = if sled::is(&found, &sled::NOP) { State::Off } else { State::Other };
         Ok(())

@@ -107,6 +107,7 @@ pub fn dump(path: impl AsRef<std::path::Path>) -> Result<(), Error> {
 #[doc = include_str!("../../docs/annotating.md")]
 #[doc = include_str!("../../docs/recording.md")]
 #[doc = include_str!("../../docs/live.md")]
+#[doc = include_str!("../../docs/messages.md")]
 struct Manual;
 
 /// What the macros expand to. Nothing in here is stable.

@@ -25,7 +25,7 @@ const LEAST_BUSY: u64 = 4;
 /// A call that records values costs about this many that do not.
 const WEIGHT_OF_VALUES: u64 = 2;
 /// And one of a function that takes [`COLD_NS`], as the recorder has left the caches meanwhile.
-const WEIGHT_OF_COLD: u64 = 3;
+const WEIGHT_OF_COLD: u64 = 5;
 const COLD_NS: u64 = 1000;
 
 /// What these calls cost, in calls of a hot function that has no values.
@@ -67,8 +67,8 @@ fn fit(loads: &[Load], budget: Budget, time_ns: u64, shed: &mut Vec<u32>) {
     if cost_ns <= allowed_ns(cost_ns) {
         return;
     }
-    // With a quarter to spare, lest every small rise in load shed one more.
-    while cost_ns > allowed_ns(cost_ns) / 4 * 3
+    // With half to spare: a service's calls cost more than a tight loop's, and its load may rise.
+    while cost_ns > allowed_ns(cost_ns) / 2
         && let Some((_, place)) = hottest.pop()
     {
         let Load { id, cost_ns: saved_ns, .. } = loads[place];
@@ -173,7 +173,7 @@ mod tests {
     #[test]
     fn the_most_calls_for_the_least_time_go_until_the_rest_fits() {
         assert_eq!(shed_of(&[(1_000_000, 500), (900_000, 30)], None), []);
-        assert_eq!(shed_of(&[(1_400_000, 500), (900_000, 30), (10, 5)], None), [1]);
+        assert_eq!(shed_of(&[(900_000, 800), (1_400_000, 30), (10, 5)], None), [1]);
         assert_eq!(shed_of(&[(1_400_000, 500), (900_000, 30)], Some(1)), [0]);
         assert_eq!(shed_of(&[(3_000_000, 300), (900_000, 30)], Some(0)), [0, 1]);
     }

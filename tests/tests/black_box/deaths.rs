@@ -226,3 +226,20 @@ fn gdb_gets_it_by_a_core_or_by_one_call() {
     let dump = site.files("").into_iter().find(|it| it.ends_with(".luge"));
     assert_history(&site, &dump.unwrap_or_else(|| panic!("{ran}")), "segv");
 }
+
+/// It was left by `LUGE_OPTIONS="ring_file=ring buffer=64KB" dying kill`, and packed by `gzip`.
+#[test]
+fn a_ring_file_of_version_1_opens() {
+    let (site, packed) = (Site::new(), luge_tests::root().join("tests/fixtures/version-1.ring.gz"));
+    tool("sh")
+        .args(["-c", "gzip -dc \"$0\" >ring"])
+        .arg(packed)
+        .current_dir(site.path())
+        .succeeds();
+    assert_history(&site, "ring", "kill");
+    let log = site.json(&["log", "ring"]);
+    assert_eq!(
+        log["messages"].as_array().unwrap().len() as u64 + log["lost_messages"].as_u64().unwrap(),
+        20_003
+    );
+}

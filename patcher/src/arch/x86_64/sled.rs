@@ -12,8 +12,6 @@
 //! debuggers save and restore it.
 #![allow(unsafe_code)]
 
-use iced_x86::{Code, Decoder, DecoderOptions};
-
 pub(crate) const BYTES: usize = 6;
 pub(crate) type Sled = [u8; BYTES];
 pub(crate) const NOP: Sled = [0x48, 0x0f, 0x1f, 0x44, 0, 0];
@@ -43,35 +41,18 @@ pub(crate) fn is_jump(found: &Sled) -> bool {
     found[1] == JUMP
 }
 
-/// Tells sleds that may be overwritten from code that may not.
-#[derive(Default)]
-pub(crate) struct Inspector {
-    /// Nearly all sleds are alike, so one decoding serves for them all.
-    has_passed_a_nop: bool,
-}
-
-impl Inspector {
-    pub fn has_passed_a_nop(&self) -> bool {
-        self.has_passed_a_nop
-    }
-
-    /// Passes a six-byte instruction that does nothing; says what else was found.
-    pub fn expect_idle(&mut self, address: u64, found: Sled) -> Result<(), String> {
-        let mut bytes = found;
-        if bytes[0] == BREAKPOINT {
-            bytes[0] = NOP[0];
+/// Passes a six-byte instruction that does nothing; says what else was found. Only the states above
+/// can pass, so this needs no decoder, which would add 145 KB to every program.
+pub(crate) fn expect_idle(address: u64, found: Sled) -> Result<(), String> {
+    match found {
+        _ if is(&found, &NOP) => Ok(()),
+        [0x48 | BREAKPOINT, TEST, ..] => Ok(()),
+        [0x48 | BREAKPOINT, JUMP, operand @ ..] => {
+            let target =
+                (address + BYTES as u64).wrapping_add_signed(i32::from_le_bytes(operand).into());
+            Err(format!("another tool has made it jump to {target:#x}"))
         }
-        let decoded = Decoder::with_ip(64, &bytes, address, DecoderOptions::NONE).decode();
-        match (decoded.len(), decoded.code()) {
-            (BYTES, Code::Nop_rm64 | Code::Test_RAX_imm32) => {
-                self.has_passed_a_nop |= bytes == NOP;
-                Ok(())
-            }
-            (_, Code::Jmp_rel32_64) => {
-                Err(format!("another tool has made it jump to {:#x}", decoded.near_branch_target()))
-            }
-            _ => Err(format!("it holds {found:02x?}, which is not a sled")),
-        }
+        _ => Err(format!("it holds {found:02x?}, which is not a sled")),
     }
 }
 
@@ -115,6 +96,8 @@ impl Step {
 
 #[cfg(test)]
 mod tests {
+    use iced_x86::{Code, Decoder, DecoderOptions};
+
     use super::*;
 
     fn decode(bytes: Sled) -> iced_x86::Instruction {
@@ -142,7 +125,7 @@ mod tests {
 
     #[test]
     fn only_an_idle_sled_may_be_overwritten() {
-        let inspect = |found| Inspector::default().expect_idle(0x1000, found);
+        let inspect = |found| expect_idle(0x1000, found);
         assert_eq!(inspect(NOP), Ok(()));
         assert_eq!(inspect([BREAKPOINT, 0x0f, 0x1f, 0x44, 0, 0]), Ok(()));
         assert!(inspect(jump(0x1000, 0x2000).unwrap()).unwrap_err().contains("jump to 0x2000"));

@@ -59,6 +59,11 @@ pub enum Error {
     #[non_exhaustive]
     Invalid(String),
 
+    /// `excerpt` is two lines: that of the program, and a mark below the mistake.
+    #[error("line {line}, column {column}: {message}")]
+    #[non_exhaustive]
+    Query { message: String, line: usize, column: usize, excerpt: String },
+
     #[error("cannot judge `{rule}`: {cause}")]
     #[non_exhaustive]
     Undecided { rule: String, cause: String },

@@ -11,6 +11,7 @@
 //! | [`Slowest`] | What happened in that one call? |
 //! | [`Stacks`] | What was each thread in? |
 //! | [`Log`] | What did it log? |
+//! | [`Query`] | Anything else, in the query language |
 //! | [`Diff`] | What changed? |
 //! | [`export`] | The same, in another tool |
 //!
@@ -44,6 +45,7 @@ mod error;
 pub mod export;
 mod flame;
 mod log;
+mod query;
 mod recover;
 mod replay;
 mod report;
@@ -52,7 +54,8 @@ mod split;
 mod stacks;
 #[doc(hidden)]
 pub mod table;
-mod text;
+#[doc(hidden)]
+pub mod text;
 mod trace;
 mod tree;
 mod value;
@@ -62,6 +65,7 @@ pub use diff::{Breach, Diff, FunctionDiff, Rule};
 pub use error::Error;
 pub use flame::FlameGraph;
 pub use log::{Batch, Level, Log, LogFilter, Message, Tail};
+pub use query::{Aggregate, Answer, Asking, Heard, Peer, Printed, Query};
 pub use recover::{Recovered, recover};
 pub use report::{Bucket, FunctionReport, Futures, Histogram, Metric, ProcessReport, Report};
 pub use slowest::{CallRow, Condition, SlowCall, Slowest};

@@ -51,6 +51,7 @@ pub use messages::{Channel, Counter, Level};
 mod engine;
 #[cfg(feature = "runtime")]
 mod error;
+mod expose;
 #[cfg(feature = "runtime")]
 mod handler;
 #[macro_use]
@@ -70,7 +71,7 @@ pub use {
     summary::Summary,
 };
 
-/// Lets the `luge` command list, start, stop and record this process while it runs.
+/// Lets the `luge` command list, record and query this process while it runs.
 ///
 /// It starts one sleeping thread, and opens a Unix socket that only the same user and root can
 /// use. Nothing is patched or buffered until a client asks. Calling it again does nothing, and
@@ -108,6 +109,7 @@ pub fn dump(path: impl AsRef<std::path::Path>) -> Result<(), Error> {
 #[doc = include_str!("../../docs/recording.md")]
 #[doc = include_str!("../../docs/live.md")]
 #[doc = include_str!("../../docs/messages.md")]
+#[doc = include_str!("../../docs/queries.md")]
 struct Manual;
 
 /// What the macros expand to. Nothing in here is stable.
@@ -122,6 +124,7 @@ pub mod __private {
 
     #[cfg(feature = "runtime")]
     pub use crate::engine::ignore_environment;
+    pub use crate::expose::Exposed;
     pub use crate::messages::loggable::{Address, Pen, code_of, loggable, require_plain};
     pub use crate::messages::on::exported::*;
     pub use crate::sleds::arch::init;

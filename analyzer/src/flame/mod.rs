@@ -27,6 +27,7 @@ pub struct FlameGraph {
     title: String,
     subtitle: String,
     direction: Direction,
+    unit: &'static str,
 }
 
 fn frame(name: &str) -> String {
@@ -65,7 +66,7 @@ impl FlameGraph {
         tree_is_reversed: bool,
     ) -> Self {
         let direction = if tree_is_reversed { Direction::Inverted } else { Direction::Straight };
-        Self { stacks, title: "Flame graph".into(), subtitle, direction }
+        Self { stacks, title: "Flame graph".into(), subtitle, direction, unit: "ns" }
     }
 
     /// That of `tree`, with a colour for each module. A tree of callers hangs from the top.
@@ -110,6 +111,20 @@ impl FlameGraph {
         Self::new(stacks.collect(), subtitle, after.is_reversed)
     }
 
+    /// That of `stacks`, each with its own weight.
+    pub(crate) fn of_stacks(
+        stacks: BTreeMap<&[String], u64>,
+        unit: &'static str,
+        subtitle: String,
+    ) -> Self {
+        let line = |frames: &[String]| Vec::from_iter(frames.iter().map(|it| frame(it))).join(";");
+        let stacks = stacks
+            .into_iter()
+            .filter(|it| it.1 > 0)
+            .map(|(frames, weight)| (line(frames), None, weight));
+        Self { unit, ..Self::new(stacks.collect(), subtitle, false) }
+    }
+
     /// The threads side by side, each with its calls from left to right in order of time.
     ///
     /// # Errors
@@ -152,7 +167,7 @@ impl FlameGraph {
         let mut colours = colours::by_module(self.stacks.iter().flat_map(|it| it.0.split(';')));
         let mut options = Options::default();
         (options.title, options.subtitle) = (self.title.clone(), Some(self.subtitle.clone()));
-        (options.count_name, options.font_type) = ("ns".into(), "monospace".into());
+        (options.count_name, options.font_type) = (self.unit.into(), "monospace".into());
         (options.frame_height, options.min_width, options.direction) = (20, 0.0, self.direction);
         options.bgcolors = Some(BackgroundColor::Flat(Color { r: 252, g: 252, b: 250 }));
         options.palette_map = Some(&mut colours);

@@ -101,7 +101,7 @@ fn boxes(trace: &Trace) -> Vec<&BlackBox> {
     boxes
 }
 
-fn channels(trace: &Trace) -> impl Iterator<Item = &Channel> + Clone {
+pub(crate) fn channels(trace: &Trace) -> impl Iterator<Item = &Channel> + Clone {
     boxes(trace).into_iter().flat_map(|it| it.channels.values())
 }
 

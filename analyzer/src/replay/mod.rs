@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use luge_format::Ticks;
 use luge_format::record::{FutureId, Outcome, Slot};
 use rayon::prelude::*;
+pub use thread::skip_to_innermost;
 
 use crate::trace::{BlockPlace, Part, Process, Symbol, Thread};
 use crate::{Error, Trace, Value, Values};

@@ -279,7 +279,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
 }
 
 /// Skips a block's opening, up to the values of the innermost call: more of those may follow.
-fn skip_to_innermost(records: &mut Records) {
+pub fn skip_to_innermost(records: &mut Records) {
     let mut ahead = records.clone();
     loop {
         match ahead.next() {

@@ -90,10 +90,15 @@ impl Names {
         place
     }
 
+    /// The place of its symbol.
+    #[inline]
+    pub fn place(process: &Process, id: u32) -> usize {
+        process.ids.low.get(id as usize).copied().unwrap_or_else(|| process.ids.high(id)) as usize
+    }
+
     #[inline]
     pub fn symbol(&self, process: &Process, id: u32) -> &Symbol {
-        let place = process.ids.low.get(id as usize).copied();
-        &self.symbols[place.unwrap_or_else(|| process.ids.high(id)) as usize]
+        &self.symbols[Self::place(process, id)]
     }
 
     pub fn symbols(&self) -> &[Symbol] {

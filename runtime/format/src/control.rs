@@ -46,6 +46,8 @@ pub enum Request {
     /// Applies the rules among these options. The file of a copy comes as a descriptor. The reply
     /// holds a [`ChannelStatus`] for each channel.
     Route(String),
+    /// The talk of `luge_query::protocol` follows.
+    Query,
 }
 
 /// One channel of a live process.
@@ -166,6 +168,7 @@ impl Request {
             Self::Record(options) => send(to, 5, options.as_bytes()),
             Self::Messages { follow } => send(to, 6 + u64::from(*follow), b""),
             Self::Route(options) => send(to, 8, options.as_bytes()),
+            Self::Query => send(to, 9, b""),
         }
     }
 
@@ -182,6 +185,7 @@ impl Request {
             (5, _) => Self::Record(text()),
             (6 | 7, _) => Self::Messages { follow: kind == 7 },
             (8, _) => Self::Route(text()),
+            (9, _) => Self::Query,
             _ => return Err(invalid("the program's luge is too old for this request".into())),
         })
     }
@@ -197,7 +201,12 @@ pub fn send_reply(to: impl Write, reply: &Reply) -> io::Result<()> {
 
 /// Reads a reply.
 pub fn receive_reply(from: impl Read) -> io::Result<Reply> {
-    let (kind, body) = receive(from, MAX_REPLY_BYTES)?;
+    receive_reply_within(from, MAX_REPLY_BYTES)
+}
+
+/// Reads one of at `most` so many bytes.
+pub fn receive_reply_within(from: impl Read, most: u32) -> io::Result<Reply> {
+    let (kind, body) = receive(from, most)?;
     Ok(if kind == 0 { Ok(body) } else { Err(String::from_utf8_lossy(&body).into()) })
 }
 

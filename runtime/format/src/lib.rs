@@ -27,4 +27,4 @@ mod wire;
 pub use budget::Budget;
 pub use text::printable;
 pub use time::{Anchor, TickRate, Ticks, saturating_ns};
-pub use wire::Sink;
+pub use wire::{Cursor, Sink};

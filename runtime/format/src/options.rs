@@ -13,7 +13,7 @@ pub const BUFFER_BYTES: std::ops::RangeInclusive<u64> = 64_000..=64 << 30;
 
 /// The first so many keys need no value.
 const FLAGS: usize = 3;
-const KEYS: [&str; 23] = [
+const KEYS: [&str; 24] = [
     "append",
     "proc_mem",
     "listen",
@@ -31,6 +31,7 @@ const KEYS: [&str; 23] = [
     "keep",
     "cooldown",
     "notify",
+    "query",
     "ring_file",
     "crash_dump",
     "dump_signal",
@@ -96,6 +97,8 @@ pub struct Options {
     pub listen: Option<Option<String>>,
     /// The socket on which `luge record` takes [notices](crate::notice).
     pub notify: Option<String>,
+    /// The socket on which `luge query` waits for its command's processes.
+    pub query: Option<String>,
     /// The file to keep the rings in.
     pub ring_file: Option<PathBuf>,
     /// Where to write a trace if the process crashes.
@@ -126,6 +129,7 @@ impl Default for Options {
             cooldown: Duration::from_secs(5),
             listen: None,
             notify: None,
+            query: None,
             ring_file: None,
             crash_dump: None,
             dump_signal: None,
@@ -150,7 +154,8 @@ impl Options {
             let (key, value) = word.split_once('=').unwrap_or((word, ""));
             options.set(key, value)?;
             describes_recording |=
-                !["listen", "proc_mem", "proc-mem", "print", "copy", "forward"].contains(&key);
+                !["listen", "proc_mem", "proc-mem", "print", "copy", "forward", "query"]
+                    .contains(&key);
         }
         Ok((options, describes_recording))
     }
@@ -218,6 +223,7 @@ impl Options {
             ("keep", _) => self.keep = parse_keep(value)?,
             ("cooldown", _) => self.cooldown = parse_duration(value)?,
             ("notify", _) => self.notify = Some(value.into()),
+            ("query", _) => self.query = Some(value.into()),
             ("ring_file", _) => self.ring_file = Some(value.into()),
             ("crash_dump", _) => self.crash_dump = Some(value.into()),
             ("dump_signal", _) => self.dump_signal = Some(parse_signal(value)?),
@@ -412,6 +418,7 @@ mod tests {
             ring_file: Some("r".into()),
             crash_dump: Some("c".into()),
             dump_signal: Some(12),
+            query: None,
             rules: vec![Rule {
                 route: Route::Copy,
                 channels: "N*".into(),

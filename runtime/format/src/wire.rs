@@ -39,8 +39,9 @@ impl Sink for Vec<u8> {
 }
 
 /// The unread rest of a payload. Each method gives `None` if the payload ends too soon.
-pub(crate) struct Cursor<'a>(pub &'a [u8]);
+pub struct Cursor<'a>(pub &'a [u8]);
 
+#[allow(missing_docs, reason = "each reads what it is named for")]
 impl<'a> Cursor<'a> {
     pub fn number(&mut self) -> Option<u64> {
         let mut number = 0;

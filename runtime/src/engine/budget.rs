@@ -17,11 +17,11 @@ use super::trigger::alarm;
 
 /// Calls are weighed over this long. With the least, a second round for what sped up after the
 /// first still ends within a fifth of a second.
-const WINDOW_NS: RangeInclusive<u64> = 80_000_000..=5_000_000_000;
+pub const WINDOW_NS: RangeInclusive<u64> = 80_000_000..=5_000_000_000;
 /// Weighing may take one part in this many of the budget.
 const OWN_SHARE: u64 = 5;
 /// A process counts as busy for at least this part of the time, so a short burst sheds nothing.
-const LEAST_BUSY: u64 = 4;
+pub const LEAST_BUSY: u64 = 4;
 /// A call that records values costs about this many that do not.
 const WEIGHT_OF_VALUES: u64 = 2;
 /// And one of a function that takes [`COLD_NS`], as the recorder has left the caches meanwhile.
@@ -38,21 +38,22 @@ pub fn weight(pace: Pace, has_values: bool, rate: TickRate) -> u64 {
 
 /// The calls of one function, in one thread or in all.
 #[derive(Clone, Copy)]
-struct Load {
-    id: u32,
-    pace: Pace,
-    cost_ns: u64,
-    has_trigger: bool,
+pub struct Load {
+    pub id: u32,
+    pub pace: Pace,
+    pub cost_ns: u64,
+    /// Whether it is to go last.
+    pub is_precious: bool,
 }
 
 /// Adds to `shed` the ids to unpatch, so that `loads` fit the `budget` of `time_ns`.
-fn fit(loads: &[Load], budget: Budget, time_ns: u64, shed: &mut Vec<u32>) {
+pub fn fit(loads: &[Load], budget: Budget, time_ns: u64, shed: &mut Vec<u32>) {
     let mut cost_ns = loads.iter().fold(0, |sum: u64, it| sum.saturating_add(it.cost_ns));
     let untraced_ns = time_ns.saturating_sub(cost_ns);
-    // The most calls for the least time go first, and those that a trigger watches last.
-    let rank = |Load { pace, has_trigger, .. }: &Load| {
+    // The most calls for the least time go first.
+    let rank = |Load { pace, is_precious, .. }: &Load| {
         let heat = (u128::from(pace.calls).pow(2) << 24) / u128::from(pace.ticks.max(1));
-        u128::from(!has_trigger) << 127 | heat
+        u128::from(!is_precious) << 127 | heat
     };
     let mut hottest = BinaryHeap::new();
     for (place, load) in loads.iter().enumerate() {
@@ -120,12 +121,12 @@ impl<'a> Scales<'a> {
             for &(id, function) in &patched {
                 if let pace @ Pace { calls: 1.., .. } = take(id) {
                     let weight = weight(pace, function.has_values(), session.rate);
-                    let has_trigger = session.has_triggers && alarm::threshold(id) != Ticks(0);
+                    let is_precious = session.has_triggers && alarm::threshold(id) != Ticks(0);
                     loads.push(Load {
                         id,
                         pace,
                         cost_ns: weight.saturating_mul(self.cost_of_1000_ns) / 1000,
-                        has_trigger,
+                        is_precious,
                     });
                 }
             }
@@ -163,7 +164,7 @@ mod tests {
             id,
             pace: Pace { calls, ticks: calls * mean },
             cost_ns: calls * 25,
-            has_trigger: with_trigger == Some(id),
+            is_precious: with_trigger == Some(id),
         };
         let (loads, mut shed) = ((0..).zip(functions).map(load).collect::<Vec<_>>(), Vec::new());
         fit(&loads, Budget::DEFAULT, 1_000_000_000, &mut shed);

@@ -38,6 +38,7 @@ pub struct Control {
     pub last_id: u64,
     /// How many handlers are installed.
     pub handlers: usize,
+    pub queries: Vec<Arc<super::query::Live>>,
 }
 
 pub struct Running {
@@ -310,7 +311,10 @@ impl Control {
 
     pub fn switch_off(&mut self) -> Result<(), Error> {
         let result = self.selection.switch_off();
-        if self.handlers == 0 {
+        if result.is_ok() && self.queries.is_empty() {
+            SHARED.has_plans.store(false, Relaxed);
+        }
+        if self.handlers == 0 && self.queries.is_empty() {
             claim::release();
         }
         result

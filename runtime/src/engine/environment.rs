@@ -58,6 +58,9 @@ pub fn start_from_environment() {
                 let routed = black_box::require().and_then(|it| it.route(&options.rules, None));
                 routed.map(drop).unwrap_or_else(|error| print(&error.to_string()));
             }
+            if let Some(path) = &options.query {
+                live::answer_query_at(path.as_ref());
+            }
             if let Some(path) = &options.listen {
                 let path = path.as_deref().map(|path| output::expand(path.as_ref()));
                 live::listen(path.as_deref()).unwrap_or_else(|error| print(&error.to_string()));

@@ -1,7 +1,7 @@
 //! The program's own entry and exit handlers.
 //!
-//! A sled that any of them wants leads to [`dispatch`], which also serves the recording. So such a
-//! sled need not change when a recording starts or stops.
+//! A sled that any of them wants leads to [`dispatch`], which also serves the recording and the
+//! queries. So such a sled need not change when one of those starts or stops.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
@@ -13,8 +13,7 @@ use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
 use luge_format::filter::Glob;
-use luge_format::function::MAX_IDS;
-use luge_format::record::{ENTER, EXIT, ID_SHIFT};
+use luge_format::record::ID_SHIFT;
 use luge_format::sites::Role;
 use luge_patcher::{Hook, Trampoline};
 
@@ -24,7 +23,7 @@ use super::control::{self, Control};
 use super::launch::require_processor;
 use super::lifecycle;
 use super::os::{KeepErrno, Pause};
-use super::thread::hooks;
+use super::query::hooks;
 use crate::handler::Handle;
 use crate::{Error, ErrorKind, Event};
 
@@ -53,8 +52,6 @@ static SLOTS: [Slot; MAX_HANDLERS] = [const {
         users: CachePadded::new(AtomicUsize::new(0)),
     }
 }; MAX_HANDLERS];
-/// For each id that a handler wants, whether the recording does too.
-static IS_RECORDED: [AtomicBool; MAX_IDS] = [const { AtomicBool::new(false) }; MAX_IDS];
 
 thread_local!(static IS_HANDLING: Cell<bool> = const { Cell::new(false) });
 
@@ -75,7 +72,7 @@ impl Slot {
     }
 }
 
-fn hook(role: Role, id: u32, is_recorded: bool) -> Option<Hook> {
+fn hook(role: Role, id: u32) -> Option<Hook> {
     let flags = match role {
         Role::Enter => 0,
         Role::Exit => IS_EXIT,
@@ -85,7 +82,6 @@ fn hook(role: Role, id: u32, is_recorded: bool) -> Option<Hook> {
     };
     let mut is_wanted = false;
     SLOTS.iter().for_each(|slot| slot.with(id, |_, _| is_wanted = true));
-    IS_RECORDED[id as usize % MAX_IDS].store(is_recorded, Relaxed);
     // SAFETY: this object is pinned before anything is patched, and the code keeps every register.
     let trampoline = unsafe { Trampoline::new(handled::trampoline) };
     is_wanted.then_some(Hook::Call(trampoline, id << ID_SHIFT | flags))
@@ -101,16 +97,12 @@ pub(super) unsafe extern "C" fn dispatch(life: *mut u64, is_ready: usize, number
     if !is_exit {
         call_handlers(id, is_exit, is_poll);
     }
-    if IS_RECORDED[id as usize % MAX_IDS].load(Relaxed) {
-        // SAFETY: the caller's promise. `event` needs none when it is given no thread.
-        unsafe {
-            match (is_poll, is_exit) {
-                (true, false) => hooks::poll_enter(&mut *life, 0, key),
-                (true, true) => hooks::poll_exit(&*life, is_ready, key),
-                (false, _) => {
-                    hooks::event(None, key | if is_exit { EXIT } else { ENTER } as u32, 0)
-                }
-            }
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (is_poll, is_exit) {
+            (true, false) => hooks::poll_enter(&mut *life, 0, key),
+            (true, true) => hooks::poll_exit(&*life, is_ready, key),
+            (false, _) => hooks::event_for_all(key, is_exit),
         }
     }
     if is_exit {

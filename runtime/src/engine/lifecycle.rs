@@ -168,6 +168,8 @@ unsafe fn in_forked_child() {
     OwnThread::forget_all();
     live::close_in_child();
     alarm::disarm();
+    // SAFETY: this is the only thread.
+    unsafe { super::query::begin_in_child() };
     // SAFETY: this is the only thread. Whoever was at the desk could have been changing only the
     // collector's buffers and the list of threads, unless they also held `CONTROL`.
     let desk = &mut *unsafe { DESK.seize() };

@@ -20,6 +20,7 @@ mod lifecycle;
 mod live;
 mod os;
 mod output;
+pub(crate) mod query;
 mod refilter;
 mod ring;
 mod selection;

@@ -12,6 +12,7 @@ use luge_patcher::{Hook, Object, Patcher};
 use super::arch::trampoline;
 use super::catalog::Functions;
 use super::lifecycle::NoFork;
+use super::query::plan;
 use super::thread::IDS_IN_USE;
 use crate::{Error, ErrorKind};
 
@@ -29,8 +30,8 @@ pub struct Selection {
     pub handled: Option<HandledHook>,
 }
 
-/// The hook of a sled with this role, function id, and whether it is recorded, if a handler wants it.
-pub type HandledHook = fn(Role, u32, bool) -> Option<Hook>;
+/// The hook of a sled with this role and function id, if a handler wants it.
+pub type HandledHook = fn(Role, u32) -> Option<Hook>;
 
 /// What a filter takes.
 pub struct Chosen {
@@ -105,6 +106,11 @@ impl Selection {
         self.names.extend(self.patcher.functions()[self.names.len()..].iter().map(Function::name));
     }
 
+    /// The function at that place, if it has an id.
+    pub fn function(&self, place: usize) -> Option<(u32, &Function<'static>)> {
+        self.ids.get(place).copied().zip(self.patcher.functions().get(place))
+    }
+
     pub fn name(&self, id: u32) -> String {
         self.ids.binary_search(&id).map_or(String::new(), |at| self.patcher.functions()[at].name())
     }
@@ -127,13 +133,18 @@ impl Selection {
         Ok(())
     }
 
-    /// Patches what the recording and the handlers want. Says which ids it had to skip, and why.
+    /// Patches what the recording, the queries and the handlers want. Says which ids it had to skip, and why.
     pub fn apply(&mut self) -> Result<Vec<(u32, String)>, Error> {
+        for (function, &id) in self.ids.iter().enumerate() {
+            plan::set_recorded(id, self.recorded.get(function) == Some(&id));
+        }
         let hook = |function: usize, role| {
             let id = *self.ids.get(function)?;
-            let is_recorded = self.recorded.get(function) == Some(&id);
-            let handled = self.handled.and_then(|hook| hook(role, id, is_recorded));
-            handled.or_else(|| is_recorded.then(|| trampoline::hook(role, id << ID_SHIFT)))
+            let handled = self.handled.and_then(|hook| hook(role, id));
+            handled.or_else(|| {
+                (plan::of(id) & (plan::RECORDED | plan::wanting(role)) != 0)
+                    .then(|| trampoline::hook(role, id << ID_SHIFT))
+            })
         };
         let (mut warnings, _no_fork) = (Vec::new(), NoFork::wait());
         for skipped in self.patcher.apply(hook).map_err(patch_error)? {

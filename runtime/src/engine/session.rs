@@ -42,6 +42,8 @@ pub struct Shared {
     /// Bumped to send every thread through its slow path once. Never zero.
     pub epoch: AtomicU64,
     pub active: AtomicPtr<Session>,
+    /// Whether sleds may be on that the recording does not want, so that each must check its plan.
+    pub has_plans: AtomicBool,
 }
 
 pub const ACTIVE_OFFSET: usize = offset_of!(Shared, active);
@@ -50,6 +52,7 @@ pub static SHARED: Shared = Shared {
     tls_offset: AtomicIsize::new(0),
     epoch: AtomicU64::new(1),
     active: AtomicPtr::new(ptr::null_mut()),
+    has_plans: AtomicBool::new(false),
 };
 
 impl Shared {

@@ -43,7 +43,7 @@ macro_rules! channel {
     ($(#[$attribute:meta])* $visible:vis $name:ident $(, size = $bytes:expr)? $(,)?) => {
         $(#[$attribute])*
         $visible static $name: $crate::Channel = {
-            $crate::__register!(&$name);
+            $crate::__register!(&$name, register);
             $crate::__channel!($name $(, $bytes)?)
         };
     };
@@ -69,7 +69,7 @@ macro_rules! channel {
 
         $(#[$attribute])*
         $visible static $name: $name = {
-            $crate::__register!(&$name);
+            $crate::__register!(&$name, register);
             $name {
                 __channel: $crate::__channel!($name $(, $bytes)?),
                 $($value: $crate::Counter::__new(

@@ -50,7 +50,7 @@ macro_rules! __counter {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __register {
-    ($channel:expr) => {};
+    ($item:expr, $function:ident) => {};
 }
 
 #[doc(hidden)]

@@ -12,6 +12,7 @@ pub use crate::engine::black_box::routes::{copy, print};
 /// What the macros below need.
 pub mod exported {
     pub use super::{Counter, log, register};
+    pub use crate::engine::query::expose;
     pub use crate::messages::statement::{Statement, form};
 }
 
@@ -51,16 +52,16 @@ macro_rules! __counter {
     };
 }
 
-/// Makes a channel known before `main`, and before `LUGE_OPTIONS` is read.
+/// Makes a channel or a static known before `main`, and before `LUGE_OPTIONS` is read.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __register {
-    ($channel:expr) => {
+    ($item:expr, $function:ident) => {
         #[used]
         #[unsafe(link_section = ".init_array.00150")]
         static __LUGE_REGISTER: extern "C" fn() = {
             extern "C" fn register() {
-                $crate::__private::register($channel);
+                $crate::__private::$function($item);
             }
             register
         };

@@ -7,6 +7,7 @@ mod export;
 #[cfg(target_os = "linux")]
 mod live;
 mod output;
+mod query;
 mod reading;
 #[cfg(target_os = "linux")]
 mod record;
@@ -52,6 +53,10 @@ fn main() -> ExitCode {
         }
         #[cfg(target_os = "linux")]
         Command::Log(arguments) => live::log(&arguments),
+        Command::Query(arguments) => match query::run(arguments) {
+            Ok(status) => return status.into(),
+            Err(error) => Err(error),
+        },
         Command::Recover(arguments) => black_box::recover(arguments),
         #[cfg(not(target_os = "linux"))]
         Command::List { .. } | Command::Log(_) | Command::Record(_) | Command::Live(_) => {
@@ -71,7 +76,7 @@ fn main() -> ExitCode {
     };
     match result {
         Err(error) if !output::is_closed_pipe(&*error) => {
-            output::tell("error: ", error);
+            output::fail(&*error);
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,

@@ -19,6 +19,13 @@ pub fn warn(message: impl Display) {
     tell("warning: ", message);
 }
 
+pub fn fail(error: &(dyn std::error::Error + 'static)) {
+    tell("error: ", error);
+    if let Some(Error::Query { excerpt, .. }) = error.downcast_ref() {
+        let _ = writeln!(io::stderr(), "{excerpt}");
+    }
+}
+
 /// Whether the reader of our output has had enough, as `head` does.
 pub fn is_closed_pipe(error: &(dyn std::error::Error + 'static)) -> bool {
     matches!(error.downcast_ref(), Some(Error::Write(cause)) if cause.kind() == io::ErrorKind::BrokenPipe)

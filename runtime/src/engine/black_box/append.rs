@@ -128,6 +128,7 @@ pub fn append<V: Values>(ring: &'static Ring, statement: &'static Statement, val
     if id != 0
         && words <= MAX_VALUE_WORDS
         && !is_printed(ring, statement)
+        && !ring.is_queried.load(Relaxed)
         && let Some(held) = ring.slot_of(writer::lane()).and_then(|slot| slot.hold(token))
     {
         let now = cpu::now();
@@ -196,8 +197,9 @@ fn append_slowly(ring: &'static Ring, statement: &'static Statement, values: &dy
         values.store(&mut Store { out, limit });
     });
     held.count_message();
-    match stored.filter(|_| is_printed(ring, statement)) {
-        Some(stored) => print::print(ring, writer, stored, || held.release(token)),
+    let is_printed = is_printed(ring, statement);
+    match stored.filter(|_| is_printed || ring.is_queried.load(Relaxed)) {
+        Some(stored) => print::pass_on(ring, writer, stored, is_printed, || held.release(token)),
         None => held.release(token),
     }
 }

@@ -114,6 +114,10 @@ pub fn require() -> Result<&'static dyn Service, Error> {
     service().ok_or_else(|| Error::new(crate::ErrorKind::NothingToTrace, cause))
 }
 
+pub fn channels() -> impl Iterator<Item = &'static Ring> {
+    Ring::all()
+}
+
 pub fn id() -> u64 {
     ID.load(Relaxed)
 }

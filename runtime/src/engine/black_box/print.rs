@@ -1,4 +1,4 @@
-//! Printing a message as it happens, from its stored words, and without the program's allocator.
+//! Printing and querying a message as it happens, from its stored words, and without the program's allocator.
 
 use std::fmt::{self, Write};
 use std::io;
@@ -7,9 +7,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use luge_format::Sink;
 use luge_format::message::{Line, Message, Messages, Text, Writer};
 
+use luge_query::Logged;
+
 use super::{Ring, journal};
 use crate::engine::os::memory::Scratch;
 use crate::engine::os::{self, signals};
+use crate::engine::query::hooks;
 
 /// A signal handler's stack is small. Longer messages and lines are put in fresh pages.
 const ON_STACK_BYTES: usize = 256;
@@ -66,12 +69,30 @@ impl Write for Buffer {
 
 /// Calls `release` as soon as it has copied the `stored` message.
 #[inline(never)]
-pub fn print(ring: &Ring, writer: Writer, stored: &[AtomicU64], release: impl FnOnce()) {
+pub fn pass_on(
+    ring: &Ring,
+    writer: Writer,
+    stored: &[AtomicU64],
+    is_printed: bool,
+    release: impl FnOnce(),
+) {
     let (mut copy, mut line) = (Buffer::new(), Buffer::new());
     stored.iter().for_each(|word| copy.put(&word.load(Relaxed).to_le_bytes()));
     release();
     for message in Messages::resume(writer, copy.bytes()) {
-        let _ = write_line(&mut line, ring, &message);
+        if ring.is_queried.load(Relaxed) {
+            let level = journal::statement(message.statement).map_or("?", |it| it.level.word());
+            let write_text =
+                &|out: &mut dyn Write| _ = write!(out, "{}", Text(&message, &journal::statement));
+            hooks::message(
+                ring,
+                message.time,
+                &Logged { level, values: message.values, write_text },
+            );
+        }
+        if is_printed {
+            let _ = write_line(&mut line, ring, &message);
+        }
     }
     let mut rest = line.bytes();
     while !rest.is_empty() {

@@ -5,7 +5,7 @@
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
@@ -30,9 +30,10 @@ static FIRST: AtomicPtr<Ring> = AtomicPtr::new(ptr::null_mut());
 pub struct Ring {
     /// The level of each [`Route`], or zero.
     pub(super) levels: [AtomicU8; Route::ALL.len()],
+    pub is_queried: AtomicBool,
     lane_mask: usize,
     lanes: [AtomicPtr<Slot>; MAX_LANES],
-    pub(super) name: &'static str,
+    pub name: &'static str,
     count: usize,
     opened: OnceLock<Opened>,
     next: AtomicPtr<Ring>,
@@ -57,6 +58,7 @@ impl Ring {
         let count = if count < MIN_SLOTS { MIN_SLOTS } else { count };
         Self {
             levels: [const { AtomicU8::new(0) }; Route::ALL.len()],
+            is_queried: AtomicBool::new(false),
             // With more, each new block would close another lane's before that was full.
             lane_mask: ((1 << (count / 4).ilog2()) - 1) & (MAX_LANES - 1),
             lanes: [const { AtomicPtr::new(ptr::null_mut()) }; MAX_LANES],

@@ -3,6 +3,7 @@
 //! The process opens no path on a client's word. A trace goes back over the socket, or into a
 //! folder of the client's own that it passed as a descriptor.
 
+mod questions;
 mod requests;
 mod socket;
 
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use luge_format::control::send_reply;
 
+pub use self::questions::answer_query_at;
 pub use self::socket::close_in_child;
 use self::socket::{Socket, Watched};
 use super::os::{self, OwnThread};

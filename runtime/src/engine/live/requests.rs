@@ -20,15 +20,15 @@ use crate::engine::trigger::{Folder, Folders};
 use crate::{Error, ErrorKind};
 
 /// How long a client has to send its request, and to take each part of a reply.
-const PATIENCE: Duration = Duration::from_secs(5);
+pub const PATIENCE: Duration = Duration::from_secs(5);
 /// How often a stream's server checks whether someone else has stopped it.
 const STREAM_CHECK: Duration = Duration::from_millis(100);
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
 
-type Client = Watched<UnixStream>;
+pub type Client = Watched<UnixStream>;
 
-fn open<T: AsRawFd>(watched: &Watched<T>) -> io::Result<&T> {
+pub fn open<T: AsRawFd>(watched: &Watched<T>) -> io::Result<&T> {
     watched.get().ok_or(io::ErrorKind::NotConnected.into())
 }
 
@@ -37,10 +37,16 @@ fn failed(cause: io::Error) -> Error {
 }
 
 /// Reads until a moment, however slowly the bytes drip.
-struct Reader<'a> {
+pub struct Reader<'a> {
     client: &'a Client,
     deadline: Instant,
     passed: Vec<File>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn of(client: &'a Client) -> Self {
+        Self { client, deadline: Instant::now() + PATIENCE, passed: Vec::new() }
+    }
 }
 
 impl Read for Reader<'_> {
@@ -56,7 +62,7 @@ impl Read for Reader<'_> {
 }
 
 pub fn serve(client: &Client, user: u32) {
-    let mut reader = Reader { client, deadline: Instant::now() + PATIENCE, passed: Vec::new() };
+    let mut reader = Reader::of(client);
     let reply = match Request::receive(&mut reader) {
         Ok(request) => {
             let answer = answer(request, client, reader.passed, user);
@@ -133,6 +139,9 @@ fn answer(
             // If this fails, the client sees that the trace is cut off.
             let _ = send_file(&copy, client);
             Ok(None)
+        }
+        Request::Query => {
+            super::questions::accept(client).map(|it| it.serve(client)).map(|()| None)
         }
         Request::Route(rules) => {
             let rules = parse_options(&rules)?.rules;

@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::ptr::NonNull;
 use std::{io, ptr, slice};
 
 use luge_format::Sink;
@@ -125,6 +126,32 @@ impl<T: Zeroed> std::ops::Deref for Sparse<T> {
         // SAFETY: the mapping is large enough, page-aligned, and began as zeros, which are a `T`.
         unsafe { &*self.0.as_ptr().cast() }
     }
+}
+
+/// Like [`Sparse`], for a `T` that others reach by its address. Even under `mlockall`, its pages cost
+/// nothing until they are touched.
+pub fn leak<T: Zeroed>() -> Option<NonNull<T>> {
+    let (len, flags) =
+        (size_of::<T>(), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE);
+    // SAFETY: the mapping is new.
+    unsafe {
+        let start = NonNull::new(libc::mmap(ptr::null_mut(), len, libc::PROT_NONE, flags, -1, 0));
+        let start = start.filter(|it| it.as_ptr() != libc::MAP_FAILED)?;
+        libc::munlock(start.as_ptr(), len);
+        libc::madvise(start.as_ptr(), len, libc::MADV_NOHUGEPAGE);
+        if libc::mprotect(start.as_ptr(), len, libc::PROT_READ | libc::PROT_WRITE) != 0 {
+            free(start.cast::<T>());
+            return None;
+        }
+        Some(start.cast())
+    }
+}
+
+/// # Safety
+/// It is from [`leak`], and is used no more.
+pub unsafe fn free<T>(leaked: NonNull<T>) {
+    // SAFETY: the caller's promise.
+    unsafe { libc::munmap(leaked.as_ptr().cast(), size_of::<T>()) };
 }
 
 /// A growing buffer of bytes. All zeros is an empty one.

@@ -31,7 +31,7 @@ pub use pace::{Pace, Paces};
 pub use recorder::store_open_calls;
 pub use stale::{begin_change, end_change, forget_changes, is_off};
 pub use totals::{Counter, IDS_IN_USE, Totals};
-pub use values::{MAX_CALL_WORDS, word_value_head};
+pub use values::{MAX_CALL_WORDS, value_words, word_value_head};
 
 use super::arch::cpu;
 use super::os::lock::Lock;

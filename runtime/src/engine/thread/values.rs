@@ -40,7 +40,13 @@ impl Recorder<'_> {
         for (index, value) in values.iter().enumerate() {
             let room = self.values.get(end..limit.min(self.values.len()));
             match room.and_then(<[Word]>::first_chunk) {
-                Some(room) => end += encode(Slot { is_result, index: index as u8 }, value, room),
+                Some(room) => {
+                    let room: &[Word; MAX_VALUE_WORDS] = room;
+                    end +=
+                        value_words(Slot { is_result, index: index as u8 }, value, |at, word| {
+                            room.get(at).map_or((), |to| to.set(word))
+                        });
+                }
                 None => self.count(Mishap::LostValue, 1),
             }
         }
@@ -57,8 +63,8 @@ pub const fn word_value_head(is_result: bool, index: u8) -> u64 {
     record::value(Slot { is_result, index }, 0, 8, false)
 }
 
-/// Writes a value's record, and returns its length in words.
-fn encode(slot: Slot, value: &Value, room: &[Word; MAX_VALUE_WORDS]) -> usize {
+/// Gives `put` each word of a value's record with its place, and returns how many count.
+pub fn value_words(slot: Slot, value: &Value, mut put: impl FnMut(usize, u64)) -> usize {
     let [low, high] = value.words;
     let wide = (u128::from(high) << 64 | u128::from(low)).to_le_bytes();
     let whole: &[u8] = match value.code {
@@ -72,10 +78,10 @@ fn encode(slot: Slot, value: &Value, room: &[Word; MAX_VALUE_WORDS]) -> usize {
         _ => &[],
     };
     let kept = whole.get(..MAX_VALUE_BYTES).unwrap_or(whole);
-    room[0].set(record::value(slot, value.code as u8, kept.len() as u8, kept.len() < whole.len()));
+    put(0, record::value(slot, value.code as u8, kept.len() as u8, kept.len() < whole.len()));
     let (words, rest) = kept.as_chunks();
     let last = rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
     let words = words.iter().map(|&word| u64::from_le_bytes(word)).chain([last]);
-    room[1..].iter().zip(words).for_each(|(slot, word)| slot.set(word));
+    words.zip(1..).for_each(|(word, at)| put(at, word));
     1 + kept.len().div_ceil(8)
 }

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod messages;
+mod query;
 mod views;
 
 use std::ffi::OsString;
@@ -11,6 +12,7 @@ use clap::{Args, Parser, Subcommand};
 use luge_format::Budget;
 use luge_format::options::{self, OnFull};
 pub use messages::*;
+pub use query::*;
 pub use views::*;
 
 /// A function tracer for Rust programs in production.
@@ -44,6 +46,8 @@ pub enum Command {
     Live(Live),
     #[command(flatten)]
     View(View),
+    /// Ask a live process, a command or a trace a question, in the query language
+    Query(Query),
     /// Print the messages of traces or of a live process, from all channels in order of time
     Log(Log),
     /// Make a trace of what a dead process left in its ring file or core dump
@@ -94,6 +98,9 @@ pub enum Live {
         #[arg(long)]
         json: bool,
     },
+    /// Show a live table of calls per second, time and p99 for each function
+    #[command(mut_group("Target", |group| group.required(true)))]
+    Top(Top),
     /// List a live process's channels, and switch where their messages also go
     #[command(mut_group("Target", |group| group.required(true)))]
     Channels(Channels),

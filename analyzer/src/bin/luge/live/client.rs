@@ -19,7 +19,7 @@ use crate::cli::Target;
 use crate::{Result, output, settings};
 
 /// Longer than a stop may wait for another client, and than a quiet stream stays silent.
-const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Client {
     pub stream: UnixStream,
@@ -125,7 +125,7 @@ impl Client {
         Ok(())
     }
 
-    fn write(&self, request: &Request) -> io::Result<()> {
+    pub fn write(&self, request: &Request) -> io::Result<()> {
         let mut bytes = Vec::new();
         request.send(&mut bytes)?;
         let passed: Vec<_> = self.passed.iter().map(File::as_fd).collect();

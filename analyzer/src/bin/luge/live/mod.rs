@@ -2,7 +2,9 @@
 
 mod client;
 mod messages;
+mod questions;
 mod status;
+mod top;
 
 use std::io::{self, Read};
 use std::net::Shutdown;
@@ -21,6 +23,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::client::Client;
 pub use self::messages::log;
+pub use self::questions::query;
 use crate::cli::{Filter, Live, Record, Target};
 use crate::{Result, output, settings};
 
@@ -37,6 +40,7 @@ pub fn run(command: Live) -> Result {
             Ok(())
         }
         Live::Channels(arguments) => messages::channels(arguments),
+        Live::Top(arguments) => top::run(arguments),
         Live::Stop { target } => Client::connect(&target)?.ask(&Request::Stop).map(drop),
         Live::Snapshot { target, last, output } => {
             let last_ns = last.map_or(u64::MAX, luge_format::saturating_ns);
@@ -65,16 +69,21 @@ pub fn list(target: &Target, filter: &Filter, json: bool) -> Result {
     output::print(&listing.filter(&filter.only, &filter.skip)?, json)
 }
 
-pub fn record(Record { output, settings, target, duration, .. }: Record) -> Result {
-    let (options, mut client) =
-        (settings::resolve_stream(settings, OnFull::Drop)?, Client::connect(&target)?);
-    client.pass_folders(&options)?;
-    // The first signal ends the recording in good order. A second ends this command.
+/// The first signal sets this, to end the work in good order. A second ends this command.
+fn on_signal() -> Result<Arc<AtomicBool>> {
     let is_asked_to_end = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register_conditional_default(signal, is_asked_to_end.clone())?;
         signal_hook::flag::register(signal, is_asked_to_end.clone())?;
     }
+    Ok(is_asked_to_end)
+}
+
+pub fn record(Record { output, settings, target, duration, .. }: Record) -> Result {
+    let (options, mut client) =
+        (settings::resolve_stream(settings, OnFull::Drop)?, Client::connect(&target)?);
+    client.pass_folders(&options)?;
+    let is_asked_to_end = on_signal()?;
     let trace = client.ask_for_trace(&Request::Record(text_of(&options)?))?;
     let (began, stream) = (Instant::now(), client.stream.try_clone()?);
     if duration.is_none() {

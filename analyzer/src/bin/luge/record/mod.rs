@@ -2,7 +2,7 @@
 
 mod destination;
 mod notices;
-mod signals;
+pub mod signals;
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
@@ -17,17 +17,33 @@ use crate::{Result, output, settings};
 /// The exit status when luge failed, and not the command.
 pub const FAILED: u8 = 125;
 
-/// Returns the status to exit with.
-pub fn run(arguments: Record) -> Result<u8> {
-    let Record { output, settings, command, .. } = arguments;
-    let settings = settings::resolve_stream(settings, OnFull::Wait)?;
-    // A socket's path must be short, which one under `TMPDIR` need not be.
+/// A socket's path must be short, which one under `TMPDIR` need not be.
+pub fn socket_folder() -> Result<tempfile::TempDir> {
     let folder = tempfile::Builder::new()
         .prefix("luge-")
         .tempdir_in("/tmp")
         .or_else(|_| tempfile::tempdir());
-    let folder =
-        folder.map_err(|cause| format!("cannot make a temporary folder: {cause}. Set `TMPDIR`"))?;
+    Ok(folder.map_err(|cause| format!("cannot make a temporary folder: {cause}. Set `TMPDIR`"))?)
+}
+
+pub fn spawn(command: &mut Command) -> Result<std::process::Child> {
+    Ok(command.spawn().map_err(|cause| {
+        format!(
+            "cannot run `{}`: {cause}. Check its path; one in this folder needs `./`",
+            command.get_program().display()
+        )
+    })?)
+}
+
+pub fn as_a_shell_has_it(status: std::process::ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+}
+
+/// Returns the status to exit with.
+pub fn run(arguments: Record) -> Result<u8> {
+    let Record { output, settings, command, .. } = arguments;
+    let settings = settings::resolve_stream(settings, OnFull::Wait)?;
+    let folder = socket_folder()?;
     let listener = Listener::bind(folder.path())?;
     let mut destination = Destination::open(&output, folder.path())?;
     let options = Options {
@@ -45,9 +61,7 @@ pub fn run(arguments: Record) -> Result<u8> {
     }
     let forwarding = signals::Forwarding::start();
     let program = command[0].display();
-    let mut child = child.spawn().map_err(|cause| {
-        format!("cannot run `{program}`: {cause}. Check its path; one in this folder needs `./`")
-    })?;
+    let mut child = spawn(&mut child)?;
     forwarding.to(child.id());
     destination.started(child.id());
     let listening = listener.listen(child.id());
@@ -56,7 +70,7 @@ pub fn run(arguments: Record) -> Result<u8> {
 
     let heard = listening.finish();
     let written = destination.finish(heard.traced_any());
-    let status = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
+    let status = as_a_shell_has_it(status);
     let written = written?;
     if let Some(failure) = heard.failure() {
         return Err(failure.into());

@@ -4,61 +4,69 @@ use std::arch::naked_asm;
 use std::mem::offset_of;
 
 use super::cpu;
+use crate::engine::query::{self, thread::Probed};
 use crate::engine::thread::{Thread, hooks};
 
-/// Calls [`hooks::event`] with the busy thread in `rcx`, or null, and the event in `esi`.
-///
-/// Keeps every register but `rax`, `rdx`, `rsi` and `rdi`. Vector state goes to the thread's own
-/// area where there is one, as the stack may be a signal handler's small one.
-#[unsafe(naked)]
-pub unsafe extern "C" fn saving_everything() {
-    naked_asm!(
-        ".cfi_startproc",
-        "push rbp",
-        ".cfi_adjust_cfa_offset 8",
-        ".cfi_offset rbp, -16",
-        "mov rbp, rsp",
-        ".cfi_def_cfa_register rbp",
-        ".irp register, rbx, rcx, r8, r9, r10, r11",
-        "push \\register",
-        ".endr",
-        ".cfi_offset rbx, -24",
-        "rdtsc",
-        "shl rdx, 32",
-        "lea r8, [rax + rdx]",
-        "lea rbx, [rcx + {registers}]",
-        "test rcx, rcx",
-        "jnz 2f",
-        "sub rsp, {area_bytes}",
-        "and rsp, -64",
-        "mov rbx, rsp",
-        // `xrstor` faults unless the area's header began as zeros.
-        ".irp word, 0, 1, 2, 3, 4, 5, 6, 7",
-        "mov [rbx + 512 + 8 * \\word], rcx",
-        ".endr",
-        "2: and rsp, -16",
-        "mov eax, {state}",
-        "xor edx, edx",
-        "xsave64 [rbx]",
-        "mov rdi, rcx",
-        "mov rdx, r8",
-        "call {event}",
-        "mov eax, {state}",
-        "xor edx, edx",
-        "xrstor64 [rbx]",
-        "lea rsp, [rbp - 48]",
-        ".irp register, r11, r10, r9, r8, rcx, rbx, rbp",
-        "pop \\register",
-        ".endr",
-        ".cfi_def_cfa rsp, 8",
-        "ret",
-        ".cfi_endproc",
-        registers = const offset_of!(Thread, registers),
-        area_bytes = const cpu::SAVE_AREA_BYTES,
-        state = const cpu::SAVED_STATE,
-        event = sym hooks::event,
-    )
+macro_rules! saving_everything {
+    ($name:ident: $thread:ty, $event:path) => {
+        /// Calls its hook with the busy thread in `rcx`, or null, and the event in `esi`.
+        ///
+        /// Keeps every register but `rax`, `rdx`, `rsi` and `rdi`. Vector state goes to the thread's
+        /// own area where there is one, as the stack may be a signal handler's small one.
+        #[unsafe(naked)]
+        pub unsafe extern "C" fn $name() {
+            naked_asm!(
+                ".cfi_startproc",
+                "push rbp",
+                ".cfi_adjust_cfa_offset 8",
+                ".cfi_offset rbp, -16",
+                "mov rbp, rsp",
+                ".cfi_def_cfa_register rbp",
+                ".irp register, rbx, rcx, r8, r9, r10, r11",
+                "push \\register",
+                ".endr",
+                ".cfi_offset rbx, -24",
+                "rdtsc",
+                "shl rdx, 32",
+                "lea r8, [rax + rdx]",
+                "lea rbx, [rcx + {registers}]",
+                "test rcx, rcx",
+                "jnz 2f",
+                "sub rsp, {area_bytes}",
+                "and rsp, -64",
+                "mov rbx, rsp",
+                // `xrstor` faults unless the area's header began as zeros.
+                ".irp word, 0, 1, 2, 3, 4, 5, 6, 7",
+                "mov [rbx + 512 + 8 * \\word], rcx",
+                ".endr",
+                "2: and rsp, -16",
+                "mov eax, {state}",
+                "xor edx, edx",
+                "xsave64 [rbx]",
+                "mov rdi, rcx",
+                "mov rdx, r8",
+                "call {event}",
+                "mov eax, {state}",
+                "xor edx, edx",
+                "xrstor64 [rbx]",
+                "lea rsp, [rbp - 48]",
+                ".irp register, r11, r10, r9, r8, rcx, rbx, rbp",
+                "pop \\register",
+                ".endr",
+                ".cfi_def_cfa rsp, 8",
+                "ret",
+                ".cfi_endproc",
+                registers = const offset_of!($thread, registers),
+                area_bytes = const cpu::SAVE_AREA_BYTES,
+                state = const cpu::SAVED_STATE,
+                event = sym $event,
+            )
+        }
+    };
 }
+
+saving_everything!(to_recorder: Thread, hooks::event);
+saving_everything!(to_queries: Probed, query::hooks::event);
 
 /// Calls the hook in `rax`, as the C call that the sled is, with the key as its third argument.
 /// It takes the place of a trampoline: the stack is as the stub left it.

@@ -1,4 +1,4 @@
-//! The one thread-local word, which leads to the thread's [`Thread`].
+//! The thread-local word that leads to the thread's [`Thread`], and after it the one for queries.
 //!
 //! It is reached through a TLS descriptor, because the initial-exec model would stop a library
 //! from loading. It has a fixed offset, which the trampolines use directly, except in a library
@@ -48,8 +48,8 @@ extern "C" fn find() -> Found {
         ".pushsection .tbss.luge_thread,\"awT\",@nobits",
         ".balign 8",
         ".type luge_thread_{id}, @object",
-        "luge_thread_{id}: .zero 8",
-        ".size luge_thread_{id}, 8",
+        "luge_thread_{id}: .zero 16",
+        ".size luge_thread_{id}, 16",
         ".popsection",
         // Another version of luge may be assembled into the same object, with a word of its own.
         id = sym ID,
@@ -88,6 +88,23 @@ fn get() -> usize {
 pub fn make_untraced() {
     // SAFETY: the offset is that of this thread's word.
     unsafe { asm!("mov fs:[{}], {}", in(reg) offset(), in(reg) UNTRACED, options(nostack)) };
+    set_probed(UNTRACED);
+}
+
+/// The word for queries, which has the same special values.
+#[inline(always)]
+pub fn probed() -> usize {
+    let word;
+    // SAFETY: the offset is that of this thread's words.
+    unsafe {
+        asm!("mov {}, fs:[{} + 8]", out(reg) word, in(reg) offset(), options(nostack, readonly))
+    };
+    word
+}
+
+pub fn set_probed(word: usize) {
+    // SAFETY: the offset is that of this thread's words.
+    unsafe { asm!("mov fs:[{} + 8], {}", in(reg) offset(), in(reg) word, options(nostack)) };
 }
 
 pub fn is_untraced() -> bool {

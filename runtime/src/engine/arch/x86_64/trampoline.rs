@@ -8,11 +8,12 @@ use luge_format::sites::Role;
 use luge_patcher::{Hook, Trampoline};
 
 use super::{slow, tls};
+use crate::engine::query::{self, plan, thread::Probed};
 use crate::engine::session::{SHARED, Shared};
 use crate::engine::thread::{self, Counter, Frame, Thread, hooks};
 use crate::sleds::value::{Value, code};
 
-/// What a sled with this role does while its function is recorded.
+/// What a sled with this role does while its function is recorded or queried.
 pub fn hook(role: Role, key: u32) -> Hook {
     let code = match role {
         Role::Gate => return Hook::Open,
@@ -33,7 +34,7 @@ const FRAMES: usize = offset_of!(Thread, frames);
 const COUNTERS: usize = offset_of!(Thread, totals.counters);
 
 macro_rules! trampolines {
-    ($($name:ident: $path:literal, is_c_call: $is_c_call:literal, or else $hook:ident;)*) => {$(
+    ($($name:ident: $role:ident, $path:literal, is_c_call: $is_c_call:literal, or else $hook:ident;)*) => {$(
         #[unsafe(naked)]
         unsafe extern "C" fn $name() {
             std::arch::naked_asm!(
@@ -43,10 +44,29 @@ macro_rules! trampolines {
                 ".purgem luge_forget_macros",
                 is_c_call = const $is_c_call as u8,
                 hook = sym hooks::$hook,
-                saving_everything = sym slow::saving_everything,
+                saving_everything = sym slow::to_recorder,
                 as_c_call = sym slow::as_c_call,
                 attach = sym tls::attach,
                 unbuffered = const tls::UNBUFFERED,
+
+                has_plans = const offset_of!(Shared, has_plans),
+                plans = sym plan::PLANS,
+                id_shift = const ID_SHIFT,
+                recorded = const plan::RECORDED,
+                queried = const plan::wanting(Role::$role),
+                entry_now = const plan::ENTRY_NOW,
+                exit_now = const plan::EXIT_NOW,
+                clock = const plan::CLOCK,
+                query_hook = sym query::hooks::$hook,
+                to_queries = sym slow::to_queries,
+                untraced = const tls::UNTRACED,
+                query_lost = sym query::thread::LOST,
+                batch = const query::thread::BATCH,
+                queue_mask = const query::thread::QUEUE - 1,
+                probing = const offset_of!(Probed, busy),
+                queued = const offset_of!(Probed, queued),
+                taken = const offset_of!(Probed, taken),
+                queue = const offset_of!(Probed, queue),
 
                 shared = sym SHARED,
                 tls_offset = const offset_of!(Shared, tls_offset),
@@ -104,11 +124,11 @@ macro_rules! trampolines {
 }
 
 trampolines! {
-    enter: "enter", is_c_call: false, or else event;
-    exit: "exit", is_c_call: false, or else event;
-    poll_enter: "enter", is_c_call: true, or else poll_enter;
-    poll_exit: "exit", is_c_call: true, or else poll_exit;
-    arguments: "arguments", is_c_call: true, or else arguments;
-    results: "results", is_c_call: true, or else results;
-    cancel: "nothing", is_c_call: true, or else cancel;
+    enter: Enter, "enter", is_c_call: false, or else event;
+    exit: Exit, "exit", is_c_call: false, or else event;
+    poll_enter: PollEnter, "enter", is_c_call: true, or else poll_enter;
+    poll_exit: PollExit, "exit", is_c_call: true, or else poll_exit;
+    arguments: Arguments, "arguments", is_c_call: true, or else arguments;
+    results: Results, "results", is_c_call: true, or else results;
+    cancel: Cancel, "nothing", is_c_call: true, or else cancel;
 }

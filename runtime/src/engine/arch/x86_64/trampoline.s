@@ -65,7 +65,9 @@
     mov [rsp - 8], rdi
     mov [rsp - 16], rsi
   .endif
-    mov rax, [rip + {shared} + {tls_offset}]
+    cmp byte ptr [rip + {shared} + {has_plans}], 0
+    jne 40f
+41: mov rax, [rip + {shared} + {tls_offset}]
     test rax, rax
     jz 22f
     mov rcx, fs:[rax]
@@ -120,7 +122,88 @@
     luge_return
     .purgem luge_slowly
   .endif
+
+40: luge_load_plan
+    test esi, {queried}
+    jz 42f
+  .if {is_c_call}
+    mov rsi, [rsp - 16]
+    mov rax, [rip + {query_hook}@GOTPCREL]
+    jmp {as_c_call}
+42: test esi, {recorded}
+    jnz 41b
+    luge_return
+  .else
+    .ifc \path, enter
+      luge_queue {enter_tag}, {entry_now}, {batch}
+    .else
+      // A batch is run at an entry if one comes, where it adds nothing to that call's time.
+      luge_queue {exit_tag}, {exit_now}, (2*{batch})
+    .endif
+  .endif
     .cfi_endproc
+.endm
+
+// Leaves the function's plan in esi.
+.macro luge_load_plan
+    luge_load_key esi
+    shr esi, {id_shift}
+    lea rax, [rip + {plans}]
+    movzx esi, byte ptr [rax + rsi]
+.endm
+
+// `Probed::push`, unless the event cannot wait or `most` are waiting. Then on to the recorder, if
+// that wants it too. Here rcx is the thread's `Probed`.
+.macro luge_queue tag, now, most
+    mov rcx, [rip + {shared} + {tls_offset}]
+    test rcx, rcx
+    jz 45f
+    mov rcx, fs:[rcx + 8]
+    cmp rcx, {unbuffered}
+    jbe 44f
+    cmp byte ptr [rcx + {probing}], 0
+    jne 47f
+    mov byte ptr [rcx + {probing}], 1
+    mov rdi, [rcx + {queued}]
+    mov rax, rdi
+    sub rax, [rcx + {taken}]
+    cmp rax, \most
+    jae 46f
+    xor eax, eax
+    test esi, \now | {clock}
+    jz 43f
+    test esi, \now
+    jnz 46f
+    rdtsc
+    shl rdx, 32
+    or rax, rdx
+43: mov edx, edi
+    and edx, {queue_mask}
+    shl edx, 4
+    mov [rcx + rdx + {queue} + 8], rax
+    luge_load_key eax
+    or eax, \tag
+    mov [rcx + rdx + {queue}], rax
+    inc rdi
+    mov [rcx + {queued}], rdi
+    mov byte ptr [rcx + {probing}], 0
+42: test esi, {recorded}
+    jnz 41b
+    luge_return
+44: cmp rcx, {untraced}
+    je 42b
+    ja 47f
+45: xor ecx, ecx
+46: luge_load_key esi
+    or esi, \tag
+    call {to_queries}
+    luge_load_plan
+    test rcx, rcx
+    jz 42b
+    mov byte ptr [rcx + {probing}], 0
+    jmp 42b
+47: lock inc qword ptr [rip + {query_lost}]
+    jmp 42b
 .endm
 
 .macro luge_nothing
@@ -407,4 +490,6 @@
   .irp name, restore_frame, need_room, delta, store, store_rarely, values, arguments, results
     .purgem luge_\name
   .endr
+  .purgem luge_load_plan
+  .purgem luge_queue
 .endm

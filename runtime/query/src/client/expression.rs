@@ -1,0 +1,282 @@
+//! Expressions. Each leaves its value in the register that it is given, and may use those above.
+
+use super::emit::{Compiler, LOCALS, Variable, instruction, intern, require_room};
+use super::lex::Token;
+use super::{Mistake, Named, Span, mistake, suggest};
+use crate::code::{Binary, Builtin, Instruction, MAX_KEYS, Op, REGISTERS, Unary};
+
+/// In the order of [`Builtin`], and then the others.
+pub const BUILTINS: [&str; 16] = [
+    "func", "caller", "stack", "depth", "duration", "now", "pid", "tid", "thread", "channel",
+    "level", "message", "args", "retval", "statics", "self",
+];
+/// In the order of [`Binary`], each with how tightly it binds.
+pub const OPERATORS: [(&str, u8); 16] = [
+    ("+", 9),
+    ("-", 9),
+    ("*", 10),
+    ("/", 10),
+    ("%", 10),
+    ("&", 5),
+    ("|", 3),
+    ("^", 4),
+    ("<<", 8),
+    (">>", 8),
+    ("==", 6),
+    ("!=", 6),
+    ("<", 7),
+    ("<=", 7),
+    (">", 7),
+    (">=", 7),
+];
+/// In the order of [`Unary`] from `Signed`, and then of [`Binary`] from `Glob`.
+const FUNCTIONS: [&str; 8] =
+    ["int", "uint", "float", "len", "glob", "starts_with", "ends_with", "contains"];
+
+pub struct Expression {
+    pub span: Span,
+    /// Whether it is in nanoseconds.
+    pub is_time: bool,
+}
+
+/// What can be assigned to.
+#[derive(Clone, Copy)]
+pub enum Target {
+    Register(u8),
+    /// A load of it, with its keys in place.
+    Variable(Instruction),
+}
+
+impl Compiler<'_> {
+    pub fn expression(&mut self, to: u8) -> Result<Expression, Mistake> {
+        let condition = self.binary(to, 0)?;
+        if !self.takes("?")? {
+            return Ok(condition);
+        }
+        let to_second = self.emit(instruction(Op::SkipIfFalse, to), condition.span.clone())?;
+        let first = self.nested(|it| it.expression(to))?;
+        let to_end = self.emit(instruction(Op::Skip, 0), first.span)?;
+        self.expect(":")?;
+        self.land(to_second);
+        let second = self.nested(|it| it.expression(to))?;
+        self.land(to_end);
+        Ok(Expression {
+            span: self.since(condition.span.start),
+            is_time: first.is_time || second.is_time,
+        })
+    }
+
+    /// The next operator, with how tightly it binds. A `/` before a `{` ends a predicate.
+    fn operator(&self) -> Result<Option<(&'static str, u8)>, Mistake> {
+        let mut ahead = self.lexer.clone();
+        let Token::Sign(sign) = ahead.next()?.0 else { return Ok(None) };
+        let is_end = sign == "/" && matches!(ahead.next()?.0, Token::Sign("{") | Token::End);
+        Ok(OPERATORS.into_iter().chain([("||", 1), ("&&", 2)]).find(|it| it.0 == sign && !is_end))
+    }
+
+    fn binary(&mut self, to: u8, looser: u8) -> Result<Expression, Mistake> {
+        let mut left = self.nested(|it| it.unary(to))?;
+        while let Some((sign, tightness)) = self.operator()?.filter(|it| it.1 > looser) {
+            self.lexer.next()?;
+            let start = left.span.start;
+            let Some(d) = OPERATORS.iter().position(|it| it.0 == sign) else {
+                let skip = self.emit(
+                    instruction(if sign == "&&" { Op::SkipIfFalse } else { Op::SkipIfTrue }, to),
+                    left.span,
+                )?;
+                let right = self.binary(to, tightness)?;
+                self.apply(Unary::Truth, to, right.span)?;
+                self.land(skip);
+                self.apply(Unary::Truth, to, self.since(start))?;
+                left = Expression { span: self.since(start), is_time: false };
+                continue;
+            };
+            let right = self.binary(to + 1, tightness)?;
+            let is_time = match sign {
+                "+" | "-" | "%" => left.is_time || right.is_time,
+                _ => false,
+            };
+            left = Expression { span: self.since(start), is_time };
+            self.combine(d as u8, to, left.span.clone())?;
+        }
+        Ok(left)
+    }
+
+    fn apply(&mut self, operator: Unary, to: u8, span: Span) -> Result<usize, Mistake> {
+        self.emit(Instruction { b: to, d: operator as u8, ..instruction(Op::Unary, to) }, span)
+    }
+
+    fn combine(&mut self, d: u8, to: u8, span: Span) -> Result<usize, Mistake> {
+        self.emit(Instruction { b: to, c: to + 1, d, ..instruction(Op::Binary, to) }, span)
+    }
+
+    fn unary(&mut self, to: u8) -> Result<Expression, Mistake> {
+        let ((token, span), before) = (self.peek()?, self.lexer.clone());
+        if usize::from(to) >= REGISTERS - LOCALS {
+            return mistake(&span, "this needs too many values at once; keep a part in a variable");
+        }
+        self.lexer.next()?;
+        let start = span.start;
+        let is_time = match token {
+            Token::Number(value, is_time) => self.constant(to, value, span).map(|()| is_time)?,
+            Token::Text(text) => self.text(to, text, span).map(|()| false)?,
+            Token::Sign("(") => {
+                self.expression(to).and_then(|it| self.expect(")").map(|()| it.is_time))?
+            }
+            Token::Sign("+") => self.nested(|it| it.unary(to))?.is_time,
+            Token::Sign(sign @ ("-" | "~" | "!")) => {
+                let is_time = self.nested(|it| it.unary(to))?.is_time && sign == "-";
+                let operator = Unary::ALL["-~!".find(sign).unwrap_or_default()];
+                self.apply(operator, to, self.since(start)).map(|_| is_time)?
+            }
+            Token::Word(word) if word.starts_with('@') => {
+                return mistake(
+                    &span,
+                    "an aggregate cannot be read, as each thread has only a part; use a variable",
+                );
+            }
+            Token::Word(word) => self.named(word, to, span)?,
+            _ => {
+                self.lexer = before;
+                return self.unexpected("a value");
+            }
+        };
+        Ok(Expression { span: self.since(start), is_time })
+    }
+
+    /// Returns whether it is a time.
+    fn named(&mut self, word: &str, to: u8, span: Span) -> Result<bool, Mistake> {
+        let (start, plain) = (span.start, |op| instruction(op, to));
+        let builtin = Builtin::ALL.iter().zip(BUILTINS).find(|it| it.1 == word).map(|it| *it.0);
+        let load = match (word, builtin) {
+            _ if self.takes("(")? => return self.call(word, to, span).map(|()| false),
+            ("true" | "false", _) => {
+                return self.constant(to, (word == "true").into(), span).map(|()| false);
+            }
+            (_, Some(builtin)) => Instruction { d: builtin as u8, ..plain(Op::Builtin) },
+            ("statics", _) => {
+                let (name, span) =
+                    (self.expect(".").and_then(|()| self.word())?, self.since(start));
+                Instruction {
+                    x: intern(&mut self.program.statics, name, &span)?,
+                    ..plain(Op::Static)
+                }
+            }
+            _ if ["args", "retval"].contains(&word) || super::bind::numbered(word).is_some() => {
+                let mut name = word.to_owned();
+                if self.takes(".")? || (word == "args" && self.takes("->")?) {
+                    name = format!("{name}.{}", self.word()?);
+                } else if word == "args" {
+                    return self.unexpected("`.` and an argument's name");
+                }
+                let span = self.since(start);
+                Instruction {
+                    x: intern(&mut self.program.values, &name, &span)?,
+                    ..plain(Op::Argument)
+                }
+            }
+            _ => match self.target(word, to, start, false)? {
+                Target::Register(b) => Instruction { b, ..plain(Op::Move) },
+                Target::Variable(load) => Instruction { a: to, ..load },
+            },
+        };
+        self.emit(load, self.since(start))
+            .map(|_| matches!(builtin, Some(Builtin::Duration | Builtin::Now)))
+    }
+
+    fn call(&mut self, name: &str, to: u8, span: Span) -> Result<(), Mistake> {
+        let other_name =
+            [("strlen", "len"), ("strcontains", "contains")].into_iter().find(|it| it.0 == name);
+        let Some(place) = FUNCTIONS.iter().position(|&it| it == other_name.map_or(name, |it| it.1))
+        else {
+            return mistake(
+                &span,
+                format!("`{name}` is no function of values{}", suggest(name, FUNCTIONS)),
+            );
+        };
+        self.expression(to)?;
+        if let Some(&operator) = Unary::ALL.get(Unary::Signed as usize + place) {
+            self.expect(")")?;
+            return self.apply(operator, to, self.since(span.start)).map(drop);
+        }
+        self.expect(",").and_then(|()| self.expression(to + 1)).and_then(|_| self.expect(")"))?;
+        self.combine(
+            Binary::Contains as u8 - (FUNCTIONS.len() - 1 - place) as u8,
+            to,
+            self.since(span.start),
+        )
+        .map(drop)
+    }
+
+    /// Reads values up to `end` into the registers from `first` on, and returns them.
+    pub fn list(&mut self, first: u8, end: &str) -> Result<Vec<Expression>, Mistake> {
+        let mut values = vec![self.expression(first)?];
+        while self.takes(",")? {
+            if values.len() == MAX_KEYS {
+                return mistake(&self.peek()?.1, "there may be at most 8 keys or values");
+            }
+            values.push(self.expression(first + values.len() as u8)?);
+        }
+        self.expect(end).map(|()| values)
+    }
+
+    /// Reads the rest of a variable that starts with `word`. Its keys go in the registers from `first` on.
+    pub fn target(
+        &mut self,
+        word: &str,
+        first: u8,
+        start: usize,
+        sets: bool,
+    ) -> Result<Target, Mistake> {
+        let mut name = word.to_owned();
+        if ["self", "this"].contains(&word) {
+            name = format!("{word}->{}", self.expect("->").and_then(|()| self.word())?);
+        } else if BUILTINS.contains(&word)
+            || ["true", "false", "if", "else"].contains(&word)
+            || super::bind::numbered(word).is_some()
+        {
+            return mistake(
+                &self.since(start),
+                format!("`{word}` is built in, and is no variable"),
+            );
+        }
+        let span = self.since(start);
+        if word == "this" || word.starts_with('$') {
+            let place = self.locals.iter().take_while(|&it| *it != name).count();
+            if place == self.locals.len() && !sets {
+                let near = suggest(&name, self.locals.iter().map(String::as_str));
+                return mistake(&span, format!("`{name}` has not been set in this clause{near}"));
+            } else if place == LOCALS {
+                return mistake(&span, "a clause may have at most 8 variables of its own");
+            }
+            self.locals.extend((place == self.locals.len()).then_some(name));
+            return Ok(Target::Register((REGISTERS - LOCALS + place) as u8));
+        }
+        let keys = if self.takes("[")? { self.list(first, "]")?.len() as u8 } else { 0 };
+        let x = self.variables.iter().take_while(|it| it.named.name != name).count();
+        require_room(x, &span)?;
+        self.program.bytecode.thread_locals |= u64::from(word == "self") << x;
+        let new = || Variable {
+            named: Named { name: name.clone(), span: span.clone() },
+            keys,
+            is_set: false,
+        };
+        self.variables.extend((x == self.variables.len()).then(new));
+        if self.variables[x].keys != keys {
+            return mistake(
+                &span,
+                format!(
+                    "`{name}` has another number of keys elsewhere: {}",
+                    self.variables[x].keys
+                ),
+            );
+        }
+        self.variables[x].is_set |= sets;
+        Ok(Target::Variable(Instruction {
+            b: if keys == 0 { 0 } else { first },
+            c: keys,
+            x: x as u16,
+            ..instruction(Op::Load, 0)
+        }))
+    }
+}

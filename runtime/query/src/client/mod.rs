@@ -1,0 +1,154 @@
+//! The asking side: from text to bytecode, and from tables to results.
+
+mod bind;
+mod emit;
+mod expression;
+mod lex;
+mod printf;
+mod results;
+mod statement;
+mod summary;
+
+use std::fmt;
+use std::ops::Range;
+
+pub use bind::{Binding, Described, Provider};
+pub use printf::Format;
+pub use results::{Item, Key, Results, Rows};
+pub use summary::{Bucket, Summary};
+
+use crate::Bytecode;
+
+pub const MAX_SOURCE_BYTES: usize = 256 << 10;
+
+/// A part of the source, in bytes.
+pub type Span = Range<usize>;
+
+/// A mistake in a program.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mistake {
+    pub message: String,
+    pub span: Span,
+}
+
+fn mistake<T>(span: &Span, message: impl Into<String>) -> Result<T, Mistake> {
+    Err(Mistake { message: message.into(), span: span.clone() })
+}
+
+/// The end of a message about a `wanted` name that is not among the `known`.
+fn suggest<'a>(wanted: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let distance = |name: &&str| strsim::osa_distance(&wanted.to_lowercase(), &name.to_lowercase());
+    let mut known = Vec::from_iter(known);
+    known.sort_by_cached_key(|name| (distance(name), *name));
+    known.dedup();
+    match known.first() {
+        None => String::new(),
+        Some(near) if distance(near) <= 1.max(wanted.len() / 3) => {
+            format!("; did you mean `{near}`?")
+        }
+        Some(_) => format!("; try `{}`", known[..known.len().min(12)].join("`, `")),
+    }
+}
+
+/// Something that a program names, and where it first does.
+#[derive(Clone, Debug)]
+struct Named {
+    name: String,
+    span: Span,
+}
+
+#[derive(Clone, Debug)]
+struct Probe {
+    /// One of [`probe`](crate::code::probe).
+    kind: u8,
+    glob: Named,
+    clause: u16,
+}
+
+#[derive(Clone, Debug)]
+pub struct Aggregate {
+    /// Without its `@`.
+    pub name: String,
+    /// Whether its values are nanoseconds.
+    pub is_time: bool,
+    /// Whether each is just a call's `duration`, which includes its callees'.
+    pub is_inclusive: bool,
+    /// Which of its keys is `stack`, if any.
+    pub stack_key: Option<usize>,
+    keys: Option<u8>,
+    /// Of a percentile.
+    percent: f64,
+    span: Span,
+}
+
+/// What the client does for an output.
+#[derive(Clone, Debug)]
+enum Action {
+    Printf(Format),
+    /// With the aggregate's number, and how many rows: the greatest, or if negative, the least.
+    Print(usize, Option<i64>),
+    Keep(usize, i64),
+}
+
+/// A program that has compiled, and is not yet bound to any process.
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    pub source: String,
+    pub aggregates: Vec<Aggregate>,
+    bytecode: Bytecode,
+    /// Of each instruction.
+    spans: Vec<Span>,
+    probes: Vec<Probe>,
+    actions: Vec<Action>,
+    /// As they are written, such as `args.key`.
+    values: Vec<Named>,
+    statics: Vec<Named>,
+}
+
+impl Program {
+    pub fn compile(source: &str) -> Result<Self, Mistake> {
+        if source.len() > MAX_SOURCE_BYTES {
+            return mistake(&(0..0), "a program may have at most 256 KiB");
+        }
+        emit::Compiler::new(source).program()
+    }
+
+    /// Where in the source an instruction comes from.
+    pub fn place_of(&self, instruction: u64) -> Option<Place<'_>> {
+        Some(Place::new(&self.source, self.spans.get(instruction as usize)?))
+    }
+}
+
+/// A span, as people count. It displays as its line, with a mark below.
+pub struct Place<'a> {
+    pub line: usize,
+    pub column: usize,
+    before: &'a str,
+    pub text: &'a str,
+    after: &'a str,
+}
+
+impl<'a> Place<'a> {
+    pub fn new(source: &'a str, span: &Span) -> Self {
+        let (earlier, rest) = source.split_at_checked(span.start).unwrap_or((source, ""));
+        let before = earlier.rsplit(['\n', '\r']).next().unwrap_or_default();
+        let rest = rest.split(['\n', '\r']).next().unwrap_or_default();
+        let (text, after) = rest.split_at_checked(span.len()).unwrap_or((rest, ""));
+        let line = 1 + earlier.matches(['\n', '\r']).count() - earlier.matches("\r\n").count();
+        Self { line, column: 1 + before.chars().count(), before, text, after }
+    }
+}
+
+impl fmt::Display for Place<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        const CONTEXT: usize = 60;
+        let plain = |text: &str| luge_format::printable(&text.replace('\t', " "));
+        let before = plain(&String::from_iter(
+            self.before.chars().skip(self.column.saturating_sub(CONTEXT)),
+        ));
+        let [text, after] = [self.text, self.after].map(|it| plain(&format!("{it:.CONTEXT$}")));
+        let (indent, mark) =
+            (" ".repeat(before.chars().count()), "^".repeat(text.chars().count().max(1)));
+        write!(f, "  {before}{text}{after}\n  {indent}{mark}")
+    }
+}

@@ -1,0 +1,297 @@
+//! Statements.
+
+use super::emit::{Compiler, instruction, require_room};
+use super::expression::{OPERATORS, Target};
+use super::lex::Token;
+use super::{Action, Aggregate, Format, Mistake, Span, mistake, suggest};
+use crate::Value;
+use crate::aggregate::{Function, MAX_STEPS};
+use crate::code::{Binary, Builtin, Instruction, Op};
+
+const ACTIONS: [&str; 8] =
+    ["printf", "print", "printa", "clear", "trunc", "delete", "exit", "snapshot"];
+const AGGREGATING: [(&str, Function); 11] = [
+    ("count", Function::Count),
+    ("sum", Function::Sum),
+    ("avg", Function::Avg),
+    ("min", Function::Min),
+    ("max", Function::Max),
+    ("stddev", Function::Stddev),
+    ("quantize", Function::Quantize),
+    ("hist", Function::Quantize),
+    ("percentile", Function::Percentile),
+    ("lquantize", LINEAR),
+    ("lhist", LINEAR),
+];
+const LINEAR: Function = Function::Lquantize { low: 0, step: 0, steps: 0 };
+
+impl Compiler<'_> {
+    /// Up to and with their `}`.
+    pub fn statements(&mut self) -> Result<(), Mistake> {
+        while !self.takes("}")? {
+            if !self.takes(";")? {
+                self.statement()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn branch(&mut self) -> Result<(), Mistake> {
+        self.nested(|it| if it.takes("{")? { it.statements() } else { it.statement() })
+    }
+
+    fn statement(&mut self) -> Result<(), Mistake> {
+        let (Token::Word(word), span) = self.peek()? else {
+            return self.unexpected("a statement, or `}`");
+        };
+        self.lexer.next()?;
+        if word == "if" {
+            let mut skip = self.expect("(").and_then(|()| self.condition(")"))?;
+            self.branch()?;
+            if self.takes("else")? {
+                let to_end = self.emit(instruction(Op::Skip, 0), span)?;
+                self.land(std::mem::replace(&mut skip, to_end));
+                self.branch()?;
+            }
+            self.land(skip);
+            return Ok(());
+        } else if ["for", "while", "do"].contains(&word) {
+            return mistake(&span, "there are no loops, so that every probe ends");
+        } else if word.starts_with('@') {
+            self.aggregation(word, span)?;
+        } else if self.takes("(")? {
+            self.action(word, span)?;
+        } else {
+            self.assignment(word, span.start)?;
+        }
+        if self.peek()?.0 == Token::Sign("}") { Ok(()) } else { self.expect(";") }
+    }
+
+    fn assignment(&mut self, word: &str, start: usize) -> Result<(), Mistake> {
+        let target = self.target(word, 0, start, true)?;
+        let value = if let Target::Variable(load) = target { load.c } else { 0 };
+        let (token, span) = self.peek()?;
+        let sign = if let Token::Sign(sign) = token { sign } else { "" };
+        let applied = ["++", "--"].contains(&sign).then(|| &sign[1..]).or(sign.strip_suffix('='));
+        let operator =
+            OPERATORS[..Binary::Equal as usize].iter().position(|it| Some(it.0) == applied);
+        if operator.is_none() && sign != "=" {
+            return self.unexpected("`=`, `+=`, `++` or the like");
+        }
+        self.lexer.next()?;
+        if sign.ends_with('=') {
+            self.expression(value).map(drop)
+        } else {
+            self.constant(value, 1u64.into(), span)
+        }?;
+        let store = match (target, operator.map(|it| it as u8)) {
+            (Target::Register(a), None) => Instruction { b: value, ..instruction(Op::Move, a) },
+            (Target::Register(a), Some(d)) => {
+                Instruction { b: a, c: value, d, ..instruction(Op::Binary, a) }
+            }
+            (Target::Variable(load), None) => Instruction { op: Op::Store, a: value, ..load },
+            (Target::Variable(load), Some(d)) => {
+                Instruction { op: Op::Update, a: value, d, ..load }
+            }
+        };
+        self.emit(store, self.since(start)).map(drop)
+    }
+
+    fn aggregate(&mut self, word: &str, span: &Span) -> Result<usize, Mistake> {
+        let (name, all) = (&word[1..], &mut self.program.aggregates);
+        let place = all.iter().take_while(|it| it.name != name).count();
+        require_room(place, span)?;
+        if place == all.len() {
+            let (name, span) = (name.into(), span.clone());
+            all.push(Aggregate {
+                name,
+                is_time: false,
+                is_inclusive: true,
+                stack_key: None,
+                keys: None,
+                percent: 0.0,
+                span,
+            });
+            self.program.bytecode.aggregates.push(Function::Count);
+        }
+        Ok(place)
+    }
+
+    /// A `,` and a number that is written out.
+    fn parameter(&mut self) -> Result<Value, Mistake> {
+        let is_negative = self.expect(",").and_then(|()| self.takes("-"))?;
+        let (Token::Number(value, _), span) = self.peek()? else {
+            return self.unexpected("a number, written out");
+        };
+        self.lexer.next()?;
+        let value = if is_negative { value.unary(crate::code::Unary::Negate) } else { Ok(value) };
+        value.or_else(|_| mistake(&span, "this is out of range"))
+    }
+
+    fn integer(&mut self) -> Result<i64, Mistake> {
+        let (start, value) = (self.lexer.at + 1, self.parameter()?);
+        let integer = value.integer().and_then(|it| it.try_into().ok());
+        integer.map_or_else(
+            || mistake(&self.since(start), "this needs a signed integer of 64 bits"),
+            Ok,
+        )
+    }
+
+    fn linear(&mut self, start: usize) -> Result<Function, Mistake> {
+        let (low, high) = (self.integer()?, self.integer()?);
+        let step = if self.peek()?.0 == Token::Sign(",") {
+            self.integer()?.max(0).cast_unsigned()
+        } else {
+            1
+        };
+        match (step > 0 && high > low).then(|| high.abs_diff(low).div_ceil(step)) {
+            Some(steps @ ..=MAX_STEPS) => Ok(Function::Lquantize { low, step, steps }),
+            _ => mistake(
+                &self.since(start),
+                "write `lquantize(VALUE, LOW, HIGH, STEP)`, with from 1 to 1,000 steps",
+            ),
+        }
+    }
+
+    /// Whether the source there is just that built-in.
+    fn is(&self, span: &Span, builtin: Builtin) -> bool {
+        self.program.source[span.clone()] == *super::expression::BUILTINS[builtin as usize]
+    }
+
+    fn aggregation(&mut self, word: &str, span: Span) -> Result<(), Mistake> {
+        let place = self.aggregate(word, &span)?;
+        let keys = if self.takes("[")? { self.list(0, "]")? } else { Vec::new() };
+        let (count, mut percent, mut value, mut function) =
+            (keys.len() as u8, 0.0, None, Function::Count);
+        if !self.takes("++")? {
+            let (at, name) = (self.expect("=").and_then(|()| self.peek())?.1, self.peek()?.0);
+            let Some(&(_, found)) = AGGREGATING.iter().find(|it| name == Token::Word(it.0)) else {
+                let near = suggest(&self.program.source[at.clone()], AGGREGATING.map(|it| it.0));
+                return mistake(&at, format!("an aggregate takes an aggregating function{near}"));
+            };
+            function = self.word().and_then(|_| self.expect("(")).map(|()| found)?;
+            value = (function != Function::Count).then(|| self.expression(count)).transpose()?;
+            if function == LINEAR {
+                function = self.linear(at.start)?;
+            } else if function == Function::Percentile {
+                percent = self.parameter()?.real().unwrap_or(f64::NAN);
+                if !(0.0..=100.0).contains(&percent) {
+                    return mistake(&self.since(at.start), "a percentile is from 0 to 100");
+                }
+            }
+            self.expect(")")?;
+        }
+        let (span, stack_key) =
+            (self.since(span.start), keys.iter().position(|it| self.is(&it.span, Builtin::Stack)));
+        let is_inclusive = function == Function::Sum
+            && value.as_ref().is_some_and(|it| self.is(&it.span, Builtin::Duration));
+        let (known, known_function) =
+            (&mut self.program.aggregates[place], &mut self.program.bytecode.aggregates[place]);
+        if known.keys.is_some_and(|keys| {
+            (keys, *known_function, known.percent) != (count, function, percent)
+        }) {
+            return mistake(
+                &span,
+                format!(
+                    "`{word}` has another function or number of keys elsewhere; use another name"
+                ),
+            );
+        }
+        (known.keys, known.percent, known.stack_key, *known_function) =
+            (Some(count), percent, stack_key, function);
+        known.is_time |= value.as_ref().is_some_and(|it| it.is_time);
+        known.is_inclusive &= is_inclusive;
+        let a = if value.is_some() { count } else { 0 };
+        self.emit(Instruction { c: count, x: place as u16, ..instruction(Op::Aggregate, a) }, span)
+            .map(drop)
+    }
+
+    /// Reads what follows its `(`.
+    fn action(&mut self, name: &str, span: Span) -> Result<(), Mistake> {
+        let ((first, at), mut values) = (self.peek()?, 0);
+        let action = match (name, first) {
+            ("exit", _) => {
+                return self
+                    .expect(")")
+                    .and_then(|()| self.emit(instruction(Op::Exit, 0), span))
+                    .map(drop);
+            }
+            ("snapshot", first) => {
+                if first == Token::Sign(")") {
+                    self.text(0, "a query asked for it".into(), at)
+                } else {
+                    self.expression(0).map(drop)
+                }?;
+                self.expect(")")?;
+                return self.emit(instruction(Op::Snapshot, 0), self.since(span.start)).map(drop);
+            }
+            ("delete", Token::Word(word)) if !word.starts_with('@') => {
+                let target = self.word().and_then(|word| self.target(word, 0, at.start, false))?;
+                let Target::Variable(load) = target else {
+                    return mistake(&at, "only an array's element can be deleted");
+                };
+                self.expect(")").and_then(|()| self.constant(load.c, 0u64.into(), at))?;
+                return self
+                    .emit(Instruction { op: Op::Store, a: load.c, ..load }, self.since(span.start))
+                    .map(drop);
+            }
+            ("printf", Token::Text(text)) => {
+                let format = self
+                    .lexer
+                    .next()
+                    .and_then(|_| Format::parse(&text).or_else(|cause| mistake(&at, cause)))?;
+                values = if self.takes(",")? {
+                    self.list(0, ")")?.len()
+                } else {
+                    self.expect(")").map(|()| 0)?
+                };
+                if values != format.values() {
+                    return mistake(
+                        &at,
+                        format!(
+                            "values that this takes: {}, but there are {values}",
+                            format.values()
+                        ),
+                    );
+                }
+                Action::Printf(format)
+            }
+            ("print" | "printa" | "clear" | "trunc", Token::Word(word))
+                if word.starts_with('@') =>
+            {
+                let place = self.word().and_then(|word| self.aggregate(word, &at))?;
+                let rows = (name != "clear" && self.peek()?.0 == Token::Sign(","))
+                    .then(|| self.integer())
+                    .transpose()?;
+                self.expect(")")?;
+                if name.starts_with("print") {
+                    Action::Print(place, rows)
+                } else {
+                    Action::Keep(place, rows.unwrap_or(0))
+                }
+            }
+            ("print", _) => {
+                values = self.list(0, ")")?.len();
+                Action::Printf(Format::of_line(values))
+            }
+            ("printf", _) => return self.unexpected("a format in quotes"),
+            ("delete", _) => {
+                return self.unexpected("an element of an array, and not of an aggregate,");
+            }
+            ("printa" | "clear" | "trunc", _) => {
+                return self.unexpected("an aggregate, such as `@calls`,");
+            }
+            _ if AGGREGATING.iter().any(|it| it.0 == name) => {
+                return mistake(&span, format!("write `@ = {name}(…)`, or `@name[key] =`"));
+            }
+            _ => return mistake(&span, format!("`{name}` is no action{}", suggest(name, ACTIONS))),
+        };
+        let x = self.program.actions.len() as u16;
+        self.program.actions.push(action);
+        self.emit(
+            Instruction { c: values as u8, x, ..instruction(Op::Output, 0) },
+            self.since(span.start),
+        )
+        .map(drop)
+    }
+}

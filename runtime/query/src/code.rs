@@ -1,0 +1,229 @@
+//! Bytecode: what a client sends. Nothing in it is trusted until [`Query::new`](crate::Query::new).
+
+use luge_format::{Cursor, Sink};
+
+use crate::aggregate::Function;
+use crate::{Kind, Value};
+
+pub const REGISTERS: usize = 32;
+pub const MAX_INSTRUCTIONS: usize = 4096;
+pub const MAX_KEYS: usize = 8;
+/// Each of variables, aggregates, names of values, statics, and the clauses of one probe.
+pub const MAX_NAMES: usize = 64;
+pub const MAX_TEXT_BYTES: usize = 1024;
+pub const MAX_SITES: usize = 1 << 18;
+pub const LEAST_TICK_NS: u64 = 10_000_000;
+/// Of a whole encoded program.
+pub const MAX_BYTES: u32 = 8 << 20;
+
+numbered! {
+    /// What an [`Instruction`] does. *The list* is the `c` registers from `b` on.
+    pub enum Op {
+        /// `a = constants[x]`
+        Constant,
+        /// `a` = the [`Builtin`] `d`
+        Builtin,
+        /// `a` = the event's value whose name has the number `x`
+        Argument,
+        /// `a = statics[x]`
+        Static,
+        /// `a = b`
+        Move,
+        /// `a = d b`
+        Unary,
+        /// `a = b d c`
+        Binary,
+        /// Passes over the next `x` instructions.
+        Skip,
+        SkipIfFalse,
+        SkipIfTrue,
+        /// `a = variables[x][the list]`
+        Load,
+        /// `variables[x][the list] = a`
+        Store,
+        /// `variables[x][the list] d= a`, in one step
+        Update,
+        /// Adds `a` to `aggregates[x][the list]`. A count has no `a`.
+        Aggregate,
+        /// Has the client take its action `x`, with the list.
+        Output,
+        /// Fires the flight recorder, for the reason `a`.
+        Snapshot,
+        Exit,
+    }
+}
+
+numbered! {
+    pub enum Builtin { Func, Caller, Stack, Depth, Duration, Now, Pid, Tid, Thread, Channel, Level, Message }
+}
+
+numbered! {
+    pub enum Unary { Negate, Invert, Not, Truth, Signed, Unsigned, Real, Length }
+}
+
+numbered! {
+    pub enum Binary {
+        Add, Subtract, Multiply, Divide, Remainder, And, Or, Xor, ShiftLeft, ShiftRight,
+        Equal, Unequal, Less, AtMost, Greater, AtLeast,
+        Glob, StartsWith, EndsWith, Contains,
+    }
+}
+
+/// It is sent as one word: a byte for each field up to `d`, one that is reserved, and `x`. A field
+/// that its `op` does not use is reserved too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(align(8))]
+pub struct Instruction {
+    pub op: Op,
+    pub a: u8,
+    pub b: u8,
+    pub c: u8,
+    pub d: u8,
+    pub x: u16,
+}
+
+impl Instruction {
+    pub fn word(self) -> u64 {
+        let [low, high] = self.x.to_le_bytes();
+        u64::from_le_bytes([self.op as u8, self.a, self.b, self.c, self.d, 0, low, high])
+    }
+
+    pub fn from_word(word: u64) -> Option<Self> {
+        let [op, a, b, c, d, 0, low, high] = word.to_le_bytes() else { return None };
+        Some(Self { op: Op::from_number(op)?, a, b, c, d, x: u16::from_le_bytes([low, high]) })
+    }
+}
+
+/// The kinds of probe, as bits.
+pub mod probe {
+    pub const ENTRY: u8 = 1;
+    pub const RETURN: u8 = 2;
+    pub const LOG: u8 = 4;
+    pub const TIMER: u8 = 8;
+}
+
+/// Its instructions follow those of the clause before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Clause {
+    pub len: u16,
+    /// The kinds of [`probe`] that may run it.
+    pub probes: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timer {
+    Begin,
+    End,
+    EveryNs(u64),
+}
+
+/// A function or a channel.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Site {
+    pub is_channel: bool,
+    /// Its place among those that the process listed.
+    pub place: u32,
+    /// The clauses of its entry or its messages, and those of its return.
+    pub clauses: [Vec<u16>; 2],
+    /// For each name of a value: its place, plus [`Site::RESULT`] for one that is returned.
+    pub slots: Vec<u8>,
+}
+
+impl Site {
+    pub const RESULT: u8 = 0x80;
+    pub const NO_SLOT: u8 = 0xff;
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Bytecode {
+    pub code: Vec<u64>,
+    pub clauses: Vec<Clause>,
+    pub constants: Vec<Value>,
+    pub texts: Vec<String>,
+    pub aggregates: Vec<Function>,
+    /// A bit for each variable of which every thread has its own.
+    pub thread_locals: u64,
+    /// Places among those that the process listed.
+    pub statics: Vec<u32>,
+    pub timers: Vec<(Timer, u16)>,
+    pub sites: Vec<Site>,
+}
+
+fn put_list<T>(out: &mut Vec<u8>, items: &[T], put: impl Fn(&mut Vec<u8>, &T)) {
+    out.put_number(items.len() as u64);
+    items.iter().for_each(|item| put(out, item));
+}
+
+fn put_all(out: &mut Vec<u8>, numbers: &[u64]) {
+    numbers.iter().for_each(|&number| out.put_number(number));
+}
+
+impl Bytecode {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        put_list(out, &self.code, |out, &word| out.put_number(word));
+        put_list(out, &self.clauses, |out, it| put_all(out, &[it.len.into(), it.probes.into()]));
+        put_list(out, &self.constants, |out, it| put_all(out, &[it.kind as u64, it.bits]));
+        put_list(out, &self.texts, |out, text| out.put_bytes(text.as_bytes()));
+        put_list(out, &self.aggregates, |out, it| put_all(out, &it.numbers()));
+        out.put_number(self.thread_locals);
+        put_list(out, &self.statics, |out, &place| out.put_number(place.into()));
+        put_list(out, &self.timers, |out, &(timer, clause)| {
+            let number = match timer {
+                Timer::Begin => 0,
+                Timer::End => 1,
+                Timer::EveryNs(ns) => ns,
+            };
+            put_all(out, &[number, clause.into()]);
+        });
+        put_list(out, &self.sites, |out, site| {
+            put_all(out, &[site.is_channel.into(), site.place.into()]);
+            site.clauses
+                .iter()
+                .for_each(|all| put_list(out, all, |out, &it| out.put_number(it.into())));
+            out.put_bytes(&site.slots);
+        });
+    }
+
+    pub fn decode(from: &mut Cursor) -> Option<Self> {
+        let timer = |number| match number {
+            0 => Timer::Begin,
+            1 => Timer::End,
+            ns => Timer::EveryNs(ns),
+        };
+        let site = |from: &mut Cursor| {
+            let (is_channel, place) = (from.flag()?, from.small()?);
+            let clauses =
+                [list(from, MAX_NAMES, Cursor::small)?, list(from, MAX_NAMES, Cursor::small)?];
+            Some(Site { is_channel, place, clauses, slots: from.bytes()?.into() })
+        };
+        let many = MAX_INSTRUCTIONS;
+        let decoded = Self {
+            code: list(from, many, Cursor::number)?,
+            clauses: list(from, many, |from| {
+                Some(Clause { len: from.small()?, probes: from.small()? })
+            })?,
+            constants: list(from, many, |from| {
+                Some(Value { kind: Kind::from_number(from.small()?)?, bits: from.number()? })
+            })?,
+            texts: list(from, many, |from| from.str().map(String::from))?,
+            aggregates: list(from, MAX_NAMES, Function::decode)?,
+            thread_locals: from.number()?,
+            statics: list(from, MAX_NAMES, Cursor::small)?,
+            timers: list(from, MAX_NAMES, |from| Some((timer(from.number()?), from.small()?)))?,
+            sites: list(from, MAX_SITES, site)?,
+        };
+        from.0.is_empty().then_some(decoded)
+    }
+}
+
+fn list<'a, T>(
+    from: &mut Cursor<'a>,
+    most: usize,
+    item: impl Fn(&mut Cursor<'a>) -> Option<T>,
+) -> Option<Vec<T>> {
+    let mut items = Vec::new();
+    for _ in 0..from.small().filter(|&len| len <= most)? {
+        items.push(item(from)?);
+    }
+    Some(items)
+}

@@ -1,0 +1,337 @@
+//! Decides whether bytecode may run. What passes ends, and touches only what is its own.
+
+use std::ops::Range;
+
+use crate::aggregate::{Function, MAX_STEPS};
+use crate::code::{
+    self, Binary, Builtin, Bytecode, Instruction, Op, REGISTERS, Site, Timer, Unary, probe,
+};
+use crate::{Kind, Value};
+
+/// Why it may not, and the instruction that is at fault, if one is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal(pub &'static str, pub Option<usize>);
+
+/// What some clauses need of whoever brings their events.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Needs(u8);
+
+impl Needs {
+    pub const CLOCK: Self = Self(1);
+    pub const VALUES: Self = Self(2);
+    /// Every function's entry and exit.
+    pub const STACK: Self = Self(4);
+    /// They use what other threads do, so they cannot be run later.
+    pub const NOW: Self = Self(8);
+    pub const SNAPSHOT: Self = Self(16);
+    const EXIT: Self = Self(32);
+
+    #[inline]
+    pub fn has(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+pub(crate) struct Clause {
+    pub range: Range<usize>,
+    probes: u8,
+    needs: Needs,
+}
+
+pub struct Bound {
+    pub site: Site,
+    /// For the clauses of its entry, and those of its return.
+    pub needs: [Needs; 2],
+    /// Whether its calls get frames, and so need their exits.
+    pub is_tracked: bool,
+    pub is_timed: bool,
+}
+
+/// Bytecode that has been verified.
+pub struct Query {
+    pub(crate) code: Vec<Instruction>,
+    pub(crate) clauses: Vec<Clause>,
+    pub(crate) source: Bytecode,
+    pub(crate) sites: Vec<Bound>,
+    /// Each site's. Whoever loads it fills this in.
+    pub names: Vec<String>,
+    needs: Needs,
+}
+
+/// The types that a register may hold, as bits. With none, it may not have been set.
+type Types = u8;
+const NUMBER: Types = 1;
+const TEXT: Types = 2;
+const STACK: Types = 4;
+
+fn require(is_sound: bool, reason: &'static str) -> Result<(), &'static str> {
+    if is_sound { Ok(()) } else { Err(reason) }
+}
+
+struct Checker<'a> {
+    bytecode: &'a Bytecode,
+    probes: u8,
+    types: [Types; REGISTERS],
+    needs: Needs,
+}
+
+impl Checker<'_> {
+    fn read(&self, register: usize, wanted: Types) -> Result<Types, &'static str> {
+        let found = *self
+            .types
+            .get(register)
+            .filter(|&&it| it != 0)
+            .ok_or("a register is read that may not be set")?;
+        let reason = match (wanted, found) {
+            (_, STACK) => "`stack` can only be a key of an aggregate, or be printed",
+            (TEXT, _) => "this needs text, not a number",
+            _ => "this needs a number, not text",
+        };
+        require(found & wanted != 0, reason).map(|()| found)
+    }
+
+    fn read_list(
+        &self,
+        Instruction { b, c, .. }: Instruction,
+        wanted: Types,
+    ) -> Result<(), &'static str> {
+        require(
+            usize::from(c) <= code::MAX_KEYS && (c > 0 || b == 0),
+            "there may be at most 8 keys or values",
+        )?;
+        (0..c).try_for_each(|at| self.read(usize::from(b) + usize::from(at), wanted).map(drop))
+    }
+
+    fn builtin(&mut self, number: u8) -> Result<Types, &'static str> {
+        const CALLS: u8 = probe::ENTRY | probe::RETURN;
+        let none = Needs::default();
+        let (types, needs, probes) =
+            match Builtin::from_number(number).ok_or("there is no such built-in")? {
+                Builtin::Func => (TEXT, none, CALLS),
+                Builtin::Caller => (TEXT, Needs::STACK, CALLS | probe::LOG),
+                Builtin::Stack => (STACK, Needs::STACK, CALLS | probe::LOG),
+                Builtin::Depth => (NUMBER, Needs::STACK, CALLS | probe::LOG),
+                Builtin::Duration => (NUMBER, Needs::CLOCK, probe::RETURN),
+                Builtin::Now => (NUMBER, Needs::CLOCK, !0),
+                Builtin::Pid => (NUMBER, none, !0),
+                Builtin::Tid => (NUMBER, none, !probe::TIMER),
+                Builtin::Thread => (TEXT, none, !probe::TIMER),
+                Builtin::Channel | Builtin::Level | Builtin::Message => (TEXT, none, probe::LOG),
+            };
+        self.needs = self.needs.and(needs);
+        let reason = match probes {
+            probe::RETURN => "only `return:` probes have this",
+            probe::LOG => "only `log:` probes have this",
+            CALLS => "only `entry:` and `return:` probes have this",
+            _ => "`BEGIN`, `END` and `tick:` do not have this",
+        };
+        require(self.probes & !probes == 0, reason).map(|()| types)
+    }
+
+    fn binary(&self, operator: u8, left: usize, right: usize) -> Result<Types, &'static str> {
+        let wanted = match Binary::from_number(operator).ok_or("there is no such operator")? {
+            operator if operator >= Binary::Glob => TEXT,
+            operator if operator >= Binary::Equal => NUMBER | TEXT,
+            _ => NUMBER,
+        };
+        let common = self.read(left, wanted)? & self.read(right, wanted)?;
+        require(common != 0, "a number cannot be compared with text").map(|()| NUMBER)
+    }
+
+    fn variable(&mut self, instruction: Instruction) -> Result<(), &'static str> {
+        require(usize::from(instruction.x) < code::MAX_NAMES, "there is no such variable")?;
+        if instruction.c > 0 || self.bytecode.thread_locals >> instruction.x & 1 == 0 {
+            self.needs = self.needs.and(Needs::NOW);
+        }
+        self.read_list(instruction, NUMBER | TEXT)
+    }
+
+    /// Returns the types that it leaves in `a`, if it sets that.
+    fn check(&mut self, it: Instruction) -> Result<Option<Types>, &'static str> {
+        const MISSING: &str = "it refers to something that is not there";
+        let [a, b, c, x] = [it.a.into(), it.b.into(), it.c.into(), usize::from(it.x)];
+        let (bytecode, none) = (self.bytecode, Needs::default());
+        let read = |this: &Self, wanted| this.read(a, wanted).map(|_| None);
+        // The names of the fields that it uses.
+        let (used, needs, result) = match it.op {
+            Op::Constant => {
+                let is_text = bytecode.constants.get(x).ok_or(MISSING)?.is_text();
+                ("ax", none, Some(if is_text { TEXT } else { NUMBER }))
+            }
+            Op::Builtin => ("ad", none, Some(self.builtin(it.d)?)),
+            Op::Argument => {
+                require(
+                    self.probes & probe::TIMER == 0,
+                    "`BEGIN`, `END` and `tick:` have no values",
+                )?;
+                require(x < code::MAX_NAMES, MISSING)?;
+                ("ax", Needs::VALUES, Some(NUMBER | TEXT))
+            }
+            Op::Static => {
+                ("ax", Needs::NOW, Some(bytecode.statics.get(x).map(|_| NUMBER).ok_or(MISSING)?))
+            }
+            Op::Move => ("ab", none, Some(self.read(b, !0)?)),
+            Op::Unary => {
+                let is_length =
+                    Unary::from_number(it.d).ok_or("there is no such operator")? == Unary::Length;
+                (
+                    "abd",
+                    none,
+                    Some(self.read(b, if is_length { TEXT } else { NUMBER }).map(|_| NUMBER)?),
+                )
+            }
+            Op::Binary => ("abcd", none, Some(self.binary(it.d, b, c)?)),
+            Op::Skip => ("x", none, None),
+            Op::SkipIfFalse | Op::SkipIfTrue => ("ax", none, read(self, NUMBER)?),
+            Op::Load => ("abcx", none, self.variable(it).map(|()| Some(NUMBER | TEXT))?),
+            Op::Store => ("abcx", none, self.variable(it).and(read(self, NUMBER | TEXT))?),
+            Op::Update => {
+                require(it.d < Binary::Equal as u8, "there is no such operator")?;
+                ("abcdx", none, self.variable(it).and(read(self, NUMBER))?)
+            }
+            Op::Aggregate => {
+                self.read_list(it, !0)?;
+                match bytecode.aggregates.get(x).ok_or(MISSING)? {
+                    Function::Count => ("bcx", none, None),
+                    _ => ("abcx", none, read(self, NUMBER)?),
+                }
+            }
+            Op::Output => ("bcx", Needs::CLOCK, self.read_list(it, !0).map(|()| None)?),
+            Op::Snapshot => ("a", Needs::NOW.and(Needs::SNAPSHOT), read(self, TEXT)?),
+            Op::Exit if self.probes == probe::TIMER => ("", none, None),
+            Op::Exit => ("", Needs::EXIT, None),
+        };
+        self.needs = self.needs.and(needs);
+        let mut fields = b"abcdx".iter().zip([a, b, c, it.d.into(), x]);
+        require(
+            fields.all(|(name, field)| field == 0 || used.as_bytes().contains(name)),
+            "reserved bits are set",
+        )?;
+        require(a < REGISTERS, "there is no such register").map(|()| result)
+    }
+
+    /// Branches only go forward, so one pass sees every way into an instruction before that.
+    fn check_clause(&mut self, code: &[Instruction]) -> Result<(), (&'static str, usize)> {
+        let mut incoming: Vec<Option<[Types; REGISTERS]>> = vec![None; code.len() + 1];
+        incoming[0] = Some([0; REGISTERS]);
+        for (at, &instruction) in code.iter().enumerate() {
+            self.types = incoming[at].ok_or(("it is never reached", at))?;
+            if let Some(types) = self.check(instruction).map_err(|reason| (reason, at))? {
+                self.types[usize::from(instruction.a)] = types;
+            }
+            let skips = matches!(instruction.op, Op::Skip | Op::SkipIfFalse | Op::SkipIfTrue);
+            let next = (instruction.op != Op::Skip).then_some(0);
+            for skipped in skips.then_some(usize::from(instruction.x)).into_iter().chain(next) {
+                let target = incoming
+                    .get_mut(at + 1 + skipped)
+                    .ok_or(("it branches out of its clause", at))?;
+                for (known, new) in target.get_or_insert(self.types).iter_mut().zip(self.types) {
+                    *known = if *known == 0 || new == 0 { 0 } else { *known | new };
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_tables(bytecode: &Bytecode) -> Result<(), &'static str> {
+    let Bytecode { code, constants, texts, aggregates, statics, timers, sites, .. } = bytecode;
+    let is_small = code.len() <= code::MAX_INSTRUCTIONS
+        && aggregates.len().max(statics.len()).max(timers.len()) <= code::MAX_NAMES
+        && sites.len() <= code::MAX_SITES
+        && texts.iter().all(|text| text.len() <= code::MAX_TEXT_BYTES);
+    require(is_small, "it is too large")?;
+    let is_sound = |&Value { kind, bits }: &Value| match kind {
+        Kind::Constant => bits < texts.len() as u64,
+        Kind::Negative => bits.cast_signed() < 0,
+        Kind::Bool => bits <= 1,
+        kind => kind <= Kind::Real,
+    };
+    require(constants.iter().all(is_sound), "a constant is of no type that it may have")?;
+    let is_sound = |it: &Function| !matches!(it, Function::Lquantize { step, steps, .. } if *step == 0 || *steps > MAX_STEPS);
+    require(aggregates.iter().all(is_sound), "a histogram has too many steps")?;
+    require(
+        !timers.iter().any(|it| matches!(it.0, Timer::EveryNs(..code::LEAST_TICK_NS))),
+        "a tick is under 10ms",
+    )
+}
+
+impl Query {
+    pub fn new(mut source: Bytecode) -> Result<Self, Refusal> {
+        let whole = |reason| Refusal(reason, None);
+        check_tables(&source).map_err(whole)?;
+        let (mut code, mut clauses, mut needs, mut end) =
+            (Vec::new(), Vec::new(), Needs::default(), 0);
+        for (at, &word) in source.code.iter().enumerate() {
+            code.push(
+                Instruction::from_word(word).ok_or(Refusal("it is no instruction", Some(at)))?,
+            );
+        }
+        for &code::Clause { len, probes } in &source.clauses {
+            let range = end..end + usize::from(len);
+            let mut checker = Checker {
+                bytecode: &source,
+                probes,
+                types: [0; REGISTERS],
+                needs: Needs::default(),
+            };
+            let own = code.get(range.clone()).filter(|_| probes < 2 * probe::TIMER);
+            checker
+                .check_clause(own.ok_or(whole("a clause is unsound"))?)
+                .map_err(|(reason, at)| Refusal(reason, Some(end + at)))?;
+            (needs, end) = (needs.and(checker.needs), range.end);
+            clauses.push(Clause { range, probes, needs: checker.needs });
+        }
+        require(end == code.len(), "there is code outside its clauses").map_err(whole)?;
+
+        // Nothing that comes after an exit may count, and all that comes before it must.
+        let least = if needs.has(Needs::EXIT) { Needs::NOW } else { Needs::default() };
+        let needs_of = |numbers: &[u16], probe: u8| {
+            let clause = |&number: &u16| {
+                clauses.get(usize::from(number)).filter(|it| it.probes & probe != 0)
+            };
+            // In order, so that no firing runs more than the whole program once.
+            let all = numbers.is_sorted_by(|a, b| a < b).then_some(least);
+            all.and_then(|all| {
+                numbers.iter().try_fold(all, |all, it| Some(all.and(clause(it)?.needs)))
+            })
+            .ok_or(whole("a probe has a clause that is not for it"))
+        };
+        source
+            .timers
+            .iter()
+            .try_for_each(|&(_, clause)| needs_of(&[clause], probe::TIMER).map(drop))?;
+        let mut sites = Vec::new();
+        for site in std::mem::take(&mut source.sites) {
+            let [first, second] =
+                if site.is_channel { [probe::LOG, 0] } else { [probe::ENTRY, probe::RETURN] };
+            let [entry, exit] =
+                [needs_of(&site.clauses[0], first)?, needs_of(&site.clauses[1], second)?];
+            let is_tracked =
+                needs.has(Needs::STACK) || entry.has(Needs::VALUES) || !site.clauses[1].is_empty();
+            let is_timed = entry.and(exit).has(Needs::CLOCK);
+            sites.push(Bound { site, needs: [entry, exit], is_tracked, is_timed });
+        }
+        Ok(Self { code, clauses, source, sites, names: Vec::new(), needs })
+    }
+
+    pub fn sites(&self) -> &[Bound] {
+        &self.sites
+    }
+
+    pub fn needs(&self) -> Needs {
+        self.needs
+    }
+
+    pub fn timers(&self) -> &[(Timer, u16)] {
+        &self.source.timers
+    }
+
+    pub fn statics(&self) -> &[u32] {
+        &self.source.statics
+    }
+}

@@ -7,6 +7,7 @@ mod program;
 mod project;
 pub mod published;
 mod run;
+mod running;
 mod synthetic;
 mod toolbox;
 
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 pub use program::{Built, Program};
 pub use project::Project;
 pub use run::{Ran, Report, Run, luge, own, report};
+pub use running::Running;
 pub use synthetic::{Step, Synthetic};
 pub use toolbox::Profile;
 

@@ -85,9 +85,9 @@ impl<'a> Events<'a> {
     /// Gives `machine` the next event, or else reads on.
     pub fn step(&mut self, reader: &mut BlockReader, machine: &mut Machine) -> Result<(), Error> {
         match self.waiting.pop_front().map(|it| it.1) {
-            Some(Event::Enter(site, time, poll)) => machine.enter(site, time, poll),
+            Some(Event::Enter(site, time, poll)) => machine.enter(site, time, poll, 0),
             Some(Event::Values(site, records)) => machine.values(site, &records),
-            Some(Event::Exit(site, time, poll)) => machine.exit(site, time, poll),
+            Some(Event::Exit(site, time, poll)) => machine.exit(site, time, poll, 0),
             Some(Event::Gap) => machine.own.forget(&|_| true),
             None => self.read_on(reader)?,
         }

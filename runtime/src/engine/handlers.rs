@@ -147,10 +147,12 @@ impl Control {
         let disturbed: Vec<_> = ids.iter().copied().filter(|id| !is_shared(id)).collect();
         slot.installed.store(installed, SeqCst);
         self.handlers = SLOTS.iter().filter(|it| !it.installed.load(Relaxed).is_null()).count();
-        match self.running {
+        let switched = match self.running {
             Some(_) => self.switch(&disturbed, None).map(drop),
             None => self.switch_off(),
-        }
+        };
+self.tell_queries(&disturbed);
+switched
     }
 }
 

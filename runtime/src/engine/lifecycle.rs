@@ -92,11 +92,9 @@ fn own_handle() -> usize {
 }
 
 extern "C" fn block_signals() {
-    if PREPARED.is_completed()
-        && BLOCKED.0.compare_exchange(0, own_handle(), Acquire, Relaxed).is_ok()
-    {
-        let blocked = Blocked::all();
-        *BLOCKED.1.lock() = Some(blocked);
+    let blocked = PREPARED.is_completed().then(Blocked::all);
+    if blocked.is_some() && BLOCKED.0.compare_exchange(0, own_handle(), Acquire, Relaxed).is_ok() {
+        *BLOCKED.1.lock() = blocked;
     }
 }
 

@@ -6,12 +6,11 @@ mod messages;
 mod probes;
 mod routes;
 
-use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::sync::LazyLock;
 
-use luge_tests::{Built, Program, Run, luge};
+use luge_tests::{Built, Program, Run, Running, luge};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -74,36 +73,3 @@ fn each(list: &Value, field: &str) -> Vec<String> {
     list.as_array().unwrap().iter().map(|it| it[field].as_str().unwrap().into()).collect()
 }
 
-/// It is killed when this is dropped.
-struct Running(Child, BufReader<std::process::ChildStdout>);
-
-impl Running {
-    fn start(command: &mut Command) -> Self {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let lines = BufReader::new(child.stdout.take().unwrap());
-        Self(child, lines)
-    }
-
-    /// Once it has printed a line.
-    fn ready(command: &mut Command) -> Self {
-        let mut running = Self::start(command);
-        running.line();
-        running
-    }
-
-    fn line(&mut self) -> String {
-        let mut line = String::new();
-        assert!(self.1.read_line(&mut line).unwrap() > 0);
-        line
-    }
-
-    fn pid(&self) -> String {
-        self.0.id().to_string()
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
-    }
-}

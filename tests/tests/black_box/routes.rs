@@ -1,17 +1,11 @@
 //! Messages of a live process.
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::time::Duration;
 
 use luge_tests::Run;
 
 use crate::{MESSAGES, Running, Site, each};
-
-fn say(service: &mut Running, line: &str) {
-    writeln!(service.0.stdin.as_ref().unwrap(), "{line}").unwrap();
-    service.line();
-}
 
 #[test]
 fn routes_switch_in_a_live_process_and_carry_the_same_text() {
@@ -20,7 +14,7 @@ fn routes_switch_in_a_live_process_and_carry_the_same_text() {
     let errors = File::create(site.path().join("errors")).unwrap();
     let mut service = Running::ready(site.command(&MESSAGES, "listen", &["echo"]).stderr(errors));
     let pid = service.pid();
-    say(&mut service, "a");
+    service.say("a");
     let channels = &site
         .json(&["channels", "-p", &pid, "--print", "APP:warn", "--copy", "A*>copy"])["channels"];
     assert_eq!(each(channels, "name")[..2], ["APP", "FLOOD"]);
@@ -28,13 +22,13 @@ fn routes_switch_in_a_live_process_and_carry_the_same_text() {
         [&channels[0]["print"], &channels[0]["copy"], &channels[1]["print"]],
         ["warn", "trace", "off"]
     );
-    say(&mut service, "b");
+    service.say("b");
     assert!((0..3000).any(|_| {
         std::thread::sleep(Duration::from_millis(10));
         read("copy").lines().count() == 2
     }));
     site.luge(&["channels", "-p", &pid, "--print", "*:off", "--copy", "*:off"]).succeeds();
-    say(&mut service, "c");
+    service.say("c");
 
     let all = site.luge(&["log", "-p", &pid]).succeeds().stdout;
     let lines = Vec::from_iter(all.split_inclusive('\n'));
@@ -49,7 +43,7 @@ fn routes_switch_in_a_live_process_and_carry_the_same_text() {
 fn a_tail_shows_each_message_once_until_the_process_ends() {
     let site = Site::new();
     let mut service = Running::ready(&mut site.command(&MESSAGES, "listen", &["echo"]));
-    say(&mut service, "0");
+    service.say("0");
     let mut tail = Running::start(&mut site.luge(&[
         "log",
         "-p",
@@ -60,7 +54,7 @@ fn a_tail_shows_each_message_once_until_the_process_ends() {
     ]));
     assert!(tail.line().contains("loudly    0"));
     for batch in [1..2, 2..1000, 1000..1001] {
-        batch.clone().for_each(|number| say(&mut service, &number.to_string()));
+        batch.clone().for_each(|number| service.say(&number.to_string()));
         batch.for_each(|number| assert!(tail.line().contains(&format!("loudly {number:>4}"))));
     }
     drop(service);

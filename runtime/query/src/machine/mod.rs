@@ -18,6 +18,8 @@ use crate::{Needs, Query, Value};
 
 const FRAMES: usize = 1 << 17;
 const VALUE_BYTES: usize = 512 << 10;
+/// An exit that is further than this from an entry is another coroutine's.
+const SAME_STACK_BYTES: u32 = 16 << 10;
 /// What one firing may copy.
 const SCRATCH_BYTES: usize = 8 << 10;
 /// What its keys may take.
@@ -68,6 +70,7 @@ pub struct Logged<'a> {
 #[derive(Clone, Copy, FromZeros)]
 struct Frame {
     site: u32,
+    stack: u32,
     /// Whether its entry is yet to fire, for want of its arguments.
     is_waiting: bool,
     /// Where its values lie.
@@ -140,8 +143,9 @@ pub struct Machine<'a> {
 }
 
 impl Machine<'_> {
+    /// `stack` is about where the stack pointer is, or always zero.
     #[inline]
-    pub fn enter(&mut self, site: u32, time: Ticks, poll: Poll) {
+    pub fn enter(&mut self, site: u32, time: Ticks, poll: Poll, stack: u32) {
         let Some(bound) = self.query.sites.get(site as usize) else { return };
         let fires = poll == Poll::Whole && !bound.site.clauses[0].is_empty();
         let (is_waiting, callers) = (fires && bound.needs[0].has(Needs::VALUES), self.own.depth);
@@ -152,7 +156,7 @@ impl Machine<'_> {
                 self.own.too_deep += 1;
                 return self.table.count(crate::Fault::TooDeep, usize::MAX);
             };
-            *frame = Frame { site, is_waiting, values: [end; 2], start: time.0, spent };
+            *frame = Frame { site, stack, is_waiting, values: [end; 2], start: time.0, spent };
             self.own.depth += 1;
         }
         if fires && !is_waiting {
@@ -199,14 +203,16 @@ impl Machine<'_> {
 
     /// An exit whose entry was not seen fires nothing. One that passes over frames abandons them.
     #[inline]
-    pub fn exit(&mut self, site: u32, time: Ticks, poll: Poll) {
+    pub fn exit(&mut self, site: u32, time: Ticks, poll: Poll, stack: u32) {
         let Some(bound) = self.query.sites.get(site as usize).filter(|it| it.is_tracked) else {
             return;
         };
         if self.own.too_deep > 0 {
             return self.own.too_deep -= 1;
         }
-        let Some(callers) = self.own.open().iter().rposition(|it| it.site == site) else { return };
+        let is_it = |it: &Frame| it.site == site && it.stack.wrapping_sub(stack).cast_signed().unsigned_abs() <= SAME_STACK_BYTES;
+        let Some(callers) = self.own.open().iter().rposition(is_it) else { return };
+        (callers + 1..self.own.depth).for_each(|_| self.table.count(crate::Fault::LeftOpen, usize::MAX));
         let Frame { is_waiting, values, start, spent, .. } = self.own.frames[callers % FRAMES];
         if is_waiting {
             self.fire_entry(callers + 1);

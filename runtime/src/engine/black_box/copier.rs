@@ -3,7 +3,7 @@
 
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
@@ -45,8 +45,8 @@ struct Copier {
 }
 
 static COPIER: Lock<Copier> = Lock::new(Copier { followed: Vec::new() });
-/// It changes only under that lock.
-static HAS_THREAD: AtomicBool = AtomicBool::new(false);
+/// The process that has the thread, if any: a child has none. It changes only under that lock.
+static THREAD_IN: AtomicU32 = AtomicU32::new(0);
 /// How many rounds have ended.
 static ROUNDS: AtomicU64 = AtomicU64::new(0);
 /// That count, as somebody waits for it to be.
@@ -142,6 +142,10 @@ impl<'a> Lines<'a> {
     }
 }
 
+fn has_thread() -> bool {
+    THREAD_IN.load(Acquire) == std::process::id()
+}
+
 fn run() {
     let _follower = Follower::new();
     loop {
@@ -149,7 +153,7 @@ fn run() {
         copier.round();
         let rounds = ROUNDS.fetch_add(1, Release) + 1;
         if is_last || copier.followed.is_empty() {
-            return HAS_THREAD.store(false, Release);
+            return THREAD_IN.store(0, Release);
         }
         drop(copier);
         // Whoever waits for the lock gets it now, even in a flood.
@@ -166,7 +170,7 @@ extern "C" fn catch_up() {
     let (wanted, began, mut pause) = (ROUNDS.load(Acquire) + 2, Instant::now(), Pause::new());
     AWAITED.fetch_max(wanted, Relaxed);
     BELL.ring();
-    while HAS_THREAD.load(Acquire) && ROUNDS.load(Acquire) < wanted && began.elapsed() < PATIENCE {
+    while has_thread() && ROUNDS.load(Acquire) < wanted && began.elapsed() < PATIENCE {
         pause.wait();
     }
 }
@@ -186,11 +190,11 @@ pub fn set(
     let mut copier = COPIER.lock_within(PATIENCE).ok_or_else(|| {
         Error::new(crate::ErrorKind::Io, "the copy of earlier messages is held up; try again when their file or logger takes them")
     })?;
-    if level != 0 && !HAS_THREAD.load(Relaxed) {
+    if level != 0 && !has_thread() {
         os::pin_library_at((run as *const ()).cast());
         let thread = OwnThread::spawn(c"luge-copier", Box::new(run));
         thread.map_err(|cause| lacking("a thread", cause))?.detach();
-        HAS_THREAD.store(true, Relaxed);
+        THREAD_IN.store(std::process::id(), Relaxed);
         // SAFETY: the function takes no arguments, and is never unloaded.
         ONCE.call_once(|| _ = unsafe { libc::atexit(catch_up) });
     }
@@ -221,7 +225,6 @@ pub fn failure(ring: &Ring) -> Option<Error> {
 /// # Safety
 /// This is a forked child's only thread.
 pub unsafe fn forget() {
-    HAS_THREAD.store(false, Relaxed);
     // SAFETY: the caller's promise.
     std::mem::forget(std::mem::take(&mut *unsafe { COPIER.seize() }));
 }

@@ -194,8 +194,11 @@ unsafe extern "C" fn on_fatal(signal: c_int, info: *mut siginfo_t, context: *mut
         // It may jump out, and never return.
         DUMPED_BY.store(0, Relaxed);
         handlers::pass_on(signal, info, context);
-        if handlers::current(signal).sa_sigaction == libc::SIG_DFL && is_routine {
-            write_for(signal, &*info);
+        match (handlers::current(signal).sa_sigaction, is_routine) {
+            (libc::SIG_DFL, true) => write_for(signal, &*info),
+            (libc::SIG_DFL, false) | (_, true) => {}
+            // It has survived, so another thread's crash is a new one.
+            _ => PLACE.try_lock().iter_mut().flat_map(|it| &mut **it).for_each(|it| it.last = None),
         }
         if steps_aside && is_armed() {
             take(SIGABRT);

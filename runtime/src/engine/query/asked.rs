@@ -10,7 +10,7 @@ use luge_format::{Budget, Ticks};
 use luge_query::code::Timer;
 
 use super::thread::{self, BORN, LOST, Part, Probed, READING, SWEEP_THREADS, Side, Turn};
-use super::{IS_EXITING, LIVE, Live, NO_SITE, SERVERS};
+use super::{IS_EXITING, LIVE, Live, NO_SITE, SERVED, SERVERS};
 use crate::engine::arch::cpu;
 use crate::engine::budget::{self, Load};
 use crate::engine::control;
@@ -90,6 +90,7 @@ fn each_turn(
 impl Asked {
     pub(super) fn new(live: Arc<Live>, budget: Budget) -> Self {
         SERVERS.fetch_add(1, SeqCst);
+SERVED.store(live.pid, SeqCst);
         let load = |(bound, id): (&luge_query::Bound, u32)| Load {
             id,
             pace: Pace::default(),
@@ -280,14 +281,29 @@ impl Asked {
             );
             // If this fails, the sleds that stay on do nothing.
             let _ = control::lock().and_then(|mut control| control.plan_queries(live));
-            each_turn(PATIENCE, &|_| true, &mut |_, turn| {
-                // SAFETY: this holds the turn.
-                turn.part(live.place, live)
-                    .inspect(|part| unsafe { (*part.own.get()).forget(&is_too_hot) });
-                false
-            });
+            self.forget(&is_too_hot);
         }
         shed
+    }
+
+    /// Drops the open calls of those sites on every thread.
+    fn forget(&self, is_gone: &dyn Fn(u32) -> bool) {
+        each_turn(PATIENCE, &|_| true, &mut |_, mut turn| {
+            turn.run(None, &|_| ());
+            // SAFETY: this holds the turn.
+            turn.part(self.live.place, &self.live).inspect(|part| unsafe { (*part.own.get()).forget(is_gone) });
+            false
+        });
+    }
+
+    /// A warning for each site whose sleds a handler has rewritten since the last time.
+    pub fn take_disturbances(&self) -> Vec<String> {
+        let sites = std::mem::take(&mut *self.live.disturbed.lock());
+        if !sites.is_empty() {
+            self.forget(&|site| sites.binary_search(&site).is_ok());
+        }
+        let warning = |&site: &u32| format!("a handler for `{}` came or went, so some of its calls are missed", self.live.query.names[site as usize]);
+        sites.iter().map(warning).collect()
     }
 
     /// Undoes its patches. `exit` waits until the result is dropped.
@@ -301,13 +317,15 @@ impl Drop for Asked {
         let live = &self.live;
         LIVE[live.place].store(ptr::null_mut(), SeqCst);
         let has_all = each_turn(PATIENCE, &|_| true, &mut |thread, mut turn| {
-            let (part, is_spare) = (turn.take_part(live.place), !turn.has_parts());
+            // First, or it might go on to have more.
+let has_ended = os::has_ended(thread.tid.load(Relaxed));
+let (part, is_spare) = (turn.take_part(live.place), !turn.has_parts());
             let is_idle = thread.queued.load(Relaxed) == thread.taken.load(Relaxed)
                 || SERVERS.load(SeqCst) <= 1;
             drop(turn);
             // SAFETY: it has been taken from its thread.
             part.into_iter().for_each(|part| unsafe { memory::free(part) });
-            is_spare && is_idle && os::has_ended(thread.tid.load(Relaxed))
+            has_ended && is_spare && is_idle
         });
         if !has_all {
             // A thread may yet resume inside it.

@@ -14,8 +14,11 @@ use super::thread::{self, Probed, Running};
 use crate::engine::arch::cpu;
 use crate::engine::black_box::Ring;
 use crate::engine::thread::{MAX_CALL_WORDS, hooks as recorder, value_words};
-use crate::sleds::future::{UNPOLLED, UNTRACED};
+use crate::sleds::future::UNPOLLED;
 use crate::sleds::value::Value;
+
+/// Marks a future's birth, so that a recording does not take it for one that it counted.
+const NOT_RECORDED: u64 = 1 << 63;
 
 fn while_busy(work: &dyn Fn(&Probed)) {
     let Some(thread) = Probed::current() else { return };
@@ -32,7 +35,7 @@ fn while_busy(work: &dyn Fn(&Probed)) {
 /// Runs an event that cannot be queued.
 fn at_once(began: Ticks, event: &dyn Fn(&mut Running)) {
     while_busy(&|thread| {
-        thread.turn().map_or_else(thread::lose, |mut turn| turn.run(Some(began), event))
+        thread.own_turn().map_or_else(thread::lose, |mut turn| turn.run(Some(began), event))
     });
 }
 
@@ -53,7 +56,7 @@ fn wants(key: u32, bits: u8) -> bool {
 pub extern "C" fn event(thread: Option<&Probed>, event: u32, ticks: u64) {
     let run = |thread: &Probed| {
         thread.push(event, Ticks(ticks));
-        thread.turn().into_iter().for_each(|mut turn| turn.run(Some(Ticks(ticks)), &|_| ()));
+        thread.own_turn().into_iter().for_each(|mut turn| turn.run(Some(Ticks(ticks)), &|_| ()));
     };
     thread.map_or_else(|| while_busy(&run), run);
 }
@@ -114,24 +117,24 @@ pub extern "C" fn poll_enter(life: &mut u64, _: usize, key: u32) {
         if *life == UNPOLLED { Poll::Whole } else { Poll::Other },
         wants(key, plan::ENTRY).then(cpu::now),
     );
-    now.inspect(|&now| of_function(now, key, &|machine, site| machine.enter(site, now, poll)));
+    now.inspect(|&now| of_function(now, key, &|machine, site| machine.enter(site, now, poll, 0)));
     if wants(key, plan::RECORDED) {
         recorder::poll_enter(life, 0, key);
     }
     if let (Some(now), UNPOLLED) = (now, *life) {
-        *life = now.0.max(UNTRACED + 1);
+        *life = now.0 | NOT_RECORDED;
     }
 }
 
 pub extern "C" fn poll_exit(life: &u64, is_ready: usize, key: u32) {
     let (poll, now) = (
-        if is_ready != 0 { Poll::Ready(Ticks(*life)) } else { Poll::Other },
+        if is_ready != 0 { Poll::Ready(Ticks(*life & !NOT_RECORDED)) } else { Poll::Other },
         wants(key, plan::EXIT).then(cpu::now),
     );
     if wants(key, plan::RECORDED) {
         recorder::poll_exit(life, is_ready, key);
     }
-    now.inspect(|&now| of_function(now, key, &|machine, site| machine.exit(site, now, poll)));
+    now.inspect(|&now| of_function(now, key, &|machine, site| machine.exit(site, now, poll, 0)));
 }
 
 /// No query wants it.

@@ -24,6 +24,7 @@ use super::black_box::{self, Ring};
 use super::control::{self, Control, lacking};
 use super::launch::require_processor;
 use super::lifecycle;
+use super::os::lock::Lock;
 use super::os::memory::{self, Zeroed};
 use super::os::{Bell, Pause};
 use super::session::SHARED;
@@ -45,6 +46,8 @@ static LIVE: [AtomicPtr<Live>; MAX_QUERIES] =
 /// Rung when servers should look at threads soon.
 pub(super) static BELL: Bell = Bell::new();
 static SERVERS: AtomicU32 = AtomicU32::new(0);
+/// Their process. A child of `_Fork` has the count, and no server.
+static SERVED: AtomicU32 = AtomicU32::new(0);
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
 // SAFETY: it is `FromZeros`, and needs no drop.
@@ -63,6 +66,8 @@ pub struct Live {
     by_id: Vec<AtomicU32>,
     by_channel: Vec<(&'static Ring, AtomicU32)>,
     statics: Vec<&'static Exposed>,
+    /// The sites, in order, that have missed events while a handler came or went.
+    disturbed: Lock<Vec<u32>>,
 }
 
 // SAFETY: it owns what `shared` points at, which is `Sync`.
@@ -120,6 +125,16 @@ impl Live {
 }
 
 impl Control {
+    /// The sleds of `ids` have been rewritten, and so were off for an instant.
+    pub(super) fn tell_queries(&self, ids: &[u32]) {
+        for live in self.queries.iter().filter(|it| it.pid == std::process::id()) {
+            let mut sites = live.disturbed.lock();
+            for site in ids.iter().filter_map(|&id| live.site_of(id)) {
+                sites.binary_search(&site).err().into_iter().for_each(|at| sites.insert(at, site));
+            }
+        }
+    }
+
     /// Switches sleds and channels to suit the queries. Returns why any of `live`'s could not be.
     fn plan_queries(&mut self, live: &Live) -> Result<Vec<String>, Error> {
         self.queries.retain(|it| it.pid == std::process::id());
@@ -235,8 +250,7 @@ impl Offer {
             pid: std::process::id(),
             by_id,
             by_channel,
-            statics: self.statics,
-        });
+            statics: self.statics, disturbed: Lock::new(Vec::new()) });
         if !claim::stake(control::on_object_loaded) {
             return Err(refusal(
                 ErrorKind::AlreadyRecording,
@@ -259,6 +273,9 @@ impl Offer {
 }
 
 extern "C" fn at_exit() {
+    if SERVED.load(SeqCst) != std::process::id() {
+ return;
+}
     let (began, mut pause) = (Instant::now(), Pause::new());
     IS_EXITING.store(true, SeqCst);
     BELL.ring();

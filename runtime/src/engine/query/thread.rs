@@ -89,13 +89,14 @@ pub struct Probed {
     /// A bit for each query that has something to take.
     pub has_news: AtomicU8,
     turn: Lock<()>,
+    is_shut_out: AtomicBool,
     pub tid: AtomicU32,
     name: [AtomicU8; 16],
     /// How many events the thread has queued, and how many have been taken.
     pub queued: AtomicU64,
     pub taken: AtomicU64,
     parts: [AtomicPtr<Part>; MAX_QUERIES],
-    /// Each a key with its record's tag, and a time if its plan has a clock.
+    /// Each a key with its record's tag and above that the stack pointer, and a time if its plan has a clock.
     pub queue: [[AtomicU64; 2]; QUEUE],
     pub registers: SaveArea,
 }
@@ -136,15 +137,21 @@ impl Probed {
         Some(unsafe { &*(word as *const Self) })
     }
 
+    fn learn_name(&self) {
+        self.name.iter().zip(os::thread_name()).for_each(|(to, byte)| to.store(byte, Relaxed));
+    }
+
     #[cold]
     fn make() -> usize {
-        let (_errno, _blocked) = (KeepErrno::new(), os::signals::Blocked::all());
+        let _errno = KeepErrno::new();
+        // A signal handler's events are lost meanwhile.
+        tls::set_probed(tls::UNBUFFERED);
         let make = || {
             let new = memory::leak::<Self>()?;
             // SAFETY: it is new, and zeros are valid.
             let this = unsafe { new.as_ref() };
             this.tid.store(os::thread_id(), Relaxed);
-            this.name.iter().zip(os::thread_name()).for_each(|(to, byte)| to.store(byte, Relaxed));
+            this.learn_name();
             let take = |slot: &AtomicPtr<Self>| {
                 slot.load(Relaxed).is_null()
                     && slot.compare_exchange(ptr::null_mut(), new.as_ptr(), SeqCst, Relaxed).is_ok()
@@ -160,19 +167,23 @@ impl Probed {
             }
             Some(new.as_ptr() as usize)
         };
-        // A signal handler may have made it since the caller looked. A failure is for good, lest each
-        // event pay for another.
-        if tls::probed() == tls::NEW {
-            tls::set_probed(make().unwrap_or(tls::UNBUFFERED));
-        }
+        // A failure is for good, lest each event pay for another.
+        tls::set_probed(make().unwrap_or(tls::UNBUFFERED));
         tls::probed()
     }
 
-    pub fn try_turn(&self) -> Option<Turn<'_>> {
+    fn try_turn(&self) -> Option<Turn<'_>> {
         self.turn.try_lock().map(|guard| Turn(self, guard))
     }
 
-    /// For the thread itself.
+    /// For the thread itself, which spins for a preempted server only once.
+    #[inline]
+    pub fn own_turn(&self) -> Option<Turn<'_>> {
+        let turn = if self.is_shut_out.load(Relaxed) { self.try_turn() } else { self.turn() };
+        self.is_shut_out.store(turn.is_none(), Relaxed);
+        turn
+    }
+
     #[inline]
     pub fn turn(&self) -> Option<Turn<'_>> {
         (0..SPINS).find_map(|_| self.try_turn().or_else(|| (std::hint::spin_loop(), None).1))
@@ -185,7 +196,7 @@ impl Probed {
             return lose();
         }
         let [head, stamp] = &self.queue[queued as usize % QUEUE];
-        head.store(event.into(), Relaxed);
+        head.store(u64::from(cpu::stack_pointer()) << 32 | u64::from(event), Relaxed);
         stamp.store(time.0, Relaxed);
         self.queued.store(queued + 1, Release);
     }
@@ -200,6 +211,7 @@ pub fn lose() {
 pub struct Running<'a> {
     pub live: &'a Live,
     pub machine: Machine<'a>,
+    has_counted: bool,
     sites_len: &'a mut usize,
     sites: &'a mut [u32; MAX_SITES],
     events: &'a mut [u32; MAX_SITES],
@@ -214,7 +226,7 @@ impl Running<'_> {
             self.sites[*self.sites_len % MAX_SITES] = site;
             *self.sites_len += 1;
         }
-        *events = events.saturating_add(1);
+        (*events, self.has_counted) = (events.saturating_add(1), true);
         site
     }
 }
@@ -238,6 +250,9 @@ impl Turn<'_> {
     fn make_part(&mut self, place: usize, live: &Live) -> Option<()> {
         let _errno = KeepErrno::new();
         let new = memory::leak::<Part>()?;
+        if os::thread_id() == self.0.tid.load(Relaxed) {
+            self.0.learn_name();
+        }
         // SAFETY: one that is left is of a query whose server gave up waiting for this turn, and has
         // ended. The other is new.
         unsafe {
@@ -256,7 +271,7 @@ impl Turn<'_> {
 
     /// Has each query run the queued events, and `then` one more. The thread itself says when it `began`.
     pub fn run(&mut self, began: Option<Ticks>, then: &dyn Fn(&mut Running)) {
-        let (thread, mut ran) = (self.0, [ptr::null::<Part>(); MAX_QUERIES]);
+        let (thread, mut last, mut ran) = (self.0, began, [ptr::null::<Part>(); MAX_QUERIES]);
         let waiting = thread.taken.load(Relaxed)..thread.queued.load(Acquire);
         for (place, slot) in LIVE.iter().enumerate() {
             // SAFETY: a query is freed only once it is out of its slot and has then had every turn.
@@ -266,10 +281,10 @@ impl Turn<'_> {
             }
             let Some(part) = self.part(place, live) else { continue };
             // SAFETY: this holds the turn.
-            let (own, Side { table, has_rung, sites_len, sites, events, .. }) =
+            let (own, Side { spent, batches, table, has_rung, sites_len, sites, events, .. }) =
                 unsafe { (&mut *part.own.get(), &mut *part.side()) };
             let mut running =
-                Running { live, machine: live.machine(own, table), sites_len, sites, events };
+                Running { live, machine: live.machine(own, table), has_counted: false, sites_len, sites, events };
             for at in waiting.clone() {
                 let [event, time] =
                     thread.queue[at as usize % QUEUE].each_ref().map(|it| it.load(Relaxed));
@@ -278,9 +293,9 @@ impl Turn<'_> {
                     continue;
                 };
                 if event & ENTER != 0 {
-                    running.machine.enter(site, Ticks(time), Poll::Whole);
+                    running.machine.enter(site, Ticks(time), Poll::Whole, (event >> 32) as u32);
                 } else {
-                    running.machine.exit(site, Ticks(time), Poll::Whole);
+                    running.machine.exit(site, Ticks(time), Poll::Whole, (event >> 32) as u32);
                 }
             }
             then(&mut running);
@@ -288,18 +303,19 @@ impl Turn<'_> {
                 let _errno = KeepErrno::new();
                 BELL.ring();
             }
+            if let Some(last) = &mut last {
+                let before = std::mem::replace(last, cpu::now());
+                let share = if running.has_counted { (last.since(before).0, 1) } else { (0, 0) };
+                (*spent, *batches) = (spent.saturating_add(share.0), *batches + share.1);
+            }
             ran[place] = part;
             thread.has_news.store(thread.has_news.load(Relaxed) | 1 << place, Relaxed);
         }
         thread.taken.store(waiting.end, Release);
-        let Some(Ticks(spent)) = began.map(|it| cpu::now().since(it)) else { return };
+        let Some((began, last)) = began.zip(last) else { return };
         // SAFETY: as above.
-        for (own, side) in ran
-            .into_iter()
-            .filter_map(|it| unsafe { it.as_ref().map(|it| (&mut *it.own.get(), &mut *it.side())) })
-        {
-            (own.spent, side.spent, side.batches) =
-                (own.spent.wrapping_add(spent), side.spent.saturating_add(spent), side.batches + 1);
+        for own in ran.into_iter().filter_map(|it| unsafe { it.as_ref().map(|it| &mut *it.own.get()) }) {
+            own.spent = own.spent.wrapping_add(last.since(began).0);
         }
     }
 }

@@ -47,8 +47,9 @@ impl Recorder<'_> {
         }
     }
 
+    /// A birth that only a query saw is negative.
     fn identify(self, life: &u64) -> FutureId {
-        let born = if *life >= self.started.get() { *life } else { 0 };
+        let born = if life.cast_signed() >= self.started.get().cast_signed() { *life } else { 0 };
         FutureId { address: (&raw const *life).addr() as u64, born: Ticks(born) }
     }
 

@@ -183,7 +183,8 @@
     mov [rcx + rdx + {queue} + 8], rax
     luge_load_key eax
     or eax, \tag
-    mov [rcx + rdx + {queue}], rax
+    mov [rcx + rdx + {queue}], eax
+    mov [rcx + rdx + {queue} + 4], esp
     inc rdi
     mov [rcx + {queued}], rdi
     mov byte ptr [rcx + {probing}], 0
@@ -255,7 +256,7 @@
     mov r8, [rdi]
     xor eax, eax
     cmp r8, [rcx + {started}]
-    cmovb r8, rax
+    cmovl r8, rax
     mov [rsp - 24], r8
   .endif
     luge_load_key edi

@@ -29,10 +29,21 @@ fn under(tracer: &mut Command, work: &mut Running, case: &str, count: &str) -> f
 }
 
 fn main() {
-    let (luge, program) = (release("luge-analyzer", "").join("luge"), Program::from_text("work", include_str!("work.rs")).release().build());
+    let (luge, program) = (
+        release("luge-analyzer", "").join("luge"),
+        Program::from_text("work", include_str!("work.rs")).release().build(),
+    );
     let ask = |work: &Running, query: &str| {
         let mut command = Command::new(&luge);
-        command.args(["query", "--json", "--budget", "100", "-p", &work.pid(), &format!("BEGIN {{ print(1); }} {query}")]);
+        command.args([
+            "query",
+            "--json",
+            "--budget",
+            "100",
+            "-p",
+            &work.pid(),
+            &format!("BEGIN {{ print(1); }} {query}"),
+        ]);
         command
     };
     let cases = [
@@ -49,13 +60,21 @@ fn main() {
             let mut query = ask(&work, &format!("{probe}:*::{case} {{ {statement}; }}"));
             under(&mut query, &mut work, case, if count.is_empty() { CALLS } else { count })
         });
-        best.iter_mut().zip(bare.into_iter().chain(asked)).for_each(|(best, ns)| *best = best.min(ns));
+        best.iter_mut()
+            .zip(bare.into_iter().chain(asked))
+            .for_each(|(best, ns)| *best = best.min(ns));
     }
     let [floor, plain, asked @ ..] = best;
     table::heading();
     table::row("The floor: two `rdtsc`", &format!("{floor:.1} ns"), 1.0, "× floor", Target::None);
     for ((probe, _, statement, _, target), ns) in cases.into_iter().zip(asked) {
-        table::row(&format!("`{probe}:` `{statement}`"), &format!("{:.1} ns", ns - plain), (ns - plain) / floor, "× floor", target);
+        table::row(
+            &format!("`{probe}:` `{statement}`"),
+            &format!("{:.1} ns", ns - plain),
+            (ns - plain) / floor,
+            "× floor",
+            target,
+        );
     }
 
     let first_time = |_| {
@@ -65,16 +84,36 @@ fn main() {
         began.elapsed().as_secs_f64() * 1e3
     };
     let worst = (0..20).map(first_time).fold(0.0, f64::max);
-    table::row("From the command to armed probes, worst of 20 new processes", "", worst, "ms", AtMost(50.0));
+    table::row(
+        "From the command to armed probes, worst of 20 new processes",
+        "",
+        worst,
+        "ms",
+        AtMost(50.0),
+    );
 
     let place = format!("{}:probed", program.path.display());
-    let timed = format!("uprobe:{place} {{ @t[tid] = nsecs; }} uretprobe:{place} {{ @ = hist(nsecs - @t[tid]); }}");
-    for (question, script, count, ours) in
-        [("the count", format!("uprobe:{place} {{ @[func] = count(); }}"), "50000", asked[0]), ("the histogram", timed, "@@", asked[1])]
-    {
+    let timed = format!(
+        "uprobe:{place} {{ @t[tid] = nsecs; }} uretprobe:{place} {{ @ = hist(nsecs - @t[tid]); }}"
+    );
+    for (question, script, count, ours) in [
+        ("the count", format!("uprobe:{place} {{ @[func] = count(); }}"), "50000", asked[0]),
+        ("the histogram", timed, "@@", asked[1]),
+    ] {
         // An interval's probe fires only once all are attached.
         let script = format!("{script} interval:ms:200 {{ printf(\"armed\\n\"); }}");
-        let ns = under(tool("bpftrace").args(["-q", "-B", "none", "-e", &script]), &mut work, "probed", count) - plain;
-        table::row(&format!("bpftrace, {question}"), &format!("{ns:.0} ns"), ns / (ours - plain), "× luge", AtLeast(10.0));
+        let ns = under(
+            tool("bpftrace").args(["-q", "-B", "none", "-e", &script]),
+            &mut work,
+            "probed",
+            count,
+        ) - plain;
+        table::row(
+            &format!("bpftrace, {question}"),
+            &format!("{ns:.0} ns"),
+            ns / (ours - plain),
+            "× luge",
+            AtLeast(10.0),
+        );
     }
 }

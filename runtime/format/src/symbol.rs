@@ -14,7 +14,8 @@ pub fn plain_path(name: &str) -> Option<String> {
 }
 
 fn tidy(path: &str) -> String {
-    let path = path.strip_suffix("::LUGE").unwrap_or(path);
+    // The legacy mangling has no `-`.
+    let path = &*path.strip_suffix("::LUGE").unwrap_or(path).replace(".>", "->");
     let mut name = String::with_capacity(path.len());
     let mut rest = Some(path);
     while let Some(unread) = rest {
@@ -125,6 +126,7 @@ mod tests {
             ("a::Gen<u8,V>::f::LUGE", "<a::Gen<u8, _>>::f::LUGE", "a::Gen<u8, _>::f"),
             ("a::<impl a::T for [u8; 4]>::f", "<[u8; 4] as a::T>::f", "<[u8; 4] as a::T>::f"),
             ("<&mut X as a::T<X>>::f", "<&mut _ as a::T<_>>::f", "<&mut _ as a::T>::f"),
+            ("<fn() .> u8 as a::T>::f", "<fn() -> u8 as a::T>::f", "<fn() -> u8 as a::T>::f"),
             ("a::<impl dyn a::T>::f", "<dyn a::T>::f", "<dyn a::T>::f"),
             ("a::größe::LUGE::LUGE", "a::größe::LUGE::LUGE", "a::größe::LUGE"),
         ] {

@@ -86,7 +86,7 @@ impl Function {
     }
 
     /// A histogram is a count, with this as one more key. Greater values have no lesser bucket.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn bucket(self, value: Value) -> Result<i64, Fault> {
         let number = value.floor()?;
         let size = number.unsigned_abs() as u64;

@@ -6,6 +6,7 @@ use crate::aggregate::{Function, MAX_STEPS};
 use crate::code::{
     self, Binary, Builtin, Bytecode, Instruction, Op, REGISTERS, Site, Timer, Unary, probe,
 };
+use crate::machine::direct;
 use crate::{Kind, Value};
 
 /// Why it may not, and the instruction that is at fault, if one is.
@@ -49,6 +50,8 @@ pub struct Bound {
     /// Whether its calls get frames, and so need their exits.
     pub is_tracked: bool,
     pub is_timed: bool,
+    pub(crate) only_counts: bool,
+    pub(crate) direct: [Option<Vec<direct::Update>>; 2],
 }
 
 /// Bytecode that has been verified.
@@ -67,6 +70,9 @@ type Types = u8;
 const NUMBER: Types = 1;
 const TEXT: Types = 2;
 const STACK: Types = 4;
+
+/// Each site keeps so many of its updates decoded.
+const MOST_DIRECT: usize = 8;
 
 fn require(is_sound: bool, reason: &'static str) -> Result<(), &'static str> {
     if is_sound { Ok(()) } else { Err(reason) }
@@ -314,7 +320,23 @@ impl Query {
             let is_tracked =
                 needs.has(Needs::STACK) || entry.has(Needs::VALUES) || !site.clauses[1].is_empty();
             let is_timed = entry.and(exit).has(Needs::CLOCK);
-            sites.push(Bound { site, needs: [entry, exit], is_tracked, is_timed });
+            let direct = site.clauses.each_ref().map(|numbers| {
+                let (mut updates, mut ranges) =
+                    (Vec::new(), numbers.iter().map(|&it| clauses[usize::from(it)].range.clone()));
+                ranges.try_for_each(|it| {
+                    direct::decode(&code[it.clone()], it.start, &source.aggregates, &mut updates)
+                })?;
+                Some(updates).filter(|it| it.len() <= MOST_DIRECT)
+            });
+            let only_counts = !is_tracked && direct::is_counter(&direct[0]);
+            sites.push(Bound {
+                site,
+                needs: [entry, exit],
+                is_tracked,
+                is_timed,
+                only_counts,
+                direct,
+            });
         }
         Ok(Self { code, clauses, source, sites, names: Vec::new(), needs })
     }

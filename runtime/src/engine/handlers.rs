@@ -151,8 +151,8 @@ impl Control {
             Some(_) => self.switch(&disturbed, None).map(drop),
             None => self.switch_off(),
         };
-self.tell_queries(&disturbed);
-switched
+        self.tell_queries(&disturbed);
+        switched
     }
 }
 

@@ -72,4 +72,3 @@ impl Site {
 fn each(list: &Value, field: &str) -> Vec<String> {
     list.as_array().unwrap().iter().map(|it| it[field].as_str().unwrap().into()).collect()
 }
-

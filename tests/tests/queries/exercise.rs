@@ -26,8 +26,16 @@ impl Host for Rig {
 }
 
 pub fn bind(program: &Program) -> Result<Bytecode, Mistake> {
-    let function = |name: &str| Described { name: name.into(), is_async: false, values: [vec!["a".into(), "b".into()], vec![]] };
-    let provider = Provider { functions: vec![function("f"), function("g")], channels: vec![], statics: vec!["S".into()] };
+    let function = |name: &str| Described {
+        name: name.into(),
+        is_async: false,
+        values: [vec!["a".into(), "b".into()], vec![]],
+    };
+    let provider = Provider {
+        functions: vec![function("f"), function("g")],
+        channels: vec![],
+        statics: vec!["S".into()],
+    };
     program.bind(&provider).map(|it| it.bytecode)
 }
 
@@ -51,8 +59,10 @@ impl Rig {
     /// A call of the first site, which takes 10 ns.
     pub fn call(&self, thread: &mut Thread, arguments: &[Argument]) {
         let record = |(&(of, bytes), index): (&Argument, u8)| {
-            let head = record::value(Slot { is_result: false, index }, of as u8, bytes.len() as u8, false);
-            [&head.to_le_bytes(), bytes, &[0; 8][..bytes.len().next_multiple_of(8) - bytes.len()]].concat()
+            let head =
+                record::value(Slot { is_result: false, index }, of as u8, bytes.len() as u8, false);
+            [&head.to_le_bytes(), bytes, &[0; 8][..bytes.len().next_multiple_of(8) - bytes.len()]]
+                .concat()
         };
         let mut machine = self.machine(thread);
         machine.enter(0, Ticks(5), Poll::Whole, 0);
@@ -61,7 +71,11 @@ impl Rig {
     }
 
     pub fn fire(&self, thread: &mut Thread, timer: Timer) {
-        self.query.timers().iter().filter(|it| it.0 == timer).for_each(|it| self.machine(thread).timer(it.1, Ticks(0)));
+        self.query
+            .timers()
+            .iter()
+            .filter(|it| it.0 == timer)
+            .for_each(|it| self.machine(thread).timer(it.1, Ticks(0)));
     }
 
     /// Returns what was printed.
@@ -76,8 +90,17 @@ impl Rig {
         let mut thread = Thread::new();
         self.fire(&mut thread, Timer::Begin);
         let (least, nan) = (i64::MIN.to_le_bytes(), f64::NAN.to_le_bytes());
-        let values: [Argument; 5] = [(Type::Unsigned, &[0xff; 8]), (Type::Signed, &least), (Type::F64, &nan), (Type::Bytes, &[0xc3; 128]), (Type::None, &[])];
-        values.iter().flat_map(|a| values.map(|b| [*a, b])).for_each(|it| self.call(&mut thread, &it));
+        let values: [Argument; 5] = [
+            (Type::Unsigned, &[0xff; 8]),
+            (Type::Signed, &least),
+            (Type::F64, &nan),
+            (Type::Bytes, &[0xc3; 128]),
+            (Type::None, &[]),
+        ];
+        values
+            .iter()
+            .flat_map(|a| values.map(|b| [*a, b]))
+            .for_each(|it| self.call(&mut thread, &it));
         self.call(&mut thread, &[]);
         self.fire(&mut thread, Timer::End);
         thread
@@ -89,7 +112,10 @@ pub fn run_source(source: &str) -> bool {
     let compiled = Program::compile(source).and_then(|program| Ok((bind(&program)?, program)));
     let show = |it: &Mistake| _ = luge_query::client::Place::new(source, &it.span).to_string();
     let Ok((bytecode, program)) = compiled.inspect_err(show) else { return false };
-    let (rig, mut results) = (Rig::new(Query::new(bytecode).expect("what compiles is verified")), Results::new(&program));
+    let (rig, mut results) = (
+        Rig::new(Query::new(bytecode).expect("what compiles is verified")),
+        Results::new(&program),
+    );
     rig.take(&mut rig.everything(), &mut results);
     (0..program.aggregates.len()).for_each(|it| _ = results.rows(it, None));
     true

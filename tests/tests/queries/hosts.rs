@@ -16,7 +16,10 @@ fn every_register_the_red_zone_and_errno_survive() {
     for profile in [Profile::Debug, Profile::Release] {
         let program = Program::new("registers").profile(profile).flags(&["-O"]).build();
         for (query, argument) in [(QUERIES[0], ""), (QUERIES[1], ""), (QUERIES[0], "handler")] {
-            assert_eq!(rows(&ask_command(&program, query, &[argument]).1, "")[0], json!(["registers", 100_000]));
+            assert_eq!(
+                rows(&ask_command(&program, query, &[argument]).1, "")[0],
+                json!(["registers", 100_000])
+            );
         }
     }
 }
@@ -34,7 +37,10 @@ fn awkward_hosts_are_counted_exactly() {
         ] {
             let (ran, answer) = ask_command(&program, query, arguments);
             let missed = calls - rows(&answer, "")[0][1].as_u64().unwrap();
-            assert!(rows(&answer, "")[0][0] == name && Some(missed) <= answer["lost_events"].as_u64(), "{answer}");
+            assert!(
+                rows(&answer, "")[0][0] == name && Some(missed) <= answer["lost_events"].as_u64(),
+                "{answer}"
+            );
             let kilobytes = ran.stderr.lines().find_map(|it| it.parse::<u64>().ok());
             assert!(kilobytes < Some(250_000), "{arguments:?}: {kilobytes:?}");
         }
@@ -49,15 +55,24 @@ fn a_signal_handler_on_a_small_stack_is_counted_or_counted_as_lost() {
     for query in QUERIES {
         let (ran, answer) = ask_command(&program, query, &["signals"]);
         let counts = last_line(ran.stderr.lines().find(|it| it.starts_with('[')).unwrap());
-        let seen: u64 = rows(&answer, "").as_array().unwrap().iter().map(|it| it[1].as_u64().unwrap()).sum();
+        let seen: u64 =
+            rows(&answer, "").as_array().unwrap().iter().map(|it| it[1].as_u64().unwrap()).sum();
         let missed = counts[0].as_u64().unwrap() + counts[1].as_u64().unwrap() - seen;
-        assert!((missed..=2 * missed).contains(&answer["lost_events"].as_u64().unwrap()), "{missed}: {answer}");
+        assert!(
+            (missed..=2 * missed).contains(&answer["lost_events"].as_u64().unwrap()),
+            "{missed}: {answer}"
+        );
     }
 }
 
 #[test]
 fn a_backtrace_from_any_instruction_of_a_probe_is_whole() {
-    let ran = ask_command(&Program::new("unwinding").release().build(), "return:* { @[func] = max(duration); }", &[]).0;
+    let ran = ask_command(
+        &Program::new("unwinding").release().build(),
+        "return:* { @[func] = max(duration); }",
+        &[],
+    )
+    .0;
     let steps = last_line(ran.stderr.lines().find(|it| it.starts_with('[')).unwrap());
     assert!(steps[0].as_u64() > Some(50_000) && steps[1] == 0, "{ran}");
 }
@@ -65,9 +80,24 @@ fn a_backtrace_from_any_instruction_of_a_probe_is_whole() {
 #[test]
 fn a_switch_of_stacks_or_a_handler_is_told_and_gives_no_wrong_time() {
     let query = "return:* { @[func] = min(duration); }";
-    let answer = ask_command(&Program::new("coroutines").release().build(), query, &[]).1;
-    let shortest = rows(&answer, "").as_array().unwrap().last().unwrap()[1].as_u64();
-    assert!(shortest >= Some(10_000_000) && answer["abandoned"]["left_open"] != json!(null), "{answer}");
+    let answer = ask_command(
+        &Program::new("coroutines").release().build(),
+        "return:*::task { @[func] = min(duration); }",
+        &[],
+    )
+    .1;
+    assert!(
+        rows(&answer, "")[0][1].as_u64() >= Some(20_000_000)
+            && answer["abandoned"]["left_open"] == 1,
+        "{answer}"
+    );
+    let large = ask_command(
+        &Program::new("coroutines").release().build(),
+        "return:*::large { @ = count(); }",
+        &[],
+    )
+    .1;
+    assert_eq!(rows(&large, ""), json!([[300]]));
 
     let text = r#"#[luge::instrument_sled] fn f() {}
         fn main() { drop(unsafe { luge::Handler::install("*", |_: &luge::Event| ()) }); f(); }"#;

@@ -15,29 +15,64 @@ pub fn rig(program: &Program) -> Rig {
 
 /// What the statements print in `BEGIN`, and why they were abandoned, if they were.
 pub fn run(statements: &str) -> (String, Option<Fault>) {
-    let program = Program::compile(&format!("BEGIN {{ {statements} }}")).unwrap_or_else(|it| panic!("{statements}: {it:?}"));
+    let program = Program::compile(&format!("BEGIN {{ {statements} }}"))
+        .unwrap_or_else(|it| panic!("{statements}: {it:?}"));
     let (rig, mut thread, mut results) = (rig(&program), Thread::new(), Results::new(&program));
     rig.fire(&mut thread, Timer::Begin);
     let text = |item| match item {
         Item::Text(text) => text,
-        Item::Aggregate(_, rows) => rows.iter().map(|it| format!("{}={} ", it.0[0], it.1.weight().0)).collect(),
+        Item::Aggregate(_, rows) => {
+            rows.iter().map(|it| format!("{}={} ", it.0[0], it.1.weight().0)).collect()
+        }
     };
-    (String::from_iter(rig.take(&mut thread, &mut results).into_iter().map(text)).trim_end().into(), results.faults.keys().next().copied())
+    (
+        String::from_iter(rig.take(&mut thread, &mut results).into_iter().map(text))
+            .trim_end()
+            .into(),
+        results.faults.keys().next().copied(),
+    )
 }
 
 #[test]
 fn statements_print_what_the_reference_says() {
     for (statements, printed) in [
-        ("print(1 + 2 * 3 << 1, 1 | 2 & 3 ^ 4, -7 / 2, -7 % 2, 1 < 2 == 1, 0 ? 1 : 0 ? 2 : 3)", "14 7 -3 -1 1 3"),
-        ("print(-1 < 0xffffffffffffffff, uint(-1), int(0xffffffffffffffff), int(-2.9), float(1) / 4)", "1 18446744073709551615 -1 -2 0.25"),
-        ("print(1.5ms, 2m, 1_000, 0b11, 1e3, 'a' + 1, true)", "1500000 120000000000 1000 3 1000.0 98 true"),
-        (r#"print("a" < "b", len("é"), glob("añb.rs", "a?b*s"), glob("ab", "a"), contains("abc", "bc"), ends_with("ab", "a"))"#, "1 2 1 0 1 0"),
+        (
+            "print(1 + 2 * 3 << 1, 1 | 2 & 3 ^ 4, -7 / 2, -7 % 2, 1 < 2 == 1, 0 ? 1 : 0 ? 2 : 3)",
+            "14 7 -3 -1 1 3",
+        ),
+        (
+            "print(-1 < 0xffffffffffffffff, uint(-1), int(0xffffffffffffffff), int(-2.9), float(1) / 4)",
+            "1 18446744073709551615 -1 -2 0.25",
+        ),
+        (
+            "print(1.5ms, 2m, 1_000, 0b11, 1e3, 'a' + 1, true)",
+            "1500000 120000000000 1000 3 1000.0 98 true",
+        ),
+        (
+            r#"print("a" < "b", len("é"), glob("añb.rs", "a?b*s"), glob("ab", "a"), contains("abc", "bc"), ends_with("ab", "a"))"#,
+            "1 2 1 0 1 0",
+        ),
         ("print(0 && 1 / 0, 2 || 1 / 0)", "0 1"),
-        (r#"x = "text"; y = x; x = 2.5; x *= 2; z = 0xffffffffffffffff; z--; print(x, y, z, y == 0)"#, "5.0 text 18446744073709551614 0"),
-        (r#"a[1, "x"] = 3; a[1, "x"] <<= 1; self->a[1, "x"]++; print(a[1, "x"], a[2, "x"]); delete(a[1, "x"]); print(a[1, "x"], self->a[true, "x"])"#, "6 0\n0 1"),
-        ("if (0) $a = 1; else if (1) { this->b = 2; this->b += 3; } else $a = 9; print($a, this->b, statics.S)", "0 5 5"),
-        (r#"printf("%5d|%-5s|%05.1f|%#x|%c|%.2s|%+lld|%%|%s", -42, "ab", -2.25, 255, 65, "xyz", 1, "\x1b")"#, "  -42|ab   |-02.2|0xff|A|xy|+1|%|\\u{1b}"),
-        ("@[1] = sum(5); @[2] = sum(9); @[3] = sum(1); print(@, 2); print(@, -1); trunc(@, 1); print(@); clear(@); print(@)", "1=5 2=9 3=1 2=9"),
+        (
+            r#"x = "text"; y = x; x = 2.5; x *= 2; z = 0xffffffffffffffff; z--; print(x, y, z, y == 0)"#,
+            "5.0 text 18446744073709551614 0",
+        ),
+        (
+            r#"a[1, "x"] = 3; a[1, "x"] <<= 1; self->a[1, "x"]++; print(a[1, "x"], a[2, "x"]); delete(a[1, "x"]); print(a[1, "x"], self->a[true, "x"])"#,
+            "6 0\n0 1",
+        ),
+        (
+            "if (0) $a = 1; else if (1) { this->b = 2; this->b += 3; } else $a = 9; print($a, this->b, statics.S)",
+            "0 5 5",
+        ),
+        (
+            r#"printf("%5d|%-5s|%05.1f|%#x|%c|%.2s|%+lld|%%|%s", -42, "ab", -2.25, 255, 65, "xyz", 1, "\x1b")"#,
+            "  -42|ab   |-02.2|0xff|A|xy|+1|%|\\u{1b}",
+        ),
+        (
+            "@[1] = sum(5); @[2] = sum(9); @[3] = sum(1); print(@, 2); print(@, -1); trunc(@, 1); print(@); clear(@); print(@)",
+            "1=5 2=9 3=1 2=9",
+        ),
     ] {
         assert_eq!(run(statements), (printed.into(), None), "{statements}");
     }
@@ -57,7 +92,11 @@ fn a_fault_abandons_the_rest_of_its_clause() {
         ("x = 1.5 & 1", Fault::WrongType),
         (&long, Fault::WrongType),
     ] {
-        assert_eq!(run(&format!("print(1); {statement}; print(2)")), ("1".into(), Some(fault)), "{statement}");
+        assert_eq!(
+            run(&format!("print(1); {statement}; print(2)")),
+            ("1".into(), Some(fault)),
+            "{statement}"
+        );
     }
 }
 
@@ -65,14 +104,20 @@ fn a_fault_abandons_the_rest_of_its_clause() {
 fn full_tables_count_what_they_drop_and_deleted_elements_make_room() {
     let source = "entry:f { @[args.a] = count(); } entry:f { kept[args.a] = 1; @kept = count(); } entry:f { print(1); }";
     let freeing = "entry:f { a[args.a] = 1; a[args.a - 9000] = 0; }";
-    for (source, faults) in [(source, &[Fault::TableFull, Fault::ArrayFull, Fault::OutputFull][..]), (freeing, &[])] {
+    for (source, faults) in
+        [(source, &[Fault::TableFull, Fault::ArrayFull, Fault::OutputFull][..]), (freeing, &[])]
+    {
         let program = Program::compile(source).unwrap();
         let (rig, mut thread, mut results) = (rig(&program), Thread::new(), Results::new(&program));
-        (0..70_000u64).for_each(|key| rig.call(&mut thread, &[(Type::Unsigned, &key.to_le_bytes())]));
+        (0..70_000u64)
+            .for_each(|key| rig.call(&mut thread, &[(Type::Unsigned, &key.to_le_bytes())]));
         let printed = rig.take(&mut thread, &mut results).len() as u64;
         assert!(results.faults.keys().eq(faults));
         if let [table, array, output] = Vec::from_iter(results.faults.values().map(|it| it.0))[..] {
-            assert_eq!((results.rows(0, None).len() as u64 + table, printed + output), (70_000, 70_000));
+            assert_eq!(
+                (results.rows(0, None).len() as u64 + table, printed + output),
+                (70_000, 70_000)
+            );
             assert_eq!(results.rows(1, None)[0].1, Summary::Integer((70_000 - array).into()));
         }
     }
@@ -80,7 +125,10 @@ fn full_tables_count_what_they_drop_and_deleted_elements_make_room() {
 
 #[test]
 fn mistakes_are_placed_and_explained() {
-    let (deep, wide) = (format!("BEGIN {{ x = {}1; }}", "(".repeat(100_000)), format!("BEGIN {{ x = {}1; }}", "1 + (".repeat(30)));
+    let (deep, wide) = (
+        format!("BEGIN {{ x = {}1; }}", "(".repeat(100_000)),
+        format!("BEGIN {{ x = {}1; }}", "1 + (".repeat(30)),
+    );
     let (long, many) = (format!("BEGIN {{ {} }}", "x++;".repeat(3000)), "END {}".repeat(65));
     for (source, at, phrase) in [
         ("", "", "needs a probe"),
@@ -123,16 +171,25 @@ fn mistakes_are_placed_and_explained() {
         (&many, "END", "at most 64"),
     ] {
         let mistake = Program::compile(source).expect_err(source);
-        assert!(&source[mistake.span.clone()] == at && mistake.message.contains(phrase), "{source:.80}: {mistake:?}");
+        assert!(
+            &source[mistake.span.clone()] == at && mistake.message.contains(phrase),
+            "{source:.80}: {mistake:?}"
+        );
     }
-    let Err(Error::Query { line, column, excerpt, .. }) = luge_analyzer::Query::compile("// é\r\nEND { é = zz; }") else { panic!() };
+    let Err(Error::Query { line, column, excerpt, .. }) =
+        luge_analyzer::Query::compile("// é\r\nEND { é = zz; }")
+    else {
+        panic!()
+    };
     assert_eq!((line, column, &*excerpt), (2, 11, "  END { é = zz; }\n            ^^"));
 }
 
 #[test]
 fn the_verifier_refuses_each_kind_of_unsound_bytecode() {
     // 0 func; 1 "f"; 2 ==; 3 skip if false; 4 duration; 5 aggregate.
-    let sound = bind(&Program::compile(r#"return:f /func == "f"/ { @ = sum(duration); }"#).unwrap()).unwrap();
+    let sound =
+        bind(&Program::compile(r#"return:f /func == "f"/ { @ = sum(duration); }"#).unwrap())
+            .unwrap();
     assert!(Query::new(sound.clone()).is_ok());
     fn change(code: &mut Bytecode, at: usize, change: fn(&mut Instruction)) {
         let mut instruction = Instruction::from_word(code.code[at]).unwrap();
@@ -152,7 +209,17 @@ fn the_verifier_refuses_each_kind_of_unsound_bytecode() {
         (|it| change(it, 3, |it| it.x = 3), "out of its clause"),
         (|it| change(it, 3, |it| it.x = u16::MAX), "out of its clause"),
         (|it| change(it, 3, |it| it.op = Op::Skip), "never reached"),
-        (|it| (change(it, 3, |it| it.x = 1), change(it, 4, |it| it.a = 5), change(it, 5, |it| it.a = 5)).0, "may not be set"),
+        (
+            |it| {
+                (
+                    change(it, 3, |it| it.x = 1),
+                    change(it, 4, |it| it.a = 5),
+                    change(it, 5, |it| it.a = 5),
+                )
+                    .0
+            },
+            "may not be set",
+        ),
         (|it| change(it, 5, |it| it.x = 1), "not there"),
         (|it| it.clauses[0].probes |= probe::ENTRY, "only `return:`"),
         (|it| it.clauses[0].len += 1, "unsound"),

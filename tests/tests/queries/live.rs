@@ -23,7 +23,13 @@ fn asking(service: &Running, budget: &str, query: &str) -> Running {
     let mut command = luge(&["query", "--json", "--budget", budget, "-p", &service.pid(), query]);
     let (mut client, mut line) = (Running::start(command.stderr(Stdio::piped())), String::new());
     while !line.contains("asking") {
-        assert!(BufReader::with_capacity(1, client.0.stderr.as_mut().unwrap()).read_line(&mut line).unwrap() > 0, "{line}");
+        assert!(
+            BufReader::with_capacity(1, client.0.stderr.as_mut().unwrap())
+                .read_line(&mut line)
+                .unwrap()
+                > 0,
+            "{line}"
+        );
     }
     client
 }
@@ -40,7 +46,8 @@ fn code(service: &Running) -> Vec<u8> {
     let maps = std::fs::read_to_string(format!("/proc/{}/maps", service.pid())).unwrap();
     let memory = std::fs::File::open(format!("/proc/{}/mem", service.pid())).unwrap();
     let read = |line: &str| {
-        let [start, end] = [0, 1].map(|at| u64::from_str_radix(line.split([' ', '-']).nth(at).unwrap(), 16).unwrap());
+        let [start, end] = [0, 1]
+            .map(|at| u64::from_str_radix(line.split([' ', '-']).nth(at).unwrap(), 16).unwrap());
         let mut bytes = vec![0; (end - start) as usize];
         memory.read_exact_at(&mut bytes, start).map(|()| bytes).unwrap()
     };
@@ -78,22 +85,37 @@ fn a_process_a_command_and_a_trace_give_the_same_answers() {
     let saved = luge(&["query", "--json", query]).arg(trace.path()).succeeds().json();
     for answer in [answer(client), ask_command(&APP, query, &[]).1, saved] {
         assert_eq!(answer["warnings"], json!([]));
-        expected.as_object().unwrap().iter().for_each(|(name, it)| assert_eq!(&rows(&answer, name), it, "{name}"));
+        expected
+            .as_object()
+            .unwrap()
+            .iter()
+            .for_each(|(name, it)| assert_eq!(&rows(&answer, name), it, "{name}"));
     }
     record(&APP, "1s", trace.path());
-    luge(&["query", "entry:*::get { @++; }"]).arg(trace.path()).ends_saying(0, &["short calls that the trace dropped", ": 306, under 1s"]);
+    luge(&["query", "entry:*::get { @++; }"])
+        .arg(trace.path())
+        .ends_saying(0, &["short calls that the trace dropped", ": 306, under 1s"]);
 }
 
 #[test]
 fn the_one_liners_run() {
     let page = std::fs::read_to_string(root().join("docs/one-liners.md")).unwrap();
-    let (programs, folder) = (Vec::from_iter(page.split("```").nth(1).unwrap()[1..].split("\n\n")), tempfile::tempdir().unwrap());
+    let (programs, folder) = (
+        Vec::from_iter(page.split("```").nth(1).unwrap()[1..].split("\n\n")),
+        tempfile::tempdir().unwrap(),
+    );
     assert_eq!(programs.len(), 20);
     for program in programs {
-        let ran = luge(&["query", program, "--snapshot-dir"]).arg(folder.path()).arg("--").arg(&APP.path).succeeds();
+        let ran = luge(&["query", program, "--snapshot-dir"])
+            .arg(folder.path())
+            .arg("--")
+            .arg(&APP.path)
+            .succeeds();
         assert!(!ran.stdout.trim().is_empty() && ran.stderr.is_empty(), "{program}: {ran}");
     }
-    let [snapshot] = &Vec::from_iter(folder.path().read_dir().unwrap().flatten())[..] else { panic!() };
+    let [snapshot] = &Vec::from_iter(folder.path().read_dir().unwrap().flatten())[..] else {
+        panic!()
+    };
     assert!(report(&snapshot.path()).0["warnings"].to_string().contains("a bad key"));
 }
 
@@ -116,7 +138,9 @@ fn every_listed_name_is_a_selector() {
         }"#;
     let program = Program::from_text("names", text).release().build();
     let listed = luge(&["list", "--json"]).arg(&program.path).succeeds().json();
-    let names = Vec::from_iter(listed["functions"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()));
+    let names = Vec::from_iter(
+        listed["functions"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()),
+    );
     assert_eq!(names.len(), 7);
     for name in names {
         let bare = if name.starts_with("GET") { format!("{name:?}") } else { name.into() };
@@ -131,16 +155,23 @@ fn queries_and_a_recording_come_and_go_without_losing_each_other_a_call() {
     let (pid, trace, untouched) = (service.pid(), folder.path().join("t"), code(&service));
     let first = asking(&service, "100", "entry:app::spin { @ = count(); }");
     // Only the one sled.
-    assert!((1..=5).contains(&code(&service).iter().zip(&untouched).filter(|it| it.0 != it.1).count()));
+    assert!(
+        (1..=5).contains(&code(&service).iter().zip(&untouched).filter(|it| it.0 != it.1).count())
+    );
     service.say("5");
     luge(&["start", "-p", &pid, "--budget", "100"]).succeeds();
     std::thread::scope(|scope| {
         let spinning = scope.spawn(|| (0..20).for_each(|_| service.say("500000")));
         while !spinning.is_finished() {
-            luge(&["query", "-p", &pid, "--for", "1ms", "return:* { @ = max(duration); }"]).succeeds();
+            luge(&["query", "-p", &pid, "--for", "1ms", "return:* { @ = max(duration); }"])
+                .succeeds();
         }
     });
-    let second = asking(&service, "100", "return:app::spin { n++; } entry:*::get { @keys = sum(args.key); } END { @ = sum(n); }");
+    let second = asking(
+        &service,
+        "100",
+        "return:app::spin { n++; } entry:*::get { @keys = sum(args.key); } END { @ = sum(n); }",
+    );
     service.say("70");
     service.say("work");
     luge(&["snapshot", "-p", &pid, "-o"]).arg(&trace).succeeds();
@@ -148,7 +179,10 @@ fn queries_and_a_recording_come_and_go_without_losing_each_other_a_call() {
     service.say("7");
     let recorded = report(&trace);
     recorded.assert_whole();
-    assert_eq!((recorded.number("app::spin", "calls"), &recorded.function("app::spin")["partial"]), (10_000_070, &json!(false)));
+    assert_eq!(
+        (recorded.number("app::spin", "calls"), &recorded.function("app::spin")["partial"]),
+        (10_000_070, &json!(false))
+    );
     assert_eq!(recorded.number("app::Db::get", "calls"), 306);
     let second = answer(second);
     assert_eq!((rows(&second, ""), rows(&second, "keys")), (json!([[77]]), json!([[2814]])));
@@ -178,17 +212,24 @@ fn a_process_that_is_killed_leaves_an_answer_that_says_so() {
     client.line();
     drop(service);
     let answer = last_line(&client.rest());
-    assert_eq!((rows(&answer, ""), &answer["complete"], client.0.wait().unwrap().code()), (json!([[1]]), &json!(false), Some(1)));
+    assert_eq!(
+        (rows(&answer, ""), &answer["complete"], client.0.wait().unwrap().code()),
+        (json!([[1]]), &json!(false), Some(1))
+    );
 }
 
 #[test]
 fn the_budget_sheds_what_is_too_hot_and_says_so() {
     let mut service = service();
-    let client = asking(&service, "5", "return:app::spin, return:app::audit { @[func] = count(); }");
+    let client =
+        asking(&service, "5", "return:app::spin, return:app::audit { @[func] = count(); }");
     service.say("200000000");
     service.say("work");
     let answer = answer(client);
-    assert_eq!((&answer["shed"], &rows(&answer, "")[1]), (&json!(["app::spin"]), &json!(["app::audit", 6])));
+    assert_eq!(
+        (&answer["shed"], &rows(&answer, "")[1]),
+        (&json!(["app::spin"]), &json!(["app::audit", 6]))
+    );
     assert!(answer["warnings"].to_string().contains("too hot"));
 }
 
@@ -200,33 +241,61 @@ fn ticks_see_an_idle_thread_s_calls_and_read_statics() {
     service.say("3");
     service.say("work");
     let printed = Vec::from_iter(client.rest().lines().map(last_line));
-    assert_eq!((&printed[0]["text"], rows(&printed[1], ""), rows(&printed[2], "")), (&json!("-1\n"), json!([[3]]), json!([])));
+    assert_eq!(
+        (&printed[0]["text"], rows(&printed[1], ""), rows(&printed[2], "")),
+        (&json!("-1\n"), json!([[3]]), json!([]))
+    );
 }
 
 #[test]
 fn top_shows_each_function_s_calls_and_times() {
     let mut service = service();
-    let mut top = Running::ready(&mut luge(&["top", "--json", "--budget", "100", "--interval", "20ms", "-p", &service.pid()]));
+    let mut top = Running::ready(&mut luge(&[
+        "top",
+        "--json",
+        "--budget",
+        "100",
+        "--interval",
+        "20ms",
+        "-p",
+        &service.pid(),
+    ]));
     service.say("work");
     let mut audits = 0;
     while audits < 6 {
-        for row in last_line(&top.line())["functions"].as_array().unwrap().iter().filter(|it| it["name"] == "app::audit") {
+        for row in last_line(&top.line())["functions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["name"] == "app::audit")
+        {
             audits += row["calls"].as_u64().unwrap();
-            assert!(row["p99_ns"].as_u64() > Some(1_980_000) && row["calls_per_second"].as_f64() > Some(0.0));
+            assert!(
+                row["p99_ns"].as_u64() > Some(1_980_000)
+                    && row["calls_per_second"].as_f64() > Some(0.0)
+            );
         }
     }
     assert_eq!(audits, 6);
-    let shown = luge(&["top", "-n", "2", "--interval", "10ms", "-p", &service.pid()]).succeeds().stdout;
+    let shown =
+        luge(&["top", "-n", "2", "--interval", "10ms", "-p", &service.pid()]).succeeds().stdout;
     assert_eq!(shown.matches("calls/s").count(), 2);
 }
 
 #[test]
 fn a_flame_graph_of_stacks_counts_no_time_twice() {
     let svg = tempfile::NamedTempFile::new().unwrap();
-    let mut command = luge(&["query", "--json", "return:*::handle, return:*::audit { @[stack] = sum(duration); }", "--flame"]);
+    let mut command = luge(&[
+        "query",
+        "--json",
+        "return:*::handle, return:*::audit { @[stack] = sum(duration); }",
+        "--flame",
+    ]);
     let answer = command.arg(svg.path()).arg("--").arg(&APP.path).succeeds().json();
     let drawn = std::fs::read_to_string(svg.path()).unwrap().replace(',', "");
-    for (row, name) in rows(&answer, "").as_array().unwrap().iter().zip(["app::handle", "app::audit"]) {
+    for (row, name) in
+        rows(&answer, "").as_array().unwrap().iter().zip(["app::handle", "app::audit"])
+    {
         assert!(drawn.contains(&format!("<title>{name} ({} ns", row[1])), "{row}");
     }
 }
@@ -249,19 +318,26 @@ fn names_that_are_not_there_are_pointed_at() {
     }
     luge(&["query", "entry:* { @++; }", "--", "true"]).ends_saying(125, &["no process took"]);
     luge(&["query", "entry:* { @++; }"]).ends_saying(2, &["-p PID"]);
-    luge(&["query", "entry:* { @[args.key]++; }", "--"]).arg(&APP.path).ends_saying(0, &["leaves out"]);
+    luge(&["query", "entry:* { @[args.key]++; }", "--"])
+        .arg(&APP.path)
+        .ends_saying(0, &["leaves out"]);
 }
 
 #[test]
 fn the_process_verifies_what_it_is_sent() {
     let folder = tempfile::tempdir().unwrap();
     let socket = folder.path().join("socket");
-    let mut service = Running::ready(APP.command(&["serve"]).env("LUGE_OPTIONS", format!("listen={}", socket.display())));
+    let mut service = Running::ready(
+        APP.command(&["serve"]).env("LUGE_OPTIONS", format!("listen={}", socket.display())),
+    );
     let unset = Instruction { op: Op::Move, a: 0, b: 1, c: 0, d: 0, x: 0 }.word();
     let clauses = vec![Clause { len: 1, probes: probe::ENTRY }];
     let sites = vec![luge_query::code::Site { place: 999, ..Default::default() }];
     for (bytecode, phrase) in [
-        (luge_query::Bytecode { code: vec![unset], clauses, ..Default::default() }, "may not be set"),
+        (
+            luge_query::Bytecode { code: vec![unset], clauses, ..Default::default() },
+            "may not be set",
+        ),
         (luge_query::Bytecode { sites, ..Default::default() }, "not there"),
         (luge_query::Bytecode { code: vec![0; 5000], ..Default::default() }, "too large"),
     ] {
@@ -269,7 +345,10 @@ fn the_process_verifies_what_it_is_sent() {
         Request::Query.send(&stream).and_then(|()| receive_reply(&stream)).unwrap().unwrap();
         body.put_number(Budget::DEFAULT.millionths());
         bytecode.encode(&mut body);
-        let refusal = send_reply(&stream, &Ok(body)).and_then(|()| receive_reply(&stream)).unwrap().unwrap_err();
+        let refusal = send_reply(&stream, &Ok(body))
+            .and_then(|()| receive_reply(&stream))
+            .unwrap()
+            .unwrap_err();
         assert!(refusal.contains(phrase), "{refusal}");
     }
     service.say("work");

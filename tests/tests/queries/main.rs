@@ -15,22 +15,33 @@ use serde_json::{Value, json};
 static APP: LazyLock<Built> = LazyLock::new(|| Program::new("app").release().kept().build());
 
 fn last_line(output: &str) -> Value {
-    serde_json::from_str(output.lines().last().unwrap_or_default()).unwrap_or_else(|_| panic!("{output}"))
+    serde_json::from_str(output.lines().last().unwrap_or_default())
+        .unwrap_or_else(|_| panic!("{output}"))
 }
 
 /// Runs `program` under the query.
 fn ask_command(program: &Built, query: &str, arguments: &[&str]) -> (Ran, Value) {
-    let ran = program.luge(&["query", "--json", query, "--"]).arg(&program.path).args(arguments).succeeds();
+    let ran = program
+        .luge(&["query", "--json", query, "--"])
+        .arg(&program.path)
+        .args(arguments)
+        .succeeds();
     let answer = last_line(&ran.stdout);
     (ran, answer)
 }
 
 fn record(program: &Built, least: &str, trace: &Path) {
-    luge(&["record", "--min-duration", least, "-o"]).arg(trace).arg("--").arg(&program.path).succeeds();
+    luge(&["record", "--min-duration", least, "-o"])
+        .arg(trace)
+        .arg("--")
+        .arg(&program.path)
+        .succeeds();
 }
 
 /// Each row as its keys and then its value.
 fn rows(answer: &Value, name: &str) -> Value {
     let rows = answer["aggregates"][name].as_array().unwrap_or_else(|| panic!("{answer}"));
-    rows.iter().map(|it| json!([&it["key"].as_array().unwrap()[..], &[it["value"].clone()]].concat())).collect()
+    rows.iter()
+        .map(|it| json!([&it["key"].as_array().unwrap()[..], &[it["value"].clone()]].concat()))
+        .collect()
 }

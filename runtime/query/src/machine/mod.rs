@@ -1,12 +1,13 @@
 //! Turns one thread's events into firings.
 
 mod cells;
+pub(crate) mod direct;
 mod run;
 pub(crate) mod table;
 mod text;
 
 use std::fmt::Write;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use luge_format::{TickRate, Ticks, message};
 pub use table::Table;
@@ -80,6 +81,13 @@ struct Frame {
     spent: u64,
 }
 
+impl Frame {
+    #[inline]
+    fn is_on(&self, stack: u32) -> bool {
+        self.stack.wrapping_sub(stack).cast_signed().unsigned_abs() <= SAME_STACK_BYTES
+    }
+}
+
 /// What a query keeps for one thread.
 #[derive(FromZeros)]
 #[repr(C)]
@@ -93,6 +101,7 @@ pub struct Own {
     depth: usize,
     /// How many calls are open beyond the last frame.
     too_deep: u64,
+    has_left_open: bool,
     scratch_len: usize,
     registers: [Value; REGISTERS],
     keys: [u64; KEY_WORDS],
@@ -147,6 +156,15 @@ impl Machine<'_> {
     #[inline]
     pub fn enter(&mut self, site: u32, time: Ticks, poll: Poll, stack: u32) {
         let Some(bound) = self.query.sites.get(site as usize) else { return };
+        if bound.only_counts {
+            if poll == Poll::Whole
+                && !self.shared.has_exited.load(Relaxed)
+                && !self.table.count_again(site)
+            {
+                self.count_first(&bound.direct[0], site);
+            }
+            return;
+        }
         let fires = poll == Poll::Whole && !bound.site.clauses[0].is_empty();
         let (is_waiting, callers) = (fires && bound.needs[0].has(Needs::VALUES), self.own.depth);
         if bound.is_tracked {
@@ -159,7 +177,7 @@ impl Machine<'_> {
             *frame = Frame { site, stack, is_waiting, values: [end; 2], start: time.0, spent };
             self.own.depth += 1;
         }
-        if fires && !is_waiting {
+        if fires && !is_waiting && !self.fires_directly(&bound.direct[0], site, Ticks(0)) {
             self.fire(
                 &bound.site.clauses[0],
                 &Firing { site, time, callers, depth: self.own.depth, ..Firing::default() },
@@ -210,9 +228,13 @@ impl Machine<'_> {
         if self.own.too_deep > 0 {
             return self.own.too_deep -= 1;
         }
-        let is_it = |it: &Frame| it.site == site && it.stack.wrapping_sub(stack).cast_signed().unsigned_abs() <= SAME_STACK_BYTES;
-        let Some(callers) = self.own.open().iter().rposition(is_it) else { return };
-        (callers + 1..self.own.depth).for_each(|_| self.table.count(crate::Fault::LeftOpen, usize::MAX));
+        let callers = match self.own.open().last() {
+            Some(top) if top.site == site && top.is_on(stack) => self.own.depth - 1,
+            _ => match self.unwind_to(site, stack) {
+                Some(callers) => callers,
+                None => return,
+            },
+        };
         let Frame { is_waiting, values, start, spent, .. } = self.own.frames[callers % FRAMES];
         if is_waiting {
             self.fire_entry(callers + 1);
@@ -226,11 +248,29 @@ impl Machine<'_> {
         // Its entry may have been passed before the clock was asked for.
         if !bound.is_timed || start >= self.clock.start {
             let duration = time.since(start).since(Ticks(spent));
+            if self.fires_directly(&bound.direct[1], site, duration) {
+                return;
+            }
             self.fire(
                 &bound.site.clauses[1],
                 &Firing { site, time, duration, callers, depth: callers + 1, values, logged: None },
             );
         }
+    }
+
+    /// The place of the frame that an exit ends. The stack pointer also moves far within a function
+    /// that has a large frame, so the innermost is doubted only once calls have been left open.
+    #[cold]
+    fn unwind_to(&mut self, site: u32, stack: u32) -> Option<usize> {
+        let (open, is_trusted) = (self.own.open(), !self.own.has_left_open);
+        let innermost = || open.iter().rposition(|it| it.site == site).filter(|_| is_trusted);
+        let found =
+            open.iter().rposition(|it| it.site == site && it.is_on(stack)).or_else(innermost)?;
+        for _ in found + 1..self.own.depth {
+            self.own.has_left_open = true;
+            self.table.count(crate::Fault::LeftOpen, usize::MAX);
+        }
+        Some(found)
     }
 
     pub fn message(&mut self, site: u32, time: Ticks, logged: &Logged) {
@@ -247,7 +287,7 @@ impl Machine<'_> {
 
     #[inline(always)]
     fn fire(&mut self, clauses: &[u16], firing: &Firing) {
-        if !self.shared.has_exited.load(std::sync::atomic::Ordering::Relaxed) {
+        if !self.shared.has_exited.load(Relaxed) {
             clauses.iter().for_each(|&clause| self.run(clause, firing));
         }
     }

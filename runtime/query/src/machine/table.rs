@@ -10,6 +10,7 @@ use zerocopy::{FromZeros, IntoBytes};
 use crate::Fault;
 
 pub const MAX_ENTRIES: usize = 1 << 16;
+const COUNTERS: usize = 256;
 const SLOTS: usize = 2 * MAX_ENTRIES;
 const ENTRY_WORDS: usize = 1 << 20;
 const OUTPUT_WORDS: usize = 1 << 18;
@@ -22,6 +23,8 @@ pub struct Table {
     outputs_end: usize,
     /// For each kind of fault, how many there were, and the instruction of the last.
     faults: [[u64; 2]; Fault::ALL.len()],
+    /// One more than a site that only counts, and where that count is.
+    counters: [[u32; 2]; COUNTERS],
     words: [u64; ENTRY_WORDS],
     /// One more than the place of an entry.
     index: [u32; SLOTS],
@@ -35,7 +38,7 @@ fn head(number: u16, keys: &[u64]) -> u32 {
 
 impl Table {
     /// The state of that key, made if need be.
-    #[inline]
+    #[inline(always)]
     pub(super) fn state(
         &mut self,
         aggregate: u16,
@@ -65,6 +68,22 @@ impl Table {
             slot += 1;
         }
         Err(Fault::TableFull)
+    }
+
+    /// Adds one to the count that [`Table::remember`] was last given for `site`, if it still has that.
+    #[inline(always)]
+    pub(super) fn count_again(&mut self, site: u32) -> bool {
+        let [known, place] = self.counters[site as usize % COUNTERS];
+        if known == site + 1 {
+            self.words[place as usize % ENTRY_WORDS] += 1;
+        }
+        known == site + 1
+    }
+
+    /// `count` is the address of a state.
+    pub(super) fn remember(&mut self, site: u32, count: usize) {
+        self.counters[site as usize % COUNTERS] =
+            [site + 1, ((count - self.words.as_ptr().addr()) / 8) as u32];
     }
 
     #[cold]
@@ -121,6 +140,6 @@ impl Table {
             self.index[(head >> 32) as usize % SLOTS] = 0;
             at += 1 + (head as u32 >> 16) as usize + function.map_or(0, |it| it.state_words());
         }
-        self.entries = 0;
+        (self.entries, self.counters) = (0, [[0; 2]; COUNTERS]);
     }
 }

@@ -188,8 +188,12 @@ fn append_slowly(ring: &'static Ring, statement: &'static Statement, values: &dy
     // Before its constructor has run, there may be no journal either.
     let id = if ring.opened().slots.is_empty() { UNDESCRIBED } else { id_of(statement) };
     let Some((held, last_token)) = ring.hold(Writer::WORDS + words) else {
-return ring.is_queried.load(Relaxed).then(crate::engine::query::thread::lose).unwrap_or(());
-};
+        return ring
+            .is_queried
+            .load(Relaxed)
+            .then(crate::engine::query::thread::lose)
+            .unwrap_or(());
+    };
     if last_token != token {
         held.append(Writer::WORDS, |out| writer.words().into_iter().for_each(|word| out.put(word)));
     }

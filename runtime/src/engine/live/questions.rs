@@ -82,7 +82,10 @@ impl Question {
             .keep_to_budget()
             .into_iter()
             .try_for_each(|site| number(Report::Shed, site.into()))?;
-        self.0.take_disturbances().iter().try_for_each(|it| report(client, Report::Warning, it.as_bytes()))?;
+        self.0
+            .take_disturbances()
+            .iter()
+            .try_for_each(|it| report(client, Report::Warning, it.as_bytes()))?;
         number(Report::Round, lost)
     }
 

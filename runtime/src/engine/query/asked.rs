@@ -87,10 +87,23 @@ fn each_turn(
     has_all
 }
 
+impl Live {
+    /// Drops the open calls of those sites on every thread.
+    pub(super) fn forget(&self, is_gone: &dyn Fn(u32) -> bool) {
+        each_turn(PATIENCE, &|_| true, &mut |_, mut turn| {
+            turn.run(None, &|_| ());
+            // SAFETY: this holds the turn.
+            turn.part(self.place, self)
+                .inspect(|part| unsafe { (*part.own.get()).forget(is_gone) });
+            false
+        });
+    }
+}
+
 impl Asked {
     pub(super) fn new(live: Arc<Live>, budget: Budget) -> Self {
         SERVERS.fetch_add(1, SeqCst);
-SERVED.store(live.pid, SeqCst);
+        SERVED.store(live.pid, SeqCst);
         let load = |(bound, id): (&luge_query::Bound, u32)| Load {
             id,
             pace: Pace::default(),
@@ -281,28 +294,20 @@ SERVED.store(live.pid, SeqCst);
             );
             // If this fails, the sleds that stay on do nothing.
             let _ = control::lock().and_then(|mut control| control.plan_queries(live));
-            self.forget(&is_too_hot);
+            live.forget(&is_too_hot);
         }
         shed
-    }
-
-    /// Drops the open calls of those sites on every thread.
-    fn forget(&self, is_gone: &dyn Fn(u32) -> bool) {
-        each_turn(PATIENCE, &|_| true, &mut |_, mut turn| {
-            turn.run(None, &|_| ());
-            // SAFETY: this holds the turn.
-            turn.part(self.live.place, &self.live).inspect(|part| unsafe { (*part.own.get()).forget(is_gone) });
-            false
-        });
     }
 
     /// A warning for each site whose sleds a handler has rewritten since the last time.
     pub fn take_disturbances(&self) -> Vec<String> {
         let sites = std::mem::take(&mut *self.live.disturbed.lock());
-        if !sites.is_empty() {
-            self.forget(&|site| sites.binary_search(&site).is_ok());
-        }
-        let warning = |&site: &u32| format!("a handler for `{}` came or went, so some of its calls are missed", self.live.query.names[site as usize]);
+        let warning = |&site: &u32| {
+            format!(
+                "a handler for `{}` came or went, so some of its calls are missed",
+                self.live.query.names[site as usize]
+            )
+        };
         sites.iter().map(warning).collect()
     }
 
@@ -318,8 +323,8 @@ impl Drop for Asked {
         LIVE[live.place].store(ptr::null_mut(), SeqCst);
         let has_all = each_turn(PATIENCE, &|_| true, &mut |thread, mut turn| {
             // First, or it might go on to have more.
-let has_ended = os::has_ended(thread.tid.load(Relaxed));
-let (part, is_spare) = (turn.take_part(live.place), !turn.has_parts());
+            let has_ended = os::has_ended(thread.tid.load(Relaxed));
+            let (part, is_spare) = (turn.take_part(live.place), !turn.has_parts());
             let is_idle = thread.queued.load(Relaxed) == thread.taken.load(Relaxed)
                 || SERVERS.load(SeqCst) <= 1;
             drop(turn);

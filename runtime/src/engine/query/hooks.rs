@@ -76,7 +76,10 @@ pub fn event_for_all(key: u32, is_exit: bool) {
 /// # Safety
 /// `first` and `count` are a slice.
 unsafe fn values(first: *const Value, count: usize, key: u32, is_result: bool) {
-    let (mut words, mut len) = ([0u64; MAX_CALL_WORDS / 2], 0);
+    // Most have one, and need not pay to clear room for ten.
+    let words: &mut [u64] =
+        if count == 1 { &mut [0; MAX_CALL_WORDS / 20] } else { &mut [0; MAX_CALL_WORDS / 2] };
+    let mut len = 0;
     // SAFETY: the caller's promise.
     for (value, index) in
         unsafe { std::slice::from_raw_parts(first, count) }.iter().zip(0..=u8::MAX)

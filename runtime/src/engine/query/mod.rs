@@ -128,9 +128,11 @@ impl Control {
     /// The sleds of `ids` have been rewritten, and so were off for an instant.
     pub(super) fn tell_queries(&self, ids: &[u32]) {
         for live in self.queries.iter().filter(|it| it.pid == std::process::id()) {
-            let mut sites = live.disturbed.lock();
-            for site in ids.iter().filter_map(|&id| live.site_of(id)) {
-                sites.binary_search(&site).err().into_iter().for_each(|at| sites.insert(at, site));
+            let sites: Vec<_> = ids.iter().filter_map(|&id| live.site_of(id)).collect();
+            live.forget(&|site| sites.contains(&site));
+            let mut known = live.disturbed.lock();
+            for site in sites {
+                known.binary_search(&site).err().into_iter().for_each(|at| known.insert(at, site));
             }
         }
     }
@@ -250,7 +252,9 @@ impl Offer {
             pid: std::process::id(),
             by_id,
             by_channel,
-            statics: self.statics, disturbed: Lock::new(Vec::new()) });
+            statics: self.statics,
+            disturbed: Lock::new(Vec::new()),
+        });
         if !claim::stake(control::on_object_loaded) {
             return Err(refusal(
                 ErrorKind::AlreadyRecording,
@@ -274,8 +278,8 @@ impl Offer {
 
 extern "C" fn at_exit() {
     if SERVED.load(SeqCst) != std::process::id() {
- return;
-}
+        return;
+    }
     let (began, mut pause) = (Instant::now(), Pause::new());
     IS_EXITING.store(true, SeqCst);
     BELL.ring();

@@ -283,8 +283,14 @@ impl Turn<'_> {
             // SAFETY: this holds the turn.
             let (own, Side { spent, batches, table, has_rung, sites_len, sites, events, .. }) =
                 unsafe { (&mut *part.own.get(), &mut *part.side()) };
-            let mut running =
-                Running { live, machine: live.machine(own, table), has_counted: false, sites_len, sites, events };
+            let mut running = Running {
+                live,
+                machine: live.machine(own, table),
+                has_counted: false,
+                sites_len,
+                sites,
+                events,
+            };
             for at in waiting.clone() {
                 let [event, time] =
                     thread.queue[at as usize % QUEUE].each_ref().map(|it| it.load(Relaxed));
@@ -314,7 +320,9 @@ impl Turn<'_> {
         thread.taken.store(waiting.end, Release);
         let Some((began, last)) = began.zip(last) else { return };
         // SAFETY: as above.
-        for own in ran.into_iter().filter_map(|it| unsafe { it.as_ref().map(|it| &mut *it.own.get()) }) {
+        for own in
+            ran.into_iter().filter_map(|it| unsafe { it.as_ref().map(|it| &mut *it.own.get()) })
+        {
             own.spent = own.spent.wrapping_add(last.since(began).0);
         }
     }

@@ -55,7 +55,8 @@ fn throughput() {
             if !budget.is_empty() {
                 server.luge(&["start", "--budget", budget]).succeeds();
             }
-            load.run_for(Duration::from_millis(500));
+            // Until the ring has been round once, and its pages are there.
+            load.run_for(Duration::from_millis(if budget == "5" { 4000 } else { 500 }));
             (server, load)
         });
         for _ in 0..TURNS {

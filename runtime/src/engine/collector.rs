@@ -67,7 +67,7 @@ impl Collector {
 
     /// Starts over in a forked child, leaking what the parent's writer may have been changing.
     pub fn begin_in_child(&mut self) {
-        std::mem::forget(std::mem::replace(&mut self.scratch, Scratch::new()));
+        std::mem::forget(std::mem::take(&mut self.scratch));
         std::mem::forget(std::mem::take(&mut self.sent));
         self.retired.clear();
         self.announced = Announced::default();

@@ -196,7 +196,8 @@ fn the_verifier_refuses_each_kind_of_unsound_bytecode() {
         change(&mut instruction);
         code.code[at] = instruction.word();
     }
-    let cases: [(fn(&mut Bytecode), &str); 21] = [
+    type Spoil = fn(&mut Bytecode);
+    let cases: [(Spoil, &str); 21] = [
         (|it| it.code[0] |= 0xff, "no instruction"),
         (|it| it.code[0] |= 1 << 40, "no instruction"),
         (|it| change(it, 0, |it| it.x = 1), "reserved"),

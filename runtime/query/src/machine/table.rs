@@ -49,9 +49,9 @@ impl Table {
         let mix = |hash: u64, &word: &u64| {
             (hash.rotate_left(26) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
         };
-        let mut slot = (keys.iter().fold(head.into(), mix) >> (u64::BITS - SLOTS.ilog2())) as usize;
+        let first = (keys.iter().fold(head.into(), mix) >> (u64::BITS - SLOTS.ilog2())) as usize;
         // Half of the slots are free, so only keys that were made to collide get to the limit.
-        for _ in 0..256 {
+        for slot in first..first + 256 {
             let start = match self.index[slot % SLOTS] as usize {
                 0 => self.insert(slot % SLOTS, head, keys, len)?,
                 start => start,
@@ -65,7 +65,6 @@ impl Table {
                     .get_mut(start + keys.len()..start + keys.len() + len)
                     .ok_or(Fault::TableFull);
             }
-            slot += 1;
         }
         Err(Fault::TableFull)
     }

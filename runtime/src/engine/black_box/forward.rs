@@ -40,8 +40,8 @@ extern "C" fn in_child() {
 pub fn prepare() {
     static ONCE: Once = Once::new();
     // SAFETY: the functions take no arguments, and a library with a channel is never unloaded.
-    ONCE.call_once(|| {
-        _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) }
+    ONCE.call_once(|| unsafe {
+        libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
     });
 }
 

@@ -183,7 +183,7 @@ impl Ring {
 
     /// Moves each slot to `home`. Returns whether all could be.
     pub(super) fn move_to(&self, home: &mut Home) -> bool {
-        let mut move_one = |slot: &Slot| {
+        let move_one = |slot: &Slot| {
             let (began, mut pause) = (Instant::now(), Pause::new());
             let (held, state) = loop {
                 match slot.hold_any() {
@@ -196,7 +196,7 @@ impl Ring {
             held.release(state);
             is_moved
         };
-        self.opened().slots.iter().fold(true, |is_whole, slot| move_one(slot) && is_whole)
+        self.opened().slots.iter().map(move_one).filter(|is_moved| !is_moved).count() == 0
     }
 
     /// Empties it, in a forked child's only thread.

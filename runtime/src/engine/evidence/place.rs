@@ -150,10 +150,10 @@ impl Place {
             let path = self.path(number, room)?;
             match open(path, libc::O_RDWR | libc::O_CREAT | libc::O_EXCL) {
                 Err(cause) if is_taken(&cause) => {}
-                // SAFETY: the path is a C string.
                 created => {
-                    return fill(created?)
-                        .inspect_err(|_| _ = unsafe { libc::unlink(path.as_ptr()) });
+                    // SAFETY: the path is a C string.
+                    let remove = |_: &io::Error| _ = unsafe { libc::unlink(path.as_ptr()) };
+                    return fill(created?).inspect_err(remove);
                 }
             }
         }

@@ -49,8 +49,8 @@ fn reserve(file: &File, bytes: usize) -> io::Result<MmapRaw> {
         ));
     }
     let _ = file.try_lock_shared();
-    // SAFETY: the descriptor is open.
     signals::without_raising(|| {
+        // SAFETY: the descriptor is open.
         match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, bytes as _) } {
             0 => MmapRaw::map_raw(file),
             errno => Err(io::Error::from_raw_os_error(errno)),

@@ -167,6 +167,7 @@ pub fn receive(
         let len = libc::recvmsg(client.as_raw_fd(), &raw mut message, libc::MSG_CMSG_CLOEXEC);
         let len = usize::try_from(len).map_err(|_| io::Error::last_os_error())?;
         if rights.0.cmsg_level == libc::SOL_SOCKET && rights.0.cmsg_type == libc::SCM_RIGHTS {
+            #[allow(clippy::unnecessary_cast, reason = "musl has another type")]
             let count = (rights.0.cmsg_len as usize - libc::CMSG_LEN(0) as usize)
                 / size_of::<libc::c_int>();
             // A clone is never descriptor 0, 1 or 2, which the program may yet use.

@@ -81,9 +81,8 @@ unsafe fn values(first: *const Value, count: usize, key: u32, is_result: bool) {
         if count == 1 { &mut [0; MAX_CALL_WORDS / 20] } else { &mut [0; MAX_CALL_WORDS / 2] };
     let mut len = 0;
     // SAFETY: the caller's promise.
-    for (value, index) in
-        unsafe { std::slice::from_raw_parts(first, count) }.iter().zip(0..=u8::MAX)
-    {
+    let values = unsafe { std::slice::from_raw_parts(first, count) };
+    for (value, index) in values.iter().zip(0..=u8::MAX) {
         let room = words.get_mut(len..).unwrap_or_default();
         len += value_words(Slot { is_result, index }, value, |at, word| {
             room.get_mut(at).map_or((), |to| *to = word)

@@ -319,10 +319,9 @@ impl Turn<'_> {
         }
         thread.taken.store(waiting.end, Release);
         let Some((began, last)) = began.zip(last) else { return };
-        // SAFETY: as above.
-        for own in
-            ran.into_iter().filter_map(|it| unsafe { it.as_ref().map(|it| &mut *it.own.get()) })
-        {
+        for part in ran.into_iter().filter(|it| !it.is_null()) {
+            // SAFETY: this still holds the turn.
+            let own = unsafe { &mut *(*part).own.get() };
             own.spent = own.spent.wrapping_add(last.since(began).0);
         }
     }

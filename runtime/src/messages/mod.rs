@@ -17,7 +17,9 @@ pub(crate) mod on;
 pub(crate) mod from_log;
 #[cfg(feature = "tracing")]
 pub(crate) mod from_tracing;
+#[allow(dead_code, reason = "a build that keeps no messages needs only a part")]
 pub(crate) mod loggable;
+#[allow(dead_code, reason = "as above")]
 pub(crate) mod statement;
 
 use core::fmt;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::OnceLock;
 
 use crate::{Run, build_folder, root, tool};
@@ -17,10 +18,23 @@ pub(crate) type Files = BTreeMap<String, PathBuf>;
 
 fn build(folder: &str, arguments: &[&str]) -> Files {
     let mut cargo = tool("cargo");
-    cargo.current_dir(root()).args(["build", "--locked", "--message-format=json"]).args(arguments);
     // With bitcode, so that a program can be linked with LTO.
     cargo.env("RUSTFLAGS", "-Cembed-bitcode=yes").env("CARGO_PROFILE_DEV_DEBUG", "false");
-    let messages = cargo.arg("--target-dir").arg(build_folder(folder)).succeeds().stdout;
+    built_by(
+        cargo,
+        &[arguments, &["--target-dir", build_folder(folder).to_str().unwrap()]].concat(),
+    )
+}
+
+/// The workspace's own programs. With the tests' own settings, all but the last step is built already.
+pub(crate) fn commands() -> &'static Files {
+    static FILES: OnceLock<Files> = OnceLock::new();
+    FILES.get_or_init(|| built_by(Command::new("cargo"), &["--workspace", "--bins", "--examples"]))
+}
+
+fn built_by(mut cargo: Command, arguments: &[&str]) -> Files {
+    cargo.current_dir(root()).args(["build", "--locked", "--message-format=json"]).args(arguments);
+    let messages = cargo.succeeds().stdout;
     let file = |line| {
         let message: serde_json::Value = serde_json::from_str(line).ok()?;
         let path = message["executable"].as_str().or(message["filenames"][0].as_str())?;
@@ -34,10 +48,7 @@ impl Profile {
     pub(crate) fn files(self) -> &'static Files {
         static FILES: [OnceLock<Files>; 2] = [const { OnceLock::new() }; 2];
         FILES[self as usize].get_or_init(|| match self {
-            Self::Debug => {
-                let packages = ["-p", "luge-toolbox", "-p", "luge-analyzer", "-p", "luge-shop"];
-                build("toolbox", &[&packages[..], &["--lib", "--bins", "--examples"]].concat())
-            }
+            Self::Debug => build("toolbox", &["-p", "luge-toolbox"]),
             Self::Release => build("toolbox", &["-p", "luge-toolbox", "--release"]),
         })
     }

@@ -113,7 +113,8 @@ pub fn rebuild(
             Header::new(Kind::Events, source, sequence, time).write(&mut stack.blocks, |out| {
                 record::thread([0; 2], 0).into_iter().for_each(|word| out.put(&word.to_le_bytes()));
             });
-            stack.is_damaged = true;
+            // Others may have overwritten that one since.
+            stack.is_damaged = current != Some(State::Vacant);
             Reached { depth: 0, time }
         }
     };

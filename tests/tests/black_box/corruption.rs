@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use luge_analyzer::{Log, LogFilter, Recovered, Stacks, Trace, recover};
+use luge_format::block::{Header, Kind};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use rayon::prelude::*;
@@ -108,4 +109,20 @@ fn damage_costs_only_what_it_touched_and_is_told() {
         Ok(())
     });
     result.unwrap();
+}
+
+#[test]
+fn a_thread_that_was_killed_between_blocks_is_no_damage_even_if_it_has_none_left() {
+    let site = Site::new();
+    luge_tests::Run::succeeds(&mut site.command(&crate::FLOODING, SMALL, &["10"]));
+    let path = site.path().join("ring");
+    let mut bytes = std::fs::read(&path).unwrap();
+    let is_events =
+        |at: &usize| Header::parse(&bytes[*at..]).is_some_and(|it| it.kind() == Some(Kind::Events));
+    for at in Vec::from_iter((0..bytes.len()).step_by(8).filter(is_events)) {
+        bytes[at..at + 8].copy_from_slice(&luge_format::image::VACANT);
+    }
+    std::fs::write(&path, bytes).unwrap();
+    let found = read(&path).unwrap().0;
+    assert_eq!((found.threads, found.event_blocks, found.damaged_blocks), (1, 0, 0));
 }

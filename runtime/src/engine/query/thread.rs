@@ -31,6 +31,9 @@ pub const SWEEP_THREADS: u64 = 256;
 /// Some 50 µs, which is far longer than a server holds a turn unless it is preempted.
 const SPINS: usize = 2048;
 
+/// A run that takes longer, some 100 µs, was most likely preempted, which the budget is not to pay for.
+const LONGEST_RUN: Ticks = Ticks(1 << 18);
+
 /// Events that no probe saw.
 pub static LOST: AtomicU64 = AtomicU64::new(0);
 pub static BORN: AtomicU64 = AtomicU64::new(0);
@@ -311,7 +314,11 @@ impl Turn<'_> {
             }
             if let Some(last) = &mut last {
                 let before = std::mem::replace(last, cpu::now());
-                let share = if running.has_counted { (last.since(before).0, 1) } else { (0, 0) };
+                let share = if running.has_counted {
+                    (last.since(before).min(LONGEST_RUN).0, 1)
+                } else {
+                    (0, 0)
+                };
                 (*spent, *batches) = (spent.saturating_add(share.0), *batches + share.1);
             }
             ran[place] = part;

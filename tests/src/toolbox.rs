@@ -20,6 +20,10 @@ fn build(folder: &str, arguments: &[&str]) -> Files {
     let mut cargo = tool("cargo");
     // With bitcode, so that a program can be linked with LTO.
     cargo.env("RUSTFLAGS", "-Cembed-bitcode=yes").env("CARGO_PROFILE_DEV_DEBUG", "false");
+    // Only luge's own speed matters.
+    for name in ["tokio", "tracing-subscriber", "tracing-core", "sharded-slab"] {
+        cargo.arg(format!("--config=profile.release.package.{name}.opt-level=0"));
+    }
     built_by(
         cargo,
         &[arguments, &["--target-dir", build_folder(folder).to_str().unwrap()]].concat(),

@@ -49,8 +49,8 @@ fn it_installs_from_git() {
 #[test]
 #[ignore = "interop: needs the registry"]
 fn it_installs_from_its_packages() {
-    const PACKAGES: [&str; 5] =
-        ["luge-format", "luge-macros", "luge-patcher", "luge", "luge-analyzer"];
+    const PACKAGES: [&str; 6] =
+        ["luge-format", "luge-macros", "luge-patcher", "luge-query", "luge", "luge-analyzer"];
     let (folder, packed) = (tempfile::tempdir().unwrap(), build_folder("packed"));
     let mut cargo = tool("cargo");
     cargo.current_dir(root()).args([

@@ -132,8 +132,10 @@ pub enum Level {
 /// A ring of messages, which no other channel's can push out. See [`channel!`](crate::channel).
 pub struct Channel(pub(crate) on::Ring);
 
+// What calls into `core` is inline, or a `no_std` library would need a personality routine to load.
 impl Channel {
     #[doc(hidden)]
+    #[inline]
     pub const fn __new(name: &'static str, bytes: u64) -> Self {
         assert!(bytes <= 4 << 30, "a channel's size is at most 4 GiB");
         Self(on::Ring::new(name, bytes))
@@ -171,6 +173,7 @@ impl Channel {
 }
 
 impl fmt::Debug for Channel {
+    #[inline]
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("Channel").finish_non_exhaustive()
     }
@@ -193,6 +196,7 @@ impl Counter {
 }
 
 impl fmt::Debug for Counter {
+    #[inline]
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("Counter").finish_non_exhaustive()
     }

@@ -10,6 +10,11 @@ use luge_query::{Bytecode, Fault, Kind, Query, Value};
 use crate::exercise::{Rig, Thread, bind};
 
 pub fn rig(program: &Program) -> Rig {
+    // SAFETY: it takes no pointers. Without it, `calloc` soon clears each large table by hand.
+    #[allow(unsafe_code)]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20)
+    };
     Rig::new(Query::new(bind(program).unwrap()).unwrap())
 }
 

@@ -5,21 +5,24 @@ use std::fmt;
 use std::fs::File;
 use std::path::Path;
 
+use luge_format::binary::Binary;
 use luge_format::filter::Filter;
-use luge_format::function::Function;
-use luge_format::sites::{self, Image};
+use luge_format::function::{Function, Origin};
+use luge_format::sites::{self, Image, Site};
+use luge_format::xray;
 use object::elf::{FileHeader64, PF_W, PT_LOAD, PT_NOTE};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, ReadCache};
 use serde::Serialize;
 
+use crate::symbols::{Symbols, file_name};
 use crate::table::Table;
 use crate::{Error, SCHEMA};
 
 const NOT_ELF: &str = "is not a 64-bit Linux program or shared library; give the built file, such \
                        as `target/release/NAME`";
-const NO_SLEDS: &str = "has no sleds; put `#[luge::instrument_sled]` on the functions to trace, \
-                        and build it for x86-64 Linux without `--cfg luge_off`";
+const NO_SLEDS: &str = "has no sleds; put `#[luge::instrument_sled]` on the functions to trace or use \
+                        `luge build`, and build it for x86-64 Linux without `--cfg luge_off`";
 const NEWER: &str = "has sleds from a later luge; install a newer `luge` command";
 const DAMAGED: &str = "is cut off or damaged; build it again";
 
@@ -38,9 +41,9 @@ pub struct Listing {
 pub struct ListedFunction {
     /// The name that globs match and reports show.
     pub name: String,
-    /// Its source file.
+    /// Its source file; if the compiler gave it its sleds, its program or library.
     pub file: String,
-    /// The line of its name.
+    /// The line of its name; zero if that is not known.
     pub line: u32,
     /// How many sleds it has, in all its inlined and generic copies.
     pub sleds: usize,
@@ -66,8 +69,10 @@ impl<'a> Image<'a> for Segments<'a> {
     }
 }
 
-/// Each function with the number of its sleds, or what is wrong with the file.
-fn read(file: &ReadCache<File>) -> Result<Vec<(Function<'_>, usize)>, &'static str> {
+/// Each of the attribute's sleds with its function, or what is wrong with the file.
+pub(crate) fn attribute_sleds(
+    file: &ReadCache<File>,
+) -> Result<Vec<(Site, Function<'_>)>, &'static str> {
     let header =
         FileHeader64::<LE>::parse(file).ok().filter(|it| it.endian().is_ok()).ok_or(NOT_ELF)?;
     let headers = header.program_headers(LE, file).map_err(|_| DAMAGED)?;
@@ -79,7 +84,7 @@ fn read(file: &ReadCache<File>) -> Result<Vec<(Function<'_>, usize)>, &'static s
         segments.collect::<Result<Vec<_>, &str>>()
     };
     let image = Segments(of_kind(PT_LOAD)?);
-    let mut functions = BTreeMap::new();
+    let mut sleds = Vec::new();
     for note in
         of_kind(PT_NOTE)?.into_iter().flat_map(|(address, bytes)| sites::notes(bytes, address))
     {
@@ -88,18 +93,35 @@ fn read(file: &ReadCache<File>) -> Result<Vec<(Function<'_>, usize)>, &'static s
         }
         if note.kind == sites::SITES_NOTE {
             for site in sites::table(&note, &image).ok_or(DAMAGED)? {
-                let function = site.and_then(|site| site.function(&image)).ok_or(DAMAGED)?;
-                let (known, sleds) = functions.entry(function.symbol).or_insert((function, 0));
-                *known = if known.detail.is_empty() { function } else { *known };
-                *sleds += 1;
+                sleds.push(
+                    site.and_then(|site| Some((site, site.function(&image)?))).ok_or(DAMAGED)?,
+                );
             }
         }
     }
-    match (headers.is_empty(), functions.is_empty()) {
-        (true, _) => Err(NOT_ELF),
-        (_, true) => Err(NO_SLEDS),
-        _ => Ok(functions.into_values().collect()),
+    if headers.is_empty() { Err(NOT_ELF) } else { Ok(sleds) }
+}
+
+/// The sleds that the compiler left in the file at `path`.
+pub(crate) fn compiled_sleds(path: &Path) -> Option<Vec<xray::Sled>> {
+    let mut binary = Binary::new(File::open(path).ok()?)?;
+    let address = binary.xray_table()?.start;
+    Some(xray::sleds(binary.contents(xray::SECTION)?, address).collect())
+}
+
+/// The name of each function that has such sleds, and how many it has.
+fn compiled_functions(path: &Path) -> Result<BTreeMap<String, usize>, Error> {
+    let (mut functions, Some(sleds)) = (BTreeMap::new(), compiled_sleds(path)) else {
+        return Ok(BTreeMap::new());
+    };
+    let symbols = Symbols::of(path)?;
+    for sleds in sleds.chunk_by(|a, b| a.function == b.function) {
+        let start = sleds[0].function;
+        let name =
+            symbols.name_at(start).unwrap_or_else(|| xray::address_name(&file_name(path), start));
+        *functions.entry(name).or_default() += sleds.len();
     }
+    Ok(functions)
 }
 
 impl Listing {
@@ -111,8 +133,21 @@ impl Listing {
         let path = path.as_ref();
         let file = File::open(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
         let file = ReadCache::new(file);
-        let found = read(&file).map_err(|problem| Error::Binary { path: path.into(), problem })?;
-        Ok(Self::of_functions(found))
+        let unfit = |problem| Error::Binary { path: path.into(), problem };
+        let mut found = BTreeMap::new();
+        for (_, function) in attribute_sleds(&file).map_err(unfit)? {
+            let (known, sleds) = found.entry(function.symbol).or_insert((function, 0));
+            *known = if known.detail.is_empty() { function } else { *known };
+            *sleds += 1;
+        }
+        let (mut compiled, file) = (compiled_functions(path)?, file_name(path));
+        found.values().for_each(|(function, _)| _ = compiled.remove(&function.name()));
+        let compiled = compiled.iter().map(|(name, &sleds)| {
+            let (symbol, detail) = (name.as_bytes(), file.as_bytes());
+            (Function { symbol, detail, origin: Origin::Compiler, ..Function::default() }, sleds)
+        });
+        let found: Vec<_> = found.into_values().chain(compiled).collect();
+        if found.is_empty() { Err(unfit(NO_SLEDS)) } else { Ok(Self::of_functions(found)) }
     }
 
     /// Lists functions that a live process has described, each with the number of its sleds.
@@ -155,7 +190,9 @@ impl fmt::Display for Listing {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut table = Table::new(&["sleds", "source", "function"], &["sleds", "source"]);
         for it in &self.functions {
-            table.push([it.sleds.to_string(), format!("{}:{}", it.file, it.line), it.name.clone()]);
+            let source =
+                if it.line == 0 { it.file.clone() } else { format!("{}:{}", it.file, it.line) };
+            table.push([it.sleds.to_string(), source, it.name.clone()]);
         }
         table.write(f)
     }

@@ -39,12 +39,15 @@
 //! ```
 #![forbid(unsafe_code)]
 
+#[doc(hidden)]
+pub mod annotated;
 mod binary;
 mod diff;
 mod error;
 pub mod export;
 mod flame;
 mod log;
+mod off_cpu;
 mod query;
 mod recover;
 mod replay;
@@ -52,6 +55,7 @@ mod report;
 mod slowest;
 mod split;
 mod stacks;
+mod symbols;
 #[doc(hidden)]
 pub mod table;
 #[doc(hidden)]
@@ -63,7 +67,7 @@ mod value;
 pub use binary::{ListedFunction, Listing};
 pub use diff::{Breach, Diff, FunctionDiff, Rule};
 pub use error::Error;
-pub use flame::FlameGraph;
+pub use flame::{FlameGraph, Weight};
 pub use log::{Batch, Level, Log, LogFilter, Message, Tail};
 pub use query::{Aggregate, Answer, Asking, Heard, Peer, Printed, Query};
 pub use recover::{Recovered, recover};

@@ -5,21 +5,26 @@
 //! [`Hook`] its caller picks. What a hook does is the caller's business.
 //!
 //! Code never loses execute permission and is never left writable. Stubs are never unmapped, and
-//! objects with sleds are never unloaded. The crate is empty except on x86-64 Linux.
+//! objects with sites are never unloaded. The crate is empty except on x86-64 Linux.
 #![cfg(all(target_arch = "x86_64", target_os = "linux"))]
 
 #[path = "arch/x86_64/mod.rs"]
 mod arch;
 pub mod barrier;
+mod compiled;
 mod error;
+mod imports;
 mod memory_file;
 mod near;
 mod object;
 mod patcher;
 mod segment;
 mod sleds;
+mod slots;
 mod text;
 
 pub use error::Error;
-pub use object::{Object, build_id, pin_object_at};
+pub use imports::{Imported, imports};
+pub use object::{Object, build_id, loaded, loads, pin_object_at};
 pub use patcher::{Hook, Patcher, Skipped, Trampoline};
+pub use slots::Link;

@@ -20,7 +20,7 @@ pub(crate) fn emit(
     code: &Range<u64>,
     len: usize,
     file: Option<&MemoryFile>,
-    fill: impl FnOnce(u64, &mut [u8]),
+    fill: &mut dyn FnMut(u64, &mut [u8]),
 ) -> Result<u64, Error> {
     let len = len.next_multiple_of(region::page::size());
     let access = if file.is_some() { libc::PROT_EXEC } else { libc::PROT_WRITE };

@@ -1,36 +1,84 @@
 //! The program and libraries that are loaded now, as the dynamic loader lists them.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ops::Range;
 use std::slice;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use libc::{Elf64_Phdr, dl_phdr_info};
+use luge_format::process::Loaded;
 use luge_format::sites::{self, Image, Note};
 
-/// A program or library that has sleds, and will never be unloaded.
+use crate::compiled;
+
+/// `__cxa_demangle`.
+type Demangle =
+    unsafe extern "C" fn(*const c_char, *mut c_char, *mut usize, *mut c_int) -> *mut c_char;
+
+/// A program or library that has sites, and will never be unloaded.
 #[derive(Clone, Debug)]
 pub struct Object {
-    path: CString,
-    layout: Layout<'static>,
+    /// Empty for the program.
+    pub(crate) path: CString,
+    pub(crate) layout: Layout<'static>,
+    /// Whether its file has a table of XRay's.
+    pub(crate) has_xray: bool,
+    pub(crate) demangler: Demangler,
+}
+
+/// The demangler of the process's own C++ library, if it has one. Ours would add 150 KB to every
+/// program.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Demangler(Option<Demangle>);
+
+impl Demangler {
+    /// The one that the library at `path`, or the program, would call. Takes the loader's lock.
+    pub fn of(path: &CStr) -> Self {
+        // SAFETY: the pointers are to C strings. `RTLD_NOLOAD` loads nothing, and the object is
+        // pinned, with the libraries that it needs. The symbol is that function.
+        unsafe {
+            let path = if path.is_empty() { std::ptr::null() } else { path.as_ptr() };
+            let handle = libc::dlopen(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+            let found = libc::dlsym(handle, c"__cxa_demangle".as_ptr());
+            // The program is not to find our failure there.
+            libc::dlerror();
+            Self(std::mem::transmute::<*mut c_void, Option<Demangle>>(found))
+        }
+    }
+
+    /// The name that users see for `symbol`.
+    pub fn name(self, symbol: &str) -> String {
+        luge_format::symbol::compiled_name(symbol, &|symbol| {
+            let (symbol, mut status, none) = (CString::new(symbol).ok()?, 0, std::ptr::null_mut());
+            // SAFETY: with no buffer it returns null, or a C string from `malloc`.
+            unsafe {
+                let text = self.0?(symbol.as_ptr(), none, none.cast(), &raw mut status);
+                let name = (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into());
+                libc::free(text.cast());
+                name
+            }
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Layout<'a> {
-    bias: u64,
-    headers: &'a [Elf64_Phdr],
+pub(crate) struct Layout<'a> {
+    pub bias: u64,
+    pub headers: &'a [Elf64_Phdr],
+    /// How many objects the process has ever loaded.
+    loads: u64,
 }
 
 impl<'a> Layout<'a> {
-    fn segments(self, kind: u32) -> impl Iterator<Item = (Range<u64>, u32)> + 'a {
+    pub fn segments(self, kind: u32) -> impl Iterator<Item = (Range<u64>, u32)> + 'a {
         self.headers.iter().filter(move |header| header.p_type == kind).map(move |header| {
             let start = self.bias.wrapping_add(header.p_vaddr);
             (start..start + header.p_memsz, header.p_flags)
         })
     }
 
-    fn segment_at(self, address: u64) -> Option<(Range<u64>, u32)> {
+    pub fn segment_at(self, address: u64) -> Option<(Range<u64>, u32)> {
         self.segments(libc::PT_LOAD).find(|(range, _)| range.contains(&address))
     }
 
@@ -44,6 +92,16 @@ impl<'a> Layout<'a> {
 
     fn notes(self) -> impl Iterator<Item = Note<'a>> {
         self.note_segments().flat_map(|(bytes, address)| sites::notes(bytes, address))
+    }
+
+    /// From the start of its first segment of code to the end of its last.
+    pub fn code_span(self) -> Option<Range<u64>> {
+        let code = self.segments(libc::PT_LOAD).filter(|it| it.1 & libc::PF_X != 0).map(|it| it.0);
+        code.reduce(|first, last| first.start..last.end)
+    }
+
+    pub fn build_id(self) -> &'a [u8] {
+        self.note_segments().find_map(|(notes, _)| sites::build_id(notes)).unwrap_or_default()
     }
 
     fn is_program(self, name: &CStr) -> bool {
@@ -72,8 +130,9 @@ impl<'a> Image<'a> for Layout<'a> {
     }
 }
 
-/// Calls `visit` for each loaded object. None can unload meanwhile.
-fn walk(mut visit: &mut dyn FnMut(&CStr, Layout)) {
+/// Calls `visit` for each loaded object, with its path; the program's is empty. None can unload
+/// meanwhile.
+pub(crate) fn walk(mut visit: &mut dyn FnMut(&CStr, Layout)) {
     unsafe extern "C" fn each(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid description, with its name and program headers, and
         // the pointer that `walk` gave it.
@@ -85,7 +144,8 @@ fn walk(mut visit: &mut dyn FnMut(&CStr, Layout)) {
             }
             let name = if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) };
             let headers = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
-            visit(name, Layout { bias: info.dlpi_addr, headers });
+            let layout = Layout { bias: info.dlpi_addr, headers, loads: info.dlpi_adds };
+            visit(if layout.is_program(name) { c"" } else { name }, layout);
             0
         }
     }
@@ -97,24 +157,40 @@ fn walk(mut visit: &mut dyn FnMut(&CStr, Layout)) {
 pub fn build_id() -> Vec<u8> {
     let mut found = Vec::new();
     walk(&mut |name, layout| {
-        for (notes, _) in layout.note_segments().filter(|_| layout.is_program(name)) {
-            found.extend(sites::build_id(notes).unwrap_or_default());
-        }
+        found.extend(if name.is_empty() { layout.build_id() } else { &[] });
     });
     found
 }
 
+/// Every object that is loaded now.
+pub fn loaded() -> Vec<Loaded> {
+    let (program, mut all) = (std::env::current_exe().unwrap_or_default(), Vec::new());
+    walk(&mut |path, layout| {
+        let path = if path.is_empty() { program.to_string_lossy() } else { path.to_string_lossy() };
+        let (build_id, code) = (layout.build_id().into(), layout.code_span().unwrap_or_default());
+        all.push(Loaded { path: path.into(), build_id, bias: layout.bias, code });
+    });
+    all
+}
+
+/// How many objects the process has ever loaded. It does not wait for a library's constructor.
+pub fn loads() -> u64 {
+    let mut loads = 0;
+    walk(&mut |_, layout| loads = layout.loads);
+    loads
+}
+
 /// Keeps the object that holds `address` loaded for good. Takes the loader's lock.
 pub fn pin_object_at(address: usize) {
-    pinned(|layout| layout.segment_at(address as u64).is_some());
+    pinned(&|_, layout| layout.segment_at(address as u64).is_some());
 }
 
 /// Pins the objects that are `wanted`, and lists them.
-fn pinned(wanted: impl Fn(Layout) -> bool) -> Vec<Object> {
+pub(crate) fn pinned(wanted: &dyn Fn(&CStr, Layout) -> bool) -> Vec<Object> {
     // `dlopen` may not be called during a walk, so: list, pin, then see which are still there.
     let mut libraries = Vec::new();
     walk(&mut |name, layout| {
-        if !layout.is_program(name) && wanted(layout) && !layout.is_loading() {
+        if !name.is_empty() && wanted(name, layout) && !layout.is_loading() {
             libraries.push(name.to_owned());
         }
     });
@@ -127,11 +203,16 @@ fn pinned(wanted: impl Fn(Layout) -> bool) -> Vec<Object> {
 
     let mut objects = Vec::new();
     walk(&mut |name, layout| {
-        let stays = layout.is_program(name) || libraries.iter().any(|it| **it == *name);
-        if stays && wanted(layout) {
+        let stays = name.is_empty() || libraries.iter().any(|it| **it == *name);
+        if stays && wanted(name, layout) {
             // SAFETY: the object is the program or was pinned above, so it is never unmapped.
             let layout = unsafe { std::mem::transmute::<Layout<'_>, Layout<'static>>(layout) };
-            objects.push(Object { path: name.to_owned(), layout });
+            objects.push(Object {
+                path: name.to_owned(),
+                layout,
+                has_xray: false,
+                demangler: Demangler::default(),
+            });
         }
     });
     objects
@@ -141,7 +222,15 @@ impl Object {
     /// Every object that has sleds and is loaded. Takes the loader's lock, so hold no lock that a
     /// library's constructor could want.
     pub fn with_sleds() -> Vec<Self> {
-        pinned(|layout| layout.notes().any(|note| note.kind < sites::CLAIM_NOTE))
+        let with_xray = compiled::paths();
+        let has_xray = |path: &CStr| with_xray.iter().any(|it| **it == *path);
+        let mut objects = pinned(&|path, layout| {
+            has_xray(path) || layout.notes().any(|note| note.kind < sites::CLAIM_NOTE)
+        });
+        for object in objects.iter_mut().filter(|it| has_xray(&it.path)) {
+            (object.has_xray, object.demangler) = (true, Demangler::of(&object.path));
+        }
+        objects
     }
 
     /// Its file, for messages.

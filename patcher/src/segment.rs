@@ -75,14 +75,19 @@ impl Site {
 
     #[cold]
     fn decode(&mut self) -> Result<(), String> {
-        let (address, found) = (self.place.address(), self.place.read());
-        // A stub could not be made for the jump that was to replace this one of ours.
-        if self.state == State::Other && sled::is_jump(&found) {
+        let address = self.place.address();
+        let refusal = |cause| format!("its sled at {address:#x} cannot be patched, as {cause}");
+        let was = std::mem::replace(&mut self.state, State::Foreign);
+        let found = self.place.read().map_err(|found| {
+            refusal(format!("a debugger or another tracer has left {found:02x?} there"))
+        })?;
+        // A stub could not be made for the jump that was to replace this one of ours, or a debugger
+        // has put ours back.
+        if sled::is_jump(&found) && (was == State::Other || sled::is(&found, &self.jump)) {
+            self.state = State::Other;
             return Ok(());
         }
-        self.state = State::Foreign;
-        sled::expect_idle(address, found)
-            .map_err(|cause| format!("its sled at {address:#x} cannot be patched, as {cause}"))?;
+        sled::expect_idle(address, found).map_err(refusal)?;
         self.state = if sled::is(&found, &sled::NOP) { State::Off } else { State::Other };
         Ok(())
     }
@@ -190,10 +195,11 @@ impl Segment {
         }
         let len = stub::area_bytes(lacking, self.trampolines.len());
         let file = uses_file.then(MemoryFile::open).transpose()?;
-        let base = near::emit(self.text.range(), len, file.as_ref(), |base, bytes| {
+        let base = near::emit(self.text.range(), len, file.as_ref(), &mut |base, bytes| {
             let mut area = Area::new(base, bytes, lacking, &self.trampolines);
             for (index, site) in self.sites.iter().filter(|site| site.lacks_stub()).enumerate() {
-                area.assemble(index, site.place.address(), site.trampoline as usize, site.argument);
+                let Site { place, trampoline, argument, .. } = *site;
+                area.assemble(index, place.address(), place.form(), trampoline as usize, argument);
             }
         })?;
         for (index, site) in self.sites.iter_mut().filter(|site| site.lacks_stub()).enumerate() {

@@ -3,8 +3,10 @@
 
 use std::ops::Range;
 
+use luge_format::xray;
 use region::Protection;
 
+use crate::arch::form::{Form, Store, XRAY_BYTES};
 use crate::arch::sled::{self, Sled, Step};
 use crate::memory_file::MemoryFile;
 use crate::segment::Segment;
@@ -17,9 +19,10 @@ pub(crate) struct Text {
     protection: Protection,
 }
 
-/// A sled's address, checked to lie inside a [`Text`].
+/// A site's address and form, checked to lie inside a [`Text`].
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Place(u64);
+#[repr(Rust, packed(2))]
+pub(crate) struct Place(u64, Form);
 
 impl Text {
     /// The segments of code in `object`.
@@ -36,9 +39,21 @@ impl Text {
         &self.range
     }
 
+    fn has(&self, address: u64, len: usize) -> bool {
+        address >= self.range.start && address.saturating_add(len as u64) <= self.range.end
+    }
+
+    /// For a sled of the attribute's.
     pub fn place(&self, address: u64) -> Option<Place> {
-        let inside = address >= self.range.start && address <= self.range.end - sled::BYTES as u64;
-        inside.then_some(Place(address))
+        self.has(address, sled::BYTES).then_some(Place(address, Form::Nop))
+    }
+
+    pub fn place_of_xray(&self, sled: &xray::Sled) -> Option<Place> {
+        let next = self.has(sled.address, XRAY_BYTES + 2).then(|| {
+            // SAFETY: those bytes are in readable code that is never unmapped.
+            unsafe { ((sled.address + XRAY_BYTES as u64) as *const [u8; 2]).read_volatile() }
+        });
+        self.has(sled.address, XRAY_BYTES).then_some(Place(sled.address, Form::of(sled.kind, next)))
     }
 }
 
@@ -47,15 +62,66 @@ impl Place {
         self.0
     }
 
-    #[inline]
-    pub fn holds(self, expected: &Sled) -> bool {
-        sled::is(&self.read(), expected)
+    pub fn form(self) -> Form {
+        self.1
     }
 
     #[inline]
-    pub fn read(self) -> Sled {
-        // SAFETY: a `Place` lies in readable code that is never unmapped.
-        unsafe { (self.0 as *const Sled).read_unaligned() }
+    pub fn holds(self, expected: &Sled) -> bool {
+        self.read().is_ok_and(|found| sled::is(&found, expected))
+    }
+
+    /// The sled that it is or stands for, or else its bytes.
+    #[inline]
+    pub fn read(self) -> Result<Sled, [u8; XRAY_BYTES]> {
+        // SAFETY: a `Place` lies, for the length of its form, in readable code that is never unmapped.
+        unsafe {
+            if self.1 == Form::Nop {
+                return Ok((self.0 as *const Sled).read_unaligned());
+            }
+            let found = (self.0 as *const [u8; XRAY_BYTES]).read_unaligned();
+            self.1.as_sled(self.0, found).ok_or(found)
+        }
+    }
+
+    /// # Safety
+    /// Without a `file` it is writable. It holds a sled, and every thread has seen the step before.
+    #[inline]
+    unsafe fn take(self, step: Step, new: &Sled, file: Option<&MemoryFile>) -> Result<(), Error> {
+        // SAFETY: the caller's promise. Each store falls within the site.
+        unsafe {
+            match (self.1, file) {
+                (Form::Nop, None) => step.take(self.0 as *mut u8, new),
+                (Form::Nop, Some(file)) => {
+                    file.write(self.0 + step.bytes().start as u64, &step.result(new)[step.bytes()])?
+                }
+                (form, _) => {
+                    for store in form.stores(step, self.0, new).into_iter().flatten() {
+                        self.store(store, file)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`Place::take`], whose store it is.
+    unsafe fn store(self, store: Store, file: Option<&MemoryFile>) -> Result<(), Error> {
+        let at = |offset: usize| self.0 + offset as u64;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (store, file) {
+                (Store::Byte(offset, byte), Some(file)) => file.write(at(offset), &[byte])?,
+                (Store::Operand(offset, bytes), Some(file)) => file.write(at(offset), &bytes)?,
+                (Store::Byte(offset, byte), None) => (at(offset) as *mut u8).write_volatile(byte),
+                (Store::Operand(offset, bytes), None) if at(offset).is_multiple_of(4) => {
+                    (at(offset) as *mut u32).write_volatile(u32::from_le_bytes(bytes))
+                }
+                (Store::Operand(offset, bytes), None) => (at(offset) as *mut [u8; 4]).write(bytes),
+            }
+        }
+        Ok(())
     }
 }
 
@@ -105,15 +171,7 @@ pub(crate) fn rewrite(segments: &mut [Segment], uses_file: bool) -> Result<(), E
                 let Some((place, new)) = site.change() else { continue };
                 // SAFETY: without a file, the place is in code that is writable now. The patcher
                 // found a sled there, and every thread has seen the step before this one.
-                unsafe {
-                    match &file {
-                        Some(file) => {
-                            let bytes = step.bytes();
-                            file.write(place.0 + bytes.start as u64, &step.result(new)[bytes])?;
-                        }
-                        None => step.take(place.0 as *mut u8, new),
-                    }
-                }
+                unsafe { place.take(step, new, file.as_ref()) }?;
                 if step == Step::Arm {
                     site.commit();
                 }

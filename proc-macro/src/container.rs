@@ -183,9 +183,10 @@ impl Chooser {
         match item {
             Item::Function(mut function) => {
                 function.attributes.retain(|attribute| !attributes::is_deferred(attribute));
-                if !self.has_own_say(&function.attributes)
-                    && worth::is_chosen(&function, self.choice)
-                {
+                let is_ours = !self.has_own_say(&function.attributes);
+                if is_ours && self.choice == Choice::Never {
+                    function.mark_never();
+                } else if is_ours && worth::is_chosen(&function, self.choice) {
                     let luge = &self.luge;
                     function.attributes.push(attributes::deferred(luge, &quote!(crate = #luge)));
                 }

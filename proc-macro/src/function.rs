@@ -1,7 +1,7 @@
 //! A function, parsed up to its body.
 
 use proc_macro2::TokenStream;
-use quote::{ToTokens, TokenStreamExt};
+use quote::{ToTokens, TokenStreamExt, quote};
 use syn::parse::{ParseStream, Result};
 use syn::{Attribute, Error, Signature, Token, Type, Visibility};
 
@@ -31,6 +31,14 @@ impl Function {
 
     pub fn has_attribute(&self, name: &str) -> bool {
         self.attributes.iter().any(|attribute| attributes::may_be(attribute, name))
+    }
+
+    /// Leaves a symbol by which `luge build` knows to leave out the compiler's sleds too.
+    pub fn mark_never(&mut self) {
+        if !self.has_attribute("naked") {
+            let body = &self.body.contents;
+            self.body.contents = quote!({ #[used] static LUGE_NEVER: () = (); }; #body);
+        }
     }
 
     /// Why it cannot have sleds, if it cannot.

@@ -32,7 +32,7 @@ use crate::options::{Choice, Options};
 /// | Option | On | Meaning |
 /// |---|---|---|
 /// | `always` | any | Every function that can have sleds |
-/// | `never` | any | None |
+/// | `never` | any | None, even under `luge build` |
 /// | `auto` | any | Those worth tracing, as on a container |
 /// | `min_size = N` | any | Bodies of at least `N` names and literals, unless `#[inline]` |
 /// | `name = "get"` | a function | Its name in traces, in place of its path |
@@ -104,6 +104,9 @@ fn on_function(mut function: Function, options: &Options, written: &TokenStream)
         return Err(Unchanged);
     }
     function.attributes.retain(|attribute| !attributes::is_deferred(attribute));
+    if options.choice == Choice::Never {
+        function.mark_never();
+    }
     if !matches!(options.choice, Choice::Default | Choice::Always)
         && !worth::is_chosen(&function, options.choice)
     {

@@ -123,10 +123,12 @@ pub mod __private {
     pub use luge_macros::{__instrument, __log};
 
     #[cfg(feature = "runtime")]
-    pub use crate::engine::ignore_environment;
+    pub use crate::engine::{as_own_code, ignore_environment};
     pub use crate::expose::Exposed;
     pub use crate::messages::loggable::{Address, Pen, code_of, loggable, require_plain};
     pub use crate::messages::on::exported::*;
+    #[cfg(feature = "runtime")]
+    pub use crate::recording::start_with_options;
     pub use crate::sleds::arch::init;
     pub use crate::sleds::future::{PollSleds, traced, traced_with_results};
     pub use crate::sleds::value::{RecordableValue, ToValue, Value};

@@ -2,7 +2,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use luge_format::Budget;
-use luge_format::options::{Options, check_buffer, parse_signal};
+use luge_format::import::Import;
+use luge_format::options::{Mode, Options, check_buffer, parse_signal};
 
 use crate::{Error, ErrorKind, OnFull, Summary, engine};
 
@@ -74,6 +75,7 @@ impl Drop for Recording {
 #[must_use = "nothing is recorded until `stream` or `flight` is called"]
 pub struct Builder {
     options: Options,
+    imports: Vec<String>,
     budget_percent: Option<f64>,
     allow_empty: bool,
 }
@@ -94,9 +96,24 @@ impl Builder {
         self
     }
 
-    /// Counts and times shorter calls, but does not store them. The default is a microsecond.
+    /// Also traces the calls into shared libraries whose symbol matches, such as `malloc`. A
+    /// description may follow, as in `crc32(crc: u64, buf: ptr, len: u32) -> u64`.
+    pub fn import(mut self, symbol: impl Into<String>) -> Self {
+        self.imports.push(symbol.into());
+        self
+    }
+
+    /// Also records when each traced thread is off its processor. If the kernel forbids that, the
+    /// rest is recorded, with a [warning](Summary::warnings).
+    pub fn switches(mut self) -> Self {
+        self.options.switches = true;
+        self
+    }
+
+    /// Counts and times shorter calls, but does not store them. The default is a microsecond, but
+    /// stores every call of an import.
     pub fn min_duration(mut self, duration: Duration) -> Self {
-        self.options.min_duration = duration;
+        self.options.min_duration = Some(duration);
         self
     }
 
@@ -208,7 +225,12 @@ impl Builder {
         self.start(None)
     }
 
-    fn start(mut self, stream: Option<&Path>) -> Result<Recording, Error> {
+    fn start(self, stream: Option<&Path>) -> Result<Recording, Error> {
+        // Dropping the options is luge's work too.
+        engine::as_own_code(|| self.check_and_start(stream))
+    }
+
+    fn check_and_start(mut self, stream: Option<&Path>) -> Result<Recording, Error> {
         let invalid = |cause| Error::new(ErrorKind::InvalidOption, cause);
         self.options.buffer_bytes.map(check_buffer).transpose().map_err(invalid)?;
         self.options
@@ -216,9 +238,31 @@ impl Builder {
             .map(|it| parse_signal(&it.to_string()))
             .transpose()
             .map_err(invalid)?;
+        for import in &self.imports {
+            self.options.imports.push(Import::parse(import).map_err(invalid)?);
+        }
         let budget =
             |percent| Budget::from_millionths((percent * Budget::PERCENT as f64 + 0.5) as u64);
         self.options.budget = self.budget_percent.map(budget).transpose().map_err(invalid)?;
-        engine::start(self.options, stream, self.allow_empty).map(|id| Recording { id })
+        engine::start(&self.options, stream, self.allow_empty).map(|id| Recording { id })
     }
+}
+
+/// Starts what `text` describes in the words of `LUGE_OPTIONS`: a stream if it has an `output`, and
+/// else a flight recorder.
+#[doc(hidden)]
+pub fn start_with_options(text: &str) -> Result<Recording, Error> {
+    let invalid = |cause: String| Error::new(ErrorKind::InvalidOption, cause);
+    let options = Options::parse_settings(text).map_err(invalid)?;
+    let is_stream = options.mode.map_or(options.output.is_some(), |it| it == Mode::Stream);
+    let is_for_process = options.listen.is_some() || !options.rules.is_empty();
+    if is_stream != options.output.is_some() || is_for_process {
+        return Err(invalid(
+            "a stream needs `output=FILE`, and a flight recorder has none. `listen` \
+                            and the routes of messages are for `LUGE_OPTIONS` alone"
+                .into(),
+        ));
+    }
+    engine::start(&options, options.output.as_deref().map(Path::new), false)
+        .map(|id| Recording { id })
 }

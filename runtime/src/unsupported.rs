@@ -12,7 +12,7 @@ fn unsupported<T>() -> Result<T, Error> {
     Err(Error::new(ErrorKind::Unsupported, message))
 }
 
-pub(crate) fn start(_: Options, _: Option<&Path>, _: bool) -> Result<u64, Error> {
+pub(crate) fn start(_: &Options, _: Option<&Path>, _: bool) -> Result<u64, Error> {
     unsupported()
 }
 
@@ -47,3 +47,9 @@ pub(crate) mod handlers {
 /// The environment is never read here.
 #[doc(hidden)]
 pub extern "C" fn ignore_environment() {}
+
+/// Nothing is traced here.
+#[doc(hidden)]
+pub fn as_own_code<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}

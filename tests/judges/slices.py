@@ -31,7 +31,7 @@ for packet in trace.packet:
     for annotation in event.debug_annotations:
         values[annotation.name].add(getattr(annotation, annotation.WhichOneof("value")))
     if event.type == TrackEvent.TYPE_SLICE_BEGIN:
-        stacks[uuid].append((names[event.name_iid], packet.timestamp))
+        stacks[uuid].append((event.name or names[event.name_iid], packet.timestamp))
     elif event.type == TrackEvent.TYPE_SLICE_END:
         name, start = stacks[uuid].pop()
         (calls if tracks[uuid].HasField("thread") else futures)[name] += 1

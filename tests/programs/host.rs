@@ -115,6 +115,8 @@ fn kilobytes(field: &str) -> u64 {
     status.split(field).nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
 }
 
+include!("forbid.rs");
+
 fn main() {
     match std::env::args().nth(1).unwrap().as_str() {
         "fork" => {
@@ -209,18 +211,7 @@ fn main() {
             assert_eq!((leaf(), recording.stop().unwrap().calls()), ((), 1));
         }
         "no-membarrier" => {
-            let step = |code, jt, jf, k| libc::sock_filter { code, jt, jf, k };
-            let mut steps = [
-                step(0x20, 0, 0, 0),
-                step(0x15, 0, 1, libc::SYS_membarrier as u32),
-                step(0x06, 0, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
-                step(0x06, 0, 0, libc::SECCOMP_RET_ALLOW),
-            ];
-            let filter = libc::sock_fprog { len: 4, filter: steps.as_mut_ptr() };
-            unsafe {
-                libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize);
-                assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, 2usize, &filter), 0);
-            }
+            forbid(libc::SYS_membarrier);
             fails_to_start();
         }
         "breakpoint" => {

@@ -5,7 +5,7 @@
 
 use std::arch::naked_asm;
 
-/// The general registers but `rsp`, the red zone, and what `xsave` stores.
+/// The general registers but `rsp`, the flags, the red zone, and what `xsave` stores.
 #[derive(Clone, PartialEq)]
 #[repr(C, align(64))]
 struct State {
@@ -17,6 +17,22 @@ struct State {
 #[luge::instrument_sled]
 fn keeps_the_table() {}
 
+// XRay's three kinds of sled. The tail call is conditional, as LLVM once left them.
+std::arch::global_asm!(
+    ".macro sled kind, bytes:vararg",
+    r"2: .byte \bytes",
+    r#".pushsection xray_instr_map,"aR",@progbits"#,
+    r".quad 2b - ., edged - .; .byte \kind, 0, 2; .zero 13; .popsection",
+    ".endm",
+    ".globl edged; .type edged, @function; edged:",
+    "sled 0, 0xeb, 9, 0x66, 0x0f, 0x1f, 0x84, 0, 0, 2, 0, 0",
+    "sled 2, 0xeb, 9, 0x66, 0x0f, 0x1f, 0x84, 0, 0, 2, 0, 0",
+    "jz 3f",
+    "sled 1, 0xc3, 0x2e, 0x66, 0x0f, 0x1f, 0x84, 0, 0, 2, 0, 0",
+    "3: ret",
+    ".size edged, . - edged",
+);
+
 #[unsafe(naked)]
 unsafe extern "C" fn through_sleds(before: &State, after: &mut State) {
     naked_asm!(
@@ -24,6 +40,7 @@ unsafe extern "C" fn through_sleds(before: &State, after: &mut State) {
         r"push \register",
         ".endr",
         "mov eax, 0xe7; xor edx, edx; xrstor64 [rdi + 256]",
+        "push [rdi + 120]; popfq",
         ".irp word, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
         r"mov rax, [rdi + 128 + 8 * \word]; mov [rsp - 128 + 8 * \word], rax",
         ".endr",
@@ -31,6 +48,8 @@ unsafe extern "C" fn through_sleds(before: &State, after: &mut State) {
         ".irp register, rax,rbx,rcx,rdx,rsi,rbp,r8,r9,r10,r11,r12,r13,r14,r15,rdi",
         r"mov \register, qword ptr [rdi + offset_in_state]; .set offset_in_state, offset_in_state + 8",
         ".endr",
+        "lea rsp, [rsp - 128]; call edged",
+        "xchg rdi, [rsp + 128]; pushfq; pop [rdi + 120]; xchg rdi, [rsp + 128]; lea rsp, [rsp + 128]",
         ".irp role, 0, 1",
         "2: .byte 0x48, 0x0f, 0x1f, 0x44, 0, 0",
         r#".pushsection .rodata; 4: .asciz "registers"; .popsection"#,
@@ -78,12 +97,14 @@ fn main() {
             drop(std::hint::black_box(event.name().repeat(40)));
             unsafe { *libc::__errno_location() = 1 };
         };
-        unsafe { luge::Handler::install("registers", spoil) }.unwrap().detach();
+        unsafe { luge::Handler::install("*e*e*", spoil) }.unwrap().detach();
     }
     keeps_the_table();
     let check = || {
-        let before = patterned();
+        let mut before = patterned();
         for round in 0..50_000 {
+            // Carry, parity, adjust, zero, sign and overflow, in all their mixes.
+            before.general[15] = 0x202 | round & 0x8d5;
             let mut after = before.clone();
             (after.general, after.red_zone) = Default::default();
             after.extended[160..416].fill(0);

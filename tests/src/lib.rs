@@ -6,6 +6,7 @@
 mod program;
 mod project;
 pub mod published;
+pub mod registry;
 mod run;
 mod running;
 mod synthetic;
@@ -44,6 +45,11 @@ pub fn release(package: &str, rustflags: &str) -> PathBuf {
         .arg(&target)
         .succeeds();
     target.join("release")
+}
+
+/// The runtime for C, as the workspace builds it, with the `extension` `a` or `so`.
+pub fn c_library(extension: &str) -> PathBuf {
+    toolbox::commands()["luge_c"].with_extension(extension)
 }
 
 /// A build tool, free of the settings of the Cargo that runs us.

@@ -7,7 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::toolbox::{self, Profile};
-use crate::{Ran, Report, Run, build_folder, luge, report, root, tool};
+use crate::{Ran, Report, Run, build_folder, c_library, luge, report, root, tool};
 
 pub struct Program {
     name: String,
@@ -105,6 +105,11 @@ impl Program {
         self
     }
 
+    /// With the compiler's sleds in every function.
+    pub fn with_xray(self) -> Self {
+        self.flags(&["-Zinstrument-xray=always", "-Zmerge-functions=disabled"])
+    }
+
     pub fn uses(self, name: &str, library: &Built) -> Self {
         self.flags(&["--extern", &format!("{name}={}", library.path.display())])
     }
@@ -138,7 +143,8 @@ impl Program {
         ] {
             rustc.args(files.get(name).map(|file| format!("--extern={name}={}", file.display())));
         }
-        rustc.args(&self.flags).run()
+        let is_unstable = self.flags.iter().any(|it| it.as_encoded_bytes().starts_with(b"-Z"));
+        rustc.envs(is_unstable.then_some(("RUSTC_BOOTSTRAP", "1"))).args(&self.flags).run()
     }
 
     /// Compiles it, which must give no warning.
@@ -155,6 +161,19 @@ impl Program {
 }
 
 impl Built {
+    /// What `script` makes as `name`. It runs in a new folder, with `tests/programs` as `$P`, the
+    /// folder of `luge.h` as `$H`, and the runtime for C as `$A` and `$SO`.
+    pub fn by_script(name: &str, script: &str) -> Self {
+        let folder = Folder::Temporary(tempfile::tempdir().unwrap());
+        let mut shell = tool("sh");
+        shell
+            .current_dir(folder.path())
+            .env("P", root().join("tests/programs"))
+            .env("H", root().join("c/src"));
+        shell.env("A", c_library("a")).env("SO", c_library("so")).args(["-ec", script]).succeeds();
+        Self { path: folder.path().join(name), folder }
+    }
+
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }

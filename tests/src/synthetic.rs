@@ -167,8 +167,7 @@ impl Synthetic {
         header(Kind::Process).write(&mut out, |out| process.encode(out));
         for (name, id) in self.functions.iter().zip(1..) {
             let detail = format!("app.rs\x1f{name}\x1fkey");
-            let function =
-                Function { symbol: b"", detail: detail.as_bytes(), line: id, is_async: false };
+            let function = Function { detail: detail.as_bytes(), line: id, ..Function::default() };
             header(Kind::Functions).write(&mut out, |out| function.encode(id, out));
         }
         for ((name, steps), thread) in self.threads.iter().zip(1..) {

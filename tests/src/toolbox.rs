@@ -30,10 +30,12 @@ fn build(folder: &str, arguments: &[&str]) -> Files {
     )
 }
 
-/// The workspace's own programs. With the tests' own settings, all but the last step is built already.
+/// The workspace's own programs and libraries. With the tests' own settings, all but the last step is built already.
 pub(crate) fn commands() -> &'static Files {
     static FILES: OnceLock<Files> = OnceLock::new();
-    FILES.get_or_init(|| built_by(Command::new("cargo"), &["--workspace", "--bins", "--examples"]))
+    FILES.get_or_init(|| {
+        built_by(Command::new("cargo"), &["--workspace", "--lib", "--bins", "--examples"])
+    })
 }
 
 fn built_by(mut cargo: Command, arguments: &[&str]) -> Files {

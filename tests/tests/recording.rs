@@ -69,13 +69,17 @@ fn short_calls_are_counted_and_not_stored() {
 }
 
 #[test]
-fn every_register_the_red_zone_and_errno_survive() {
+fn every_register_the_flags_the_red_zone_and_errno_survive() {
     for profile in [Profile::Debug, Profile::Release] {
         let program = Program::new("registers").profile(profile).flags(&["-O"]).build();
         let keep_all = ["--min-duration", "0", "--buffer", "64KB"];
         for (options, argument) in [(&keep_all[..], ""), (&[], ""), (&keep_all, "handler")] {
             let (_, report) = program.record(options, &[argument]);
-            report.assert_calls(&[("registers", 100_000), ("registers::keeps_the_table", 1)]);
+            report.assert_calls(&[
+                ("registers", 100_000),
+                ("edged", 100_000),
+                ("registers::keeps_the_table", 1),
+            ]);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod chart;
 mod colours;
+mod weight;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -9,6 +10,7 @@ use std::io::Write;
 use inferno::flamegraph::color::{BackgroundColor, Color, StrokeColor};
 use inferno::flamegraph::{self, Direction, Options};
 
+pub use self::weight::Weight;
 use crate::export::folded;
 use crate::{CallTree, Error, Health, Trace, text};
 
@@ -28,6 +30,7 @@ pub struct FlameGraph {
     subtitle: String,
     direction: Direction,
     unit: &'static str,
+    warnings: Vec<String>,
 }
 
 fn frame(name: &str) -> String {
@@ -66,7 +69,14 @@ impl FlameGraph {
         tree_is_reversed: bool,
     ) -> Self {
         let direction = if tree_is_reversed { Direction::Inverted } else { Direction::Straight };
-        Self { stacks, title: "Flame graph".into(), subtitle, direction, unit: "ns" }
+        Self {
+            stacks,
+            title: "Flame graph".into(),
+            subtitle,
+            direction,
+            unit: "ns",
+            warnings: Vec::new(),
+        }
     }
 
     /// That of `tree`, with a colour for each module. A tree of callers hangs from the top.
@@ -125,6 +135,32 @@ impl FlameGraph {
         Self { unit, ..Self::new(stacks.collect(), subtitle, false) }
     }
 
+    /// The stacks of the calls that have `weights`, each as wide as their sum. An import stands on
+    /// the function that called it, whether or not that was traced.
+    ///
+    /// # Errors
+    /// If the trace has no such value, or its files can no longer be read.
+    pub fn weighted(trace: &Trace, weights: &[Weight]) -> Result<Self, Error> {
+        let weight::Weighed { stacks, warning } = weight::stacks(trace, weights)?;
+        let sum = text::count(stacks.values().copied().fold(0, u64::saturating_add));
+        let of = Vec::from_iter(weights.iter().map(Weight::to_string)).join(" + ");
+        let partial = if warning.is_some() { " Some calls are not weighed." } else { "" };
+        let subtitle = luge_format::printable(&format!(
+            "{of}: {sum} in all.{partial}{}",
+            caveats(trace.health())
+        ));
+        let stacks = stacks.iter().map(|(stack, &weight)| (stack.as_slice(), weight)).collect();
+        Ok(Self {
+            warnings: Vec::from_iter(warning),
+            ..Self::of_stacks(stacks, "in all", subtitle)
+        })
+    }
+
+    /// What its reader should know, beyond the [trace's](Trace::warnings).
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
     /// The threads side by side, each with its calls from left to right in order of time.
     ///
     /// # Errors
@@ -161,7 +197,8 @@ impl FlameGraph {
             return Err(Error::NoCalls);
         } else if sum(|it| it.2).max(sum(|it| it.1.unwrap_or(0))) > i64::MAX as u64 / 1000 {
             return Err(Error::Invalid(
-                "the trace holds over 100 days of calls; draw a part of it".into(),
+                "the trace holds over 100 days of calls, or as great a weight; draw a part of it"
+                    .into(),
             ));
         }
         let mut colours = colours::by_module(self.stacks.iter().flat_map(|it| it.0.split(';')));

@@ -151,7 +151,10 @@ impl<'a> Events<'a> {
                         Record::Future { outcome: Outcome::Ready, future, .. } => {
                             self.poll = Poll::Ready(future.born)
                         }
-                        Record::Future { outcome: Outcome::Pending, .. } => self.poll = Poll::Other,
+                        // As in a live process, a call that has no exit fires no `return:`.
+                        Record::Future { outcome: Outcome::Pending, .. } | Record::Guess => {
+                            self.poll = Poll::Other
+                        }
                         _ => {}
                     }
                     None

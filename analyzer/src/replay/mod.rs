@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use luge_format::Ticks;
+use luge_format::import::CALLER;
 use luge_format::record::{FutureId, Outcome, Slot};
 use rayon::prelude::*;
 pub use thread::skip_to_innermost;
@@ -56,6 +57,8 @@ pub struct Call<'a> {
     pub fate: Fate,
     /// Whether the thread's checkpoint has counted it.
     pub is_counted: bool,
+    /// Whether it was left without an exit, and `end` is when that was noticed.
+    pub is_guessed: bool,
     pub poll: Option<(FutureId, Outcome)>,
     values: &'a [(Slot, Value)],
 }
@@ -89,7 +92,7 @@ impl Call<'_> {
 
     /// Whether only a part of it is seen.
     pub fn is_partial(&self) -> bool {
-        self.fate != Fate::Finished || self.seen_from != self.start
+        self.fate != Fate::Finished || self.seen_from != self.start || self.is_guessed
     }
 
     /// Its arguments or results, with their names.
@@ -98,6 +101,12 @@ impl Call<'_> {
         let wanted = self.values.iter().filter(move |(slot, _)| slot.is_result == is_result);
         wanted
             .filter_map(|(slot, value)| Some((names.get(usize::from(slot.index))?.as_str(), value)))
+    }
+
+    /// For an import, where it returned to.
+    pub fn caller_address(&self) -> Option<u64> {
+        let caller = self.values(false).find(|it| self.symbol.is_import && it.0 == CALLER);
+        caller.map(|(_, address)| address.as_word().1)
     }
 
     pub fn arguments(&self) -> Values {

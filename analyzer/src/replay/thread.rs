@@ -31,8 +31,15 @@ struct Replay<'a, V: Visitor> {
     now: Ticks,
     /// The latest moment at which a call began or ended.
     reached: Ticks,
-    poll: Option<(FutureId, Outcome)>,
+    /// What is known of the next exit.
+    next_exit: Option<Exit>,
     is_counted: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Exit {
+    OfPoll(FutureId, Outcome),
+    Guessed,
 }
 
 /// Shows `visitor` every call that a span has stored. Returns the last moment seen.
@@ -55,7 +62,7 @@ pub fn replay<V: Visitor>(
         longest: process.longest,
         now: Ticks(0),
         reached: Ticks(0),
-        poll: None,
+        next_exit: None,
         is_counted: true,
     };
     let (mut reader, mut previous) = (BlockReader::new(trace), None);
@@ -156,7 +163,10 @@ impl<'a, V: Visitor> Replay<'a, V> {
             Record::Future { id, outcome: Outcome::Cancelled, future } => {
                 self.end_life(self.names.symbol(self.process, id), future, self.now, true);
             }
-            Record::Future { outcome, future, .. } => self.poll = Some((future, outcome)),
+            Record::Future { outcome, future, .. } => {
+                self.next_exit = Some(Exit::OfPoll(future, outcome))
+            }
+            Record::Guess => self.next_exit = Some(Exit::Guessed),
             Record::Value { slot, of, bytes, cut } if V::WANTS_VALUES => {
                 let own = self.stack.last().map(|frame| &self.values[frame.first_value as usize..]);
                 if own.is_some_and(|own| own.iter().all(|(known, _)| *known != slot)) {
@@ -196,7 +206,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
         if self.too_deep > 0 {
             self.too_deep -= 1;
         } else if self.unlisted > 0 && self.stack.len() == 1 {
-            (self.unlisted, self.poll) = (self.unlisted - 1, None);
+            (self.unlisted, self.next_exit) = (self.unlisted - 1, None);
             if self.unlisted == 0 {
                 self.pop(end, Fate::Interrupted);
             }
@@ -207,34 +217,35 @@ impl<'a, V: Visitor> Replay<'a, V> {
 
     #[inline(always)]
     fn pop(&mut self, end: Ticks, fate: Fate) {
-        match (self.stack.pop(), self.poll.is_some()) {
+        match (self.stack.pop(), self.next_exit.is_some()) {
             (Some(frame), false) => self.end(frame, end, fate, None),
-            (Some(frame), true) => self.end_poll(frame, end, fate),
+            (Some(frame), true) => self.end_unusually(frame, end, fate),
             (None, _) => {}
         }
     }
 
     #[inline(never)]
-    fn end_poll(&mut self, frame: Frame<'a, V::Mark>, end: Ticks, fate: Fate) {
-        let poll = self.poll.take();
-        self.end(frame, end, fate, poll);
+    fn end_unusually(&mut self, frame: Frame<'a, V::Mark>, end: Ticks, fate: Fate) {
+        let exit = self.next_exit.take();
+        self.end(frame, end, fate, exit);
     }
 
     #[inline(always)]
-    fn end(
-        &mut self,
-        frame: Frame<'a, V::Mark>,
-        end: Ticks,
-        fate: Fate,
-        poll: Option<(FutureId, Outcome)>,
-    ) {
+    fn end(&mut self, frame: Frame<'a, V::Mark>, end: Ticks, fate: Fate, exit: Option<Exit>) {
+        let poll = if let Some(Exit::OfPoll(future, outcome)) = exit {
+            Some((future, outcome))
+        } else {
+            None
+        };
+        let is_guessed = exit == Some(Exit::Guessed);
         let Frame { entry, in_callees, first_value, mark, .. } = frame;
         let end =
             if end.since(entry.start) > self.longest { self.at_longest(entry.start) } else { end };
         let seen = end.since(entry.seen_from).0.max(in_callees);
         let values = if V::WANTS_VALUES { &self.values[first_value as usize..] } else { &[] };
         let (own, is_counted) = (Ticks(seen - in_callees), self.is_counted);
-        self.visitor.leave(&Call { entry, end, own, fate, is_counted, poll, values }, mark);
+        self.visitor
+            .leave(&Call { entry, end, own, fate, is_counted, is_guessed, poll, values }, mark);
         if V::WANTS_VALUES {
             self.values.truncate(first_value as usize);
         }
@@ -269,7 +280,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
     }
 
     fn close_all(&mut self, end: Ticks, fate: Fate) {
-        self.poll = None;
+        self.next_exit = None;
         while !self.stack.is_empty() {
             let is_unlisted = self.stack.len() == 1 && self.unlisted > 0;
             self.pop(end, if is_unlisted { Fate::Interrupted } else { fate });

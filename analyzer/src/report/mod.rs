@@ -75,7 +75,7 @@ impl ProcessReport {
             pid: *pid,
             host: described.host.clone(),
             command: described.command.clone(),
-            build_id: described.build_id.iter().map(|byte| format!("{byte:02x}")).collect(),
+            build_id: luge_format::binary::hex(&described.build_id),
             labels: described.labels.iter().cloned().collect(),
         }
     }
@@ -99,6 +99,10 @@ pub struct FunctionReport {
     /// Calls that began and did not finish. No other figure includes them. It is zero for a
     /// partial function, whose calls may have finished unseen.
     pub unfinished: u64,
+    /// How many of its stored calls a panic, an exception or a `longjmp` left without an exit. Their
+    /// ends are guessed, so unless this is zero its times may be too long.
+    #[serde(default)]
+    pub guessed_calls: u64,
     /// Whether it was traced for only a part of the recording, which is all that it counts.
     #[serde(rename = "partial")]
     pub is_partial: bool,
@@ -242,6 +246,7 @@ impl FunctionReport {
             short_calls: short,
             is_partial: tally.is_partial,
             missing_calls: long.saturating_sub(stored),
+            guessed_calls: tally.guessed,
             unfinished: if tally.is_partial { 0 } else { unfinished },
             total_ns: calls.total.0.saturating_add(polls.total.0),
             self_ns: calls.own.0.saturating_add(polls.own.0),

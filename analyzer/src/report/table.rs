@@ -14,6 +14,9 @@ impl Report {
     pub(crate) fn cell(&self, function: &FunctionReport, metric: Metric) -> String {
         match metric.of(function) {
             Some(ns) if function.is_estimate(metric) => format!("~{}", duration(ns)),
+            Some(ns) if metric.is_time() && function.guessed_calls > 0 => {
+                format!("~{}", duration(ns))
+            }
             Some(ns) if metric.is_time() => duration(ns),
             Some(number) => count(number),
             None if function.is_short(metric) => {
@@ -62,6 +65,12 @@ impl fmt::Display for Report {
             write_line(
                 f,
                 "An async function's total is its busy time; its percentiles are of wall time.",
+            )?;
+        }
+        if self.functions.iter().any(|it| it.guessed_calls > 0) {
+            write_line(
+                f,
+                "~ may be too long: some of that function's calls were left without an exit.",
             )?;
         }
         match sum(MissingCalls) {

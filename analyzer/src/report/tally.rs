@@ -18,6 +18,7 @@ pub struct Tally {
     /// Calls of a plain function.
     pub calls: Counts,
     pub unfinished: u64,
+    pub guessed: u64,
     pub is_partial: bool,
     pub polls: Counts,
     pub ended: Counts,
@@ -49,6 +50,7 @@ impl Tally {
         self.polls += other.polls;
         self.ended += other.ended;
         self.unfinished = self.unfinished.saturating_add(other.unfinished);
+        self.guessed += other.guessed;
         self.begun = self.begun.saturating_add(other.begun);
         self.cancelled = self.cancelled.saturating_add(other.cancelled);
         self.short_elsewhere += other.short_elsewhere;
@@ -144,6 +146,7 @@ impl<const IS_FILTERED: bool> Visitor for Counter<'_, IS_FILTERED> {
             return;
         }
         let tally = self.tallies.of(function);
+        tally.guessed += u64::from(call.is_guessed);
         if is_long && !is_async {
             tally.sample(ns, self.least_ns);
         }
@@ -193,6 +196,9 @@ impl Visitor for Sampler<'_> {
     #[inline(always)]
     fn leave(&mut self, call: &Call, (): ()) {
         let Counter { process, least_ns, ref mut tallies, .. } = self.0;
+        if call.is_guessed {
+            tallies.of(call.symbol.function).guessed += 1;
+        }
         if call.fate != Fate::Finished {
             self.0.add_unfinished(call.symbol, call.fate, call.start..call.end);
         } else if call.duration() >= process.described.min_duration && !call.symbol.is_async {

@@ -5,7 +5,9 @@ use rustc_hash::FxHashMap;
 
 use super::rank::{Candidate, Identity};
 use super::{CallRow, SlowCall};
+use crate::off_cpu::OffCpu;
 use crate::replay::{Call, Entry, Pass, Visitor};
+use crate::symbols::Callers;
 use crate::trace::{CallFilter, Part, Process, Thread};
 use crate::{Error, Trace, Values};
 
@@ -35,10 +37,12 @@ impl Visitor for PollFinder<'_> {
     }
 }
 
-struct Gathering<'a> {
+struct Gathering<'a, 'b> {
     trace: &'a Trace,
     process: &'a Process,
     thread: &'a Thread,
+    off_cpu: OffCpu,
+    callers: &'a mut Callers<'b>,
     entries: FxHashMap<u64, usize>,
     found: &'a mut [SlowCall],
     most_rows: usize,
@@ -51,7 +55,7 @@ struct Gathering<'a> {
     entered: u64,
 }
 
-impl Visitor for Gathering<'_> {
+impl Visitor for Gathering<'_, '_> {
     type Mark = Option<usize>;
     const WANTS_VALUES: bool = true;
 
@@ -72,6 +76,10 @@ impl Visitor for Gathering<'_> {
                 duration_ns: 0,
                 self_ns: 0,
                 is_partial: false,
+                is_guessed: false,
+                waiting_ns: None,
+                preempted_ns: None,
+                called_from: None,
                 args: Values::default(),
                 results: Values::default(),
                 messages: Vec::new(),
@@ -87,7 +95,12 @@ impl Visitor for Gathering<'_> {
             let row = &mut self.found[index].rows[row];
             (row.duration_ns, row.self_ns, row.is_partial) =
                 (ns(call.duration()), ns(call.own), call.is_partial());
-            (row.args, row.results) = (call.arguments(), call.results());
+            (row.args, row.results, row.is_guessed) =
+                (call.arguments(), call.results(), call.is_guessed);
+            let off_cpu = self.off_cpu.during(call.start..call.end);
+            (row.waiting_ns, row.preempted_ns) = off_cpu.map(|[a, b]| (ns(a), ns(b))).unzip();
+            let objects = &self.process.described.objects;
+            row.called_from = call.caller_address().map(|it| self.callers.name(objects, it));
         }
         if let Some(index) = own {
             self.filling.pop_if(|&mut (_, depth)| depth == self.stack.len());
@@ -122,9 +135,21 @@ pub fn gather(trace: &Trace, slowest: &[Candidate]) -> Result<Vec<SlowCall>, Err
     let (pass, parts) = (Pass::over(trace), trace.parts());
     let mut found: Vec<_> =
         slowest.iter().map(|it| describe(trace, parts[it.process].process, it)).collect();
+    let callers = &mut Callers::new(&trace.names().files);
     for (place, Part { process, threads }) in parts.iter().enumerate() {
         let wanted = slowest.iter().enumerate().filter(|(_, it)| it.process == place);
         let wanted: FxHashMap<_, _> = wanted.map(|(index, it)| (it.identity, index)).collect();
+        let span = |it: &Candidate| {
+            it.start.0
+                ..Ticks(
+                    it.start
+                        .0
+                        .0
+                        .saturating_add(process.rate.ticks(it.duration_ns.saturating_add(1)).0),
+                )
+        };
+        let spans = wanted.values().map(|&index| span(&slowest[index]));
+        let span = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default();
         let has_futures = wanted.keys().any(|it| matches!(it, Identity::Future(_)));
         for &thread in threads {
             let own = |(identity, &index): (&Identity, &usize)| match *identity {
@@ -138,7 +163,12 @@ pub fn gather(trace: &Trace, slowest: &[Candidate]) -> Result<Vec<SlowCall>, Err
             }
             if !finder.entries.is_empty() {
                 let (entries, found) = (finder.entries, &mut found[..]);
+                let off_cpu = OffCpu::of(trace, process, thread, |it| {
+                    it.end >= span.start && it.start <= span.end
+                })?;
                 let mut gathering = Gathering {
+                    off_cpu,
+                    callers,
                     trace,
                     process,
                     thread,

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 pub use condition::Condition;
+use luge_format::import::CALLER;
 use serde::Serialize;
 
 use crate::table::{Table, write_line};
@@ -80,6 +81,16 @@ pub struct CallRow {
     /// Whether the trace holds only a part of it. Then `self_ns` covers only that part.
     #[serde(rename = "partial")]
     pub is_partial: bool,
+    /// Whether it was left without an exit, so that it may have ended sooner. It is partial too.
+    #[serde(rename = "guessed")]
+    pub is_guessed: bool,
+    /// How much of its duration its thread was asleep or blocked. `None` unless the trace has the
+    /// context switches of all that time.
+    pub waiting_ns: Option<u64>,
+    /// Likewise, how much its thread could have run, and the kernel ran another.
+    pub preempted_ns: Option<u64>,
+    /// For an import, the function that called it.
+    pub called_from: Option<String>,
     /// Its recorded arguments.
     pub args: Values,
     /// Its recorded results.
@@ -140,6 +151,36 @@ impl SlowCall {
     }
 }
 
+impl CallRow {
+    fn duration(&self) -> String {
+        format!("{}{}", if self.is_guessed { "~" } else { "" }, duration(self.duration_ns))
+    }
+
+    /// Its time running, waiting and preempted.
+    fn in_states(&self) -> [String; 3] {
+        let off_ns = self.waiting_ns.zip(self.preempted_ns).map(|(a, b)| a.saturating_add(b));
+        let running_ns = off_ns.map(|it| self.duration_ns.saturating_sub(it));
+        [running_ns, self.waiting_ns, self.preempted_ns].map(|ns| ns.map_or("-".into(), duration))
+    }
+
+    fn call(&self) -> String {
+        let mut args = self.args.clone();
+        let from = self.called_from.as_ref().map(|caller| {
+            args.0.retain(|(name, _)| name != CALLER);
+            format!(" from {caller}")
+        });
+        let remark = match (self.is_guessed, self.is_partial) {
+            (true, _) => " [left without an exit]",
+            (_, true) => " [only a part is in the trace]",
+            _ => "",
+        };
+        text::indent(self.depth)
+            + &signature(&self.name, &args, &self.results)
+            + &from.unwrap_or_default()
+            + remark
+    }
+}
+
 impl SlowCall {
     /// `number` comes before its heading.
     fn write(&self, f: &mut fmt::Formatter, number: &str) -> fmt::Result {
@@ -149,19 +190,19 @@ impl SlowCall {
         write_line(f, &format!("{number}{took} in {call}{end}, at {at} in process {}", self.pid))?;
 
         let offset = |ns: u64| format!("+{}", duration(ns.saturating_sub(self.start_ns)));
+        let has_switches = self.rows.iter().any(|row| row.waiting_ns.is_some());
+        let states = if has_switches { &["running", "waiting", "preempted"][..] } else { &[] };
+        let aside = |table: &mut Table, start, duration, text| {
+            let blanks = std::iter::repeat_n(String::new(), 2 + states.len());
+            table.push([start, duration].into_iter().chain(blanks).chain([text]));
+        };
         let wait = |table: &mut Table, from: u64, to: u64| {
             if self.is_async && self.omitted_calls == 0 && to > from.saturating_add(1) {
-                table.push([
-                    offset(from),
-                    duration(to - from),
-                    String::new(),
-                    String::new(),
-                    "[waiting]".into(),
-                ]);
+                aside(table, offset(from), duration(to - from), "[waiting]".into());
             }
         };
-        let mut table =
-            Table::new(&["start", "duration", "self", "thread", "call"], &["thread", "self"]);
+        let heading = [&["start", "duration", "self"], states, &["thread", "call"]].concat();
+        let mut table = Table::new(&heading, &["thread", "self", "preempted", "running"]);
         let logged = self.rows.iter().flat_map(|row| row.messages.iter().map(|it| (row.depth, it)));
         let mut logged = Vec::from_iter(logged);
         logged.sort_by_key(|it| it.1.time_ns);
@@ -173,7 +214,7 @@ impl SlowCall {
                     offset(it.time_ns.unsigned_abs()),
                     format!("{indent}[{} {level}] {}", it.channel, it.text),
                 );
-                table.push([start, String::new(), String::new(), String::new(), text]);
+                aside(table, start, String::new(), text);
             }
         };
         let mut busy_until = self.start_ns;
@@ -185,16 +226,9 @@ impl SlowCall {
                 busy_until = row.start_ns.saturating_add(row.duration_ns);
                 thread = format!("{}/{}", row.thread, row.tid);
             }
-            let partial = if row.is_partial { " [only a part is in the trace]" } else { "" };
-            let call =
-                text::indent(row.depth) + &signature(&row.name, &row.args, &row.results) + partial;
-            table.push([
-                offset(row.start_ns),
-                duration(row.duration_ns),
-                duration(row.self_ns),
-                thread,
-                call,
-            ]);
+            let times = [offset(row.start_ns), row.duration(), duration(row.self_ns)];
+            let in_states = row.in_states().into_iter().take(states.len());
+            table.push(times.into_iter().chain(in_states).chain([thread, row.call()]));
         }
         log_until(&mut table, u64::MAX);
         wait(&mut table, busy_until, self.start_ns.saturating_add(self.duration_ns));

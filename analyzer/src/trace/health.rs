@@ -137,11 +137,37 @@ impl Health {
                 "events lost in signal handlers that interrupted the recorder: #",
             ),
             (all.of(Mishap::TooDeep), "events lost in calls nested over 131,071 deep: #"),
-            (unbuffered, "events lost on threads that could get no memory: #"),
+            (
+                unbuffered,
+                "events lost on threads that could get no memory, or among too many open imports: #",
+            ),
             (
                 all.of(Mishap::Abandoned),
                 "calls left without an exit, as by a `longjmp` or a switch of stacks: #. They count as unfinished, and \
                  calls on a switched stack may have the wrong callers",
+            ),
+            (
+                all.of(Mishap::Guessed),
+                "calls left by a panic, an exception or a `longjmp`: #. They pass no exit sled, so each is \
+                 taken to end at its thread's next event, which may be later",
+            ),
+            (
+                all.of(Mishap::NoSwitches),
+                "threads whose context switches the kernel would not record: #. Each locks 68 KiB; raise `ulimit -l`",
+            ),
+            (
+                parts
+                    .iter()
+                    .filter(|it| !it.process.described.flight)
+                    .flat_map(|it| &it.threads)
+                    .map(|it| it.lost_switches)
+                    .fold(0, u64::saturating_add),
+                "context switches lost, as they came too fast: #. Calls at those times have no waiting time",
+            ),
+            (
+                trace.names().stripped.values().filter(|&&lacks_names| lacks_names).count() as u64,
+                "stripped programs or libraries, whose functions go by their addresses: #. Give each \
+                 one's unstripped build or debug file with `--symbols`",
             ),
             (all.of(Mishap::LostValue), "values lost in very deep calls: #"),
             (

@@ -8,6 +8,7 @@ use luge_format::checkpoint::{Checkpoint, Mishap};
 use luge_format::function::{Function, Partial};
 use luge_format::process::{self, Status};
 use luge_format::record::{Record, Records};
+use luge_format::switches::Switches;
 use luge_format::{Anchor, TickRate, Ticks, image};
 use rustc_hash::FxHashMap;
 
@@ -20,7 +21,7 @@ use super::{BlackBox, LastCheckpoint, Names, Process, Thread};
 pub struct Index {
     recordings: BTreeMap<u64, Recording>,
     boxes: BTreeMap<u64, BlackBox>,
-    names: Names,
+    pub names: Names,
     /// What the writers of the files found damaged, by whose data it was.
     damaged_blocks: BTreeMap<(u64, u32), u64>,
     /// Whether it has met blocks that only a ring file or a core dump has.
@@ -162,6 +163,18 @@ impl Index {
                     checkpoints.insert(thread, new);
                 }
             }
+            Kind::Switches => {
+                let (lost, thread) = (Switches::decode(payload)?.lost, recording.thread(&header));
+                thread.lost_switches = thread.lost_switches.saturating_add(lost);
+                thread.switches.push(BlockPlace {
+                    file,
+                    offset,
+                    len: len as u32,
+                    lists_all: false,
+                    sequence,
+                    time,
+                });
+            }
             Kind::Status => recording.current.status = Some(Status::decode(payload)?),
             Kind::Partial => {
                 for Partial { id, shed_at } in Partial::decode_all(payload)? {
@@ -261,6 +274,7 @@ fn resolve((id, mut recording): (u64, Recording)) -> Option<Process> {
         // A block may have been copied while it was still growing.
         thread.blocks.sort_by_key(|block| (block.sequence, std::cmp::Reverse(block.len)));
         thread.blocks.dedup_by_key(|block| block.sequence);
+        thread.switches.sort_by_key(|block| block.time);
         thread.checkpoint = counted.checkpoints.remove(&number);
         let times = thread.blocks.iter().map(|block| block.time);
         end = times.chain(thread.checkpoint.iter().map(|it| it.time)).fold(end, Ticks::max);

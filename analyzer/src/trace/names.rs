@@ -1,11 +1,15 @@
 //! The functions of a trace, and the ids that each process knows them by.
 
+use std::collections::BTreeMap;
+
 use luge_format::filter::Glob;
-use luge_format::function::Function;
+use luge_format::function::{Function, Origin};
+use luge_format::xray;
 use rustc_hash::FxHashMap;
 
 use super::Process;
 use crate::Error;
+use crate::symbols::{Symbols, demangle};
 
 pub(crate) struct Names {
     pub functions: Vec<String>,
@@ -13,6 +17,10 @@ pub(crate) struct Names {
     symbols: Vec<Symbol>,
     /// Many processes run one program, whose symbols need demangling only once.
     by_description: FxHashMap<(Vec<u8>, Vec<u8>), u32>,
+    /// The files that the user gave for what was stripped.
+    pub files: Vec<Symbols>,
+    /// The builds that had functions with only an address, and whether any of those stays so.
+    pub stripped: BTreeMap<String, bool>,
 }
 
 /// A function as one program described it.
@@ -21,6 +29,8 @@ pub(crate) struct Symbol {
     /// Its place in [`Names::functions`].
     pub function: usize,
     pub is_async: bool,
+    /// If so, its last argument is its caller's address.
+    pub is_import: bool,
     pub arguments: Vec<String>,
     pub results: Vec<String>,
 }
@@ -52,8 +62,8 @@ impl Ids {
 
 impl Default for Names {
     fn default() -> Self {
-        let (functions, by_name, symbols, by_description) = Default::default();
-        let mut names = Self { functions, by_name, symbols, by_description };
+        let (functions, by_name, symbols, by_description, files, stripped) = Default::default();
+        let mut names = Self { functions, by_name, symbols, by_description, files, stripped };
         for name in ["[name lost]", "[outer calls]", "[deeper calls]"] {
             let function = names.intern(name.into());
             names.symbols.push(Symbol { function, ..Symbol::default() });
@@ -77,6 +87,23 @@ impl Names {
         })
     }
 
+    fn name(&mut self, function: &Function) -> String {
+        let address = xray::split_address_symbol(function.symbol);
+        match (function.origin, address, function.name()) {
+            (Origin::Compiler, Some((identity, address)), unnamed) => {
+                let mut files = self.files.iter().filter(|it| it.identity == identity);
+                let name = files.find_map(|it| it.unique_name_at(address));
+                *self.stripped.entry(identity.into()).or_default() |= name.is_none();
+                name.unwrap_or(unnamed)
+            }
+            // The process had no C++ library to demangle it with.
+            (Origin::Compiler | Origin::Import, _, name) if name.starts_with("_Z") => {
+                demangle(&name)
+            }
+            (_, _, name) => name,
+        }
+    }
+
     /// Returns the symbol's place.
     pub(super) fn add(&mut self, function: &Function) -> u32 {
         let description = (function.symbol.to_vec(), function.detail.to_vec());
@@ -84,8 +111,9 @@ impl Names {
             return known;
         }
         let ([arguments, results], place) = (function.value_names(), self.symbols.len() as u32);
-        let (function, is_async) = (self.intern(function.name()), function.is_async);
-        self.symbols.push(Symbol { function, is_async, arguments, results });
+        let (name, Function { is_async, origin, .. }) = (self.name(function), *function);
+        let (function, is_import) = (self.intern(name), origin == Origin::Import);
+        self.symbols.push(Symbol { function, is_async, is_import, arguments, results });
         self.by_description.insert(description, place);
         place
     }

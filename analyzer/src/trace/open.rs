@@ -15,6 +15,7 @@ use super::xray::{self, InstrumentationMap};
 use super::{CallFilter, Store, Trace};
 use crate::Error;
 use crate::recover::{self, Image};
+use crate::symbols::{Symbols, identity_of};
 
 pub(super) type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 
@@ -23,6 +24,7 @@ pub(super) type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 #[must_use]
 pub struct OpenOptions {
     instr_map: Option<PathBuf>,
+    symbols: Vec<PathBuf>,
     progress: Option<Progress>,
 }
 
@@ -137,6 +139,13 @@ impl OpenOptions {
         self
     }
 
+    /// Takes the names of a stripped program's or library's functions from this file: the same build
+    /// before it was stripped, or its debug file. Each such file may be given.
+    pub fn symbols(mut self, binary: impl Into<PathBuf>) -> Self {
+        self.symbols.push(binary.into());
+        self
+    }
+
     /// Tells `progress`, from any thread, how many of how many bytes have been read: while the trace
     /// is opened, and again in each pass of each view. The two are equal when a pass ends.
     pub fn progress(mut self, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
@@ -147,7 +156,7 @@ impl OpenOptions {
     /// As [`Trace::open`].
     ///
     /// # Errors
-    /// As there, or if the binary has no map of XRay's.
+    /// As there, or if the binary has no map of XRay's, or symbols are of another build.
     pub fn open(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Trace, Error> {
         let paths: Vec<_> = paths.into_iter().map(|it| it.as_ref().to_owned()).collect();
         let all = 1 + paths.iter().flat_map(|it| it.metadata()).map(|it| it.len()).sum::<u64>();
@@ -159,6 +168,8 @@ impl OpenOptions {
             files: Vec::new(),
             advance: &|bytes| tell(done.fetch_add(bytes as u64, Relaxed).min(all - 1)),
         };
+        opening.index.names.files =
+            self.symbols.iter().map(|it| Symbols::of(it)).collect::<Result<_, _>>()?;
         let damaged: Result<u64, _> = paths.into_iter().map(|path| opening.add(path)).sum();
         tell(all);
 
@@ -166,6 +177,15 @@ impl OpenOptions {
         let damaged_blocks = damaged?.saturating_add(damaged_blocks);
         if processes.is_empty() {
             return Err(Error::NoProcess);
+        }
+        let is_used = |file: &&Symbols| {
+            let mut objects = processes.iter().flat_map(|it| &it.described.objects);
+            names.stripped.contains_key(&file.identity)
+                || objects.any(|it| identity_of(it) == file.identity)
+        };
+        if let Some(other) = names.files.iter().find(|it| !is_used(it)) {
+            let problem = "is not a build that was recorded; give the one with the same build id, which `readelf -n` shows";
+            return Err(Error::Binary { path: other.path.clone(), problem });
         }
         let places =
             processes.iter().map(|it| (0..it.threads.len()).collect()).enumerate().collect();

@@ -57,6 +57,9 @@ pub(crate) struct Thread {
     pub blocks: Vec<BlockPlace>,
     pub checkpoint: Option<LastCheckpoint>,
     pub has_messages: bool,
+    /// In order of time.
+    pub switches: Vec<BlockPlace>,
+    pub lost_switches: u64,
 }
 
 pub(crate) struct LastCheckpoint {

@@ -55,6 +55,8 @@ pub enum Kind {
     Tally = 15,
     /// A [`StackLabel`](crate::image::StackLabel).
     Stack = 16,
+    /// One thread's [`Switches`](crate::switches::Switches).
+    Switches = 17,
 }
 
 /// Whose data a block holds.
@@ -163,9 +165,9 @@ impl Header {
     /// `None` for a kind that this release does not know.
     pub fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        const ALL: [Kind; 16] = [
+        const ALL: [Kind; 17] = [
             Process, Functions, Events, Checkpoint, Status, Warning, Partial, BlackBox, Channel,
-            Statement, Messages, Incident, Damage, RingFile, Tally, Stack,
+            Statement, Messages, Incident, Damage, RingFile, Tally, Stack, Switches,
         ];
         ALL.get(usize::from(self.kind.get().checked_sub(1)?)).copied()
     }

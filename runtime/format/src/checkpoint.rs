@@ -53,6 +53,10 @@ pub enum Mishap {
     Abandoned,
     /// Ticks spent waiting for room in the buffer.
     WaitedTicks,
+    /// Calls that unwinding or a `longjmp` left, whose end is guessed.
+    Guessed,
+    /// One if its switches were asked for, and the kernel refused.
+    NoSwitches,
 }
 
 /// A count for each [`Mishap`].
@@ -61,7 +65,7 @@ pub struct Mishaps(pub [u64; Self::KINDS]);
 
 impl Mishaps {
     /// How many kinds there are.
-    pub const KINDS: usize = Mishap::WaitedTicks as usize + 1;
+    pub const KINDS: usize = Mishap::NoSwitches as usize + 1;
 
     /// The count of one kind.
     pub fn of(&self, mishap: Mishap) -> u64 {

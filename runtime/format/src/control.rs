@@ -46,8 +46,8 @@ pub enum Request {
     /// Applies the rules among these options. The file of a copy comes as a descriptor. The reply
     /// holds a [`ChannelStatus`] for each channel.
     Route(String),
-    /// The talk of `luge_query::protocol` follows.
-    Query,
+    /// The talk of `luge_query::protocol` follows, in which the imports of these options are offered too.
+    Query(String),
 }
 
 /// One channel of a live process.
@@ -168,7 +168,7 @@ impl Request {
             Self::Record(options) => send(to, 5, options.as_bytes()),
             Self::Messages { follow } => send(to, 6 + u64::from(*follow), b""),
             Self::Route(options) => send(to, 8, options.as_bytes()),
-            Self::Query => send(to, 9, b""),
+            Self::Query(options) => send(to, 9, options.as_bytes()),
         }
     }
 
@@ -185,7 +185,7 @@ impl Request {
             (5, _) => Self::Record(text()),
             (6 | 7, _) => Self::Messages { follow: kind == 7 },
             (8, _) => Self::Route(text()),
-            (9, _) => Self::Query,
+            (9, _) => Self::Query(text()),
             _ => return Err(invalid("the program's luge is too old for this request".into())),
         })
     }

@@ -6,11 +6,23 @@ use crate::{Ticks, symbol};
 /// Ids are below this.
 pub const MAX_IDS: usize = 1 << 18;
 
-/// A function as the attribute described it. It is kept raw, so a recording starts without
-/// demangling anything.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// How a function comes to be traced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Origin {
+    /// It has the attribute.
+    #[default]
+    Attribute,
+    /// The compiler gave it XRay's sleds.
+    Compiler,
+    /// It is called through the global offset table.
+    Import,
+}
+
+/// A function as its provider described it. One of the attribute's is kept raw, so that a recording
+/// starts without demangling it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Function<'a> {
-    /// The mangled name of a static declared inside the function.
+    /// With the attribute, the mangled name of a static declared inside it. Else its name.
     pub symbol: &'a [u8],
     /// File, chosen name, argument names and result names, split by [`Function::FIELD_END`].
     pub detail: &'a [u8],
@@ -18,6 +30,8 @@ pub struct Function<'a> {
     pub line: u32,
     /// Whether its calls are polls of a future.
     pub is_async: bool,
+    /// Its provider.
+    pub origin: Origin,
 }
 
 impl<'a> Function<'a> {
@@ -29,18 +43,18 @@ impl<'a> Function<'a> {
         String::from_utf8_lossy(field.unwrap_or_default()).into_owned()
     }
 
-    /// The source file.
+    /// Its source file; for one of the compiler's its program or library, and for an import its signature.
     pub fn file(&self) -> String {
         self.field(0)
     }
 
     /// The name that users see and select it by.
     pub fn name(&self) -> String {
-        let chosen = self.field(1);
-        if chosen.is_empty() {
-            symbol::function_name(&String::from_utf8_lossy(self.symbol))
-        } else {
-            chosen
+        let (chosen, symbol) = (self.field(1), String::from_utf8_lossy(self.symbol));
+        match self.origin {
+            _ if !chosen.is_empty() => chosen,
+            Origin::Attribute => symbol::function_name(&symbol),
+            Origin::Compiler | Origin::Import => symbol.into(),
         }
     }
 
@@ -62,7 +76,7 @@ impl<'a> Function<'a> {
     /// Appends one entry of a functions block.
     pub fn encode(&self, id: u32, out: &mut impl Sink) {
         out.put_number(id.into());
-        out.put_number(self.is_async.into());
+        out.put_number((self.origin as u64) << 1 | u64::from(self.is_async));
         out.put_number(self.line.into());
         out.put_bytes(self.symbol);
         out.put_bytes(self.detail);
@@ -74,9 +88,10 @@ impl<'a> Function<'a> {
         let mut functions = Vec::new();
         while !from.0.is_empty() {
             let id = from.small().filter(|&id: &u32| (id as usize) < MAX_IDS)?;
-            let (is_async, line) = (from.flag()?, from.small()?);
+            let (kind, line) = (from.small::<usize>()?, from.small()?);
+            let origin = *[Origin::Attribute, Origin::Compiler, Origin::Import].get(kind >> 1)?;
             let (symbol, detail) = (from.bytes()?, from.bytes()?);
-            functions.push((id, Self { symbol, detail, line, is_async }));
+            functions.push((id, Self { symbol, detail, line, is_async: kind & 1 != 0, origin }));
         }
         Some(functions)
     }

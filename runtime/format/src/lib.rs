@@ -1,10 +1,11 @@
 //! Every byte layout that luge stores or sends, defined once for writer and reader.
 //!
 //! This crate is internal to luge and its Rust items may change in any release. The bytes may
-//! not: `docs/format.md` specifies them. Nothing here touches a process or a file, and no encoder
+//! not: `docs/format.md` specifies them. Nothing here touches a process or opens a file, and no encoder
 //! allocates unless its [`Sink`] does.
 #![forbid(unsafe_code)]
 
+pub mod binary;
 pub mod block;
 mod budget;
 pub mod checkpoint;
@@ -12,6 +13,7 @@ pub mod control;
 pub mod filter;
 pub mod function;
 pub mod image;
+pub mod import;
 pub mod message;
 pub mod notice;
 pub mod options;
@@ -19,10 +21,13 @@ pub mod path;
 pub mod process;
 pub mod record;
 pub mod sites;
+pub mod stack;
+pub mod switches;
 pub mod symbol;
 mod text;
 mod time;
 mod wire;
+pub mod xray;
 
 pub use budget::Budget;
 pub use text::printable;

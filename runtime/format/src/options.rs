@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::Budget;
+use crate::import::Import;
 use crate::message::{Route, Rule};
 
 /// The environment variable that starts a recording before `main`.
@@ -12,8 +13,9 @@ pub const VARIABLE: &str = "LUGE_OPTIONS";
 pub const BUFFER_BYTES: std::ops::RangeInclusive<u64> = 64_000..=64 << 30;
 
 /// The first so many keys need no value.
-const FLAGS: usize = 3;
-const KEYS: [&str; 24] = [
+const FLAGS: usize = 4;
+const KEYS: [&str; 26] = [
+    "switches",
     "append",
     "proc_mem",
     "listen",
@@ -21,6 +23,7 @@ const KEYS: [&str; 24] = [
     "output",
     "only",
     "skip",
+    "import",
     "min_duration",
     "buffer",
     "on_full",
@@ -73,8 +76,12 @@ pub struct Options {
     pub only: Vec<String>,
     /// Globs of functions to leave out.
     pub skip: Vec<String>,
-    /// Shorter calls are counted but not stored.
-    pub min_duration: Duration,
+    /// The imported functions to trace too.
+    pub imports: Vec<Import>,
+    /// Whether to record context switches.
+    pub switches: bool,
+    /// Shorter calls are counted but not stored. `None` is the default, which stores all of an import's.
+    pub min_duration: Option<Duration>,
     /// Bytes of events to hold; `None` for the mode's default.
     pub buffer_bytes: Option<u64>,
     /// What to do when they run out.
@@ -117,7 +124,9 @@ impl Default for Options {
             append: false,
             only: Vec::new(),
             skip: Vec::new(),
-            min_duration: Duration::from_micros(1),
+            imports: Vec::new(),
+            switches: false,
+            min_duration: None,
             buffer_bytes: None,
             on_full: OnFull::default(),
             budget: None,
@@ -182,6 +191,11 @@ impl Options {
         }
     }
 
+    /// The minimum duration of calls other than imports'.
+    pub fn min_duration(&self) -> Duration {
+        self.min_duration.unwrap_or(Duration::from_micros(1))
+    }
+
     /// Whether they ask for snapshots that are taken unattended.
     pub fn takes_snapshots(&self) -> bool {
         !self.triggers.is_empty() || self.snapshot_dir.is_some() || self.dump_signal.is_some()
@@ -213,7 +227,9 @@ impl Options {
             ("output", _) => self.output = Some(value.into()),
             ("only", _) => self.only.push(value.into()),
             ("skip", _) => self.skip.push(value.into()),
-            ("min_duration", _) => self.min_duration = parse_duration(value)?,
+            ("import", _) => self.imports.push(Import::parse(value)?),
+            ("switches", _) => self.switches = parse_flag(value)?,
+            ("min_duration", _) => self.min_duration = Some(parse_duration(value)?),
             ("buffer", _) => self.buffer_bytes = Some(parse_buffer(value)?),
             ("on_full", _) => self.on_full = parse_on_full(value)?,
             ("budget", _) => self.budget = Some(parse_budget(value)?),
@@ -237,7 +253,10 @@ impl Options {
 
     /// The text that [`Options::parse`] reads back; `None` if a value holds a NUL.
     pub fn to_text(&self) -> Option<String> {
-        let mut words = vec![format!("min_duration={}ns", self.min_duration.as_nanos())];
+        let mut words =
+            Vec::from_iter(self.min_duration.map(|it| format!("min_duration={}ns", it.as_nanos())));
+        words.extend(self.switches.then(|| "switches".into()));
+        words.extend(self.imports.iter().map(|import| format!("import={import}")));
         words.extend(self.mode.map(|mode| format!("mode={mode:?}").to_ascii_lowercase()));
         words.push(format!("on_full={:?}", self.on_full).to_ascii_lowercase());
         words.extend(self.append.then(|| "append".into()));
@@ -249,6 +268,7 @@ impl Options {
         );
         words.extend(self.buffer_bytes.map(|bytes| format!("buffer={bytes}")));
         words.extend(self.output.iter().map(|path| format!("output={path}")));
+        words.extend(self.query.iter().map(|path| format!("query={path}")));
         words.extend(self.notify.iter().map(|path| format!("notify={path}")));
         words.extend(
             self.listen.iter().map(|path| format!("listen={}", path.as_deref().unwrap_or(""))),
@@ -395,7 +415,7 @@ mod tests {
         let text = "mode=flight output='my file.luge' trigger='<a>::b > 2ms' snapshot_dir=d keep=3 cooldown=0 \
                     budget=0.5% proc_mem listen label=a=b=c only=app::* only=\"<a as b>::c\" append\r\n\
                     skip=*::len min-duration=1.5μs buffer=1MiB on_full=wait\rnotify=/s\r \
-                    ring_file=r crash_dump=c dump_signal=SIGUSR2 copy='N*:warn > a:b'";
+                    switches import='f(a: u8)' query=q ring_file=r crash_dump=c dump_signal=SIGUSR2 copy='N*:warn > a:b'";
         let options = Options::parse(text).unwrap();
         let expected = Options {
             mode: Some(Mode::Flight),
@@ -403,7 +423,9 @@ mod tests {
             append: true,
             only: vec!["app::*".into(), "<a as b>::c".into()],
             skip: vec!["*::len".into()],
-            min_duration: Duration::from_nanos(1500),
+            imports: vec![Import::parse("f(a: u8)").unwrap()],
+            switches: true,
+            min_duration: Some(Duration::from_nanos(1500)),
             buffer_bytes: Some(1 << 20),
             on_full: OnFull::Wait,
             budget: Budget::from_millionths(5_000).ok(),
@@ -418,7 +440,7 @@ mod tests {
             ring_file: Some("r".into()),
             crash_dump: Some("c".into()),
             dump_signal: Some(12),
-            query: None,
+            query: Some("q".into()),
             rules: vec![Rule {
                 route: Route::Copy,
                 channels: "N*".into(),

@@ -1,5 +1,7 @@
 //! The blocks that describe a recording as a whole.
 
+use std::ops::Range;
+
 use crate::wire::{Cursor, Sink};
 use crate::{Anchor, Ticks};
 
@@ -24,6 +26,21 @@ pub struct Process {
     pub labels: Vec<(String, String)>,
     /// The id of the process's black box; zero if it has none.
     pub black_box: u64,
+    /// The program and its libraries at the start, in which imports' callers lie.
+    pub objects: Vec<Loaded>,
+}
+
+/// Where a program or library lies in a process.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Loaded {
+    /// Its file.
+    pub path: String,
+    /// Empty if it has none.
+    pub build_id: Vec<u8>,
+    /// What has been added to its link addresses.
+    pub bias: u64,
+    /// Where its code is.
+    pub code: Range<u64>,
 }
 
 impl Process {
@@ -43,6 +60,11 @@ impl Process {
             .flat_map(|(key, value)| [key, value])
             .for_each(|text| out.put_bytes(text.as_bytes()));
         out.put_number(self.black_box);
+        out.put_number(self.objects.len() as u64);
+        for Loaded { path, build_id, bias, code } in &self.objects {
+            [path.as_bytes(), build_id].into_iter().for_each(|it| out.put_bytes(it));
+            [*bias, code.start, code.end].into_iter().for_each(|it| out.put_number(it));
+        }
     }
 
     /// Reads a payload.
@@ -58,7 +80,15 @@ impl Process {
             build_id: from.bytes()?.into(),
             labels: from.list(|from| Some((from.text()?, from.text()?)))?,
             black_box: from.number().unwrap_or(0),
+            objects: from.list(Loaded::decode).unwrap_or_default(),
         })
+    }
+}
+
+impl Loaded {
+    fn decode(from: &mut Cursor) -> Option<Self> {
+        let (path, build_id, bias) = (from.text()?, from.bytes()?.into(), from.number()?);
+        Some(Self { path, build_id, bias, code: from.number()?..from.number()? })
     }
 }
 
@@ -69,7 +99,7 @@ pub struct Status {
     pub anchor: Anchor,
     /// Whether this is the last block of a stream or snapshot.
     pub complete: bool,
-    /// Events so far on threads that had no buffer.
+    /// Events so far on threads that had no buffer, and of imports that had no room.
     pub unbuffered_events: u64,
     /// Whether it was recovered from a dead process, so that its checkpoints count no calls.
     pub is_recovered: bool,

@@ -21,6 +21,8 @@ const VALUE: u64 = 6;
 /// See [`future`].
 pub const FUTURE: u64 = 7;
 const THREAD: u64 = 8;
+/// The next exit was not seen, so its time is a guess.
+pub const GUESS: u64 = 9;
 
 /// Strings and byte slices are cut to this length.
 pub const MAX_VALUE_BYTES: usize = 128;
@@ -130,6 +132,7 @@ pub enum Record<'a> {
     Enter { id: u32, delta: u32 },
     Exit { id: u32, delta: u32 },
     Abandon { id: u32 },
+    Guess,
     Time(Ticks),
     Thread { name: &'a [u8], unlisted_calls: u32 },
     Open { id: u32, start: Ticks },
@@ -185,6 +188,7 @@ impl<'a> Iterator for Records<'a> {
             ENTER => Record::Enter { id, delta: high },
             EXIT => Record::Exit { id, delta: high },
             ABANDON => Record::Abandon { id },
+            GUESS => Record::Guess,
             TIME => Record::Time(Ticks(word(&mut rest)?)),
             OPEN => Record::Open { id, start: Ticks(word(&mut rest)?) },
             THREAD => {

@@ -4,7 +4,7 @@
 
 use std::ffi::CStr;
 
-use crate::function::Function;
+use crate::function::{Function, Origin};
 
 /// The type of the note that finds the site table. A new table layout takes a new number.
 pub const SITES_NOTE: u32 = 1;
@@ -120,7 +120,8 @@ impl Site {
         let symbol = symbol[..symbol.len() - digits].strip_suffix(b".llvm.").unwrap_or(symbol);
         let is_gate = self.role == Role::Gate;
         let detail = if is_gate { b"" } else { text(self.detail_address)? };
-        Some(Function { symbol, detail, line: self.place >> 5, is_async: self.place & 16 != 0 })
+        let (line, is_async) = (self.place >> 5, self.place & 16 != 0);
+        Some(Function { symbol, detail, line, is_async, origin: Origin::Attribute })
     }
 }
 

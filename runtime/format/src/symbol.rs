@@ -2,20 +2,79 @@
 
 /// The function that declares the marker static whose mangled name is `symbol`.
 pub fn function_name(symbol: &str) -> String {
-    tidy(&format!("{:#}", rustc_demangle::demangle(symbol)))
+    let path = format!("{:#}", rustc_demangle::demangle(symbol));
+    tidy(path.strip_suffix("::LUGE").unwrap_or(&path), false)
 }
 
-/// For `<Type as Trait>::method`, the path `Type::method`, so that globs on modules reach it.
-pub fn plain_path(name: &str) -> Option<String> {
+/// The name of the compiled function `symbol`. All instances of a generic Rust function have the
+/// same. `of_cpp` demangles C++.
+pub fn compiled_name(symbol: &str, of_cpp: &dyn Fn(&str) -> Option<String>) -> String {
+    // Rust's older mangling is a part of C++'s, and always ends in a hash.
+    let of_rust = rustc_demangle::try_demangle(symbol).ok();
+    if let Some(path) = of_rust.filter(|_| symbol.starts_with("_R") || symbol.contains("17h")) {
+        return tidy(
+            &without_generics(&format!("{path:#}").replace("{{closure}}", "{closure}")),
+            true,
+        );
+    }
+    // The optimiser's copies of a function have suffixes, such as `.llvm.123`.
+    let bare = symbol.split('.').next().filter(|it| !it.is_empty()).unwrap_or(symbol);
+    bare.starts_with("_Z").then(|| of_cpp(bare)).flatten().unwrap_or_else(|| bare.into())
+}
+
+/// A Rust path with no generic arguments.
+pub fn without_generics(path: &str) -> String {
+    let (mut out, mut rest) = (String::new(), path);
+    while let Some(at) = rest.find('<') {
+        out += &rest[..at];
+        let follows_name =
+            out.ends_with(|it: char| it.is_alphanumeric() || matches!(it, '_' | ':'));
+        match split_bracket(&rest[at..]).filter(|it| follows_name && !it.0.starts_with("impl ")) {
+            Some((_, after)) => {
+                out.truncate(out.trim_end_matches(':').len());
+                rest = after;
+            }
+            None => {
+                out.push('<');
+                rest = &rest[at + 1..];
+            }
+        }
+    }
+    out + rest
+}
+
+/// The type, the trait and the rest of `<Type as Trait>::method`.
+pub fn split_trait_method(name: &str) -> Option<[&str; 3]> {
     let (qualifier, rest) = split_bracket(name)?;
+    split_outside_brackets(qualifier, " as ").map(|(owner, of)| [owner, of, rest])
+}
+
+/// What globs match besides the name. For `<Type as Trait>::method` that is `Type::method`, and for
+/// C++ the name without its result and parameters.
+pub fn plain_path(name: &str) -> Option<String> {
+    let Some((qualifier, rest)) = split_bracket(name) else { return without_signature(name) };
     let owner = split_outside_brackets(qualifier, " as ").map_or(qualifier, |(owner, _)| owner);
     let owner = owner.trim_start_matches('&').trim_start_matches("mut ").trim_start_matches("dyn ");
     Some(format!("{}{rest}", owner.split('<').next()?))
 }
 
-fn tidy(path: &str) -> String {
+fn without_signature(name: &str) -> Option<String> {
+    let mut depth = 0;
+    let opens_list = |&(_, byte): &(usize, u8)| {
+        depth += i32::from(byte == b')') - i32::from(byte == b'(');
+        depth == 0
+    };
+    let list = &name[..=name.rfind(')')?];
+    let path = &name[..list.bytes().enumerate().rev().find(opens_list)?.0];
+    // Only a template's name spells its result.
+    let spaces = depths(path).filter(|&(at, depth)| depth == 0 && path.as_bytes()[at] == b' ');
+    let start = spaces.last().filter(|_| path.ends_with('>') && !path.contains("operator"));
+    Some(without_generics(&path[start.map_or(0, |(at, _)| at + 1)..]))
+}
+
+fn tidy(path: &str, keeps_closures: bool) -> String {
     // The legacy mangling has no `-`.
-    let path = &*path.strip_suffix("::LUGE").unwrap_or(path).replace(".>", "->");
+    let path = &*path.replace(".>", "->");
     let mut name = String::with_capacity(path.len());
     let mut rest = Some(path);
     while let Some(unread) = rest {
@@ -25,7 +84,7 @@ fn tidy(path: &str) -> String {
         if let Some((inside, "")) = split_bracket(segment) {
             // Where an impl block stands is no part of its methods' names.
             name = owner(inside);
-        } else if !segment.starts_with('{') {
+        } else if keeps_closures || !segment.starts_with('{') {
             name += if name.is_empty() { "" } else { "::" };
             match segment.find('<') {
                 Some(at) => name.extend([&segment[..at], &tidy_types(&segment[at..])]),
@@ -75,7 +134,11 @@ fn tidy_types(types: &str) -> String {
                 }
             }
             // Every named type has its crate before it, so a lone word is a parameter.
-            _ if first.is_alphabetic() && !token.contains(':') && !BUILT_IN.contains(&token) => {
+            _ if first.is_alphabetic()
+                && !token.contains(':')
+                && !BUILT_IN.contains(&token)
+                && !out.ends_with('{') =>
+            {
                 out.push('_');
             }
             _ => out += token,
@@ -130,13 +193,46 @@ mod tests {
             ("a::<impl dyn a::T>::f", "<dyn a::T>::f", "<dyn a::T>::f"),
             ("a::größe::LUGE::LUGE", "a::größe::LUGE::LUGE", "a::größe::LUGE"),
         ] {
-            assert_eq!((tidy(legacy).as_str(), tidy(v0).as_str()), (name, name));
+            assert_eq!([legacy, v0].map(function_name), [name, name]);
         }
     }
 
     #[test]
     fn demangles_and_drops_the_hash() {
         assert_eq!(function_name("_ZN3dep2Db3get4LUGE17h0123456789abcdefE"), "dep::Db::get");
+    }
+
+    #[test]
+    fn a_compiled_name_keeps_closures_and_drops_generic_arguments() {
+        for (path, name) in [
+            ("core::ptr::drop_in_place::<a::V<fn() -> u8>>", "core::ptr::drop_in_place"),
+            ("<a::Map<u8, a::V<u8>>>::get::<str>::{closure#0}", "a::Map::get::{closure#0}"),
+            ("<&a::V<u8> as b::T<u8>>::m", "<&a::V as b::T>::m"),
+            ("<a::f<u8>::{closure#1} as b::T<()>>::m", "<a::f::{closure#1} as b::T>::m"),
+            ("a::m::<impl b::T for a::V<X>>::m", "<a::V as b::T>::m"),
+        ] {
+            assert_eq!(tidy(&without_generics(path), true), name);
+        }
+        let name = |symbol| compiled_name(symbol, &|it| Some(format!("C++ {it}")));
+        assert_eq!(name("_RNvCs6xxl1lAjzDf_1a4leaf.llvm.12"), "a::leaf");
+        assert_eq!(name("_ZN1a4leaf17h0123456789abcdefE"), "a::leaf");
+        assert_eq!(name("_ZN1a4leafEv.specialized.1"), "C++ _ZN1a4leafEv");
+        assert_eq!(name("inflate.llvm.7"), "inflate");
+    }
+
+    #[test]
+    fn a_cpp_name_has_a_path_without_its_signature() {
+        for (name, path) in [
+            ("geo::Shape::area(int (*)(char)) const", "geo::Shape::area"),
+            ("unsigned long geo::sum<unsigned long>(unsigned long)", "geo::sum"),
+            (
+                "(anonymous namespace)::V<int>::operator()(int)",
+                "(anonymous namespace)::V::operator()",
+            ),
+            ("operator new(unsigned long)", "operator new"),
+        ] {
+            assert_eq!(plain_path(name).unwrap(), path);
+        }
     }
 
     #[test]

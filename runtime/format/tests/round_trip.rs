@@ -2,11 +2,12 @@
 
 use luge_format::block::{self, Header, Kind, Source};
 use luge_format::checkpoint::{Checkpoint, Counts, Mishaps};
-use luge_format::function::{Function, MAX_IDS};
+use luge_format::function::{Function, MAX_IDS, Origin};
 use luge_format::notice::Notice;
-use luge_format::process::{Process, Status};
+use luge_format::process::{Loaded, Process, Status};
 use luge_format::record::{self, FutureId, Outcome, Record, Records, Slot, Type};
-use luge_format::{Anchor, Sink, Ticks, sites};
+use luge_format::switches::{State, Switches};
+use luge_format::{Anchor, Ticks, sites};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -107,14 +108,26 @@ proptest! {
         (build_id, labels) in (any::<Vec<u8>>(), vec(any::<(String, String)>(), 0..3)),
     ) {
         let (min_duration_ns, min_duration) = (min, Ticks(!min));
-        let process = Process { calibration, min_duration_ns, min_duration, flight, host, command, build_id, labels, black_box };
+        let objects = vec![Loaded { path: host.clone(), build_id: build_id.clone(), bias: black_box, code: 1..min_duration_ns }];
+        let process = Process { calibration, min_duration_ns, min_duration, flight, host, command, build_id, labels, black_box, objects };
         let mut bytes = Vec::new();
         process.encode(&mut bytes);
-        let mut last = Vec::new();
-        last.put_number(black_box);
-        // The last field may be left out.
-        prop_assert!((0..bytes.len() - last.len()).all(|cut| Process::decode(&bytes[..cut]).is_none()));
+        // The last two fields, here a byte each, may be left out.
+        let mut least = Vec::new();
+        Process { black_box: 0, objects: Vec::new(), ..process.clone() }.encode(&mut least);
+        prop_assert!((0..least.len() - 2).all(|cut| Process::decode(&bytes[..cut]).is_none()));
         prop_assert_eq!(Process::decode(&bytes), Some(process));
+    }
+
+    #[test]
+    fn switches_round_trip(anchor in anchor(), since_ns in 0..1u64 << 62, lost: u64, steps in vec((0..1u64 << 40, 0..3usize), 0..20)) {
+        let step = |ns: &mut u64, (step, state): (u64, usize)| {
+            *ns += step;
+            Some((*ns, [State::Running, State::Waiting, State::Preempted][state]))
+        };
+        let (all, mut bytes) = (Vec::from_iter(steps.into_iter().scan(since_ns, step)), Vec::new());
+        Switches::encode(&mut bytes, anchor, since_ns, lost, all.iter().copied());
+        prop_assert_eq!(Switches::decode(&bytes), Some(Switches { anchor, since_ns, lost, all }));
     }
 
     #[test]
@@ -144,7 +157,7 @@ proptest! {
         id in 0..MAX_IDS as u32,
         (symbol, detail, line, is_async) in any::<(Vec<u8>, Vec<u8>, u32, bool)>(),
     ) {
-        let function = Function { symbol: &symbol, detail: &detail, line, is_async };
+        let function = Function { symbol: &symbol, detail: &detail, line, is_async, origin: [Origin::Attribute, Origin::Compiler, Origin::Import][line as usize % 3] };
         let mut bytes = Vec::new();
         function.encode(id, &mut bytes);
         prop_assert_eq!(Function::decode_all(&bytes), Some(vec![(id, function)]));

@@ -125,7 +125,7 @@ pub fn describe(
                      on a host whose clock source is `tsc`";
         Error::new(ErrorKind::Unsupported, cause)
     })?;
-    let min_duration_ns = luge_format::saturating_ns(options.min_duration);
+    let min_duration_ns = luge_format::saturating_ns(options.min_duration());
     let min_duration = rate.ticks(min_duration_ns);
     let process = Process {
         calibration: [earlier, now],
@@ -137,6 +137,7 @@ pub fn describe(
         build_id: luge_patcher::build_id(),
         labels: options.labels.clone(),
         black_box: super::black_box::id(),
+        objects: luge_patcher::loaded(),
     };
     Ok((process, rate))
 }

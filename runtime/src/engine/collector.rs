@@ -16,6 +16,7 @@ use super::black_box::{self, Sent};
 use super::budget::weight;
 use super::catalog::Announced;
 use super::os::memory::{Scratch, Sparse};
+use super::os::switches::SwitchLog;
 use super::os::{Courtesy, Pause};
 use super::output::Output;
 use super::session::{self, SHARED, Session};
@@ -158,6 +159,40 @@ impl Collector {
         true
     }
 
+    /// Puts a block of the switches of `thread` in the scratch, or leaves that empty. A stream gets
+    /// each only once.
+    fn copy_switches(&mut self, thread: &Thread) {
+        for _ in 0..3 {
+            self.scratch.clear();
+            let (anchor, mut is_sound) = (cpu::anchor(), false);
+            Header::new(Kind::Switches, thread.source(), 0, anchor.ticks).write(
+                &mut self.scratch,
+                |out| {
+                    is_sound = thread.switches.encode(out, anchor, self.session.is_stream());
+                },
+            );
+            if is_sound {
+                return;
+            }
+        }
+        self.scratch.clear();
+    }
+
+    /// Writes the switches of each thread whose log is `wanted`.
+    pub fn write_switches(
+        &mut self,
+        threads: &Registry,
+        out: &mut Output,
+        wanted: fn(&SwitchLog) -> bool,
+    ) {
+        for thread in threads.iter() {
+            if self.is_member(thread) && wanted(&thread.switches) {
+                self.copy_switches(thread);
+                out.write(self.scratch.bytes());
+            }
+        }
+    }
+
     /// Takes over what a thread that has ended still holds. `stream` is absent in flight mode.
     pub fn retire(&mut self, thread: &Thread, stream: Option<&mut Output>) {
         if !self.is_member(thread) {
@@ -172,12 +207,26 @@ impl Collector {
         }
         if let Some(out) = stream {
             self.collect(thread, out, |_| ());
+            if thread.switches.is_open() {
+                self.copy_switches(thread);
+                out.write(self.scratch.bytes());
+            }
             thread.capture(&mut self.scratch, true);
             out.write(self.scratch.bytes());
             return thread.unlabel(&self.session);
         }
         self.scratch.clear();
         thread.copy_block(&mut self.scratch);
+        self.pack();
+        if thread.switches.is_open() {
+            self.copy_switches(thread);
+            self.pack();
+        }
+        thread.unlabel(&self.session);
+    }
+
+    /// Adds the block in the scratch, which fits a slot, to those of the threads that have ended.
+    fn pack(&mut self) {
         let block = self.scratch.bytes().unwrap_or_default();
         if self.packed.written().len() + block.len() > BLOCK_BYTES {
             self.session.ring.overwrite(self.packed.written(), &self.session.keeping);
@@ -189,7 +238,6 @@ impl Collector {
             self.session.ring.put_spare(self.packed.written().len(), block)
         };
         self.packed.put(block);
-        thread.unlabel(&self.session);
     }
 
     fn write_block(&mut self, out: &mut Output, kind: Kind, fill: &dyn Fn(&mut Scratch)) {
@@ -245,13 +293,7 @@ impl Collector {
     }
 
     /// Writes a whole trace of what a flight recorder holds, less the blocks filled before `since`.
-    pub fn snapshot(
-        &mut self,
-        threads: &Registry,
-        out: &mut Output,
-        since: Ticks,
-        note: Option<&str>,
-    ) {
+    pub fn snapshot(&mut self, threads: &Registry, out: &mut Output, since: Ticks, notes: &[&str]) {
         let last_thread = self.session.last_thread_number();
         self.announced = Announced::default();
         self.announce_one(out);
@@ -263,6 +305,7 @@ impl Collector {
                 (thread, checkpoint.sequence()),
             );
         });
+        self.write_switches(threads, out, SwitchLog::is_open);
         self.pump(out);
         black_box::service().inspect(|it| it.export(&mut Sent::default(), out));
 
@@ -288,7 +331,7 @@ impl Collector {
         }
         self.write_retired(out);
         for warning in
-            note.into_iter().chain((round == Round::Partial).then_some(STRAGGLER_WARNING))
+            notes.iter().copied().chain((round == Round::Partial).then_some(STRAGGLER_WARNING))
         {
             self.write_warning(out, warning);
         }
@@ -317,6 +360,11 @@ impl Collector {
         if mishaps.of(Mishap::Abandoned) > 0 {
             warnings.push(
                 "calls were left by a `longjmp` or a switch of stacks, and are not counted".into(),
+            );
+        }
+        if mishaps.of(Mishap::Guessed) > 0 {
+            warnings.push(
+                "calls were left by unwinding or a `longjmp`, and their ends are guessed".into(),
             );
         }
         Summary {

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use luge_format::block::{Header, Kind, Source};
 use luge_format::control::Status;
-use luge_format::filter::Filter;
+use luge_format::function::Origin;
+use luge_format::import::Import;
 use luge_format::options::Options;
 use luge_format::{Budget, TickRate, Ticks, process};
 use luge_patcher::{Object, barrier};
@@ -18,10 +19,11 @@ use super::black_box::{self, Sent};
 use super::catalog::Functions;
 use super::desk::DESK;
 use super::evidence::{self, crash, dump};
-use super::os::KeepErrno;
+use super::imports::Asked;
+use super::os::OwnCode;
 use super::os::memory::Scratch;
 use super::output::{Output, Patience, Target};
-use super::selection::{Chosen, Selection};
+use super::selection::{Chosen, Selection, Wish};
 use super::session::{SHARED, Session};
 use super::trigger::{Folders, Triggers, alarm};
 use super::watch;
@@ -29,13 +31,17 @@ use super::writer::Writer;
 use crate::{Error, ErrorKind, Summary};
 
 pub const NO_SLEDS: &str = "the program has no sleds; put `#[luge::instrument_sled]` on the \
-                            functions to trace";
+                            functions to trace, build it with `luge build`, or name an import";
+const LATE_LIBRARIES: &str = "libraries were loaded during the recording. Their calls of imports, and \
+                              any sleds that the compiler gave them, are traced only from the next start";
 
 #[derive(Default)]
 pub struct Control {
     pub selection: Selection,
     pub running: Option<Running>,
     pub last_id: u64,
+    /// How many objects had been loaded when sleds were last looked for.
+    pub loads: u64,
     /// How many handlers are installed.
     pub handlers: usize,
     pub queries: Vec<Arc<super::query::Live>>,
@@ -44,7 +50,9 @@ pub struct Control {
 pub struct Running {
     pub id: u64,
     pub session: Arc<Session>,
-    pub filter: Filter,
+    pub wish: Wish,
+    /// How many objects had been loaded when their sites were last looked for.
+    pub loads: u64,
     /// The ids, in order, that it takes and the budget keeps unpatched.
     pub shed: Vec<u32>,
     /// What that leaves.
@@ -60,6 +68,12 @@ pub struct Running {
 }
 
 impl Running {
+    /// A warning, if a library that would not announce itself may have sites that it wants.
+    pub fn late_libraries(&self) -> Option<&'static str> {
+        let may_miss = self.patched.traced().any(|(_, it)| it.origin != Origin::Attribute);
+        (may_miss && luge_patcher::loads() != self.loads).then_some(LATE_LIBRARIES)
+    }
+
     pub fn set_budget(&mut self, budget: Budget) -> Result<(), Error> {
         if !self.is_watched && (budget != Budget::UNLIMITED || self.triggers.is_some()) {
             watch::spawn(self.id, self.session.clone()).map_err(|it| lacking("a thread", it))?;
@@ -90,13 +104,18 @@ pub fn lock() -> Result<MutexGuard<'static, Control>, Error> {
     Ok(CONTROL.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
-/// Locks, with every loaded object's sleds known.
-pub fn lock_with_objects() -> Result<MutexGuard<'static, Control>, Error> {
+/// Locks, with every loaded object's sleds known, and its slots for `imports`.
+pub fn lock_with_objects(imports: &[Import]) -> Result<MutexGuard<'static, Control>, Error> {
+    lock_with(&Asked::new(imports))
+}
+
+fn lock_with(imports: &Asked) -> Result<MutexGuard<'static, Control>, Error> {
     // These take the loader's lock, under which a library's constructor takes ours.
     luge_patcher::pin_object_at((on_object_loaded as *const ()).addr());
-    let objects = Object::with_sleds();
+    let (loads, objects, imported) = (luge_patcher::loads(), Object::with_sleds(), imports.find());
     let mut control = lock()?;
-    control.selection.adopt(objects);
+    control.selection.adopt(objects, imports, imported);
+    control.loads = loads;
     Ok(control)
 }
 
@@ -104,18 +123,20 @@ pub fn lock_with_objects() -> Result<MutexGuard<'static, Control>, Error> {
 pub fn require_matches(chosen: &Chosen) -> Result<(), Error> {
     let cause = match chosen.misses.first() {
         None if black_box::service().is_some() => return Ok(()),
-        _ if chosen.functions.all.is_empty() => NO_SLEDS,
+        _ if chosen.available == 0 => NO_SLEDS,
         Some((_, miss)) => miss,
-        None if chosen.functions.count() == 0 => "the `skip` globs leave no function to trace",
+        None if chosen.functions.count() == 0 => {
+            chosen.warnings.first().map_or("the `skip` globs leave no function to trace", |it| it)
+        }
         None => return Ok(()),
     };
     Err(Error::new(ErrorKind::NothingToTrace, cause))
 }
 
-pub fn start(options: Options, stream: Option<&Path>, allow_empty: bool) -> Result<u64, Error> {
+pub fn start(options: &Options, stream: Option<&Path>, allow_empty: bool) -> Result<u64, Error> {
     let (id, _) = launch(
-        lock_with_objects()?,
-        &options,
+        lock_with_objects(&options.imports)?,
+        options,
         stream.map(Target::File),
         Folders::default(),
         &|chosen| {
@@ -143,15 +164,18 @@ pub fn launch(
 }
 
 pub fn snapshot(id: u64, path: &Path) -> Result<(), Error> {
+    let _own = OwnCode::new();
     lock()?.snapshot(Some(id), Target::File(path), Duration::MAX)
 }
 
 pub fn dump(path: &Path) -> Result<(), Error> {
+    let _own = OwnCode::new();
     lock()?.dump(Target::File(path), Duration::MAX)
 }
 
 /// A panic is dropping the recording with this `id`.
 pub fn on_unwind(id: u64) {
+    let _own = OwnCode::new();
     if crash::is_armed() && lock().is_ok_and(|control| control.is_running(id)) {
         evidence::on_unwind();
     }
@@ -169,19 +193,20 @@ pub fn write_messages(sent: &mut Sent, out: &mut Output) -> Result<(), Error> {
     out.result()
 }
 
-pub fn save(target: Target, since: Ticks, note: Option<&str>) -> Result<(), Error> {
+pub fn save(target: Target, since: Ticks, notes: &[&str]) -> Result<(), Error> {
     let mut out = Output::open(target, false, Patience::Limited)?;
     let desk = &mut *DESK.lock();
     desk.sweep();
     desk.collector
         .iter_mut()
-        .for_each(|collector| collector.snapshot(&desk.threads, &mut out, since, note));
+        .for_each(|collector| collector.snapshot(&desk.threads, &mut out, since, notes));
     // Threads that exited meanwhile found the desk taken.
     desk.sweep();
     out.result()
 }
 
 pub fn stop(id: u64) -> Result<Summary, Error> {
+    let _own = OwnCode::new();
     let mut control = lock()?;
     control.find(Some(id))?;
     control.finish()
@@ -196,9 +221,12 @@ pub fn stopped() -> Error {
 
 /// Called by the constructor of each object with sleds that is loaded while this copy records.
 pub extern "C" fn on_object_loaded() {
-    let _errno = KeepErrno::new();
-    if let Ok(mut control) = lock_with_objects() {
+    let _own = OwnCode::new();
+    let imports = lock().ok().and_then(|it| Some(it.running.as_ref()?.wish.imports.clone()));
+    if let Ok(mut control) = lock_with(&imports.unwrap_or_default()) {
         control.trace_new_objects();
+        let loads = control.loads;
+        control.running.iter_mut().for_each(|running| running.loads = loads);
     }
 }
 
@@ -216,7 +244,7 @@ impl Control {
 
     /// Saves about the `last` part of the flight recorder with this `id`, or of whichever is on.
     pub fn snapshot(&self, id: Option<u64>, target: Target, last: Duration) -> Result<(), Error> {
-        let session = &self.find(id)?.session;
+        let running @ Running { session, .. } = self.find(id)?;
         if session.is_stream() {
             let cause = "the recording is a stream; only a flight recorder has snapshots";
             return Err(Error::new(ErrorKind::InvalidOption, cause));
@@ -226,7 +254,7 @@ impl Control {
         save(
             target,
             TickRate::between(first, now).map_or(Ticks(0), |it| now.ticks.since(it.ticks(last_ns))),
-            None,
+            running.late_libraries().as_slice(),
         )
     }
 
@@ -274,8 +302,9 @@ impl Control {
     /// Ends the recording and completes its file.
     pub fn finish(&mut self) -> Result<Summary, Error> {
         self.answer_alarm();
-        let Running { session, writer, save_to, triggers, .. } =
-            self.running.take().ok_or_else(stopped)?;
+        let running = self.running.take().ok_or_else(stopped)?;
+        let note = running.late_libraries();
+        let Running { session, writer, save_to, triggers, .. } = running;
         crash::disarm();
         alarm::disarm();
         session.end();
@@ -294,14 +323,17 @@ impl Control {
             session.abandon();
             std::mem::forget(session.clone());
         }
-        desk.finish_stream(end);
+        desk.finish_stream(end, note);
         drop(desk);
-        let saved = save_to.map_or(Ok(()), |path| save(Target::File(&path), Ticks(0), None));
+        let saved =
+            save_to.map_or(Ok(()), |path| save(Target::File(&path), Ticks(0), note.as_slice()));
 
         let desk = &mut *DESK.lock();
-        let summary = desk.collector.take().map(|mut it| it.summarise(&desk.threads, end));
+        let mut summary = desk.collector.take().map(|mut it| it.summarise(&desk.threads, end));
+        summary.iter_mut().for_each(|it| it.warnings.extend(note.map(String::from)));
         let written = desk.stream.take().map_or(saved, |out| out.result());
         desk.sweep();
+        desk.threads.close_switches();
         if is_left {
             session.close_file(&desk.threads, end);
         }

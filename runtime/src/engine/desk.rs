@@ -12,6 +12,7 @@ use super::collector::{Collector, Round, STRAGGLER_PATIENCE, STRAGGLER_WARNING};
 use super::os::Pause;
 use super::os::lock::Lock;
 use super::os::signals::Blocked;
+use super::os::switches::SwitchLog;
 use super::output::Output;
 use super::session::SHARED;
 use super::thread::registry::{EXITING, Registry};
@@ -45,6 +46,12 @@ impl Desk {
     pub fn write_messages(&mut self) {
         if let (Some(collector), Some(out)) = (&mut self.collector, &mut self.stream) {
             collector.write_messages(out);
+        }
+    }
+
+    pub fn write_switches(&mut self, wanted: fn(&SwitchLog) -> bool) {
+        if let (Some(collector), Some(out)) = (&mut self.collector, &mut self.stream) {
+            collector.write_switches(&self.threads, out, wanted);
         }
     }
 
@@ -96,7 +103,7 @@ impl Desk {
     }
 
     /// Writes the rest of a stream that stopped at `end`.
-    pub fn finish_stream(&mut self, end: Anchor) {
+    pub fn finish_stream(&mut self, end: Anchor, note: Option<&str>) {
         // A forked child that made no traced call and logged nothing is no part of the trace.
         if self.collector.as_ref().is_some_and(|collector| {
             !collector.has_announced() && collector.session.last_thread_number() == 0
@@ -108,11 +115,12 @@ impl Desk {
         self.sweep();
         // The first round may only get captures that threads made before the end.
         self.checkpoint(Duration::ZERO);
-        if self.checkpoint(STRAGGLER_PATIENCE) == Round::Partial
-            && let (Some(collector), Some(out)) = (&mut self.collector, &mut self.stream)
-        {
-            collector.write_warning(out, STRAGGLER_WARNING);
+        let stragglers =
+            (self.checkpoint(STRAGGLER_PATIENCE) == Round::Partial).then_some(STRAGGLER_WARNING);
+        if let (Some(collector), Some(out)) = (&mut self.collector, &mut self.stream) {
+            stragglers.into_iter().chain(note).for_each(|it| collector.write_warning(out, it));
         }
+        self.write_switches(SwitchLog::is_open);
         self.write_messages();
         self.write_status(end, true);
     }
@@ -131,6 +139,11 @@ fn try_chore(chore: impl FnOnce(&mut Desk)) {
 /// Writes a stream that has no writer thread. The caller is busy.
 pub fn try_pump() {
     try_chore(Desk::pump);
+}
+
+/// For a thread of luge's own.
+pub fn try_sweep() {
+    try_chore(Desk::sweep);
 }
 
 pub fn on_thread_exit() {

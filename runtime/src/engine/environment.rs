@@ -12,7 +12,7 @@ use luge_format::notice::Notice;
 use luge_format::options::{Mode, Options, VARIABLE};
 
 use super::control::{self, NO_SLEDS};
-use super::os::{self, KeepErrno, signals};
+use super::os::{self, OwnCode, signals};
 use super::output::{self, Target};
 use super::selection::Chosen;
 use super::trigger::Folders;
@@ -37,8 +37,8 @@ pub fn is_starting() -> bool {
 
 pub fn start_from_environment() {
     super::lifecycle::register_early();
+    let _own = OwnCode::new();
     let Some(text) = std::env::var_os(VARIABLE) else { return };
-    let _errno = KeepErrno::new();
     // Only once, however often the constructor runs.
     if IS_IGNORED.swap(true, Relaxed) || os::is_privileged() {
         return;
@@ -73,7 +73,7 @@ pub fn start_from_environment() {
 fn start(options: &Options) -> Result<(), Error> {
     let output = options.output.as_deref().map(Path::new);
     let stream = output.filter(|_| options.mode == Some(Mode::Stream));
-    let mut control = control::lock_with_objects()?;
+    let mut control = control::lock_with_objects(&options.imports)?;
     let (_, chosen) =
         control.start(options, stream.map(Target::File), Folders::default(), &|_| Ok(()))?;
     if let Some(running) = &mut control.running {
@@ -91,7 +91,7 @@ pub fn report_start(chosen: &Chosen, is_first: bool) {
     let (functions, misses) = (chosen.functions.count() as u64, chosen.misses.clone());
     // A black box is worth recording by itself.
     let extra = u64::from(black_box::service().is_some());
-    let (available, functions) = (chosen.functions.all.len() as u64 + extra, functions + extra);
+    let (available, functions) = (chosen.available as u64 + extra, functions + extra);
     if !notify(&Notice::Started { available, functions, misses }) && is_first {
         match available {
             0 => print(NO_SLEDS),

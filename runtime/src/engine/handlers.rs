@@ -13,16 +13,17 @@ use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
 use luge_format::filter::Glob;
+use luge_format::function::Origin;
 use luge_format::record::ID_SHIFT;
 use luge_format::sites::Role;
 use luge_patcher::{Hook, Trampoline};
 
-use super::arch::{claim, handled, tls};
+use super::arch::{claim, handled, own, tls};
 use super::collector::STRAGGLER_PATIENCE;
 use super::control::{self, Control};
 use super::launch::require_processor;
 use super::lifecycle;
-use super::os::{KeepErrno, Pause};
+use super::os::{OwnCode, Pause};
 use super::query::hooks;
 use crate::handler::Handle;
 use crate::{Error, ErrorKind, Event};
@@ -31,6 +32,7 @@ const MAX_HANDLERS: usize = 8;
 /// A stub's number is a key with these flags.
 const IS_EXIT: u32 = 1;
 const IS_POLL: u32 = 2;
+const IS_COMPILED: u32 = 4;
 
 struct Installed {
     /// The ids that it wants, in order, and their names.
@@ -72,14 +74,15 @@ impl Slot {
     }
 }
 
-fn hook(role: Role, id: u32) -> Option<Hook> {
-    let flags = match role {
-        Role::Enter => 0,
-        Role::Exit => IS_EXIT,
-        Role::PollEnter => IS_POLL,
-        Role::PollExit => IS_POLL | IS_EXIT,
-        _ => return None,
-    };
+fn hook(role: Role, origin: Origin, id: u32) -> Option<Hook> {
+    let flags = if origin == Origin::Compiler { IS_COMPILED } else { 0 }
+        | match role {
+            Role::Enter => 0,
+            Role::Exit => IS_EXIT,
+            Role::PollEnter => IS_POLL,
+            Role::PollExit => IS_POLL | IS_EXIT,
+            _ => return None,
+        };
     let mut is_wanted = false;
     SLOTS.iter().for_each(|slot| slot.with(id, |_, _| is_wanted = true));
     // SAFETY: this object is pinned before anything is patched, and the code keeps every register.
@@ -89,8 +92,12 @@ fn hook(role: Role, id: u32) -> Option<Hook> {
 
 /// # Safety
 /// `number` is from [`hook`]. For a poll, the first two are its sled's arguments.
-pub(super) unsafe extern "C" fn dispatch(life: *mut u64, is_ready: usize, number: u32) {
-    let _errno = KeepErrno::new();
+pub(super) unsafe extern "C" fn dispatch(life: *mut u64, is_ready: usize, number: u32, stack: u32) {
+    let is_compiled = number & IS_COMPILED != 0;
+    if is_compiled && own::is_marked() {
+        return;
+    }
+    let _own = OwnCode::new();
     let (id, is_exit, is_poll) = (number >> ID_SHIFT, number & IS_EXIT != 0, number & IS_POLL != 0);
     let key = id << ID_SHIFT;
     // The handlers' time is left out of the call's own.
@@ -102,7 +109,9 @@ pub(super) unsafe extern "C" fn dispatch(life: *mut u64, is_ready: usize, number
         match (is_poll, is_exit) {
             (true, false) => hooks::poll_enter(&mut *life, 0, key),
             (true, true) => hooks::poll_exit(&*life, is_ready, key),
-            (false, _) => hooks::event_for_all(key, is_exit),
+            (false, _) => {
+                hooks::event_for_all(key, is_exit, stack.wrapping_sub(is_compiled.into()))
+            }
         }
     }
     if is_exit {
@@ -158,12 +167,14 @@ impl Control {
 
 /// Returns the number of its slot.
 pub(crate) fn install(glob: &str, handle: Handle) -> Result<usize, Error> {
+    let _own = OwnCode::new();
     require_processor()?;
-    let (mut control, glob) = (control::lock_with_objects()?, Glob::new(glob));
-    let wanted = control.selection.named().filter(|(_, name)| glob.matches(name));
-    let (ids, names): (Vec<_>, _) = wanted.map(|(id, name)| (id, name.to_owned())).unzip();
+    let (mut control, glob) = (control::lock_with_objects(&[])?, Glob::new(glob));
+    let wanted =
+        control.selection.named().filter(|it| it.2 != Origin::Import && glob.matches(it.1));
+    let (ids, names): (Vec<_>, _) = wanted.map(|(id, name, _)| (id, name.to_owned())).unzip();
     if ids.is_empty() {
-        let miss = glob.explain_miss(control.selection.named().map(|(_, name)| name));
+        let miss = glob.explain_miss(control.selection.named().map(|it| it.1));
         return Err(Error::new(ErrorKind::NothingToTrace, miss));
     }
     let Some(place) = SLOTS.iter().position(|slot| slot.installed.load(Relaxed).is_null()) else {
@@ -194,7 +205,7 @@ pub(crate) fn install(glob: &str, handle: Handle) -> Result<usize, Error> {
 
 /// Only the one who got `place` from [`install`] calls this, and once.
 pub(crate) fn remove(place: usize) {
-    let slot = &SLOTS[place];
+    let (slot, own) = (&SLOTS[place], OwnCode::new());
     let Ok(mut control) = control::lock() else {
         return slot.installed.store(ptr::null_mut(), SeqCst);
     };
@@ -211,7 +222,7 @@ pub(crate) fn remove(place: usize) {
         pause.wait();
     }
     // Its drop is the program's code, which may call luge.
-    drop(control);
+    drop((control, own));
     // SAFETY: it came from a box, is out of its slot, and no thread that saw it there still uses it.
     drop(unsafe { Box::from_raw(installed) });
 }

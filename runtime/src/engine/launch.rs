@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use luge_format::block::Kind;
-use luge_format::filter::Filter;
 use luge_format::options::{OnFull, Options};
 use luge_format::{Budget, Ticks};
 
@@ -15,9 +14,10 @@ use super::control::{Control, Running, lacking, on_object_loaded};
 use super::desk::DESK;
 use super::evidence::{Place, crash};
 use super::lifecycle;
+use super::os::switches::Permit;
 use super::output::{Output, Patience, Target};
 use super::ring::Ring;
-use super::selection::Chosen;
+use super::selection::{Chosen, Wish};
 use super::session::{Delivery, SHARED, Session};
 use super::thread::{self, registry};
 use super::trigger::{Folders, Triggers, alarm};
@@ -75,8 +75,8 @@ impl Control {
     ) -> Result<(Running, Chosen), Error> {
         let earlier = cpu::anchor();
         let selection = &mut self.selection;
-        let filter = Filter::new(&options.only, &options.skip);
-        let mut chosen = selection.choose(&filter);
+        let wish = Wish::of(options);
+        let mut chosen = selection.choose(&wish);
         if !cpu::features().has_invariant_clock {
             let warning = "the processor does not promise a steady time-stamp counter, so times \
                            may be off if its speed changed";
@@ -107,6 +107,10 @@ impl Control {
             chosen.warnings.push(warning.into());
         }
 
+        let switches = options.switches.then(Permit::ask);
+        let switches =
+            switches.and_then(|it| it.map_err(|warning| chosen.warnings.push(warning)).ok());
+
         // Sleds are patched one by one, so they all do nothing until the session is active.
         selection.switch_on(&mut chosen)?;
         // A client that stalls may hold up the program if it asked to, but never a stop or an exit.
@@ -122,9 +126,10 @@ impl Control {
         let least_trigger = triggers.as_ref().and_then(|it| it.least(rate));
         let (functions, warnings) = (chosen.functions.clone(), chosen.warnings.clone().into());
         let catalog = Catalog { process, functions, warnings, changes: 0 };
-        let session =
-            Session::new(delivery, ring, catalog, rate, least_trigger, ring_file.as_ref());
-        let session = Arc::new(session?);
+        let mut session =
+            Session::new(delivery, ring, catalog, rate, least_trigger, ring_file.as_ref())?;
+        (session.switches, session.stores_all_imports) = (switches, options.min_duration.is_none());
+        let session = Arc::new(session);
         let mut collector = Collector::new(session.clone()).map_err(|it| lacking("memory", it))?;
         if let Some(out) = &mut out {
             collector.announce_one(out);
@@ -138,7 +143,8 @@ impl Control {
         let mut running = Running {
             id: self.last_id,
             session,
-            filter,
+            wish,
+            loads: self.loads,
             shed: Vec::new(),
             patched: chosen.functions.clone(),
             is_watched: false,

@@ -11,7 +11,7 @@ use super::arch::{cpu, tls};
 use super::control::{CONTROL, IS_LOST_IN_FORK};
 use super::desk::DESK;
 use super::evidence::crash;
-use super::os::{self, KeepErrno, OwnThread, Pause};
+use super::os::{self, OwnCode, OwnThread, Pause};
 use super::os::{lock::Lock, signals::Blocked};
 use super::output::Output;
 use super::session::SHARED;
@@ -61,11 +61,12 @@ impl Drop for NoFork {
 }
 
 unsafe extern "C" fn before_fork() {
-    let _errno = KeepErrno::new();
+    let _own = OwnCode::new();
     take_turn(os::thread_id(), FORK_PATIENCE);
 }
 
 unsafe extern "C" fn in_parent() {
+    let _own = OwnCode::new();
     end_turn(os::thread_id());
 }
 
@@ -92,6 +93,7 @@ fn own_handle() -> usize {
 }
 
 extern "C" fn block_signals() {
+    let _own = OwnCode::new();
     let blocked = PREPARED.is_completed().then(Blocked::all);
     if blocked.is_some() && BLOCKED.0.compare_exchange(0, own_handle(), Acquire, Relaxed).is_ok() {
         *BLOCKED.1.lock() = blocked;
@@ -99,6 +101,7 @@ extern "C" fn block_signals() {
 }
 
 extern "C" fn unblock_signals() {
+    let _own = OwnCode::new();
     if BLOCKED.0.load(Relaxed) == own_handle() {
         let _blocked = BLOCKED.1.lock().take();
         BLOCKED.0.store(0, Release);
@@ -106,6 +109,7 @@ extern "C" fn unblock_signals() {
 }
 
 unsafe extern "C" fn in_child() {
+    let _own = OwnCode::new();
     if PREPARED.is_completed() {
         // SAFETY: this is the only thread.
         let blocked = unsafe {
@@ -129,6 +133,7 @@ pub fn register_early() {
 }
 
 extern "C" fn at_exit() {
+    let _own = OwnCode::new();
     let (began, mut pause) = (Instant::now(), Pause::new());
     let mut control = loop {
         match CONTROL.try_lock() {
@@ -158,7 +163,6 @@ extern "C" fn at_exit() {
 ///
 /// Another thread may have held any lock, so this allocates and frees nothing.
 unsafe fn in_forked_child() {
-    let _errno = KeepErrno::new();
     let was_active = SHARED.is_active();
     SHARED.deactivate();
     TURN.store(0, Relaxed);

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use luge_format::Ticks;
-use luge_format::filter::Filter;
 use luge_format::function::Partial;
 use luge_format::options::Options;
 
@@ -11,7 +10,7 @@ use super::arch::cpu;
 use super::catalog::Functions;
 use super::control::{Control, require_matches, stopped};
 use super::os::signals::Blocked;
-use super::selection::Chosen;
+use super::selection::{Chosen, Wish};
 use super::session::Session;
 use super::{environment, thread};
 use crate::{Error, ErrorKind};
@@ -52,7 +51,7 @@ impl Control {
     /// What the recording is to trace now.
     fn choose(&mut self) -> Option<Chosen> {
         let running = self.running.as_ref()?;
-        let mut chosen = self.selection.choose(&running.filter);
+        let mut chosen = self.selection.choose(&running.wish);
         chosen.leave_out(&running.shed);
         Some(chosen)
     }
@@ -84,10 +83,11 @@ impl Control {
         }
         self.trace_new_objects();
         let running = self.running.as_mut().ok_or_else(stopped)?;
-        let filter = Filter::new(&options.only, &options.skip);
-        require_matches(&self.selection.choose(&filter))?;
+        let wish = Wish::of(options);
+        require_matches(&self.selection.choose(&wish))?;
         options.budget.map(|budget| running.set_budget(budget)).transpose()?;
-        (running.filter, running.shed) = (filter, Vec::new());
+        (running.wish, running.shed, running.loads) = (wish, Vec::new(), self.loads);
+        running.triggers.iter().for_each(|it| it.apply(&mut self.selection, running.session.rate));
         self.switch(&[], None)
     }
 

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use luge_format::filter::Filter;
-use luge_format::function::{Function, MAX_IDS};
+use luge_format::function::{Function, MAX_IDS, Origin};
+use luge_format::options::Options;
 use luge_format::record::ID_SHIFT;
 use luge_format::sites::Role;
-use luge_patcher::{Hook, Object, Patcher};
+use luge_patcher::{Hook, Imported, Object, Patcher};
 
 use super::arch::trampoline;
 use super::catalog::Functions;
+use super::imports::{Asked, Imports, Remarks};
 use super::lifecycle::NoFork;
 use super::query::plan;
 use super::thread::IDS_IN_USE;
@@ -19,6 +21,7 @@ use crate::{Error, ErrorKind};
 #[derive(Default)]
 pub struct Selection {
     patcher: Patcher,
+    imports: Imports,
     /// Those of the patcher's functions, as far as ids last. They are for good, so stubs are reused.
     ids: Arc<Vec<u32>>,
     /// Their names, worked out only when a filter needs them.
@@ -31,12 +34,30 @@ pub struct Selection {
 }
 
 /// The hook of a sled with this role and function id, if a handler wants it.
-pub type HandledHook = fn(Role, u32) -> Option<Hook>;
+pub type HandledHook = fn(Role, Origin, u32) -> Option<Hook>;
 
-/// What a filter takes.
+/// What a recording is to trace. Its imports need not match an `only` glob.
+pub struct Wish {
+    filter: Filter,
+    /// The same, without those globs.
+    of_imports: Filter,
+    only_globs: usize,
+    pub imports: Asked,
+}
+
+impl Wish {
+    pub fn of(Options { only, skip, imports, .. }: &Options) -> Self {
+        let (filter, of_imports) = (Filter::new(only, skip), Filter::new(&[], skip));
+        Self { filter, of_imports, only_globs: only.len(), imports: Asked::new(imports) }
+    }
+}
+
+/// What a wish takes.
 pub struct Chosen {
     pub functions: Functions,
-    /// The place and explanation of each `only` glob that matches nothing.
+    /// How many functions, and globs of imports, it had to choose from.
+    pub available: usize,
+    /// The place and explanation of each glob that matches nothing: those of `only`, then imports.
     pub misses: Vec<(usize, String)>,
     pub warnings: Vec<String>,
 }
@@ -56,8 +77,9 @@ fn patch_error(cause: luge_patcher::Error) -> Error {
 }
 
 impl Selection {
-    pub fn adopt(&mut self, objects: Vec<Object>) {
+    pub fn adopt(&mut self, objects: Vec<Object>, asked: &Asked, imported: Vec<Imported>) {
         self.has_new_objects |= self.patcher.adopt(objects);
+        self.has_new_objects |= self.imports.adopt(&mut self.patcher, asked, imported);
         // Id 0 marks the bottom of a thread's stack.
         let mut next = IDS_IN_USE.load(SeqCst).max(1);
         let ids = Arc::make_mut(&mut self.ids);
@@ -69,6 +91,7 @@ impl Selection {
             next += function.ids() as usize;
         }
         IDS_IN_USE.store(next, SeqCst);
+        self.imports.number(ids);
     }
 
     /// Every function's id, in order.
@@ -81,25 +104,59 @@ impl Selection {
         self.has_new_objects
     }
 
-    pub fn choose(&mut self, filter: &Filter) -> Chosen {
+    pub fn choose(&mut self, wish: &Wish) -> Chosen {
         self.has_new_objects = false;
         let available = self.patcher.functions().len();
         let mut warnings = self.patcher.problems().to_vec();
         if let left_out @ 1.. = available - self.ids.len() {
             warnings.push(format!(
                 "{left_out} functions are left out, as a process has only {MAX_IDS} ids and an \
-                 async function takes three; annotate fewer"
+                 async function takes three; give fewer sleds"
             ));
         }
         let (all, mut ids) = (self.patcher.functions().clone(), self.ids.clone());
         let mut misses = Vec::new();
-        if !filter.takes_all() {
+        if !wish.filter.takes_all() {
             self.work_out_names();
-            let taken = |(&id, name): (_, &String)| if filter.takes(name) { id } else { 0 };
-            ids = Arc::new(ids.iter().zip(&self.names).map(taken).collect());
-            misses = filter.misses(self.names.iter().map(String::as_str));
+            misses = wish.filter.misses(self.names.iter().map(String::as_str));
         }
-        Chosen { functions: Functions { all, ids, partial: Arc::default() }, misses, warnings }
+        if !wish.filter.takes_all() || !self.imports.is_empty() {
+            let taken = |(place, (&id, function)): (usize, (&u32, &Function))| {
+                let filter =
+                    if function.origin == Origin::Import { &wish.of_imports } else { &wish.filter };
+                let is_taken = self.is_offered(place, &wish.imports)
+                    && (filter.takes_all() || filter.takes(&self.names[place]));
+                if is_taken { id } else { 0 }
+            };
+            ids = Arc::new(ids.iter().zip(all.iter()).enumerate().map(taken).collect());
+        }
+        let remarks = self.remarks(&wish.imports);
+        warnings.extend(remarks.warnings);
+        misses.extend(
+            remarks.misses.into_iter().map(|(place, miss)| (wish.only_globs + place, miss)),
+        );
+        let available = available + wish.imports.len();
+        Chosen {
+            functions: Functions { all, ids, partial: Arc::default() },
+            available,
+            misses,
+            warnings,
+        }
+    }
+
+    /// Whether the function at `place` has sleds, or is one of the imports `asked` for.
+    pub fn is_offered(&self, place: usize, asked: &Asked) -> bool {
+        let function = &self.patcher.functions()[place];
+        function.origin != Origin::Import || self.imports.is_asked(asked, place, function)
+    }
+
+    /// The places of those that are.
+    pub fn offered(&self, asked: &Asked) -> Vec<usize> {
+        (0..self.patcher.functions().len()).filter(|&place| self.is_offered(place, asked)).collect()
+    }
+
+    pub fn remarks(&self, asked: &Asked) -> Remarks {
+        self.imports.remarks(asked, self.patcher.functions())
     }
 
     fn work_out_names(&mut self) {
@@ -116,9 +173,10 @@ impl Selection {
     }
 
     /// Every function that has an id, with its name.
-    pub fn named(&mut self) -> impl Iterator<Item = (u32, &str)> {
+    pub fn named(&mut self) -> impl Iterator<Item = (u32, &str, Origin)> {
         self.work_out_names();
-        self.ids.iter().copied().zip(self.names.iter().map(String::as_str))
+        let all = self.ids.iter().zip(&self.names).zip(self.patcher.functions().iter());
+        all.map(|((&id, name), function)| (id, name.as_str(), function.origin))
     }
 
     /// Returns whether it did before.
@@ -138,13 +196,15 @@ impl Selection {
         for (function, &id) in self.ids.iter().enumerate() {
             plan::set_recorded(id, self.recorded.get(function) == Some(&id));
         }
+        let functions = self.patcher.functions().clone();
         let hook = |function: usize, role| {
-            let id = *self.ids.get(function)?;
-            let handled = self.handled.and_then(|hook| hook(role, id));
-            handled.or_else(|| {
-                (plan::of(id) & (plan::RECORDED | plan::wanting(role)) != 0)
-                    .then(|| trampoline::hook(role, id << ID_SHIFT))
-            })
+            let (id, origin) = (*self.ids.get(function)?, functions.get(function)?.origin);
+            let is_wanted = plan::of(id) & (plan::RECORDED | plan::wanting(role)) != 0;
+            if origin == Origin::Import {
+                return self.imports.hook(function).filter(|_| is_wanted);
+            }
+            let handled = self.handled.and_then(|hook| hook(role, origin, id));
+            handled.or_else(|| is_wanted.then(|| trampoline::hook(role, origin, id << ID_SHIFT)))
         };
         let (mut warnings, _no_fork) = (Vec::new(), NoFork::wait());
         for skipped in self.patcher.apply(hook).map_err(patch_error)? {
@@ -157,11 +217,11 @@ impl Selection {
         Ok(warnings)
     }
 
-    /// The payload of a functions block, with each one's sleds in place of its id.
-    pub fn list(&self) -> Vec<u8> {
-        let mut out = Vec::new();
-        for (function, sleds) in self.patcher.functions().iter().zip(self.patcher.sled_counts()) {
-            function.encode(sleds.min(MAX_IDS as u32 - 1), &mut out);
+    /// The payload of a functions block of those at `places`, with each one's sleds in place of its id.
+    pub fn list(&self, places: &[usize]) -> Vec<u8> {
+        let (mut out, sleds) = (Vec::new(), self.patcher.sled_counts());
+        for &place in places {
+            self.patcher.functions()[place].encode(sleds[place].min(MAX_IDS as u32 - 1), &mut out);
         }
         out
     }

@@ -18,6 +18,7 @@ use super::control::lacking;
 use super::evidence::{Keeping, Place, RingFile};
 use super::os::lock::Lock;
 use super::os::memory::Sparse;
+use super::os::switches::Permit;
 use super::os::{self, Pause};
 use super::ring::Ring;
 use super::thread::Paces;
@@ -104,6 +105,9 @@ pub struct Session {
     /// No shorter call fires a trigger, or is checked against the system's clock.
     pub least_checked: Ticks,
     pub has_triggers: bool,
+    pub stores_all_imports: bool,
+    /// If context switches are recorded.
+    pub switches: Option<Permit>,
     pub rate: TickRate,
     /// `CLOCK_MONOTONIC` at its start.
     started_ns: u64,
@@ -145,6 +149,8 @@ impl Session {
             min_duration: catalog.process.min_duration,
             least_checked: least_trigger.unwrap_or(Ticks(u64::MAX)).min(rate.ticks(CHECKED_NS)),
             has_triggers: least_trigger.is_some(),
+            stores_all_imports: false,
+            switches: None,
             rate,
             started_ns: catalog.process.calibration[1].monotonic_ns,
             file: file.transpose()?,
@@ -239,7 +245,7 @@ impl Session {
     /// Whether it has surely run for less than `duration`, going by the system's clock.
     #[cold]
     pub fn is_younger_than(&self, duration: Ticks) -> bool {
-        let _errno = os::KeepErrno::new();
+        let _own = os::OwnCode::new();
         let age_ns = os::clock_ns(libc::CLOCK_MONOTONIC).saturating_sub(self.started_ns);
         // The rate is only a first estimate.
         age_ns + age_ns / 10 < self.rate.ns(duration)

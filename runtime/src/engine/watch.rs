@@ -8,10 +8,11 @@ use std::time::Duration;
 use luge_format::Budget;
 
 use super::budget::Scales;
-use super::control;
 use super::os::{self, Bell, OwnThread};
 use super::session::Session;
+use super::thread::registry;
 use super::trigger::alarm;
+use super::{control, desk};
 
 /// How often the thread checks whether it alone keeps the process alive.
 const IDLE_CHECK: Duration = Duration::from_secs(1);
@@ -37,6 +38,9 @@ fn run(id: u64, session: &Session) {
         if alarm::is_raised() {
             let Ok(mut control) = control::lock() else { return };
             control.answer_alarm();
+        }
+        if registry::is_due_for_census() {
+            desk::try_sweep();
         }
         let mut timeout = IDLE_CHECK;
         if session.budget() == Budget::UNLIMITED {

@@ -11,6 +11,7 @@ use super::arch::cpu;
 use super::black_box::{self, Follower};
 use super::collector::Round;
 use super::desk::{DESK, Desk, SWEEP_AT};
+use super::os::switches::SwitchLog;
 use super::os::{self, Bell, OwnThread, Pause};
 use super::output::Output;
 use super::session::SHARED;
@@ -22,6 +23,9 @@ const FIRST_INTERVAL: Duration = Duration::from_millis(10);
 const LAST_INTERVAL: Duration = Duration::from_millis(200);
 /// How often a stream in which nothing happens says that it is alive.
 const QUIET_INTERVAL: Duration = Duration::from_secs(5);
+
+/// How often logs of switches are looked at, so that a thread may wait some 200,000 times a second.
+const SWITCHES_INTERVAL: Duration = Duration::from_millis(8);
 
 const ABSENT: u8 = 0;
 const DROPPING: u8 = 1;
@@ -106,6 +110,10 @@ fn write_until_stopped(desk: &mut Desk) {
         if is_due || EXITING.load(Relaxed) >= SWEEP_AT {
             desk.sweep();
         }
+        let has_switches = desk.collector.as_ref().is_some_and(|it| it.session.switches.is_some());
+        if has_switches {
+            desk.write_switches(if is_due { SwitchLog::has_news } else { SwitchLog::is_filling });
+        }
         let quarters = black_box::BELL.rings();
         if is_due || std::mem::replace(&mut filled, quarters) != quarters {
             desk.write_messages();
@@ -132,7 +140,8 @@ fn write_until_stopped(desk: &mut Desk) {
         }
         let ring = &collector.session.ring;
         if ring.backlog() < ring.wake_at() {
-            BELL.wait(rings, interval.saturating_sub(last_round.elapsed()));
+            let most = if has_switches { SWITCHES_INTERVAL } else { interval };
+            BELL.wait(rings, interval.saturating_sub(last_round.elapsed()).min(most));
         }
     }
 }

@@ -34,12 +34,12 @@ pub struct Value<'a> {
 
 impl<'a> Value<'a> {
     #[inline(always)]
-    fn new(code: u64, bits: u128) -> Self {
+    pub(crate) fn new(code: u64, bits: u128) -> Self {
         Self { code, words: [bits as u64, (bits >> 64) as u64], borrow: PhantomData }
     }
 
     #[inline(always)]
-    fn borrowed(code: u64, bytes: &'a [u8]) -> Self {
+    pub(crate) fn borrowed(code: u64, bytes: &'a [u8]) -> Self {
         Self { code, words: [bytes.as_ptr() as u64, bytes.len() as u64], borrow: PhantomData }
     }
 }

@@ -17,8 +17,12 @@ fn every_register_the_red_zone_and_errno_survive() {
         let program = Program::new("registers").profile(profile).flags(&["-O"]).build();
         for (query, argument) in [(QUERIES[0], ""), (QUERIES[1], ""), (QUERIES[0], "handler")] {
             assert_eq!(
-                rows(&ask_command(&program, query, &[argument]).1, "")[0],
-                json!(["registers", 100_000])
+                rows(&ask_command(&program, query, &[argument]).1, ""),
+                json!([
+                    ["edged", 100_000],
+                    ["registers", 100_000],
+                    ["registers::keeps_the_table", 1]
+                ])
             );
         }
     }

@@ -342,7 +342,11 @@ fn the_process_verifies_what_it_is_sent() {
         (luge_query::Bytecode { code: vec![0; 5000], ..Default::default() }, "too large"),
     ] {
         let (stream, mut body) = (UnixStream::connect(&socket).unwrap(), Vec::new());
-        Request::Query.send(&stream).and_then(|()| receive_reply(&stream)).unwrap().unwrap();
+        Request::Query(String::new())
+            .send(&stream)
+            .and_then(|()| receive_reply(&stream))
+            .unwrap()
+            .unwrap();
         body.put_number(Budget::DEFAULT.millionths());
         bytecode.encode(&mut body);
         let refusal = send_reply(&stream, &Ok(body))

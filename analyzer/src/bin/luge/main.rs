@@ -1,6 +1,8 @@
 //! The `luge` command: a thin layer over `luge_analyzer`, and the launcher of traced programs.
 
 mod black_box;
+#[cfg(target_os = "linux")]
+mod build;
 mod cli;
 mod demo;
 mod export;
@@ -31,8 +33,25 @@ type Result<T = (), E = Box<dyn std::error::Error + Send + Sync>> = std::result:
 #[unsafe(link_section = ".init_array.00200")]
 static IGNORE_ENVIRONMENT: extern "C" fn() = luge::__private::ignore_environment;
 
+/// Tells of a failure, and exits with `failed` for it.
+#[cfg(target_os = "linux")]
+fn status_or(failed: u8, status: Result<u8>) -> ExitCode {
+    status.inspect_err(|error| output::fail(&**error)).unwrap_or(failed).into()
+}
+
 fn main() -> ExitCode {
-    let result = match Command::parse() {
+    let words: Vec<_> = std::env::args_os().collect();
+    #[cfg(target_os = "linux")]
+    if words.first().is_some_and(|it| std::path::Path::new(it).ends_with(build::wrapper::NAME)) {
+        return status_or(1, build::wrapper::run(&words[1..]));
+    }
+    let result = match Command::parse_from(cli::with_cargo_last(words)) {
+        #[cfg(target_os = "linux")]
+        Command::Build(arguments) => return status_or(1, build::build(arguments)),
+        #[cfg(target_os = "linux")]
+        Command::Run(arguments) => return status_or(record::FAILED, build::run(*arguments)),
+        #[cfg(target_os = "linux")]
+        Command::Clib { output } => build::clib(&output),
         Command::Demo { output } => demo::run(&output),
         Command::List { binary: Some(binary), filter, json, .. } => {
             views::list(&binary, &filter, json)
@@ -42,10 +61,7 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Command::Record(arguments) if arguments.command.is_empty() => live::record(arguments),
         #[cfg(target_os = "linux")]
-        Command::Record(arguments) => {
-            let status = record::run(arguments).inspect_err(|error| output::tell("error: ", error));
-            return status.unwrap_or(record::FAILED).into();
-        }
+        Command::Record(arguments) => return status_or(record::FAILED, record::run(arguments)),
         #[cfg(target_os = "linux")]
         Command::Live(command) => live::run(command),
         Command::Log(arguments) if !arguments.files.is_empty() => {
@@ -59,9 +75,13 @@ fn main() -> ExitCode {
         },
         Command::Recover(arguments) => black_box::recover(arguments),
         #[cfg(not(target_os = "linux"))]
-        Command::List { .. } | Command::Log(_) | Command::Record(_) | Command::Live(_) => {
-            Err("processes can be traced only on Linux".into())
-        }
+        Command::List { .. }
+        | Command::Log(_)
+        | Command::Record(_)
+        | Command::Live(_)
+        | Command::Build(_)
+        | Command::Run(_)
+        | Command::Clib { .. } => Err("processes can be traced only on Linux".into()),
         Command::View(view) => match views::run(view) {
             Ok(status) => return status,
             Err(error) => Err(error),

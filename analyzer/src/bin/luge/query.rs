@@ -35,6 +35,8 @@ pub fn run(arguments: cli::Query) -> Result<u8> {
         )
     } else if !is_live && (arguments.duration.is_some() || arguments.budget.is_some()) {
         misuse("`--for` and `--budget` are for a process or a command")
+    } else if !is_live && (!arguments.import.is_empty() || arguments.config.is_some()) {
+        misuse("a trace has the imports that were recorded; leave out `--import` and `--config`")
     }
     let query = Query::compile(
         &file.as_ref().map_or_else(|| Ok(program[0].to_string_lossy().into()), |it| read(it))?,
@@ -59,7 +61,7 @@ pub fn run(arguments: cli::Query) -> Result<u8> {
         return Err("processes can be traced only on Linux".into());
     }
     let mut reading = Reading::default();
-    reading.instr_map = arguments.instr_map.clone();
+    (reading.instr_map, reading.symbols) = (arguments.instr_map.clone(), arguments.symbols.clone());
     let print = |printed| {
         output::print(&printed, *json).map_err(|it| {
             it.downcast().map_or_else(|it| Error::Write(std::io::Error::other(it)), |it| *it)

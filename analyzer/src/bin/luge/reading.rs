@@ -43,6 +43,7 @@ pub fn use_threads(count: impl Into<usize>) {
 pub fn open(files: &[impl AsRef<Path>], reading: &Reading) -> Result<Trace, Error> {
     reading.jobs.into_iter().for_each(use_threads);
     let mut options = reading.instr_map.iter().fold(OpenOptions::default(), OpenOptions::instr_map);
+    options = reading.symbols.iter().fold(options, OpenOptions::symbols);
     if std::io::stderr().is_terminal() {
         options = options.progress(progress_bar());
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use luge_format::import::Import;
 use luge_format::options::{self, OnFull, Options};
 use toml::{Spanned, Value};
 
@@ -26,7 +27,13 @@ fn set(options: &mut Options, key: &str, value: &Value) -> Result<(), String> {
     match (key.replace('-', "_").as_str(), value) {
         ("only", _) => options.only.extend(texts()?),
         ("skip", _) => options.skip.extend(texts()?),
-        ("min_duration", _) => options.min_duration = options::parse_duration(&text(value)?)?,
+        ("import", _) => {
+            for import in texts()? {
+                options.imports.push(Import::parse(&import)?);
+            }
+        }
+        ("switches", _) => options.switches = options::parse_flag(&text(value)?)?,
+        ("min_duration", _) => options.min_duration = Some(options::parse_duration(&text(value)?)?),
         ("buffer", _) => options.buffer_bytes = Some(options::parse_buffer(&text(value)?)?),
         ("on_full", _) => options.on_full = options::parse_on_full(&text(value)?)?,
         ("budget", _) => options.budget = Some(options::parse_budget(&text(value)?)?),
@@ -53,8 +60,8 @@ fn set(options: &mut Options, key: &str, value: &Value) -> Result<(), String> {
             }
         }
         _ => {
-            return Err("expected `only`, `skip`, `min_duration`, `buffer`, `on_full`, `label`, \
-                 `budget`, `proc_mem`, `trigger`, `snapshot_dir`, `keep`, `cooldown`, \
+            return Err("expected `only`, `skip`, `import`, `switches`, `min_duration`, `buffer`, `on_full`, \
+                 `label`, `budget`, `proc_mem`, `trigger`, `snapshot_dir`, `keep`, `cooldown`, \
                  `ring_file`, `crash_dump` or `dump_signal`"
                 .into());
         }
@@ -93,7 +100,9 @@ pub fn resolve(flags: Settings, on_full: OnFull) -> Result<Options> {
     options.dump_signal = flags.dump_signal.or(options.dump_signal);
     options.keep = flags.keep.unwrap_or(options.keep);
     options.cooldown = flags.cooldown.unwrap_or(options.cooldown);
-    options.min_duration = flags.min_duration.unwrap_or(options.min_duration);
+    options.min_duration = flags.min_duration.or(options.min_duration);
+    options.imports.extend(flags.import);
+    options.switches |= flags.switches;
     options.buffer_bytes = flags.buffer.or(options.buffer_bytes);
     options.budget = flags.budget.or(options.budget);
     options.proc_mem |= flags.proc_mem;
@@ -101,7 +110,14 @@ pub fn resolve(flags: Settings, on_full: OnFull) -> Result<Options> {
     Ok(options)
 }
 
-/// The same for a stream.
+/// The options that offer a query the imports of its flags and of the file `config`.
+pub fn of_query(imports: &[Import], config: Option<&Path>) -> Result<Options> {
+    let mut read_options = Options::default();
+    config.map(|path| read(path, &mut read_options)).transpose()?;
+    Ok(Options { imports: [&read_options.imports, imports].concat(), ..Options::default() })
+}
+
+/// The same as [`resolve`], for a stream.
 pub fn resolve_stream(flags: Settings, on_full: OnFull) -> Result<Options> {
     let options = resolve(flags, on_full)?;
     if options.takes_snapshots() {

@@ -117,7 +117,7 @@ pub fn one_tree(
 }
 
 pub fn flame(
-    cli::Flame { output: path, title, inverted, time_order, diff, traces }: &cli::Flame,
+    cli::Flame { output: path, title, inverted, time_order, diff, weight, traces }: &cli::Flame,
 ) -> Result {
     let open = |files: &[_]| {
         let trace = reading::open(files, &traces.reading);
@@ -131,9 +131,11 @@ pub fn flame(
         Some(before) => {
             FlameGraph::of_change(&tree(&open(std::slice::from_ref(before))?)?, &tree(&trace)?)
         }
+        None if !weight.is_empty() => FlameGraph::weighted(&trace, weight)?,
         None if *time_order => FlameGraph::in_time_order(&trace)?,
         None => FlameGraph::of(&tree(&trace)?),
     };
+    graph.warnings().iter().for_each(output::warn);
     let graph = graph.title(&title.clone().unwrap_or_else(|| match &traces.files[..] {
         [only] => only.file_name().unwrap_or_default().to_string_lossy().into(),
         many => format!("{} traces", many.len()),

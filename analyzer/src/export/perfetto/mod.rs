@@ -5,13 +5,14 @@ mod wire;
 
 use std::io::Write;
 
+use luge_format::switches::State;
 use rustc_hash::FxHashSet;
 
 use self::wire::field::{self, event, interned, owner, packet, track};
 use self::wire::{BEGIN, END, Fields, INSTANT, NEEDS_STATE, STATE_CLEARED};
 use super::tracks::{self, Clock, Track, tracks};
 use crate::replay::{Call, Entry, Life, Pass, Visitor};
-use crate::{Error, Trace};
+use crate::{Error, Trace, off_cpu};
 
 struct Sequence<'a, W> {
     out: &'a mut W,
@@ -110,6 +111,36 @@ impl<W: Write> Sequence<'_, W> {
         self.describe_track(uuid, |it| _ = it.message(track::THREAD, describe));
     }
 
+    /// Puts the thread's states on a track below its own.
+    fn states(&mut self, trace: &Trace) -> Result<(), Error> {
+        let (Track { process, thread, .. }, window) = (self.track, &trace.filter.window_ns);
+        if thread.switches.is_empty() {
+            return Ok(());
+        }
+        *self.last_uuid += 1;
+        let (uuid, parent, mut clock) =
+            (*self.last_uuid, thread_uuid(self.track), Clock::of(process));
+        self.describe_track(uuid, |it| {
+            _ = it.number(track::PARENT, parent).text(track::NAME, "state")
+        });
+        off_cpu::stretches(trace, process, thread, |range, state| {
+            let [start, end] = [range.start, range.end.min(process.end)]
+                .map(|it| clock.ns(it).max(window.start).min(window.end));
+            let name = match state {
+                State::Running => "running",
+                State::Waiting => "waiting",
+                State::Preempted => "preempted",
+            };
+            if start < end {
+                self.event(start, BEGIN, |it| {
+                    _ = it.number(event::TRACK, uuid).text(event::NAME, name)
+                });
+                self.event(end, END, |it| _ = it.number(event::TRACK, uuid));
+            }
+            self.check()
+        })
+    }
+
     fn warn(&mut self, warning: &str) {
         let uuid = self.async_track("luge warnings");
         self.event(0, INSTANT, |it| _ = it.number(event::TRACK, uuid).text(event::NAME, warning));
@@ -135,6 +166,9 @@ impl<W: Write> Visitor for Sequence<'_, W> {
             if call.is_partial() {
                 it.flag("luge.partial");
             }
+            if call.is_guessed {
+                it.flag("luge.guessed");
+            }
         });
     }
 
@@ -159,8 +193,8 @@ impl<W: Write> Visitor for Sequence<'_, W> {
     }
 }
 
-/// Writes every call and poll with its values, each future's life on a track of its own, and the
-/// messages and counters. Times count from the start of the trace.
+/// Writes every call and poll with its values, each future's life on a track of its own, any context
+/// switches, and the messages and counters. Times count from the start of the trace.
 ///
 /// # Errors
 /// If `out` fails, or the trace's files can no longer be read.
@@ -183,6 +217,7 @@ pub fn perfetto(trace: &Trace, mut out: impl Write) -> Result<(), Error> {
             tracks::health(trace).warnings.iter().for_each(|warning| sequence.warn(warning));
         }
         pass.selected_calls(track.process, track.thread, &mut sequence)?;
+        sequence.states(trace)?;
         sequence.check()?;
     }
     messages::write(trace, &tracks, last_uuid, &mut out)?;

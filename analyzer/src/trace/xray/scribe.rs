@@ -285,8 +285,7 @@ impl<'a> Scribe<'a> {
                     let (name, end) =
                         (name.unwrap_or_else(|| format!("#{theirs}")), Function::FIELD_END as char);
                     let detail = format!("{end}{name:.50000}{end}arg0");
-                    Function { symbol: b"", detail: detail.as_bytes(), line: 0, is_async: false }
-                        .encode(id, out);
+                    Function { detail: detail.as_bytes(), ..Function::default() }.encode(id, out);
                 }
             })?;
         }

@@ -1,4 +1,5 @@
 //! The machine code of sleds and stubs.
 
+pub(crate) mod form;
 pub(crate) mod sled;
 pub(crate) mod stub;

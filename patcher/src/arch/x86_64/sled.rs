@@ -17,13 +17,19 @@ pub(crate) type Sled = [u8; BYTES];
 pub(crate) const NOP: Sled = [0x48, 0x0f, 0x1f, 0x44, 0, 0];
 
 const TEST: u8 = 0xa9;
-const JUMP: u8 = 0xe9;
-const BREAKPOINT: u8 = 0xcc;
+pub(super) const JUMP: u8 = 0xe9;
+pub(super) const BREAKPOINT: u8 = 0xcc;
 
 /// A sled at `address` that jumps to `target`, if it can reach.
 pub(crate) fn jump(address: u64, target: u64) -> Option<Sled> {
     let [a, b, c, d] = displacement(address + BYTES as u64, target)?;
     Some([NOP[0], JUMP, a, b, c, d])
+}
+
+/// Where a sled at `address` jumps, if it does.
+pub(super) fn target(address: u64, sled: &Sled) -> Option<u64> {
+    let [_, JUMP, operand @ ..] = *sled else { return None };
+    Some((address + BYTES as u64).wrapping_add_signed(i32::from_le_bytes(operand).into()))
 }
 
 /// The operand that leads from an instruction ending at `end` to `target`.
@@ -47,9 +53,8 @@ pub(crate) fn expect_idle(address: u64, found: Sled) -> Result<(), String> {
     match found {
         _ if is(&found, &NOP) => Ok(()),
         [0x48 | BREAKPOINT, TEST, ..] => Ok(()),
-        [0x48 | BREAKPOINT, JUMP, operand @ ..] => {
-            let target =
-                (address + BYTES as u64).wrapping_add_signed(i32::from_le_bytes(operand).into());
+        [0x48 | BREAKPOINT, JUMP, ..] => {
+            let target = target(address, &found).unwrap_or_default();
             Err(format!("another tool has made it jump to {target:#x}"))
         }
         _ => Err(format!("it holds {found:02x?}, which is not a sled")),

@@ -8,9 +8,13 @@
 //! jmp  site_end
 //! ```
 //!
+//! The stub of a `ret` ends with that, and the stub of a conditional tail call starts by going to its
+//! end unless the condition holds.
+//!
 //! An area holds the code of all its stubs, then the addresses that each one reads.
 
-use super::sled::{self, displacement};
+use super::form::Form;
+use super::sled::displacement;
 
 /// A power of two, so that no stub straddles a cache line.
 const CODE_BYTES: usize = 32;
@@ -51,8 +55,16 @@ impl<'a> Area<'a> {
     }
 
     /// Writes stub number `index`, which calls the trampoline at that place in the list.
-    pub fn assemble(&mut self, index: usize, site: u64, trampoline: usize, argument: u32) {
-        let (site_end, start) = (site + sled::BYTES as u64, address(self.base, index));
+    pub fn assemble(
+        &mut self,
+        index: usize,
+        site: u64,
+        form: Form,
+        trampoline: usize,
+        argument: u32,
+    ) {
+        let test_bytes = if matches!(form, Form::SkipIf(_)) { 2 } else { 0 };
+        let (site_end, start) = (site + form.len(), address(self.base, index) + test_bytes);
         let to = |end: u64, target| displacement(start + end, target);
         let near = |end, target| to(end, target).unwrap_or_default();
         let mut code: [u8; CODE_BYTES] =
@@ -67,22 +79,60 @@ impl<'a> Area<'a> {
         });
         code[18..22].copy_from_slice(&operand);
         code[23..27].copy_from_slice(&near(27, site_end));
+        match form {
+            Form::Return => code[22..27].copy_from_slice(b"\xc3\xcc\xcc\xcc\xcc"),
+            Form::SkipIf(condition) => {
+                code.rotate_right(2);
+                code[..2].copy_from_slice(&[0x70 | (condition ^ 1), 22]);
+            }
+            Form::Nop | Form::Skip => {}
+        }
         self.bytes[index * CODE_BYTES..][..CODE_BYTES].copy_from_slice(&code);
     }
+}
+
+/// The size of a [`diversion`].
+pub(crate) const DIVERSION_BYTES: usize = 32;
+
+/// What an import's slot leads to: `endbr64; push link; jmp trampoline`. It may lie anywhere.
+pub(crate) fn diversion(link: u64, trampoline: u64) -> [u8; DIVERSION_BYTES] {
+    let mut code = [0; DIVERSION_BYTES];
+    code[..16].copy_from_slice(b"\xf3\x0f\x1e\xfa\xff\x35\x06\0\0\0\xff\x25\x08\0\0\0");
+    code[16..24].copy_from_slice(&link.to_le_bytes());
+    code[24..].copy_from_slice(&trampoline.to_le_bytes());
+    code
 }
 
 #[cfg(test)]
 mod tests {
     use iced_x86::{Code, Decoder, DecoderOptions};
+    use luge_format::xray::Kind::TailCall;
 
     use super::*;
+
+    #[test]
+    fn the_stubs_of_xrays_sleds_end_as_their_sites_would() {
+        let decode = |form| {
+            let mut area = vec![0; area_bytes(1, 1)];
+            Area::new(0x1000, &mut area, 1, &[0x3000]).assemble(0, 0x2000, form, 0, 7);
+            Vec::from_iter(Decoder::with_ip(64, &area[..CODE_BYTES], 0x1000, DecoderOptions::NONE))
+        };
+        assert_eq!(decode(Form::Return)[4].code(), Code::Retnq);
+        assert_eq!(decode(Form::Skip)[4].near_branch_target(), 0x200b);
+        let [test, _, _, _, call, back, ..] = decode(Form::of(TailCall, Some([0x0f, 0x84])))[..]
+        else {
+            panic!()
+        };
+        assert_eq!((test.code(), test.near_branch_target()), (Code::Jne_rel8_64, back.ip()));
+        assert_eq!([call, back].map(|it| it.near_branch_target()), [0x3000, 0x200b]);
+    }
 
     #[test]
     fn a_disassembler_reads_what_was_meant() {
         let (base, trampolines) = (0x10_0000, [0x30_0000, 0x7f00_0000_0000]);
         let (sites, mut area) = ([0x20_0000, 0x20_0040], vec![0; area_bytes(2, 2)]);
         let mut writer = Area::new(base, &mut area, 2, &trampolines);
-        (0..2).for_each(|index| writer.assemble(index, sites[index], index, 0x1234));
+        (0..2).for_each(|index| writer.assemble(index, sites[index], Form::Nop, index, 0x1234));
         let word =
             |at: u64| u64::from_le_bytes(*area[(at - base) as usize..].first_chunk().unwrap());
 

@@ -124,7 +124,11 @@ impl Program {
             let (fitting, unfit): (Vec<_>, Vec<_>) =
                 matching.partition(|(site, function)| lacks(site, function).is_none());
             match (fitting.is_empty(), unfit.first().and_then(|(site, it)| Some((it, &self.values[lacks(site, it)?])))) {
-                (true, None) => return mistake(span, glob.explain_miss(provider.functions.iter().map(|it| it.name.as_str()))),
+                (true, None) => {
+                    let miss = glob.explain_miss(provider.functions.iter().map(|it| it.name.as_str()));
+                    let hint = if text.contains(':') { "" } else { ". One in a shared library needs `--import`" };
+                    return mistake(span, miss + hint);
+                }
                 (true, Some((function, Named { name, span }))) => {
                     let known = Vec::from_iter(unfit.iter().flat_map(|it| it.1.slots()).map(|it| it.0));
                     let advice = match function.slots().any(|it| it.0 == *name) {

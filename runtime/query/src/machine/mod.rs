@@ -9,7 +9,7 @@ mod text;
 use std::fmt::Write;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use luge_format::{TickRate, Ticks, message};
+use luge_format::{TickRate, Ticks, message, stack};
 pub use table::Table;
 use zerocopy::FromZeros;
 
@@ -19,8 +19,6 @@ use crate::{Needs, Query, Value};
 
 const FRAMES: usize = 1 << 17;
 const VALUE_BYTES: usize = 512 << 10;
-/// An exit that is further than this from an entry is another coroutine's.
-const SAME_STACK_BYTES: u32 = 16 << 10;
 /// What one firing may copy.
 const SCRATCH_BYTES: usize = 8 << 10;
 /// What its keys may take.
@@ -84,7 +82,7 @@ struct Frame {
 impl Frame {
     #[inline]
     fn is_on(&self, stack: u32) -> bool {
-        self.stack.wrapping_sub(stack).cast_signed().unsigned_abs() <= SAME_STACK_BYTES
+        stack::fits(self.stack, stack)
     }
 }
 
@@ -152,7 +150,7 @@ pub struct Machine<'a> {
 }
 
 impl Machine<'_> {
-    /// `stack` is about where the stack pointer is, or always zero.
+    /// `stack` is the stack pointer as `luge_format::stack` has it, or zero if that is unknown.
     #[inline]
     pub fn enter(&mut self, site: u32, time: Ticks, poll: Poll, stack: u32) {
         let Some(bound) = self.query.sites.get(site as usize) else { return };
@@ -164,6 +162,9 @@ impl Machine<'_> {
                 self.count_first(&bound.direct[0], site);
             }
             return;
+        }
+        if self.own.open().last().is_some_and(|top| stack::is_above(stack, top.stack)) {
+            self.drop_unwound(stack);
         }
         let fires = poll == Poll::Whole && !bound.site.clauses[0].is_empty();
         let (is_waiting, callers) = (fires && bound.needs[0].has(Needs::VALUES), self.own.depth);
@@ -258,11 +259,22 @@ impl Machine<'_> {
         }
     }
 
+    /// Drops the calls that one which begins at `stack` cannot be inside.
+    #[cold]
+    fn drop_unwound(&mut self, stack: u32) {
+        let open = self.own.open().iter().rev().map(|it| it.stack);
+        for _ in 0..if stack == 0 { 0 } else { stack::count_unwound(open, stack) } {
+            (self.own.depth, self.own.too_deep) = (self.own.depth - 1, 0);
+            self.table.count(crate::Fault::LeftOpen, usize::MAX);
+        }
+    }
+
     /// The place of the frame that an exit ends. The stack pointer also moves far within a function
     /// that has a large frame, so the innermost is doubted only once calls have been left open.
     #[cold]
     fn unwind_to(&mut self, site: u32, stack: u32) -> Option<usize> {
-        let (open, is_trusted) = (self.own.open(), !self.own.has_left_open);
+        let (open, is_trusted) =
+            (self.own.open(), !self.own.has_left_open && !stack::is_exact(stack));
         let innermost = || open.iter().rposition(|it| it.site == site).filter(|_| is_trusted);
         let found =
             open.iter().rposition(|it| it.site == site && it.is_on(stack)).or_else(innermost)?;

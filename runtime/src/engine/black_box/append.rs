@@ -10,7 +10,7 @@ use super::slot::{Appending, PAYLOAD_WORDS};
 use super::{Ring, journal, print, writer};
 use crate::engine::arch::cpu;
 use crate::engine::evidence::crash;
-use crate::engine::os::KeepErrno;
+use crate::engine::os::OwnCode;
 use crate::messages::loggable::{self, Pen, Values};
 use crate::messages::statement::{Statement, form};
 
@@ -98,8 +98,8 @@ fn id_of(statement: &Statement) -> u32 {
 #[inline(never)]
 fn describe(statement: &Statement) -> u32 {
     let &Statement { form, level, line, file, text, detail, .. } = statement;
-    let (_errno, known) =
-        (KeepErrno::new(), Form::from_number(form).zip(Level::from_number(level as u8)));
+    let (_own, known) =
+        (OwnCode::new(), Form::from_number(form).zip(Level::from_number(level as u8)));
     let id = known.and_then(|(form, level)| {
         let described = message::Statement { form, level, file, line, text, detail };
         journal::add(Kind::Statement, 0, &|out| described.encode(out))
@@ -181,7 +181,7 @@ fn fitting_limit(values: &dyn AnyValues) -> Option<usize> {
 #[cold]
 #[inline(never)]
 fn append_slowly(ring: &'static Ring, statement: &'static Statement, values: &dyn AnyValues) {
-    let _errno = KeepErrno::new();
+    let _own = OwnCode::new();
     crash::arm_if_due();
     let (values, limit) = fitting_limit(values).map_or((&() as _, 0), |limit| (values, limit));
     let (words, (token, writer)) = (HEAD_WORDS + values.measure(limit), writer::current());

@@ -166,6 +166,7 @@ fn run() {
 
 /// Waits until what has been logged is passed on. Only the thread may run the program's logger.
 extern "C" fn catch_up() {
+    let _own = crate::engine::os::OwnCode::new();
     // One may be under way.
     let (wanted, began, mut pause) = (ROUNDS.load(Acquire) + 2, Instant::now(), Pause::new());
     AWAITED.fetch_max(wanted, Relaxed);

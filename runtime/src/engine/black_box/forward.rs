@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::Ring;
-use crate::engine::os::{self, KeepErrno, Pause};
+use crate::engine::os::{self, OwnCode, Pause};
 use crate::messages::from_log::IS_FORWARDING;
 
 /// The thread that forks may hold a lock that the logger waits for.
@@ -20,7 +20,7 @@ static IN_LOGGER: AtomicU32 = AtomicU32::new(0);
 
 extern "C" fn before_fork() {
     FORKS.fetch_add(1, SeqCst);
-    let (_errno, began, mut pause) = (KeepErrno::new(), Instant::now(), Pause::new());
+    let (_own, began, mut pause) = (OwnCode::new(), Instant::now(), Pause::new());
     while ![0, os::thread_id()].contains(&IN_LOGGER.load(SeqCst)) && began.elapsed() < FORK_PATIENCE
     {
         pause.wait();

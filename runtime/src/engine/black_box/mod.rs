@@ -35,7 +35,7 @@ pub use ring::Ring;
 
 use super::arch::cpu;
 use super::os::memory::Home;
-use super::os::{self, Bell, KeepErrno};
+use super::os::{self, Bell, OwnCode};
 use super::output::Output;
 use crate::Error;
 
@@ -147,7 +147,7 @@ fn open() {
 /// A channel's constructor. Until it has run, the channel counts its messages as dropped.
 pub fn register(ring: &'static Ring) {
     static ONCE: Once = Once::new();
-    let _errno = KeepErrno::new();
+    let _own = OwnCode::new();
     // Its ring could not be freed with its library, as any thread may be reading it.
     os::pin_library_at(std::ptr::from_ref(ring).cast());
     ONCE.call_once(open);
@@ -157,7 +157,7 @@ pub fn register(ring: &'static Ring) {
 /// A child starts with empty rings of its own. Another thread may have held any lock, so this
 /// allocates and frees nothing.
 unsafe extern "C" fn in_forked_child() {
-    let _errno = KeepErrno::new();
+    let _own = OwnCode::new();
     take_new_id();
     writer::forget();
     FOLLOWERS.store(0, Relaxed);

@@ -10,7 +10,7 @@ use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, siginfo_t};
 use super::{Place, dump, handlers, panics};
 use crate::engine::environment;
 use crate::engine::os::lock::Lock;
-use crate::engine::os::{self, KeepErrno};
+use crate::engine::os::{self, OwnCode};
 use crate::engine::output::Output;
 use crate::engine::trigger::alarm;
 
@@ -140,7 +140,7 @@ pub unsafe fn begin_in_child() {
 
 /// Writes the dump, unless this thread has just done so: one crash may raise several signals.
 pub fn write(why: std::fmt::Arguments, is_after_panic: bool) {
-    let _errno = KeepErrno::new();
+    let _own = OwnCode::new();
     if DUMPED_BY.swap(os::thread_id(), Relaxed) == os::thread_id() {
         return;
     }

@@ -22,7 +22,7 @@ use crate::engine::catalog::Announced;
 use crate::engine::desk::DESK;
 use crate::engine::os::memory::{self, Scratch};
 use crate::engine::os::signals::Blocked;
-use crate::engine::os::{self, KeepErrno, Pause};
+use crate::engine::os::{self, OwnCode, Pause};
 use crate::engine::output::Output;
 use crate::engine::session::{SHARED, Session};
 use crate::engine::thread::registry::{self, UNBUFFERED_EVENTS};
@@ -156,7 +156,7 @@ fn write_calls(session: &Session, out: &mut Output, scratch: &mut Scratch) -> bo
 /// What a debugger knows as `luge_dump`. It writes `luge-PID-N.luge` in the working directory, and
 /// returns that `N`, or minus an error's number.
 extern "C" fn for_debugger() -> i32 {
-    let (_errno, mut result) = (KeepErrno::new(), -libc::ENOMEM);
+    let (_own, mut result) = (OwnCode::new(), -libc::ENOMEM);
     on_own_stack(&mut || {
         for number in 1..1000 {
             let mut name = [0; 32];

@@ -35,6 +35,7 @@ pub fn is_listening() -> bool {
 }
 
 pub fn listen(path: Option<&Path>) -> Result<(), Error> {
+    let _own = os::OwnCode::new();
     if LISTENING.swap(std::process::id(), Relaxed) == std::process::id() {
         return Ok(());
     }

@@ -6,13 +6,13 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use luge_format::control::{receive_reply_within, send_reply};
+use luge_format::control::{Request, receive_reply_within, send_reply};
 use luge_format::{Budget, Cursor, Sink};
 use luge_query::code::{MAX_BYTES, Timer};
 use luge_query::protocol::Report;
 use luge_query::{Bytecode, Query};
 
-use super::requests::{Client, PATIENCE, Reader, open};
+use super::requests::{Client, PATIENCE, Reader, open, parse_options};
 use super::socket::{Watched, wait_to_read};
 use crate::engine::arch::cpu;
 use crate::engine::os::{self, signals};
@@ -38,11 +38,11 @@ fn report(client: &Client, kind: Report, body: &[u8]) -> io::Result<()> {
 }
 
 /// Tells the client what there is, and arms what it then asks.
-pub fn accept(client: &Client) -> Result<Question, Error> {
+pub fn accept(client: &Client, options: &str) -> Result<Question, Error> {
     let refused = |cause: &dyn std::fmt::Display| {
         Error::new(ErrorKind::InvalidOption, format!("the process refuses the query: {cause}"))
     };
-    let (earlier, offer) = (cpu::anchor(), query::Offer::new()?);
+    let (earlier, offer) = (cpu::anchor(), query::Offer::new(&parse_options(options)?.imports)?);
     let asked = open(client)
         .and_then(|it| it.set_write_timeout(Some(PATIENCE)))
         .and_then(|()| send(client, offer.catalog.clone()));
@@ -145,7 +145,8 @@ pub fn answer_query_at(path: &Path) {
     else {
         return;
     };
-    match accept(&client) {
+    let Ok(Request::Query(options)) = Request::receive(Reader::of(&client)) else { return };
+    match accept(&client, &options) {
         Ok(question) => {
             let _ = super::spawn(move || {
                 question.serve(&client);

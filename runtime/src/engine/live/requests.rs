@@ -82,7 +82,7 @@ fn invalid(cause: String) -> Error {
     Error::new(ErrorKind::InvalidOption, cause)
 }
 
-fn parse_options(text: &str) -> Result<Options, Error> {
+pub fn parse_options(text: &str) -> Result<Options, Error> {
     Options::parse_settings(text).map_err(invalid)
 }
 
@@ -111,11 +111,14 @@ fn answer(
 ) -> Result<Option<Vec<u8>>, Error> {
     match request {
         Request::Status => Ok(Some(control::lock()?.status().encode())),
-        Request::List => Ok(Some(control::lock_with_objects()?.selection.list())),
+        Request::List => {
+            let selection = &control::lock_with_objects(&[])?.selection;
+            Ok(Some(selection.list(&selection.offered(&Default::default()))))
+        }
         Request::Stop => control::lock()?.finish().map(|_| Some(Vec::new())),
         Request::Start(options) => {
-            let ((options, folders), mut control) =
-                (parse(&options, passed, user)?, control::lock_with_objects()?);
+            let (options, folders) = parse(&options, passed, user)?;
+            let mut control = control::lock_with_objects(&options.imports)?;
             let (told, chosen) = if control.running.is_some() {
                 (
                     "changed the filter of the recording that is on; but for a budget, its other options stay",
@@ -140,8 +143,8 @@ fn answer(
             let _ = send_file(&copy, client);
             Ok(None)
         }
-        Request::Query => {
-            super::questions::accept(client).map(|it| it.serve(client)).map(|()| None)
+        Request::Query(options) => {
+            super::questions::accept(client, &options).map(|it| it.serve(client)).map(|()| None)
         }
         Request::Route(rules) => {
             let rules = parse_options(&rules)?.rules;
@@ -173,7 +176,7 @@ fn answer(
             stream.set_nonblocking(true).map_err(failed)?;
             let target = Some(Target::Client(stream.as_fd()));
             let (id, _) = control::launch(
-                control::lock_with_objects()?,
+                control::lock_with_objects(&options.imports)?,
                 &options,
                 target,
                 folders,

@@ -4,28 +4,44 @@
 pub mod lock;
 pub mod memory;
 pub mod signals;
+pub mod switches;
 mod thread;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use super::arch::own;
+
 pub use thread::{Courtesy, OwnThread, has_program_ended};
 
-/// Puts `errno` back when dropped.
-pub struct KeepErrno(libc::c_int);
+/// Luge is at work on a thread of the program. Until this is dropped, imports and the compiler's
+/// sleds are not traced there, and then `errno` is put back.
+pub struct OwnCode {
+    errno: libc::c_int,
+    control_word: u16,
+}
 
-impl KeepErrno {
+impl OwnCode {
     pub fn new() -> Self {
+        let control_word = own::mark();
         // SAFETY: the C library gives each thread a valid `errno`.
-        Self(unsafe { *libc::__errno_location() })
+        Self { errno: unsafe { *libc::__errno_location() }, control_word }
     }
 }
 
-impl Drop for KeepErrno {
+impl Drop for OwnCode {
     fn drop(&mut self) {
         // SAFETY: as in `new`.
-        unsafe { *libc::__errno_location() = self.0 };
+        unsafe { *libc::__errno_location() = self.errno };
+        own::restore(self.control_word);
     }
+}
+
+/// Does `work` as luge's own, so that its calls are not traced.
+#[doc(hidden)]
+pub fn as_own_code<T>(work: impl FnOnce() -> T) -> T {
+    let _own = OwnCode::new();
+    work()
 }
 
 pub fn thread_id() -> u32 {
@@ -104,6 +120,33 @@ pub fn pin_library_at(address: *const libc::c_void) {
             libc::dlopen(own.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
         }
     }
+}
+
+/// The C string at `address`, or its first `most` bytes; `None` if they cannot be read.
+///
+/// # Safety
+/// Nothing unmaps or changes them during `'a`.
+pub unsafe fn checked_text<'a>(address: usize, most: usize) -> Option<&'a [u8]> {
+    let is_readable = |at: usize| {
+        // SAFETY: the kernel reads the eight bytes of the set, and only then refuses the action.
+        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1, at & !7, 0, 8) };
+        at >= memory::PAGE_BYTES
+            && std::io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
+    };
+    let mut len = 0;
+    while len < most {
+        let at = address.checked_add(len)?;
+        if (len == 0 || at.is_multiple_of(memory::PAGE_BYTES)) && !is_readable(at) {
+            return None;
+        }
+        // SAFETY: its page is readable.
+        if unsafe { (at as *const u8).read_volatile() } == 0 {
+            break;
+        }
+        len += 1;
+    }
+    // SAFETY: so are those of all the bytes, and the caller promises the rest.
+    Some(unsafe { std::slice::from_raw_parts(address as *const u8, len) })
 }
 
 /// Random bits, or zero where the kernel refuses.

@@ -39,6 +39,17 @@ impl Drop for Blocked {
     }
 }
 
+/// Whether this thread is in a handler that has a stack of its own.
+pub fn is_on_alternate_stack() -> bool {
+    let _own = super::OwnCode::new();
+    // SAFETY: zeros are a valid description, and the call only fills it in.
+    unsafe {
+        let mut stack: libc::stack_t = mem::zeroed();
+        libc::sigaltstack(ptr::null(), &raw mut stack) == 0
+            && stack.ss_flags & libc::SS_ONSTACK != 0
+    }
+}
+
 /// Runs `write` so that a closed pipe or a file size limit is only an error, not a fatal signal.
 pub fn without_raising<T>(write: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let _blocked = Blocked::these(&set_of(&[libc::SIGPIPE, libc::SIGXFSZ]));

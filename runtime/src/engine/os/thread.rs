@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io, ptr};
 
 use super::signals::Blocked;
-use crate::engine::arch::tls;
+use crate::engine::arch::{own, tls};
 
 static RUNNING: AtomicU64 = AtomicU64::new(0);
 
@@ -20,6 +20,7 @@ struct Work(&'static CStr, Box<dyn FnOnce() + Send>);
 pub struct OwnThread(libc::pthread_t);
 
 extern "C" fn run(work: *mut c_void) -> *mut c_void {
+    own::mark();
     tls::make_untraced();
     RUNNING.fetch_add(1, Relaxed);
     // SAFETY: `spawn` gave up this box to this thread. It is freed only at the end, as the

@@ -12,8 +12,11 @@ use zerocopy::IntoBytes;
 use super::plan;
 use super::thread::{self, Probed, Running};
 use crate::engine::arch::cpu;
+use crate::engine::arch::import::Passage;
 use crate::engine::black_box::Ring;
-use crate::engine::thread::{MAX_CALL_WORDS, hooks as recorder, value_words};
+use crate::engine::os::OwnCode;
+use crate::engine::thread::hooks::{self as recorder, Position};
+use crate::engine::thread::{MAX_VALUE_WORDS, value_words};
 use crate::sleds::future::UNPOLLED;
 use crate::sleds::value::Value;
 
@@ -52,44 +55,85 @@ fn wants(key: u32, bits: u8) -> bool {
     plan::of(key >> ID_SHIFT) & bits != 0
 }
 
-/// An entry or exit at `ticks` that the fast path did not queue. `thread`, if given, is busy.
-pub extern "C" fn event(thread: Option<&Probed>, event: u32, ticks: u64) {
+/// An entry or exit at `ticks` that the fast path did not queue.
+///
+/// # Safety
+/// `thread`, if given, is busy. `position` is that of the event.
+pub unsafe extern "C" fn event(
+    thread: Option<&Probed>,
+    event: u32,
+    ticks: u64,
+    position: Position,
+) {
+    // SAFETY: the caller's promise.
+    let (stack, import) = unsafe { position.decode(event) };
+    let import = import.filter(|_| wants(event, plan::VALUES));
+    let (_own, is_entry) = (import.map(|_| OwnCode::new()), u64::from(event) & ENTER != 0);
     let run = |thread: &Probed| {
-        thread.push(event, Ticks(ticks));
-        thread.own_turn().into_iter().for_each(|mut turn| turn.run(Some(Ticks(ticks)), &|_| ()));
+        let run_queue = |then: &dyn Fn(&mut Running)| {
+            thread.own_turn().map(|mut turn| turn.run(Some(Ticks(ticks)), then))
+        };
+        // Values are for the call that is innermost, so they follow its entry and precede its exit.
+        let give_values = |import: Passage| {
+            import.with_values(!is_entry, &|values| {
+                with_records(values, !is_entry, &|records| {
+                    let give = |it: &mut Running| {
+                        it.live
+                            .site_of(event >> ID_SHIFT)
+                            .map_or((), |site| it.machine.values(site, records))
+                    };
+                    run_queue(&give).unwrap_or_else(thread::lose);
+                });
+            });
+        };
+        import.filter(|_| !is_entry).into_iter().for_each(give_values);
+        thread.push(event, stack, Ticks(ticks));
+        match import.filter(|_| is_entry) {
+            Some(import) => give_values(import),
+            None => _ = run_queue(&|_| ()),
+        }
     };
     thread.map_or_else(|| while_busy(&run), run);
 }
 
-/// The same for a sled that a handler has.
-pub fn event_for_all(key: u32, is_exit: bool) {
+/// The same for a sled that a handler has, whose frame keeps `stack`.
+pub fn event_for_all(key: u32, is_exit: bool, stack: u32) {
     let (tag, wanted) = if is_exit { (EXIT, plan::EXIT) } else { (ENTER, plan::ENTRY) };
-    if wants(key, wanted) {
-        event(None, key | tag as u32, cpu::now().0);
-    }
-    if wants(key, plan::RECORDED) {
-        // SAFETY: it needs no promise when it is given no thread.
-        unsafe { recorder::event(None, key | tag as u32, 0) };
+    let position = Position(stack as usize);
+    // SAFETY: they need no promise when they are given no thread and no import.
+    unsafe {
+        if wants(key, wanted) {
+            event(None, key | tag as u32, cpu::now().0, position);
+        }
+        if wants(key, plan::RECORDED) {
+            recorder::event(None, key | tag as u32, 0, position);
+        }
     }
 }
 
-/// # Safety
-/// `first` and `count` are a slice.
-unsafe fn values(first: *const Value, count: usize, key: u32, is_result: bool) {
-    // Most have one, and need not pay to clear room for ten.
-    let words: &mut [u64] =
-        if count == 1 { &mut [0; MAX_CALL_WORDS / 20] } else { &mut [0; MAX_CALL_WORDS / 2] };
+/// Shows `use_them` the records of `values`.
+fn with_records(values: &[Value], is_result: bool, use_them: &dyn Fn(&[u8])) {
+    // Most have one, and need not pay to clear room for all.
+    let words: &mut [u64] = match values.len() {
+        1 => &mut [0; MAX_VALUE_WORDS],
+        _ => &mut [0; 11 * MAX_VALUE_WORDS],
+    };
     let mut len = 0;
-    // SAFETY: the caller's promise.
-    let values = unsafe { std::slice::from_raw_parts(first, count) };
     for (value, index) in values.iter().zip(0..=u8::MAX) {
         let room = words.get_mut(len..).unwrap_or_default();
         len += value_words(Slot { is_result, index }, value, |at, word| {
             room.get_mut(at).map_or((), |to| *to = word)
         });
     }
-    of_function(cpu::now(), key, &|machine, site| {
-        machine.values(site, words.get(..len).unwrap_or_default().as_bytes())
+    use_them(words.get(..len).unwrap_or_default().as_bytes());
+}
+
+/// # Safety
+/// `first` and `count` are a slice.
+unsafe fn values(first: *const Value, count: usize, key: u32, is_result: bool) {
+    // SAFETY: the caller's promise.
+    with_records(unsafe { std::slice::from_raw_parts(first, count) }, is_result, &|records| {
+        of_function(cpu::now(), key, &|machine, site| machine.values(site, records));
     });
     match (wants(key, plan::RECORDED), is_result) {
         // SAFETY: the caller's promise.

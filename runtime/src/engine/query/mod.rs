@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
+use luge_format::import::Import;
 use luge_format::{Anchor, Budget, TickRate};
 use luge_query::protocol::Catalog;
 use luge_query::{Clock, Host, Machine, Own, Query, Shared, Table, Value};
@@ -169,25 +170,31 @@ impl Control {
 /// What a client may ask about.
 pub(super) struct Offer {
     pub catalog: Vec<u8>,
+    /// The place of each of its functions.
+    places: Vec<usize>,
+    warnings: Vec<String>,
     channels: Vec<&'static Ring>,
     statics: Vec<&'static Exposed>,
 }
 
 impl Offer {
-    pub fn new() -> Result<Self, Error> {
+    pub fn new(imports: &[Import]) -> Result<Self, Error> {
         require_processor()?;
         let (control, channels, statics) = (
-            control::lock_with_objects()?,
+            control::lock_with_objects(imports)?,
             Vec::from_iter(black_box::channels()),
             Vec::from_iter(statics::all()),
         );
+        let imports = super::imports::Asked::new(imports);
+        let places = control.selection.offered(&imports);
         let catalog = Catalog {
-            functions: &control.selection.list(),
+            functions: &control.selection.list(&places),
             channels: channels.iter().map(|it| it.name).collect(),
             statics: statics.iter().map(|it| it.name).collect(),
             takes_snapshots: control.running.as_ref().is_some_and(|it| it.triggers.is_some()),
         };
-        Ok(Self { catalog: catalog.encode(), channels, statics })
+        let warnings = control.selection.remarks(&imports).warnings;
+        Ok(Self { catalog: catalog.encode(), places, warnings, channels, statics })
     }
 
     /// Patches what `query` needs, and runs its `BEGIN`. Also returns warnings.
@@ -223,9 +230,10 @@ impl Offer {
         for (bound, site) in query.sites().iter().zip(0..) {
             let found = match (bound.site.is_channel, bound.site.place as usize) {
                 (true, place) => by_channel.get(place).map(|it| (&it.1, it.0.name.into())),
-                (false, place) => control
-                    .selection
-                    .function(place)
+                (false, place) => self
+                    .places
+                    .get(place)
+                    .and_then(|&it| control.selection.function(it))
                     .and_then(|(id, it)| Some((by_id.get(id as usize)?, it.name()))),
             };
             let found = found.filter(|it| it.0.swap(site, Relaxed) == NO_SITE);
@@ -270,13 +278,14 @@ impl Offer {
         drop(control);
         // From here on, dropping it undoes all that.
         let mut asked = Asked::new(live, budget);
-        let warnings = planned?;
+        let warnings = [self.warnings, planned?].concat();
         asked.begin().ok_or_else(no_memory)?;
         Ok((asked, warnings))
     }
 }
 
 extern "C" fn at_exit() {
+    let _own = super::os::OwnCode::new();
     if SERVED.load(SeqCst) != std::process::id() {
         return;
     }

@@ -15,7 +15,7 @@ static FIRST: AtomicPtr<Exposed> = AtomicPtr::new(ptr::null_mut());
 /// Its constructor calls this, once.
 #[doc(hidden)]
 pub fn expose(exposed: &'static Exposed) {
-    let _errno = os::KeepErrno::new();
+    let _own = os::OwnCode::new();
     os::pin_library_at(ptr::from_ref(exposed).cast());
     let _ = FIRST.fetch_update(AcqRel, Acquire, |first| {
         exposed.next.store(first, Relaxed);

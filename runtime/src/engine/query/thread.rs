@@ -19,7 +19,7 @@ use super::{BELL, LIVE, Live, MAX_QUERIES};
 use crate::engine::arch::{cpu, tls};
 use crate::engine::os::lock::{Guard, Lock};
 use crate::engine::os::memory::{self, Zeroed};
-use crate::engine::os::{self, KeepErrno};
+use crate::engine::os::{self, OwnCode};
 use crate::engine::thread::SaveArea;
 
 /// About a microsecond's work.
@@ -146,7 +146,7 @@ impl Probed {
 
     #[cold]
     fn make() -> usize {
-        let _errno = KeepErrno::new();
+        let _own = OwnCode::new();
         // A signal handler's events are lost meanwhile.
         tls::set_probed(tls::UNBUFFERED);
         let make = || {
@@ -193,13 +193,13 @@ impl Probed {
     }
 
     /// For the thread itself, while it is busy.
-    pub fn push(&self, event: u32, time: Ticks) {
+    pub fn push(&self, event: u32, stack: u32, time: Ticks) {
         let queued = self.queued.load(Relaxed);
         if queued - self.taken.load(Acquire) >= QUEUE as u64 {
             return lose();
         }
         let [head, stamp] = &self.queue[queued as usize % QUEUE];
-        head.store(u64::from(cpu::stack_pointer()) << 32 | u64::from(event), Relaxed);
+        head.store(u64::from(stack) << 32 | u64::from(event), Relaxed);
         stamp.store(time.0, Relaxed);
         self.queued.store(queued + 1, Release);
     }
@@ -251,7 +251,7 @@ impl Turn<'_> {
 
     #[cold]
     fn make_part(&mut self, place: usize, live: &Live) -> Option<()> {
-        let _errno = KeepErrno::new();
+        let _own = OwnCode::new();
         let new = memory::leak::<Part>()?;
         if os::thread_id() == self.0.tid.load(Relaxed) {
             self.0.learn_name();
@@ -309,7 +309,7 @@ impl Turn<'_> {
             }
             then(&mut running);
             if running.machine.table.is_filling() && !std::mem::replace(has_rung, true) {
-                let _errno = KeepErrno::new();
+                let _own = OwnCode::new();
                 BELL.ring();
             }
             if let Some(last) = &mut last {

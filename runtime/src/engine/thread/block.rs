@@ -14,7 +14,7 @@ use luge_format::record::{self, Record, Records};
 use super::recorder::Recorder;
 use super::{FRAME_BYTES, Thread, Word};
 use crate::engine::arch::cpu;
-use crate::engine::os::KeepErrno;
+use crate::engine::os::OwnCode;
 
 pub const BLOCK_BYTES: usize = 32 << 10;
 pub const PAYLOAD_WORDS: usize = (BLOCK_BYTES - HEADER_BYTES) / 8;
@@ -136,7 +136,7 @@ impl Recorder<'_> {
     #[cold]
     #[inline(never)]
     fn hand_over(self) {
-        let _errno = KeepErrno::new();
+        let _own = OwnCode::new();
         let len = HEADER_BYTES + self.block.payload_words() * 8;
         // SAFETY: the header, commit word and payload lie in a row. Only this thread writes them,
         // and it is busy, so not even a signal handler can before `begin_block`.

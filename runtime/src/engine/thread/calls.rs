@@ -9,12 +9,14 @@ use std::sync::atomic::compiler_fence;
 use luge_format::Ticks;
 use luge_format::checkpoint::Mishap;
 use luge_format::record::{self, ID_SHIFT};
+use luge_format::stack;
 
 use super::block::{EVENT_WORDS, Pen};
 use super::recorder::Recorder;
 use super::stale::{ON_STALE, is_off};
-use super::{DEEPEST, FRAME_BYTES, SAME_STACK_BYTES, Thread, Word};
+use super::{DEEPEST, FRAME_BYTES, Thread, Word};
 use crate::engine::arch::cpu;
+use crate::engine::os::signals;
 use crate::engine::trigger::alarm;
 
 /// How far down the stack an exit looks for its entry.
@@ -25,13 +27,16 @@ const SEARCHED_FRAMES: usize = 4096;
 pub(super) struct Ending {
     pub offset: u64,
     pub time: Ticks,
-    duration: u64,
+    pub duration: u64,
 }
 
 impl Recorder<'_> {
-    /// Pushes a call that starts now. Returns the time, unless it is not followed.
+    /// Pushes a call that starts now, at that `stack` pointer. Returns the time, unless it is not followed.
     #[inline(always)]
-    pub fn enter(self, key: u32) -> Option<Ticks> {
+    pub fn enter(self, key: u32, stack: u32) -> Option<Ticks> {
+        if stack::is_above(stack, self.stack(self.top.get())) {
+            self.end_unwound_calls(stack, cpu::now());
+        }
         let below = self.top.get();
         if is_off(key) {
             return None;
@@ -47,7 +52,7 @@ impl Recorder<'_> {
         frame.key.store(key, Relaxed);
         frame.total_before.set(self.totals.counter(key >> ID_SHIFT).total.get());
         frame.child.set(0);
-        frame.stack.store(cpu::stack_pointer(), Relaxed);
+        frame.stack.store(stack, Relaxed);
         let now = cpu::now();
         frame.start.set(now.0);
         // The process may be killed between any two stores.
@@ -58,13 +63,6 @@ impl Recorder<'_> {
         Some(now)
     }
 
-    pub fn exit(self, key: u32, now: Ticks) {
-        if let Some(ending) = self.ending(key, now) {
-            self.end(key, ending, false, []);
-            self.check_triggers(key, ending.duration);
-        }
-    }
-
     pub fn check_triggers(self, key: u32, duration: u64) {
         if duration >= self.least_checked.get() && self.session().has_triggers {
             alarm::check(key >> ID_SHIFT, duration);
@@ -73,29 +71,34 @@ impl Recorder<'_> {
 
     /// Makes the call of `key` the innermost, if it is open.
     #[inline(always)]
-    pub fn ending(self, key: u32, now: Ticks) -> Option<Ending> {
-        let is_innermost = self.key(self.top.get()) == key && self.is_on_this_stack(self.top.get());
-        if (self.too_deep.get() != 0 || !is_innermost) && !self.unwind_to(key) {
+    pub fn ending(self, key: u32, stack: u32, now: Ticks) -> Option<Ending> {
+        let top = self.top.get();
+        let is_innermost = self.key(top) == key && stack::fits(self.stack(top), stack);
+        if (self.too_deep.get() != 0 || !is_innermost) && !self.unwind_to(key, stack, now) {
             return None;
         }
-        let offset = self.top.get();
-        if self.is_stale(offset) {
+        if self.is_stale(self.top.get()) {
             self.drop_stale_calls();
             return None;
         }
+        Some(self.innermost_ending(now))
+    }
+
+    #[inline(always)]
+    fn innermost_ending(self, now: Ticks) -> Ending {
+        let offset = self.top.get();
         let (start, child) = (self.frame(offset).start.get(), self.frame(offset).child.get());
         let mut duration = now.0.wrapping_sub(start);
         if duration.cast_signed() < child.cast_signed() || self.is_absurd(duration) {
             self.count(Mishap::ClockStep, 1);
             duration = child;
         }
-        Some(Ending { offset, time: Ticks(start.wrapping_add(duration)), duration })
+        Ending { offset, time: Ticks(start.wrapping_add(duration)), duration }
     }
 
     #[inline(always)]
-    fn is_on_this_stack(self, offset: u64) -> bool {
-        let distance = self.frame(offset).stack.load(Relaxed).wrapping_sub(cpu::stack_pointer());
-        distance.cast_signed().unsigned_abs() <= SAME_STACK_BYTES
+    fn stack(self, offset: u64) -> u32 {
+        self.frame(offset).stack.load(Relaxed)
     }
 
     /// Whether only a jump of the clock can explain `duration`.
@@ -141,12 +144,50 @@ impl Recorder<'_> {
         (&self.abandoned[id / 64 % self.abandoned.len()], 1 << (id % 64))
     }
 
-    /// Abandons the calls above that of `key`: a `longjmp` or a switch of stacks left them.
+    /// Ends the calls that one which begins at `stack` cannot be inside.
     #[cold]
     #[inline(never)]
-    fn unwind_to(self, key: u32) -> bool {
+    fn end_unwound_calls(self, stack: u32, now: Ticks) {
+        let open = Thread::frames_above(0, self.top.get()).rev().map(|offset| self.stack(offset));
+        let count = stack::count_unwound(open, stack) as u64;
+        // A handler's own stack may lie just above the thread's.
+        if count > 0 && !signals::is_on_alternate_stack() {
+            self.too_deep.set(0);
+            self.leave_calls_above(self.top.get() - count * FRAME_BYTES, now);
+        }
+    }
+
+    /// Pops calls whose exits will not come. An exact frame has none on unwinding, and counts as
+    /// ending `now`. Any other was left by a `longjmp` or a switch of stacks, and is abandoned.
+    fn leave_calls_above(self, offset: u64, now: Ticks) {
+        while let Some(top) = Some(self.top.get()).filter(|&top| top > offset) {
+            if self.is_stale(top) {
+                self.abandon_innermost();
+            } else if stack::is_exact(self.stack(top)) {
+                self.count(Mishap::Guessed, 1);
+                self.end(self.key(top), self.innermost_ending(now), true, [record::GUESS]);
+            } else {
+                self.count(Mishap::Abandoned, 1);
+                let (word, bit) = self.abandoned_bit(self.key(top));
+                word.set(word.get() | bit);
+                self.store_entries();
+                self.abandon_innermost();
+            }
+        }
+    }
+
+    /// Leaves the calls above that of `key`, and returns whether that is open.
+    #[cold]
+    #[inline(never)]
+    fn unwind_to(self, key: u32, stack: u32, now: Ticks) -> bool {
         if is_off(key) {
             return false;
+        }
+        if stack::is_exact(stack)
+            && stack::is_above(stack.wrapping_sub(2), self.stack(self.top.get()))
+        {
+            // However many there are, and even if this call began before the recording.
+            self.end_unwound_calls(stack.wrapping_sub(2), now);
         }
         if let Some(fewer) = self.too_deep.get().checked_sub(1) {
             self.count(Mishap::TooDeep, 1);
@@ -161,23 +202,15 @@ impl Recorder<'_> {
         // The stack pointer also moves far within a function that has a large frame. So the
         // innermost call is doubted only if this may be the exit of one that was abandoned.
         let (word, bit) = self.abandoned_bit(key);
-        let is_trusted = word.get() & bit == 0;
+        let is_trusted = word.get() & bit == 0 && !stack::is_exact(stack);
         let innermost = open.peek().copied().filter(|_| is_trusted);
-        let found = open.find(|&offset| self.is_on_this_stack(offset)).or(innermost);
+        let found = open.find(|&offset| stack::fits(self.stack(offset), stack)).or(innermost);
         // The exit of a call that was dropped as stale must not be taken for an outer one's.
         let Some(found) = found.filter(|&offset| !self.is_stale(offset)) else {
             self.count(Mishap::UnmatchedExit, 1);
             return false;
         };
-        while self.top.get() > found {
-            if !self.is_stale(self.top.get()) {
-                self.count(Mishap::Abandoned, 1);
-                let (word, bit) = self.abandoned_bit(self.key(self.top.get()));
-                word.set(word.get() | bit);
-                self.store_entries();
-            }
-            self.abandon_innermost();
-        }
+        self.leave_calls_above(found, now);
         true
     }
 

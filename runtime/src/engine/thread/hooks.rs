@@ -7,20 +7,62 @@ use luge_format::record::{ENTER, ID_SHIFT};
 use super::Thread;
 use super::recorder::Recorder;
 use crate::engine::arch::cpu;
+use crate::engine::arch::import::Passage;
+use crate::engine::os::OwnCode;
 use crate::sleds::value::Value;
+
+/// Set in an event whose [`Position`] is an import's.
+pub const OF_IMPORT: u32 = 4;
+
+/// Where an event happened: the stack pointer that its frame keeps, or an import's [`Passage`].
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Position(pub usize);
+
+impl Position {
+    /// # Safety
+    /// It came with `event`, whose fast path waits for as long as the result is used.
+    pub unsafe fn decode(self, event: u32) -> (u32, Option<Passage>) {
+        // SAFETY: the caller's promise.
+        let import = (event & OF_IMPORT != 0).then(|| unsafe { Passage::new(self.0) });
+        (import.map_or(self.0 as u32, Passage::stack), import)
+    }
+}
 
 /// An entry or exit that the fast path gave up on at `ticks`: a key, with the record's tag.
 ///
 /// # Safety
-/// `thread`, if given, is the caller's own and busy.
-pub unsafe extern "C" fn event(thread: Option<&Thread>, event: u32, ticks: u64) {
+/// `thread`, if given, is the caller's own and busy. `position` is that of the event.
+pub unsafe extern "C" fn event(
+    thread: Option<&Thread>,
+    event: u32,
+    ticks: u64,
+    position: Position,
+) {
     let key = event >> ID_SHIFT << ID_SHIFT;
+    // SAFETY: the caller's promise.
+    let (stack, import) = unsafe { position.decode(event) };
+    let _own = import.map(|_| OwnCode::new());
     let record = |recorder: Recorder| {
-        if u64::from(event ^ key) == ENTER {
-            recorder.enter(key);
+        let attach = |is_result| {
+            import.inspect(|it| {
+                it.with_values(is_result, &|values| recorder.attach(key, is_result, values))
+            });
+        };
+        if u64::from(event) & ENTER != 0 {
+            recorder.enter(key, stack).inspect(|_| attach(false));
         } else {
             // A thread that was not yet busy may have run a signal handler since `ticks`.
-            recorder.exit(key, if thread.is_some() { Ticks(ticks) } else { cpu::now() });
+            let now = if thread.is_some() { Ticks(ticks) } else { cpu::now() };
+            let Some(ending) = recorder.ending(key, stack, now) else { return };
+            attach(true);
+            recorder.end(
+                key,
+                ending,
+                import.is_some() && recorder.least_stored_import.get() == 0,
+                [],
+            );
+            recorder.check_triggers(key, ending.duration);
         }
     };
     match thread {

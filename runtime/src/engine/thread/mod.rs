@@ -31,11 +31,12 @@ pub use pace::{Pace, Paces};
 pub use recorder::store_open_calls;
 pub use stale::{begin_change, end_change, forget_changes, is_off};
 pub use totals::{Counter, IDS_IN_USE, Totals};
-pub use values::{MAX_CALL_WORDS, value_words, word_value_head};
+pub use values::{MAX_CALL_WORDS, MAX_VALUE_WORDS, value_words, word_value_head};
 
 use super::arch::cpu;
 use super::os::lock::Lock;
 use super::os::memory::Scratch;
+use super::os::switches::SwitchLog;
 use super::session::Session;
 
 /// What [`handshake`] is built from. Its model check swaps in loom's.
@@ -47,8 +48,6 @@ const FRAMES: usize = 1 << 17;
 const FRAME_BYTES: u64 = size_of::<Frame>() as u64;
 /// The greatest [`Thread::top`].
 pub const DEEPEST: u64 = (FRAMES as u64 - 1) * FRAME_BYTES;
-/// An exit whose stack pointer is further than this from its entry's may be another coroutine's.
-pub const SAME_STACK_BYTES: u32 = 16 << 10;
 pub const VALUE_WORDS: usize = 1 << 16;
 
 /// A word with one writer, which therefore needs no locked instruction.
@@ -81,7 +80,7 @@ pub struct Frame {
     /// Its function's total when it began. Ending it sets the total to this plus its duration,
     /// which overwrites what recursive calls added.
     pub total_before: Word,
-    /// About where the stack pointer was.
+    /// Where the stack pointer was; see `luge_format::stack`.
     pub stack: AtomicU32,
     /// A checksum while it is open, and zero after; see `luge_format::image::Frame`.
     pub seal: AtomicU32,
@@ -106,6 +105,8 @@ pub struct Thread {
     /// The [`Shared::epoch`](super::session::Shared) that it has caught up with.
     pub epoch: Word,
     pub min_duration: Word,
+    /// The same for imports; zero if all of their calls are stored.
+    pub least_stored_import: Word,
     /// The fast path leaves calls that take this long to Rust, which checks for a trigger, and
     /// for a clock that has jumped.
     pub least_checked: Word,
@@ -125,6 +126,7 @@ pub struct Thread {
     /// Its own capture, when it got to one before the collector did.
     pub captured: Lock<Scratch>,
     pub registers: SaveArea,
+    pub switches: SwitchLog,
     /// Where it waits for a dump, its state is as good as if it were not busy.
     is_frozen: Word,
     /// One more than the number of its room in a ring file; zero if it has none.

@@ -11,7 +11,7 @@ use crate::sleds::future::{UNPOLLED, UNTRACED};
 
 impl Recorder<'_> {
     pub fn enter_poll(self, key: u32, life: &mut u64) {
-        if let Some(now) = self.enter(key)
+        if let Some(now) = self.enter(key, cpu::stack_pointer())
             && *life == UNPOLLED
         {
             // Were it earlier, after a step back of the clock, it would be another recording's.
@@ -21,7 +21,7 @@ impl Recorder<'_> {
     }
 
     pub fn exit_poll(self, key: u32, life: &u64, is_ready: bool) {
-        let Some(poll) = self.ending(key, cpu::now()) else { return };
+        let Some(poll) = self.ending(key, cpu::stack_pointer(), cpu::now()) else { return };
         let future = self.identify(life);
         let (outcome, store) = if is_ready {
             (Outcome::Ready, self.count_end(key, future, poll.time))

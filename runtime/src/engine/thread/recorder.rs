@@ -8,7 +8,7 @@ use luge_format::checkpoint::Mishap;
 use super::{Thread, registry, stale};
 use crate::engine::arch::tls;
 use crate::engine::evidence::{crash, dump};
-use crate::engine::os::{self, KeepErrno};
+use crate::engine::os::{self, OwnCode};
 use crate::engine::session::{SHARED, Session};
 
 /// The calling thread's state, while it is busy and part of a recording.
@@ -65,7 +65,7 @@ impl<'a> Recorder<'a> {
     #[cold]
     #[inline(never)]
     fn catch_up(thread: &Thread) -> bool {
-        let _errno = KeepErrno::new();
+        let _own = OwnCode::new();
         // Before looking for a session, so that whoever stops it knows to wait for this thread.
         registry::register(thread);
         let epoch = SHARED.epoch.load(Acquire);
@@ -114,6 +114,14 @@ impl<'a> Recorder<'a> {
         }
         self.frame(0).child.set(0);
         self.min_duration.set(session.min_duration.0);
+        self.least_stored_import.set(if session.stores_all_imports {
+            0
+        } else {
+            session.min_duration.0
+        });
+        if session.switches.is_some() && self.switches.open().is_err() {
+            self.count(Mishap::NoSwitches, 1);
+        }
         self.least_checked.set(session.least_checked.0);
         self.started.set(session.started().0);
         let name = os::thread_name();

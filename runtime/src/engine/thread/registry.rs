@@ -8,7 +8,9 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
+use std::sync::atomic::{
+    AtomicBool, AtomicIsize, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence,
+};
 
 use super::Thread;
 use crate::engine::arch::tls;
@@ -24,6 +26,11 @@ pub const MAX_EXITING: usize = 4096;
 /// Events on threads that had no state.
 pub static UNBUFFERED_EVENTS: AtomicU64 = AtomicU64::new(0);
 
+/// How many more threads may come before a sweep asks the kernel about all. One whose first event
+/// is after its destructors, as the C library's last `free` is, never says that it is exiting.
+static UNTIL_CENSUS: AtomicIsize = AtomicIsize::new(LEAST_UNTIL_CENSUS);
+const LEAST_UNTIL_CENSUS: isize = 64;
+
 static FIRST: AtomicPtr<Thread> = AtomicPtr::new(ptr::null_mut());
 /// Keeps members in the list, for a visitor that does not have the [`Registry`].
 static VISITING: Lock<()> = Lock::new(());
@@ -33,6 +40,8 @@ pub(super) struct Link {
     next: AtomicPtr<Thread>,
     /// The kernel's id for the thread; zero until it is in the list.
     pub tid: AtomicU32,
+    /// The process that had that id, which may have been a `vfork` child.
+    pid: AtomicU32,
     is_exiting: AtomicBool,
 }
 
@@ -49,12 +58,18 @@ pub fn prepare() -> std::io::Result<()> {
     Ok(())
 }
 
+pub fn is_due_for_census() -> bool {
+    UNTIL_CENSUS.load(Relaxed) <= 0
+}
+
 /// Adds the calling thread to the list, unless it is there.
 pub(super) fn register(thread: &Thread) {
     if thread.link.tid.load(Relaxed) != 0 {
         return;
     }
     thread.link.tid.store(os::thread_id(), Relaxed);
+    thread.link.pid.store(std::process::id(), Relaxed);
+    UNTIL_CENSUS.fetch_sub(1, Relaxed);
     let address = ptr::from_ref(thread).cast_mut();
     let _ = FIRST.fetch_update(AcqRel, Acquire, |first| {
         thread.link.next.store(first, Relaxed);
@@ -71,6 +86,7 @@ pub(super) fn register(thread: &Thread) {
 unsafe extern "C" fn on_exit(thread: *mut c_void) {
     // SAFETY: `register` set this to the calling thread's state.
     let thread = unsafe { &*thread.cast::<Thread>() };
+    let _own = os::OwnCode::new();
     // Its first event may have been in a `vfork` child, which had another id.
     thread.link.tid.store(os::thread_id(), Relaxed);
     EXITING.fetch_add(1, Relaxed);
@@ -114,14 +130,24 @@ impl Registry {
         unsafe { members() }
     }
 
+    /// For a recording that has ended.
+    pub fn close_switches(&mut self) {
+        // SAFETY: logs are read only through the registry.
+        self.iter().for_each(|thread| unsafe { thread.switches.close() });
+    }
+
     /// Frees the state of each thread that has ended, after `retire` has seen it. During a
     /// [`visit`], the rest is left for the next time.
     pub fn sweep(&mut self, mut retire: impl FnMut(&Thread)) {
-        let mut link = &FIRST;
+        let (mut link, is_census) = (&FIRST, is_due_for_census());
+        if is_census {
+            UNTIL_CENSUS.store(LEAST_UNTIL_CENSUS.max(self.iter().count() as isize / 4), Relaxed);
+        }
         // SAFETY: members are unmapped only below, once no link leads to them.
         while let Some(thread) = unsafe { link.load(Acquire).as_ref() } {
-            let Link { next, tid, is_exiting } = &thread.link;
-            if !(is_exiting.load(Acquire) && os::has_ended(tid.load(Relaxed))) {
+            let Link { next, tid, pid, is_exiting } = &thread.link;
+            let is_suspect = is_census && pid.load(Relaxed) == std::process::id();
+            if !((is_suspect || is_exiting.load(Acquire)) && os::has_ended(tid.load(Relaxed))) {
                 link = next;
                 continue;
             }
@@ -132,9 +158,12 @@ impl Registry {
                 drop(no_visit);
                 retire(thread);
                 *thread.captured.lock() = Scratch::new();
+                EXITING.fetch_sub(is_exiting.load(Acquire).into(), Relaxed);
                 // SAFETY: its thread has ended, and it is out of the list.
-                unsafe { libc::munmap(address.cast(), size_of::<Thread>()) };
-                EXITING.fetch_sub(1, Relaxed);
+                unsafe {
+                    thread.switches.close();
+                    libc::munmap(address.cast(), size_of::<Thread>());
+                }
             }
         }
     }
@@ -154,7 +183,9 @@ impl Registry {
         if let Some(thread) = listed {
             thread.link.next.store(ptr::null_mut(), Relaxed);
             thread.link.tid.store(os::thread_id(), Relaxed);
+            thread.link.pid.store(std::process::id(), Relaxed);
             thread.handshake.reset();
+            thread.switches.forget();
             // SAFETY: only the parent's collector could hold it, and it changes nothing.
             drop(unsafe { thread.captured.seize() });
         }

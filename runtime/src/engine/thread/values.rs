@@ -10,7 +10,7 @@ use super::block::Pen;
 use super::recorder::Recorder;
 use crate::sleds::value::{Value, code};
 
-const MAX_VALUE_WORDS: usize = 1 + MAX_VALUE_BYTES / 8;
+pub const MAX_VALUE_WORDS: usize = 1 + MAX_VALUE_BYTES / 8;
 /// Ten arguments and ten results.
 pub const MAX_CALL_WORDS: usize = 20 * MAX_VALUE_WORDS;
 

@@ -7,7 +7,7 @@ use luge_format::Ticks;
 use luge_format::function::MAX_IDS;
 
 use crate::engine::arch::cpu;
-use crate::engine::os::KeepErrno;
+use crate::engine::os::OwnCode;
 use crate::engine::os::lock::Lock;
 use crate::engine::watch::BELL;
 
@@ -37,7 +37,7 @@ fn raise(cause: impl FnOnce() -> Cause) {
         Err(_) => _ = PASSED_OVER.fetch_add(1, Relaxed),
         // The lock is taken only to see whether there is a cause yet, which is worth a spin.
         Ok(_) => {
-            let _errno = KeepErrno::new();
+            let _own = OwnCode::new();
             match (0..1000).find_map(|_| CAUSE.try_lock()) {
                 Some(mut slot) => *slot = Some(cause()),
                 None => {

@@ -51,7 +51,7 @@ impl Triggers {
         let traced = traced();
         for (glob, duration) in &options.triggers {
             let (glob, names) = (Glob::new(glob), traced.iter().map(String::as_str));
-            if *duration < options.min_duration {
+            if *duration < options.min_duration() {
                 return invalid(
                     "a trigger is shorter than the minimum duration; lower that".into(),
                 );
@@ -84,7 +84,7 @@ impl Triggers {
 
     /// Gives every known function its threshold.
     pub fn apply(&self, selection: &mut Selection, rate: TickRate) {
-        for (id, name) in selection.named() {
+        for (id, name, _) in selection.named() {
             let matching = self.rules.iter().filter(|(glob, _)| glob.matches(name));
             alarm::set_threshold(id, matching.map(|(_, duration)| ticks(rate, *duration)).min());
         }
@@ -95,10 +95,9 @@ impl Control {
     /// Takes the snapshot that has been asked for, if one has.
     pub fn answer_alarm(&mut self) {
         let Some(running) = &mut self.running else { return };
-        let (Some(triggers), Some((cause, passed_over))) = (&mut running.triggers, alarm::take())
-        else {
-            return;
-        };
+        let Some((cause, passed_over)) = alarm::take() else { return };
+        let late = running.late_libraries();
+        let Some(triggers) = &mut running.triggers else { return };
         let mut note = match cause {
             Cause::Asked { reason, len } => {
                 format!("triggered by the program: {}", String::from_utf8_lossy(&reason[..len]))
@@ -114,7 +113,8 @@ impl Control {
         if passed_over > 0 {
             note += &format!(". Other triggers since the last snapshot: {passed_over}");
         }
-        let write = |path: &_| control::save(Target::NewFile(path), Ticks(0), Some(&note));
+        let notes = Vec::from_iter([note.as_str()].into_iter().chain(late));
+        let write = |path: &_| control::save(Target::NewFile(path), Ticks(0), &notes);
         triggers.failure = triggers.folder.add(triggers.taken + 1, triggers.keep, write).err();
         triggers.taken += u64::from(triggers.failure.is_none());
         alarm::arm(Ticks(

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod build;
 mod messages;
 mod query;
 mod views;
@@ -8,8 +9,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use build::*;
 use clap::{Args, Parser, Subcommand};
 use luge_format::Budget;
+use luge_format::import::Import;
 use luge_format::options::{self, OnFull};
 pub use messages::*;
 pub use query::*;
@@ -17,8 +20,9 @@ pub use views::*;
 
 /// A function tracer for Rust programs in production.
 ///
-/// Put `#[luge::instrument_sled]` on some functions, run the program under `luge record`, and read
-/// the trace with `luge report` or `luge flame`. `luge demo` shows the result.
+/// In a Cargo project, `luge run --release` traces every crate and draws a flame graph. Or put
+/// `#[luge::instrument_sled]` on some functions, run the program under `luge record`, and read the
+/// trace with `luge report` or `luge flame`. `luge demo` shows the result.
 #[derive(Parser)]
 #[command(name = "luge", version)]
 pub enum Command {
@@ -26,6 +30,16 @@ pub enum Command {
     Demo {
         /// Where to write `demo.luge` and `demo.svg`
         #[arg(short, long, value_name = "DIR", default_value = "luge-demo")]
+        output: PathBuf,
+    },
+    /// Build a Cargo project, unchanged, with sleds in every crate and luge's runtime
+    Build(Build),
+    /// Build it so, record it, print its report and draw its flame graph
+    Run(Box<Run>),
+    /// Build the runtime for C and C++ programs: `luge.h`, `libluge.a` and `libluge.so`
+    Clib {
+        /// Where to write them
+        #[arg(short, long, value_name = "DIR", default_value = "luge-c")]
         output: PathBuf,
     },
     /// List the functions that can be traced in a program, a library or a live process
@@ -133,7 +147,14 @@ pub struct Target {
 pub struct Settings {
     #[command(flatten)]
     pub filter: Filter,
-    /// Count and time shorter calls, but do not store them; 0 stores every call [default: 1us]
+    /// Also trace this function of a shared library, or a glob of them. A description may follow, as
+    /// in 'crc32(crc: u64, buf: ptr, len: u32) -> u64'. Repeatable
+    #[arg(long, value_name = "SYMBOL", value_parser = Import::parse)]
+    pub import: Vec<Import>,
+    /// Also record when each traced thread is off its processor
+    #[arg(long)]
+    pub switches: bool,
+    /// Count and time shorter calls, but do not store them; 0 stores every call [default: 1us; 0 for imports]
     #[arg(long, value_name = "DUR", value_parser = options::parse_duration)]
     pub min_duration: Option<Duration>,
     /// Memory for events, in each process [default: 64MiB; 16MiB for a flight recorder]

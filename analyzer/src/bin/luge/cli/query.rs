@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::Args;
 use luge_format::Budget;
+use luge_format::import::Import;
 use luge_format::options::{parse_budget, parse_duration};
 
 use super::Target;
@@ -32,6 +33,12 @@ pub struct Query {
     /// [default: 5 for a process, 100 for a command]
     #[arg(long, value_name = "PERCENT", value_parser = parse_budget)]
     pub budget: Option<Budget>,
+    /// Also offer this function of a shared library to the probes, as `luge record` takes it. Repeatable
+    #[arg(long, value_name = "SYMBOL", value_parser = Import::parse)]
+    pub import: Vec<Import>,
+    /// And those that this file has as `import`
+    #[arg(long, value_name = "FILE.toml")]
+    pub config: Option<PathBuf>,
     /// Also draw the aggregate that has `stack` as a key
     #[arg(long, value_name = "SVG")]
     pub flame: Option<PathBuf>,
@@ -41,6 +48,9 @@ pub struct Query {
     /// The program that wrote XRay's logs, for the names of their functions
     #[arg(long, value_name = "BINARY", conflicts_with_all = ["Target", "command"])]
     pub instr_map: Option<PathBuf>,
+    /// The unstripped build of a program or library that was recorded stripped. Repeatable
+    #[arg(long, value_name = "BINARY", conflicts_with_all = ["Target", "command"])]
+    pub symbols: Vec<PathBuf>,
     /// Print a line of JSON for each output, and a last one with the aggregates
     #[arg(long)]
     pub json: bool,
@@ -56,6 +66,9 @@ pub struct Top {
     /// Only functions whose whole name matches. Repeatable
     #[arg(long, value_name = "GLOB", default_value = "*")]
     pub only: Vec<String>,
+    /// Also this function of a shared library, or a glob of them. Repeatable
+    #[arg(long, value_name = "SYMBOL", value_parser = Import::parse)]
+    pub import: Vec<Import>,
     /// How long each table covers
     #[arg(long, value_name = "DUR", default_value = "1s", value_parser = parse_duration)]
     pub interval: Duration,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Subcommand, ValueEnum};
-use luge_analyzer::{By, Condition, Metric, Rule, Selection};
+use luge_analyzer::{By, Condition, Metric, Rule, Selection, Weight};
 use luge_format::options::parse_duration;
 
 use super::{Command, Filter};
@@ -101,6 +101,9 @@ pub struct Flame {
     /// Colour each stack by how its time has changed since this earlier trace
     #[arg(long, value_name = "BEFORE")]
     pub diff: Option<PathBuf>,
+    /// Draw the sum of this value in place of time, as in `malloc.size` or 'calloc.count*size'. Repeatable
+    #[arg(long, value_name = "FUNCTION.VALUE", conflicts_with_all = ["inverted", "time_order", "diff", "by"])]
+    pub weight: Vec<Weight>,
     #[command(flatten)]
     pub traces: Traces,
 }
@@ -161,6 +164,9 @@ pub struct Reading {
     /// The program that wrote XRay's logs, for the names of their functions
     #[arg(long, value_name = "BINARY", alias = "instr_map")]
     pub instr_map: Option<PathBuf>,
+    /// The unstripped build or debug file of a program or library that was recorded stripped. Repeatable
+    #[arg(long, value_name = "BINARY")]
+    pub symbols: Vec<PathBuf>,
     /// How many threads to read with [default: one for each processor]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub jobs: Option<u16>,
@@ -229,7 +235,7 @@ impl Tree {
 impl Traces {
     /// Every file that is read.
     pub fn inputs(&self) -> impl Iterator<Item = PathBuf> {
-        self.files.iter().chain(&self.reading.instr_map).cloned()
+        self.files.iter().chain(&self.reading.instr_map).chain(&self.reading.symbols).cloned()
     }
 }
 

@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 use luge_analyzer::{Answer, Asking, Heard, Peer, Printed, Query};
 use luge_format::Budget;
 use luge_format::control::{Reply, Request, receive_reply, send_reply};
-use luge_format::options::VARIABLE;
+use luge_format::options::{Options, VARIABLE};
 
 use super::client::{Client, PATIENCE};
 use crate::cli::{self, Target};
-use crate::{Result, output, record};
+use crate::{Result, output, record, settings};
 
 const CHECK: Duration = Duration::from_millis(5);
 /// Reports that may wait here, so that a process need not while they are merged.
@@ -34,6 +34,7 @@ struct Process {
 pub struct Talks<'a> {
     pub asking: Asking<'a>,
     budget: Budget,
+    request: Request,
     /// `None` once it has ended.
     processes: Vec<Option<Process>>,
     messages: (SyncSender<Message>, Receiver<Message>),
@@ -48,21 +49,25 @@ pub struct Talks<'a> {
 pub type Print<'a> = &'a mut dyn FnMut(&mut Talks, Printed) -> Result;
 
 impl<'a> Talks<'a> {
-    fn new(query: &'a Query, budget: Budget) -> Self {
+    /// Of `options`, its imports and budget count.
+    fn new(query: &'a Query, options: &Options) -> Result<Self> {
         let (asking, messages) = (Asking::new(query), sync_channel(BACKLOG));
-        Self {
+        Ok(Self {
             asking,
-            budget,
+            budget: options.budget.unwrap_or(Budget::DEFAULT),
+            request: Request::Query(options.to_text().ok_or("an option holds a NUL")?),
             processes: Vec::new(),
             messages,
             armed: None,
             refusal: None,
             told: 0,
-        }
+        })
     }
 
     fn add(&mut self, stream: UnixStream) -> Result {
         stream.set_read_timeout(Some(PATIENCE))?;
+        // A refusal may have closed the socket already, and is still there to be read.
+        let _ = self.request.send(&stream);
         let (mut from, number, sender) =
             (BufReader::new(stream.try_clone()?), self.processes.len(), self.messages.0.clone());
         std::thread::spawn(move || {
@@ -137,7 +142,7 @@ impl<'a> Talks<'a> {
 
     fn finish(self) -> Result<Answer> {
         if self.armed.is_none() {
-            let unheard = "no process took the query; put `#[luge::instrument_sled]` on some functions, and keep luge's `runtime` feature";
+            let unheard = "no process took the query; put `#[luge::instrument_sled]` on some functions and keep luge's `runtime` feature, or use `luge build`";
             return Err(self.refusal.unwrap_or(unheard.into()));
         }
         let answer = self.asking.finish();
@@ -150,15 +155,13 @@ impl<'a> Talks<'a> {
 pub fn ask_process(
     query: &Query,
     target: &Target,
-    budget: Budget,
+    options: &Options,
     duration: Option<Duration>,
     armed: &dyn Fn(),
     print: Print,
 ) -> Result<Answer> {
     let (client, mut talks, is_asked_to_end) =
-        (Client::connect(target)?, Talks::new(query, budget), super::on_signal()?);
-    // A refusal may have closed the socket already, and is still there to be read.
-    let _ = client.write(&Request::Query);
+        (Client::connect(target)?, Talks::new(query, options)?, super::on_signal()?);
     talks.add(client.stream)?;
     while talks.is_talking() {
         let was_armed = talks.armed.is_some();
@@ -174,13 +177,19 @@ pub fn ask_process(
     talks.finish()
 }
 
+fn options(arguments: &cli::Query, default_budget: Budget) -> Result<Options> {
+    let imports = settings::of_query(&arguments.import, arguments.config.as_deref())?;
+    Ok(Options { budget: arguments.budget.or(Some(default_budget)), ..imports })
+}
+
 /// Returns the command's status too. That runs on to its end, even if the query ends first.
 fn ask_command(
     query: &Query,
     arguments: &cli::Query,
     print: Print,
 ) -> Result<(Result<Answer>, u8)> {
-    let cli::Query { command, budget, duration, snapshot_dir, json, .. } = arguments;
+    let mut talks = Talks::new(query, &options(arguments, Budget::UNLIMITED)?)?;
+    let cli::Query { command, duration, snapshot_dir, json, .. } = arguments;
     let folder = record::socket_folder()?;
     let path = folder.path().join("query");
     let listener = UnixListener::bind(&path)?;
@@ -198,8 +207,7 @@ fn ask_command(
     let (forwarding, mut child) =
         (record::signals::Forwarding::start(), record::spawn(&mut child)?);
     forwarding.to(child.id());
-    let (mut talks, mut listener) =
-        (Talks::new(query, budget.unwrap_or(Budget::UNLIMITED)), Some(listener));
+    let mut listener = Some(listener);
     let mut talk = || -> Result {
         while listener.is_some() || talks.is_talking() {
             let is_over = child.try_wait()?.is_some() || talks.is_due(*duration);
@@ -229,7 +237,7 @@ pub fn query(
 ) -> Result<u8> {
     let print = &mut |_: &mut Talks, printed| output::print(&printed, arguments.json);
     if arguments.command.is_empty() {
-        let cli::Query { target, budget, duration, .. } = arguments;
+        let cli::Query { target, duration, .. } = arguments;
         let armed = || {
             output::tell(
                 "",
@@ -239,7 +247,7 @@ pub fn query(
         let answer = ask_process(
             query,
             target,
-            budget.unwrap_or(Budget::DEFAULT),
+            &options(arguments, Budget::DEFAULT)?,
             *duration,
             &armed,
             print,

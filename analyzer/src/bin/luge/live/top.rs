@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use luge_analyzer::table::{Table, write_line};
 use luge_analyzer::{Printed, Query, text};
+use luge_format::options::Options;
 use serde::Serialize;
 
 use super::questions::{Talks, ask_process};
@@ -66,11 +67,14 @@ impl fmt::Display for Top {
     }
 }
 
-pub fn run(cli::Top { target, only, interval, count, duration, budget, json }: cli::Top) -> Result {
+pub fn run(
+    cli::Top { target, only, import, interval, count, duration, budget, json }: cli::Top,
+) -> Result {
     if interval < Duration::from_millis(10) {
         misuse("`--interval` must be at least 10ms")
     }
-    let probes = Vec::from_iter(only.iter().map(|glob| format!("return:{glob:?}"))).join(", ");
+    let globs = only.iter().chain(import.iter().map(|it| &it.glob));
+    let probes = Vec::from_iter(globs.map(|glob| format!("return:{glob:?}"))).join(", ");
     let (ns, count) = (luge_format::saturating_ns(interval), count.map_or(0, u32::from));
     let query = Query::compile(&format!(
         "{probes}
@@ -124,5 +128,6 @@ pub fn run(cli::Top { target, only, interval, count, duration, budget, json }: c
         }
         Ok(())
     };
-    ask_process(&query, &target, budget, duration, &|| (), &mut print).map(drop)
+    let options = Options { imports: import, budget: Some(budget), ..Options::default() };
+    ask_process(&query, &target, &options, duration, &|| (), &mut print).map(drop)
 }

@@ -129,8 +129,8 @@ impl Destination {
         };
     }
 
-    /// Says what was written. A pipe is read until every process has closed it.
-    pub fn finish(self, traced_any: bool) -> Result<String> {
+    /// Says what was written, and returns where. A pipe is read until every process has closed it.
+    pub fn finish(self, traced_any: bool) -> Result<(String, PathBuf)> {
         let bytes = match self.route {
             Route::Direct(mut replacement) => {
                 let bytes = replacement.path.metadata().map_or(0, |it| it.len());
@@ -144,10 +144,11 @@ impl Destination {
             }
             Route::Piped(..) | Route::Done => 0,
         };
-        Ok(format!(
+        let written = format!(
             "wrote {} to `{}`; read it with `luge report` or `luge flame`",
             ByteSize(bytes),
             self.name.display()
-        ))
+        );
+        Ok((written, self.name))
     }
 }

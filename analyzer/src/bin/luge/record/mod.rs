@@ -5,6 +5,7 @@ mod notices;
 pub mod signals;
 
 use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use luge_format::options::{Mode, OnFull, Options, VARIABLE};
@@ -43,9 +44,21 @@ pub fn as_a_shell_has_it(status: std::process::ExitStatus) -> u8 {
 pub fn run(arguments: Record) -> Result<u8> {
     let Record { output, settings, command, .. } = arguments;
     let settings = settings::resolve_stream(settings, OnFull::Wait)?;
+    self::command(Command::new(&command[0]).args(&command[1..]), settings, &output)
+        .map(|it| it.status)
+}
+
+pub struct Recorded {
+    /// To exit with.
+    pub status: u8,
+    /// Its file, if anything was traced.
+    pub trace: Option<PathBuf>,
+}
+
+pub fn command(child: &mut Command, settings: Options, output: &Path) -> Result<Recorded> {
     let folder = socket_folder()?;
     let listener = Listener::bind(folder.path())?;
-    let mut destination = Destination::open(&output, folder.path())?;
+    let mut destination = Destination::open(output, folder.path())?;
     let options = Options {
         mode: Some(Mode::Stream),
         output: Some(luge_format::path::escape(destination.path_for_programs())),
@@ -54,14 +67,13 @@ pub fn run(arguments: Record) -> Result<u8> {
         ..settings
     };
 
-    let mut child = Command::new(&command[0]);
-    child.args(&command[1..]).env(VARIABLE, options.to_text().ok_or("an option holds a NUL")?);
+    child.env(VARIABLE, options.to_text().ok_or("an option holds a NUL")?);
     if destination.is_stdout() {
         child.stdout(std::io::stderr());
     }
     let forwarding = signals::Forwarding::start();
-    let program = command[0].display();
-    let mut child = spawn(&mut child)?;
+    let program = child.get_program().display().to_string();
+    let mut child = spawn(child)?;
     forwarding.to(child.id());
     destination.started(child.id());
     let listening = listener.listen(child.id());
@@ -71,15 +83,16 @@ pub fn run(arguments: Record) -> Result<u8> {
     let heard = listening.finish();
     let written = destination.finish(heard.traced_any());
     let status = as_a_shell_has_it(status);
-    let written = written?;
+    let (written, path) = written?;
     if let Some(failure) = heard.failure() {
         return Err(failure.into());
     }
     if heard.traced_any() {
         output::tell("", written);
     }
-    let complaints = heard.complaints(&program.to_string());
+    let complaints = heard.complaints(&program);
     complaints.iter().for_each(|complaint| output::tell("error: ", complaint));
     // A command that failed, such as a build, says more than that there was nothing to trace.
-    Ok(if status == 0 && !complaints.is_empty() { FAILED } else { status })
+    let status = if status == 0 && !complaints.is_empty() { FAILED } else { status };
+    Ok(Recorded { status, trace: heard.traced_any().then_some(path) })
 }

@@ -23,7 +23,7 @@ pub struct Listening {
 pub struct Heard {
     has_sleds: bool,
     traced_any: bool,
-    /// The `only` globs that have matched nothing in any process with sleds.
+    /// The globs that have matched nothing in any process with sleds.
     misses: BTreeMap<usize, String>,
     failure: Option<String>,
 }
@@ -79,7 +79,7 @@ impl Heard {
                 // A service may run for hours, and its user should not wait that long to hear.
                 if is_from_child && !misses.is_empty() {
                     output::warn(
-                        "an `--only` glob matches nothing in the program; it runs on, as a child or plugin may match",
+                        "an `--only` or `--import` glob matches nothing in the program; it runs on, as a child or plugin may match",
                     );
                 }
                 self.misses = misses;
@@ -105,13 +105,14 @@ impl Heard {
         if !self.has_sleds {
             return vec![format!(
                 "nothing was traced: neither `{program}` nor anything that it ran has sleds and \
-                 luge's runtime. Depend on `luge` with its default features, and put \
-                 `#[luge::instrument_sled]` on the functions to trace. A setuid program, or one \
+                 luge's runtime. Build it with `luge build`, or depend on `luge` with its default \
+                 features and put `#[luge::instrument_sled]` on the functions to trace. For a program \
+                 in C, see `luge clib`. A setuid program, or one \
                  whose environment is cleared, cannot be recorded this way"
             )];
         }
         if self.misses.is_empty() && !self.traced_any {
-            return vec!["nothing was traced: `--skip` leaves no function; narrow it".into()];
+            return vec!["nothing was traced: `--skip` leaves no function, or no import that matches can be traced".into()];
         }
         self.misses.values().cloned().collect()
     }

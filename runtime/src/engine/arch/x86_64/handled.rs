@@ -5,8 +5,8 @@ use std::arch::naked_asm;
 use super::cpu;
 use crate::engine::handlers;
 
-/// Calls [`handlers::dispatch`] with the sled's two C arguments, if it has any, and the stub's
-/// number. It keeps every register. A handler may record, so none goes to the thread's own area.
+/// Calls [`handlers::dispatch`] with the sled's two C arguments, if it has any, the stub's
+/// number and the sled's stack pointer. It keeps every register and the flags. A handler may record, so none goes to the thread's own area.
 #[unsafe(naked)]
 pub unsafe extern "C" fn trampoline() {
     naked_asm!(
@@ -21,6 +21,7 @@ pub unsafe extern "C" fn trampoline() {
         ".irp register, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11",
         "push \\register",
         ".endr",
+        "pushfq",
         "sub rsp, {area_bytes}",
         "and rsp, -64",
         "xor edx, edx",
@@ -31,11 +32,13 @@ pub unsafe extern "C" fn trampoline() {
         "mov eax, {state}",
         "xsave64 [rsp]",
         "mov edx, [rbp + 16]",
+    "lea ecx, [rbp + 160]",
         "call {dispatch}",
         "mov eax, {state}",
         "xor edx, edx",
         "xrstor64 [rsp]",
-        "lea rsp, [rbp - 72]",
+        "lea rsp, [rbp - 80]",
+    "popfq",
         ".irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax, rbp",
         "pop \\register",
         ".endr",

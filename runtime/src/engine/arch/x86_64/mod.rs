@@ -5,6 +5,8 @@ pub mod claim;
 pub mod cpu;
 pub mod debugger;
 pub mod handled;
+pub mod import;
+pub mod own;
 mod probe;
 mod slow;
 pub mod tls;

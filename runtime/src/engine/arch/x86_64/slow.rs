@@ -3,13 +3,14 @@
 use std::arch::naked_asm;
 use std::mem::offset_of;
 
-use super::cpu;
+use super::{cpu, own};
 use crate::engine::query::{self, thread::Probed};
 use crate::engine::thread::{Thread, hooks};
 
 macro_rules! saving_everything {
     ($name:ident: $thread:ty, $event:path) => {
-        /// Calls its hook with the busy thread in `rcx`, or null, and the event in `esi`.
+        /// Calls its hook with the busy thread in `rcx`, or null, the event in `esi`, and its
+        /// [`Position`](crate::engine::thread::hooks::Position) in `rdi`.
         ///
         /// Keeps every register but `rax`, `rdx`, `rsi` and `rdi`. Vector state goes to the thread's
         /// own area where there is one, as the stack may be a signal handler's small one.
@@ -43,7 +44,11 @@ macro_rules! saving_everything {
                 "mov eax, {state}",
                 "xor edx, edx",
                 "xsave64 [rbx]",
-                "mov rdi, rcx",
+                // `xrstor` takes the mark off again.
+                "fnstcw [rsp - 2]",
+                "or word ptr [rsp - 2], {mark}",
+                "fldcw [rsp - 2]",
+                "xchg rdi, rcx",
                 "mov rdx, r8",
                 "call {event}",
                 "mov eax, {state}",
@@ -59,6 +64,7 @@ macro_rules! saving_everything {
                 registers = const offset_of!($thread, registers),
                 area_bytes = const cpu::SAVE_AREA_BYTES,
                 state = const cpu::SAVED_STATE,
+ mark = const own::MARK,
                 event = sym $event,
             )
         }
@@ -82,12 +88,20 @@ pub unsafe extern "C" fn as_c_call() {
         ".cfi_rel_offset rbp, 0",
         "mov rbp, rsp",
         ".cfi_def_cfa_register rbp",
+        "sub rsp, 16",
         "and rsp, -16",
+        "fnstcw [rsp]",
+        "movzx ecx, word ptr [rsp]",
+        "or ecx, {mark}",
+        "mov [rsp + 2], cx",
+        "fldcw [rsp + 2]",
         "call rax",
+        "fldcw [rsp]",
         "leave",
         ".cfi_def_cfa rsp, 152",
         ".cfi_restore rbp",
         "ret 144",
         ".cfi_endproc",
+        mark = const own::MARK,
     )
 }

@@ -70,7 +70,7 @@ pub fn prepare() -> bool {
 fn offset() -> isize {
     match SHARED.tls_offset.load(Relaxed) {
         0 => {
-            let _errno = crate::engine::os::KeepErrno::new();
+            let _own = crate::engine::os::OwnCode::new();
             find().offset
         }
         fixed => fixed,

@@ -3,20 +3,25 @@
 use std::mem::offset_of;
 
 use luge_format::checkpoint::{ENDED, FATES, Mishap};
+use luge_format::function::Origin;
 use luge_format::record::{self, ID_SHIFT};
 use luge_format::sites::Role;
+use luge_format::stack::SAME_STACK_BYTES;
 use luge_patcher::{Hook, Trampoline};
 
-use super::{slow, tls};
+use super::import::{Call, Described, Taken};
+use super::{own, slow, tls};
 use crate::engine::query::{self, plan, thread::Probed};
 use crate::engine::session::{SHARED, Shared};
 use crate::engine::thread::{self, Counter, Frame, Thread, hooks};
 use crate::sleds::value::{Value, code};
 
 /// What a sled with this role does while its function is recorded or queried.
-pub fn hook(role: Role, key: u32) -> Hook {
+pub fn hook(role: Role, origin: Origin, key: u32) -> Hook {
     let code = match role {
         Role::Gate => return Hook::Open,
+        Role::Enter if origin == Origin::Compiler => compiled_enter,
+        Role::Exit if origin == Origin::Compiler => compiled_exit,
         Role::Enter => enter,
         Role::Exit => exit,
         Role::Arguments => arguments,
@@ -25,24 +30,58 @@ pub fn hook(role: Role, key: u32) -> Hook {
         Role::PollExit => poll_exit,
         Role::Cancel => cancel,
     };
-    // SAFETY: this object is pinned before anything is patched. `enter` and `exit` keep every
-    // register; the others serve sleds that are C calls.
+    // SAFETY: this object is pinned before anything is patched. Those of entries and exits keep
+    // every register; the others serve sleds that are C calls.
     Hook::Call(unsafe { Trampoline::new(code) }, key)
+}
+
+/// Who calls a trampoline, and so what it has to keep.
+#[derive(Clone, Copy)]
+enum Caller {
+    Plain,
+    CCall,
+    Compiled,
+    Import,
+}
+
+impl Caller {
+    const fn is(self, other: Self) -> u8 {
+        (self as u8 == other as u8) as u8
+    }
+
+    /// The bytes that it pushes at once.
+    const fn saved(self) -> usize {
+        match self {
+            Self::CCall => 0,
+            Self::Plain | Self::Import => 40,
+            Self::Compiled => 48,
+        }
+    }
+
+    /// How far above its return address the caller's stack pointer is.
+    const fn base(self) -> usize {
+        if matches!(self, Self::Import) { 8 } else { 152 }
+    }
 }
 
 const FRAMES: usize = offset_of!(Thread, frames);
 const COUNTERS: usize = offset_of!(Thread, totals.counters);
 
 macro_rules! trampolines {
-    ($($name:ident: $role:ident, $path:literal, is_c_call: $is_c_call:literal, or else $hook:ident;)*) => {$(
+    ($($name:ident: $role:ident, $path:literal, for $caller:ident, or else $hook:ident;)*) => {$(
         #[unsafe(naked)]
-        unsafe extern "C" fn $name() {
+        pub(super) unsafe extern "C" fn $name() {
             std::arch::naked_asm!(
                 include_str!("trampoline.s"),
                 concat!("luge_trampoline ", $path),
                 "luge_forget_macros",
                 ".purgem luge_forget_macros",
-                is_c_call = const $is_c_call as u8,
+                is_c_call = const Caller::$caller.is(Caller::CCall),
+                is_compiled = const Caller::$caller.is(Caller::Compiled),
+                is_import = const Caller::$caller.is(Caller::Import),
+                saved = const Caller::$caller.saved(),
+                base = const Caller::$caller.base(),
+                own_mark = const own::MARK,
                 hook = sym hooks::$hook,
                 saving_everything = sym slow::to_recorder,
                 as_c_call = sym slow::as_c_call,
@@ -57,6 +96,7 @@ macro_rules! trampolines {
                 entry_now = const plan::ENTRY_NOW,
                 exit_now = const plan::EXIT_NOW,
                 clock = const plan::CLOCK,
+                values_wanted = const plan::VALUES,
                 query_hook = sym query::hooks::$hook,
                 to_queries = sym slow::to_queries,
                 untraced = const tls::UNTRACED,
@@ -68,6 +108,19 @@ macro_rules! trampolines {
                 taken = const offset_of!(Probed, taken),
                 queue = const offset_of!(Probed, queue),
 
+                of_import = const hooks::OF_IMPORT,
+                call_stack = const offset_of!(Call, owner),
+                call_described = const offset_of!(Call, described),
+                described_room = const offset_of!(Described, room),
+                described_arguments = const offset_of!(Described, arguments),
+                described_result = const offset_of!(Described, result),
+                described_result_words = const offset_of!(Described, result_words),
+                taken_bytes = const size_of::<Taken>(),
+                taken_head = const offset_of!(Taken, head),
+                taken_offset = const offset_of!(Taken, offset),
+                taken_mask = const offset_of!(Taken, mask),
+                taken_sign = const offset_of!(Taken, sign),
+
                 shared = sym SHARED,
                 tls_offset = const offset_of!(Shared, tls_offset),
                 epoch = const offset_of!(Shared, epoch),
@@ -76,6 +129,7 @@ macro_rules! trampolines {
                 busy = const offset_of!(Thread, handshake.busy),
                 seen_epoch = const offset_of!(Thread, epoch),
                 min_duration = const offset_of!(Thread, min_duration),
+                least_stored_import = const offset_of!(Thread, least_stored_import),
                 least_checked = const offset_of!(Thread, least_checked),
                 started = const offset_of!(Thread, started),
                 top = const offset_of!(Thread, top),
@@ -103,7 +157,7 @@ macro_rules! trampolines {
                 ended = const ENDED << ID_SHIFT,
                 fates = const FATES << ID_SHIFT,
 
-                same_stack = const thread::SAME_STACK_BYTES,
+                same_stack = const SAME_STACK_BYTES,
                 deepest = const thread::DEEPEST,
                 payload_bytes = const thread::PAYLOAD_WORDS * 8,
                 value_words = const thread::VALUE_WORDS,
@@ -124,11 +178,15 @@ macro_rules! trampolines {
 }
 
 trampolines! {
-    enter: Enter, "enter", is_c_call: false, or else event;
-    exit: Exit, "exit", is_c_call: false, or else event;
-    poll_enter: PollEnter, "enter", is_c_call: true, or else poll_enter;
-    poll_exit: PollExit, "exit", is_c_call: true, or else poll_exit;
-    arguments: Arguments, "arguments", is_c_call: true, or else arguments;
-    results: Results, "results", is_c_call: true, or else results;
-    cancel: Cancel, "nothing", is_c_call: true, or else cancel;
+    enter: Enter, "enter", for Plain, or else event;
+    exit: Exit, "exit", for Plain, or else event;
+    compiled_enter: Enter, "enter", for Compiled, or else event;
+    compiled_exit: Exit, "exit", for Compiled, or else event;
+    import_enter: Enter, "enter", for Import, or else event;
+    import_exit: Exit, "exit", for Import, or else event;
+    poll_enter: PollEnter, "enter", for CCall, or else poll_enter;
+    poll_exit: PollExit, "exit", for CCall, or else poll_exit;
+    arguments: Arguments, "arguments", for CCall, or else arguments;
+    results: Results, "results", for CCall, or else results;
+    cancel: Cancel, "nothing", for CCall, or else cancel;
 }

@@ -8,6 +8,10 @@
 // A plain sled stands in the middle of a function, where every register is live. The others are
 // C calls, whose two arguments are kept at [rsp-8] and [rsp-16].
 //
+// The compiler's sleds are plain ones that also keep the flags. An import's paths are plain too, and
+// are called by `import.s`, with its `Call` in rbx. The frames of both are *exact*; see
+// `luge_format::stack`.
+//
 // On every path:   rcx  the thread, which is busy
 //                  rsi  the offset of the innermost frame
 //                  8f   gives up
@@ -34,20 +38,50 @@
 .endm
 
 .macro luge_load_key register
-    mov \register, [rsp + 8 + 40 * (1 - {is_c_call})]
+    mov \register, [rsp + 8 + {saved}]
 .endm
 
-// LLVM forgets its running offset at `.cfi_restore_state`, so it is told how many are saved.
+// The stack pointer that a frame keeps.
+.macro luge_load_stack register
+  .if {is_import}
+    mov \register, [rbx + {call_stack}]
+  .else
+    lea \register, [rsp + {base} + {saved} - {is_compiled}]
+  .endif
+.endm
+
+// The last two arguments of a hook.
+.macro luge_describe tag
+    luge_load_key esi
+    or esi, \tag | {is_import} * {of_import}
+  .if {is_import}
+    mov rdi, rsp
+  .else
+    luge_load_stack edi
+  .endif
+.endm
+
+// LLVM forgets its running offset at `.cfi_restore_state`, so it is told how many more are saved.
 .macro luge_restore_frame registers
     .cfi_restore_state
-    .cfi_def_cfa_offset 152 + 8 * \registers * (1 - {is_c_call})
+    .cfi_def_cfa_offset {base} + {saved} + 8 * \registers * (1 - {is_c_call})
 .endm
 
 .macro luge_return
     .cfi_remember_state
+  .if {is_compiled}
+    pop rax
+    .cfi_adjust_cfa_offset -8
+    add al, 127
+    sahf
+  .endif
     luge_restore rdi, rsi, rdx, rcx, rax
+  .if {is_import}
+    ret
+  .else
     ret 144
-    luge_restore_frame 5
+  .endif
+    luge_restore_frame 0
 .endm
 
 .macro luge_done
@@ -58,9 +92,20 @@
 .macro luge_trampoline path
     .p2align 6
     .cfi_startproc
+  .if !{is_import}
     .cfi_def_cfa_offset 152
     .cfi_offset rip, -136
+  .endif
     luge_save rax, rcx, rdx, rsi, rdi
+  .if {is_compiled}
+    lahf
+    seto al
+    push rax
+    .cfi_adjust_cfa_offset 8
+    fnstcw [rsp + 2]
+    test byte ptr [rsp + 3], {own_mark} >> 8
+    jnz 27f
+  .endif
   .if {is_c_call}
     mov [rsp - 8], rdi
     mov [rsp - 16], rsi
@@ -93,11 +138,10 @@
     jmp {as_c_call}
   .else
     .macro luge_slowly
-      luge_load_key esi
       .ifc \path, enter
-        or esi, {enter_tag}
+        luge_describe {enter_tag}
       .else
-        or esi, {exit_tag}
+        luge_describe {exit_tag}
       .endif
       call {saving_everything}
     .endm
@@ -135,10 +179,10 @@
     luge_return
   .else
     .ifc \path, enter
-      luge_queue {enter_tag}, {entry_now}, {batch}
+      luge_queue {enter_tag}, ({entry_now}|{is_import}*{values_wanted}), {batch}
     .else
       // A batch is run at an entry if one comes, where it adds nothing to that call's time.
-      luge_queue {exit_tag}, {exit_now}, (2*{batch})
+      luge_queue {exit_tag}, ({exit_now}|{is_import}*{values_wanted}), (2*{batch})
     .endif
   .endif
     .cfi_endproc
@@ -184,7 +228,8 @@
     luge_load_key eax
     or eax, \tag
     mov [rcx + rdx + {queue}], eax
-    mov [rcx + rdx + {queue} + 4], esp
+    luge_load_stack eax
+    mov [rcx + rdx + {queue} + 4], eax
     inc rdi
     mov [rcx + {queued}], rdi
     mov byte ptr [rcx + {probing}], 0
@@ -195,8 +240,7 @@
     je 42b
     ja 47f
 45: xor ecx, ecx
-46: luge_load_key esi
-    or esi, \tag
+46: luge_describe \tag
     call {to_queries}
     luge_load_plan
     test rcx, rcx
@@ -217,17 +261,34 @@
   .if {is_c_call}
     mov r8, rdi
   .endif
+    // `luge_format::stack::is_above`.
+    test byte ptr [rcx + rsi + {stack}], 1
+  .if {is_compiled} || {is_import}
+    jz 51f
+    luge_load_stack eax
+    sub eax, [rcx + rsi + {stack}]
+    jns 8f
+  .else
+    jnz 50f
+  .endif
+51:
+  .if {is_import}
+    luge_take_arguments
+  .endif
     // The clock comes first: the processor does what follows a read of it while it waits.
     rdtsc
     shl rdx, 32
     or rax, rdx
-    mov edx, [rcx + rsi + {values_end}]
     add rsi, {frame}
+  .if !{is_import}
+    mov edx, [rcx + rsi + {values_end} - {frame}]
+    mov [rcx + rsi + {values_end}], edx
+  .endif
     luge_load_key edi
     mov [rcx + rsi + {start}], rax
-    mov [rcx + rsi + {values_end}], edx
     mov [rcx + rsi + {key}], edi
-    mov [rcx + rsi + {stack}], esp
+    luge_load_stack edx
+    mov [rcx + rsi + {stack}], edx
     mov rdx, [rcx + rdi + {total}]
     mov [rcx + rsi + {total_before}], rdx
     mov qword ptr [rcx + rsi + {child}], 0
@@ -245,6 +306,42 @@
 3:
   .endif
     luge_done
+
+  .if !({is_compiled} || {is_import})
+50: luge_load_stack eax
+    sub eax, [rcx + rsi + {stack}]
+    cmp eax, 2
+    jl 51b
+    jmp 8f
+  .endif
+.endm
+
+// Leaves in rax the value that the `Taken` at `taken` describes. So many more registers are saved.
+.macro luge_take taken, registers=0
+    mov rax, [\taken + {taken_offset}]
+    mov rax, [rsp + rax + 8 * \registers]
+    and rax, [\taken + {taken_mask}]
+    xor rax, [\taken + {taken_sign}]
+    sub rax, [\taken + {taken_sign}]
+.endm
+
+// Gives an import's arguments to the frame that is about to be pushed. There is always at least one.
+.macro luge_take_arguments
+    mov edx, [rcx + rsi + {values_end}]
+    mov rdi, [rbx + {call_described}]
+    cmp edx, [rdi + {described_room}]
+    jae 8f
+    add rdi, {described_arguments}
+    mov rax, [rdi + {taken_head}]
+52: mov [rcx + rdx * 8 + {values}], rax
+    luge_take rdi
+    mov [rcx + rdx * 8 + {values} + 8], rax
+    add edx, 2
+    add rdi, {taken_bytes}
+    mov rax, [rdi + {taken_head}]
+    test rax, rax
+    jnz 52b
+    mov [rcx + rsi + {values_end} + {frame}], edx
 .endm
 
 // `Recorder::exit`, and for a poll `exit_poll`.
@@ -268,8 +365,13 @@
   .if {is_c_call}
     mov r9, rdx
   .endif
-    cmp esp, [rcx + rsi + {stack}]
+    luge_load_stack eax
+    cmp eax, [rcx + rsi + {stack}]
+  .if {is_compiled} || {is_import}
+    jne 8f
+  .else
     jne 36f
+  .endif
 37: sub rdx, [rcx + rsi + {start}]
     // Less than the callees took means that the clock stepped back.
     cmp rdx, [rcx + rsi + {child}]
@@ -282,7 +384,11 @@
     jne 4f
 34:
   .endif
+  .if {is_import}
+    cmp rdx, [rcx + {least_stored_import}]
+  .else
     cmp rdx, [rcx + {min_duration}]
+  .endif
     jae 4f
     cmp rsi, [rcx + {written}]
     jbe 4f
@@ -291,6 +397,14 @@
 
 4:  cmp rdx, [rcx + {least_checked}]
     jae 8f
+  .if {is_import}
+    cmp rsi, [rcx + {written}]
+    jbe 8f
+    mov rdi, [rbx + {call_described}]
+    mov eax, [rcx + rsi + {values_end}]
+    cmp eax, [rdi + {described_room} + 4]
+    jae 8f
+  .endif
     luge_store
     cmp rdx, [rcx + {min_duration}]
     jb 3b
@@ -298,11 +412,13 @@
     luge_count
     luge_store_rarely
 
-36: lea eax, [rsp + {same_stack}]
+  .if !({is_compiled} || {is_import})
+36: add eax, {same_stack}
     sub eax, [rcx + rsi + {stack}]
     cmp eax, 2 * {same_stack}
     jbe 37b
     jmp 8f
+  .endif
 
   .if {is_c_call}
 33: test r8, r8
@@ -373,6 +489,17 @@
 // whose entry is written.
 .macro luge_store
     luge_save r8, r9, r10, r11
+  .if {is_import}
+    // The result joins the arguments. If there is none, this takes no words.
+    mov r8d, eax
+    lea r9, [rdi + {described_result}]
+    mov rax, [r9 + {taken_head}]
+    mov [rcx + r8 * 8 + {values}], rax
+    luge_take r9, 4
+    mov [rcx + r8 * 8 + {values} + 8], rax
+    add r8d, [rdi + {described_result_words}]
+    mov [rcx + rsi + {values_end}], r8d
+  .endif
     mov r8d, [rcx + {commit}]
     mov r9d, [rcx + {commit} + 4]
     mov r10, [rcx + {last}]
@@ -420,7 +547,7 @@
 
 // The branches of `luge_store` that are out of its straight line.
 .macro luge_store_rarely
-    luge_restore_frame 9
+    luge_restore_frame 4
 31: luge_need_room
     jmp 6b
 9:  mov edi, [rcx + r11 + {values_end}]
@@ -436,7 +563,13 @@
     jb 38b
     mov edi, [rcx + r11 + {key}]
     jmp 32b
-7:  luge_restore r11, r10, r9, r8
+7:
+  .if {is_import}
+    mov rax, [rbx + {call_described}]
+    mov eax, [rax + {described_result_words}]
+    sub [rcx + rsi + {values_end}], eax
+  .endif
+    luge_restore r11, r10, r9, r8
     jmp 8f
 .endm
 
@@ -491,6 +624,7 @@
   .irp name, restore_frame, need_room, delta, store, store_rarely, values, arguments, results
     .purgem luge_\name
   .endr
-  .purgem luge_load_plan
-  .purgem luge_queue
+  .irp name, load_plan, queue, load_stack, describe, take, take_arguments
+    .purgem luge_\name
+  .endr
 .endm

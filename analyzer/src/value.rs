@@ -21,7 +21,10 @@ pub struct Values(pub(crate) Vec<(String, Value)>);
 
 impl Value {
     pub(crate) fn new(of: Type, bytes: &[u8], is_cut: bool) -> Self {
-        Self { of, bytes: bytes.into(), is_cut }
+        // A small number is stored without its last zeros.
+        let zeros =
+            if of as u8 <= Type::Pointer as u8 { 8usize.saturating_sub(bytes.len()) } else { 0 };
+        Self { of, bytes: [bytes, &[0; 8][..zeros]].concat().into(), is_cut }
     }
 
     fn bits(&self) -> u128 {

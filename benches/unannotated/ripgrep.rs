@@ -53,13 +53,23 @@ fn by_perf(
 ) -> Vec<(String, f64)> {
     let mut perf = tool("perf");
     perf.current_dir(folder)
-        .args(["record", "-e", "cpu-clock", "-F", "2000", "--call-graph=dwarf,4096", "--"])
+        .args([
+            "record",
+            "-o",
+            "perf.data",
+            "-e",
+            "cpu-clock",
+            "-F",
+            "2000",
+            "--call-graph=dwarf,4096",
+            "--",
+        ])
         .arg(rg);
     search(&mut perf, pattern, tree, 100).succeeds();
     let mut script = tool("perf");
     let samples = script
         .current_dir(folder)
-        .args(["script", "--no-demangle", "--no-inline", "-F", "ip,sym"])
+        .args(["script", "-i", "perf.data", "--no-demangle", "--no-inline", "-F", "ip,sym"])
         .succeeds()
         .stdout;
     let mut weights = BTreeMap::new();

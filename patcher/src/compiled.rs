@@ -23,20 +23,37 @@ fn open(path: &Path) -> Option<File> {
     File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path).ok()
 }
 
-/// The files that may be the object at `path`, and that have a table.
-fn files(path: &CStr) -> impl Iterator<Item = (&Path, Binary)> {
-    // SAFETY: the auxiliary vector has no such entry, or one that leads to a C string that stays.
-    let started_as = unsafe {
-        (libc::getauxval(libc::AT_EXECFN) as *const libc::c_char)
-            .as_ref()
-            .map(|it| CStr::from_ptr(it))
+/// The kernel's name for the file that is mapped at `address`.
+fn mapped_at(address: u64) -> Option<PathBuf> {
+    let maps = std::fs::read("/proc/self/maps").ok()?;
+    maps.split(|&byte| byte == b'\n').find_map(|line| {
+        let (start, end) =
+            str::from_utf8(line.split(|&byte| byte == b' ').next()?).ok()?.split_once('-')?;
+        let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
+        let path = &line[line.iter().position(|&byte| byte == b'/')?..];
+        range.contains(&address).then(|| OsStr::from_bytes(path).into())
+    })
+}
+
+/// The files that have a table, and may be the object which was loaded from `path` to `address`.
+fn files(path: &CStr, address: u64) -> impl Iterator<Item = (PathBuf, Binary)> {
+    let own = |path: &CStr| PathBuf::from(OsStr::from_bytes(path.to_bytes()));
+    let paths = match path.to_bytes() {
+        // SAFETY: the auxiliary vector has no such entry, or one that leads to a C string that stays.
+        [] => unsafe {
+            // For a process that has no `/proc`, or was started by running the loader.
+            let started_as = libc::getauxval(libc::AT_EXECFN) as *const libc::c_char;
+            [
+                Some("/proc/self/exe".into()),
+                (!started_as.is_null()).then(|| own(CStr::from_ptr(started_as))),
+            ]
+        },
+        [b'/', ..] => [Some(own(path)), None],
+        // The working directory may have changed since.
+        _ => [mapped_at(address), None],
     };
-    // The second is for a process that has no `/proc`, or was started by running the loader.
-    let paths =
-        if path.is_empty() { [Some(c"/proc/self/exe"), started_as] } else { [Some(path), None] };
     paths.into_iter().flatten().filter_map(|path| {
-        let path = Path::new(OsStr::from_bytes(path.to_bytes()));
-        let mut binary = Binary::new(open(path)?)?;
+        let mut binary = Binary::new(open(&path)?)?;
         binary.xray_table().map(|_| (path, binary))
     })
 }
@@ -49,12 +66,15 @@ pub(crate) fn paths() -> Vec<CString> {
     if let Some(known) = KNOWN.try_lock().ok().filter(|known| known.0 == loads) {
         return known.1.clone();
     }
-    let mut paths = Vec::new();
-    walk(&mut |path, _| paths.push(path.to_owned()));
-    // The kernel's own library has a name, and no file.
-    paths.retain(|path| {
-        (path.is_empty() || path.as_bytes().contains(&b'/')) && files(path).next().is_some()
+    let mut all = Vec::new();
+    walk(&mut |path, layout| {
+        all.push((path.to_owned(), layout.code_span().unwrap_or_default().start))
     });
+    // The kernel's own library has a name, and no file.
+    all.retain(|(path, address)| {
+        !path.as_bytes().starts_with(b"linux-vdso") && files(path, *address).next().is_some()
+    });
+    let paths: Vec<_> = all.into_iter().map(|it| it.0).collect();
     if let Ok(mut known) = KNOWN.try_lock() {
         *known = (loads, paths.clone());
     }
@@ -75,13 +95,16 @@ pub(crate) fn leak(text: String) -> &'static [u8] {
 /// The error says what is wrong with the object.
 pub(crate) fn read(object: &Object) -> Result<Table, &'static str> {
     let (bias, build_id) = (object.layout.bias, object.layout.build_id());
-    let loaded = files(&object.path).find_map(|(path, mut binary)| {
-        let table = binary.xray_table()?;
-        let address = bias.wrapping_add(table.start);
-        let in_memory = object.bytes_at(address)?.get(..(table.end - table.start) as usize)?;
-        let is_it = binary.build_id() == build_id && binary.contents(xray::SECTION)? == in_memory;
-        is_it.then_some((path, binary, in_memory, address))
-    });
+    let loaded = files(&object.path, object.layout.code_span().unwrap_or_default().start).find_map(
+        |(path, mut binary)| {
+            let table = binary.xray_table()?;
+            let address = bias.wrapping_add(table.start);
+            let in_memory = object.bytes_at(address)?.get(..(table.end - table.start) as usize)?;
+            let is_it =
+                binary.build_id() == build_id && binary.contents(xray::SECTION)? == in_memory;
+            is_it.then_some((path, binary, in_memory, address))
+        },
+    );
     let (path, binary, table, address) = loaded.ok_or(
         "been replaced since it was loaded, or has sleds from before LLVM 11; restart or rebuild it",
     )?;
@@ -89,7 +112,7 @@ pub(crate) fn read(object: &Object) -> Result<Table, &'static str> {
     starts.sort_unstable();
     starts.dedup();
 
-    let path: PathBuf = path.canonicalize().unwrap_or_else(|_| path.into());
+    let path = path.canonicalize().unwrap_or(path);
     let mut names = vec![String::new(); starts.len()];
     binary.with_symbols(&path, &open).name_functions(
         &|start| starts.binary_search(&bias.wrapping_add(start)).ok(),

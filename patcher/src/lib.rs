@@ -12,6 +12,7 @@
 mod arch;
 pub mod barrier;
 mod compiled;
+mod dynamic;
 mod error;
 mod imports;
 mod memory_file;
@@ -23,6 +24,7 @@ mod sleds;
 mod slots;
 mod text;
 
+pub use arch::own;
 pub use error::Error;
 pub use imports::{Imported, imports};
 pub use object::{Object, build_id, loaded, loads, pin_object_at};

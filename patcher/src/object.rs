@@ -10,7 +10,7 @@ use libc::{Elf64_Phdr, dl_phdr_info};
 use luge_format::process::Loaded;
 use luge_format::sites::{self, Image, Note};
 
-use crate::compiled;
+use crate::{compiled, own};
 
 /// `__cxa_demangle`.
 type Demangle =
@@ -22,6 +22,7 @@ pub struct Object {
     /// Empty for the program.
     pub(crate) path: CString,
     pub(crate) layout: Layout<'static>,
+    is_permanent: bool,
     /// Whether its file has a table of XRay's.
     pub(crate) has_xray: bool,
     pub(crate) demangler: Demangler,
@@ -188,34 +189,61 @@ pub fn pin_object_at(address: usize) {
 /// Pins the objects that are `wanted`, and lists them.
 pub(crate) fn pinned(wanted: &dyn Fn(&CStr, Layout) -> bool) -> Vec<Object> {
     // `dlopen` may not be called during a walk, so: list, pin, then see which are still there.
-    let mut libraries = Vec::new();
-    walk(&mut |name, layout| {
-        if !name.is_empty() && wanted(name, layout) && !layout.is_loading() {
-            libraries.push(name.to_owned());
+    let (mut listed, mut needs) = (Vec::new(), Needs::default());
+    walk(&mut |path, layout| {
+        let is_permanent = needs.is_permanent(path, layout);
+        if wanted(path, layout) && (path.is_empty() || !layout.is_loading()) {
+            listed.push((path.to_owned(), is_permanent));
         }
     });
-    libraries.retain(|path| {
+    listed.retain(|(path, is_permanent)| {
         let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
-        // SAFETY: `path` is a C string. `RTLD_NOLOAD` loads nothing. It would run constructors
-        // out of turn, but libraries that wait for theirs were left out above.
-        !unsafe { libc::dlopen(path.as_ptr(), flags) }.is_null()
+        // SAFETY: `path` is a C string. `RTLD_NOLOAD` loads nothing. From within a `dlopen`, it runs
+        // early any constructors that are yet to run, unless the library has sleds of the attribute's.
+        *is_permanent
+            || !own::without_mark(|| unsafe { libc::dlopen(path.as_ptr(), flags) }).is_null()
     });
 
     let mut objects = Vec::new();
-    walk(&mut |name, layout| {
-        let stays = name.is_empty() || libraries.iter().any(|it| **it == *name);
-        if stays && wanted(name, layout) {
-            // SAFETY: the object is the program or was pinned above, so it is never unmapped.
+    walk(&mut |path, layout| {
+        if let Some(&(_, is_permanent)) =
+            listed.iter().find(|it| *it.0 == *path && wanted(path, layout))
+        {
+            // SAFETY: the object is permanent or was pinned above, so it is never unmapped.
             let layout = unsafe { std::mem::transmute::<Layout<'_>, Layout<'static>>(layout) };
+            let demangler = Demangler::default();
             objects.push(Object {
-                path: name.to_owned(),
+                path: path.into(),
                 layout,
+                is_permanent,
                 has_xray: false,
-                demangler: Demangler::default(),
+                demangler,
             });
         }
     });
     objects
+}
+
+/// The names of the libraries that the program needs, however indirectly, and whether each has been met.
+#[derive(Default)]
+struct Needs(Vec<(String, bool)>);
+
+impl Needs {
+    /// Whether the next object in the loader's list was loaded with the program. Those come first, each
+    /// after one that needs it. They cannot be unloaded, and may be waiting for their constructors.
+    fn is_permanent(&mut self, path: &CStr, layout: Layout) -> bool {
+        let path = path.to_string_lossy();
+        let need =
+            self.0.iter_mut().find(|it| it.0 == path || path.rsplit('/').next() == Some(&it.0));
+        let is_permanent =
+            path.is_empty() || need.is_some_and(|it| !std::mem::replace(&mut it.1, true));
+        for name in layout.needed().filter(|_| is_permanent) {
+            if self.0.iter().all(|it| it.0 != name) {
+                self.0.push((name, false));
+            }
+        }
+        is_permanent
+    }
 }
 
 impl Object {
@@ -228,7 +256,8 @@ impl Object {
             has_xray(path) || layout.notes().any(|note| note.kind < sites::CLAIM_NOTE)
         });
         for object in objects.iter_mut().filter(|it| has_xray(&it.path)) {
-            (object.has_xray, object.demangler) = (true, Demangler::of(&object.path));
+            (object.has_xray, object.demangler) =
+                (true, Demangler::of(if object.is_permanent { c"" } else { &object.path }));
         }
         objects
     }

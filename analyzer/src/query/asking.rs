@@ -48,7 +48,9 @@ fn explain(fault: Fault) -> (&'static str, &'static str) {
         Fault::TableFull => ("table_full", "a full table; use fewer keys"),
         Fault::ArrayFull => ("array_full", "full arrays; delete the elements that are done with"),
         Fault::OutputFull => ("output_full", "too much output; print less, or aggregate"),
-        Fault::LeftOpen => ("left_open", "a call that was left by `longjmp` or a switch of stacks"),
+        Fault::LeftOpen => {
+            ("left_open", "a call that was left by unwinding, `longjmp` or a switch of stacks")
+        }
         Fault::Contended => ("contended", "a variable that another thread was stopped in"),
     }
 }

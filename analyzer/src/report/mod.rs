@@ -100,7 +100,7 @@ pub struct FunctionReport {
     /// partial function, whose calls may have finished unseen.
     pub unfinished: u64,
     /// How many of its stored calls a panic, an exception or a `longjmp` left without an exit. Their
-    /// ends are guessed, so unless this is zero its times may be too long.
+    /// ends are guessed, and unless this is zero so are its times.
     #[serde(default)]
     pub guessed_calls: u64,
     /// Whether it was traced for only a part of the recording, which is all that it counts.

@@ -70,7 +70,7 @@ impl fmt::Display for Report {
         if self.functions.iter().any(|it| it.guessed_calls > 0) {
             write_line(
                 f,
-                "~ may be too long: some of that function's calls were left without an exit.",
+                "~ is a guess: some of that function's calls were left without an exit.",
             )?;
         }
         match sum(MissingCalls) {

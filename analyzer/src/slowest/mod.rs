@@ -81,7 +81,7 @@ pub struct CallRow {
     /// Whether the trace holds only a part of it. Then `self_ns` covers only that part.
     #[serde(rename = "partial")]
     pub is_partial: bool,
-    /// Whether it was left without an exit, so that it may have ended sooner. It is partial too.
+    /// Whether it was left without an exit, so that its end is a guess. It is partial too.
     #[serde(rename = "guessed")]
     pub is_guessed: bool,
     /// How much of its duration its thread was asleep or blocked. `None` unless the trace has the

@@ -148,8 +148,8 @@ impl Health {
             ),
             (
                 all.of(Mishap::Guessed),
-                "calls left by a panic, an exception or a `longjmp`: #. They pass no exit sled, so each is \
-                 taken to end at its thread's next event, which may be later",
+                "calls left by a panic, an exception, a `longjmp` or a switch of stacks: #. They passed no \
+                 exit sled, so each is taken to end at its thread's next event",
             ),
             (
                 all.of(Mishap::NoSwitches),

@@ -171,6 +171,7 @@ pub fn obstacle(symbol: &str) -> Option<&'static str> {
         }
         "dlopen" | "dlmopen" | "dlsym" | "dlvsym" | "dl_iterate_phdr" | "backtrace" | "mcount"
         | "fentry__" | "tls_get_addr" => Some("depends on who calls it"),
+        name if name.starts_with("Unwind_") => Some("is a part of the unwinder"),
         _ => None,
     }
 }

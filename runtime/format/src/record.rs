@@ -24,6 +24,8 @@ const THREAD: u64 = 8;
 /// The next exit was not seen, so its time is a guess.
 pub const GUESS: u64 = 9;
 
+const SMALL_VALUE: u64 = 10;
+
 /// Strings and byte slices are cut to this length.
 pub const MAX_VALUE_BYTES: usize = 128;
 
@@ -125,6 +127,13 @@ pub const fn value(slot: Slot, type_code: u8, len: u8, cut: bool) -> u64 {
     u64::from_le_bytes([VALUE as u8, type_code, slot.index, flags, len, 0, 0, 0])
 }
 
+/// The low 16 bits of a value in one word, whose other 48 are the value's. Its type has eight bytes,
+/// of which the last two are zero.
+pub const fn small_value(slot: Slot, type_code: u8) -> u16 {
+    let index = (slot.index as u16 & 15) << 12 | (slot.is_result as u16) << 5;
+    SMALL_VALUE as u16 | index | (type_code as u16 & 15) << 8
+}
+
 /// A decoded record. The functions of the same names say what each means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "described at the encoders")]
@@ -206,6 +215,16 @@ impl<'a> Iterator for Records<'a> {
                 let bytes = &rest.split_off(..len.next_multiple_of(8))?[..len];
                 let slot = Slot { is_result: flags & 1 != 0, index };
                 Record::Value { slot, of: Type::from_code(code)?, bytes, cut: flags & 2 != 0 }
+            }
+            SMALL_VALUE => {
+                let [flags, code, ..] = head.to_le_bytes();
+                let slot = Slot { is_result: flags & 1 << 5 != 0, index: code >> 4 };
+                Record::Value {
+                    slot,
+                    of: Type::from_code(code & 15)?,
+                    bytes: self.0.get(2..8)?,
+                    cut: false,
+                }
             }
             _ => return None,
         };

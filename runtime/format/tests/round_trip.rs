@@ -120,6 +120,14 @@ proptest! {
     }
 
     #[test]
+    fn a_small_value_is_one_word(is_result: bool, index in 0..11u8, number in 0..1u64 << 48) {
+        let slot = Slot { is_result, index };
+        let word = (number << 16 | u64::from(record::small_value(slot, Type::Pointer as u8))).to_le_bytes();
+        let expected = Record::Value { slot, of: Type::Pointer, bytes: &number.to_le_bytes()[..6], cut: false };
+        prop_assert_eq!(Vec::from_iter(Records::new(&word)), [expected]);
+    }
+
+    #[test]
     fn switches_round_trip(anchor in anchor(), since_ns in 0..1u64 << 62, lost: u64, steps in vec((0..1u64 << 40, 0..3usize), 0..20)) {
         let step = |ns: &mut u64, (step, state): (u64, usize)| {
             *ns += step;

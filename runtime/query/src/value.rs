@@ -194,7 +194,7 @@ impl<'a> Datum<'a> {
     }
 
     pub(crate) fn of_record(of: Type, bytes: &'a [u8], is_cut: bool) -> Result<Self, Fault> {
-        let bits = bytes.first_chunk().copied().map_or(0, u64::from_le_bytes);
+        let bits = bytes.iter().take(8).rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
         let wide = || bytes.first_chunk().copied().map(i128::from_le_bytes);
         Ok(Self::Number(match of {
             Type::Unsigned => bits.into(),

@@ -71,7 +71,9 @@ impl Running {
     /// A warning, if a library that would not announce itself may have sites that it wants.
     pub fn late_libraries(&self) -> Option<&'static str> {
         let may_miss = self.patched.traced().any(|(_, it)| it.origin != Origin::Attribute);
-        (may_miss && luge_patcher::loads() != self.loads).then_some(LATE_LIBRARIES)
+        // A thread that a `fork` left behind may hold the loader's list for good.
+        (may_miss && !self.session.began_in_child() && luge_patcher::loads() != self.loads)
+            .then_some(LATE_LIBRARIES)
     }
 
     pub fn set_budget(&mut self, budget: Budget) -> Result<(), Error> {

@@ -18,7 +18,7 @@ use luge_format::record::ID_SHIFT;
 use luge_format::sites::Role;
 use luge_patcher::{Hook, Trampoline};
 
-use super::arch::{claim, handled, own, tls};
+use super::arch::{claim, handled, import, own, tls};
 use super::collector::STRAGGLER_PATIENCE;
 use super::control::{self, Control};
 use super::launch::require_processor;
@@ -92,7 +92,12 @@ fn hook(role: Role, origin: Origin, id: u32) -> Option<Hook> {
 
 /// # Safety
 /// `number` is from [`hook`]. For a poll, the first two are its sled's arguments.
-pub(super) unsafe extern "C" fn dispatch(life: *mut u64, is_ready: usize, number: u32, stack: u32) {
+pub(super) unsafe extern "C" fn dispatch(
+    life: *mut u64,
+    is_ready: usize,
+    number: u32,
+    stack: usize,
+) {
     let is_compiled = number & IS_COMPILED != 0;
     if is_compiled && own::is_marked() {
         return;
@@ -100,6 +105,8 @@ pub(super) unsafe extern "C" fn dispatch(life: *mut u64, is_ready: usize, number
     let _own = OwnCode::new();
     let (id, is_exit, is_poll) = (number >> ID_SHIFT, number & IS_EXIT != 0, number & IS_POLL != 0);
     let key = id << ID_SHIFT;
+    // SAFETY: the compiler's sleds stand where a return address is on top of the stack.
+    let stack = if is_compiled { unsafe { import::stack_at_edge(stack) } } else { stack as u32 };
     // The handlers' time is left out of the call's own.
     if !is_exit {
         call_handlers(id, is_exit, is_poll);
@@ -109,9 +116,7 @@ pub(super) unsafe extern "C" fn dispatch(life: *mut u64, is_ready: usize, number
         match (is_poll, is_exit) {
             (true, false) => hooks::poll_enter(&mut *life, 0, key),
             (true, true) => hooks::poll_exit(&*life, is_ready, key),
-            (false, _) => {
-                hooks::event_for_all(key, is_exit, stack.wrapping_sub(is_compiled.into()))
-            }
+            (false, _) => hooks::event_for_all(key, is_exit, stack),
         }
     }
     if is_exit {
@@ -127,7 +132,7 @@ fn call_handlers(id: u32, is_exit: bool, is_poll: bool) {
         slot.with(id, |installed, name| {
             let call = || (installed.handle)(&Event { name, id, is_exit, is_poll });
             if !installed.has_panicked.load(Relaxed)
-                && let Err(payload) = catch_unwind(AssertUnwindSafe(call))
+                && let Err(payload) = own::without_mark(|| catch_unwind(AssertUnwindSafe(call)))
             {
                 installed.has_panicked.store(true, Relaxed);
                 // Its drop could panic too.

@@ -230,6 +230,11 @@ impl Session {
     pub fn begin_in_child(&self, started: Ticks) {
         self.begin(started);
         self.writes_inline.store(true, Relaxed);
+        self.switches.iter().for_each(Permit::forget);
+    }
+
+    pub fn began_in_child(&self) -> bool {
+        self.writes_inline.load(Relaxed)
     }
 
     pub fn source(&self) -> Source {

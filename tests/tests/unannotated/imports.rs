@@ -125,6 +125,16 @@ fn it_works_live_and_in_queries_and_leaves_the_slots_as_they_were() {
     program.luge(&["snapshot", "-p", &pid]).succeeds();
     assert_eq!(stacks(&program, &[])["allocates > malloc"], 12);
     assert!(!program.report("trace.luge").calls().contains_key("free"));
+    let saved = program
+        .luge(&[
+            "query",
+            "--json",
+            "entry:malloc /args.size == 1000/ { @ = sum(args.size); }",
+            "trace.luge",
+        ])
+        .succeeds()
+        .json();
+    assert_eq!(saved["aggregates"][""][0]["value"], 12_000);
     program
         .luge(&["query", "-p", &pid, "entry:malloc { @ = count(); }"])
         .ends_saying(1, &["needs `--import`"]);
@@ -217,4 +227,29 @@ fn any_call_passes_through_untouched_however_it_is_linked() {
                 .all(|it| values(it) == json!([{"count": 24}, {"ret": 12.5}]))
         );
     }
+}
+
+#[test]
+#[ignore = "interop: needs clang-19, lld and `perf_event_open`"]
+fn awkward_programs_run_as_they_would() {
+    let script = "compile='clang++-19 -O2 -I$H -fuse-ld=lld $P/awkward.cc'
+        eval $compile -DLIBRARY -fxray-instrument -fPIC -shared -o libawkward.so; cp libawkward.so libother.so
+        eval $compile $A -L. -lawkward -Wl,-rpath,$PWD -o awkward";
+    let program = Built::by_script("awkward", script);
+    let record = |import, what| program.record(&["--switches", "--import", import], &[what]).1;
+    assert_eq!(record("qsort", "copies").number("qsort", "calls"), 2);
+    assert!(record("free", "threads").number("free", "calls") >= 1000);
+    assert!(record("mmap", "forks").number("mmap", "calls") >= 64);
+
+    let report = record("operator new*", "throws");
+    report.assert_whole();
+    assert!(report.number("operator new[](unsigned long)", "guessed_calls") >= 99);
+
+    let report = record("outer", "tail");
+    assert_eq!(
+        (stacks(&program, &[]), &report.0["warnings"]),
+        (counted(&[("outer", 1), ("outer > inner", 1)]), &json!([]))
+    );
+    program.command(&["moves"]).succeeds();
+    program.report("trace.luge").assert_calls(&[("inner", 1)]);
 }

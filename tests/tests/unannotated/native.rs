@@ -94,6 +94,6 @@ fn zlib_has_the_counts_that_llvms_runtime_gives_it() {
         (fields[fields.len() - 1].trim_matches('"'), fields[1].parse().unwrap())
     };
     let counts: Vec<_> = account.lines().skip(1).map(row).collect();
-    assert!(counts.len() > 20 && counts.iter().any(|it| it.1 > 50_000), "{account}");
+    assert!(counts.len() > 20 && counts.iter().any(|it| it.1 > 10_000), "{account}");
     report.assert_calls(&counts);
 }

@@ -1,5 +1,6 @@
 //! The machine code of sleds and stubs.
 
 pub(crate) mod form;
+pub mod own;
 pub(crate) mod sled;
 pub(crate) mod stub;

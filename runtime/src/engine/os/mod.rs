@@ -37,11 +37,19 @@ impl Drop for OwnCode {
     }
 }
 
-/// Does `work` as luge's own, so that its calls are not traced.
+/// Does `work` as luge's own, so that its calls are not traced, and the thread is not cancelled in it.
 #[doc(hidden)]
 pub fn as_own_code<T>(work: impl FnOnce() -> T) -> T {
-    let _own = OwnCode::new();
-    work()
+    unsafe extern "C" {
+        safe fn pthread_setcancelstate(state: libc::c_int, before: &mut libc::c_int)
+        -> libc::c_int;
+    }
+    const DISABLE: libc::c_int = 1;
+    let (_own, mut before) = (OwnCode::new(), 0);
+    pthread_setcancelstate(DISABLE, &mut before);
+    let result = work();
+    pthread_setcancelstate(before, &mut 0);
+    result
 }
 
 pub fn thread_id() -> u32 {

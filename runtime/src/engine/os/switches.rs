@@ -193,6 +193,11 @@ impl Ring {
 pub struct Permit(SwitchLog);
 
 impl Permit {
+    /// As [`SwitchLog::forget`].
+    pub fn forget(&self) {
+        self.0.forget();
+    }
+
     /// The error is a warning for the user.
     pub fn ask() -> Result<Self, String> {
         let permit = Self(SwitchLog::default());

@@ -83,10 +83,10 @@ pub(super) fn register(thread: &Thread) {
     }
 }
 
-unsafe extern "C" fn on_exit(thread: *mut c_void) {
-    // SAFETY: `register` set this to the calling thread's state.
-    let thread = unsafe { &*thread.cast::<Thread>() };
+extern "C" fn on_exit(thread: *mut c_void) {
     let _own = os::OwnCode::new();
+    // A value that was set after a thread's destructors is left to the next that gets its stack.
+    let Some(thread) = tls::current().filter(|own| ptr::addr_eq(*own, thread)) else { return };
     // Its first event may have been in a `vfork` child, which had another id.
     thread.link.tid.store(os::thread_id(), Relaxed);
     EXITING.fetch_add(1, Relaxed);

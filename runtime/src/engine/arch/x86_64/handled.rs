@@ -32,7 +32,7 @@ pub unsafe extern "C" fn trampoline() {
         "mov eax, {state}",
         "xsave64 [rsp]",
         "mov edx, [rbp + 16]",
-    "lea ecx, [rbp + 160]",
+    "lea rcx, [rbp + 160]",
         "call {dispatch}",
         "mov eax, {state}",
         "xor edx, edx",

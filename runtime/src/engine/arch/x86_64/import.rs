@@ -13,6 +13,8 @@ use crate::engine::query::{self, plan};
 use crate::engine::thread::{VALUE_WORDS, registry};
 use crate::sleds::value::{Value, code};
 
+/// The size of [`divert`].
+pub(super) const CODE_BYTES: usize = 768;
 const CALL_BITS: u32 = 16;
 /// How many places of [`CALLS`] a call tries before it goes untraced.
 const PROBES: usize = 16;
@@ -33,6 +35,8 @@ pub(super) struct Call {
     key: AtomicU64,
     /// The return address of the first of the imports that jumped to one another.
     caller: AtomicU64,
+    /// What its owner becomes when the call returns: zero, unless it is shared.
+    next_owner: AtomicU64,
 }
 
 /// By a hash of their owners.
@@ -52,7 +56,7 @@ pub struct Passing {
     stack: u32,
     described: &'static Described,
     caller: u64,
-    r8: u64,
+    pub(super) r8: u64,
     r9: u64,
     floats: [u64; 8],
     /// The arguments that are passed on the stack follow it.
@@ -69,13 +73,15 @@ pub(super) struct Taken {
     pub offset: usize,
     pub mask: u64,
     pub sign: u64,
+    /// A value that has none of these bits takes one word, which starts with this.
+    pub large: u64,
+    pub small_head: u64,
 }
 
 /// One import, as its trampoline sees it.
 #[repr(C)]
 pub struct Described {
     key: u32,
-    pub(super) result_words: u32,
     /// The fast paths take the arguments, and the result, if fewer words of values are in use.
     /// Text is for Rust to read, and makes it zero.
     pub(super) room: [u32; 2],
@@ -89,7 +95,10 @@ impl Taken {
     fn new(slot: Slot, of: CType, offset: usize) -> Self {
         let mask = u64::MAX >> (64 - of.bits());
         let sign = if of.stored_as() == Type::Signed { mask ^ mask >> 1 } else { 0 };
-        Self { head: record::value(slot, of.stored_as() as u8, 8, false), offset, mask, sign }
+        let (code, large) = (of.stored_as() as u8, sign | u64::MAX << 48);
+        let (head, small_head) =
+            (record::value(slot, code, 8, false), record::small_value(slot, code).into());
+        Self { head, offset, mask, sign, large, small_head }
     }
 
     fn code(&self) -> u64 {
@@ -137,7 +146,6 @@ impl Described {
         };
         Self {
             key: id << ID_SHIFT,
-            result_words: if signature.result.is_some() { 2 } else { 0 },
             room: [room(&arguments), room(&[result])],
             has_floats: signature.arguments.iter().any(|it| is_float(it.1)),
             result,
@@ -198,12 +206,26 @@ impl Passage {
     }
 }
 
+/// The stack pointer that a frame keeps, for a sled of the compiler's that stands at `stack`. The
+/// function may have been jumped to by an import, whose frame must then lie outside its own.
+///
+/// # Safety
+/// A return address lies there.
+pub unsafe fn stack_at_edge(stack: usize) -> u32 {
+    // SAFETY: the caller's promise.
+    let returns_to = unsafe { *(stack as *const usize) };
+    let is_in_import = returns_to.wrapping_sub(divert as *const () as usize) < CODE_BYTES;
+    (stack - 1 - 8 * usize::from(is_in_import)) as u32
+}
+
 #[unsafe(naked)]
-unsafe extern "C" fn divert() {
+pub(super) unsafe extern "C" fn divert() {
     std::arch::naked_asm!(
         include_str!("import.s"),
         enter = sym trampoline::import_enter,
         exit = sym trampoline::import_exit,
+        start = sym divert,
+        bytes = const CODE_BYTES,
         own_mark = const own::MARK,
         plans = sym plan::PLANS,
         id_shift = const ID_SHIFT,
@@ -225,6 +247,7 @@ unsafe extern "C" fn divert() {
         call_target = const offset_of!(Call, target),
         call_described = const offset_of!(Call, described),
         call_key = const offset_of!(Call, key),
+        call_next_owner = const offset_of!(Call, next_owner),
         call_caller = const offset_of!(Call, caller),
     )
 }

@@ -7,7 +7,20 @@
 //
 // S is the address of the return address. The stub has pushed its link, so rsp starts at S-8.
 
-    .p2align 6
+// Turns a hash in ecx into the address of a `Call`.
+.macro luge_find_call
+    imul ecx, ecx, {multiplier}
+    shr ecx, 32 - {call_bits}
+    shl ecx, 6
+    lea rax, [rip + {calls}]
+    add rcx, rax
+.endm
+
+.macro luge_claim_call
+    xor eax, eax
+    lock cmpxchg [rcx + {call_owner}], rdx
+.endm
+
     .cfi_startproc
     .cfi_def_cfa_offset 16
     endbr64
@@ -27,20 +40,16 @@
     cmp byte ptr [rcx + rax], 0
     je 8f
 
-    // rdx: the call's owner, which no other open call has.
+    // rdx: the call's owner. Most calls get the first `Call` that they try, which stays in the cache.
     lea rdx, [rsp + 7]
     mov rax, [rsp + 8]
     lea rcx, [rip + 4f]
     cmp rax, rcx
     je 5f
 2:  mov [rsp - 48], rax
-    imul ecx, edx, {multiplier}
-    shr ecx, 32 - {call_bits}
-    shl ecx, 6
-    lea rax, [rip + {calls}]
-    add rcx, rax
-    xor eax, eax
-    lock cmpxchg [rcx + {call_owner}], rdx
+    mov ecx, edx
+    luge_find_call
+    luge_claim_call
     jne 6f
 
 3:  mov rax, [rsp + 8]
@@ -83,14 +92,15 @@
     .cfi_adjust_cfa_offset 8
     call {enter}
     add rsp, 112
-    // Unwinders tell frames apart by their CFA, and this one takes no stack. So its CFA is made up,
-    // and the stack pointer has a rule of its own: DW_CFA_val_expression, rsp is rsp.
-    .cfi_def_cfa_offset 8
+    // Unwinders tell frames apart by their CFA, and this one takes no stack. So its CFA is made up:
+    // the owner plus 17. The stack pointer then needs a rule of its own, which is that it stays.
+    .cfi_escape 0x0f, 5, 0x73, {call_owner}, 0x06, 0x23, 17
     .cfi_escape 0x16, 7, 2, 0x77, 0
     .cfi_escape 0x10, 16, 2, 0x73, {call_return_address}
     call [rbx + {call_target}]
 
 4:  push [rbx + {call_return_address}]
+    .cfi_def_cfa rsp, 8
     .cfi_restore rsp
     .cfi_offset rip, -8
     sub rsp, 88
@@ -106,7 +116,10 @@
     push [rbx + {call_rbx}]
     .cfi_def_cfa_offset 16
     .cfi_offset rbx, -16
-    mov qword ptr [rbx + {call_owner}], 0
+    push [rbx + {call_next_owner}]
+    .cfi_def_cfa_offset 24
+    pop [rbx + {call_owner}]
+    .cfi_def_cfa_offset 16
     pop rbx
     .cfi_def_cfa_offset 8
     .cfi_restore rbx
@@ -126,17 +139,32 @@
     jae 2b
     jmp 7f
 
-    // A call that has this owner was left by unwinding or a `longjmp`. Else try the next few.
+    // Try a few others. One that has this owner was most likely left by unwinding or a `longjmp`, but
+    // may be of a coroutine whose stack is copied away. So it is only shared, if it holds just what
+    // this call needs, and then for good.
 6:  mov byte ptr [rsp - 8], {probes}
-61: cmp rax, rdx
+    imul ecx, ebx, {multiplier}
+    add ecx, [rsp + 8]
+    rol ecx, 13
+    add ecx, edx
+    luge_find_call
+61: luge_claim_call
     je 3b
+    cmp rax, rdx
+    jne 62f
+    mov rax, [rsp + 8]
+    cmp rax, [rcx + {call_return_address}]
+    jne 62f
+    cmp rbx, [rcx + {call_rbx}]
+    jne 62f
+    mov eax, [rsp - 40]
+    cmp eax, [rcx + {call_key}]
+    jne 62f
+    mov [rcx + {call_next_owner}], rdx
+    jmp 3b
+62: add rcx, 64
     dec byte ptr [rsp - 8]
-    jz 7f
-    add rcx, 64
-    xor eax, eax
-    lock cmpxchg [rcx + {call_owner}], rdx
-    je 3b
-    jmp 61b
+    jnz 61b
 7:  mov rax, [rip + {lost}@GOTPCREL]
     lock add qword ptr [rax], 2
     mov rax, [rip + {query_lost}@GOTPCREL]
@@ -153,3 +181,6 @@
     .cfi_def_cfa_offset 8
     jmp [rsp - 8]
     .cfi_endproc
+    .org {start} + {bytes}, 0xcc
+    .purgem luge_find_call
+    .purgem luge_claim_call

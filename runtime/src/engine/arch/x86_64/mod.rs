@@ -6,8 +6,9 @@ pub mod cpu;
 pub mod debugger;
 pub mod handled;
 pub mod import;
-pub mod own;
 mod probe;
 mod slow;
 pub mod tls;
 pub mod trampoline;
+
+pub use luge_patcher::own;

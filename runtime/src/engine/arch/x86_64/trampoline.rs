@@ -9,7 +9,7 @@ use luge_format::sites::Role;
 use luge_format::stack::SAME_STACK_BYTES;
 use luge_patcher::{Hook, Trampoline};
 
-use super::import::{Call, Described, Taken};
+use super::import::{self, Call, Described, Passing, Taken};
 use super::{own, slow, tls};
 use crate::engine::query::{self, plan, thread::Probed};
 use crate::engine::session::{SHARED, Shared};
@@ -108,17 +108,21 @@ macro_rules! trampolines {
                 taken = const offset_of!(Probed, taken),
                 queue = const offset_of!(Probed, queue),
 
+                divert = sym import::divert,
+                divert_bytes = const import::CODE_BYTES,
                 of_import = const hooks::OF_IMPORT,
                 call_stack = const offset_of!(Call, owner),
                 call_described = const offset_of!(Call, described),
                 described_room = const offset_of!(Described, room),
                 described_arguments = const offset_of!(Described, arguments),
                 described_result = const offset_of!(Described, result),
-                described_result_words = const offset_of!(Described, result_words),
+                passing_spare = const offset_of!(Passing, r8),
                 taken_bytes = const size_of::<Taken>(),
                 taken_head = const offset_of!(Taken, head),
                 taken_offset = const offset_of!(Taken, offset),
                 taken_mask = const offset_of!(Taken, mask),
+                taken_small_head = const offset_of!(Taken, small_head),
+                taken_large = const offset_of!(Taken, large),
                 taken_sign = const offset_of!(Taken, sign),
 
                 shared = sym SHARED,

@@ -45,8 +45,10 @@
 .macro luge_load_stack register
   .if {is_import}
     mov \register, [rbx + {call_stack}]
+  .elseif {is_compiled}
+    mov \register, [rsp + 4]
   .else
-    lea \register, [rsp + {base} + {saved} - {is_compiled}]
+    lea \register, [rsp + {base} + {saved}]
   .endif
 .endm
 
@@ -105,6 +107,14 @@
     fnstcw [rsp + 2]
     test byte ptr [rsp + 3], {own_mark} >> 8
     jnz 27f
+    // `import::stack_at_edge`, which is kept beside the flags.
+    mov rax, [rsp + {base} + {saved}]
+    lea rdx, [rip + {divert}]
+    sub rax, rdx
+    cmp rax, {divert_bytes}
+    sbb rax, rax
+    lea eax, [rsp + 8 * rax + {base} + {saved} - 1]
+    mov [rsp + 4], eax
   .endif
   .if {is_c_call}
     mov [rsp - 8], rdi
@@ -307,7 +317,9 @@
   .endif
     luge_done
 
-  .if !({is_compiled} || {is_import})
+  .if {is_import}
+    luge_take_large rdi, rdx
+  .elseif !{is_compiled}
 50: luge_load_stack eax
     sub eax, [rcx + rsi + {stack}]
     cmp eax, 2
@@ -316,13 +328,29 @@
   .endif
 .endm
 
-// Leaves in rax the value that the `Taken` at `taken` describes. So many more registers are saved.
-.macro luge_take taken, registers=0
-    mov rax, [\taken + {taken_offset}]
+// Puts the value that `taken` describes at word `at` of the values, and moves that on. So many more
+// registers are saved. `luge_take_large` must follow, out of line.
+.macro luge_take taken, at, registers
+    mov eax, [\taken + {taken_offset}]
     mov rax, [rsp + rax + 8 * \registers]
     and rax, [\taken + {taken_mask}]
+    test rax, [\taken + {taken_large}]
+    jnz 53f
+    shl rax, 16
+    or rax, [\taken + {taken_small_head}]
+54: mov [rcx + \at * 8 + {values}], rax
+    inc \at
+.endm
+
+.macro luge_take_large taken, at
+53: push [\taken + {taken_head}]
+    .cfi_adjust_cfa_offset 8
+    pop [rcx + \at * 8 + {values}]
+    .cfi_adjust_cfa_offset -8
+    inc \at
     xor rax, [\taken + {taken_sign}]
     sub rax, [\taken + {taken_sign}]
+    jmp 54b
 .endm
 
 // Gives an import's arguments to the frame that is about to be pushed. There is always at least one.
@@ -332,15 +360,10 @@
     cmp edx, [rdi + {described_room}]
     jae 8f
     add rdi, {described_arguments}
-    mov rax, [rdi + {taken_head}]
-52: mov [rcx + rdx * 8 + {values}], rax
-    luge_take rdi
-    mov [rcx + rdx * 8 + {values} + 8], rax
-    add edx, 2
+52: luge_take rdi, rdx, 0
     add rdi, {taken_bytes}
-    mov rax, [rdi + {taken_head}]
-    test rax, rax
-    jnz 52b
+    cmp byte ptr [rdi + {taken_head}], 0
+    jne 52b
     mov [rcx + rsi + {values_end} + {frame}], edx
 .endm
 
@@ -490,15 +513,15 @@
 .macro luge_store
     luge_save r8, r9, r10, r11
   .if {is_import}
-    // The result joins the arguments. If there is none, this takes no words.
+    // The result joins the arguments, whose end is kept in case the block is full.
+    mov [rsp + 32 + {passing_spare}], eax
+    cmp byte ptr [rdi + {described_result} + {taken_head}], 0
+    je 55f
     mov r8d, eax
-    lea r9, [rdi + {described_result}]
-    mov rax, [r9 + {taken_head}]
-    mov [rcx + r8 * 8 + {values}], rax
-    luge_take r9, 4
-    mov [rcx + r8 * 8 + {values} + 8], rax
-    add r8d, [rdi + {described_result_words}]
+    add rdi, {described_result}
+    luge_take rdi, r8, 4
     mov [rcx + rsi + {values_end}], r8d
+55:
   .endif
     mov r8d, [rcx + {commit}]
     mov r9d, [rcx + {commit} + 4]
@@ -548,6 +571,9 @@
 // The branches of `luge_store` that are out of its straight line.
 .macro luge_store_rarely
     luge_restore_frame 4
+  .if {is_import}
+    luge_take_large rdi, r8
+  .endif
 31: luge_need_room
     jmp 6b
 9:  mov edi, [rcx + r11 + {values_end}]
@@ -565,9 +591,8 @@
     jmp 32b
 7:
   .if {is_import}
-    mov rax, [rbx + {call_described}]
-    mov eax, [rax + {described_result_words}]
-    sub [rcx + rsi + {values_end}], eax
+    mov eax, [rsp + 32 + {passing_spare}]
+    mov [rcx + rsi + {values_end}], eax
   .endif
     luge_restore r11, r10, r9, r8
     jmp 8f
@@ -624,7 +649,7 @@
   .irp name, restore_frame, need_room, delta, store, store_rarely, values, arguments, results
     .purgem luge_\name
   .endr
-  .irp name, load_plan, queue, load_stack, describe, take, take_arguments
+  .irp name, load_plan, queue, load_stack, describe, take, take_large, take_arguments
     .purgem luge_\name
   .endr
 .endm

@@ -4,9 +4,11 @@
 //! Its own calls of those are not the program's, but those of a signal handler that interrupts it
 //! are. So the mark is in the x87 control word, which the kernel resets for a handler and then puts
 //! back. Its bit has had no effect since the 80387.
+#![allow(unsafe_code)]
 
 use std::arch::asm;
 
+/// Its bit in the control word.
 pub const MARK: u16 = 1 << 12;
 
 #[inline(always)]
@@ -17,6 +19,7 @@ fn control_word() -> u16 {
     word
 }
 
+/// Whether this thread has it.
 #[inline(always)]
 pub fn is_marked() -> bool {
     control_word() & MARK != 0
@@ -30,8 +33,18 @@ pub fn mark() -> u16 {
     before
 }
 
+/// Runs the program's code, from luge's. A thread that it starts would otherwise inherit the mark.
+pub fn without_mark<T>(work: impl FnOnce() -> T) -> T {
+    let before = control_word();
+    restore(before & !MARK);
+    let result = work();
+    restore(control_word() | before & MARK);
+    result
+}
+
+/// Takes what [`mark`] returned.
 #[inline(always)]
 pub fn restore(word: u16) {
-    // SAFETY: it differs from the present word at most in the mark.
+    // SAFETY: the word affects only x87 arithmetic, of which Rust has none.
     unsafe { asm!("fldcw [{}]", in(reg) &raw const word, options(nostack, preserves_flags)) };
 }

@@ -91,6 +91,19 @@ int main(int, char **words) {
     for (int left = 100; what == "throws" && left; left--) {
         try { return !operator new[](what.size() << 59); } catch (const std::bad_alloc &) {}
     }
+    // Each leaves a record behind, which has another value of a register.
+    for (long left = 50000; what == "jumps" && left; left--) {
+        static jmp_buf place;
+        static long kept;
+        kept = left;
+        if (!_setjmp(place)) asm volatile("call _longjmp@PLT" : : "D"(place), "S"(1), "b"(kept) : "memory");
+        left = kept;
+    }
+    // Their lengths bring each block's end to another place in a call.
+    for (int left = 20000; what == "compares" && left; left--) {
+        std::string text(100 + left % 28, 'a');
+        assert(strcoll(text.c_str(), text.c_str() + 1) > 0);
+    }
     if (what == "moves") {
         auto other = (int (*)(int))dlsym(dlopen("./libother.so", RTLD_NOW), "outer");
         std::string options = std::string("output=") + getcwd(nullptr, 0) + "/trace.luge";

@@ -6,8 +6,14 @@ use std::path::{Path, PathBuf};
 
 use luge_tests::{Program, Project, Run, build_folder, report, root, tool};
 
-/// Runs the demo with the `installed` command, and traces a new project that has `dependency`.
+/// Runs the demo with the `installed` command, and traces two new projects: one as it is, and one
+/// that has `dependency`.
 fn check_as_new_user(installed: &Path, dependency: &str) {
+    let project = Project::new("untouched", "");
+    project.write("src/main.rs", "fn main() { for _ in 0..3 {} }");
+    project.inside(tool(installed.to_str().unwrap())).arg("run").succeeds();
+    assert_eq!(report(&project.path().join("trace.luge")).number("untouched::main", "calls"), 1);
+
     let project = Project::new("newcomer", dependency);
     fs::remove_file(project.path().join("Cargo.lock")).unwrap();
     project.write(

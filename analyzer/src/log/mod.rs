@@ -117,10 +117,11 @@ impl Log {
         }
         let takes = filter.channels(channels(trace).map(Channel::name))?;
         let mut lost = std::collections::BTreeMap::<_, u64>::new();
-        for channel in channels(trace).filter(|it| takes(it.name()) && it.lost_messages() > 0) {
+        for channel in channels(trace).filter(|it| takes(it.name())) {
             let sum = lost.entry(channel.name()).or_default();
             *sum = sum.saturating_add(channel.lost_messages());
         }
+        lost.retain(|_, count| *count > 0);
         let mut health = trace.health().clone();
         if !lost.is_empty() {
             let each =

@@ -85,14 +85,7 @@ impl<'a> Runner<'a> {
                 own
             }
         };
-        let clock = Clock {
-            start: if offset_ns == 0 {
-                events.process.start()
-            } else {
-                events.process.start().since(rate.ticks(offset_ns))
-            },
-            rate,
-        };
+        let clock = Clock { start: events.process.start().since(rate.ticks(offset_ns)), rate };
         let mut machine = Machine {
             query: &self.query,
             shared: &self.shared,

@@ -141,10 +141,9 @@ pub fn rebuild(
         stack.is_damaged |= frame.is_none();
     }
     // One frame may be between its seal and the stack's top.
-    let is_short = top > frames.len().max(reached.depth.saturating_add(1));
-    stack.is_too_deep = frames.len() as u64 >= layout.frames.1
-        && top >= frames.len().max(reached.depth.saturating_add(1));
-    stack.is_damaged |= is_short && !stack.is_too_deep;
+    let known = frames.len().max(reached.depth.saturating_add(1));
+    stack.is_too_deep = frames.len() as u64 >= layout.frames.1 && top >= known;
+    stack.is_damaged |= top > known && !stack.is_too_deep;
     stack.time = time.max(reached.time);
     Header::new(Kind::Checkpoint, source, sequence, reached.time).write(&mut stack.blocks, |out| {
         Checkpoint::encode_head(out, false, Mishaps::default(), std::iter::empty());

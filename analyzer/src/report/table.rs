@@ -57,7 +57,8 @@ impl fmt::Display for Report {
 
         let (lost, took) = (count(self.health.lost_events), duration(self.health.duration_ns));
         writeln!(f)?;
-        write_line(f, &format!("{} calls in {took}; {lost} events lost.", count(calls)))?;
+        let noun = if calls == 1 { "call" } else { "calls" };
+        write_line(f, &format!("{} {noun} in {took}; {lost} events lost.", count(calls)))?;
         if self.rest.functions > 0 {
             write_line(f, &format!("Functions not shown: {}.", count(self.rest.functions)))?;
         }

@@ -175,6 +175,8 @@ mod tests {
     fn the_most_calls_for_the_least_time_go_until_the_rest_fits() {
         assert_eq!(shed_of(&[(1_000_000, 500), (900_000, 30)], None), []);
         assert_eq!(shed_of(&[(900_000, 800), (1_400_000, 30), (10, 5)], None), [1]);
+        // The first alone would fit, but not in half of the budget.
+        assert_eq!(shed_of(&[(1_400_000, 500), (900_000, 30), (10, 5)], None), [0, 1]);
         assert_eq!(shed_of(&[(1_400_000, 500), (900_000, 30)], Some(1)), [0]);
         assert_eq!(shed_of(&[(3_000_000, 300), (900_000, 30)], Some(0)), [0, 1]);
     }

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use luge_tests::{Built, Project, Run, build_folder, luge, report, tool};
+use luge_tests::{Project, Ran, Run, luge, report, root, tool};
 
 const LOOPS: &str = "#[inline(never)] pub fn NAME() { for it in 0..std::hint::black_box(3) { std::hint::black_box(it); } }";
 
@@ -14,6 +14,7 @@ const BUILD_SCRIPT: &str = r##"
     use std::env::{var, var_os};
     fn main() {
         helper::helps();
+        println!("cargo::rerun-if-changed=build.rs");
         assert!(cfg!(users_flag) && option_env!("RUSTC_BOOTSTRAP").is_none() && var_os("RUSTC_BOOTSTRAP").is_none());
         assert_eq!(var("CARGO_ENCODED_RUSTFLAGS").unwrap(), "--cfg=users_flag");
         let own = std::fs::read(std::env::current_exe().unwrap()).unwrap();
@@ -133,21 +134,55 @@ fn a_toolchain_or_target_that_cannot_have_sleds_gets_a_clear_error() {
     luge(&["run"]).current_dir("/").ends_saying(125, &["could not find `Cargo.toml`"]);
 }
 
+/// The text of each block of that language in a page of the manual.
+fn examples(page: &str, language: &str) -> String {
+    let page = fs::read_to_string(root().join("docs").join(page)).unwrap();
+    page.split("```").skip(1).step_by(2).filter_map(|it| it.strip_prefix(language)).collect()
+}
+
+fn run_as_typed(project: &Project, script: &str) -> Ran {
+    let mut shell = project.inside(tool("sh"));
+    let programs = "luge() { \"$0\" \"$@\"; }; clang() { clang-19 \"$@\"; }";
+    shell.args(["-ec", &format!("{programs}\n{script}")]).arg(luge(&[]).get_program()).succeeds()
+}
+
+#[test]
+#[ignore = "interop: needs the registry and strip"]
+fn cargo_builds_as_the_manual_shows() {
+    let project = Project::new("app", "");
+    let main =
+        "fn main() { works(); println!(\"{}\", std::hint::black_box(vec![0u8; 5000]).len()); }";
+    project
+        .write("src/main.rs", &(LOOPS.replace("NAME", "works").replace("(3)", "(100_000)") + main));
+    std::os::unix::fs::symlink(project.built(""), project.path().join("target")).unwrap();
+    let ran = run_as_typed(&project, &examples("whole-programs.md", "sh"));
+    assert_eq!(ran.stdout.matches("app::works").count(), 2, "{ran}");
+    assert!(!ran.stderr.contains("CARGO_TARGET_DIR"), "it shows the user's variables: {ran}");
+
+    let ran = run_as_typed(&project, &examples("imports.md", "sh"));
+    assert!(ran.stdout.contains("write(fd=1, ") && ran.stdout.contains(" 5  1\n"), "{ran}");
+    let drawn = fs::read_to_string(project.path().join("bytes.svg")).unwrap();
+    assert!(drawn.contains("<title>calloc (5,000 "));
+
+    project.write("imports.toml", &examples("imports.md", "toml"));
+    let mut record = project.inside(luge(&["record", "--config", "imports.toml", "--"]));
+    let ran = record.arg("target/luge/release/app").succeeds();
+    assert!(ran.stderr.contains("nothing that is loaded imports `crc32`"), "{ran}");
+}
+
 #[test]
 #[ignore = "interop: needs the registry and clang-19"]
 fn cargo_builds_the_library_for_c() {
-    let folder = tempfile::tempdir().unwrap();
-    luge(&["clib", "-o"])
-        .arg(folder.path())
-        .env("CARGO_TARGET_DIR", build_folder("projects"))
-        .succeeds();
-    let script = format!(
-        "cp '{}'/* .; echo 'int main(void) {{ return 0; }}' | clang-19 -xc -c - -include luge.h -fxray-instrument -fxray-instruction-threshold=1 -o app.o
-        clang-19 app.o -u luge_start libluge.a -o app; clang-19 app.o -o bare",
-        folder.path().display()
-    );
-    let program = Built::by_script("app", &script);
-    program.record(&[], &[]).1.assert_calls(&[("main", 1)]);
-    program.luge(&["record", "./bare"]).env("LD_PRELOAD", program.file("libluge.so")).succeeds();
-    program.report("trace.luge").assert_calls(&[("main", 1)]);
+    let project = Project::new("unused", "");
+    let traced = |file| report(&project.path().join(file));
+    run_as_typed(project.write("app.c", &examples("c.md", "c\n")), &examples("c.md", "sh"));
+    traced("app.luge").assert_calls(&[("work", 1)]);
+
+    let script = "echo 'int main(void) { return 0; }' > bare.c
+        clang -fxray-instrument -fxray-instruction-threshold=1 -c bare.c
+        clang bare.o -u luge_start luge-c/libluge.a -o linked; luge record -o linked.luge ./linked
+        clang bare.o -o bare; luge record -o bare.luge env LD_PRELOAD=luge-c/libluge.so ./bare";
+    run_as_typed(&project, script);
+    traced("linked.luge").assert_calls(&[("main", 1)]);
+    traced("bare.luge").assert_calls(&[("main", 1)]);
 }

@@ -245,6 +245,15 @@ fn awkward_programs_run_as_they_would() {
     report.assert_whole();
     assert!(report.number("operator new[](unsigned long)", "guessed_calls") >= 99);
 
+    let report = record("_longjmp", "jumps");
+    let [calls, unfinished] = ["calls", "unfinished"].map(|it| report.number("_longjmp", it));
+    assert!(calls > 30_000);
+    assert_eq!(calls + unfinished + report.0["lost_events"].as_u64().unwrap() / 2, 50_000);
+
+    let report = record("strcoll(a: str, b: str) -> i32", "compares");
+    report.assert_calls(&[("strcoll", 20_000)]);
+    assert_eq!(stacks(&program, &[]), counted(&[("strcoll", 20_000)]));
+
     let report = record("outer", "tail");
     assert_eq!(
         (stacks(&program, &[]), &report.0["warnings"]),

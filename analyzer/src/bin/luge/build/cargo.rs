@@ -1,6 +1,7 @@
 //! The user's arguments for Cargo, and what Cargo says of their project.
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -52,9 +53,9 @@ pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
     let output =
         record::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()))?.wait_with_output()?;
     if !output.status.success() {
-        return Err(
-            format!("`{}` failed, as it says above", command.get_program().display()).into()
-        );
+        std::io::stderr().write_all(&output.stderr)?;
+        let program = command.get_program().display();
+        return Err(format!("`{program}` failed, as it says above").into());
     }
     Ok(output.stdout)
 }
@@ -126,7 +127,9 @@ impl Cargo {
         command
             .args(["get", "--quiet", "--format=json", "-Zunstable-options"])
             .args(self.uses("--config"));
-        // It builds nothing, so nothing else sees this.
+        // It builds nothing, so nothing else sees the variable. Its notes list the user's own
+        // variables, which may hold a token.
+        command.stderr(Stdio::piped());
         Ok(Config(serde_json::from_slice(&output_of(command.env("RUSTC_BOOTSTRAP", "1"))?)?))
     }
 }

@@ -6,7 +6,7 @@ mod toolchain;
 pub mod wrapper;
 
 use std::hash::BuildHasher;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use luge_format::filter::Glob;
@@ -26,6 +26,7 @@ struct Project {
     cargo: Cargo,
     layout: cargo::Layout,
     plan: Plan,
+    wrapper: PathBuf,
 }
 
 impl Project {
@@ -41,14 +42,15 @@ impl Project {
                 "the first build also compiles luge's runtime, unless the project has it",
             );
         }
-        wrapper::install(&layout.folder)
+        let wrapper = wrapper::install(&layout.folder)
             .map_err(|cause| output::cannot_write(&layout.folder, &cause))?;
-        Ok(Self { cargo, layout, plan })
+        Ok(Self { cargo, layout, plan, wrapper })
     }
 
     /// Cargo's `subcommand`, with `arguments` after our own.
     fn command(&self, subcommand: &str, arguments: &[std::ffi::OsString]) -> Result<Command> {
-        let (Self { cargo, layout, plan }, mut command) = (self, self.cargo.command(subcommand));
+        let Self { cargo, layout, plan, wrapper } = self;
+        let mut command = cargo.command(subcommand);
         command.arg("--target-dir").arg(&layout.folder);
         for profile in ["dev", "release"] {
             command.arg(format!(
@@ -59,7 +61,7 @@ impl Project {
         command
             .args(arguments)
             .envs(layout.build_folder.iter().map(|it| ("CARGO_BUILD_BUILD_DIR", it)))
-            .env("RUSTC_WRAPPER", layout.folder.join(wrapper::NAME))
+            .env("RUSTC_WRAPPER", wrapper)
             .env(PLAN_VARIABLE, serde_json::to_string(plan)?)
             .env(KEY_VARIABLE, rustc_hash::FxBuildHasher.hash_one(key).to_string());
         Ok(command)

@@ -4,6 +4,7 @@
 //! them. Build scripts, procedural macros and whatever they run see the toolchain as it is.
 
 use std::ffi::OsString;
+use std::hash::BuildHasher;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use luge_format::filter::Glob;
+use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
 use super::cargo::values;
@@ -48,13 +50,16 @@ pub fn sled_flags(min_instructions: u32) -> [String; 2] {
     ]
 }
 
-/// Makes the link in `folder`, even while another build uses it.
-pub fn install(folder: &Path) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
+/// Makes the link below `folder`. Each copy of this program has its own, as they may build at once.
+pub fn install(folder: &Path) -> io::Result<PathBuf> {
     let program = env::current_exe()?;
-    let link = tempfile::Builder::new()
-        .make_in(folder, |path| std::os::unix::fs::symlink(&program, path))?;
-    Ok(link.persist(folder.join(NAME)).map(drop)?)
+    let folder = folder.join(format!("wrappers/{:016x}", FxBuildHasher.hash_one(&program)));
+    fs::create_dir_all(&folder)?;
+    let link = folder.join(NAME);
+    match std::os::unix::fs::symlink(&program, &link) {
+        Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => Err(cause),
+        _ => Ok(link),
+    }
 }
 
 /// One run of the compiler, by its arguments.

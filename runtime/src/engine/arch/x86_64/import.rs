@@ -15,7 +15,7 @@ use crate::sleds::value::{Value, code};
 
 /// The size of [`divert`].
 pub(super) const CODE_BYTES: usize = 768;
-const CALL_BITS: u32 = 16;
+const CALL_BITS: u32 = 15;
 /// How many places of [`CALLS`] a call tries before it goes untraced.
 const PROBES: usize = 16;
 /// The arguments, and the caller.
@@ -25,7 +25,7 @@ const MAX_VALUES: usize = MAX_ARGUMENTS + 1;
 /// as a coroutine may move. Only `import.s` and the paths that it calls touch it.
 #[repr(C, align(64))]
 pub(super) struct Call {
-    /// Zero if it is free. Else the stack pointer that its frame keeps, in full.
+    /// Zero if it is free. During a call, the stack pointer that its frame keeps, in full.
     pub owner: AtomicU64,
     return_address: AtomicU64,
     rbx: AtomicU64,
@@ -35,13 +35,13 @@ pub(super) struct Call {
     key: AtomicU64,
     /// The return address of the first of the imports that jumped to one another.
     caller: AtomicU64,
-    /// What its owner becomes when the call returns: zero, unless it is shared.
+    /// What its owner becomes when the call returns.
     next_owner: AtomicU64,
 }
 
-/// By a hash of their owners.
+/// Two hash tables, which `import.s` describes.
 // SAFETY: they are all atomic integers.
-static CALLS: [Call; (1 << CALL_BITS) + PROBES] = unsafe { std::mem::zeroed() };
+static CALLS: [Call; (2 << CALL_BITS) + PROBES] = unsafe { std::mem::zeroed() };
 
 /// The stack, as a fast path has it. At an exit, only the results' registers are valid.
 #[repr(C)]
@@ -54,7 +54,7 @@ pub struct Passing {
     _into_trampoline: u64,
     _key: u32,
     stack: u32,
-    described: &'static Described,
+    pub(super) described: &'static Described,
     caller: u64,
     pub(super) r8: u64,
     r9: u64,

@@ -7,12 +7,12 @@
 //
 // S is the address of the return address. The stub has pushed its link, so rsp starts at S-8.
 
-// Turns a hash in ecx into the address of a `Call`.
-.macro luge_find_call
+// Turns a hash in ecx into the address of a `Call` in that half of the table.
+.macro luge_find_call half
     imul ecx, ecx, {multiplier}
     shr ecx, 32 - {call_bits}
     shl ecx, 6
-    lea rax, [rip + {calls}]
+    lea rax, [rip + {calls} + (\half << {call_bits} << 6)]
     add rcx, rax
 .endm
 
@@ -40,7 +40,7 @@
     cmp byte ptr [rcx + rax], 0
     je 8f
 
-    // rdx: the call's owner. Most calls get the first `Call` that they try, which stays in the cache.
+    // rdx: the call's owner.
     lea rdx, [rsp + 7]
     mov rax, [rsp + 8]
     lea rcx, [rip + 4f]
@@ -48,9 +48,11 @@
     je 5f
 2:  mov [rsp - 48], rax
     mov ecx, edx
-    luge_find_call
-    luge_claim_call
-    jne 6f
+    luge_find_call 0
+    lea rax, [rdx + 1]
+    cmp rax, [rcx + {call_owner}]
+    jne 63f
+    mov [rcx + {call_owner}], rdx
 
 3:  mov rax, [rsp + 8]
     mov [rcx + {call_return_address}], rax
@@ -76,10 +78,8 @@
     // The rest of a `Passing`.
     lea rsp, [rsp - 56]
     .cfi_def_cfa_offset 72
-    je 31f
-    .irp number, 0, 1, 2, 3, 4, 5, 6, 7
-      movq [rsp + 8 * \number], xmm\number
-    .endr
+    jne 32f
+    .cfi_remember_state
 31: push r9
     .cfi_adjust_cfa_offset 8
     push r8
@@ -124,7 +124,15 @@
     .cfi_def_cfa_offset 8
     .cfi_restore rbx
     ret
+
+    .cfi_restore_state
+    .cfi_def_cfa_offset 72
+32: .irp number, 0, 1, 2, 3, 4, 5, 6, 7
+      movq [rsp + 8 * \number], xmm\number
+    .endr
+    jmp 31b
     .cfi_def_cfa_offset 16
+    .cfi_restore rbx
 
     // One import has jumped to another, and its call is still open at this S. If both are the same
     // function, the first was only a PLT.
@@ -139,15 +147,23 @@
     jae 2b
     jmp 7f
 
-    // Try a few others. One that has this owner was most likely left by unwinding or a `longjmp`, but
-    // may be of a coroutine whose stack is copied away. So it is only shared, if it holds just what
-    // this call needs, and then for good.
+    // A `Call` in the first half is its first owner's for good, so that it takes no locked
+    // instruction again. Between calls it holds one more than that.
+63: luge_claim_call
+    jne 6f
+    lea rax, [rdx + 1]
+    mov [rcx + {call_next_owner}], rax
+    jmp 3b
+
+    // Try a few in the second half. One that has this owner was most likely left by unwinding or a
+    // `longjmp`, but may be of a coroutine whose stack is copied away. So it is never taken back. It
+    // is shared if it holds just what this call needs, and then for good.
 6:  mov byte ptr [rsp - 8], {probes}
     imul ecx, ebx, {multiplier}
     add ecx, [rsp + 8]
     rol ecx, 13
     add ecx, edx
-    luge_find_call
+    luge_find_call 1
 61: luge_claim_call
     je 3b
     cmp rax, rdx

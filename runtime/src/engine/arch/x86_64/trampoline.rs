@@ -116,6 +116,7 @@ macro_rules! trampolines {
                 described_room = const offset_of!(Described, room),
                 described_arguments = const offset_of!(Described, arguments),
                 described_result = const offset_of!(Described, result),
+                passing_described = const offset_of!(Passing, described),
                 passing_spare = const offset_of!(Passing, r8),
                 taken_bytes = const size_of::<Taken>(),
                 taken_head = const offset_of!(Taken, head),

@@ -37,8 +37,9 @@
   .endif
 .endm
 
-.macro luge_load_key register
-    mov \register, [rsp + 8 + {saved}]
+// So many more registers are saved.
+.macro luge_load_key register, registers=0
+    mov \register, [rsp + 8 + {saved} + 8 * \registers]
 .endm
 
 // The stack pointer that a frame keeps.
@@ -273,7 +274,7 @@
   .endif
     // `luge_format::stack::is_above`.
     test byte ptr [rcx + rsi + {stack}], 1
-  .if {is_compiled} || {is_import}
+  .if {is_compiled}
     jz 51f
     luge_load_stack eax
     sub eax, [rcx + rsi + {stack}]
@@ -283,19 +284,24 @@
   .endif
 51:
   .if {is_import}
-    luge_take_arguments
+    mov edx, [rcx + rsi + {values_end}]
+    mov rdi, [rsp + {passing_described}]
+    cmp edx, [rdi + {described_room}]
+    jae 8f
   .endif
     // The clock comes first: the processor does what follows a read of it while it waits.
     rdtsc
     shl rdx, 32
     or rax, rdx
     add rsi, {frame}
-  .if !{is_import}
     mov edx, [rcx + rsi + {values_end} - {frame}]
-    mov [rcx + rsi + {values_end}], edx
-  .endif
-    luge_load_key edi
     mov [rcx + rsi + {start}], rax
+  .if {is_import}
+    luge_take_arguments
+    mov rax, [rcx + rsi + {start}]
+  .endif
+    mov [rcx + rsi + {values_end}], edx
+    luge_load_key edi
     mov [rcx + rsi + {key}], edi
     luge_load_stack edx
     mov [rcx + rsi + {stack}], edx
@@ -319,10 +325,11 @@
 
   .if {is_import}
     luge_take_large rdi, rdx
-  .elseif !{is_compiled}
+  .endif
+  .if !{is_compiled}
 50: luge_load_stack eax
     sub eax, [rcx + rsi + {stack}]
-    cmp eax, 2
+    cmp eax, 2 * (1 - {is_import})
     jl 51b
     jmp 8f
   .endif
@@ -353,18 +360,13 @@
     jmp 54b
 .endm
 
-// Gives an import's arguments to the frame that is about to be pushed. There is always at least one.
+// Puts the arguments of the import that rdi describes from word rdx on. There is always at least one.
 .macro luge_take_arguments
-    mov edx, [rcx + rsi + {values_end}]
-    mov rdi, [rbx + {call_described}]
-    cmp edx, [rdi + {described_room}]
-    jae 8f
     add rdi, {described_arguments}
 52: luge_take rdi, rdx, 0
     add rdi, {taken_bytes}
     cmp byte ptr [rdi + {taken_head}], 0
     jne 52b
-    mov [rcx + rsi + {values_end} + {frame}], edx
 .endm
 
 // `Recorder::exit`, and for a poll `exit_poll`.
@@ -408,15 +410,17 @@
 34:
   .endif
   .if {is_import}
+    // Most are stored, and short.
     cmp rdx, [rcx + {least_stored_import}]
+    jb 57f
   .else
     cmp rdx, [rcx + {min_duration}]
-  .endif
     jae 4f
     cmp rsi, [rcx + {written}]
     jbe 4f
 3:  inc qword ptr [rcx + rdi + {short}]
     luge_count
+  .endif
 
 4:  cmp rdx, [rcx + {least_checked}]
     jae 8f
@@ -430,7 +434,17 @@
   .endif
     luge_store
     cmp rdx, [rcx + {min_duration}]
+  .if {is_import}
+    jae 58f
+3:  inc qword ptr [rcx + rdi + {short}]
+    luge_count
+57: cmp rsi, [rcx + {written}]
+    ja 3b
+    jmp 8f
+58:
+  .else
     jb 3b
+  .endif
     inc qword ptr [rcx + rdi + {long}]
     luge_count
     luge_store_rarely
@@ -506,6 +520,23 @@
     jnz 7f
 .endm
 
+// Stores the entries above r11, of which there is at least one.
+.macro luge_store_entries
+5:  luge_need_room
+    add r11, {frame}
+    mov rax, [rcx + r11 + {start}]
+    luge_delta
+    mov edi, [rcx + r11 + {key}]
+    lea rax, [rax + rdi + {enter_tag}]
+    luge_put rax
+    add r8d, 8
+    mov eax, [rcx + r11 + {values_end} - {frame}]
+    cmp eax, [rcx + r11 + {values_end}]
+    jb 9f
+32: cmp r11, rsi
+    jb 5b
+.endm
+
 // Stores the unwritten entries with their values, and then the exit.
 //
 // r8: the payload's length. r9: its checksum. r10: the last record's time. r11: the last frame
@@ -527,21 +558,35 @@
     mov r9d, [rcx + {commit} + 4]
     mov r10, [rcx + {last}]
     mov r11, [rcx + {written}]
-    cmp r11, rsi
-    jae 31f
-5:  luge_need_room
-    add r11, {frame}
-    mov rax, [rcx + r11 + {start}]
+  .if {is_import}
+    // Most imports' callers are written, and what is left needs no loop over frames.
+    lea rax, [r11 + {frame}]
+    cmp rax, rsi
+    jne 5f
+    mov eax, [rcx + rsi + {values_end}]
+    sub eax, [rcx + r11 + {values_end}]
+    jz 5f
+    lea eax, [r8 + rax * 8]
+    cmp eax, {payload_bytes} - 48
+    jae 7f
+    mov rax, [rcx + rsi + {start}]
     luge_delta
-    mov edi, [rcx + r11 + {key}]
+    luge_load_key edi, 4
     lea rax, [rax + rdi + {enter_tag}]
     luge_put rax
+    mov r11d, [rcx + r11 + {values_end}]
+56: mov rax, [rcx + r11 * 8 + {values}]
     add r8d, 8
-    mov eax, [rcx + r11 + {values_end} - {frame}]
-    cmp eax, [rcx + r11 + {values_end}]
-    jb 9f
-32: cmp r11, rsi
-    jb 5b
+    luge_put rax
+    inc r11d
+    cmp r11d, [rcx + rsi + {values_end}]
+    jb 56b
+    add r8d, 8
+  .else
+    cmp r11, rsi
+    jae 31f
+    luge_store_entries
+  .endif
 6:
   .if {is_c_call}
     mov rax, [rsp - 16]
@@ -573,6 +618,8 @@
     luge_restore_frame 4
   .if {is_import}
     luge_take_large rdi, r8
+    luge_store_entries
+    jmp 6b
   .endif
 31: luge_need_room
     jmp 6b
@@ -649,7 +696,7 @@
   .irp name, restore_frame, need_room, delta, store, store_rarely, values, arguments, results
     .purgem luge_\name
   .endr
-  .irp name, load_plan, queue, load_stack, describe, take, take_large, take_arguments
+  .irp name, load_plan, queue, load_stack, describe, take, take_large, take_arguments, store_entries
     .purgem luge_\name
   .endr
 .endm

@@ -57,44 +57,45 @@ fn zlib() {
         .succeeds();
     let program = registry::zlib(&library.join("libluge.a"), 1);
     let calls: u64 = program.record(&[], &["1"]).1.calls().values().sum();
-    let run = |name: &str, options: &[&str], ours: &str| {
-        let mut command = tool(name);
-        let ran = command
-            .current_dir(program.folder())
-            .arg("20")
-            .args(options)
-            .env("LUGE_OPTIONS", ours)
-            .succeeds();
-        ran.stdout.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap()
+    let shell =
+        |script: &str| tool("sh").current_dir(program.folder()).args(["-ec", script]).succeeds();
+    let run = |script: &str| -> f64 {
+        shell(script).stdout.split_whitespace().nth(1).unwrap().parse().unwrap()
     };
-    let theirs = |least_us| {
-        format!("buffer_size=32768:buffer_max=512:func_duration_threshold_us={least_us}")
+    let ours = |least: &str| {
+        run(&format!("LUGE_OPTIONS='mode=flight budget=100 min_duration={least}' ./ours 20"))
     };
-    let mut best = [f64::INFINITY; 5];
+    let llvms = |least_us| {
+        let options = "buffer_size=32768:buffer_max=512:func_duration_threshold_us";
+        run(&format!("./llvms 20 {options}={least_us}"))
+    };
+    let uftrace = "uftrace record --no-libcall --no-event ./pg";
+    let counted = shell(&format!(
+        "clang-19 @sources -pg -o pg; {uftrace} 1 >/dev/null; uftrace report -f call"
+    ));
+    let counts = counted.stdout.lines().filter_map(|it| it.split_whitespace().next()?.parse().ok());
+    assert_eq!(counts.collect::<Vec<u64>>().iter().sum::<u64>(), calls + 1, "it has `main` too");
+
+    let mut best = [f64::INFINITY; 6];
     for _ in 0..15 {
         let times = [
-            run("./plain", &[], ""),
-            run("./ours", &[], "mode=flight budget=100 min_duration=0"),
-            run("./llvms", &[&theirs(0)], ""),
-            run("./ours", &[], "mode=flight budget=100 min_duration=5us"),
-            run("./llvms", &[&theirs(5)], ""),
+            run("./plain 20"),
+            ours("0"),
+            llvms(0),
+            ours("5us"),
+            llvms(5),
+            run(&format!("{uftrace} 20")),
         ];
         best.iter_mut().zip(times).for_each(|(best, time)| *best = best.min(time));
     }
-    let [_, ours, llvms, ours_short, llvms_short] = best.map(|it| (it - best[0]) / calls as f64);
-    for (measure, ours, llvms) in
-        [("every call kept", ours, llvms), ("calls under 5 µs dropped", ours_short, llvms_short)]
-    {
-        let measured = format!(
-            "{llvms:.0} against {ours:.0} ns for each of {calls} calls in {:.1} ms",
-            best[0] / 1e6
-        );
-        table::row(
-            &format!("LLVM XRay 19 on zlib, {measure}"),
-            &measured,
-            llvms / ours,
-            "× luge",
-            AtLeast(3.0),
-        );
+    let [_, ours, llvms, ours_short, llvms_short, uftraces] =
+        best.map(|it| (it - best[0]) / calls as f64);
+    for (measure, ours, theirs, target) in [
+        ("LLVM XRay 19 on zlib, every call kept", ours, llvms, AtLeast(3.0)),
+        ("The same, with calls under 5 µs dropped", ours_short, llvms_short, AtLeast(3.0)),
+        ("uftrace with `-pg` on zlib, every call kept", ours, uftraces, Target::None),
+    ] {
+        let measured = format!("{theirs:.0} against {ours:.0} ns, for {calls} calls");
+        table::row(measure, &measured, theirs / ours, "× luge", target);
     }
 }

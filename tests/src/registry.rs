@@ -50,12 +50,14 @@ pub fn tree() -> PathBuf {
 }
 
 /// `tests/programs/squeeze.c` and zlib, with XRay's sleds: as `ours` with luge's `runtime`, as
-/// `llvms` with LLVM's, and as `plain` with neither. Its input is `text`.
+/// `llvms` with LLVM's, and as `plain` with neither. Its input is `text`, and `sources` has clang's
+/// arguments.
 pub fn zlib(runtime: &Path, least_instructions: u32) -> Built {
     let script = format!(
         r#"Z='{}/src/zlib'; cat "$Z"/*.c > text
         set -- "$P/squeeze.c"; for it in adler32 crc32 deflate inffast inflate inftrees trees zutil; do set -- "$@" "$Z/$it.c"; done
-        clang-19 -O2 -w -I"$Z" -fxray-instrument -fxray-instruction-threshold={least_instructions} -c "$@"
+        printf "'%s' " -O2 -w -I"$Z" "$@" > sources
+        clang-19 @sources -fxray-instrument -fxray-instruction-threshold={least_instructions} -c
         clang-19 *.o -o plain
         clang-19 *.o -fxray-instrument -o llvms
         clang-19 *.o -fuse-ld=lld -u luge_start '{}' -lm -o ours"#,

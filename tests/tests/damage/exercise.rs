@@ -27,7 +27,7 @@ pub fn resealed(mut bytes: &[u8]) -> Vec<u8> {
     out
 }
 
-pub const VIEWS: [fn(&Trace); 14] = [
+pub const VIEWS: [fn(&Trace); 15] = [
     |trace| {
         let report = Report::of(trace).unwrap();
         let _ = report
@@ -48,6 +48,10 @@ pub const VIEWS: [fn(&Trace); 14] = [
         let (tree, inverted) = (CallTree::of(trace).unwrap(), CallTree::inverted(trace).unwrap());
         let _ = FlameGraph::of_change(&inverted, &tree).write(sink());
         export::folded(&tree, sink()).unwrap();
+    },
+    |trace| {
+        let weights = ["write.count*fd", "usleep.usec"].map(|it| it.parse().unwrap());
+        let _ = FlameGraph::weighted(trace, &weights).map(|it| it.write(sink()));
     },
     |trace| _ = FlameGraph::in_time_order(trace).unwrap().write(sink()),
     |trace| {

@@ -9,9 +9,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use exercise::{VIEWS, resealed, take_views};
 use luge_analyzer::Report;
 use luge_format::block::{self, HEADER_BYTES, Kind};
-use luge_tests::{Program, Step, Synthetic, root};
+use luge_tests::{Program, Run, Step, Synthetic, luge, root};
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
+use serde_json::json;
 
 /// Ends the tests if they ever hold more than this, all together.
 const MOST_BYTES: usize = 200 << 20;
@@ -77,6 +78,30 @@ fn a_file_of_each_format_version_opens_whole() {
     }
 }
 
+const UNANNOTATED: &str = "tests/fixtures/version-1-unannotated.luge";
+
+#[test]
+fn so_does_one_with_guesses_imports_and_switches() {
+    let path = root().join(UNANNOTATED);
+    let calls = ["main", "jumps", "waits", "usleep", "write"].map(|name| (name, 1));
+    luge_tests::report(&path).assert_calls(&calls);
+    let shown = luge(&["tree", "--json", "--slowest", "1", "main"]).arg(path).succeeds().json();
+    let [_, jumps, _, usleep, write] = [0, 1, 2, 3, 4].map(|at| &shown["slowest"][0]["calls"][at]);
+    assert_eq!(
+        json!([jumps["guessed"], jumps["duration_ns"], usleep["waiting_ns"], write["called_from"]]),
+        json!([true, 1252, 2_067_977, "fixture+0x1632e"])
+    );
+    assert_eq!(
+        json!([
+            usleep["args"]["usec"],
+            write["args"]["fd"],
+            write["args"]["buf"],
+            write["results"]
+        ]),
+        json!([2000, -1, "0x559c8789c939", {"ret": -1}])
+    );
+}
+
 #[test]
 fn a_cut_at_any_byte_is_noticed_and_adds_no_call() {
     let (file, bytes) = (tempfile::NamedTempFile::new().unwrap(), fixture());
@@ -129,11 +154,16 @@ fn a_changed_byte_is_counted_as_damage_and_adds_no_call() {
 
 #[test]
 fn nonsense_under_a_right_checksum_still_gives_valid_output() {
-    let (file, bytes) = (tempfile::NamedTempFile::new().unwrap(), fixture());
+    check_nonsense(&fixture(), 400);
+    check_nonsense(&std::fs::read(root().join(UNANNOTATED)).unwrap(), 200);
+}
+
+fn check_nonsense(bytes: &[u8], cases: u32) {
+    let file = tempfile::NamedTempFile::new().unwrap();
     let changes =
         prop::collection::vec((0..bytes.len(), prop_oneof![any::<u8>(), 0..9u8, Just(255)]), 1..20);
     let property = |changes: Vec<(usize, u8)>| {
-        let mut changed = bytes.clone();
+        let mut changed = bytes.to_vec();
         changes.into_iter().for_each(|(at, byte)| changed[at] = byte);
         let report = exercise(file.path(), &resealed(&changed));
         prop_assert!(
@@ -141,7 +171,7 @@ fn nonsense_under_a_right_checksum_still_gives_valid_output() {
         );
         Ok(())
     };
-    runner(400).run(&changes, property).unwrap();
+    runner(cases).run(&changes, property).unwrap();
 }
 
 #[test]

@@ -166,8 +166,7 @@ fn cargo_builds_as_the_manual_shows() {
 
     project.write("imports.toml", &examples("imports.md", "toml"));
     let mut record = project.inside(luge(&["record", "--config", "imports.toml", "--"]));
-    let ran = record.arg("target/luge/release/app").succeeds();
-    assert!(ran.stderr.contains("nothing that is loaded imports `crc32`"), "{ran}");
+    record.arg("target/luge/release/app").ends_saying(125, &["is loaded imports `crc32`"]);
 }
 
 #[test]

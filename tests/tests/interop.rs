@@ -10,9 +10,11 @@ use luge_tests::{Program, Project, Run, build_folder, report, root, tool};
 /// that has `dependency`.
 fn check_as_new_user(installed: &Path, dependency: &str) {
     let project = Project::new("untouched", "");
-    project.write("src/main.rs", "fn main() { for _ in 0..3 {} }");
+    project.write("src/main.rs", "fn main() { for _ in 0..100_000 {} }");
     project.inside(tool(installed.to_str().unwrap())).arg("run").succeeds();
     assert_eq!(report(&project.path().join("trace.luge")).number("untouched::main", "calls"), 1);
+    let drawn = fs::read_to_string(project.path().join("flame.svg")).unwrap();
+    assert!(drawn.contains("untouched::main"));
 
     let project = Project::new("newcomer", dependency);
     fs::remove_file(project.path().join("Cargo.lock")).unwrap();

@@ -35,10 +35,7 @@ impl Ids {
 pub fn tracks(trace: &Trace) -> Vec<Track<'_>> {
     let [mut pids, mut tids] = [(); 2].map(|()| Ids(FxHashSet::default(), FIRST_SPARE_ID));
     let mut tracks: Vec<Track> = Vec::new();
-    let threads = trace
-        .parts()
-        .into_iter()
-        .flat_map(|it| it.threads.into_iter().map(move |thread| (it.process, thread)));
+    let threads = trace.all_threads();
     for (process, thread) in threads.filter(|(_, it)| !it.blocks.is_empty() || it.has_messages) {
         let known =
             tracks.last().filter(|last| std::ptr::eq(last.process, process)).map(|last| last.pid);

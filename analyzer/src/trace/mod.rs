@@ -94,10 +94,13 @@ impl Trace {
 
     /// Each selected thread that has stored calls, with its process.
     pub(crate) fn threads(&self) -> impl Iterator<Item = (&Process, &Thread)> {
+        self.all_threads().filter(|(_, thread)| !thread.blocks.is_empty())
+    }
+
+    /// Also those that have only totals or messages.
+    pub(crate) fn all_threads(&self) -> impl Iterator<Item = (&Process, &Thread)> {
         let parts = self.parts().into_iter();
-        let threads =
-            parts.flat_map(|it| it.threads.into_iter().map(move |thread| (it.process, thread)));
-        threads.filter(|(_, thread)| !thread.blocks.is_empty())
+        parts.flat_map(|it| it.threads.into_iter().map(move |thread| (it.process, thread)))
     }
 
     /// When the first recording began, since the Unix epoch; zero if none says.

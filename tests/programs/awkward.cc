@@ -2,15 +2,22 @@
 // With -DLIBRARY it is a library for it, with XRay's sleds.
 #include <atomic>
 #include <cassert>
+#include <cerrno>
 #include <csetjmp>
+#include <csignal>
+#include <cstddef>
 #include <cstdlib>
 #include <cstring>
 #include <dlfcn.h>
 #include <link.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <luge.h>
 #include <new>
 #include <string>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <thread>
 #include <ucontext.h>
@@ -75,10 +82,45 @@ void forks() {
     assert(wait(&status) > 0 && status == 0);
 }
 
+// Luge asks the kernel whether it may read a string. Here each answer takes 100 ms.
+void asks_slowly() {
+    static int asked;
+    struct sigaction action = {};
+    action.sa_flags = SA_SIGINFO;
+    action.sa_sigaction = [](int, siginfo_t *, void *context) {
+        asked++, usleep(100000);
+        ((ucontext_t *)context)->uc_mcontext.gregs[REG_RAX] = -EINVAL;
+    };
+    sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_ABS, offsetof(seccomp_data, nr)), BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_rt_sigprocmask, 0, 3),
+        BPF_STMT(BPF_LD | BPF_ABS, offsetof(seccomp_data, args)), BPF_JUMP(BPF_JMP | BPF_JEQ, ~0u, 0, 1),
+        BPF_STMT(BPF_RET, SECCOMP_RET_TRAP), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+    };
+    sock_fprog filter = {std::size(rules), rules};
+    assert(!sigaction(SIGSYS, &action, nullptr) && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
+    for (int left = 3; left; left--) assert(access("/", F_OK) == 0);
+    assert(asked >= 3);
+}
+
+// No traced call may become a cancellation point: neither a thread's first, nor one that waits for a buffer.
+void is_cancelled() {
+    static int calls;
+    pthread_t thread;
+    pthread_create(&thread, nullptr, [](void *nothing) {
+        pthread_cancel(pthread_self());
+        for (; calls < 100000; calls++) rand();
+        return pthread_testcancel(), nothing;
+    }, nullptr);
+    void *result;
+    assert(pthread_join(thread, &result) == 0 && result == PTHREAD_CANCELED && calls == 100000);
+}
+
 int main(int, char **words) {
     std::string what = words[1];
     if (what == "copies") copied::check();
     if (what == "forks") forks();
+    if (what == "asks") asks_slowly();
+    if (what == "cancels") is_cancelled();
     if (what == "tail") return outer(20000) - 1;
     // Their first traced call is the C library's own, after their destructors.
     for (int left = 1000; what == "threads" && left; left--) {

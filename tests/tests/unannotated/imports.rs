@@ -254,6 +254,16 @@ fn awkward_programs_run_as_they_would() {
     report.assert_calls(&[("strcoll", 20_000)]);
     assert_eq!(stacks(&program, &[]), counted(&[("strcoll", 20_000)]));
 
+    record("access(path: str) -> i32", "asks").assert_calls(&[("access", 3)]);
+    let durations = calls_of(&program, "access").into_iter().map(|it| it["duration_ns"].as_u64());
+    assert!(
+        durations.flatten().min().unwrap() < 100_000_000,
+        "reading its path counts as its time"
+    );
+
+    let options = ["--switches", "--import", "rand", "--buffer", "64KB", "--on-full", "wait"];
+    program.record(&options, &["cancels"]).1.assert_calls(&[("rand", 100_000)]);
+
     let report = record("outer", "tail");
     assert_eq!(
         (stacks(&program, &[]), &report.0["warnings"]),

@@ -44,18 +44,20 @@ pub unsafe extern "C" fn event(
     let (stack, import) = unsafe { position.decode(event) };
     let _own = import.map(|_| OwnCode::new());
     let record = |recorder: Recorder| {
-        let attach = |is_result| {
-            import.inspect(|it| {
-                it.with_values(is_result, &|values| recorder.attach(key, is_result, values))
-            });
-        };
         if u64::from(event) & ENTER != 0 {
-            recorder.enter(key, stack).inspect(|_| attach(false));
+            match import {
+                // Reading text takes a system call, which is not to count as the function's time.
+                // There is always a value, the caller.
+                Some(import) => import.with_values(false, &|values| {
+                    recorder.enter(key, stack).inspect(|_| recorder.attach(key, false, values));
+                }),
+                None => _ = recorder.enter(key, stack),
+            }
         } else {
             // A thread that was not yet busy may have run a signal handler since `ticks`.
             let now = if thread.is_some() { Ticks(ticks) } else { cpu::now() };
             let Some(ending) = recorder.ending(key, stack, now) else { return };
-            attach(true);
+            import.inspect(|it| it.with_values(true, &|values| recorder.attach(key, true, values)));
             recorder.end(
                 key,
                 ending,

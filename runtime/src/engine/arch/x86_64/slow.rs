@@ -64,7 +64,7 @@ macro_rules! saving_everything {
                 registers = const offset_of!($thread, registers),
                 area_bytes = const cpu::SAVE_AREA_BYTES,
                 state = const cpu::SAVED_STATE,
- mark = const own::MARK,
+                mark = const own::MARK,
                 event = sym $event,
             )
         }

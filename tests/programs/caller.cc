@@ -1,4 +1,4 @@
-// Calls `callee.cc`, and checks every result. It also records itself, if it has the runtime.
+// Calls `callee.cc`, and checks every result.
 #include <cassert>
 #include <cerrno>
 #include <csetjmp>

@@ -272,3 +272,13 @@ fn awkward_programs_run_as_they_would() {
     program.command(&["moves"]).succeeds();
     program.report("trace.luge").assert_calls(&[("inner", 1)]);
 }
+
+/// If luge ran that constructor, the thread would pass for one of luge's own.
+#[test]
+#[ignore = "interop: needs g++"]
+fn a_thread_is_traced_whose_library_is_constructed_after_the_start() {
+    let script = "g++ -shared -fPIC $P/early.cc -o libearly.so
+        g++ -Wl,--no-as-needed $PWD/libearly.so $SO -o early";
+    let (_, report) = Built::by_script("early", script).record(&["--import", "getppid"], &[]);
+    report.assert_calls(&[("getppid", 100)]);
+}

@@ -14,6 +14,11 @@ pub fn duration(ns: u64) -> String {
     format!("{value:.places$}{unit}")
 }
 
+/// With a `~` if it is a guess or an estimate.
+pub fn marked_duration(ns: u64, is_inexact: bool) -> String {
+    format!("{}{}", if is_inexact { "~" } else { "" }, duration(ns))
+}
+
 /// A minimum duration, as a user would have typed it.
 pub fn setting(ns: u64) -> String {
     let units = [(1_000_000_000, "s"), (1_000_000, "ms"), (1_000, "us")];

@@ -56,9 +56,10 @@ fn caveats(health: &Health) -> String {
     } else {
         " Part of the trace is missing."
     };
+    let guessed = if health.has_guesses { " Some calls' ends are guessed." } else { "" };
     match health.shed.len() {
-        0 => missing.into(),
-        count => format!("{missing} Hot functions shed by the budget: {count}."),
+        0 => [missing, guessed].concat(),
+        count => format!("{missing}{guessed} Hot functions shed by the budget: {count}."),
     }
 }
 

@@ -13,11 +13,10 @@ impl Report {
     /// One figure, marked if it is an estimate or only a bound.
     pub(crate) fn cell(&self, function: &FunctionReport, metric: Metric) -> String {
         match metric.of(function) {
-            Some(ns) if function.is_estimate(metric) => format!("~{}", duration(ns)),
-            Some(ns) if metric.is_time() && function.guessed_calls > 0 => {
-                format!("~{}", duration(ns))
-            }
-            Some(ns) if metric.is_time() => duration(ns),
+            Some(ns) if metric.is_time() => text::marked_duration(
+                ns,
+                function.is_estimate(metric) || function.guessed_calls > 0,
+            ),
             Some(number) => count(number),
             None if function.is_short(metric) => {
                 format!("<{}", text::setting(self.min_duration_ns))

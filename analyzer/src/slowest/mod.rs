@@ -153,7 +153,7 @@ impl SlowCall {
 
 impl CallRow {
     fn duration(&self) -> String {
-        format!("{}{}", if self.is_guessed { "~" } else { "" }, duration(self.duration_ns))
+        text::marked_duration(self.duration_ns, self.is_guessed)
     }
 
     /// Its time running, waiting and preempted.

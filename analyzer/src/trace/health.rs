@@ -30,6 +30,9 @@ pub struct Health {
     pub shed: Vec<Shed>,
     /// All of that which a reader should know, in words.
     pub warnings: Vec<String>,
+    /// Whether the end of any call is a guess.
+    #[serde(skip)]
+    pub(crate) has_guesses: bool,
 }
 
 /// A function that the budget unpatched. Its later calls are not counted, and their time is part
@@ -210,6 +213,7 @@ impl Health {
             complete: cut_off + died + headless == 0,
             waited_ns,
             warnings,
+            has_guesses: all.of(Mishap::Guessed) > 0,
         }
     }
 }

@@ -44,6 +44,9 @@ pub struct TreeRow {
     pub total_ns: u64,
     /// The part of that outside the rows below it.
     pub self_ns: u64,
+    /// Whether any of them was left without an exit, so that these times are guesses.
+    #[serde(rename = "guessed")]
+    pub is_guessed: bool,
 }
 
 impl CallTree {
@@ -95,6 +98,7 @@ impl CallTree {
                 calls: 0,
                 total_ns,
                 self_ns: 0,
+                is_guessed: false,
             });
             joined.rows.extend(
                 group.view.rows.into_iter().map(|row| TreeRow { depth: row.depth + 1, ..row }),
@@ -111,6 +115,7 @@ impl CallTree {
             calls: all[index].calls,
             total_ns: totals[index],
             self_ns: all[index].own,
+            is_guessed: all[index].is_guessed,
         };
         let rows = nodes.in_order(names).into_iter().map(row).collect();
         Self { schema: SCHEMA, health: trace.health().of_stored_calls(), rows, is_reversed }
@@ -134,12 +139,10 @@ impl fmt::Display for CallTree {
             ["calls", "total", "total%"].into_iter().chain(own).chain([function]).collect();
         let mut table = Table::new(&heading, &["self", "total%"]);
         for row in &self.rows {
-            let first = [
-                text::count(row.calls),
-                text::duration(row.total_ns),
-                text::share(row.total_ns, whole),
-            ];
-            let own = own.map(|_| text::duration(row.self_ns));
+            let time = |ns| text::marked_duration(ns, row.is_guessed);
+            let first =
+                [text::count(row.calls), time(row.total_ns), text::share(row.total_ns, whole)];
+            let own = own.map(|_| time(row.self_ns));
             table.push(first.into_iter().chain(own).chain([text::indent(row.depth) + &row.name]));
         }
         table.write(f)

@@ -22,6 +22,8 @@ pub struct Node {
     /// to be the next.
     last_child: u32,
     next_sibling: u32,
+    /// Whether any of its calls was left without an exit.
+    pub is_guessed: bool,
     pub calls: u64,
     /// In ticks while one process is replayed, and in nanoseconds afterwards.
     pub own: u64,
@@ -52,9 +54,10 @@ impl Nodes {
     }
 
     #[inline]
-    pub fn add(&mut self, index: usize, calls: u64, own: u64) {
+    fn add(&mut self, index: usize, Node { calls, own, is_guessed, .. }: Node) {
         let node = &mut self.all[index];
         (node.calls, node.own) = (node.calls.saturating_add(calls), node.own.saturating_add(own));
+        node.is_guessed |= is_guessed;
     }
 
     /// `index` and its callers, innermost first.
@@ -70,7 +73,7 @@ impl Nodes {
         let mut places = vec![ROOT];
         for node in &other.all[1..] {
             places.push(self.child(places[node.parent as usize], node.function));
-            self.add(places[places.len() - 1], node.calls, node.own);
+            self.add(places[places.len() - 1], *node);
         }
         self
     }
@@ -148,7 +151,9 @@ impl Nodes {
             let parent = places[node.parent as usize];
             let is_inside = parent != ROOT || is_wanted[node.function as usize];
             places.push(if is_inside { callees.child(parent, node.function) } else { ROOT });
-            callees.add(places[places.len() - 1], node.calls, if is_inside { node.own } else { 0 });
+            if is_inside {
+                callees.add(places[places.len() - 1], *node);
+            }
         }
         callees
     }
@@ -161,10 +166,10 @@ impl Nodes {
         {
             let outermost = self.stack(index).fold(ROOT, |callee, caller| {
                 let place = reversed.child(callee, self.all[caller].function);
-                reversed.add(place, self.all[index].calls, 0);
+                reversed.add(place, Node { own: 0, ..self.all[index] });
                 place
             });
-            reversed.add(outermost, 0, weight);
+            reversed.add(outermost, Node { own: weight, ..Node::default() });
         }
         reversed
     }
@@ -207,10 +212,10 @@ impl Visitor for Nodes {
 
     #[inline(always)]
     fn leave(&mut self, call: &Call, index: usize) {
+        let calls = u64::from(!matches!(call.fate, Fate::Interrupted | Fate::Unknown));
         self.add(
             index,
-            u64::from(!matches!(call.fate, Fate::Interrupted | Fate::Unknown)),
-            call.own.0,
+            Node { calls, own: call.own.0, is_guessed: call.is_guessed, ..Node::default() },
         );
     }
 }

@@ -48,6 +48,14 @@ fn the_stack_is_repaired_after_a_panic_and_the_guesses_are_marked() {
         .luge(&["report", "--only", "*::falls", "trace.luge"])
         .ends_saying(0, &["calls left by a panic"]);
     assert!(table.stdout.lines().any(|it| it.ends_with("falls") && it.contains('~')), "{table}");
+    for (view, rows) in [("--callees=*::catches", 4), ("--callers=*::falls", 8)] {
+        let only = ["--only=*::catches", "--only=*::falls", "--only=*::goes_on"];
+        let tree = program.luge(&["tree", view, "trace.luge"]).args(only).succeeds().stdout;
+        let marked = tree.lines().filter(|it| it.contains('~'));
+        assert_eq!(marked.count(), rows, "{tree}");
+    }
+    let drawn = program.luge(&["flame", "-o", "-", "trace.luge"]).succeeds().stdout;
+    assert!(drawn.contains("ends are guessed."));
 }
 
 #[test]

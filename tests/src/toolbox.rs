@@ -69,7 +69,5 @@ pub(crate) fn sleds_only() -> &'static Files {
 /// `luge` with its features for `log` and `tracing`.
 pub(crate) fn with_loggers() -> &'static Files {
     static FILES: OnceLock<Files> = OnceLock::new();
-    FILES.get_or_init(|| {
-        build("toolbox", &["-p", "luge-toolbox", "--features=loggers", "--release"])
-    })
+    FILES.get_or_init(|| build("toolbox", &["-p", "luge-toolbox", "--features=loggers"]))
 }

@@ -32,7 +32,7 @@ fn check_as_new_user(installed: &Path, dependency: &str) {
 
 fn install(source: &[&str], into: &Path) -> PathBuf {
     let mut cargo = tool("cargo");
-    cargo.current_dir(into).args(["install", "--debug", "--root", "."]).args(source);
+    cargo.current_dir(into).args(["install", "--locked", "--debug", "--root", "."]).args(source);
     cargo
         .env("CARGO_TARGET_DIR", build_folder("installed"))
         .env("CARGO_PROFILE_DEV_DEBUG", "false")
@@ -49,7 +49,7 @@ fn it_installs_from_git() {
     tool("sh").current_dir(root()).args(["-c", script]).arg(folder.path()).succeeds();
     let url = format!("file://{}", folder.path().display());
     check_as_new_user(
-        &install(&["--locked", "--git", &url], folder.path()),
+        &install(&["--git", &url], folder.path()),
         &format!("luge = {{ git = \"{url}\" }}"),
     );
 }
@@ -82,6 +82,10 @@ fn it_installs_from_its_packages() {
     }
     fs::write(folder.path().join("patches.toml"), &patches).unwrap();
     let analyzer = unpacked("luge-analyzer");
+    // A published package has its share of our lock file, which Cargo trims to fit.
+    fs::copy(root().join("Cargo.lock"), analyzer.join("Cargo.lock")).unwrap();
+    let trim = ["update", "--workspace", "--config", "../patches.toml"];
+    tool("cargo").current_dir(&analyzer).args(trim).succeeds();
     let installed =
         install(&["--config", "patches.toml", "--path", analyzer.to_str().unwrap()], folder.path());
     check_as_new_user(&installed, &format!("luge = \"{}\"\n{patches}", env!("CARGO_PKG_VERSION")));

@@ -144,7 +144,7 @@ fn messages_appear_in_the_calls_that_logged_them() {
 
 #[test]
 fn log_and_tracing_feed_it_more_than_they_print() {
-    let (site, program) = (Site::new(), Program::new("loggers").release().with_loggers().build());
+    let (site, program) = (Site::new(), Program::new("loggers").with_loggers().build());
     site.command(&program, "", &["and fork"]).succeeds();
     let ran = site.command(&program, "", &[]).succeeds();
     assert_eq!(

@@ -75,9 +75,13 @@ fn cargo_builds_a_project_unchanged_and_as_its_user_has_set_it_up() {
     assert!(fs::read_to_string(project.path().join(".log")).unwrap().contains("-Zinstrument-xray"));
 
     // Dormant until it is asked, and built again when the choice of crates changes.
-    let program = project.built("luge/release/plain-app");
-    for (glob, expected) in [("help*", "helper::helps"), ("plain-app", "plain_app::works")] {
-        run(&["build", "--release", "--crates", glob]).succeeds();
+    for (profile, folder, glob, expected) in [
+        ("dev", "debug", "help*", "helper::helps"),
+        ("dev", "debug", "plain-app", "plain_app::works"),
+        ("release", "release", "plain-app", "plain_app::works"),
+    ] {
+        let program = project.built(&format!("luge/{folder}/plain-app"));
+        run(&["build", "--profile", profile, "--crates", glob]).succeeds();
         assert_eq!(tool(program.to_str().unwrap()).succeeds().stdout, "None\n");
         run(&["record", "--"]).arg(&program).succeeds();
         assert_eq!(names(&project), [expected]);

@@ -9,7 +9,7 @@ use luge_analyzer::{
 };
 use luge_tests::{Step, Synthetic};
 use proptest::prelude::*;
-use proptest::test_runner::{RngSeed, TestRunner};
+use proptest::test_runner::{RngAlgorithm, RngSeed, TestRunner};
 use reference::{Call, End, Filter, Tree};
 
 const FUNCTIONS: [&str; 4] = ["f0", "f1", "f2", "f3"];
@@ -57,6 +57,8 @@ fn for_all(check: impl Fn(&Case)) {
     let config = ProptestConfig {
         cases: 150,
         rng_seed: RngSeed::Fixed(1),
+        // Unoptimised, the default takes longer than the properties do.
+        rng_algorithm: RngAlgorithm::XorShift,
         failure_persistence: None,
         max_shrink_iters: 3000,
         ..ProptestConfig::default()

@@ -2,7 +2,7 @@
 //! sleds too. It is done once, after linking, while there are still symbols to go by.
 
 use std::fs::File;
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io;
 use std::ops::Range;
 use std::path::Path;
 
@@ -10,11 +10,11 @@ use luge_format::binary::Binary;
 use luge_format::function::Function;
 use luge_format::sites::{Role, Site};
 use luge_format::symbol::{function_name, split_trait_method, without_generics};
-use luge_format::xray;
 use object::ReadCache;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::binary::{attribute_sleds, compiled_sleds};
+use crate::binary::attribute_sleds;
+use crate::sled_table;
 use crate::symbols::demangle;
 
 /// The static that `never` leaves in a function.
@@ -84,7 +84,8 @@ impl Annotations<'_> {
 
 /// Marks those functions' entries in the XRay table of the file at `path`, if it has any.
 pub fn leave_to_attribute(path: &Path) -> io::Result<()> {
-    let (Some(compiled), Some(mut binary)) = (compiled_sleds(path), Binary::new(File::open(path)?))
+    let (Some(compiled), Some(mut binary)) =
+        (sled_table::sleds(path), Binary::new(File::open(path)?))
     else {
         return Ok(());
     };
@@ -123,17 +124,7 @@ pub fn leave_to_attribute(path: &Path) -> io::Result<()> {
             left_out.insert(symbol.range.start);
         }
     });
-    let (table, mut file) = (
-        binary.section(xray::SECTION).map_or(0, |it| it.sh_offset),
-        File::options().write(true).open(path)?,
-    );
-    for sled in compiled.iter().filter(|it| left_out.contains(&it.function)) {
-        file.seek(SeekFrom::Start(
-            table + (sled.index * xray::ENTRY_BYTES + xray::LEFT_OUT_OFFSET) as u64,
-        ))?;
-        file.write_all(&[1])?;
-    }
-    Ok(())
+    sled_table::leave_out(path, &compiled, |function| left_out.contains(&function))
 }
 
 #[cfg(test)]

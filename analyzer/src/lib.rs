@@ -41,18 +41,27 @@
 
 #[doc(hidden)]
 pub mod annotated;
+#[doc(hidden)]
+pub mod async_bodies;
 mod binary;
+mod debug_info;
 mod diff;
 mod error;
 pub mod export;
+mod file_kind;
 mod flame;
+mod generics;
 mod log;
 mod off_cpu;
 mod query;
 mod recover;
 mod replay;
 mod report;
+mod short_name;
+mod sled_choice;
+mod sled_table;
 mod slowest;
+mod sources;
 mod split;
 mod stacks;
 mod symbols;
@@ -63,19 +72,26 @@ pub mod text;
 mod trace;
 mod tree;
 mod value;
+#[doc(hidden)]
+pub mod warnings;
 
 pub use binary::{ListedFunction, Listing};
 pub use diff::{Breach, Diff, FunctionDiff, Rule};
 pub use error::Error;
+#[doc(hidden)]
+pub use file_kind::FileKind;
 pub use flame::{FlameGraph, Weight};
 pub use log::{Batch, Level, Log, LogFilter, Message, Tail};
-pub use query::{Aggregate, Answer, Asking, Heard, Peer, Printed, Query};
+pub use query::{Aggregate, Answer, Asking, Gap, Heard, Peer, Printed, Query};
 pub use recover::{Recovered, recover};
 pub use report::{Bucket, FunctionReport, Futures, Histogram, Metric, ProcessReport, Report};
+#[doc(hidden)]
+pub use sled_choice::SledChoice;
 pub use slowest::{CallRow, Condition, SlowCall, Slowest};
+pub use sources::{Definition, append_sources};
 pub use split::{Group, Split};
 pub use stacks::{OpenCall, Stacks, ThreadStack};
-pub use trace::{By, Health, OpenOptions, Selection, Shed, Trace};
+pub use trace::{By, Health, OpenOptions, Selection, Shed, SkippedFunction, Trace};
 pub use tree::{CallTree, TreeRow};
 pub use value::{Value, Values};
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::replay::{Call, Entry, Fate, Pass, Visitor};
 use crate::table::{Table, write_line};
 use crate::trace::{Process, Thread};
-use crate::{Error, Health, SCHEMA, Trace, Values, text};
+use crate::{Definition, Error, Health, SCHEMA, Trace, Values, text};
 
 /// What each thread was in at the end of a trace, or of its window. It displays as a table for each.
 #[derive(Clone, Debug, Serialize)]
@@ -50,6 +50,9 @@ pub struct ThreadStack {
 pub struct OpenCall {
     /// Its function.
     pub name: String,
+    /// Where the function was written, and whether its calls are polls.
+    #[serde(flatten)]
+    pub definition: Definition,
     /// When it began, since the trace did.
     pub start_ns: u64,
     /// For how long it had been open.
@@ -86,6 +89,7 @@ impl Visitor for Finder<'_> {
         }
         self.calls.push(OpenCall {
             name: self.trace.names().functions[call.symbol.function].clone(),
+            definition: self.trace.definition(call.symbol.function).clone(),
             start_ns: self.process.time_ns(call.start),
             open_ns: 0,
             is_uncertain: call.fate == Fate::Unknown,
@@ -180,7 +184,10 @@ impl fmt::Display for Stacks {
                 table.push([
                     text::duration(call.open_ns),
                     text::duration(call.start_ns),
-                    text::indent(depth) + &signature + doubt,
+                    text::indent(depth)
+                        + &signature
+                        + text::polls(call.definition.counts_polls)
+                        + doubt,
                 ]);
             }
             table.write(f)?;

@@ -7,18 +7,23 @@ use std::sync::OnceLock;
 
 use luge_format::binary::Binary;
 use luge_format::process::Loaded;
-use luge_format::symbol::compiled_name;
-use luge_format::xray;
-use rustc_hash::FxHashMap;
+use luge_format::symbol::{Compiled, SourceFile, compiled_name, name_all, split_suffix, with_tag};
+use luge_format::xray::{self, Body};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Error;
 
 const NOT_ELF: &str =
     "is not a whole Linux program, library or debug file; give one that is not stripped";
 
-/// The name that users see for a function that the compiler gave sleds, or for an import.
+pub(crate) fn demangle_cpp(symbol: &str) -> Option<String> {
+    cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok()
+}
+
+/// The name of `symbol` by itself, without generic arguments. A note that a recording has added stays.
 pub(crate) fn demangle(symbol: &str) -> String {
-    compiled_name(symbol, &|it| cpp_demangle::Symbol::new(it).ok()?.demangle().ok())
+    let (symbol, suffix) = split_suffix(symbol);
+    compiled_name(symbol, &demangle_cpp) + suffix
 }
 
 pub(crate) fn file_name(path: &Path) -> String {
@@ -30,54 +35,122 @@ fn open_regular(path: &Path) -> Option<File> {
     path.is_file().then(|| File::open(path).ok()).flatten()
 }
 
+/// One function of a file.
+struct Defined {
+    /// Its link addresses.
+    range: Range<u64>,
+    symbol: String,
+    /// The name and the index of its [`SourceFile`].
+    source_file: Option<(String, usize)>,
+    is_weak: bool,
+    /// What its sleds say that it is the body of; `None` if it has none, or the file has no table.
+    body: Option<Body>,
+}
+
+impl Defined {
+    fn compiled(&self) -> Compiled<'_> {
+        let source_file = self.source_file.as_ref();
+        Compiled {
+            symbol: &self.symbol,
+            source_file: source_file.map(|(name, index)| SourceFile { name, index: *index }),
+            is_weak: self.is_weak,
+            body: self.body.unwrap_or_default(),
+        }
+    }
+}
+
+/// The names of some of a file's functions.
+struct NameTable {
+    /// By the link address at which each starts.
+    names: FxHashMap<u64, String>,
+    /// The names that several copies of a function have.
+    shared: FxHashSet<String>,
+}
+
+impl NameTable {
+    fn of(functions: Vec<&Defined>) -> Self {
+        let compiled: Vec<_> = functions.iter().map(|it| it.compiled()).collect();
+        let named = name_all(&compiled, &demangle_cpp);
+        let mut seen = FxHashSet::default();
+        let repeats = named.iter().filter(|it| !seen.insert(&it.name));
+        let shared = repeats.map(|it| it.name.clone()).collect();
+        let starts = functions.iter().map(|it| it.range.start);
+        Self { names: starts.zip(named.into_iter().map(|it| it.name)).collect(), shared }
+    }
+}
+
 pub(crate) struct Symbols {
     pub path: PathBuf,
     /// As [`xray::identity`] has it.
     pub identity: String,
-    /// In order of link address, with their symbols.
-    functions: Vec<(Range<u64>, String)>,
-    /// How many of them have each name.
-    uses: OnceLock<FxHashMap<String, usize>>,
+    /// In order of link address.
+    functions: Vec<Defined>,
+    /// The functions that have sleds are named among themselves, as a recording names them.
+    with_sleds: OnceLock<NameTable>,
+    /// Any other function is named among all.
+    all: OnceLock<NameTable>,
 }
 
 impl Symbols {
     /// Those of the file at `path`, or of its debug file.
     pub fn of(path: &Path) -> Result<Self, Error> {
         let file = File::open(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
-        let binary =
+        let mut binary =
             Binary::new(file).ok_or(Error::Binary { path: path.into(), problem: NOT_ELF })?;
+        let table_address = binary.xray_table().unwrap_or_default().start;
+        let table = binary.contents(xray::SECTION).unwrap_or_default();
+        let instrumented = xray::functions(table, table_address);
+
         let real_path = path.canonicalize().unwrap_or_else(|_| path.into());
         let (mut binary, mut functions) =
             (binary.with_symbols(&real_path, &open_regular), Vec::new());
         binary.symbols(&mut |symbol| {
             if symbol.is_function {
-                functions.push((symbol.range, String::from_utf8_lossy(symbol.name).into_owned()));
+                let place = instrumented.binary_search_by_key(&symbol.range.start, |it| it.start);
+                functions.push(Defined {
+                    range: symbol.range,
+                    symbol: String::from_utf8_lossy(symbol.name).into(),
+                    source_file: symbol.source_file.map(|it| (it.name.into(), it.index)),
+                    is_weak: symbol.is_weak,
+                    body: place.ok().map(|place| instrumented[place].body),
+                });
             }
         });
         // Of several for one function, the last is the best.
         functions.reverse();
-        functions.sort_by_key(|it| it.0.start);
-        functions.dedup_by_key(|it| it.0.start);
+        functions.sort_by_key(|it| it.range.start);
+        functions.dedup_by_key(|it| it.range.start);
         let identity = xray::identity(&binary.build_id(), &file_name(path));
-        Ok(Self { path: path.into(), identity, functions, uses: OnceLock::new() })
+        let (with_sleds, all) = Default::default();
+        Ok(Self { path: path.into(), identity, functions, with_sleds, all })
     }
 
-    /// The function that holds a link address.
+    /// The name of the function that holds a link address, and the table that has it.
+    fn look_up(&self, address: u64) -> Option<(&String, &NameTable)> {
+        let end = self.functions.partition_point(|it| it.range.start <= address);
+        let function = self.functions[..end].last()?;
+        if address != function.range.start && !function.range.contains(&address) {
+            return None;
+        }
+        let table = match function.body {
+            Some(_) => self.with_sleds.get_or_init(|| {
+                NameTable::of(self.functions.iter().filter(|it| it.body.is_some()).collect())
+            }),
+            None => self.all.get_or_init(|| NameTable::of(self.functions.iter().collect())),
+        };
+        Some((table.names.get(&function.range.start)?, table))
+    }
+
+    /// The function that holds a link address, by the name that a recording gives it.
     pub fn name_at(&self, address: u64) -> Option<String> {
-        let before = &self.functions[..self.functions.partition_point(|it| it.0.start <= address)];
-        before.last().filter(|it| it.0.contains(&address)).map(|it| demangle(&it.1))
+        self.look_up(address).map(|(name, _)| name.clone())
     }
 
-    /// The same, with the address added if others have that name. A recording that knew only their
-    /// addresses has counted their times apart, and where they nest, the sum would be too much.
+    /// The same, with the address as its tag if it is one of several copies. A recording that knew only
+    /// their addresses has counted their times apart, and where they nest, the sum would be too much.
     pub fn unique_name_at(&self, address: u64) -> Option<String> {
-        let uses = self.uses.get_or_init(|| {
-            let mut uses = FxHashMap::default();
-            self.functions.iter().for_each(|it| *uses.entry(demangle(&it.1)).or_default() += 1);
-            uses
-        });
-        self.name_at(address)
-            .map(|name| if uses[&name] > 1 { format!("{name}@{address:#x}") } else { name })
+        let (name, table) = self.look_up(address)?;
+        Some(if table.shared.contains(name) { with_tag(name, address) } else { name.clone() })
     }
 }
 

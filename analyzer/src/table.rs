@@ -7,6 +7,8 @@ use std::fmt;
 use luge_format::printable;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+use crate::short_name::split_at_own_name;
+
 const GAP: usize = 2;
 /// Columns are left out to keep this much room for the last.
 const LEAST_NAME_WIDTH: usize = 28;
@@ -24,15 +26,47 @@ fn fitting(characters: impl Iterator<Item = char>, mut width: usize) -> impl Ite
     })
 }
 
-/// `text` in `width`, less its middle if need be: a path ends with its most telling part.
+/// The first `head` columns of `text`, and as much of its end as there is then room for in `width`.
+fn without_middle(text: &str, head: usize, width: usize) -> String {
+    let tail: Vec<_> = fitting(text.chars().rev(), width.saturating_sub(head + 1)).collect();
+    fitting(text.chars(), head).chain(['…']).chain(tail.into_iter().rev()).collect()
+}
+
+/// Splits off the remarks in square brackets that end a row, such as ` [partial]`.
+fn split_remarks(text: &str) -> (&str, &str) {
+    let mut name = text;
+    while let Some((before, remark)) = name.strip_suffix(']').and_then(|it| it.rsplit_once(" ["))
+        && remark.chars().all(|it| it.is_ascii_lowercase() || it == ' ')
+    {
+        name = before;
+    }
+    text.split_at(name.len())
+}
+
+/// `text` in `width`. A function keeps its own name and its remarks. It loses the middle of its path
+/// first, and then the end of its arguments.
 fn shorten(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text.into();
     }
-    let indent = text.len() - text.trim_start_matches(' ').len();
+    let indent = (text.len() - text.trim_start_matches(' ').len()).min(width / 2);
     let head = (indent + width.saturating_sub(indent) / 4).min(width / 2);
-    let tail: Vec<_> = fitting(text.chars().rev(), width.saturating_sub(head + 1)).collect();
-    fitting(text.chars(), head).chain(['…']).chain(tail.into_iter().rev()).collect()
+    let (name, remarks) = split_remarks(text);
+    let (path, own_name) = split_at_own_name(name);
+    // What is left for the path, after the mark of the cut.
+    if let Some(spare) = width.checked_sub(own_name.width() + remarks.width() + 1)
+        && spare >= indent
+    {
+        return without_middle(text, head.min(spare), width);
+    }
+    let lead = " ".repeat(indent) + if path.len() > indent { "…" } else { "" };
+    let own_name = own_name.trim_start_matches(' ');
+    match width.checked_sub(lead.width() + 1 + remarks.width()) {
+        Some(room @ 1..) if own_name.contains(['<', '(', '{']) => {
+            format!("{lead}{}…{remarks}", String::from_iter(fitting(own_name.chars(), room)))
+        }
+        _ => without_middle(text, head, width),
+    }
 }
 
 impl Table {
@@ -90,4 +124,25 @@ pub fn write_line(f: &mut fmt::Formatter, text: &str) -> fmt::Result {
         f.write_str(&word)?;
     }
     writeln!(f)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shortened_row_keeps_the_own_name_and_the_remarks() {
+        let instance = "  core::ptr::drop_in_place<Vec<Result<Value, Error>>> [polls] [partial]";
+        for (text, width, shown) in [
+            ("application::storage::table::Table::get", 24, "applic…table::Table::get"),
+            ("app::storage::compact_the_level", 20, "ap…compact_the_level"),
+            ("<FlatMap<Iter<Value>, Run> as Iterator>::next", 16, "<Fla…ator>::next"),
+            (instance, 40, "  …drop_in_place<Vec<… [polls] [partial]"),
+        ] {
+            assert_eq!(shorten(text, width), shown);
+        }
+        for width in GAP..instance.len() {
+            assert!(shorten(instance, width).width() <= width, "{width}");
+        }
+    }
 }

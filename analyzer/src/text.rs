@@ -1,5 +1,7 @@
 //! Numbers and names, for people.
 
+use std::collections::BTreeSet;
+
 use crate::Values;
 
 /// Three significant digits and a unit.
@@ -39,6 +41,23 @@ pub fn share(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
 
+/// What a view that shows only some calls says of its shares.
+pub fn whole_of_shares(whole_ns: u64, which_calls: &str) -> String {
+    format!("Shares are of the {} in all {which_calls} calls.", duration(whole_ns))
+}
+
+/// Some of `names`, in order and in backquotes, for an error that says what there is to choose from.
+pub fn choices(names: impl IntoIterator<Item = impl Into<String>>) -> String {
+    const SHOWN: usize = 8;
+    let names: BTreeSet<String> = names.into_iter().map(Into::into).collect();
+    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("`{name}`")).collect();
+    match names.len() {
+        0 => "none".into(),
+        1..=SHOWN => shown.join(", "),
+        count => format!("{}, and {} more", shown.join(", "), count - SHOWN),
+    }
+}
+
 /// The indent of a row of a tree. Beyond a screen's width, the depth is written out.
 pub fn indent(depth: usize) -> String {
     const WIDEST: usize = 40;
@@ -50,6 +69,14 @@ pub fn indent(depth: usize) -> String {
 pub fn partial(is_partial: bool) -> &'static str {
     if is_partial { " [partial]" } else { "" }
 }
+
+/// What follows the name of a function whose calls are the polls of futures.
+pub fn polls(counts_polls: bool) -> &'static str {
+    if counts_polls { " [polls]" } else { "" }
+}
+
+/// What a table says below it, if any of its rows has that mark.
+pub const POLLS_NOTE: &str = "[polls] marks async code: each of its calls is one poll of a future.";
 
 /// A call with its values.
 pub fn signature(name: &str, args: &Values, results: &Values) -> String {

@@ -1,7 +1,8 @@
 //! What the compiler's sleds and imports cost, in programs that others wrote.
 //!
-//! Give `import`, `zlib` or `ripgrep` to run only that part.
+//! Give `import`, `zlib`, `ripgrep` or `builds` to run only that part.
 
+mod builds;
 mod ripgrep;
 #[path = "../table.rs"]
 mod table;
@@ -12,7 +13,12 @@ use luge_tests::{Program, Run, build_folder, registry, release, tool};
 use table::Target::{self, AtLeast, AtMost};
 
 fn main() {
-    table::run_parts(&[("import", import), ("zlib", zlib), ("ripgrep", ripgrep::run)]);
+    table::run_parts(&[
+        ("import", import),
+        ("zlib", zlib),
+        ("ripgrep", ripgrep::run),
+        ("builds", builds::run),
+    ]);
 }
 
 /// The command, optimised.

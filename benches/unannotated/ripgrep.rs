@@ -1,10 +1,12 @@
 //! ripgrep as it is published, built by Cargo and by `luge build`, searching a real tree.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::Path;
 use std::process::Command;
 
-use luge_format::symbol::compiled_name;
+use luge_format::binary::Binary;
+use luge_format::xray;
 use luge_tests::{Run, registry, tool};
 
 use crate::luge;
@@ -43,14 +45,24 @@ fn top(weights: BTreeMap<String, f64>) -> Vec<(String, f64)> {
     shares
 }
 
+/// The name that luge gives to each symbol of `rg` whose function has sleds.
+fn names_by_symbol(rg: &Path) -> BTreeMap<String, String> {
+    let mut binary = Binary::new(File::open(rg).unwrap()).unwrap();
+    let address = binary.xray_table().unwrap().start;
+    let functions = xray::functions(binary.contents(xray::SECTION).unwrap(), address);
+    let (named, mut names) = (binary.name_functions(&functions, &|_| None), BTreeMap::new());
+    binary.symbols(&mut |symbol| {
+        if let Ok(place) = functions.binary_search_by_key(&symbol.range.start, |it| it.start)
+            && let Some(function) = &named[place]
+        {
+            names.insert(String::from_utf8_lossy(symbol.name).into(), function.named.name.clone());
+        }
+    });
+    names
+}
+
 /// Where `perf` finds the dormant build. A sample counts for its innermost function that has sleds.
-fn by_perf(
-    rg: &Path,
-    folder: &Path,
-    pattern: &str,
-    tree: &Path,
-    with_sleds: &[&str],
-) -> Vec<(String, f64)> {
+fn by_perf(rg: &Path, folder: &Path, pattern: &str, tree: &Path) -> Vec<(String, f64)> {
     let mut perf = tool("perf");
     perf.current_dir(folder)
         .args([
@@ -72,14 +84,11 @@ fn by_perf(
         .args(["script", "-i", "perf.data", "--no-demangle", "--no-inline", "-F", "ip,sym"])
         .succeeds()
         .stdout;
-    let mut weights = BTreeMap::new();
+    let (names, mut weights) = (names_by_symbol(rg), BTreeMap::new());
     for sample in samples.split("\n\n") {
-        let mut names = sample
-            .lines()
-            .filter_map(|it| it.split_whitespace().nth(1))
-            .map(|it| compiled_name(it, &|_| None));
-        if let Some(name) = names.find(|it| with_sleds.binary_search(&&**it).is_ok()) {
-            *weights.entry(name).or_default() += 1.0;
+        let mut symbols = sample.lines().filter_map(|it| it.split_whitespace().nth(1));
+        if let Some(name) = symbols.find_map(|symbol| names.get(symbol)) {
+            *weights.entry(name.clone()).or_default() += 1.0;
         }
     }
     top(weights)
@@ -124,14 +133,7 @@ pub fn run() {
         table::row(&measure, &measured, 100.0 * (with / without - 1.0), "%", Target::AtMost(1.0));
     }
 
-    let listed = luge(&["list", "--json"]).arg(&built).succeeds().json();
-    let with_sleds: Vec<_> = listed["functions"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|it| it["name"].as_str().unwrap())
-        .collect();
-    let sampled = by_perf(&built, folder.path(), PATTERNS[2], &tree, &with_sleds);
+    let sampled = by_perf(&built, folder.path(), PATTERNS[2], &tree);
     let traced = by_luge(&built, folder.path(), PATTERNS[2], &tree);
     for ((name, share), rank) in sampled.iter().zip(1..=TOP) {
         let place = traced.iter().position(|it| it.0 == *name).unwrap();

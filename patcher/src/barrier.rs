@@ -1,9 +1,14 @@
-//! Makes every other thread of the process pass a barrier, without its help.
+//! Makes every other thread of the process pass a barrier, without its help. Nothing here allocates.
 #![allow(unsafe_code)]
 
 use std::io;
+use std::time::{Duration, Instant};
 
-use crate::Error;
+use crate::seccomp::{self, UnusualCall};
+use crate::{Error, proc_status};
+
+/// How long a thread that has been told to end may take to go.
+const LEAVING_THREAD_PATIENCE: Duration = Duration::from_millis(100);
 
 fn membarrier(command: libc::c_int) -> Result<(), Error> {
     // SAFETY: the call takes no pointers.
@@ -13,13 +18,56 @@ fn membarrier(command: libc::c_int) -> Result<(), Error> {
     }
 }
 
-/// Asks for the use of [`sync`]. The first time, with other threads running, the kernel makes the
-/// caller wait some milliseconds.
-pub fn register() -> Result<(), Error> {
-    membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_SYNC_CORE)
+pub(crate) fn is_only_thread() -> bool {
+    proc_status::number("Threads:") == Some(1)
+}
+
+/// A way to pass barriers that has just been found to work on the calling thread.
+#[derive(Clone, Copy)]
+pub(crate) enum Barrier {
+    Membarrier,
+    /// There is no other thread, so nothing needs doing.
+    OnlyThread,
+}
+
+impl Barrier {
+    /// The first time, with other threads running, the kernel makes the caller wait some milliseconds.
+    pub fn find() -> Result<Self, Error> {
+        if seccomp::has_filter() && is_only_thread() {
+            return Ok(Self::OnlyThread);
+        }
+        if !UnusualCall::Membarrier.is_safe() {
+            return Err(Error::BarrierForbidden);
+        }
+        match membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_SYNC_CORE) {
+            Ok(()) => Ok(Self::Membarrier),
+            Err(_) if is_only_thread() => Ok(Self::OnlyThread),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Like [`Barrier::find`], but it gives the threads of a recording that has just ended time to go.
+    pub fn find_patiently() -> Result<Self, Error> {
+        let began = Instant::now();
+        loop {
+            match Self::find() {
+                Err(_) if began.elapsed() < LEAVING_THREAD_PATIENCE => {
+                    std::thread::sleep(Duration::from_millis(2));
+                }
+                found => return found,
+            }
+        }
+    }
+
+    pub fn pass(self) -> Result<(), Error> {
+        match self {
+            Self::Membarrier => membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE),
+            Self::OnlyThread => Ok(()),
+        }
+    }
 }
 
 /// Returns once every thread has ordered its memory accesses and dropped prefetched instructions.
 pub fn sync() -> Result<(), Error> {
-    membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE)
+    Barrier::find()?.pass()
 }

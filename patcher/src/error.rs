@@ -5,6 +5,8 @@ use std::{fmt, io};
 pub enum Error {
     /// The kernel will not synchronise the processors.
     Barrier(io::Error),
+    /// A seccomp filter would kill the process for asking that, or keeps luge from finding out.
+    BarrierForbidden,
     /// The kernel will not make code writable, or written memory executable.
     Protection(io::Error),
     /// The kernel will not write code through `/proc/self/mem`.
@@ -22,13 +24,29 @@ impl From<region::Error> for Error {
     }
 }
 
+const NO_BARRIER: &str =
+    "cannot patch while other threads run, because the `membarrier` system call";
+const START_EARLY: &str = "A recording that starts before the program's first thread needs none: \
+                           use `luge record -- COMMAND`, or `LUGE_OPTIONS=mode=flight`";
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
+            Self::Barrier(cause) if cause.raw_os_error() == Some(libc::EINVAL) => write!(
+                f,
+                "{NO_BARRIER} has no `SYNC_CORE` here, as in gVisor and in Linux before 4.16. \
+                 {START_EARLY}"
+            ),
             Self::Barrier(cause) => write!(
                 f,
-                "cannot patch safely, because the `membarrier` system call failed: {cause}. \
-                 It needs Linux 4.16 or later, and a seccomp filter that allows it"
+                "{NO_BARRIER} failed: {cause}. It needs a kernel that has it, and a seccomp filter \
+                 that allows it. {START_EARLY}"
+            ),
+            Self::BarrierForbidden => write!(
+                f,
+                "{NO_BARRIER} could not be proved safe: the process's seccomp filter kills for it, \
+                 or allows no child to try it in. It needs a seccomp filter that allows it. \
+                 {START_EARLY}"
             ),
             Self::Protection(cause) => write!(
                 f,
@@ -40,6 +58,11 @@ impl fmt::Display for Error {
                 f,
                 "cannot write code through `/proc/self/mem`: {cause}. It needs `/proc`, a process \
                  that is dumpable, and a kernel whose `proc_mem.force_override` is `always`"
+            ),
+            Self::NoRoom(cause) if cause.kind() == std::io::ErrorKind::InvalidInput => write!(
+                f,
+                "cannot choose where stubs are mapped: {cause}. An emulator such as Valgrind does \
+                 that; run the program without it"
             ),
             Self::NoRoom(cause) => write!(
                 f,

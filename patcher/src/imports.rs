@@ -15,6 +15,13 @@ pub struct Imported {
     pub(crate) slot: Slot,
 }
 
+/// Whether the program was linked statically, and so imports nothing.
+pub fn is_linked_statically() -> bool {
+    let mut has_loader = false;
+    walk(&mut |_, layout| has_loader |= layout.segments(libc::PT_INTERP).next().is_some());
+    !has_loader
+}
+
 /// The slots, in every loaded object, of the functions that are `wanted` by symbol and name. It keeps
 /// those objects loaded for good. Takes the loader's lock.
 pub fn imports(wanted: &dyn Fn(&str, &str) -> bool) -> Vec<Imported> {

@@ -29,13 +29,8 @@ pub(crate) fn emit(
     // SAFETY: the mapping is new, `len` long, writable unless there is a file, and known to nobody
     // else. So it may be written, change protection, or go.
     unsafe {
-        let bytes = if file.is_some() {
-            &mut copy
-        } else {
-            // It only takes the page faults all at once, on kernels that can.
-            libc::madvise(start.cast(), len, libc::MADV_POPULATE_WRITE);
-            std::slice::from_raw_parts_mut(start, len)
-        };
+        let bytes =
+            if file.is_some() { &mut copy } else { std::slice::from_raw_parts_mut(start, len) };
         fill(start as u64, bytes);
         let sealed = match file {
             Some(file) => file.write(start as u64, &copy),
@@ -61,7 +56,13 @@ fn map_near(code: &Range<u64>, len: usize, protection: libc::c_int) -> Result<*m
             return Err(Error::NoRoom(io::Error::last_os_error()));
         }
         if allowed.contains(&(start as u64)) {
-            return Ok(start.cast());
+            // Mapping it again takes the page faults all at once.
+            let flags = flags | libc::MAP_FIXED | libc::MAP_POPULATE;
+            // SAFETY: this replaces only the mapping that was made just now.
+            return match unsafe { libc::mmap(start, len, protection, flags, -1, 0) } {
+                libc::MAP_FAILED => Err(Error::NoRoom(io::Error::last_os_error())),
+                _ => Ok(start.cast()),
+            };
         }
         // SAFETY: it was mapped just now, and is unused.
         unsafe { libc::munmap(start, len) };

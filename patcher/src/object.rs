@@ -48,18 +48,21 @@ impl Demangler {
         }
     }
 
-    /// The name that users see for `symbol`.
+    /// The name of the C++ `symbol`.
+    pub fn demangle(self, symbol: &str) -> Option<String> {
+        let (symbol, mut status, none) = (CString::new(symbol).ok()?, 0, std::ptr::null_mut());
+        // SAFETY: with no buffer it returns null, or a C string from `malloc`.
+        unsafe {
+            let text = self.0?(symbol.as_ptr(), none, none.cast(), &raw mut status);
+            let name = (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into());
+            libc::free(text.cast());
+            name
+        }
+    }
+
+    /// The name that users see for an import of `symbol`.
     pub fn name(self, symbol: &str) -> String {
-        luge_format::symbol::compiled_name(symbol, &|symbol| {
-            let (symbol, mut status, none) = (CString::new(symbol).ok()?, 0, std::ptr::null_mut());
-            // SAFETY: with no buffer it returns null, or a C string from `malloc`.
-            unsafe {
-                let text = self.0?(symbol.as_ptr(), none, none.cast(), &raw mut status);
-                let name = (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into());
-                libc::free(text.cast());
-                name
-            }
-        })
+        luge_format::symbol::compiled_name(symbol, &|symbol| self.demangle(symbol))
     }
 }
 
@@ -179,6 +182,15 @@ pub fn loads() -> u64 {
     let mut loads = 0;
     walk(&mut |_, layout| loads = layout.loads);
     loads
+}
+
+/// Whether `address` lies in the program's own file, and not in a shared library.
+pub fn is_in_program(address: usize) -> bool {
+    let mut found = false;
+    walk(&mut |name, layout| {
+        found |= name.is_empty() && layout.segment_at(address as u64).is_some();
+    });
+    found
 }
 
 /// Keeps the object that holds `address` loaded for good. Takes the loader's lock.

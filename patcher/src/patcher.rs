@@ -1,17 +1,20 @@
 //! The sites of the process, grouped by function, and what each points at.
 
+use std::cell::LazyCell;
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use hashbrown::HashTable;
 use luge_format::function::{Function, Origin};
 use luge_format::sites::Role;
+use luge_format::skipped::Obstacle;
+use luge_format::symbol::{bare_name, with_note};
 use rustc_hash::FxBuildHasher;
 
 use crate::segment::{Segment, Site};
 use crate::slots::Slots;
 use crate::text::{self, Text};
-use crate::{Error, Imported, Object, barrier, compiled, sleds};
+use crate::{Error, Imported, Object, barrier, compiled, proc_status, sleds};
 
 /// Code that a stub may call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,21 +48,86 @@ pub enum Hook {
 pub struct Skipped {
     /// Its place in [`Patcher::functions`].
     pub function: usize,
-    /// Which sled, and what is wrong with it.
-    pub reason: String,
+    /// What is wrong with it.
+    pub obstacle: Obstacle,
 }
 
-/// Switches sleds. Only one patcher at a time may have any switched on.
+/// The places that can be patched. They are not in the [`Patcher`], so that [`disarm`] can reach them
+/// whoever has that.
+#[derive(Default)]
+struct Sites {
+    segments: Vec<Segment>,
+    slots: Slots,
+    uses_memory_file: bool,
+}
+
+static SITES: LazyLock<Mutex<Sites>> = LazyLock::new(Mutex::default);
+
+fn lock_sites() -> MutexGuard<'static, Sites> {
+    SITES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Switches off each site whose function and role are not `wanted`. Returns `false`, and does nothing,
+/// while the [`Patcher`] is using the sites.
+///
+/// It neither allocates nor waits, and needs no barrier, so it may run inside a traced call. The next
+/// [`Patcher::apply`] gives the sites their first bytes back.
+pub fn disarm(wanted: &dyn Fn(usize, Role) -> bool) -> Result<bool, Error> {
+    let Ok(mut sites) = SITES.try_lock() else { return Ok(false) };
+    let Sites { segments, slots, uses_memory_file } = &mut *sites;
+    for segment in segments {
+        let is_unwanted = |site: &Site| !wanted(site.function as usize, site.role);
+        text::disarm(segment, *uses_memory_file, &is_unwanted)?;
+    }
+    slots.restore_unless(&|function| wanted(function as usize, Role::Enter))?;
+    Ok(true)
+}
+
+/// Whether a thread is using the sites. In a forked child, that thread is gone, and they are lost.
+pub fn is_in_use() -> bool {
+    SITES.try_lock().is_err()
+}
+
+/// Whether a debugger is attached, and so is taken to have set the breakpoints. The kernel is asked only
+/// when first needed.
+fn debugger_check() -> impl Fn() -> bool {
+    let is_debugged =
+        LazyCell::new(|| proc_status::number("TracerPid:").is_some_and(|pid| pid != 0));
+    move || *is_debugged
+}
+
+/// Tells `found` of each function that has a `wanted` sled which no longer works, as a uprobe has been set
+/// on it. Returns `false`, and does nothing, while the sites are in use. It neither allocates nor waits.
+pub fn find_obstacles(
+    wanted: &dyn Fn(usize, Role) -> bool,
+    found: &mut dyn FnMut(usize, Obstacle),
+) -> bool {
+    let Ok(sites) = SITES.try_lock() else { return false };
+    let is_debugged = debugger_check();
+    let all = sites.segments.iter().flat_map(|segment| &segment.sites);
+    for site in all.filter(|site| wanted(site.function as usize, site.role)) {
+        if let Some(obstacle) = site.new_obstacle(&is_debugged) {
+            found(site.function as usize, obstacle);
+        }
+    }
+    true
+}
+
+/// Switches sleds. A process has one.
 #[derive(Default)]
 pub struct Patcher {
     objects: Vec<Object>,
-    segments: Vec<Segment>,
-    slots: Slots,
     functions: Arc<Vec<Function<'static>>>,
     /// Places in `functions`.
     by_symbol: HashTable<u32>,
+    /// By place, what each of the compiler's functions has in common with its copies in other objects.
+    identities: Vec<u64>,
+    /// The bare names of the compiler's functions before that place. Only imports need them.
+    bare_names: NameSet,
+    bare_names_end: usize,
     problems: Vec<String>,
-    uses_memory_file: bool,
+    /// The functions whose loops would pass for calls.
+    untraceable: Vec<(u32, Obstacle)>,
 }
 
 impl Patcher {
@@ -104,27 +172,26 @@ impl Patcher {
                 "functions are left out, as {strays} sleds of {} lie outside its readable code",
                 object.name()
             )),
-            None => self.segments.append(&mut segments),
+            None => lock_sites().segments.append(&mut segments),
         }
     }
 
     /// The functions from `first` on are the object's that have the attribute.
     fn read_xray_sites(&mut self, object: &Object, first: usize) {
         let left_out = |cause| format!("functions are left out, as {} has {cause}", object.name());
-        let compiled::Table { sleds, functions: found } = match compiled::read(object) {
+        let compiled::Table { sleds, functions: found, loops } = match compiled::read(object) {
             Ok(table) => table,
             Err(cause) => return self.problems.push(left_out(cause)),
         };
-        let functions = Arc::make_mut(&mut self.functions);
         // `luge build` has seen to these, but the flags may have been given by hand.
-        let mut annotated = HashTable::new();
-        for name in functions[first..].iter().map(Function::name) {
-            annotated
-                .insert_unique(hash_bytes(name.as_bytes()), name, |it| hash_bytes(it.as_bytes()));
-        }
-        let number = |function: Function<'static>| {
-            let same = annotated.find(hash(&function), |it| it.as_bytes() == function.symbol);
-            same.is_none().then(|| intern(functions, &mut self.by_symbol, function))
+        let mut annotated = NameSet::default();
+        self.functions[first..].iter().for_each(|function| annotated.insert(&function.name()));
+        let first_compiled = self.functions.len();
+        let number = |found: compiled::Found| {
+            let name = &found.name;
+            let is_annotated = !annotated.is_empty()
+                && (annotated.contains(name) || annotated.contains(&bare_name(name)));
+            (!is_annotated).then(|| self.intern_compiled(found, first_compiled))
         };
         let numbers: Vec<_> = found.into_iter().map(number).collect();
         let mut segments: Vec<_> =
@@ -137,7 +204,51 @@ impl Patcher {
                 None => return self.problems.push(left_out("sleds outside its readable code")),
             }
         }
-        self.segments.append(&mut segments);
+        for (place, edges) in loops {
+            let Some(function) = numbers[place] else { continue };
+            if let Err(obstacle) = edges {
+                self.untraceable.push((function, obstacle));
+            }
+            for edge in edges.unwrap_or_default() {
+                match segments.iter_mut().find(|it| it.text.range().contains(&edge.address())) {
+                    Some(segment) => segment.back_edges.push((function, edge)),
+                    None => self.untraceable.push((function, Obstacle::UnknownCode)),
+                }
+            }
+        }
+        lock_sites().segments.append(&mut segments);
+    }
+
+    /// The place of the compiler's function that has that `name`.
+    fn find_compiled(&self, name: &str) -> Option<u32> {
+        let is_it = |&place: &u32| {
+            let known = &self.functions[place as usize];
+            known.origin == Origin::Compiler && known.symbol == name.as_bytes()
+        };
+        self.by_symbol.find(hash_bytes(name.as_bytes()), is_it).copied()
+    }
+
+    /// The number of a function of the object whose functions start at the place `first`. Copies of one
+    /// function share it. If another object's function has the name, this one's gets its file as a note.
+    fn intern_compiled(&mut self, found: compiled::Found, first: usize) -> u32 {
+        let compiled::Found { name: own_name, identity, function } = found;
+        let (mut name, mut attempt) = (own_name.clone(), 1);
+        while let Some(known) = self.find_compiled(&name) {
+            let is_of_this_object = known as usize >= first;
+            if is_of_this_object || identity == self.identities[known as usize] {
+                return known;
+            }
+            name = with_note(&own_name, &function.file());
+            // Libraries in different folders may have one name.
+            if attempt > 1 {
+                name = with_note(&name, &format!("#{attempt}"));
+            }
+            attempt += 1;
+        }
+        self.identities.resize(self.functions.len(), 0);
+        self.identities.push(identity);
+        let function = Function { symbol: compiled::leak(name), ..function };
+        intern(Arc::make_mut(&mut self.functions), &mut self.by_symbol, function)
     }
 
     /// Takes in a slot, as one of the function with that `detail`. Returns the function's place, and
@@ -158,15 +269,18 @@ impl Patcher {
                 .insert_unique(hash(&function), number, |&it| hash(&functions[it as usize]));
             number
         });
-        (number as usize, self.slots.add(imported.slot, number))
+        (number as usize, lock_sites().slots.add(imported.slot, number))
     }
 
-    /// Whether the compiler has given sleds to a function of that name.
-    pub fn has_compiled(&self, name: &str) -> bool {
-        let is_it = |it: &Function| it.origin == Origin::Compiler && it.symbol == name.as_bytes();
-        self.by_symbol
-            .find(hash_bytes(name.as_bytes()), |&it| is_it(&self.functions[it as usize]))
-            .is_some()
+    /// Whether the compiler has given sleds to a function of that [bare name](bare_name), which is all
+    /// that an import has.
+    pub fn has_compiled(&mut self, name: &str) -> bool {
+        let unseen = &self.functions[self.bare_names_end..];
+        for function in unseen.iter().filter(|it| it.origin == Origin::Compiler) {
+            self.bare_names.insert(&bare_name(&function.name()));
+        }
+        self.bare_names_end = self.functions.len();
+        self.bare_names.contains(name)
     }
 
     /// Every function that has sites. Adopting more objects only adds to the end.
@@ -177,8 +291,9 @@ impl Patcher {
     /// How many sites each of them has.
     pub fn sled_counts(&self) -> Vec<u32> {
         let mut counts = vec![0; self.functions.len()];
-        let sites = self.segments.iter().flat_map(|segment| &segment.sites);
-        let functions = sites.map(|site| site.function).chain(self.slots.functions());
+        let Sites { segments, slots, .. } = &*lock_sites();
+        let sites = segments.iter().flat_map(|segment| &segment.sites);
+        let functions = sites.map(|site| site.function).chain(slots.functions());
         functions.for_each(|function| counts[function as usize] += 1);
         counts
     }
@@ -191,7 +306,7 @@ impl Patcher {
     /// Says whether to write through `/proc/self/mem`. That works where code may never be writable,
     /// so only the user may ask for it. Returns what it did before.
     pub fn use_memory_file(&mut self, uses_it: bool) -> bool {
-        std::mem::replace(&mut self.uses_memory_file, uses_it)
+        std::mem::replace(&mut lock_sites().uses_memory_file, uses_it)
     }
 
     /// Gives each sled the hook that `choose` picks for its function and role; `None` is off.
@@ -202,16 +317,30 @@ impl Patcher {
         &mut self,
         choose: impl Fn(usize, Role) -> Option<Hook>,
     ) -> Result<Vec<Skipped>, Error> {
-        barrier::register()?;
+        let Sites { segments, slots, uses_memory_file } = &mut *lock_sites();
         let mut skipped = Vec::new();
         let mut is_skipped = vec![false; self.functions.len()];
-        for site in self.segments.iter_mut().flat_map(|segment| &mut segment.sites) {
-            let function = site.function as usize;
-            if let Err(reason) = site.inspect()
-                && choose(function, site.role).is_some()
+        let mut skip = |function: u32, role, obstacle| {
+            let function = function as usize;
+            if choose(function, role).is_some()
                 && !std::mem::replace(&mut is_skipped[function], true)
             {
-                skipped.push(Skipped { function, reason });
+                skipped.push(Skipped { function, obstacle });
+            }
+        };
+        for &(function, obstacle) in &self.untraceable {
+            skip(function, Role::Enter, obstacle);
+        }
+        let is_only_thread = LazyCell::new(barrier::is_only_thread);
+        for &(function, edge) in segments.iter().flat_map(|segment| &segment.back_edges) {
+            if !edge.is_atomic(*uses_memory_file) && !*is_only_thread {
+                skip(function, Role::Enter, Obstacle::SplitJump);
+            }
+        }
+        let is_debugged = debugger_check();
+        for site in segments.iter_mut().flat_map(|segment| &mut segment.sites) {
+            if let Err(obstacle) = site.inspect(&is_debugged) {
+                skip(site.function, site.role, obstacle);
             }
         }
 
@@ -220,13 +349,37 @@ impl Patcher {
             let function = site.function as usize;
             choose(function, site.role).filter(|_| !is_skipped[function])
         };
-        for segment in &mut self.segments {
-            segment.plan(hook, self.uses_memory_file)?;
+        let is_entered = |function: u32| {
+            !is_skipped[function as usize] && choose(function as usize, Role::Enter).is_some()
+        };
+        for segment in segments.iter_mut() {
+            text::retarget(segment, *uses_memory_file, &is_entered)?;
+            segment.plan(hook, *uses_memory_file)?;
         }
-        text::rewrite(&mut self.segments, self.uses_memory_file)?;
+        text::rewrite(segments, *uses_memory_file)?;
         let hook = |function: u32| choose(function as usize, Role::Enter);
-        self.slots.apply(&hook, self.uses_memory_file, &mut skipped)?;
+        slots.apply(&hook, *uses_memory_file, &mut skipped)?;
         Ok(skipped)
+    }
+}
+
+/// A set of names that keeps only their hashes.
+#[derive(Default)]
+struct NameSet(HashTable<u64>);
+
+impl NameSet {
+    fn insert(&mut self, name: &str) {
+        let hash = hash_bytes(name.as_bytes());
+        self.0.entry(hash, |&it| it == hash, |&it| it).or_insert(hash);
+    }
+
+    fn contains(&self, name: &str) -> bool {
+        let hash = hash_bytes(name.as_bytes());
+        self.0.find(hash, |&it| it == hash).is_some()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 }
 

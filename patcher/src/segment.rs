@@ -4,7 +4,9 @@
 //! here makes a list of them.
 
 use luge_format::sites::Role;
+use luge_format::skipped::Obstacle;
 
+use crate::arch::back_edge::BackEdge;
 use crate::arch::sled::{self, Sled};
 use crate::arch::stub::{self, Area};
 use crate::memory_file::MemoryFile;
@@ -62,32 +64,49 @@ impl Site {
         }
     }
 
-    /// Checks that the sled is as it was left, or idle. The error says what it holds instead.
+    /// Checks that the sled is as it was left, or idle. `is_debugged` says whether a debugger is attached.
     #[inline]
-    pub fn inspect(&mut self) -> Result<(), String> {
+    pub fn inspect(&mut self, is_debugged: &impl Fn() -> bool) -> Result<(), Obstacle> {
         self.plan = Plan::Keep;
-        match self.state {
+        let found = match self.state {
             State::On if self.place.holds(&self.jump) => Ok(()),
             State::Off if self.place.holds(&sled::NOP) => Ok(()),
             _ => self.decode(),
+        };
+        if self.has_uprobe(is_debugged) { Err(Obstacle::Uprobe) } else { found }
+    }
+
+    /// A debugger runs the instruction under its breakpoint from memory, where it is patched. The kernel
+    /// runs that under a uprobe's from the file, so the sled does nothing.
+    #[inline]
+    fn has_uprobe(&self, is_debugged: &impl Fn() -> bool) -> bool {
+        self.place.has_breakpoint() && !is_debugged()
+    }
+
+    /// What has come to keep the sled from working since it was inspected. It changes nothing.
+    pub fn new_obstacle(&self, is_debugged: &impl Fn() -> bool) -> Option<Obstacle> {
+        if self.has_uprobe(is_debugged) {
+            return Some(Obstacle::Uprobe);
         }
+        // A uprobe that is removed leaves the file's first byte, which switches an exit of XRay's off.
+        let is_intact =
+            self.state != State::On || self.place.has_breakpoint() || self.place.holds(&self.jump);
+        (!is_intact).then_some(Obstacle::Overwritten)
     }
 
     #[cold]
-    fn decode(&mut self) -> Result<(), String> {
-        let address = self.place.address();
-        let refusal = |cause| format!("its sled at {address:#x} cannot be patched, as {cause}");
+    fn decode(&mut self) -> Result<(), Obstacle> {
         let was = std::mem::replace(&mut self.state, State::Foreign);
-        let found = self.place.read().map_err(|found| {
-            refusal(format!("a debugger or another tracer has left {found:02x?} there"))
-        })?;
+        let found = self.place.read().map_err(|_| Obstacle::Overwritten)?;
         // A stub could not be made for the jump that was to replace this one of ours, or a debugger
         // has put ours back.
         if sled::is_jump(&found) && (was == State::Other || sled::is(&found, &self.jump)) {
             self.state = State::Other;
             return Ok(());
         }
-        sled::expect_idle(address, found).map_err(refusal)?;
+        if !sled::is_idle(&found) {
+            return Err(Obstacle::Overwritten);
+        }
         self.state = if sled::is(&found, &sled::NOP) { State::Off } else { State::Other };
         Ok(())
     }
@@ -126,6 +145,21 @@ impl Site {
         }
     }
 
+    /// Whether it is to be switched on.
+    pub fn is_planned_on(&self) -> bool {
+        self.plan == Plan::On
+    }
+
+    /// Its place, if that holds our jump.
+    pub fn armed_place(&self) -> Option<Place> {
+        (self.state == State::On && self.place.holds(&self.jump)).then_some(self.place)
+    }
+
+    /// The code has taken the first step towards being off, and will take no more for now.
+    pub fn note_disarmed(&mut self) {
+        self.state = State::Other;
+    }
+
     /// The code holds what was planned.
     pub fn commit(&mut self) {
         match self.plan {
@@ -139,6 +173,8 @@ impl Site {
 pub(crate) struct Segment {
     pub text: Text,
     pub sites: Vec<Site>,
+    /// The jumps that must be changed before their functions are first traced; see [`loops`](crate::loops).
+    pub back_edges: Vec<(u32, BackEdge)>,
     trampolines: Vec<u64>,
     /// For each site, the stub that it had before its last. Stubs are never freed, so a site that
     /// goes back and forth must not get new ones. Empty until any site has had two.
@@ -150,6 +186,7 @@ impl Segment {
         Self {
             text,
             sites: Vec::with_capacity(most_sites),
+            back_edges: Vec::new(),
             trampolines: Vec::new(),
             displaced: Vec::new(),
         }

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use hashbrown::HashTable;
+use luge_format::skipped::Obstacle;
 use region::Protection;
 
 use crate::arch::stub::{self, DIVERSION_BYTES};
@@ -182,6 +183,16 @@ impl Slots {
         self.stubs.find(hash(key), |it| it.key == key && it.link.argument == argument).copied()
     }
 
+    /// Restores the slots of the functions that are not `wanted`. It does not allocate.
+    pub fn restore_unless(&mut self, wanted: &dyn Fn(u32) -> bool) -> Result<(), Error> {
+        for slot in &mut self.all {
+            if slot.diverted.is_some_and(|(function, _)| !wanted(function)) {
+                slot.restore()?;
+            }
+        }
+        Ok(())
+    }
+
     /// Diverts each slot for a function that has a `hook`, and restores the others.
     pub fn apply(
         &mut self,
@@ -189,9 +200,9 @@ impl Slots {
         uses_file: bool,
         skipped: &mut Vec<Skipped>,
     ) -> Result<(), Error> {
-        let mut skip = |function: u32, reason: &str| {
+        let mut skip = |function: u32, obstacle| {
             if skipped.iter().all(|it| it.function != function as usize) {
-                skipped.push(Skipped { function: function as usize, reason: reason.into() });
+                skipped.push(Skipped { function: function as usize, obstacle });
             }
         };
         let mut wanted = Vec::new();
@@ -200,14 +211,14 @@ impl Slots {
                 if hook(function).is_none() {
                     slot.restore()?;
                 } else if slot.word.get() != stub.address {
-                    skip(function, "another tool has redirected it");
+                    skip(function, Obstacle::Redirected);
                 }
             }
             let mut taken = slot.diverted.map(|it| it.0);
             for &function in &slot.functions {
                 let Some(Hook::Divert(trampoline, argument)) = hook(function) else { continue };
                 if *taken.get_or_insert(function) != function {
-                    skip(function, "it is in use with another description");
+                    skip(function, Obstacle::OtherDescription);
                 } else if slot.diverted.is_none() && slot.word.get() != 0 {
                     // A weak symbol that nothing defines is zero, and must stay so.
                     wanted.push((place, function, slot.key(), trampoline.0, argument));

@@ -6,11 +6,12 @@ use std::ops::Range;
 use luge_format::xray;
 use region::Protection;
 
+use crate::Error;
 use crate::arch::form::{Form, Store, XRAY_BYTES};
 use crate::arch::sled::{self, Sled, Step};
+use crate::barrier::Barrier;
 use crate::memory_file::MemoryFile;
-use crate::segment::Segment;
-use crate::{Error, barrier};
+use crate::segment::{Segment, Site};
 
 /// A segment of code that is never unmapped.
 #[derive(Debug)]
@@ -64,6 +65,12 @@ impl Place {
 
     pub fn form(self) -> Form {
         self.1
+    }
+
+    #[inline]
+    pub fn has_breakpoint(self) -> bool {
+        // SAFETY: a `Place` lies in readable code that is never unmapped.
+        unsafe { (self.0 as *const u8).read_volatile() == sled::BREAKPOINT }
     }
 
     #[inline]
@@ -152,6 +159,50 @@ impl Drop for Writable {
     }
 }
 
+/// Takes each site that is on and `is_unwanted` one step, after which it does nothing. That is a store
+/// of one byte between two whole instructions, so it needs no barrier. It does not allocate.
+pub(crate) fn disarm(
+    segment: &mut Segment,
+    uses_file: bool,
+    is_unwanted: &dyn Fn(&Site) -> bool,
+) -> Result<(), Error> {
+    let place_to_disarm = |site: &Site| site.armed_place().filter(|_| is_unwanted(site));
+    if segment.sites.iter().all(|site| place_to_disarm(site).is_none()) {
+        return Ok(());
+    }
+    let file = uses_file.then(MemoryFile::open).transpose()?;
+    let _writable = file.is_none().then(|| Writable::new(&segment.text)).transpose()?;
+    for site in &mut segment.sites {
+        if let Some(place) = place_to_disarm(site) {
+            // SAFETY: without a file, the place is in code that is writable now. It holds our jump.
+            unsafe { place.take(Step::Disarm, &sled::NOP, file.as_ref()) }?;
+            site.note_disarmed();
+        }
+    }
+    Ok(())
+}
+
+/// Aims the back edges of each function that `is_wanted` past its entry sled, for good. The barriers that
+/// arm its sleds show every thread that change too.
+pub(crate) fn retarget(
+    segment: &mut Segment,
+    uses_file: bool,
+    is_wanted: &dyn Fn(u32) -> bool,
+) -> Result<(), Error> {
+    if !segment.back_edges.iter().any(|&(function, _)| is_wanted(function)) {
+        return Ok(());
+    }
+    let file = uses_file.then(MemoryFile::open).transpose()?;
+    let _writable = file.is_none().then(|| Writable::new(&segment.text)).transpose()?;
+    for (_, edge) in segment.back_edges.iter().filter(|&&(function, _)| is_wanted(function)) {
+        // SAFETY: the edge is in this segment, which is writable now unless there is a file. A function
+        // with a change that another thread could see half of is not wanted.
+        unsafe { edge.retarget(file.as_ref()) }?;
+    }
+    segment.back_edges.retain(|&(function, _)| !is_wanted(function));
+    Ok(())
+}
+
 /// Makes the planned changes, taking all their sleds through each step together.
 ///
 /// If it fails, each sled is as it was, as it was to be, or a harmless `test`.
@@ -161,7 +212,16 @@ pub(crate) fn rewrite(segments: &mut [Segment], uses_file: bool) -> Result<(), E
     if segments.is_empty() {
         return Ok(());
     }
-    barrier::sync()?;
+    let arms_any = segments.iter().flat_map(|it| &it.sites).any(Site::is_planned_on);
+    let found = if arms_any { Barrier::find_patiently() } else { Barrier::find() };
+    let barrier = match found.and_then(|barrier| barrier.pass().map(|()| barrier)) {
+        Ok(barrier) => barrier,
+        Err(error) if arms_any => return Err(error),
+        Err(_) => {
+            let is_unwanted = |site: &Site| site.change().is_some();
+            return segments.into_iter().try_for_each(|it| disarm(it, uses_file, &is_unwanted));
+        }
+    };
     let file = uses_file.then(MemoryFile::open).transpose()?;
     let texts = segments.iter().map(|it| &it.text).filter(|_| file.is_none());
     let _writable = texts.map(Writable::new).collect::<Result<Vec<_>, _>>()?;
@@ -177,7 +237,7 @@ pub(crate) fn rewrite(segments: &mut [Segment], uses_file: bool) -> Result<(), E
                 }
             }
         }
-        barrier::sync()?;
+        barrier.pass()?;
     }
     Ok(())
 }

@@ -5,6 +5,8 @@ use quote::{ToTokens, TokenStreamExt, quote};
 use syn::Attribute;
 use syn::parse::{Parse, ParseStream, Result};
 
+use crate::fragments;
+
 pub struct Body {
     span: Span,
     inner_attributes: Vec<Attribute>,
@@ -18,7 +20,7 @@ impl Parse for Body {
         Ok(Self {
             span,
             inner_attributes: Attribute::parse_inner(&inside)?,
-            contents: inside.parse()?,
+            contents: fragments::protect_outermost(inside.parse()?),
         })
     }
 }
@@ -60,6 +62,14 @@ pub struct AsyncTail {
 }
 
 impl Body {
+    pub fn with_contents(&self, contents: TokenStream) -> Self {
+        Self { span: self.span, inner_attributes: self.inner_attributes.clone(), contents }
+    }
+
+    pub fn in_same_braces(&self, contents: TokenStream) -> Group {
+        group(Delimiter::Brace, self.span, contents)
+    }
+
     /// The contents, fit to follow statements of ours.
     ///
     /// They get a block of their own, so that what they declare or import is not in scope for us.
@@ -122,6 +132,10 @@ fn split_async_block(tokens: &[TokenTree]) -> Option<(&[TokenTree], TokenStream,
 }
 
 impl AsyncTail {
+    pub fn is_boxed(&self) -> bool {
+        self.parentheses.is_some() || !self.after.is_empty()
+    }
+
     /// The function's contents, with `future` in the block's place.
     pub fn replaced_by(self, future: TokenStream) -> TokenStream {
         let Self { before, parentheses, after, .. } = self;

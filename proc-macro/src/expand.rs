@@ -1,4 +1,7 @@
 //! The code that one function becomes.
+//!
+//! It must set off no lint that the user's code does not. So it has no `allow`, which a `forbid`
+//! would refuse, and it ends a function with `return`, for Clippy's `implicit_return`.
 
 use std::fmt::Write;
 
@@ -7,7 +10,8 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::visit_mut::{self, VisitMut};
 use syn::{Error, FnArg, Ident, Pat, Result, ReturnType, Signature, Type, parse_quote};
 
-use crate::body::AsyncTail;
+use crate::awaits;
+use crate::body::{AsyncTail, Body};
 use crate::function::{Function, ungrouped};
 use crate::options::Options;
 use crate::values::{List, Values};
@@ -69,7 +73,7 @@ fn describe(
 }
 
 /// A variable that the user's code cannot see.
-fn hidden(name: &str) -> Ident {
+pub fn hidden(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
 }
 
@@ -112,12 +116,12 @@ impl Expander {
             let #sleds = &#guard;
             let #result = #luge::__private::call_once(move || -> #output { #parameters #arguments #body });
             { let #ret = &#result; let _ = #ret; #results }
-            #result
+            return #result;
         })
     }
 
-    /// Becomes a function that returns the future. An `async fn` that awaited the wrapper would
-    /// hold its arguments twice.
+    /// Becomes a function that returns the future. In an `async fn`, the arguments would be dropped
+    /// after the last exit sled, and one that awaited a wrapper would hold them twice.
     fn async_function(&self, function: &mut Function) -> TokenStream {
         let luge = &self.luge;
         let mut output = output_type(&function.signature);
@@ -129,40 +133,84 @@ impl Expander {
                 return #never;
             }
         };
-        if matches!(ungrouped(&output), Type::Never(_)) {
+        let never_returns = matches!(ungrouped(&output), Type::Never(_));
+        if never_returns {
             (output, typing) = (parse_quote!(#luge::__private::Never), quote!());
         }
         // This `impl` has this crate's edition, so it captures every lifetime as `async fn` does.
         function.signature.output =
             parse_quote!(-> impl #luge::__private::Future<Output = #output>);
         let parameters = rebind(luge, &mut function.signature);
-        let (arguments, body) = (self.record_arguments(&polls()), function.body.statements());
-        let (sleds, future) =
-            self.traced(quote!(async move { #typing #parameters #arguments #body }));
-        quote!(#sleds #future)
+        let (sleds, arguments) = (self.declare_polls(), self.record_arguments(&polls()));
+
+        // `self` cannot be bound anew. Only a wrapper can count the time of its drop.
+        let may_own_self = function.signature.receiver().is_some_and(|it| it.reference.is_none());
+        let rewritten = if may_own_self { None } else { self.rewrite_awaits(&function.body) };
+        let Some(body) = rewritten else {
+            let body = function.body.statements();
+            let future = self.wrap(quote!(async move { #typing #parameters #arguments #body }));
+            return quote!(#sleds return #future;);
+        };
+        let (begin, body) = (awaits::begin_first_poll(luge, &polls()), body.statements());
+        let mut contents = quote!(#parameters #arguments #body);
+        if let Some((ret, results)) = &self.results {
+            let (result, label) = (hidden("luge_result"), awaits::body_label());
+            let result_type = if never_returns { &output } else { &inferable };
+            let results = results.record(luge, &polls(), "results");
+            contents = quote! {
+                let #result: #result_type = #label: { #contents };
+                { let #ret = &#result; let _ = #ret; #results }
+                #result
+            };
+        }
+        quote!(#sleds return async move { #typing #begin #contents };)
     }
 
     fn async_tail(&self, mut tail: AsyncTail) -> TokenStream {
-        if let Some(arguments) = self.record_arguments(&polls()) {
-            let body = tail.block.statements();
-            tail.block.contents = quote!(#arguments #body);
-        }
-        let AsyncTail { keywords, block, .. } = &tail;
-        let (sleds, future) = self.traced(quote!(#keywords #block));
-        tail.replaced_by(quote!(({ #sleds #future })))
+        let (sleds, arguments) = (self.declare_polls(), self.record_arguments(&polls()));
+        // A box ends a chain of futures. And `ret` needs a wrapper, as the result's type is unknown.
+        let is_wrapped = tail.is_boxed() || self.results.is_some();
+        let rewritten = if is_wrapped { None } else { self.rewrite_awaits(&tail.block) };
+        let keywords = &tail.keywords;
+        let future = if let Some(body) = rewritten {
+            let (begin, body) = (awaits::begin_first_poll(&self.luge, &polls()), body.statements());
+            tail.block.contents = quote!(#begin #arguments #body);
+            let block = &tail.block;
+            quote!(#keywords #block)
+        } else {
+            if arguments.is_some() {
+                let body = tail.block.statements();
+                tail.block.contents = quote!(#arguments #body);
+            }
+            let block = &tail.block;
+            self.wrap(quote!(#keywords #block))
+        };
+        // With the user's braces, lints about the future point at the future.
+        let block = tail.block.in_same_braces(quote!(#sleds #future));
+        tail.replaced_by(quote!((#block)))
     }
 
-    /// A statement that declares the sleds, and an expression that wraps `future` in them.
-    fn traced(&self, future: TokenStream) -> (TokenStream, TokenStream) {
+    fn rewrite_awaits(&self, body: &Body) -> Option<Body> {
+        let contents = awaits::rewrite(&self.luge, &body.contents, self.results.is_some())?;
+        Some(body.with_contents(contents))
+    }
+
+    /// A statement that declares the sleds of a future.
+    fn declare_polls(&self) -> TokenStream {
         let (Self { luge, description, .. }, sleds) = (self, polls());
-        let traced = match &self.results {
+        quote!(#luge::__polls!(#sleds, #description);)
+    }
+
+    /// An expression that wraps `future` in its sleds.
+    fn wrap(&self, future: TokenStream) -> TokenStream {
+        let (luge, sleds) = (&self.luge, polls());
+        match &self.results {
             None => quote!(#luge::__private::traced(#sleds, #future)),
             Some((ret, results)) => {
                 let results = results.record(luge, &sleds, "results");
                 quote!(#luge::__private::traced_with_results(#sleds, #future, |#ret| { let _ = #ret; #results }))
             }
-        };
-        (quote!(#luge::__polls!(#sleds, #description);), traced)
+        }
     }
 }
 

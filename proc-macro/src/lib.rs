@@ -1,13 +1,15 @@
 //! The `instrument_sled` attribute, `log!` and its derive. Use them through the `luge` crate.
 //!
-//! It knows no machine code: it only calls the macros of that crate. It parses signatures but not
-//! bodies, which keeps builds fast and leaves a body's mistakes to the compiler.
+//! It knows no machine code: it only calls the macros of that crate. It parses no body but an async
+//! one, which keeps builds fast, and it leaves a body's mistakes to the compiler.
 #![forbid(unsafe_code)]
 
 mod attributes;
+mod awaits;
 mod body;
 mod container;
 mod expand;
+mod fragments;
 mod function;
 mod log;
 mod loggable;
@@ -16,7 +18,7 @@ mod template;
 mod values;
 mod worth;
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
 
 use crate::container::Item;
@@ -53,7 +55,7 @@ pub fn instrument_sled(
     item: proc_macro::TokenStream,
 ) -> proc_macro::TokenStream {
     or_error(item.into(), |item| {
-        let written = TokenStream::from(options);
+        let written = fragments::protect_all(options.into());
         let options: Options = syn::parse2(written.clone())?;
         match syn::parse2(item)? {
             Item::Function(function) => on_function(*function, &options, &written),
@@ -95,8 +97,29 @@ pub fn derive_loggable(item: proc_macro::TokenStream) -> proc_macro::TokenStream
 #[doc(hidden)]
 #[proc_macro]
 pub fn __log(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
-    let expanded = syn::parse(input).and_then(|log: log::Log| log.expand());
+    let expanded =
+        syn::parse2(fragments::protect_all(input.into())).and_then(|log: log::Log| log.expand());
     expanded.unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// Marks the names of a struct and its fields as a macro's work, which the compiler does not lint.
+///
+/// `channel!` makes a struct from the user's names. An `allow` there would be an error in a crate that
+/// forbids the lint.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn __unlinted_names(
+    _: proc_macro::TokenStream,
+    item: proc_macro::TokenStream,
+) -> proc_macro::TokenStream {
+    or_error(item.into(), |item| {
+        let mut item: syn::ItemStruct = syn::parse2(item)?;
+        let fields = item.fields.iter_mut().filter_map(|field| field.ident.as_mut());
+        for name in fields.chain([&mut item.ident]) {
+            name.set_span(Span::mixed_site().located_at(name.span()));
+        }
+        Ok(item.into_token_stream())
+    })
 }
 
 fn on_function(mut function: Function, options: &Options, written: &TokenStream) -> Expansion {

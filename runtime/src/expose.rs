@@ -16,7 +16,6 @@ use crate::sleds::value::{Recordable, Value};
 macro_rules! expose {
     ($($name:ident),+ $(,)?) => {$(
         const _: () = {
-            #[allow(dead_code)]
             static __LUGE_EXPOSED: $crate::__private::Exposed =
                 $crate::__private::Exposed::new(::core::stringify!($name), &$name);
             $crate::__register!(&__LUGE_EXPOSED, expose);

@@ -48,6 +48,10 @@ pub use messages::{Channel, Counter, Level};
     not(all(target_arch = "x86_64", target_os = "linux", not(miri), not(luge_off))),
     path = "unsupported.rs"
 )]
+#[allow(
+    named_asm_labels,
+    reason = "Rust 1.89 objects even in naked functions, which are never copied"
+)]
 mod engine;
 #[cfg(feature = "runtime")]
 mod error;
@@ -120,8 +124,16 @@ pub mod __private {
     pub use core::option::Option::{None, Some};
     pub use core::result::Result::{Err, Ok};
 
-    pub use luge_macros::{__instrument, __log};
+    pub use luge_macros::{__instrument, __log, __unlinted_names};
 
+    #[cfg(all(
+        feature = "runtime",
+        target_arch = "x86_64",
+        target_os = "linux",
+        not(miri),
+        not(luge_off)
+    ))]
+    pub use crate::engine::{StandardLibrary, set_standard_library, set_start_postponed};
     #[cfg(feature = "runtime")]
     pub use crate::engine::{as_own_code, ignore_environment};
     pub use crate::expose::Exposed;
@@ -130,7 +142,8 @@ pub mod __private {
     #[cfg(feature = "runtime")]
     pub use crate::recording::start_with_options;
     pub use crate::sleds::arch::init;
-    pub use crate::sleds::future::{PollSleds, traced, traced_with_results};
+    pub use crate::sleds::awaiting::{Resume, Try};
+    pub use crate::sleds::future::{Life, PollSleds, traced, traced_with_results};
     pub use crate::sleds::value::{RecordableValue, ToValue, Value};
     pub use crate::sleds::{Never, call_once};
 

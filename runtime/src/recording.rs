@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use luge_format::Budget;
 use luge_format::import::Import;
-use luge_format::options::{Mode, Options, check_buffer, parse_signal};
+use luge_format::options::{Mode, Options, check_buffer, check_max_size, parse_signal};
 
 use crate::{Error, ErrorKind, OnFull, Summary, engine};
 
@@ -130,6 +130,13 @@ impl Builder {
         self
     }
 
+    /// The most bytes that a stream writes, from 64 KB. Past it, single calls are left out and
+    /// counting goes on. The default is 4 GiB, or a quarter of the disk's free space if that is less.
+    pub fn max_size(mut self, bytes: u64) -> Self {
+        self.options.max_size = Some(bytes);
+        self
+    }
+
     /// The most of a thread's time that tracing may take, from 0.01 to 100. One background thread
     /// unpatches the functions that are too hot for it; see [`Summary::shed`].
     ///
@@ -161,8 +168,8 @@ impl Builder {
         self
     }
 
-    /// How many snapshots stay in that folder, and how many ring files and crash dumps of earlier
-    /// processes; older ones are removed. The default is 10.
+    /// How many of this program's snapshots stay in that folder, and how many of its earlier ring
+    /// files and crash dumps; older ones are removed. The default is 10.
     pub fn keep(mut self, count: usize) -> Self {
         self.options.keep = count;
         self
@@ -233,6 +240,7 @@ impl Builder {
     fn check_and_start(mut self, stream: Option<&Path>) -> Result<Recording, Error> {
         let invalid = |cause| Error::new(ErrorKind::InvalidOption, cause);
         self.options.buffer_bytes.map(check_buffer).transpose().map_err(invalid)?;
+        self.options.max_size.map(check_max_size).transpose().map_err(invalid)?;
         self.options
             .dump_signal
             .map(|it| parse_signal(&it.to_string()))

@@ -12,11 +12,13 @@ assert trace.ByteSize() == size, "it has fields that Perfetto does not know"
 
 tracks, sequences, stacks, last = {}, {}, defaultdict(list), Counter()
 calls, futures, ns, values, instants = Counter(), Counter(), Counter(), defaultdict(set), []
+sources = {}
 for packet in trace.packet:
     if packet.sequence_flags & TracePacket.SEQ_INCREMENTAL_STATE_CLEARED:
-        sequences[packet.trusted_packet_sequence_id] = ({}, packet.trace_packet_defaults.track_event_defaults.track_uuid)
-    names, default_track = sequences[packet.trusted_packet_sequence_id]
+        sequences[packet.trusted_packet_sequence_id] = ({}, {}, packet.trace_packet_defaults.track_event_defaults.track_uuid)
+    names, locations, default_track = sequences[packet.trusted_packet_sequence_id]
     names.update((name.iid, name.name) for name in packet.interned_data.event_names)
+    locations.update((it.iid, f"{it.file_name}:{it.line_number}") for it in packet.interned_data.source_locations)
     if packet.HasField("track_descriptor"):
         track = packet.track_descriptor
         assert track.uuid not in tracks and (not track.parent_uuid or track.parent_uuid in tracks)
@@ -32,6 +34,8 @@ for packet in trace.packet:
         values[annotation.name].add(getattr(annotation, annotation.WhichOneof("value")))
     if event.type == TrackEvent.TYPE_SLICE_BEGIN:
         stacks[uuid].append((event.name or names[event.name_iid], packet.timestamp))
+        if event.HasField("source_location_iid"):
+            sources[names[event.name_iid]] = locations[event.source_location_iid]
     elif event.type == TrackEvent.TYPE_SLICE_END:
         name, start = stacks[uuid].pop()
         (calls if tracks[uuid].HasField("thread") else futures)[name] += 1
@@ -45,6 +49,7 @@ print(json.dumps({
     "calls": calls,
     "futures": futures,
     "ns": ns,
+    "sources": sources,
     "values": {name: sorted(seen, key=str) for name, seen in values.items()},
     "instants": instants,
     "threads": sorted(thread.thread_name for thread in threads),

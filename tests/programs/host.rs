@@ -212,6 +212,7 @@ fn main() {
         }
         "no-membarrier" => {
             forbid(libc::SYS_membarrier);
+            thread::spawn(|| loop { thread::park() });
             fails_to_start();
         }
         "breakpoint" => {

@@ -61,9 +61,10 @@ fn main() {
                 assert!(poll().is_ready());
             }
             "reuse" => {
-                let is_snapshot = |it: &i32| std::fs::read_link(format!("/proc/self/fd/{it}")).is_ok_and(|it| it.starts_with("/memfd:luge (deleted)"));
+                // The last socket is that of the client.
+                let is_socket = |it: &i32| std::fs::read_link(format!("/proc/self/fd/{it}")).is_ok_and(|it| it.to_string_lossy().starts_with("socket:"));
                 let own = std::os::fd::IntoRawFd::into_raw_fd(std::fs::File::create("own").unwrap());
-                unsafe { libc::dup2(own, (3..64).find(is_snapshot).unwrap()) };
+                unsafe { libc::dup2(own, (3..64).rfind(is_socket).unwrap()) };
             }
             "ask" => luge::trigger("queue overflow"),
             "busy" => drop(std::thread::spawn(|| while busy(5) == 15 {})),

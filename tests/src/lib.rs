@@ -33,6 +33,11 @@ pub fn build_folder(name: &str) -> PathBuf {
     root().join(target).join("programs").join(name)
 }
 
+/// The variable that keeps the runtimes which `luge build` compiles out of the user's own cache.
+fn cache_variable() -> (&'static str, PathBuf) {
+    ("XDG_CACHE_HOME", build_folder("cache"))
+}
+
 /// Builds `package` with optimisations and these `rustflags`, and returns where its programs are.
 pub fn release(package: &str, rustflags: &str) -> PathBuf {
     let target = build_folder(&format!("release{}", rustflags.replace([' ', '-'], "_")));

@@ -105,9 +105,13 @@ impl Program {
         self
     }
 
-    /// With the compiler's sleds in every function.
+    /// With the compiler's sleds in every function, and symbols as `luge build` has them.
     pub fn with_xray(self) -> Self {
-        self.flags(&["-Zinstrument-xray=always", "-Zmerge-functions=disabled"])
+        self.flags(&[
+            "-Zinstrument-xray=always",
+            "-Zmerge-functions=disabled",
+            "-Csymbol-mangling-version=v0",
+        ])
     }
 
     pub fn uses(self, name: &str, library: &Built) -> Self {

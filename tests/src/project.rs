@@ -5,7 +5,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Ran, Run, build_folder, root, tool};
+use crate::{Ran, Run, build_folder, cache_variable, root, tool};
 
 pub struct Project {
     folder: TempDir,
@@ -52,6 +52,7 @@ impl Project {
     /// Makes `command` run in the project.
     pub fn inside(&self, mut command: Command) -> Command {
         command.current_dir(self.path()).env("CARGO_TARGET_DIR", &self.target);
+        command.envs([cache_variable()]);
         command
     }
 

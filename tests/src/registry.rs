@@ -5,8 +5,6 @@ use std::process::Command;
 
 use crate::{Built, Project, Run, build_folder, tool};
 
-const RIPGREP: &str = "15.1.0";
-
 /// Where Cargo has unpacked that version of a package.
 pub fn source(name: &str, version: &str) -> PathBuf {
     let project = Project::new(
@@ -28,16 +26,25 @@ pub fn source(name: &str, version: &str) -> PathBuf {
         .unwrap()
 }
 
+/// A copy of a package that can be built in, outside this workspace.
+pub fn copy(name: &str, version: &str) -> PathBuf {
+    let copy = std::env::temp_dir().join(format!("luge-{name}-{version}"));
+    if !copy.join("Cargo.toml").exists() {
+        tool("cp").arg("-rT").arg(source(name, version)).arg(&copy).succeeds();
+    }
+    copy
+}
+
+pub fn ripgrep() -> PathBuf {
+    copy("ripgrep", "15.1.0")
+}
+
 /// Has `builder`, which is `cargo` or `luge`, build ripgrep as it is published. Returns the folder
 /// that Cargo would build in.
 pub fn build_ripgrep(mut builder: Command) -> PathBuf {
     let target = build_folder("projects");
-    let copy = std::env::temp_dir().join(format!("luge-ripgrep-{RIPGREP}"));
-    if !copy.join("Cargo.toml").exists() {
-        tool("cp").arg("-rT").arg(source("ripgrep", RIPGREP)).arg(&copy).succeeds();
-    }
     builder
-        .current_dir(copy)
+        .current_dir(ripgrep())
         .env("CARGO_TARGET_DIR", &target)
         .env("CARGO_PROFILE_RELEASE_DEBUG", "false");
     builder.args(["build", "--release", "--locked"]).succeeds();

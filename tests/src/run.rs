@@ -7,7 +7,7 @@ use std::process::{Command, Output};
 
 use serde_json::Value;
 
-use crate::{tool, toolbox};
+use crate::{cache_variable, tool, toolbox};
 
 /// A command that has ended.
 pub struct Ran {
@@ -74,7 +74,7 @@ impl Run for Command {
 /// One of the workspace's own programs.
 pub fn own(name: &str, arguments: &[&str]) -> Command {
     let mut command = tool(toolbox::commands()[&format!("{name} command")].to_str().unwrap());
-    command.args(arguments);
+    command.args(arguments).envs([cache_variable()]);
     command
 }
 

@@ -165,9 +165,12 @@ impl Synthetic {
             ..Process::default()
         };
         header(Kind::Process).write(&mut out, |out| process.encode(out));
+        // All instances of a generic function are declared on one line.
+        let mut lines = std::collections::HashMap::new();
         for (name, id) in self.functions.iter().zip(1..) {
+            let line = *lines.entry(luge_format::symbol::merged_name(name)).or_insert(id);
             let detail = format!("app.rs\x1f{name}\x1fkey");
-            let function = Function { detail: detail.as_bytes(), line: id, ..Function::default() };
+            let function = Function { detail: detail.as_bytes(), line, ..Function::default() };
             header(Kind::Functions).write(&mut out, |out| function.encode(id, out));
         }
         for ((name, steps), thread) in self.threads.iter().zip(1..) {

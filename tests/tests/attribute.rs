@@ -235,3 +235,21 @@ fn values_are_recorded_exactly_and_only_while_on() {
         assert!(svg.contains("&lt;outer&gt; &amp; ") && !svg.contains("<outer>"));
     }
 }
+
+#[test]
+fn an_expression_from_a_macro_keeps_its_precedence() {
+    let source = r#"luge::channel!(SUMS);
+        macro_rules! declare { ($sum:expr, $negative:expr) => {
+            #[luge::instrument_sled(args(double = ($sum * 2)))] fn double() -> i32 { $sum * 2 }
+            #[luge::instrument_sled(ret)] fn absolute() -> i32 { $negative.abs() }
+            #[luge::instrument_sled] mod inner { pub const DOUBLE: i32 = $sum * 2; }
+            fn logs() { luge::log!(SUMS, "logged {}", $sum * 2) }
+        } }
+        declare!(1 + 2, -1_i32);
+        fn main() { logs(); print!("{} {} {}", double(), absolute(), inner::DOUBLE) }"#;
+    let program = Program::from_text("fragments", source).build();
+    assert_eq!(program.record(&["--min-duration", "0"], &[]).0.stdout, "6 1 6");
+    let shown = |arguments: &[&str]| program.luge(arguments).succeeds().stdout;
+    assert!(shown(&["tree", "trace.luge", "--slowest", "1", "*::double"]).contains("double=6"));
+    assert!(shown(&["log", "trace.luge"]).contains("logged 6"));
+}

@@ -28,8 +28,14 @@ fn three_commands_lead_from_a_bad_percentile_to_its_cause() {
     };
 
     // On a busy machine other requests are slow too, so any may come first.
-    run(&format!("{start} --cooldown 0 --keep 1000"));
+    let start = format!("{start} --cooldown 0 --keep 1000");
+    run(&start);
     let is_found = (0..60).any(|_| {
+        // Unoptimised, the trigger's own function takes half of the budget, and a hiccup can shed it.
+        if run(&format!("{status} --json")).contains("\"shop::handle\"") {
+            run("stop -p $PID");
+            run(&start);
+        }
         let load = own("customers", &[address.rsplit(':').next().unwrap(), "1"]).succeeds();
         assert!(load.stdout.contains("p99.9"));
         !run(status).contains("snapshots taken    0")

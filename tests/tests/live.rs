@@ -358,9 +358,9 @@ fn garbage_silence_and_crowds_get_a_refusal_and_do_no_harm() {
         receive_reply(&stream).unwrap().unwrap_err()
     };
     assert!(refusal(b"GET / HTTP/1.1\r\n\r\n").contains("not luge's protocol"));
-    assert!(refusal(b"luge\x09\0\0\0\0\0").contains("versions 9 and 1"));
-    assert!(refusal(b"luge\x01\0\xff\xff\xff\xff").contains("may have 65536 bytes"));
-    assert!(refusal(b"luge\x01\0\x01\0\0\0\x7f").contains("too old"));
+    assert!(refusal(b"luge\x09\0\0\0\0\0").contains("versions 9 and 2"));
+    assert!(refusal(b"luge\x02\0\xff\xff\xff\xff").contains("may have 65536 bytes"));
+    assert!(refusal(b"luge\x02\0\x01\0\0\0\x7f").contains("too old"));
 
     // A path from a client is never opened.
     let stream = UnixStream::connect(&path).unwrap();

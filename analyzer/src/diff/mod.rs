@@ -46,6 +46,10 @@ impl FunctionDiff {
         [self.before.as_ref(), self.after.as_ref()]
     }
 
+    fn counts_polls(&self) -> bool {
+        self.sides().into_iter().flatten().any(|it| it.definition.counts_polls)
+    }
+
     /// Its two values, where a function that was not called has zero of any sum.
     fn values(&self, metric: Metric) -> [Option<u64>; 2] {
         let is_sum = metric.percent().is_none() && metric != Metric::Mean;
@@ -117,16 +121,23 @@ impl fmt::Display for Diff {
                 [(Metric::Calls, 0), (Metric::Total, 1), (Metric::SelfTime, 0), (Metric::P99, 1)]
             {
                 row.extend((first..2).map(|side| self.cell(function, side, metric)));
-                row.push(change(function.values(metric)));
+                let is_bound = |it: &FunctionReport| it.upper_bound(metric).is_some();
+                let is_inexact = function.sides().into_iter().flatten().any(is_bound);
+                let mark = if is_inexact { "~" } else { "" };
+                row.push(format!("{mark}{}", change(function.values(metric))));
             }
             let is_partial = function.sides().into_iter().flatten().any(|it| it.is_partial);
-            row.push(format!("{}{}", function.name, text::partial(is_partial)));
+            let polls = text::polls(function.counts_polls());
+            row.push(format!("{}{polls}{}", function.name, text::partial(is_partial)));
             table.push(row);
         }
         table.write(f)?;
         let [before, after] = [&self.before, &self.after].map(|it| text::duration(it.duration_ns));
         writeln!(f)?;
         write_line(f, &format!("A lasted {before}, and B {after}."))?;
+        if self.functions.iter().any(FunctionDiff::counts_polls) {
+            write_line(f, text::POLLS_NOTE)?;
+        }
         self.breaches.iter().try_for_each(|breach| write_line(f, &breach.to_string()))
     }
 }

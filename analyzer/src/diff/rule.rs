@@ -128,6 +128,9 @@ impl Rule {
                 (Some(it), None) if it.is_short(self.metric) => {
                     Ok(Some(0..=diff.reports[side].min_duration_ns.saturating_sub(1)))
                 }
+                (Some(it), Some(least)) => {
+                    Ok(Some(least..=it.upper_bound(self.metric).unwrap_or(least)))
+                }
                 (_, value) => Ok(value.map(|it| it..=it)),
             }
         };
@@ -144,7 +147,7 @@ impl Rule {
             [one, other] if one == other => Ok(Some(one)),
             _ if values == [None; 2] && !is_absolute => Ok(None),
             _ => Err(format!(
-                "that of `{name}` falls among the short calls; record with `--min-duration 0`"
+                "that of `{name}` falls among the short calls, or depends on them; record with `--min-duration 0`"
             )),
         }
     }

@@ -6,9 +6,9 @@ use serde_json::json;
 
 use super::tracks::{self, Clock, Track, tracks};
 use crate::log::merge::Found;
-use crate::replay::{Call, Entry, Life, Pass, Visitor};
+use crate::replay::{Call, Entry, Life, MAX_OPEN_CALLS, Pass, Visitor};
 use crate::trace::Process;
-use crate::{Error, Trace};
+use crate::{Error, Trace, Values};
 
 /// Nanoseconds, written exactly as the microseconds that the format counts in.
 struct Micros(u64);
@@ -19,6 +19,20 @@ impl std::fmt::Display for Micros {
     }
 }
 
+/// A call that has ended, and is yet to be written.
+struct Ended {
+    /// How many entries of its thread came before.
+    number: u64,
+    function: usize,
+    start_ns: u64,
+    is_partial: bool,
+    counts_polls: bool,
+    values: Values,
+}
+
+/// Writes one thread's calls. The format does not say which call is inside which: viewers go by times,
+/// and where those are equal, by the order in the file. A window, a gap or a panic gives a caller and its
+/// callee the same times. So the calls that end at one moment are held back, and written callers first.
 struct Events<'a, W> {
     out: &'a mut W,
     /// Each function's name, as JSON.
@@ -27,25 +41,62 @@ struct Events<'a, W> {
     clock: Clock<'a>,
     /// The fields that name the process and thread.
     place: String,
+    /// When the thread's first call began.
+    first_ns: Option<u64>,
+    /// The calls that ended at `end_ns`.
+    ended: Vec<Ended>,
+    end_ns: u64,
+    /// Whether a call also began then.
+    is_start_at_end: bool,
     result: io::Result<()>,
 }
 
+/// The duration, in microseconds, that leads exactly to `end_ns` in floating point.
+///
+/// speedscope subtracts the thread's first time from a call's start, and adds the duration. If rounding
+/// puts that end after the caller's end or the next call's start, the caller is never closed, and all later
+/// calls appear inside it. The result differs from the true duration by far less than a nanosecond.
+fn duration_without_drift(first_ns: u64, start_ns: u64, end_ns: u64) -> f64 {
+    let micros = |ns: u64| ns as f64 / 1000.0;
+    let (start, end) = (micros(start_ns) - micros(first_ns), micros(end_ns) - micros(first_ns));
+    let duration = micros(end_ns - start_ns);
+    if start + duration == end { duration } else { end - start }
+}
+
 impl<W: Write> Events<'_, W> {
-    fn write_call(&mut self, call: &Call, start: u64) -> io::Result<()> {
-        let end = self.clock.ns(call.end);
-        let (name, place) = (&self.names[call.symbol.function], &self.place);
-        let (start, duration) = (Micros(start), Micros(end - start));
-        write!(
-            self.out,
-            ",\n{{\"ph\":\"X\",\"name\":{name},{place},\"ts\":{start},\"dur\":{duration}"
-        )?;
-        if call.is_partial() {
-            self.out.write_all(b",\"cat\":\"partial\"")?;
+    /// Writes the calls that were held back. `is_followed` says whether the thread has later calls.
+    fn write_ended(&mut self, is_followed: bool) {
+        let mut ended = std::mem::take(&mut self.ended);
+        ended.sort_unstable_by_key(|call| call.number);
+        let has_tie = is_followed && (self.is_start_at_end || ended.len() > 1);
+        for call in ended.drain(..) {
+            if self.result.is_ok() {
+                self.result = self.write_call(&call, has_tie);
+            }
         }
-        let values = call.all_values();
+        self.ended = ended;
+    }
+
+    /// With `has_tie`, another call begins or ends just when this one ends, and more calls follow.
+    fn write_call(&mut self, call: &Ended, has_tie: bool) -> io::Result<()> {
+        let Ended { function, start_ns, is_partial, counts_polls, ref values, .. } = *call;
+        let (name, place, start) = (&self.names[function], &self.place, Micros(start_ns));
+        write!(self.out, ",\n{{\"ph\":\"X\",\"name\":{name},{place},\"ts\":{start},\"dur\":")?;
+        if has_tie {
+            let first_ns = self.first_ns.unwrap_or(0);
+            write!(self.out, "{:?}", duration_without_drift(first_ns, start_ns, self.end_ns))?;
+        } else {
+            write!(self.out, "{}", Micros(self.end_ns - start_ns))?;
+        }
+        self.out.write_all(match (is_partial, counts_polls) {
+            (true, true) => b",\"cat\":\"partial,poll\"",
+            (true, false) => b",\"cat\":\"partial\"",
+            (false, true) => b",\"cat\":\"poll\"",
+            (false, false) => b"",
+        })?;
         if !values.is_empty() {
             self.out.write_all(b",\"args\":")?;
-            serde_json::to_writer(&mut *self.out, &values)?;
+            serde_json::to_writer(&mut *self.out, values)?;
         }
         self.out.write_all(b"}")
     }
@@ -71,13 +122,27 @@ impl<W: Write> Visitor for Events<'_, W> {
     const WANTS_VALUES: bool = true;
 
     fn enter(&mut self, entry: &Entry, _: Option<u64>) -> u64 {
-        self.clock.ns(entry.seen_from)
+        let start_ns = self.clock.ns(entry.seen_from);
+        self.first_ns.get_or_insert(start_ns);
+        self.is_start_at_end |= start_ns == self.end_ns;
+        start_ns
     }
 
     fn leave(&mut self, call: &Call, start_ns: u64) {
-        if self.result.is_ok() {
-            self.result = self.write_call(call, start_ns);
+        let end_ns = self.clock.ns(call.end);
+        // Only a clock that stands still ends more calls at one moment than can be open.
+        if end_ns != self.end_ns || self.ended.len() > MAX_OPEN_CALLS {
+            self.write_ended(true);
+            (self.end_ns, self.is_start_at_end) = (end_ns, false);
         }
+        self.ended.push(Ended {
+            number: call.number,
+            function: call.symbol.function,
+            start_ns,
+            is_partial: call.is_partial(),
+            counts_polls: call.symbol.counts_polls,
+            values: call.all_values(),
+        });
     }
 
     fn future_ended(&mut self, life: &Life) {
@@ -134,9 +199,21 @@ pub fn chrome(trace: &Trace, mut out: impl Write) -> Result<(), Error> {
             write!(out, ",\n{}", label("process_name", pid, pid, process.program()))?;
         }
         let (place, clock) = (format!("\"pid\":{pid},\"tid\":{tid}"), Clock::of(process));
-        let mut events =
-            Events { out: &mut out, names: &names, process, clock, place, result: Ok(()) };
+        let mut events = Events {
+            out: &mut out,
+            names: &names,
+            process,
+            clock,
+            place,
+            first_ns: None,
+            ended: Vec::new(),
+            end_ns: 0,
+            is_start_at_end: false,
+            result: Ok(()),
+        };
         pass.selected_calls(process, thread, &mut events)?;
+        events.write_ended(false);
+        events.check()?;
     }
     tracks::messages(trace, &tracks, |track, found, ns| {
         Ok(write_message(&mut out, track, found, ns)?)

@@ -7,7 +7,7 @@ use super::rows::{self, Row, RowSink};
 use crate::trace::{Process, Thread};
 use crate::{Error, Trace};
 
-const HEADING: [&str; 17] = [
+const HEADING: [&str; 18] = [
     "id",
     "parent_id",
     "depth",
@@ -25,6 +25,7 @@ const HEADING: [&str; 17] = [
     "tid",
     "thread",
     "labels",
+    "poll",
 ];
 
 /// Text that no spreadsheet takes for a formula, and no terminal for a command.
@@ -83,6 +84,7 @@ impl<W: Write> RowSink for Sheet<W> {
             duration_ns,
             self_ns,
             is_partial,
+            is_poll,
             future,
             args,
             results,
@@ -102,7 +104,7 @@ impl<W: Write> RowSink for Sheet<W> {
             results,
         );
         if self.result.is_ok() {
-            self.result = self.out.serialize((own, &self.of_thread));
+            self.result = self.out.serialize((own, &self.of_thread, is_poll));
         }
     }
 

@@ -37,6 +37,7 @@ const SCHEMA: &str = "message calls {
     required group labels (MAP) {
         repeated group key_value { required binary key (STRING); required binary value (STRING); }
     }
+    required boolean poll;
 }";
 /// These rise, or vary without repeating.
 const DELTA_COLUMNS: [&str; 6] = ["id", "parent_id", "time", "start_ns", "duration_ns", "self_ns"];
@@ -154,6 +155,7 @@ impl<W: Write + Send> Table<W> {
         columns.required::<Int64Type>(|_, owner| owner.tid)?;
         columns.required::<ByteArrayType>(|_, owner| owner.thread.clone())?;
         (0..2).try_for_each(|side| columns.labels(side))?;
+        columns.required::<BoolType>(|row, _| row.is_poll)?;
         { columns }.group.close()?;
         self.owners.drain(..self.owners.len() - 1);
         self.rows.clear();

@@ -8,7 +8,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::replay::Pass;
-use crate::tree::Nodes;
+use crate::tree::{Nodes, Period};
 use crate::{Error, Trace};
 
 /// Text is a place in its `strings`.
@@ -21,7 +21,7 @@ struct Profile {
     #[prost(message, repeated, tag = "4")]
     locations: Vec<Location>,
     #[prost(message, repeated, tag = "5")]
-    functions: Vec<Pair>,
+    functions: Vec<Function>,
     #[prost(string, repeated, tag = "6")]
     strings: Vec<String>,
     #[prost(uint64, tag = "9")]
@@ -36,7 +36,7 @@ struct Profile {
     comments: Vec<u64>,
 }
 
-/// A type and its unit, a label's key and text, a function's id and name, or a line's function.
+/// A type and its unit, a label's key and text, or a line's function and number.
 #[derive(Clone, Copy, Message)]
 struct Pair(#[prost(uint64, tag = "1")] u64, #[prost(uint64, tag = "2")] u64);
 
@@ -52,6 +52,18 @@ struct Sample {
 }
 
 #[derive(Message)]
+struct Function {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "2")]
+    name: u64,
+    #[prost(uint64, tag = "4")]
+    filename: u64,
+    #[prost(uint64, tag = "5")]
+    start_line: u64,
+}
+
+#[derive(Message)]
 struct Location {
     #[prost(uint64, tag = "1")]
     id: u64,
@@ -60,7 +72,8 @@ struct Location {
 }
 
 /// Writes a sample for each stack of each process, with its calls and its own time, and with the
-/// host, process id and labels as tags. It is compressed with gzip.
+/// host, process id and labels as tags. The profile's time and duration run from the start of its first
+/// call to the end of its last. It is compressed with gzip.
 ///
 /// # Errors
 /// If `out` fails, or the trace's files can no longer be read.
@@ -76,8 +89,6 @@ pub fn pprof(trace: &Trace, out: impl Write) -> Result<(), Error> {
     let time = Pair(text("wall"), text("nanoseconds"));
     let mut profile = Profile {
         sample_types: vec![Pair(text("calls"), text("count")), time],
-        start_ns: trace.start_wall_ns(),
-        duration_ns: trace.health().duration_ns,
         period_type: Some(time),
         period: 1,
         comments: trace
@@ -92,8 +103,10 @@ pub fn pprof(trace: &Trace, out: impl Write) -> Result<(), Error> {
     let (pass, mut is_used) = (Pass::over(trace), vec![false; trace.names().functions.len()]);
     // Fields may come in any order, so samples need not all be held.
     let mut out = GzEncoder::new(out, Compression::fast());
+    let mut period = Period::EMPTY;
     for part in trace.parts() {
         let (nodes, described) = (Nodes::of_process(&pass, &part)?, &part.process.described);
+        period.cover(nodes.period);
         let own = [("host", &*described.host), ("pid", &part.process.pid.to_string())];
         let labels =
             own.into_iter().chain(described.labels.iter().map(|(key, value)| (&**key, &**value)));
@@ -117,8 +130,22 @@ pub fn pprof(trace: &Trace, out: impl Write) -> Result<(), Error> {
     for (name, id) in
         trace.names().functions.iter().zip(1..).filter(|&(_, id)| is_used[id as usize - 1])
     {
-        profile.functions.push(Pair(id, text(name)));
-        profile.locations.push(Location { id, line: Some(Pair(id, 0)) });
+        let definition = trace.definition(id as usize - 1);
+        // Only the name can tell a reader of the `calls` that they are polls.
+        let name = text(&format!("{name}{}", crate::text::polls(definition.counts_polls)));
+        let filename = text(definition.file.as_deref().unwrap_or_default());
+        let start_line = definition.line.map_or(0, u64::from);
+        profile.functions.push(Function { id, name, filename, start_line });
+        profile.locations.push(Location { id, line: Some(Pair(id, start_line)) });
+    }
+    if period.is_empty() {
+        let end = trace.health().duration_ns.min(trace.filter.window_ns.end);
+        period = Period { start: end, end };
+    }
+    profile.duration_ns = period.end - period.start;
+    // XRay's logs have no date, which pprof writes as zero.
+    if trace.start_wall_ns() != 0 {
+        profile.start_ns = trace.start_wall_ns().saturating_add(period.start);
     }
     out.write_all(&Profile { strings, ..profile }.encode_to_vec())?;
     Ok(out.finish()?.flush()?)

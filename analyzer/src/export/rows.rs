@@ -18,6 +18,8 @@ pub struct Row {
     pub duration_ns: u64,
     pub self_ns: u64,
     pub is_partial: bool,
+    /// Whether it is a poll, of a function with the attribute or with the compiler's sleds.
+    pub is_poll: bool,
     /// The same for all polls of one future.
     pub future: Option<String>,
     /// JSON objects, unless they would be empty.
@@ -70,6 +72,7 @@ impl<S: RowSink> Visitor for Rows<'_, S> {
             duration_ns,
             self_ns: duration_ns - in_callees_ns,
             is_partial: call.is_partial(),
+            is_poll: call.symbol.is_async || call.symbol.counts_polls,
             future: call
                 .poll
                 .map(|(it, _)| format!("{}@{:#x}", self.process.time_ns(it.born), it.address)),

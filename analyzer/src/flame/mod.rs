@@ -2,6 +2,8 @@
 
 mod chart;
 mod colours;
+mod frames;
+mod shares;
 mod weight;
 
 use std::collections::BTreeMap;
@@ -9,17 +11,18 @@ use std::io::Write;
 
 use inferno::flamegraph::color::{BackgroundColor, Color, StrokeColor};
 use inferno::flamegraph::{self, Direction, Options};
+use rustc_hash::FxHashMap;
 
+use self::frames::Frames;
 pub use self::weight::Weight;
 use crate::export::folded;
-use crate::{CallTree, Error, Health, Trace, text};
+use crate::{CallTree, Definition, Error, Health, Trace, text};
 
 /// A stack with a smaller share than one in this many is not drawn, and its caller keeps its time.
 const FINEST_SHARE: u64 = 20_000;
-/// While inferno draws, these stand for a `;` and for the ends of a name, in which it would find
-/// meanings of its own. No name holds them, as they are control characters.
-const SEMICOLON: char = '\u{91}';
-const EDGE: char = '\u{92}';
+/// In a stack, whose frames are joined by `;`, this stands for a `;` within a name. No name holds it, as
+/// it is a control character.
+const SEMICOLON: &str = "\u{91}";
 
 /// An SVG that can be zoomed and searched in a browser.
 #[must_use]
@@ -31,13 +34,14 @@ pub struct FlameGraph {
     direction: Direction,
     unit: &'static str,
     warnings: Vec<String>,
+    /// The time that its percentages are of, if a filter has left out some of that.
+    whole_ns: Option<u64>,
+    /// What follows the figures in the tooltips, by name.
+    remarks: FxHashMap<String, String>,
 }
 
 fn frame(name: &str) -> String {
-    let name = luge_format::printable(name).replace(';', &SEMICOLON.to_string());
-    let is_plain = |it: char| it.is_alphabetic() || matches!(it, '_' | '<' | '>' | ')');
-    let edge = |is_plain| if is_plain { String::new() } else { EDGE.into() };
-    format!("{}{name}{}", edge(name.starts_with(is_plain)), edge(name.ends_with(is_plain)))
+    luge_format::printable(name).replace(';', SEMICOLON)
 }
 
 fn stacks(tree: &CallTree) -> impl Iterator<Item = (String, u64)> {
@@ -77,7 +81,39 @@ impl FlameGraph {
             direction,
             unit: "ns",
             warnings: Vec::new(),
+            whole_ns: None,
+            remarks: FxHashMap::default(),
         }
+    }
+
+    /// Has the tooltips of these `functions` say where they were written, and whether they count polls.
+    fn with_definitions<'a>(
+        mut self,
+        functions: impl Iterator<Item = (&'a String, &'a Definition)>,
+    ) -> Self {
+        for (name, definition) in functions.filter(|it| *it.1 != Definition::default()) {
+            let name = luge_format::printable(name);
+            self.remarks.entry(name).or_insert_with(|| frames::remarks(definition));
+        }
+        self
+    }
+
+    fn with_definitions_in_tree(self, tree: &CallTree) -> Self {
+        self.with_definitions(tree.rows.iter().map(|row| (&row.name, &row.definition)))
+    }
+
+    fn with_definitions_in_trace(self, trace: &Trace) -> Self {
+        self.with_definitions(trace.names().functions.iter().zip(trace.definitions()))
+    }
+
+    /// Makes its percentages shares of the whole that `tree` is a part of.
+    fn with_shares_of(mut self, tree: &CallTree) -> Self {
+        if tree.total_ns() < tree.whole_ns {
+            let whole = text::whole_of_shares(tree.whole_ns, "traced");
+            self.subtitle = format!("{} {whole}", self.subtitle);
+            self.whole_ns = Some(tree.whole_ns);
+        }
+        self
     }
 
     /// That of `tree`, with a colour for each module. A tree of callers hangs from the top.
@@ -91,6 +127,8 @@ impl FlameGraph {
             caveats(&tree.health)
         );
         Self::new(stacks, subtitle, tree.is_reversed)
+            .with_shares_of(tree)
+            .with_definitions_in_tree(tree)
     }
 
     /// That of `after`, in red where a stack's own time grew since `before`, and in blue where it fell.
@@ -120,6 +158,8 @@ impl FlameGraph {
         let stacks =
             merged.into_values().map(|(stack, [before, after])| (stack, Some(before), after));
         Self::new(stacks.collect(), subtitle, after.is_reversed)
+            .with_shares_of(after)
+            .with_definitions_in_tree(after)
     }
 
     /// That of `stacks`, each with its own weight.
@@ -151,10 +191,8 @@ impl FlameGraph {
             caveats(trace.health())
         ));
         let stacks = stacks.iter().map(|(stack, &weight)| (stack.as_slice(), weight)).collect();
-        Ok(Self {
-            warnings: Vec::from_iter(warning),
-            ..Self::of_stacks(stacks, "in all", subtitle)
-        })
+        let graph = Self::of_stacks(stacks, "in all", subtitle).with_definitions_in_trace(trace);
+        Ok(Self { warnings: Vec::from_iter(warning), ..graph })
     }
 
     /// What its reader should know, beyond the [trace's](Trace::warnings).
@@ -174,11 +212,8 @@ impl FlameGraph {
             " Neighbouring calls are merged; a shorter window shows each."
         };
         let subtitle = format!("Each thread in order of time.{merged}{}", caveats(trace.health()));
-        Ok(Self::new(
-            stacks.into_iter().map(|(stack, ns)| (stack, None, ns)).collect(),
-            subtitle,
-            false,
-        ))
+        let stacks = stacks.into_iter().map(|(stack, ns)| (stack, None, ns)).collect();
+        Ok(Self::new(stacks, subtitle, false).with_definitions_in_trace(trace))
     }
 
     /// Gives it this heading.
@@ -202,7 +237,9 @@ impl FlameGraph {
                     .into(),
             ));
         }
-        let mut colours = colours::by_module(self.stacks.iter().flat_map(|it| it.0.split(';')));
+        let mut frames = Frames::new();
+        let lines = self.folded_lines(&mut frames);
+        let mut colours = colours::by_module(&frames.names);
         let mut options = Options::default();
         (options.title, options.subtitle) = (self.title.clone(), Some(self.subtitle.clone()));
         (options.count_name, options.font_type) = (self.unit.into(), "monospace".into());
@@ -216,14 +253,27 @@ impl FlameGraph {
         // It then keeps our order, but for reversing it.
         options.flame_chart = true;
 
-        let line = |(stack, before, ns): &(String, Option<u64>, u64)| match before {
-            Some(before) => format!("{stack} {before} {ns}"),
-            None => format!("{stack} {ns}"),
-        };
-        let (lines, mut svg): (Vec<_>, _) =
-            (self.stacks.iter().rev().map(line).collect(), Vec::new());
-        flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;
-        let svg = String::from_utf8_lossy(&svg).replace(SEMICOLON, ";").replace(EDGE, "");
+        let mut svg = Vec::new();
+        flamegraph::from_lines(&mut options, lines.iter().rev().map(String::as_str), &mut svg)?;
+        let mut svg = String::from_utf8_lossy(&svg).into_owned();
+        if let Some(whole_ns) = self.whole_ns {
+            svg = shares::rescale(&svg, sum(|it| it.2) as f64 / whole_ns as f64);
+        }
+        let svg = frames.label(&svg, &self.remarks);
         Ok(out.write_all(svg.as_bytes()).and_then(|()| out.flush())?)
+    }
+
+    /// Its stacks as inferno reads them, with a placeholder for each name, which is added to `frames`.
+    fn folded_lines(&self, frames: &mut Frames) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (stack, before, ns) in &self.stacks {
+            let numbers = stack.split(';').map(|name| frames.number(&name.replace(SEMICOLON, ";")));
+            let stack = Vec::from_iter(numbers.map(frames::placeholder)).join(";");
+            lines.push(match before {
+                Some(before) => format!("{stack} {before} {ns}"),
+                None => format!("{stack} {ns}"),
+            });
+        }
+        lines
     }
 }

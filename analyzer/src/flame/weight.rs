@@ -103,10 +103,7 @@ fn by_function<'a>(trace: &Trace, weights: &'a [Weight]) -> Result<Vec<Option<&'
             }
         }
         if !is_used {
-            known.sort_unstable();
-            known.dedup();
-            let known =
-                if known.is_empty() { "none".into() } else { format!("`{}`", known.join("`, `")) };
+            let known = crate::text::choices(known);
             return Err(Error::NoMatch(format!(
                 "`{weight}` is not recorded; the values of `{}` are {known}",
                 weight.glob
@@ -138,7 +135,11 @@ pub fn stacks(trace: &Trace, weights: &[Weight]) -> Result<Weighed, Error> {
                 .map(|it| names[nodes.all[it].function as usize].clone())
                 .collect();
             let caller = address.map(|it| callers.name(&part.process.described.objects, it));
-            if let Some(caller) = caller.filter(|it| stack.get(1) != Some(it)) {
+            let caller = caller.map(|name| trace.names().untraced_name(name));
+            let is_on_stack = |caller: &str| {
+                stack.get(1).is_some_and(|name| trace.names().is_same_function(name, caller))
+            };
+            if let Some(caller) = caller.filter(|it| !is_on_stack(it)) {
                 stack.insert(1, caller);
             }
             stack.reverse();

@@ -4,6 +4,7 @@ mod filter;
 pub(crate) mod merge;
 mod tail;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Write;
 
@@ -86,6 +87,8 @@ pub struct Log {
     pub health: Health,
     /// How many messages the chosen channels took that have been overwritten, dropped or damaged.
     pub lost_messages: u64,
+    /// The same for each channel that has lost any, by its name.
+    pub lost_by_channel: BTreeMap<String, u64>,
     #[serde(skip)]
     trace: Trace,
     #[serde(skip)]
@@ -116,9 +119,9 @@ impl Log {
             return Err(Error::NoMatch(cause.into()));
         }
         let takes = filter.channels(channels(trace).map(Channel::name))?;
-        let mut lost = std::collections::BTreeMap::<_, u64>::new();
+        let mut lost = BTreeMap::<String, u64>::new();
         for channel in channels(trace).filter(|it| takes(it.name())) {
-            let sum = lost.entry(channel.name()).or_default();
+            let sum = lost.entry(channel.name().into()).or_default();
             *sum = sum.saturating_add(channel.lost_messages());
         }
         lost.retain(|_, count| *count > 0);
@@ -128,7 +131,7 @@ impl Log {
                 lost.iter().map(|(name, &count)| format!("{} in `{name}`", text::count(count)));
             health.warnings.push(format!(
                 "messages that were overwritten or lost: {}. A channel's `size` sets how many it holds",
-                Vec::from_iter(each).join(", ")
+                luge_format::first_few(each)
             ));
         }
         if let count @ 1.. = boxes(trace).iter().map(|it| it.lost_statements()).sum() {
@@ -137,11 +140,12 @@ impl Log {
                 text::count(count)
             ));
         }
-        let lost_messages = lost.into_values().fold(0, u64::saturating_add);
+        let lost_messages = lost.values().copied().fold(0, u64::saturating_add);
         Ok(Self {
             schema: SCHEMA,
             health,
             lost_messages,
+            lost_by_channel: lost,
             trace: trace.clone(),
             filter: filter.clone(),
         })

@@ -7,6 +7,7 @@ use luge_format::printable;
 use luge_query::client::{self, Bucket, Key, Rows, Summary};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
+use super::gaps::{self, Gap};
 use crate::table::{Table, write_line};
 use crate::{Error, FlameGraph, SCHEMA, text};
 
@@ -26,7 +27,10 @@ pub struct Answer {
     pub lost_events: u64,
     /// The functions and channels that a budget switched off.
     pub shed: Vec<String>,
-    /// Whether every process sent its last results, or finished its recording.
+    /// The code and processes that the query did not cover, for each cause that there was.
+    pub gaps: BTreeMap<&'static str, Gap>,
+    /// Whether nothing was shed, lost, left uncovered, or abandoned for a limit of luge's. For a trace,
+    /// every process must also have finished its recording.
     pub complete: bool,
     /// All of that in words, and whatever else its reader should know.
     pub warnings: Vec<String>,
@@ -225,6 +229,11 @@ impl fmt::Display for Answer {
 }
 
 impl Answer {
+    /// Whether a process ended without sending its last results.
+    pub fn is_cut_short(&self) -> bool {
+        self.gaps.contains_key(gaps::of_gap(luge_query::protocol::Gap::CutShort).key)
+    }
+
     /// That of the first aggregate that has `stack` as a key. A `sum(duration)` includes callees, so
     /// theirs is taken off; any other value is the stack's own.
     ///
@@ -261,10 +270,7 @@ impl Answer {
                     .for_each(|it| *it = it.saturating_sub(total));
             }
         }
-        let is_whole = self.complete
-            && self.abandoned.is_empty()
-            && self.lost_events == 0
-            && self.shed.is_empty();
+        let is_whole = self.complete && self.abandoned.is_empty() && self.lost_events == 0;
         let subtitle = format!(
             "@{}. Click to zoom.{}",
             printable(aggregate.name()),

@@ -21,12 +21,23 @@ enum Event {
 /// A symbol's site, if it has one, and whether it is async.
 pub type Sites = [(Option<u32>, bool)];
 
+/// A place in a block's records.
+#[derive(Clone, Copy)]
+enum Bookmark {
+    /// If the block `follows` the one before, its list of open calls is skipped.
+    Start { follows: bool },
+    /// So many bytes before its end.
+    Remaining(usize),
+}
+
 pub struct Events<'a> {
     pub process: &'a Process,
-    thread: &'a Thread,
+    pub thread: &'a Thread,
     sites: &'a Sites,
     /// How many blocks have been read. The checkpoint's tail comes after the last.
     read: usize,
+    /// Where to go on in the last of those blocks, if only a part of it has been decoded.
+    bookmark: Option<Bookmark>,
     now: Ticks,
     /// The site of each open call.
     open: Vec<Option<u32>>,
@@ -59,6 +70,7 @@ impl<'a> Events<'a> {
         if sites.iter().any(|it| it.0.is_some() && it.1) {
             pass.every_call(process, thread, &mut births)?;
             births.0.sort();
+            births.0.shrink_to_fit();
         }
         let (open, waiting) = Default::default();
         Ok(Self {
@@ -66,6 +78,7 @@ impl<'a> Events<'a> {
             thread,
             sites,
             read: 0,
+            bookmark: None,
             now: Ticks(0),
             open,
             poll: Poll::Whole,
@@ -79,49 +92,85 @@ impl<'a> Events<'a> {
         let tail =
             self.thread.checkpoint.as_ref().filter(|_| self.read == self.thread.blocks.len());
         let unread = self.thread.blocks.get(self.read).map(|it| it.time).or(tail.map(|it| it.time));
-        self.waiting.front().map(|it| it.0).or(unread)
+        self.waiting.front().map(|it| it.0).or(self.bookmark.map(|_| self.now)).or(unread)
     }
 
-    /// Gives `machine` the next event, or else reads on.
-    pub fn step(&mut self, reader: &mut BlockReader, machine: &mut Machine) -> Result<(), Error> {
+    pub fn has_begun(&self) -> bool {
+        self.read > 0
+    }
+
+    /// Frees its buffers, once no event is left.
+    pub fn free(&mut self) {
+        (self.open, self.births, self.waiting) = Default::default();
+    }
+
+    /// Whether a decoded event is waiting.
+    pub fn is_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// Gives `machine` the event that is waiting.
+    pub fn feed(&mut self, machine: &mut Machine) {
         match self.waiting.pop_front().map(|it| it.1) {
             Some(Event::Enter(site, time, poll)) => machine.enter(site, time, poll, 0),
             Some(Event::Values(site, records)) => machine.values(site, &records),
             Some(Event::Exit(site, time, poll)) => machine.exit(site, time, poll, 0),
             Some(Event::Gap) => machine.own.forget(&|_| true),
-            None => self.read_on(reader)?,
+            None => {}
         }
+    }
+
+    /// Decodes about `batch` more events.
+    pub fn read_on(&mut self, reader: &mut BlockReader, batch: usize) -> Result<(), Error> {
+        self.waiting.shrink_to_fit();
+        let Some(bookmark) = self.bookmark.take().or_else(|| self.begin_block()) else {
+            return Ok(());
+        };
+        let thread = self.thread;
+        let payload = match (thread.blocks.get(self.read - 1), &thread.checkpoint) {
+            (Some(block), _) => reader.read(block)?,
+            (None, Some(checkpoint)) => &checkpoint.state.tail,
+            (None, None) => &[],
+        };
+        let mut records = Records::new(payload);
+        match bookmark {
+            Bookmark::Start { follows: true } => crate::replay::skip_to_innermost(&mut records),
+            Bookmark::Start { follows: false } => {}
+            Bookmark::Remaining(bytes) => records = Records::new(&payload[payload.len() - bytes..]),
+        }
+        self.decode(records, batch);
         Ok(())
     }
 
-    fn read_on(&mut self, reader: &mut BlockReader) -> Result<(), Error> {
+    /// Moves on to the next block, or to the checkpoint's tail if that continues the last block.
+    fn begin_block(&mut self) -> Option<Bookmark> {
         let thread = self.thread;
         let before = self.read.checked_sub(1).map(|it| thread.blocks[it].sequence);
         self.read += 1;
-        self.waiting.shrink_to_fit();
-        if let Some(block) = thread.blocks.get(self.read - 1) {
-            let follows = before.is_some_and(|it| it.checked_add(1) == Some(block.sequence))
-                && self.now == block.time;
-            self.now = block.time;
-            if !follows {
-                self.open.clear();
-                self.waiting.push_back((self.now, Event::Gap));
-            }
-            self.decode(Records::new(reader.read(block)?), follows);
-        } else if let Some(checkpoint) =
-            thread.checkpoint.as_ref().filter(|it| Some(it.sequence) == before)
-        {
-            self.now = checkpoint.time;
-            self.decode(Records::new(&checkpoint.state.tail), true);
+        let Some(block) = thread.blocks.get(self.read - 1) else {
+            self.now = thread.checkpoint.as_ref().filter(|it| Some(it.sequence) == before)?.time;
+            return Some(Bookmark::Start { follows: true });
+        };
+        let follows = before.is_some_and(|it| it.checked_add(1) == Some(block.sequence))
+            && self.now == block.time;
+        self.now = block.time;
+        if !follows && before.is_some() {
+            self.open.clear();
+            self.waiting.push_back((self.now, Event::Gap));
         }
-        Ok(())
+        Some(Bookmark::Start { follows })
     }
 
-    fn decode(&mut self, mut records: Records, follows: bool) {
-        if follows {
-            crate::replay::skip_to_innermost(&mut records);
-        }
-        for record in records {
+    /// Decodes `records` until about `batch` events are waiting.
+    fn decode(&mut self, mut records: Records, batch: usize) {
+        loop {
+            let remaining = records.remaining_bytes();
+            let Some(record) = records.next() else { return };
+            // A call's values must stay together.
+            if self.waiting.len() >= batch && !matches!(record, Record::Value { .. }) {
+                self.bookmark = Some(Bookmark::Remaining(remaining));
+                return;
+            }
             let event = match record {
                 Record::Enter { id, delta } => {
                     self.now.0 = self.now.0.wrapping_add(delta.into());

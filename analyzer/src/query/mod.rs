@@ -3,12 +3,15 @@
 mod answer;
 mod asking;
 mod events;
+mod gaps;
 mod saved;
+mod states;
 
 use std::sync::Arc;
 
 pub use answer::{Aggregate, Answer, Printed};
 pub use asking::{Asking, Heard, Peer};
+pub use gaps::Gap;
 use luge_query::client::{Mistake, Place, Program};
 
 use crate::{Error, Trace};

@@ -9,16 +9,20 @@ use luge_query::client::{Described, Provider};
 use luge_query::code::Timer;
 use luge_query::{Clock, Host, Logged, Machine, Own, Shared, Table, Value};
 use rustc_hash::FxHashMap;
-use zerocopy::FromZeros;
 
 use super::events::Events;
+use super::states::{ThreadStates, zeroed};
 use super::{Answer, Asking, Printed, Query};
 use crate::log::merge::{self, Found};
 use crate::replay::Pass;
-use crate::trace::{BlockReader, Names, Process, Thread};
+use crate::trace::{BlockReader, Names, Process};
 use crate::{Error, Log, LogFilter, Report, Trace, text};
 
 const MAX_TICKS: u64 = 10_000_000;
+/// The running threads share about so many decoded events.
+const DECODED_EVENTS: usize = 1 << 17;
+/// Each batch costs a read of its block, so a thread decodes at least so many events at once.
+const MIN_BATCH_EVENTS: usize = 32;
 /// Those before it stand for no function.
 const FIRST_SYMBOL: usize = Names::DEEPER + 1;
 
@@ -35,12 +39,6 @@ impl Host for NoHost {
     }
 }
 
-fn zeroed<T: FromZeros>() -> Result<Box<T>, Error> {
-    T::new_box_zeroed().map_err(|_| {
-        Error::Invalid("there is no memory for so many threads; query fewer files".into())
-    })
-}
-
 struct Runner<'a> {
     asking: Asking<'a>,
     print: &'a mut dyn FnMut(Printed) -> Result<(), Error>,
@@ -49,7 +47,12 @@ struct Runner<'a> {
     host: NoHost,
     table: Box<Table>,
     reader: BlockReader<'a>,
-    threads: Vec<(&'a Thread, Events<'a>, Option<Box<Own>>)>,
+    threads: Vec<Events<'a>>,
+    states: ThreadStates,
+    /// How many threads have begun to read their events, and have more.
+    running_threads: usize,
+    /// Whether any probe is of messages, which may come after a thread's last call.
+    takes_messages: bool,
     /// When each thread's next event is, and its place.
     heads: BinaryHeap<Reverse<(u64, usize)>>,
     /// Each tick's next time, its clause and its interval.
@@ -72,19 +75,11 @@ impl<'a> Runner<'a> {
     fn on_thread(
         &mut self,
         place: usize,
-        work: impl FnOnce(&mut Events<'a>, &mut BlockReader, &mut Machine) -> Result<(), Error>,
+        work: impl FnOnce(&mut Events<'a>, &mut Machine),
     ) -> Result<(), Error> {
-        let (thread, events, own) = &mut self.threads[place];
-        let Process { pid, rate, offset_ns, .. } = *events.process;
-        let own = match own {
-            Some(own) => own,
-            None => {
-                let own = own.insert(zeroed()?);
-                (own.pid, own.tid) = (pid, thread.tid);
-                own.name.iter_mut().zip(thread.name.bytes()).for_each(|(to, byte)| *to = byte);
-                own
-            }
-        };
+        let events = &mut self.threads[place];
+        let Process { rate, offset_ns, .. } = *events.process;
+        let own = self.states.of(place, events.process, events.thread)?;
         let clock = Clock { start: events.process.start().since(rate.ticks(offset_ns)), rate };
         let mut machine = Machine {
             query: &self.query,
@@ -94,7 +89,7 @@ impl<'a> Runner<'a> {
             own,
             table: &mut self.table,
         };
-        work(events, &mut self.reader, &mut machine)?;
+        work(events, &mut machine);
         if self.table.is_filling() { self.take_table() } else { Ok(()) }
     }
 
@@ -124,9 +119,32 @@ impl<'a> Runner<'a> {
     }
 
     fn queue(&mut self, place: usize) {
-        let events = &self.threads[place].1;
+        let events = &self.threads[place];
         self.heads
             .extend(events.next_time().map(|it| Reverse((events.process.time_ns(it), place))));
+    }
+
+    /// Takes the next event of the thread at `place`, or else decodes more of them.
+    fn step(&mut self, place: usize) -> Result<(), Error> {
+        let events = &mut self.threads[place];
+        if events.is_waiting() {
+            self.on_thread(place, Events::feed)?;
+        } else {
+            self.running_threads += usize::from(!events.has_begun());
+            let batch = (DECODED_EVENTS / self.running_threads).max(MIN_BATCH_EVENTS);
+            events.read_on(&mut self.reader, batch)?;
+        }
+        let events = &mut self.threads[place];
+        if events.next_time().is_some() {
+            self.queue(place);
+            return Ok(());
+        }
+        events.free();
+        self.running_threads -= 1;
+        if !(self.takes_messages && events.thread.has_messages) {
+            self.states.release(place);
+        }
+        Ok(())
     }
 
     /// Fires all that comes up to `end_ns`, but no tick after `last_tick_ns`.
@@ -143,8 +161,7 @@ impl<'a> Runner<'a> {
                 self.timer(clause, ns)?;
             } else if let Some((_, place)) = next {
                 self.heads.pop();
-                self.on_thread(place, Events::step)?;
-                self.queue(place);
+                self.step(place)?;
             } else {
                 break;
             }
@@ -155,10 +172,7 @@ impl<'a> Runner<'a> {
     fn message(&mut self, place: usize, site: u32, found: Found) -> Result<(), Error> {
         let write_text = &|out: &mut dyn std::fmt::Write| _ = out.write_str(&found.text());
         let logged = Logged { level: found.level_name(), values: found.message.values, write_text };
-        self.on_thread(place, |_, _, machine| {
-            machine.message(site, found.message.time, &logged);
-            Ok(())
-        })
+        self.on_thread(place, |_, machine| machine.message(site, found.message.time, &logged))
     }
 }
 
@@ -181,7 +195,7 @@ fn warn_of_gaps(
 ) -> Result<(), Error> {
     let health = trace.health().of_stored_calls();
     (asking.is_complete, asking.shed) =
-        (health.complete, health.shed.into_iter().map(|it| it.name).collect());
+        (health.is_whole(), health.shed.into_iter().map(|it| it.name).collect());
     asking.warnings.extend(health.warnings);
     if !channels.is_empty() {
         let filter =
@@ -194,6 +208,7 @@ fn warn_of_gaps(
         let short = report.functions.iter().filter(|it| functions.contains(&it.name));
         let short = short.map(|it| it.short_calls).fold(0, u64::saturating_add);
         if short > 0 || is_unknown {
+            asking.is_complete = false;
             let (count, least) = (
                 if is_unknown { "some".into() } else { text::count(short) },
                 text::setting(trace.min_duration_ns()),
@@ -221,6 +236,11 @@ pub fn run(
         }
     }
     warn_of_gaps(&mut asking, trace, &names)?;
+    let counting_polls = trace.names().symbols().iter().filter(|symbol| symbol.counts_polls);
+    let counting_polls =
+        counting_polls.map(|symbol| trace.names().functions[symbol.function].clone());
+    asking.note_polls(counting_polls, &binding.names);
+    let thread_locals = binding.bytecode.thread_locals;
     let mut query =
         luge_query::Query::new(binding.bytecode).map_err(|it| Error::Invalid(it.0.into()))?;
     query.names = binding.names;
@@ -238,14 +258,28 @@ pub fn run(
     for part in trace.parts() {
         for thread in part.threads {
             places.insert((part.process.recording, thread.tid), threads.len());
-            threads.push((thread, Events::new(&pass, part.process, thread, &sites)?, None));
+            threads.push(Events::new(&pass, part.process, thread, &sites)?);
         }
     }
     let (shared, table, mut timed) = (zeroed()?, zeroed()?, zeroed::<Own>()?);
-    timed.pid = threads.first().map_or(0, |it| it.1.process.pid);
+    timed.pid = threads.first().map_or(0, |it| it.process.pid);
     let (host, reader, heads) = (NoHost(Cell::new(0)), BlockReader::new(trace), BinaryHeap::new());
-    let mut runner =
-        Runner { asking, print, query, shared, host, table, reader, threads, heads, ticks, timed };
+    let mut runner = Runner {
+        states: ThreadStates::new(threads.len(), thread_locals)?,
+        running_threads: 0,
+        takes_messages: !channels.is_empty(),
+        asking,
+        print,
+        query,
+        shared,
+        host,
+        table,
+        reader,
+        threads,
+        heads,
+        ticks,
+        timed,
+    };
     (0..runner.threads.len()).for_each(|place| runner.queue(place));
     runner.fire(Timer::Begin, 0)?;
     merge::each(trace, &|it| channels.contains_key(it.name()), &mut |process, found| {

@@ -85,7 +85,7 @@ impl Salvage<'_> {
         // The first of each is the longest.
         let order = |it: &Candidate| {
             let source = it.header.source();
-            let content = matches!(it.kind, Functions | Partial | Warning | Channel);
+            let content = matches!(it.kind, Functions | Partial | Warning | Channel | Sources);
             let content = content.then(|| it.header.bytes().last_chunk::<4>().copied());
             (it.kind as u16, source.recording, source.thread, it.header.sequence(), content)
         };

@@ -132,11 +132,16 @@ pub fn replay(
     visitor: &mut impl Visitor,
 ) -> Result<Ticks, Error> {
     let (trace, filter) = (pass.trace, &pass.trace.filter);
-    let needs_verdicts = filter.is_by_time() || filter.is_finished_only;
+    let earliest = if filter.cuts_snapshots { process.window_start } else { Ticks(0) };
+    let needs_verdicts = filter.is_by_time() || filter.is_finished_only || earliest > Ticks(0);
     if !needs_verdicts && filter.functions.is_none() {
         return thread::replay(trace, process, span, visitor, &|bytes| pass.advance(bytes));
     }
-    let window = process.moment(filter.window_ns.start)..process.moment(filter.window_ns.end);
+    let window =
+        process.moment(filter.window_ns.start).max(earliest)..process.moment(filter.window_ns.end);
+    if window.start > window.end {
+        return Ok(window.end);
+    }
     let mut judge = Judge { filter, process, window, verdicts: needs_verdicts.then(Vec::new) };
     let advance = |bytes| pass.advance(if needs_verdicts { bytes / 2 } else { bytes });
     if needs_verdicts {

@@ -2,6 +2,7 @@
 
 mod histogram;
 mod metric;
+mod overlap;
 mod saved;
 mod spread;
 mod table;
@@ -16,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use self::tally::{Tallies, Tally};
 use crate::trace::{Part, Process};
-use crate::{Error, Health, SCHEMA, Trace};
+use crate::{Definition, Error, Health, SCHEMA, Trace};
 
 /// What each function cost. It displays as a table.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +37,13 @@ pub struct Report {
     pub processes: Vec<ProcessReport>,
     /// The functions that were called, most time in the function itself first.
     pub functions: Vec<FunctionReport>,
+    /// The whole that shares are of: the self time of all functions on the chosen threads and in the
+    /// window. No filter by function or by duration changes it.
+    #[serde(default)]
+    pub whole_ns: u64,
+    /// Whether each function stands for all instances of a generic one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    merged_generics: bool,
     /// What [`Report::keep_first`] has left out.
     #[serde(flatten)]
     rest: Rest,
@@ -49,8 +57,6 @@ struct Rest {
     functions: u64,
     #[serde(skip)]
     calls: u64,
-    #[serde(skip)]
-    self_ns: u64,
 }
 
 /// Where a part of a [`Report`] comes from.
@@ -89,6 +95,9 @@ impl ProcessReport {
 pub struct FunctionReport {
     /// Its path, or the name that the attribute gave it.
     pub name: String,
+    /// Where the function was written, and whether its calls are polls.
+    #[serde(flatten)]
+    pub definition: Definition,
     /// Finished calls. For an async function, futures that completed or were cancelled.
     pub calls: u64,
     /// How many of those were short.
@@ -108,6 +117,10 @@ pub struct FunctionReport {
     pub is_partial: bool,
     /// Time in its calls or polls, counted once however deep it recursed.
     pub total_ns: u64,
+    /// For merged instances of a generic function, whose short calls may have been inside each other: the
+    /// most that the total can be, of which `total_ns` is then the least. `None` if the total is exact.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub total_at_most_ns: Option<u64>,
     /// The part of that outside other traced functions.
     pub self_ns: u64,
     /// The shortest call.
@@ -144,20 +157,25 @@ impl Report {
     /// If its files can no longer be read.
     pub fn of(trace: &Trace) -> Result<Self, Error> {
         let tallies = tally::tally(trace)?;
-        let reports = trace.names().functions.iter().zip(&tallies.by_function);
+        let reports = tallies.by_function.iter().enumerate();
         let mut functions: Vec<_> = reports
-            .filter_map(|(name, tally)| Some(FunctionReport::new(name, tally.as_ref()?)))
+            .filter_map(|(function, tally)| {
+                Some(FunctionReport::new(trace, function, tally.as_ref()?))
+            })
             .filter(|it| it.calls > 0 || it.unfinished > 0 || it.futures.is_some())
             .collect();
         functions.sort_by(|a, b| (b.self_ns, &a.name).cmp(&(a.self_ns, &b.name)));
+        let self_times = functions.iter().map(|function| function.self_ns);
         Ok(Self {
             schema: SCHEMA,
+            whole_ns: self_times.fold(tallies.left_out_own.0, u64::saturating_add),
             health: health(trace, &tallies),
             min_duration_ns: trace.min_duration_ns(),
             is_stored_only: why_stored_only(trace).is_some()
                 && (trace.health().missing_blocks > 0 || takes_short_calls(trace)),
             processes: trace.parts().iter().map(|it| ProcessReport::new(it.process)).collect(),
             functions,
+            merged_generics: trace.names().merges_generics,
             rest: Rest::default(),
             sorted_by: None,
         })
@@ -174,7 +192,6 @@ impl Report {
         for function in self.functions.drain(count.min(self.functions.len())..) {
             self.rest.functions += 1;
             self.rest.calls = self.rest.calls.saturating_add(function.calls);
-            self.rest.self_ns = self.rest.self_ns.saturating_add(function.self_ns);
         }
     }
 }
@@ -223,7 +240,24 @@ impl FunctionReport {
         metric.percent().is_some() && self.missing_calls > 0 && !self.is_short(metric)
     }
 
-    fn new(name: &str, tally: &Tally) -> Self {
+    /// If `metric` rests on a total that is known only within bounds, the most that it can be.
+    pub(crate) fn upper_bound(&self, metric: Metric) -> Option<u64> {
+        match metric {
+            Metric::Total => self.total_at_most_ns,
+            Metric::Mean if self.futures.is_none() => {
+                self.total_at_most_ns?.checked_div(self.calls)
+            }
+            _ => None,
+        }
+    }
+
+    /// Its name, with the marks that say what its figures count.
+    pub(crate) fn marked_name(&self) -> String {
+        let polls = crate::text::polls(self.definition.counts_polls);
+        format!("{}{polls}{}", self.name, crate::text::partial(self.is_partial))
+    }
+
+    fn new(trace: &Trace, function: usize, tally: &Tally) -> Self {
         let Tally { calls, polls, ended, spread, .. } = tally;
         let (short, long) =
             (calls.short.saturating_add(ended.short), calls.long.saturating_add(ended.long));
@@ -240,15 +274,19 @@ impl FunctionReport {
         };
         let unfinished = tally.unfinished.saturating_add(tally.begun.saturating_sub(count(ended)));
         let is_async = count(polls) > 0 || tally.begun > 0 || count(ended) > 0;
+        let total_ns = calls.total.0.saturating_add(polls.total.0);
+        let uncertain_ns = Some(tally.uncertain_total.0).filter(|&ns| ns > 0);
         Self {
-            name: name.into(),
+            name: trace.names().functions[function].clone(),
+            definition: trace.definition(function).clone(),
             calls: short.saturating_add(long),
             short_calls: short,
             is_partial: tally.is_partial,
             missing_calls: long.saturating_sub(stored),
             guessed_calls: tally.guessed,
             unfinished: if tally.is_partial { 0 } else { unfinished },
-            total_ns: calls.total.0.saturating_add(polls.total.0),
+            total_ns,
+            total_at_most_ns: uncertain_ns.map(|ns| total_ns.saturating_add(ns)),
             self_ns: calls.own.0.saturating_add(polls.own.0),
             min_ns: spread.filter(|_| short == 0).map(|it| it.min_ns),
             p50_ns: percentile(50),

@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
+use rustc_hash::FxHashSet;
+
 use super::Report;
+use crate::generics::{Instance, merged_names};
 use crate::{Error, SCHEMA, Selection};
 
 impl Report {
@@ -35,7 +38,39 @@ impl Report {
         {
             return Err(Error::NoMatch(miss));
         }
+        // A report from before `whole_ns` has only its rows to go by.
+        let self_times = report.functions.iter().map(|function| function.self_ns);
+        report.whole_ns = report.whole_ns.max(self_times.fold(0, u64::saturating_add));
         report.functions.retain(|function| filter.takes(&function.name));
         Ok(report)
+    }
+
+    /// Gives the functions of a report that was saved to `path` the names that they have when generics
+    /// are merged.
+    ///
+    /// # Errors
+    /// If it has several instances of one function. Their totals and percentiles cannot be added up.
+    pub fn with_merged_names(mut self, path: &Path) -> Result<Self, Error> {
+        if std::mem::replace(&mut self.merged_generics, true) {
+            return Ok(self);
+        }
+        let mut instances = Vec::new();
+        for function in &self.functions {
+            let lines = Vec::from_iter(function.definition.source());
+            instances.push(Instance { name: &function.name, lines });
+        }
+        let (merged, mut names) = (merged_names(&instances), FxHashSet::default());
+        for (function, merged) in self.functions.iter_mut().zip(merged) {
+            function.name = merged;
+            if !names.insert(function.name.clone()) {
+                return Err(Error::Invalid(format!(
+                    "`{}` has several instances of `{}`, which only a trace can merge; give the trace, or save \
+                     the report with `--merge-generics`",
+                    path.display(),
+                    function.name
+                )));
+            }
+        }
+        Ok(self)
     }
 }

@@ -15,7 +15,9 @@ impl Report {
         match metric.of(function) {
             Some(ns) if metric.is_time() => text::marked_duration(
                 ns,
-                function.is_estimate(metric) || function.guessed_calls > 0,
+                function.is_estimate(metric)
+                    || function.upper_bound(metric).is_some()
+                    || function.guessed_calls > 0,
             ),
             Some(number) => count(number),
             None if function.is_short(metric) => {
@@ -32,10 +34,7 @@ impl fmt::Display for Report {
         let sum = |metric: Metric| {
             self.functions.iter().filter_map(|it| metric.of(it)).fold(0, u64::saturating_add)
         };
-        let (calls, self_ns) = (
-            sum(Calls).saturating_add(self.rest.calls),
-            sum(SelfTime).saturating_add(self.rest.self_ns),
-        );
+        let calls = sum(Calls).saturating_add(self.rest.calls);
         let has_futures = self.functions.iter().any(|it| it.futures.is_some());
         let mut metrics = vec![Calls, Total, SelfTime, P50, P90, P99, Max];
         metrics.extend((sum(Unfinished) > 0).then_some(Unfinished));
@@ -48,8 +47,8 @@ impl fmt::Display for Report {
         for function in &self.functions {
             let mut row: Vec<_> =
                 metrics.iter().map(|&metric| self.cell(function, metric)).collect();
-            row.insert(3, text::share(function.self_ns, self_ns));
-            row.push(format!("{}{}", function.name, text::partial(function.is_partial)));
+            row.insert(3, text::share(function.self_ns, self.whole_ns));
+            row.push(function.marked_name());
             table.push(row);
         }
         table.write(f)?;
@@ -61,10 +60,23 @@ impl fmt::Display for Report {
         if self.rest.functions > 0 {
             write_line(f, &format!("Functions not shown: {}.", count(self.rest.functions)))?;
         }
+        if sum(SelfTime) < self.whole_ns {
+            // Unlike a tree, a report has no time for a call that has not ended.
+            write_line(f, &text::whole_of_shares(self.whole_ns, "finished"))?;
+        }
         if has_futures {
             write_line(
                 f,
                 "An async function's total is its busy time; its percentiles are of wall time.",
+            )?;
+        }
+        if self.functions.iter().any(|it| it.definition.counts_polls) {
+            write_line(f, text::POLLS_NOTE)?;
+        }
+        if self.functions.iter().any(|it| it.total_at_most_ns.is_some()) {
+            write_line(
+                f,
+                "~ on a merged total is a lower bound: short calls of its instances may or may not have nested. Record with `--min-duration 0`.",
             )?;
         }
         if self.functions.iter().any(|it| it.guessed_calls > 0) {

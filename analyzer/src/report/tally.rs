@@ -6,6 +6,7 @@ use luge_format::Ticks;
 use luge_format::checkpoint::{Counts, ENDED, FATES};
 use rayon::prelude::*;
 
+use super::overlap::{Overlap, overlaps};
 use super::spread::Spread;
 use crate::replay::{Call, Entry, Fate, Life, Pass, Span, Visitor};
 use crate::trace::{CallFilter, LastCheckpoint, Names, Part, Process, Symbol, Thread};
@@ -24,10 +25,14 @@ pub struct Tally {
     pub ended: Counts,
     pub begun: u64,
     pub cancelled: u64,
+    /// Calls that ended in the window, and that the filter leaves out for their duration.
+    pub left_out_calls: u64,
     /// Calls that their own recording stored, and that another of the trace would call short.
     pub short_elsewhere: u64,
     /// The durations of the stored calls that are not short.
     pub spread: Spread,
+    /// How much more than its total the time in a merged function may be.
+    pub uncertain_total: Ticks,
     /// The total that the recorder would have, going by stored calls alone.
     replayed_total: u64,
 }
@@ -37,6 +42,9 @@ pub struct Tally {
 pub struct Tallies {
     pub by_function: Vec<Option<Box<Tally>>>,
     pub end_ns: u64,
+    /// The own time of the calls in the window that the filter leaves out. As in a [`Tally`], it is in
+    /// ticks within a process.
+    pub left_out_own: Ticks,
 }
 
 impl Tally {
@@ -45,12 +53,22 @@ impl Tally {
         if ns < least_ns { self.short_elsewhere += 1 } else { self.spread.add(ns) }
     }
 
+    /// Leaves the least total that the instances of a merged function can have had.
+    fn take_out(&mut self, Overlap { least, most }: Overlap) {
+        let from_calls = most.min(self.calls.total);
+        self.calls.total = self.calls.total.since(from_calls);
+        self.polls.total = self.polls.total.since(most.since(from_calls));
+        self.uncertain_total.0 = self.uncertain_total.0.saturating_add(most.since(least).0);
+    }
+
     fn merge(&mut self, other: &Self) {
+        self.uncertain_total.0 = self.uncertain_total.0.saturating_add(other.uncertain_total.0);
         self.calls += other.calls;
         self.polls += other.polls;
         self.ended += other.ended;
         self.unfinished = self.unfinished.saturating_add(other.unfinished);
         self.guessed += other.guessed;
+        self.left_out_calls += other.left_out_calls;
         self.begun = self.begun.saturating_add(other.begun);
         self.cancelled = self.cancelled.saturating_add(other.cancelled);
         self.short_elsewhere += other.short_elsewhere;
@@ -75,13 +93,15 @@ impl Tallies {
     }
 
     fn merge(mut self, other: Self) -> Self {
+        let end_ns = self.end_ns.max(other.end_ns);
+        let left_out_own = Ticks(self.left_out_own.0.saturating_add(other.left_out_own.0));
         if self.by_function.is_empty() {
-            return Self { end_ns: self.end_ns.max(other.end_ns), ..other };
+            return Self { end_ns, left_out_own, ..other };
         }
         for (function, tally) in other.by_function.iter().enumerate() {
             tally.iter().for_each(|tally| self.of(function).merge(tally));
         }
-        Self { end_ns: self.end_ns.max(other.end_ns), ..self }
+        Self { end_ns, left_out_own, ..self }
     }
 }
 
@@ -110,6 +130,14 @@ impl<'a, const IS_FILTERED: bool> Counter<'a, IS_FILTERED> {
     #[inline(always)]
     fn takes(&self, end: Ticks, duration_ns: u64) -> bool {
         !IS_FILTERED || self.filter.takes_whole(self.process.time_ns(end), duration_ns)
+    }
+
+    /// Notes what the filter does not take, if that is for its duration and not for its `end`.
+    fn leave_out(&mut self, function: usize, end: Ticks, calls: u64, own: Ticks) {
+        if self.filter.window_ns.contains(&self.process.time_ns(end)) {
+            self.tallies.of(function).left_out_calls += calls;
+            self.tallies.left_out_own.0 = self.tallies.left_out_own.0.saturating_add(own.0);
+        }
     }
 
     #[cold]
@@ -143,7 +171,7 @@ impl<const IS_FILTERED: bool> Visitor for Counter<'_, IS_FILTERED> {
             self.process.rate.ns(call.duration()),
         );
         if !self.takes(call.end, ns) {
-            return;
+            return self.leave_out(function, call.end, u64::from(!is_async), call.own);
         }
         let tally = self.tallies.of(function);
         tally.guessed += u64::from(call.is_guessed);
@@ -169,7 +197,7 @@ impl<const IS_FILTERED: bool> Visitor for Counter<'_, IS_FILTERED> {
         let (is_long, ns) =
             (wall >= self.process.described.min_duration, self.process.rate.ns(wall));
         if !self.takes(life.end, ns) {
-            return;
+            return self.leave_out(life.symbol.function, life.end, 1, Ticks(0));
         }
         let tally = self.tallies.of(life.symbol.function);
         if is_long {
@@ -282,15 +310,24 @@ fn tally_process<const IS_FILTERED: bool>(
         !IS_FILTERED && has_counters(part, thread) && process.has_counted(thread, block)
     };
     let mut tallies = Pass::sum_spans(part, may_start, Tallies::default, visit, Tallies::merge)?;
-    for &id in process.partial.keys() {
+    let skipped_midway = process.skipped.iter().filter(|it| it.is_midway).map(|it| &it.id);
+    for &id in process.partial.keys().chain(skipped_midway) {
         tallies.of(trace.names().symbol(process, id).function).is_partial = true;
     }
+    // A filter by time goes by stored calls alone, whose time has been counted once already.
+    if !IS_FILTERED && trace.names().has_merged_functions() {
+        for (function, overlap) in overlaps(pass, part)? {
+            tallies.of(function).take_out(overlap);
+        }
+    }
     for tally in tallies.by_function.iter_mut().flatten() {
+        tally.uncertain_total.0 = process.rate.ns(tally.uncertain_total);
         for counts in [&mut tally.calls, &mut tally.polls, &mut tally.ended] {
             (counts.total.0, counts.own.0) =
                 (process.rate.ns(counts.total), process.rate.ns(counts.own));
         }
     }
+    tallies.left_out_own.0 = process.rate.ns(tallies.left_out_own);
     Ok(tallies)
 }
 
@@ -302,7 +339,12 @@ pub fn tally(trace: &Trace) -> Result<Tallies, Error> {
     let each = trace.parts().into_par_iter().map(|part| tally(trace, &pass, &part, least_ns));
     let mut tallies = each.try_reduce(Tallies::default, |a, b| Ok(a.merge(b)))?;
     for (function, tally) in tallies.by_function.iter_mut().enumerate() {
-        tally.take_if(|_| function == Names::UNKNOWN || !trace.filter.takes_function(function));
+        if function == Names::UNKNOWN {
+            *tally = None;
+        } else if let Some(left_out) = tally.take_if(|_| !trace.filter.takes_function(function)) {
+            let own = left_out.calls.own.0.saturating_add(left_out.polls.own.0);
+            tallies.left_out_own.0 = tallies.left_out_own.0.saturating_add(own);
+        }
     }
     Ok(tallies)
 }

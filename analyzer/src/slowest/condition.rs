@@ -54,7 +54,7 @@ impl Condition {
     fn is_met_by(&self, value: &Value) -> bool {
         let as_text = || {
             let text = value.plain_text();
-            if self.glob.matches(&text) { Ordering::Equal } else { text.cmp(&self.operand) }
+            if self.glob.matches_text(&text) { Ordering::Equal } else { text.cmp(&self.operand) }
         };
         (self.passes)(if value.is_number() {
             value.compare(&self.operand)

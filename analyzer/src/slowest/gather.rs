@@ -70,6 +70,7 @@ impl Visitor for Gathering<'_, '_> {
             self.found[index].rows.push(CallRow {
                 depth: depth - outer_depth,
                 name: self.trace.names().functions[entry.symbol.function].clone(),
+                definition: self.trace.definition(entry.symbol.function).clone(),
                 tid: self.thread.tid,
                 thread: self.thread.name.clone(),
                 start_ns: self.process.time_ns(entry.start),
@@ -100,7 +101,8 @@ impl Visitor for Gathering<'_, '_> {
             let off_cpu = self.off_cpu.during(call.start..call.end);
             (row.waiting_ns, row.preempted_ns) = off_cpu.map(|[a, b]| (ns(a), ns(b))).unzip();
             let objects = &self.process.described.objects;
-            row.called_from = call.caller_address().map(|it| self.callers.name(objects, it));
+            let caller = call.caller_address().map(|it| self.callers.name(objects, it));
+            row.called_from = caller.map(|name| self.trace.names().untraced_name(name));
         }
         if let Some(index) = own {
             self.filling.pop_if(|&mut (_, depth)| depth == self.stack.len());
@@ -113,6 +115,7 @@ impl Visitor for Gathering<'_, '_> {
 fn describe(trace: &Trace, process: &Process, candidate: &Candidate) -> SlowCall {
     SlowCall {
         name: trace.names().functions[candidate.function].clone(),
+        definition: trace.definition(candidate.function).clone(),
         pid: process.pid,
         start_ns: process.time_ns(candidate.start.0),
         duration_ns: candidate.duration_ns,
@@ -129,8 +132,11 @@ fn describe(trace: &Trace, process: &Process, candidate: &Candidate) -> SlowCall
 /// Each of `slowest` in full. Of the trace's filter, only its choice of functions applies inside them.
 pub fn gather(trace: &Trace, slowest: &[Candidate]) -> Result<Vec<SlowCall>, Error> {
     let functions = trace.filter.functions.clone();
-    let trace =
-        &trace.with_all_threads().with_filter(CallFilter { functions, ..CallFilter::default() });
+    let trace = &trace.with_all_threads().with_filter(CallFilter {
+        functions,
+        cuts_snapshots: false,
+        ..CallFilter::default()
+    });
     let most_rows = (ROWS_IN_ALL / slowest.len().max(1)).max(LEAST_ROWS_EACH);
     let (pass, parts) = (Pass::over(trace), trace.parts());
     let mut found: Vec<_> =

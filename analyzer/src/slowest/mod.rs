@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use crate::table::{Table, write_line};
 use crate::text::{self, duration, signature};
-use crate::{Error, Health, Message, SCHEMA, Trace, Values};
+use crate::{Definition, Error, Health, Message, SCHEMA, Trace, Values};
 
 /// The slowest calls of some functions. It displays as a tree for each.
 #[derive(Clone, Debug, Serialize)]
@@ -35,6 +35,9 @@ pub struct Slowest {
 pub struct SlowCall {
     /// Its function.
     pub name: String,
+    /// Where the function was written, and whether its calls are polls.
+    #[serde(flatten)]
+    pub definition: Definition,
     /// Its process.
     pub pid: u32,
     /// When it began, since the trace did.
@@ -68,6 +71,9 @@ pub struct CallRow {
     pub depth: usize,
     /// Its function.
     pub name: String,
+    /// Where the function was written, and whether its calls are polls.
+    #[serde(flatten)]
+    pub definition: Definition,
     /// Its thread's id.
     pub tid: u32,
     /// Its thread's name.
@@ -124,8 +130,7 @@ impl Slowest {
         if let Some(Condition { name, .. }) =
             conditions.iter().find(|it| !known.contains(it.name.as_str()))
         {
-            let known = Vec::from_iter(known).join("`, `");
-            let known = if known.is_empty() { "none".into() } else { format!("`{known}`") };
+            let known = text::choices(known);
             return Err(Error::NoMatch(format!(
                 "`{glob}` records no value called `{name}`, but {known}. Name it in the attribute's `args`"
             )));
@@ -177,6 +182,7 @@ impl CallRow {
         text::indent(self.depth)
             + &signature(&self.name, &args, &self.results)
             + &from.unwrap_or_default()
+            + text::polls(self.definition.counts_polls)
             + remark
     }
 }
@@ -185,7 +191,8 @@ impl SlowCall {
     /// `number` comes before its heading.
     fn write(&self, f: &mut fmt::Formatter, number: &str) -> fmt::Result {
         let (took, at) = (duration(self.duration_ns), duration(self.start_ns));
-        let call = signature(&self.name, &self.args, &self.results);
+        let poll = if self.definition.counts_polls { "one poll of " } else { "" };
+        let call = format!("{poll}{}", signature(&self.name, &self.args, &self.results));
         let end = if self.is_cancelled { ", cancelled" } else { "" };
         write_line(f, &format!("{number}{took} in {call}{end}, at {at} in process {}", self.pid))?;
 

@@ -7,8 +7,10 @@ use luge_format::Ticks;
 use luge_format::checkpoint::{Mishap, Mishaps};
 use serde::{Deserialize, Serialize};
 
+use super::skipped::{self, SkippedFunction};
 use super::{Names, Part, Process, Trace};
 use crate::text;
+use crate::warnings::Abridged;
 
 /// How long a trace is, and how whole.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,8 +30,15 @@ pub struct Health {
     pub waited_ns: u64,
     /// The functions that were too hot for the budget, in the order that they were unpatched.
     pub shed: Vec<Shed>,
+    /// The functions that were to be traced and could not be, in order of name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skipped: Vec<SkippedFunction>,
     /// All of that which a reader should know, in words.
     pub warnings: Vec<String>,
+    /// Of many warnings of one kind, [`warnings`](Self::warnings) has a count and a few. These are the
+    /// others, and the whole text of any that it cuts short.
+    #[serde(default)]
+    pub omitted_warnings: Vec<String>,
     /// Whether the end of any call is a guess.
     #[serde(skip)]
     pub(crate) has_guesses: bool,
@@ -107,6 +116,9 @@ impl Health {
                 format!("at {at}, thread {} of process {}: {text}", it.tid, process.pid)
             }));
         }
+        let Abridged { shown: mut warnings, omitted: omitted_warnings, .. } =
+            Abridged::of(&warnings, "luge report --json");
+        // `Mishap::LeftOut` has no line here, as the trace holds its own warning of the size limit.
         for (count, warning) in [
             (damaged_blocks, "blocks damaged or cut short: #. What they held is left out"),
             (
@@ -190,18 +202,20 @@ impl Health {
                  calls' times. Raise the buffer or the minimum duration"
             ));
         }
+        warnings.extend(skipped::warnings(&processes, trace.names()));
         let shed = shed(&processes, trace.names());
         if !shed.is_empty() {
             let each =
                 shed.iter().map(|it| format!("`{}` at {}", it.name, text::duration(it.at_ns)));
             warnings.push(format!(
                 "functions too hot for the budget were unpatched, so their counts are partial: {}. \
-                 `--budget 100` sheds nothing",
-                each.collect::<Vec<_>>().join(", ")
+                 `luge report --json` lists each, and `--budget 100` sheds nothing",
+                luge_format::first_few(each)
             ));
         }
         Self {
             shed,
+            skipped: skipped::functions(&processes, trace.names()),
             duration_ns: processes.iter().map(|it| it.time_ns(it.end)).max().unwrap_or(0),
             lost_events: all.lost_events().saturating_add(unbuffered),
             damaged_blocks,
@@ -213,6 +227,7 @@ impl Health {
             complete: cut_off + died + headless == 0,
             waited_ns,
             warnings,
+            omitted_warnings,
             has_guesses: all.of(Mishap::Guessed) > 0,
         }
     }

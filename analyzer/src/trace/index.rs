@@ -8,6 +8,7 @@ use luge_format::checkpoint::{Checkpoint, Mishap};
 use luge_format::function::{Function, Partial};
 use luge_format::process::{self, Status};
 use luge_format::record::{Record, Records};
+use luge_format::skipped::Skipped;
 use luge_format::switches::Switches;
 use luge_format::{Anchor, TickRate, Ticks, image};
 use rustc_hash::FxHashMap;
@@ -16,12 +17,14 @@ use super::names::Ids;
 use super::process::{BlockPlace, Incident};
 use super::scan::Block;
 use super::{BlackBox, LastCheckpoint, Names, Process, Thread};
+use crate::sources::StoredSources;
 
 #[derive(Default)]
 pub struct Index {
     recordings: BTreeMap<u64, Recording>,
     boxes: BTreeMap<u64, BlackBox>,
     pub names: Names,
+    pub sources: StoredSources,
     /// What the writers of the files found damaged, by whose data it was.
     damaged_blocks: BTreeMap<(u64, u32), u64>,
     /// Whether it has met blocks that only a ring file or a core dump has.
@@ -31,6 +34,7 @@ pub struct Index {
 /// All that an [`Index`] has found.
 pub struct Resolved {
     pub names: Names,
+    pub sources: StoredSources,
     /// In order of starting.
     pub processes: Vec<Process>,
     /// How many recordings lack their first block.
@@ -46,6 +50,9 @@ struct Recording {
     warnings: Vec<String>,
     incidents: Vec<Incident>,
     partial: FxHashMap<u32, Option<Ticks>>,
+    skipped: BTreeMap<u32, Skipped>,
+    /// The earliest of its statuses' window starts.
+    window_start: Option<Ticks>,
     threads: BTreeMap<u32, Thread>,
     /// Each snapshot counts from the start of the recording, so only the latest one's counts hold.
     earlier: Counted,
@@ -121,6 +128,9 @@ impl Index {
             let known = self.damaged_blocks.entry((source.recording, source.thread)).or_default();
             *known = image::number(payload)?.max(*known);
             return Some(());
+        } else if kind == Kind::Sources {
+            self.sources.add(file, payload);
+            return Some(());
         }
         let recording = self.recordings.entry(source.recording).or_default();
         let (sequence, time) = (header.sequence(), header.time());
@@ -175,12 +185,21 @@ impl Index {
                     time,
                 });
             }
-            Kind::Status => recording.current.status = Some(Status::decode(payload)?),
+            Kind::Status => {
+                let status = Status::decode(payload)?;
+                let earliest = recording.window_start.get_or_insert(status.window_start);
+                *earliest = status.window_start.min(*earliest);
+                recording.current.status = Some(status);
+            }
             Kind::Partial => {
                 for Partial { id, shed_at } in Partial::decode_all(payload)? {
                     let known = recording.partial.entry(id).or_default();
                     *known = known.or(shed_at);
                 }
+            }
+            Kind::Skipped => {
+                let all = Skipped::decode_all(payload)?;
+                recording.skipped.extend(all.into_iter().map(|skipped| (skipped.id, skipped)));
             }
             Kind::Warning => recording.warnings.push(String::from_utf8_lossy(payload).into()),
             Kind::Incident => {
@@ -218,7 +237,7 @@ impl Index {
         }
         let headless = (found - processes.len()) as u64;
         let damaged_blocks = self.damaged_blocks.into_values().fold(0, u64::saturating_add);
-        Resolved { names: self.names, processes, headless, damaged_blocks }
+        Resolved { names: self.names, sources: self.sources, processes, headless, damaged_blocks }
     }
 }
 
@@ -255,7 +274,9 @@ fn resolve((id, mut recording): (u64, Recording)) -> Option<Process> {
         warnings,
         mut incidents,
         partial,
+        skipped,
         threads,
+        window_start,
         earlier: mut counted,
         ..
     } = recording;
@@ -301,8 +322,10 @@ fn resolve((id, mut recording): (u64, Recording)) -> Option<Process> {
         longest,
         has_drifted,
         status,
+        window_start: window_start.filter(|&it| it > start.ticks).unwrap_or_default(),
         ids: Ids::new(symbols),
         partial,
+        skipped: skipped.into_values().collect(),
         threads: resolved,
         offset_ns: 0,
         black_box: None,

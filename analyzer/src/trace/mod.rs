@@ -1,14 +1,18 @@
 //! Trace files, indexed: their processes, threads and functions, and where their events lie.
 
 mod black_box;
+mod definitions;
 mod files;
 mod health;
 mod index;
+mod merged;
 mod names;
+mod namesakes;
 mod open;
 mod process;
 mod scan;
 mod select;
+mod skipped;
 mod xray;
 
 use std::path::Path;
@@ -22,14 +26,18 @@ pub use open::OpenOptions;
 pub(crate) use process::{BlockPlace, LastCheckpoint, Process, Thread};
 pub use select::{By, Selection};
 pub(crate) use select::{CallFilter, some_of};
+pub use skipped::SkippedFunction;
+pub(crate) use xray::is_xray_log;
 
 use crate::Error;
+use crate::sources::StoredSources;
 
 /// One or more trace files, read as one, or a [selection](Trace::select) from them. Functions of
-/// the same name are one function. A clone is cheap.
+/// the same name and source file are one function. A clone is cheap.
 #[derive(Clone)]
 pub struct Trace {
     store: Arc<Store>,
+    names: Arc<Names>,
     /// The place of each selected process, and those of its selected threads.
     places: Vec<(usize, Vec<usize>)>,
     pub(crate) filter: CallFilter,
@@ -39,7 +47,7 @@ pub struct Trace {
 /// All that the files hold.
 struct Store {
     files: Vec<files::TraceFile>,
-    names: Names,
+    sources: StoredSources,
     /// In order of starting.
     processes: Vec<Process>,
     damaged_blocks: u64,
@@ -64,8 +72,13 @@ impl Trace {
         OpenOptions::default().open(paths)
     }
 
-    fn new(store: Arc<Store>, places: Vec<(usize, Vec<usize>)>, filter: CallFilter) -> Self {
-        let mut trace = Self { store, places, filter, health: Health::default() };
+    fn new(
+        store: Arc<Store>,
+        names: Arc<Names>,
+        places: Vec<(usize, Vec<usize>)>,
+        filter: CallFilter,
+    ) -> Self {
+        let mut trace = Self { store, names, places, filter, health: Health::default() };
         trace.health = Health::of(&trace);
         trace
     }
@@ -81,7 +94,7 @@ impl Trace {
     }
 
     pub(crate) fn names(&self) -> &Names {
-        &self.store.names
+        &self.names
     }
 
     pub(crate) fn parts(&self) -> Vec<Part<'_>> {

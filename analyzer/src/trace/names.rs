@@ -1,14 +1,17 @@
 //! The functions of a trace, and the ids that each process knows them by.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
 use luge_format::filter::Glob;
 use luge_format::function::{Function, Origin};
+use luge_format::symbol::{bare_name, merged_name};
 use luge_format::xray;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Process;
 use crate::Error;
+use crate::sources::{Builds, Declared, Definition};
 use crate::symbols::{Symbols, demangle};
 
 pub(crate) struct Names {
@@ -16,19 +19,46 @@ pub(crate) struct Names {
     by_name: FxHashMap<String, usize>,
     symbols: Vec<Symbol>,
     /// Many processes run one program, whose symbols need demangling only once.
-    by_description: FxHashMap<(Vec<u8>, Vec<u8>), u32>,
+    by_description: FxHashMap<Description, u32>,
     /// The files that the user gave for what was stripped.
-    pub files: Vec<Symbols>,
+    pub files: Arc<[Symbols]>,
     /// The builds that had functions with only an address, and whether any of those stays so.
     pub stripped: BTreeMap<String, bool>,
+    /// The programs and libraries that the compiler's functions are in.
+    pub builds: Builds,
+    /// Whether no view will show files and lines, so that they are looked up only to tell functions apart.
+    pub is_without_sources: bool,
+    /// That of each function, once a view has asked.
+    pub(super) definitions: OnceLock<Vec<Definition>>,
+    /// Whether each function stands for several that were counted apart. Empty unless renamed.
+    is_merged: Vec<bool>,
+    /// Whether names have lost their generic arguments.
+    pub merges_generics: bool,
+    /// The names that functions have been given because of where they were written.
+    pub(super) given_by_source: FxHashSet<String>,
+}
+
+/// All that a process says of a function. Two builds may have one symbol at different places.
+#[derive(PartialEq, Eq, Hash)]
+struct Description {
+    symbol: Vec<u8>,
+    detail: Vec<u8>,
+    line: u32,
+    address: u64,
 }
 
 /// A function as one program described it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Symbol {
+    /// Its own place in [`Names::symbols`].
+    pub place: usize,
     /// Its place in [`Names::functions`].
     pub function: usize,
     pub is_async: bool,
+    /// Whether it is async code with the compiler's sleds, whose calls are polls.
+    pub counts_polls: bool,
+    pub declared: Declared,
+    pub has_chosen_name: bool,
     /// If so, its last argument is its caller's address.
     pub is_import: bool,
     pub arguments: Vec<String>,
@@ -62,11 +92,10 @@ impl Ids {
 
 impl Default for Names {
     fn default() -> Self {
-        let (functions, by_name, symbols, by_description, files, stripped) = Default::default();
-        let mut names = Self { functions, by_name, symbols, by_description, files, stripped };
+        let mut names = Self::empty();
         for name in ["[name lost]", "[outer calls]", "[deeper calls]"] {
             let function = names.intern(name.into());
-            names.symbols.push(Symbol { function, ..Symbol::default() });
+            names.symbols.push(Symbol { place: function, function, ..Symbol::default() });
         }
         names
     }
@@ -79,6 +108,87 @@ impl Names {
     pub const OUTER: usize = 1;
     /// Stands for the calls beyond the greatest depth of a tree.
     pub const DEEPER: usize = 2;
+
+    fn empty() -> Self {
+        Self {
+            functions: Vec::new(),
+            by_name: FxHashMap::default(),
+            symbols: Vec::new(),
+            by_description: FxHashMap::default(),
+            files: Arc::default(),
+            stripped: BTreeMap::new(),
+            builds: Builds::default(),
+            is_without_sources: false,
+            definitions: OnceLock::new(),
+            is_merged: Vec::new(),
+            merges_generics: false,
+            given_by_source: FxHashSet::default(),
+        }
+    }
+
+    /// The same symbols, with the `new_name` of each function, given its place and its name. Functions
+    /// that get one name become one.
+    pub(super) fn renamed(&self, new_name: impl Fn(usize, &str) -> String) -> Self {
+        let mut renamed = Self {
+            symbols: self.symbols.clone(),
+            files: self.files.clone(),
+            stripped: self.stripped.clone(),
+            builds: self.builds.clone(),
+            is_without_sources: self.is_without_sources,
+            merges_generics: self.merges_generics,
+            given_by_source: self.given_by_source.clone(),
+            ..Self::empty()
+        };
+        let mut new_places = Vec::new();
+        for (function, name) in self.functions.iter().enumerate() {
+            let is_traced = function > Self::DEEPER;
+            let place =
+                renamed.intern(if is_traced { new_name(function, name) } else { name.clone() });
+            match renamed.is_merged.get_mut(place) {
+                Some(is_merged) => *is_merged = true,
+                None => renamed.is_merged.push(self.is_merged(function)),
+            }
+            new_places.push(place);
+        }
+        for symbol in &mut renamed.symbols {
+            symbol.function = new_places[symbol.function];
+        }
+        renamed
+    }
+
+    /// Moves the symbols at some places to the functions of these `new_names`. A function that is left
+    /// without a symbol is gone.
+    pub(super) fn rename_symbols(&mut self, mut new_names: FxHashMap<usize, String>) {
+        self.given_by_source.extend(new_names.values().cloned());
+        let old_names = std::mem::take(&mut self.functions);
+        self.by_name.clear();
+        for place in 0..self.symbols.len() {
+            let old_name = || old_names[self.symbols[place].function].clone();
+            let name = new_names.remove(&place).unwrap_or_else(old_name);
+            self.symbols[place].function = self.intern(name);
+        }
+    }
+
+    /// Whether `function` stands for several that were counted apart, and may have called each other.
+    pub fn is_merged(&self, function: usize) -> bool {
+        self.is_merged.get(function) == Some(&true)
+    }
+
+    pub fn has_merged_functions(&self) -> bool {
+        self.is_merged.contains(&true)
+    }
+
+    /// What this trace calls a function that was not traced, such as the caller of an import.
+    pub fn untraced_name(&self, name: String) -> String {
+        if self.merges_generics { merged_name(&name) } else { name }
+    }
+
+    /// Whether the traced function called `name` is the one that has this [untraced](Self::untraced_name)
+    /// name, which says nothing of where it was written.
+    pub fn is_same_function(&self, name: &str, untraced: &str) -> bool {
+        name == untraced
+            || (self.given_by_source.contains(name) && bare_name(name) == bare_name(untraced))
+    }
 
     fn intern(&mut self, name: String) -> usize {
         *self.by_name.entry(name).or_insert_with_key(|name| {
@@ -106,14 +216,29 @@ impl Names {
 
     /// Returns the symbol's place.
     pub(super) fn add(&mut self, function: &Function) -> u32 {
-        let description = (function.symbol.to_vec(), function.detail.to_vec());
+        let description = Description {
+            symbol: function.symbol.to_vec(),
+            detail: function.detail.to_vec(),
+            line: function.line,
+            address: function.address,
+        };
         if let Some(&known) = self.by_description.get(&description) {
             return known;
         }
         let ([arguments, results], place) = (function.value_names(), self.symbols.len() as u32);
-        let (name, Function { is_async, origin, .. }) = (self.name(function), *function);
-        let (function, is_import) = (self.intern(name), origin == Origin::Import);
-        self.symbols.push(Symbol { function, is_async, is_import, arguments, results });
+        let name = self.name(function);
+        let symbol = Symbol {
+            place: place as usize,
+            function: self.intern(name),
+            is_async: function.is_async,
+            counts_polls: function.counts_polls,
+            declared: self.builds.add(function),
+            has_chosen_name: function.has_chosen_name(),
+            is_import: function.origin == Origin::Import,
+            arguments,
+            results,
+        };
+        self.symbols.push(symbol);
         self.by_description.insert(description, place);
         place
     }

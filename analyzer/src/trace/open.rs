@@ -25,6 +25,8 @@ pub(super) type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 pub struct OpenOptions {
     instr_map: Option<PathBuf>,
     symbols: Vec<PathBuf>,
+    merges_generics: bool,
+    is_without_sources: bool,
     progress: Option<Progress>,
 }
 
@@ -146,6 +148,20 @@ impl OpenOptions {
         self
     }
 
+    /// Makes all instances of a generic function one function, whose name has no generic arguments.
+    pub fn merge_generics(mut self) -> Self {
+        self.merges_generics = true;
+        self
+    }
+
+    /// Leaves files and lines out of all views. Otherwise, if a trace does not store them, its first view
+    /// reads the debug information of the programs that were recorded. That is still read where it must
+    /// tell apart functions of one name, in several programs or when generics are merged.
+    pub fn without_sources(mut self) -> Self {
+        self.is_without_sources = true;
+        self
+    }
+
     /// Tells `progress`, from any thread, how many of how many bytes have been read: while the trace
     /// is opened, and again in each pass of each view. The two are equal when a pass ends.
     pub fn progress(mut self, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
@@ -168,12 +184,14 @@ impl OpenOptions {
             files: Vec::new(),
             advance: &|bytes| tell(done.fetch_add(bytes as u64, Relaxed).min(all - 1)),
         };
+        opening.index.names.is_without_sources = self.is_without_sources;
         opening.index.names.files =
             self.symbols.iter().map(|it| Symbols::of(it)).collect::<Result<_, _>>()?;
         let damaged: Result<u64, _> = paths.into_iter().map(|path| opening.add(path)).sum();
         tell(all);
 
-        let Resolved { names, processes, headless, damaged_blocks } = opening.index.resolve();
+        let Resolved { mut names, sources, processes, headless, damaged_blocks } =
+            opening.index.resolve();
         let damaged_blocks = damaged?.saturating_add(damaged_blocks);
         if processes.is_empty() {
             return Err(Error::NoProcess);
@@ -190,7 +208,9 @@ impl OpenOptions {
         let places =
             processes.iter().map(|it| (0..it.threads.len()).collect()).enumerate().collect();
         let (files, progress) = (opening.files, self.progress.clone());
-        let store = Store { files, names, processes, damaged_blocks, headless, progress };
-        Ok(Trace::new(Arc::new(store), places, CallFilter::default()))
+        let store = Store { files, sources, processes, damaged_blocks, headless, progress };
+        names.separate_namesakes(&store);
+        let trace = Trace::new(Arc::new(store), Arc::new(names), places, CallFilter::default());
+        Ok(if self.merges_generics { trace.merging_generics() } else { trace })
     }
 }

@@ -24,9 +24,13 @@ pub(crate) struct Process {
     /// Whether its counter and the system's clock disagree about how long it ran.
     pub has_drifted: bool,
     pub status: Status,
+    /// If its files are all snapshots of a last part, when the earliest part begins; otherwise zero.
+    pub window_start: Ticks,
     pub ids: Ids,
     /// The ids that were traced for only a part of the recording, and when the budget shed each.
     pub partial: FxHashMap<u32, Option<Ticks>>,
+    /// The functions that could not be traced, for all or a part of it.
+    pub skipped: Vec<luge_format::skipped::Skipped>,
     pub warnings: Vec<String>,
     pub threads: Vec<Thread>,
     /// How long after the first recording it started.

@@ -1,6 +1,6 @@
 //! Parts of a trace.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,6 +49,8 @@ pub(crate) struct CallFilter {
     pub duration_ns: RangeInclusive<u64>,
     /// Whether to take only calls that finished.
     pub is_finished_only: bool,
+    /// Whether views that cut calls at the window also begin where a snapshot was asked to.
+    pub cuts_snapshots: bool,
 }
 
 impl Default for CallFilter {
@@ -58,6 +60,7 @@ impl Default for CallFilter {
             window_ns: 0..u64::MAX,
             duration_ns: 0..=u64::MAX,
             is_finished_only: false,
+            cuts_snapshots: true,
         }
     }
 }
@@ -72,6 +75,13 @@ impl CallFilter {
     #[inline]
     pub fn takes_whole(&self, end_ns: u64, duration_ns: u64) -> bool {
         self.window_ns.contains(&end_ns) && self.duration_ns.contains(&duration_ns)
+    }
+
+    /// The filter that takes all calls in the same window, which are the whole that shares are of.
+    /// `None` if that is this filter.
+    pub fn whole(&self) -> Option<Self> {
+        let whole = Self { window_ns: self.window_ns.clone(), ..Self::default() };
+        (self.functions.is_some() || self.duration_ns != whole.duration_ns).then_some(whole)
     }
 
     /// Whether it goes by times, which only stored calls have.
@@ -157,12 +167,7 @@ fn choose(what: &str, globs: &[String], known: &[(u32, &str, String)]) -> Result
 }
 
 pub(crate) fn some_of(known: impl Iterator<Item = String>) -> String {
-    let known = Vec::from_iter(BTreeSet::from_iter(known));
-    match known.len() {
-        0 => "The trace has none".into(),
-        1..=8 => format!("The trace has `{}`", known.join("`, `")),
-        count => format!("The trace has `{}`, and {} more", known[..8].join("`, `"), count - 8),
-    }
+    format!("The trace has {}", crate::text::choices(known))
 }
 
 impl Trace {
@@ -189,7 +194,7 @@ impl Trace {
                 .for_each(|(_, threads)| threads.retain(|_| is_taken.next() == Some(true)));
             places.retain(|(_, threads)| !threads.is_empty());
         }
-        Ok(Self::new(self.store.clone(), places, self.narrow(selection)?))
+        Ok(Self::new(self.store.clone(), self.names.clone(), places, self.narrow(selection)?))
     }
 
     fn narrow(&self, selection: &Selection) -> Result<CallFilter, Error> {
@@ -253,7 +258,8 @@ impl Trace {
                 group.or_default().push((*place, vec![thread]));
             }
         }
-        let trace = |places| Self::new(self.store.clone(), places, self.filter.clone());
+        let trace =
+            |places| Self::new(self.store.clone(), self.names.clone(), places, self.filter.clone());
         Ok(groups.into_iter().map(|(name, places)| (name, trace(places))).collect())
     }
 

@@ -4,11 +4,11 @@ mod nodes;
 
 use std::fmt;
 
-pub(crate) use nodes::{Nodes, ROOT};
+pub(crate) use nodes::{Nodes, Period, ROOT};
 use serde::Serialize;
 
-use crate::table::Table;
-use crate::{Error, Health, SCHEMA, Split, Trace, text};
+use crate::table::{Table, write_line};
+use crate::{Definition, Error, Health, SCHEMA, Split, Trace, text};
 
 /// Who called whom, and for how long, over all threads. It displays as an indented table.
 ///
@@ -28,6 +28,9 @@ pub struct CallTree {
     /// function at depth 0, when it was reached that way.
     #[serde(rename = "reversed")]
     pub is_reversed: bool,
+    /// The whole that shares are of: the time in all stored calls on the chosen threads and in the
+    /// window. No choice of functions or of durations changes it.
+    pub whole_ns: u64,
 }
 
 /// One stack of a [`CallTree`].
@@ -38,6 +41,9 @@ pub struct TreeRow {
     pub depth: usize,
     /// The innermost function.
     pub name: String,
+    /// Where the function was written, and whether its calls are polls.
+    #[serde(flatten)]
+    pub definition: Definition,
     /// Its stored calls with this stack, unfinished ones included.
     pub calls: u64,
     /// The time in them.
@@ -49,13 +55,22 @@ pub struct TreeRow {
     pub is_guessed: bool,
 }
 
+/// The time that shares are of, given the `nodes` of the calls that `trace` selects.
+fn whole_ns(trace: &Trace, nodes: &Nodes) -> Result<u64, Error> {
+    Ok(match trace.filter.whole() {
+        Some(filter) => Nodes::of(&trace.with_filter(filter))?.totals()[ROOT],
+        None => nodes.totals()[ROOT],
+    })
+}
+
 impl CallTree {
     /// The tree of `trace`.
     ///
     /// # Errors
     /// If its files can no longer be read.
     pub fn of(trace: &Trace) -> Result<Self, Error> {
-        Ok(Self::new(trace, &Nodes::of(trace)?, false))
+        let nodes = Nodes::of(trace)?;
+        Ok(Self::new(trace, &nodes, false, whole_ns(trace, &nodes)?))
     }
 
     /// The part inside the functions that match `glob`, wherever they were called from.
@@ -64,7 +79,8 @@ impl CallTree {
     /// If no function matches, or the trace's files can no longer be read.
     pub fn callees(trace: &Trace, glob: &str) -> Result<Self, Error> {
         let is_wanted = trace.names().matching(glob)?;
-        Ok(Self::new(trace, &Nodes::of(trace)?.callees(&is_wanted), false))
+        let nodes = Nodes::of(trace)?;
+        Ok(Self::new(trace, &nodes.callees(&is_wanted), false, whole_ns(trace, &nodes)?))
     }
 
     /// The functions that match `glob`, each followed by its callers, with their total times.
@@ -73,7 +89,8 @@ impl CallTree {
     /// As for [`callees`](Self::callees).
     pub fn callers(trace: &Trace, glob: &str) -> Result<Self, Error> {
         let is_wanted = trace.names().matching(glob)?;
-        Ok(Self::new(trace, &Nodes::of(trace)?.callers(&is_wanted), true))
+        let nodes = Nodes::of(trace)?;
+        Ok(Self::new(trace, &nodes.callers(&is_wanted), true, whole_ns(trace, &nodes)?))
     }
 
     /// Every function followed by its callers, with their self times.
@@ -83,18 +100,20 @@ impl CallTree {
     pub fn inverted(trace: &Trace) -> Result<Self, Error> {
         let nodes = Nodes::of(trace)?;
         let weights: Vec<_> = nodes.all.iter().map(|node| Some(node.own)).collect();
-        Ok(Self::new(trace, &nodes.reversed(&weights), true))
+        Ok(Self::new(trace, &nodes.reversed(&weights), true, whole_ns(trace, &nodes)?))
     }
 
     /// The trees of `split` as one, each under a row with its group's name. `trace` is their whole.
     pub fn joined(trace: &Trace, split: Split<Self>) -> Self {
-        let mut joined =
-            Self::new(trace, &Nodes::default(), split.groups.iter().any(|it| it.view.is_reversed));
+        let is_reversed = split.groups.iter().any(|it| it.view.is_reversed);
+        let whole_ns = split.groups.iter().map(|it| it.view.whole_ns).fold(0, u64::saturating_add);
+        let mut joined = Self::new(trace, &Nodes::default(), is_reversed, whole_ns);
         for group in split.groups.into_iter().filter(|it| !it.view.rows.is_empty()) {
             let total_ns = group.view.total_ns();
             joined.rows.push(TreeRow {
                 depth: 0,
                 name: group.name,
+                definition: Definition::default(),
                 calls: 0,
                 total_ns,
                 self_ns: 0,
@@ -107,21 +126,28 @@ impl CallTree {
         joined
     }
 
-    fn new(trace: &Trace, nodes: &Nodes, is_reversed: bool) -> Self {
+    fn new(trace: &Trace, nodes: &Nodes, is_reversed: bool, whole_ns: u64) -> Self {
         let (totals, all, names) = (nodes.totals(), &nodes.all, &trace.names().functions);
         let row = |index: usize| TreeRow {
             depth: all[index].depth as usize - 1,
             name: names[all[index].function as usize].clone(),
+            definition: trace.definition(all[index].function as usize).clone(),
             calls: all[index].calls,
             total_ns: totals[index],
             self_ns: all[index].own,
             is_guessed: all[index].is_guessed,
         };
         let rows = nodes.in_order(names).into_iter().map(row).collect();
-        Self { schema: SCHEMA, health: trace.health().of_stored_calls(), rows, is_reversed }
+        Self {
+            schema: SCHEMA,
+            health: trace.health().of_stored_calls(),
+            rows,
+            is_reversed,
+            whole_ns,
+        }
     }
 
-    /// The time in all stored calls.
+    /// The time in its rows.
     pub fn total_ns(&self) -> u64 {
         self.rows.iter().map(|row| row.self_ns).fold(0, u64::saturating_add)
     }
@@ -129,7 +155,7 @@ impl CallTree {
 
 impl fmt::Display for CallTree {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let whole = self.total_ns();
+        let whole = self.whole_ns;
         let (own, function) = if self.is_reversed {
             (None, "function, and its callers")
         } else {
@@ -143,8 +169,15 @@ impl fmt::Display for CallTree {
             let first =
                 [text::count(row.calls), time(row.total_ns), text::share(row.total_ns, whole)];
             let own = own.map(|_| time(row.self_ns));
-            table.push(first.into_iter().chain(own).chain([text::indent(row.depth) + &row.name]));
+            let name =
+                text::indent(row.depth) + &row.name + text::polls(row.definition.counts_polls);
+            table.push(first.into_iter().chain(own).chain([name]));
         }
-        table.write(f)
+        table.write(f)?;
+        if !self.rows.is_empty() && self.total_ns() < whole {
+            writeln!(f)?;
+            write_line(f, &text::whole_of_shares(whole, "traced"))?;
+        }
+        Ok(())
     }
 }

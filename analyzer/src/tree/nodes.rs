@@ -29,9 +29,33 @@ pub struct Node {
     pub own: u64,
 }
 
+/// A stretch of time that grows to cover others.
+#[derive(Clone, Copy)]
+pub struct Period {
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Period {
+    pub const EMPTY: Self = Self { start: u64::MAX, end: 0 };
+
+    pub fn is_empty(self) -> bool {
+        self.start > self.end
+    }
+
+    #[inline]
+    pub fn cover(&mut self, other: Self) {
+        self.start = self.start.min(other.start);
+        self.end = self.end.max(other.end);
+    }
+}
+
 pub struct Nodes {
     pub all: Vec<Node>,
     by_caller: FxHashMap<(u32, u32), u32>,
+    /// When the first of the calls began and the last ended: in ticks while one process is replayed,
+    /// and afterwards in nanoseconds since the trace began.
+    pub period: Period,
 }
 
 impl Default for Nodes {
@@ -39,6 +63,7 @@ impl Default for Nodes {
         Self {
             all: vec![Node { function: u32::MAX, ..Node::default() }],
             by_caller: FxHashMap::default(),
+            period: Period::EMPTY,
         }
     }
 }
@@ -70,6 +95,7 @@ impl Nodes {
         if self.all.len() < other.all.len() {
             std::mem::swap(&mut self, &mut other);
         }
+        self.period.cover(other.period);
         let mut places = vec![ROOT];
         for node in &other.all[1..] {
             places.push(self.child(places[node.parent as usize], node.function));
@@ -105,6 +131,10 @@ impl Nodes {
             Self::merge,
         )?;
         nodes.all.iter_mut().for_each(|node| node.own = part.process.rate.ns(Ticks(node.own)));
+        if !nodes.period.is_empty() {
+            nodes.period.start = part.process.time_ns(Ticks(nodes.period.start));
+            nodes.period.end = part.process.time_ns(Ticks(nodes.period.end));
+        }
         Ok(nodes)
     }
 
@@ -212,6 +242,7 @@ impl Visitor for Nodes {
 
     #[inline(always)]
     fn leave(&mut self, call: &Call, index: usize) {
+        self.period.cover(Period { start: call.seen_from.0, end: call.end.0 });
         let calls = u64::from(!matches!(call.fate, Fate::Interrupted | Fate::Unknown));
         self.add(
             index,

@@ -57,6 +57,12 @@ pub enum Kind {
     Stack = 16,
     /// One thread's [`Switches`](crate::switches::Switches).
     Switches = 17,
+    /// A [`Signature`](crate::signature::Signature). It is about the file, and no part of the trace.
+    Signature = 18,
+    /// A run of [`Skipped`](crate::skipped::Skipped) functions.
+    Skipped = 19,
+    /// The [`Sources`](crate::sources::Sources) of one build's functions. It belongs to no recording.
+    Sources = 20,
 }
 
 /// Whose data a block holds.
@@ -162,14 +168,16 @@ impl Header {
         self.version.get()
     }
 
-    /// `None` for a kind that this release does not know.
+    /// `None` for a kind that readers skip: a signature, or one that this release does not know.
     pub fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        const ALL: [Kind; 17] = [
+        const ALL: [Kind; 19] = [
             Process, Functions, Events, Checkpoint, Status, Warning, Partial, BlackBox, Channel,
-            Statement, Messages, Incident, Damage, RingFile, Tally, Stack, Switches,
+            Statement, Messages, Incident, Damage, RingFile, Tally, Stack, Switches, Skipped,
+            Sources,
         ];
-        ALL.get(usize::from(self.kind.get().checked_sub(1)?)).copied()
+        let number = self.kind.get();
+        ALL.into_iter().find(|&kind| kind as u16 == number)
     }
 
     /// Whose data this is.

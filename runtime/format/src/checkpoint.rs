@@ -57,6 +57,8 @@ pub enum Mishap {
     Guessed,
     /// One if its switches were asked for, and the kernel refused.
     NoSwitches,
+    /// Events left out because the stream had reached its size limit. Their calls were still counted.
+    LeftOut,
 }
 
 /// A count for each [`Mishap`].
@@ -65,7 +67,7 @@ pub struct Mishaps(pub [u64; Self::KINDS]);
 
 impl Mishaps {
     /// How many kinds there are.
-    pub const KINDS: usize = Mishap::NoSwitches as usize + 1;
+    pub const KINDS: usize = Mishap::LeftOut as usize + 1;
 
     /// The count of one kind.
     pub fn of(&self, mishap: Mishap) -> u64 {
@@ -74,7 +76,7 @@ impl Mishaps {
 
     /// The entries and exits that should be in the trace and are not.
     pub fn lost_events(&self) -> u64 {
-        [Mishap::Dropped, Mishap::Reentered, Mishap::TooDeep]
+        [Mishap::Dropped, Mishap::Reentered, Mishap::TooDeep, Mishap::LeftOut]
             .into_iter()
             .fold(0, |sum, mishap| sum.saturating_add(self.of(mishap)))
     }

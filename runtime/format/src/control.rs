@@ -11,7 +11,7 @@ use crate::wire::{Cursor, Sink};
 /// Opens a message. It differs from the magic of a block in its first byte.
 pub const HEAD: [u8; 4] = *b"luge";
 /// The version of the protocol that this release speaks.
-pub const VERSION: u16 = 1;
+pub const VERSION: u16 = 2;
 /// No request is longer.
 pub const MAX_REQUEST_BYTES: u32 = 64 << 10;
 /// No reply is longer.
@@ -103,8 +103,12 @@ pub struct Status {
     pub elapsed_ns: u64,
     /// Calls and polls so far.
     pub calls: u64,
-    /// What those cost, in the cheapest calls.
-    pub weight: u64,
+    /// How many of those recorded values.
+    pub calls_with_values: u64,
+    /// What tracing has cost so far beyond its fast paths.
+    pub measured_ns: u64,
+    /// The processor time of the whole process so far.
+    pub processor_ns: u64,
     /// Events lost so far.
     pub lost_events: u64,
     /// How far back a flight recorder has every event.
@@ -125,12 +129,26 @@ fn invalid(cause: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause)
 }
 
-fn send(mut to: impl Write, kind: u64, body: &[u8]) -> io::Result<()> {
-    let mut fields = Vec::new();
-    fields.put_number(kind);
-    fields.put(body);
-    let len = fields.len() as u32;
-    to.write_all(&[&HEAD[..], &VERSION.to_le_bytes(), &len.to_le_bytes(), &fields].concat())
+/// The length of a message without its body.
+pub const REPLY_HEAD_BYTES: usize = 11;
+
+/// What comes before a body of `len` bytes. A kind is below 128, so as a number it takes one byte.
+fn head(kind: u8, len: usize) -> [u8; REPLY_HEAD_BYTES] {
+    let mut head = [0; REPLY_HEAD_BYTES];
+    head[..4].copy_from_slice(&HEAD);
+    head[4..6].copy_from_slice(&VERSION.to_le_bytes());
+    head[6..10].copy_from_slice(&(len as u32 + 1).to_le_bytes());
+    head[10] = kind;
+    head
+}
+
+/// What comes before the body of a reply that is no refusal, for a sender that may not allocate.
+pub fn reply_head(len: usize) -> [u8; REPLY_HEAD_BYTES] {
+    head(0, len)
+}
+
+fn send(mut to: impl Write, kind: u8, body: &[u8]) -> io::Result<()> {
+    to.write_all(&[&head(kind, body.len()), body].concat())
 }
 
 /// The kind and body of a message.
@@ -166,7 +184,7 @@ impl Request {
             Self::Stop => send(to, 3, b""),
             Self::Snapshot(last_ns) => send(to, 4, &last_ns.to_le_bytes()),
             Self::Record(options) => send(to, 5, options.as_bytes()),
-            Self::Messages { follow } => send(to, 6 + u64::from(*follow), b""),
+            Self::Messages { follow } => send(to, 6 + u8::from(*follow), b""),
             Self::Route(options) => send(to, 8, options.as_bytes()),
             Self::Query(options) => send(to, 9, options.as_bytes()),
         }
@@ -214,14 +232,20 @@ impl Status {
     /// The body of a reply.
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
-        let Self {
-            recording, is_flight, functions, elapsed_ns, calls, weight, lost_events, ..
-        } = *self;
-        let counts =
-            [recording, is_flight.into(), functions, elapsed_ns, calls, weight, lost_events];
-        for number in
-            counts.into_iter().chain([self.history_ns, self.cost_of_1000_ns, self.snapshots])
-        {
+        for number in [
+            self.recording,
+            self.is_flight.into(),
+            self.functions,
+            self.elapsed_ns,
+            self.calls,
+            self.calls_with_values,
+            self.measured_ns,
+            self.processor_ns,
+            self.lost_events,
+            self.history_ns,
+            self.cost_of_1000_ns,
+            self.snapshots,
+        ] {
             out.put_number(number);
         }
         out.put_bytes(self.snapshot_failure.as_bytes());
@@ -240,7 +264,9 @@ impl Status {
             functions: from.number()?,
             elapsed_ns: from.number()?,
             calls: from.number()?,
-            weight: from.number()?,
+            calls_with_values: from.number()?,
+            measured_ns: from.number()?,
+            processor_ns: from.number()?,
             lost_events: from.number()?,
             history_ns: from.number()?,
             cost_of_1000_ns: from.number()?,

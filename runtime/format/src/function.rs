@@ -1,7 +1,7 @@
 //! What a function id stands for.
 
 use crate::wire::{Cursor, Sink};
-use crate::{Ticks, symbol};
+use crate::{Ticks, binary, symbol, xray};
 
 /// Ids are below this.
 pub const MAX_IDS: usize = 1 << 18;
@@ -24,14 +24,47 @@ pub enum Origin {
 pub struct Function<'a> {
     /// With the attribute, the mangled name of a static declared inside it. Else its name.
     pub symbol: &'a [u8],
-    /// File, chosen name, argument names and result names, split by [`Function::FIELD_END`].
+    /// File, chosen name, argument names and result names, split by [`Function::FIELD_END`]. For one of the
+    /// compiler's, the path and the build id of its [object](Function::object) follow.
     pub detail: &'a [u8],
-    /// The line of the function's name.
+    /// With the attribute, the line of the function's name.
     pub line: u32,
-    /// Whether its calls are polls of a future.
+    /// For one of the compiler's, the link address of one of its copies; zero if that is not known.
+    pub address: u64,
+    /// Whether it has the attribute's sleds for a future, which tell of its polls and of its whole life.
     pub is_async: bool,
+    /// Whether it is one of the compiler's and the body of something async, so that its calls are polls.
+    pub counts_polls: bool,
     /// Its provider.
     pub origin: Origin,
+}
+
+/// The program or library that a function of the compiler's lies in.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ObjectFile {
+    /// Where it was when the function was first traced.
+    pub path: String,
+    /// Its GNU build id in hexadecimal; empty if it has none.
+    pub build_id: String,
+}
+
+impl ObjectFile {
+    /// The file at `path`, which has that `build_id`.
+    pub fn new(path: &std::path::Path, build_id: &[u8]) -> Self {
+        Self { path: path.to_string_lossy().into(), build_id: binary::hex(build_id) }
+    }
+
+    /// Its name, without its folder.
+    pub fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The [`Function::detail`] that all its functions share.
+    pub fn detail(&self) -> String {
+        let end = char::from(Function::FIELD_END);
+        let [name, path] = [self.file_name(), &self.path].map(|it| it.replace(end, " "));
+        format!("{name}{end}{end}{end}{end}{path}{end}{}", self.build_id)
+    }
 }
 
 impl<'a> Function<'a> {
@@ -54,8 +87,24 @@ impl<'a> Function<'a> {
         match self.origin {
             _ if !chosen.is_empty() => chosen,
             Origin::Attribute => symbol::function_name(&symbol),
-            Origin::Compiler | Origin::Import => symbol.into(),
+            Origin::Compiler => match xray::split_address_symbol(self.symbol) {
+                Some((_, address)) => xray::address_name(&self.file(), address),
+                None => symbol.into(),
+            },
+            Origin::Import => symbol.into(),
         }
+    }
+
+    /// Whether the attribute gave it a name in place of its path.
+    pub fn has_chosen_name(&self) -> bool {
+        !self.field(1).is_empty()
+    }
+
+    /// The file that its [`address`](Self::address) is in, if it is one of the compiler's and that is known.
+    pub fn object(&self) -> Option<ObjectFile> {
+        let (path, build_id) = (self.field(4), self.field(5));
+        (self.origin == Origin::Compiler && !path.is_empty())
+            .then_some(ObjectFile { path, build_id })
     }
 
     /// The names of the values recorded on entry, then of those recorded on return.
@@ -65,7 +114,8 @@ impl<'a> Function<'a> {
 
     /// Whether it records any.
     pub fn has_values(&self) -> bool {
-        self.detail.split(|&byte| byte == Self::FIELD_END).skip(2).any(|it| !it.is_empty())
+        let fields = self.detail.split(|&byte| byte == Self::FIELD_END);
+        fields.skip(2).take(2).any(|names| !names.is_empty())
     }
 
     /// How many consecutive ids it takes; see [`Counts`](crate::checkpoint::Counts).
@@ -77,21 +127,49 @@ impl<'a> Function<'a> {
     pub fn encode(&self, id: u32, out: &mut impl Sink) {
         out.put_number(id.into());
         out.put_number((self.origin as u64) << 1 | u64::from(self.is_async));
-        out.put_number(self.line.into());
+        out.put_number(match self.origin {
+            Origin::Compiler => self.address << 1 | u64::from(self.counts_polls),
+            Origin::Attribute | Origin::Import => self.line.into(),
+        });
         out.put_bytes(self.symbol);
         out.put_bytes(self.detail);
+    }
+
+    /// Appends the entries of a functions block. The compiler's functions of one object all have the same
+    /// detail, which only the first of them spells.
+    pub fn encode_all(functions: impl Iterator<Item = (u32, Self)>, out: &mut impl Sink) {
+        let mut object_detail: &[u8] = &[];
+        for (id, mut function) in functions {
+            if function.origin == Origin::Compiler
+                && std::mem::replace(&mut object_detail, function.detail) == function.detail
+            {
+                function.detail = &[];
+            }
+            function.encode(id, out);
+        }
     }
 
     /// Reads a functions block into ids and functions.
     pub fn decode_all(payload: &'a [u8]) -> Option<Vec<(u32, Self)>> {
         let mut from = Cursor(payload);
         let mut functions = Vec::new();
+        let mut object_detail: &[u8] = &[];
         while !from.0.is_empty() {
             let id = from.small().filter(|&id: &u32| (id as usize) < MAX_IDS)?;
-            let (kind, line) = (from.small::<usize>()?, from.small()?);
+            let (kind, place) = (from.small::<usize>()?, from.number()?);
             let origin = *[Origin::Attribute, Origin::Compiler, Origin::Import].get(kind >> 1)?;
-            let (symbol, detail) = (from.bytes()?, from.bytes()?);
-            functions.push((id, Self { symbol, detail, line, is_async: kind & 1 != 0, origin }));
+            let (symbol, detail, is_async) = (from.bytes()?, from.bytes()?, kind & 1 != 0);
+            let mut function = Self { symbol, detail, is_async, origin, ..Self::default() };
+            if origin == Origin::Compiler {
+                if !detail.is_empty() {
+                    object_detail = detail;
+                }
+                function.detail = object_detail;
+                (function.address, function.counts_polls) = (place >> 1, place & 1 != 0);
+            } else {
+                function.line = place.try_into().ok()?;
+            }
+            functions.push((id, function));
         }
         Some(functions)
     }

@@ -4,6 +4,9 @@ use crate::wire::{Cursor, Sink};
 
 /// No notice is longer.
 pub const MAX_BYTES: usize = 60_000;
+/// So that none is, misses beyond these bytes have no explanation, and beyond this count are left out.
+const EXPLANATION_BYTES: usize = 16_000;
+const MAX_MISSES: usize = 10_000;
 
 /// One message from a launched process.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,7 +17,8 @@ pub enum Notice {
         available: u64,
         /// How many of them it traces.
         functions: u64,
-        /// The place and explanation of each `only` glob that matched nothing there.
+        /// The place and explanation of each `only` glob that matched nothing there. If there
+        /// are very many, the later explanations are empty.
         misses: Vec<(usize, String)>,
     },
     /// Its trace is missing or cut short, for this reason.
@@ -28,12 +32,14 @@ impl Notice {
         out.put_number(pid.into());
         match self {
             Self::Started { available, functions, misses } => {
+                let misses = &misses[..misses.len().min(MAX_MISSES)];
                 [0, *available, *functions, misses.len() as u64]
                     .into_iter()
                     .for_each(|it| out.put_number(it));
                 for (index, explanation) in misses {
                     out.put_number(*index as u64);
-                    out.put_bytes(explanation.as_bytes());
+                    let has_room = out.len() + explanation.len() < EXPLANATION_BYTES;
+                    out.put_bytes(if has_room { explanation.as_bytes() } else { b"" });
                 }
             }
             Self::Failed(text) => {

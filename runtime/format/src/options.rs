@@ -1,6 +1,6 @@
 //! The options of a recording, as `LUGE_OPTIONS`, the builder and the command all name them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::Budget;
@@ -11,10 +11,14 @@ use crate::message::{Route, Rule};
 pub const VARIABLE: &str = "LUGE_OPTIONS";
 /// The sizes that `buffer` may have.
 pub const BUFFER_BYTES: std::ops::RangeInclusive<u64> = 64_000..=64 << 30;
+/// The least that `max_size` may be.
+const LEAST_MAX_SIZE: u64 = 64_000;
+/// What `max_size` is by default on a disk with plenty of room.
+const DEFAULT_MAX_SIZE: u64 = 4 << 30;
 
 /// The first so many keys need no value.
 const FLAGS: usize = 4;
-const KEYS: [&str; 26] = [
+const KEYS: [&str; 27] = [
     "switches",
     "append",
     "proc_mem",
@@ -27,6 +31,7 @@ const KEYS: [&str; 26] = [
     "min_duration",
     "buffer",
     "on_full",
+    "max_size",
     "budget",
     "label",
     "trigger",
@@ -86,6 +91,8 @@ pub struct Options {
     pub buffer_bytes: Option<u64>,
     /// What to do when they run out.
     pub on_full: OnFull,
+    /// The most bytes that a stream writes; `None` for the [default](default_max_size).
+    pub max_size: Option<u64>,
     /// The most of a thread's time that tracing may take; `None` for the mode's default.
     pub budget: Option<Budget>,
     /// Whether to write code through `/proc/self/mem`.
@@ -129,6 +136,7 @@ impl Default for Options {
             min_duration: None,
             buffer_bytes: None,
             on_full: OnFull::default(),
+            max_size: None,
             budget: None,
             proc_mem: false,
             labels: Vec::new(),
@@ -181,6 +189,7 @@ impl Options {
         if options.ring_file.is_some() || options.crash_dump.is_some() {
             options.mode.get_or_insert(Mode::Flight);
         }
+        options.check_files_differ()?;
 
         match (options.mode, &options.output) {
             (Some(Mode::Stream), None) => Err("`mode=stream` needs `output=FILE`".into()),
@@ -189,6 +198,28 @@ impl Options {
             }
             _ => Ok(options),
         }
+    }
+
+    /// Refuses one path for two kinds of file.
+    fn check_files_differ(&self) -> Result<(), String> {
+        let mut files = Vec::new();
+        files.extend(self.output.iter().map(|path| ("output", Path::new(path))));
+        files.extend(self.ring_file.iter().map(|path| ("ring_file", path.as_path())));
+        files.extend(self.crash_dump.iter().map(|path| ("crash_dump", path.as_path())));
+        let copies = self.rules.iter().filter_map(|rule| rule.file.as_ref());
+        files.extend(copies.map(|path| ("copy", Path::new(path))));
+        let here = Path::new(".");
+        for (index, &(key, path)) in files.iter().enumerate() {
+            for &(other_key, other_path) in &files[..index] {
+                if key != other_key && here.join(path) == here.join(other_path) {
+                    let path = path.display();
+                    return Err(format!(
+                        "`{other_key}` and `{key}` both name `{path}`; give each its own file"
+                    ));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The minimum duration of calls other than imports'.
@@ -232,6 +263,7 @@ impl Options {
             ("min_duration", _) => self.min_duration = Some(parse_duration(value)?),
             ("buffer", _) => self.buffer_bytes = Some(parse_buffer(value)?),
             ("on_full", _) => self.on_full = parse_on_full(value)?,
+            ("max_size", _) => self.max_size = Some(parse_max_size(value)?),
             ("budget", _) => self.budget = Some(parse_budget(value)?),
             ("label", _) => self.labels.push(parse_label(value)?),
             ("trigger", _) => self.triggers.push(parse_trigger(value)?),
@@ -267,6 +299,7 @@ impl Options {
                 .map(|it| format!("budget={}.{:04}", it / Budget::PERCENT, it % Budget::PERCENT)),
         );
         words.extend(self.buffer_bytes.map(|bytes| format!("buffer={bytes}")));
+        words.extend(self.max_size.map(|bytes| format!("max_size={bytes}")));
         words.extend(self.output.iter().map(|path| format!("output={path}")));
         words.extend(self.query.iter().map(|path| format!("query={path}")));
         words.extend(self.notify.iter().map(|path| format!("notify={path}")));
@@ -329,21 +362,43 @@ pub fn parse_budget(text: &str) -> Result<Budget, String> {
     )
 }
 
-/// Reads a buffer size such as `64MiB`.
-pub fn parse_buffer(text: &str) -> Result<u64, String> {
+/// Reads a size such as `64MiB`.
+fn parse_size(text: &str) -> Result<u64, String> {
     let bytes = || {
         let number = text.trim_end_matches(|it: char| it.is_ascii_alphabetic());
         let unit = text[number.len()..].to_ascii_lowercase();
-        let mut units = ["", "k", "m", "g"].into_iter().zip(0..);
+        let mut units = ["", "k", "m", "g", "t"].into_iter().zip(0..);
         let unit = unit.strip_suffix('b').unwrap_or(&unit);
         let (base, prefix) =
             unit.strip_suffix('i').map_or((1000u64, unit), |prefix| (1024, prefix));
         scaled(number, base.pow(units.find(|(it, _)| *it == prefix)?.1))
     };
-    check_buffer(
-        bytes()
-            .ok_or_else(|| format!("`{text}` is not a size; write it like `512KiB` or `64MiB`"))?,
-    )
+    bytes().ok_or_else(|| format!("`{text}` is not a size; write it like `512KiB` or `64MiB`"))
+}
+
+/// Reads a buffer size such as `64MiB`.
+pub fn parse_buffer(text: &str) -> Result<u64, String> {
+    check_buffer(parse_size(text)?)
+}
+
+/// Reads the most that a stream may write, such as `10GiB`.
+pub fn parse_max_size(text: &str) -> Result<u64, String> {
+    check_max_size(parse_size(text)?)
+}
+
+/// Passes a size limit that leaves room for a trace.
+pub fn check_max_size(bytes: u64) -> Result<u64, String> {
+    if bytes < LEAST_MAX_SIZE {
+        return Err(format!(
+            "a limit of {bytes} bytes leaves no room for a trace; give at least 64KB"
+        ));
+    }
+    Ok(bytes)
+}
+
+/// The size limit of a file that could grow to `room` bytes before its disk is full, if that is known.
+pub fn default_max_size(room: Option<u64>) -> u64 {
+    room.map_or(DEFAULT_MAX_SIZE, |room| (room / 4).clamp(LEAST_MAX_SIZE, DEFAULT_MAX_SIZE))
 }
 
 /// Passes a buffer size that is within [`BUFFER_BYTES`].
@@ -414,7 +469,7 @@ mod tests {
     fn reads_every_option_and_writes_it_back() {
         let text = "mode=flight output='my file.luge' trigger='<a>::b > 2ms' snapshot_dir=d keep=3 cooldown=0 \
                     budget=0.5% proc_mem listen label=a=b=c only=app::* only=\"<a as b>::c\" append\r\n\
-                    skip=*::len min-duration=1.5μs buffer=1MiB on_full=wait\rnotify=/s\r \
+                    skip=*::len min-duration=1.5μs buffer=1MiB max_size=2GB on_full=wait\rnotify=/s\r \
                     switches import='f(a: u8)' query=q ring_file=r crash_dump=c dump_signal=SIGUSR2 copy='N*:warn > a:b'";
         let options = Options::parse(text).unwrap();
         let expected = Options {
@@ -428,6 +483,7 @@ mod tests {
             min_duration: Some(Duration::from_nanos(1500)),
             buffer_bytes: Some(1 << 20),
             on_full: OnFull::Wait,
+            max_size: Some(2_000_000_000),
             budget: Budget::from_millionths(5_000).ok(),
             proc_mem: true,
             labels: vec![("a".into(), "b=c".into())],
@@ -479,6 +535,9 @@ mod tests {
             ("min_duration=5", "a number and a unit"),
             ("buffer=lots", "like `512KiB`"),
             ("buffer=64", "from 64KB"),
+            ("max_size=100", "at least 64KB"),
+            ("output=a ring_file=./a", "its own file"),
+            ("output=a copy=NET>a", "its own file"),
             ("budget=0", "from 0.01 to 100"),
             ("budget=1,5", "like `5` or `0.5`"),
             ("output='a", "quote is not closed"),

@@ -103,6 +103,9 @@ pub struct Status {
     pub unbuffered_events: u64,
     /// Whether it was recovered from a dead process, so that its checkpoints count no calls.
     pub is_recovered: bool,
+    /// For a snapshot of only the last part of a recording, when that part begins; otherwise zero. The
+    /// snapshot has whole blocks, so it may hold earlier calls of some threads.
+    pub window_start: Ticks,
 }
 
 impl Status {
@@ -112,6 +115,7 @@ impl Status {
         out.put_number(self.complete.into());
         out.put_number(self.unbuffered_events);
         out.put_number(self.is_recovered.into());
+        out.put_number(self.window_start.0);
     }
 
     /// Reads a payload.
@@ -122,6 +126,7 @@ impl Status {
             complete: from.flag()?,
             unbuffered_events: from.number()?,
             is_recovered: from.flag().unwrap_or(false),
+            window_start: Ticks(from.number().unwrap_or(0)),
         })
     }
 }

@@ -179,6 +179,11 @@ impl<'a> Records<'a> {
         Some((head >> 32) as u32)
     }
 
+    /// How many bytes are yet to be decoded.
+    pub fn remaining_bytes(&self) -> usize {
+        self.0.len()
+    }
+
     /// Whether every byte has been decoded.
     pub fn is_finished(&self) -> bool {
         self.0.is_empty()

@@ -121,7 +121,14 @@ impl Site {
         let is_gate = self.role == Role::Gate;
         let detail = if is_gate { b"" } else { text(self.detail_address)? };
         let (line, is_async) = (self.place >> 5, self.place & 16 != 0);
-        Some(Function { symbol, detail, line, is_async, origin: Origin::Attribute })
+        Some(Function {
+            symbol,
+            detail,
+            line,
+            is_async,
+            origin: Origin::Attribute,
+            ..Function::default()
+        })
     }
 }
 

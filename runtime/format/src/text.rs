@@ -26,3 +26,38 @@ pub fn printable(text: &str) -> String {
     let _ = Escaping(&mut out).write_str(text);
     out
 }
+
+/// How many items of a list a message shows.
+const SHOWN_ITEMS: usize = 3;
+/// A generic function's name can run to kilobytes, so each shown item is cut to this many characters.
+const SHOWN_CHARACTERS: usize = 160;
+
+/// The first few of `items`, and how many more there are, for a message that must stay short however
+/// many functions it is about.
+pub fn first_few(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    let mut items = items.into_iter();
+    let mut shown = Vec::new();
+    for item in items.by_ref().take(SHOWN_ITEMS) {
+        let text = item.to_string();
+        match text.char_indices().nth(SHOWN_CHARACTERS) {
+            Some((end, _)) => shown.push(format!("{}…", &text[..end])),
+            None => shown.push(text),
+        }
+    }
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_list_becomes_a_few_items_and_a_count() {
+        assert_eq!(first_few(["a", "b"]), "a, b");
+        assert_eq!(first_few(1..=1000), "1, 2, 3 and 997 more");
+        assert_eq!(first_few(["é".repeat(500)]), format!("{}…", "é".repeat(160)));
+    }
+}

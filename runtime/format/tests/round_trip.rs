@@ -2,7 +2,7 @@
 
 use luge_format::block::{self, Header, Kind, Source};
 use luge_format::checkpoint::{Checkpoint, Counts, Mishaps};
-use luge_format::function::{Function, MAX_IDS, Origin};
+use luge_format::function::{Function, MAX_IDS, ObjectFile, Origin};
 use luge_format::notice::Notice;
 use luge_format::process::{Loaded, Process, Status};
 use luge_format::record::{self, FutureId, Outcome, Record, Records, Slot, Type};
@@ -139,8 +139,8 @@ proptest! {
     }
 
     #[test]
-    fn a_status_round_trips(anchor in anchor(), (complete, unbuffered_events, is_recovered) in any::<(bool, u64, bool)>()) {
-        let (status, mut bytes) = (Status { anchor, complete, unbuffered_events, is_recovered }, Vec::new());
+    fn a_status_round_trips(anchor in anchor(), (complete, unbuffered_events, is_recovered, window_start) in any::<(bool, u64, bool, u64)>()) {
+        let (status, mut bytes) = (Status { anchor, complete, unbuffered_events, is_recovered, window_start: Ticks(window_start) }, Vec::new());
         status.encode(&mut bytes);
         prop_assert_eq!(Status::decode(&bytes), Some(status));
     }
@@ -162,13 +162,20 @@ proptest! {
 
     #[test]
     fn functions_round_trip(
-        id in 0..MAX_IDS as u32,
-        (symbol, detail, line, is_async) in any::<(Vec<u8>, Vec<u8>, u32, bool)>(),
+        entries in vec((0..MAX_IDS as u32, 0..3usize, 1..4usize, any::<(Vec<u8>, u32, bool)>()), 0..8),
     ) {
-        let function = Function { symbol: &symbol, detail: &detail, line, is_async, origin: [Origin::Attribute, Origin::Compiler, Origin::Import][line as usize % 3] };
+        let mut functions = Vec::new();
+        for (id, origin, detail_len, (symbol, number, flag)) in &entries {
+            let origin = [Origin::Attribute, Origin::Compiler, Origin::Import][*origin];
+            let function = Function { symbol, detail: &TEXT[..*detail_len], origin, ..Function::default() };
+            functions.push((*id, match origin {
+                Origin::Compiler => Function { address: u64::from(*number) << 9, counts_polls: *flag, ..function },
+                _ => Function { line: *number, is_async: *flag, ..function },
+            }));
+        }
         let mut bytes = Vec::new();
-        function.encode(id, &mut bytes);
-        prop_assert_eq!(Function::decode_all(&bytes), Some(vec![(id, function)]));
+        Function::encode_all(functions.iter().copied(), &mut bytes);
+        prop_assert_eq!(Function::decode_all(&bytes), Some(functions));
     }
 
     #[test]
@@ -195,4 +202,20 @@ proptest! {
     fn any_symbol_gets_a_name_no_longer_than_twice_its_own(symbol in "([<>:', é&{}a-]|::| as | for |impl )*") {
         prop_assert!(luge_format::symbol::function_name(&symbol).len() <= 2 * symbol.len());
     }
+}
+
+#[test]
+fn a_block_spells_an_object_once_for_all_its_functions() {
+    let object = ObjectFile::new("/srv/app".as_ref(), &[0xab, 0x01]);
+    let (detail, origin) = (object.detail(), Origin::Compiler);
+    let function =
+        Function { symbol: b"f", detail: detail.as_bytes(), origin, ..Function::default() };
+    let mut bytes = Vec::new();
+    Function::encode_all((1..=100).map(|id| (id, function)), &mut bytes);
+    assert_eq!(bytes.len(), detail.len() + 100 * 6);
+    let (_, last) = Function::decode_all(&bytes).unwrap()[99];
+    assert_eq!(
+        (last.file(), last.object(), last.has_values()),
+        ("app".into(), Some(object), false)
+    );
 }

@@ -42,6 +42,15 @@ pub mod word {
     pub const REAL_SPREAD: usize = 8;
 }
 
+/// Adds an integer to the state of a sum, an average or a deviation.
+#[inline(always)]
+pub(crate) fn add_to_sum(state: &mut [u64], number: i128) {
+    if let [count, low, high, ..] = state {
+        let sum = (i128::from(*high) << 64 | i128::from(*low)).wrapping_add(number);
+        (*count, *low, *high) = (*count + 1, sum as u64, (sum >> 64) as u64);
+    }
+}
+
 impl Function {
     const PLAIN: [Self; 8] = [
         Self::Count,
@@ -114,10 +123,9 @@ impl Function {
                     (*count, *kind, *bits) = (1, value.kind as u64, value.bits);
                 }
             }
-            ([count, low, high, _, _, squares @ ..], Some(number)) => {
-                let sum = (i128::from(*high) << 64 | i128::from(*low)).wrapping_add(number);
-                (*count, *low, *high) = (*count + 1, sum as u64, (sum >> 64) as u64);
-                if let [low, middle, high, _] = squares {
+            (state @ [_, _, _, _, _, ..], Some(number)) => {
+                add_to_sum(state, number);
+                if let [low, middle, high, _] = &mut state[word::SQUARES..] {
                     let (sum, carry) = (u128::from(*middle) << 64 | u128::from(*low))
                         .overflowing_add(number.unsigned_abs().pow(2));
                     (*low, *middle, *high) =

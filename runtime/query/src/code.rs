@@ -12,6 +12,8 @@ pub const MAX_KEYS: usize = 8;
 pub const MAX_NAMES: usize = 64;
 pub const MAX_TEXT_BYTES: usize = 1024;
 pub const MAX_SITES: usize = 1 << 18;
+/// More than fit in the source of a program.
+const MAX_SELECTORS: usize = 1 << 16;
 pub const LEAST_TICK_NS: u64 = 10_000_000;
 /// Of a whole encoded program.
 pub const MAX_BYTES: u32 = 8 << 20;
@@ -100,6 +102,17 @@ pub mod probe {
     pub const RETURN: u8 = 2;
     pub const LOG: u8 = 4;
     pub const TIMER: u8 = 8;
+    pub const POLL: u8 = 16;
+    pub const ALL: u8 = ENTRY | RETURN | LOG | TIMER | POLL;
+}
+
+/// A probe that names functions or channels by a glob.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Selector {
+    /// One of [`probe`].
+    pub kind: u8,
+    pub glob: String,
+    pub clause: u16,
 }
 
 /// Its instructions follow those of the clause before.
@@ -121,10 +134,12 @@ pub enum Timer {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Site {
     pub is_channel: bool,
+    /// Only a site that a process has bound by itself says so, as the client knows it of the others.
+    pub is_async: bool,
     /// Its place among those that the process listed.
     pub place: u32,
-    /// The clauses of its entry or its messages, and those of its return.
-    pub clauses: [Vec<u16>; 2],
+    /// The clauses of its entry or its messages, those of its return, and those of its polls.
+    pub clauses: [Vec<u16>; 3],
     /// For each name of a value: its place, plus [`Site::RESULT`] for one that is returned.
     pub slots: Vec<u8>,
 }
@@ -132,6 +147,19 @@ pub struct Site {
 impl Site {
     pub const RESULT: u8 = 0x80;
     pub const NO_SLOT: u8 = 0xff;
+
+    /// Which of a site's lists has the clauses of that kind of [`probe`].
+    pub(crate) fn list_for(kind: u8) -> usize {
+        match kind {
+            probe::RETURN => 1,
+            probe::POLL => 2,
+            _ => 0,
+        }
+    }
+
+    pub fn has_clauses(&self) -> bool {
+        self.clauses.iter().any(|list| !list.is_empty())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -147,6 +175,10 @@ pub struct Bytecode {
     pub statics: Vec<u32>,
     pub timers: Vec<(Timer, u16)>,
     pub sites: Vec<Site>,
+    /// The probes and the names of values, such as `args.key`, by which a [`Binder`](crate::Binder)
+    /// makes more sites.
+    pub selectors: Vec<Selector>,
+    pub value_names: Vec<String>,
 }
 
 fn put_list<T>(out: &mut Vec<u8>, items: &[T], put: impl Fn(&mut Vec<u8>, &T)) {
@@ -182,6 +214,11 @@ impl Bytecode {
                 .for_each(|all| put_list(out, all, |out, &it| out.put_number(it.into())));
             out.put_bytes(&site.slots);
         });
+        put_list(out, &self.selectors, |out, selector| {
+            put_all(out, &[selector.kind.into(), selector.clause.into()]);
+            out.put_bytes(selector.glob.as_bytes());
+        });
+        put_list(out, &self.value_names, |out, name| out.put_bytes(name.as_bytes()));
     }
 
     pub fn decode(from: &mut Cursor) -> Option<Self> {
@@ -192,9 +229,9 @@ impl Bytecode {
         };
         let site = |from: &mut Cursor| {
             let (is_channel, place) = (from.flag()?, from.small()?);
-            let clauses =
-                [list(from, MAX_NAMES, Cursor::small)?, list(from, MAX_NAMES, Cursor::small)?];
-            Some(Site { is_channel, place, clauses, slots: from.bytes()?.into() })
+            let mut clause_list = || list(from, MAX_NAMES, Cursor::small);
+            let clauses = [clause_list()?, clause_list()?, clause_list()?];
+            Some(Site { is_channel, is_async: false, place, clauses, slots: from.bytes()?.into() })
         };
         let many = MAX_INSTRUCTIONS;
         let decoded = Self {
@@ -211,6 +248,10 @@ impl Bytecode {
             statics: list(from, MAX_NAMES, Cursor::small)?,
             timers: list(from, MAX_NAMES, |from| Some((timer(from.number()?), from.small()?)))?,
             sites: list(from, MAX_SITES, site)?,
+            selectors: list(from, MAX_SELECTORS, |from| {
+                Some(Selector { kind: from.small()?, clause: from.small()?, glob: from.text()? })
+            })?,
+            value_names: list(from, MAX_NAMES, Cursor::text)?,
         };
         from.0.is_empty().then_some(decoded)
     }

@@ -5,7 +5,8 @@
 //! [`Machine`]. That fills a [`Table`], which the client merges with all the others.
 //!
 //! This crate is internal to luge, and its items may change in any release. `luge_analyzer::Query`
-//! is its stable face. It knows nothing of where events come from, and a machine never allocates.
+//! is its stable face. It knows nothing of where events come from, and a machine never calls the
+//! allocator.
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "it is internal")]
 
@@ -28,6 +29,7 @@ macro_rules! numbered {
 }
 
 pub mod aggregate;
+mod binder;
 #[cfg(feature = "client")]
 pub mod client;
 pub mod code;
@@ -36,7 +38,11 @@ pub mod protocol;
 mod value;
 mod verify;
 
+pub use binder::{Binder, Described};
 pub use code::Bytecode;
+pub use machine::memory::{Buffer, Memory, Reserved};
+#[cfg(feature = "client")]
+pub use machine::parked::Parked;
 pub use machine::{Clock, Host, Logged, Machine, Own, Poll, Shared, Table};
 pub use value::{Datum, Fault, Kind, Value};
 pub use verify::{Bound, Needs, Query, Refusal};

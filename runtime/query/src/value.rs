@@ -29,7 +29,7 @@ numbered! {
     /// Why the rest of a firing was abandoned.
     pub enum Fault {
         DivisionByZero, Overflow, WrongType, MissingValue, TooLong, TooDeep, TableFull, ArrayFull,
-        OutputFull, Contended, LeftOpen,
+        OutputFull, Contended, LeftOpen, NoMemory,
     }
 }
 

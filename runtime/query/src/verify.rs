@@ -1,6 +1,9 @@
 //! Decides whether bytecode may run. What passes ends, and touches only what is its own.
 
 use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::aggregate::{Function, MAX_STEPS};
 use crate::code::{
@@ -26,6 +29,7 @@ impl Needs {
     pub const NOW: Self = Self(8);
     pub const SNAPSHOT: Self = Self(16);
     const EXIT: Self = Self(32);
+    pub(crate) const ARRAYS: Self = Self(64);
 
     #[inline]
     pub fn has(self, other: Self) -> bool {
@@ -41,17 +45,19 @@ pub(crate) struct Clause {
     pub range: Range<usize>,
     probes: u8,
     needs: Needs,
+    /// How many of its instructions search one text for another.
+    searches: usize,
 }
 
 pub struct Bound {
     pub site: Site,
-    /// For the clauses of its entry, and those of its return.
+    /// For the clauses of its entry, and those of its return and its polls.
     pub needs: [Needs; 2],
     /// Whether its calls get frames, and so need their exits.
     pub is_tracked: bool,
     pub is_timed: bool,
     pub(crate) only_counts: bool,
-    pub(crate) direct: [Option<Vec<direct::Update>>; 2],
+    pub(crate) direct: [Option<Vec<direct::Update>>; 3],
 }
 
 /// Bytecode that has been verified.
@@ -62,8 +68,23 @@ pub struct Query {
     pub(crate) sites: Vec<Bound>,
     /// Each site's. Whoever loads it fills this in.
     pub names: Vec<String>,
+    /// The sites that were added while the query ran. Chunks never move, so probes need no lock.
+    late_sites: Vec<OnceLock<Box<[OnceLock<LateSite>]>>>,
+    site_count: AtomicU32,
     needs: Needs,
+    /// About the most steps that one search of a text takes.
+    search_steps: usize,
 }
+
+struct LateSite {
+    bound: Bound,
+    name: String,
+}
+
+const LATE_SITES_PER_CHUNK: usize = 512;
+/// A firing that may search for more steps than this is run at once, because a batch of them would
+/// hold its thread for long before the budget could act.
+const MOST_BATCHED_STEPS: usize = 1 << 15;
 
 /// The types that a register may hold, as bits. With none, it may not have been set.
 type Types = u8;
@@ -113,7 +134,8 @@ impl Checker<'_> {
     }
 
     fn builtin(&mut self, number: u8) -> Result<Types, &'static str> {
-        const CALLS: u8 = probe::ENTRY | probe::RETURN;
+        const ENDS: u8 = probe::RETURN | probe::POLL;
+        const CALLS: u8 = probe::ENTRY | ENDS;
         let none = Needs::default();
         let (types, needs, probes) =
             match Builtin::from_number(number).ok_or("there is no such built-in")? {
@@ -121,7 +143,7 @@ impl Checker<'_> {
                 Builtin::Caller => (TEXT, Needs::STACK, CALLS | probe::LOG),
                 Builtin::Stack => (STACK, Needs::STACK, CALLS | probe::LOG),
                 Builtin::Depth => (NUMBER, Needs::STACK, CALLS | probe::LOG),
-                Builtin::Duration => (NUMBER, Needs::CLOCK, probe::RETURN),
+                Builtin::Duration => (NUMBER, Needs::CLOCK, ENDS),
                 Builtin::Now => (NUMBER, Needs::CLOCK, !0),
                 Builtin::Pid => (NUMBER, none, !0),
                 Builtin::Tid => (NUMBER, none, !probe::TIMER),
@@ -130,9 +152,9 @@ impl Checker<'_> {
             };
         self.needs = self.needs.and(needs);
         let reason = match probes {
-            probe::RETURN => "only `return:` probes have this",
+            ENDS => "only `return:` probes have this, and `poll:` ones",
             probe::LOG => "only `log:` probes have this",
-            CALLS => "only `entry:` and `return:` probes have this",
+            CALLS => "only `entry:` and `return:` probes have this, and `poll:` ones",
             _ => "`BEGIN`, `END` and `tick:` do not have this",
         };
         require(self.probes & !probes == 0, reason).map(|()| types)
@@ -152,6 +174,9 @@ impl Checker<'_> {
         require(usize::from(instruction.x) < code::MAX_NAMES, "there is no such variable")?;
         if instruction.c > 0 || self.bytecode.thread_locals >> instruction.x & 1 == 0 {
             self.needs = self.needs.and(Needs::NOW);
+        }
+        if instruction.c > 0 {
+            self.needs = self.needs.and(Needs::ARRAYS);
         }
         self.read_list(instruction, NUMBER | TEXT)
     }
@@ -174,6 +199,7 @@ impl Checker<'_> {
                     self.probes & probe::TIMER == 0,
                     "`BEGIN`, `END` and `tick:` have no values",
                 )?;
+                require(self.probes & probe::POLL == 0, "a `poll:` probe has no values")?;
                 require(x < code::MAX_NAMES, MISSING)?;
                 ("ax", Needs::VALUES, Some(NUMBER | TEXT))
             }
@@ -266,6 +292,11 @@ fn check_tables(bytecode: &Bytecode) -> Result<(), &'static str> {
     )
 }
 
+fn is_search(instruction: &Instruction) -> bool {
+    instruction.op == Op::Binary
+        && matches!(Binary::from_number(instruction.d), Some(Binary::Glob | Binary::Contains))
+}
+
 impl Query {
     pub fn new(mut source: Bytecode) -> Result<Self, Refusal> {
         let whole = |reason| Refusal(reason, None);
@@ -285,64 +316,136 @@ impl Query {
                 types: [0; REGISTERS],
                 needs: Needs::default(),
             };
-            let own = code.get(range.clone()).filter(|_| probes < 2 * probe::TIMER);
+            let own = code.get(range.clone()).filter(|_| probes <= probe::ALL);
             checker
                 .check_clause(own.ok_or(whole("a clause is unsound"))?)
                 .map_err(|(reason, at)| Refusal(reason, Some(end + at)))?;
             (needs, end) = (needs.and(checker.needs), range.end);
-            clauses.push(Clause { range, probes, needs: checker.needs });
+            let searches = code[range.clone()].iter().filter(|it| is_search(it)).count();
+            clauses.push(Clause { range, probes, needs: checker.needs, searches });
         }
         require(end == code.len(), "there is code outside its clauses").map_err(whole)?;
 
-        // Nothing that comes after an exit may count, and all that comes before it must.
-        let least = if needs.has(Needs::EXIT) { Needs::NOW } else { Needs::default() };
-        let needs_of = |numbers: &[u16], probe: u8| {
-            let clause = |&number: &u16| {
-                clauses.get(usize::from(number)).filter(|it| it.probes & probe != 0)
-            };
-            // In order, so that no firing runs more than the whole program once.
-            let all = numbers.is_sorted_by(|a, b| a < b).then_some(least);
-            all.and_then(|all| {
-                numbers.iter().try_fold(all, |all, it| Some(all.and(clause(it)?.needs)))
-            })
-            .ok_or(whole("a probe has a clause that is not for it"))
+        let longest_text = source.texts.iter().map(String::len).max().unwrap_or(0);
+        let sites = std::mem::take(&mut source.sites);
+        let chunks = code::MAX_SITES / LATE_SITES_PER_CHUNK;
+        let mut query = Self {
+            code,
+            clauses,
+            source,
+            sites: Vec::new(),
+            names: Vec::new(),
+            late_sites: (0..chunks).map(|_| OnceLock::new()).collect(),
+            site_count: AtomicU32::new(sites.len() as u32),
+            needs,
+            search_steps: longest_text.max(16).pow(2),
         };
-        source
-            .timers
-            .iter()
-            .try_for_each(|&(_, clause)| needs_of(&[clause], probe::TIMER).map(drop))?;
-        let mut sites = Vec::new();
-        for site in std::mem::take(&mut source.sites) {
-            let [first, second] =
-                if site.is_channel { [probe::LOG, 0] } else { [probe::ENTRY, probe::RETURN] };
-            let [entry, exit] =
-                [needs_of(&site.clauses[0], first)?, needs_of(&site.clauses[1], second)?];
-            let is_tracked =
-                needs.has(Needs::STACK) || entry.has(Needs::VALUES) || !site.clauses[1].is_empty();
-            let is_timed = entry.and(exit).has(Needs::CLOCK);
-            let direct = site.clauses.each_ref().map(|numbers| {
-                let (mut updates, mut ranges) =
-                    (Vec::new(), numbers.iter().map(|&it| clauses[usize::from(it)].range.clone()));
-                ranges.try_for_each(|it| {
-                    direct::decode(&code[it.clone()], it.start, &source.aggregates, &mut updates)
-                })?;
-                Some(updates).filter(|it| it.len() <= MOST_DIRECT)
-            });
-            let only_counts = !is_tracked && direct::is_counter(&direct[0]);
-            sites.push(Bound {
-                site,
-                needs: [entry, exit],
-                is_tracked,
-                is_timed,
-                only_counts,
-                direct,
-            });
+        for &(_, clause) in query.timers() {
+            query.needs_of(&[clause], probe::TIMER)?;
         }
-        Ok(Self { code, clauses, source, sites, names: Vec::new(), needs })
+        query.sites = sites.into_iter().map(|it| query.check_site(it)).collect::<Result<_, _>>()?;
+        Ok(query)
     }
 
-    pub fn sites(&self) -> &[Bound] {
-        &self.sites
+    /// What the clauses with these numbers need, if that kind of probe may run them.
+    fn needs_of(&self, numbers: &[u16], kind: u8) -> Result<Needs, Refusal> {
+        const MISFIT: Refusal = Refusal("a probe has a clause that is not for it", None);
+        // In order, so that no firing runs more than the whole program once.
+        if !numbers.is_sorted_by(|a, b| a < b) {
+            return Err(MISFIT);
+        }
+        let (mut needs, mut searches) = (Needs::default(), 0);
+        for &number in numbers {
+            let clause = self.clauses.get(usize::from(number));
+            let clause = clause.filter(|it| it.probes & kind != 0).ok_or(MISFIT)?;
+            needs = needs.and(clause.needs);
+            searches += clause.searches;
+        }
+        // Nothing that comes after an exit may count, and all that comes before it must.
+        if self.needs.has(Needs::EXIT) || searches * self.search_steps > MOST_BATCHED_STEPS {
+            needs = needs.and(Needs::NOW);
+        }
+        Ok(needs)
+    }
+
+    /// The updates that the clauses with these numbers make, if they do nothing else.
+    fn direct_updates(&self, numbers: &[u16]) -> Option<Vec<direct::Update>> {
+        let mut updates = Vec::new();
+        for &number in numbers {
+            let range = self.clauses[usize::from(number)].range.clone();
+            let code = &self.code[range.clone()];
+            direct::decode(code, range.start, &self.source.aggregates, &mut updates)?;
+        }
+        Some(updates).filter(|it| it.len() <= MOST_DIRECT)
+    }
+
+    fn check_site(&self, site: Site) -> Result<Bound, Refusal> {
+        let kinds = match site.is_channel {
+            true => [probe::LOG, 0, 0],
+            false => [probe::ENTRY, probe::RETURN, probe::POLL],
+        };
+        let [on_entry, on_return, on_poll] = &site.clauses;
+        let entry = self.needs_of(on_entry, kinds[0])?;
+        let exit = self.needs_of(on_return, kinds[1])?.and(self.needs_of(on_poll, kinds[2])?);
+        let is_tracked = self.needs.has(Needs::STACK)
+            || entry.has(Needs::VALUES)
+            || !on_return.is_empty()
+            || !on_poll.is_empty();
+        let is_timed = entry.and(exit).has(Needs::CLOCK);
+        let direct = site.clauses.each_ref().map(|numbers| self.direct_updates(numbers));
+        let only_counts = !is_tracked && direct::is_counter(&direct[0]);
+        Ok(Bound { site, needs: [entry, exit], is_tracked, is_timed, only_counts, direct })
+    }
+
+    /// Verifies one more site, while probes may be firing, and returns its number. Only one thread
+    /// at a time may add sites.
+    pub fn add_site(&self, site: Site, name: String) -> Result<u32, Refusal> {
+        const TOO_MANY: Refusal = Refusal("it has too many sites", None);
+        let number = self.site_count();
+        if number as usize >= code::MAX_SITES {
+            return Err(TOO_MANY);
+        }
+        let late = LateSite { bound: self.check_site(site)?, name };
+        let place = number as usize - self.sites.len();
+        let chunk = self.late_sites[place / LATE_SITES_PER_CHUNK]
+            .get_or_init(|| (0..LATE_SITES_PER_CHUNK).map(|_| OnceLock::new()).collect());
+        chunk[place % LATE_SITES_PER_CHUNK].set(late).map_err(|_| TOO_MANY)?;
+        self.site_count.store(number + 1, Release);
+        Ok(number)
+    }
+
+    #[inline(never)]
+    fn late_site(&self, number: u32) -> Option<&LateSite> {
+        let place = (number as usize).checked_sub(self.sites.len())?;
+        let chunk = self.late_sites.get(place / LATE_SITES_PER_CHUNK)?.get()?;
+        chunk.get(place % LATE_SITES_PER_CHUNK)?.get()
+    }
+
+    /// How many sites there are, those that were added included.
+    pub fn site_count(&self) -> u32 {
+        self.site_count.load(Acquire)
+    }
+
+    #[inline(always)]
+    pub fn site(&self, number: u32) -> Option<&Bound> {
+        match self.sites.get(number as usize) {
+            None => self.late_site(number).map(|late| &late.bound),
+            found => found,
+        }
+    }
+
+    pub fn name(&self, site: u32) -> Option<&str> {
+        let name = self.names.get(site as usize);
+        name.or_else(|| Some(&self.late_site(site)?.name)).map(String::as_str)
+    }
+
+    /// Whether the query has any use for a function's site.
+    pub fn wants(&self, site: &Site) -> bool {
+        site.has_clauses() || self.needs.has(Needs::STACK)
+    }
+
+    pub fn binder(&self) -> crate::Binder {
+        crate::Binder::new(&self.source)
     }
 
     pub fn needs(&self) -> Needs {

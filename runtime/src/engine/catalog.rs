@@ -4,13 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use luge_format::block::{Header, Kind, Source};
-use luge_format::function::{Function, Partial};
+use luge_format::function::Function;
 use luge_format::options::Options;
 use luge_format::process::Process;
 use luge_format::{Anchor, Sink, TickRate, Ticks};
 
 use super::arch::cpu;
 use super::os::{self, memory::Scratch};
+use super::partial;
 use crate::{Error, ErrorKind};
 
 /// Long enough to know the tick rate to a part in several thousand. Readers refine it.
@@ -25,8 +26,6 @@ pub struct Functions {
     pub all: Arc<Vec<Function<'static>>>,
     /// The id of each; zero or absent for one that is left out.
     pub ids: Arc<Vec<u32>>,
-    /// Those that were traced for only a part of the recording, in order of id.
-    pub partial: Arc<Vec<Partial>>,
 }
 
 impl Functions {
@@ -44,13 +43,9 @@ impl Functions {
         self.traced_among(0..self.ids.len())
     }
 
-    pub fn partial(&self, id: u32) -> Option<Partial> {
-        self.partial.binary_search_by_key(&id, |it| it.id).ok().map(|at| self.partial[at])
-    }
-
     /// The names of those that the budget has had unpatched.
     pub fn shed_names(&self) -> Vec<String> {
-        let is_shed = |id| self.partial(id).is_some_and(|it| it.shed_at.is_some());
+        let is_shed = |id| partial::of(id).is_some_and(|it| it.shed_at.is_some());
         self.traced().filter(|&(id, _)| is_shed(id)).map(|(_, it)| it.name()).collect()
     }
 
@@ -59,22 +54,25 @@ impl Functions {
     }
 }
 
-/// Loading a plugin only adds to the ends of its lists. A new filter or the budget adds
-/// partial functions.
+/// Loading a plugin only adds to the ends of its lists. A new filter adds [`partial`] functions.
 pub struct Catalog {
     pub process: Process,
     pub functions: Functions,
     pub warnings: Arc<Vec<String>>,
-    /// How often functions have been switched since the start.
-    pub changes: u64,
+    /// How often a new filter has changed which functions are traced.
+    pub refilters: u64,
 }
 
 /// How much of a [`Catalog`] one file has been given.
 #[derive(Default)]
 pub struct Announced {
     pub process: bool,
+    /// How many skipped functions its last list of those has.
+    pub skipped: u64,
     functions: usize,
     warnings: usize,
+    refilters: u64,
+    /// The value of [`partial::changes`].
     changes: u64,
 }
 
@@ -84,17 +82,19 @@ impl Catalog {
         let header = |kind| Header::new(kind, source, 0, Ticks(0));
         if !std::mem::replace(&mut done.process, true) {
             header(Kind::Process).write(out, |out| self.process.encode(out));
-        } else if done.changes < self.changes {
-            let partial = self.functions.partial.iter();
+        } else if done.changes < partial::changes() {
+            done.changes = partial::changes();
+            let partial = self.functions.traced().filter_map(|(id, _)| partial::of(id));
             header(Kind::Partial).write(out, |out| partial.for_each(|it| it.encode(out)));
-            // Some of them may have been left out when the names were written.
-            (done.changes, done.functions) = (self.changes, 0);
+        } else if done.refilters < self.refilters {
+            // Some functions may have been left out when the names were written.
+            (done.refilters, done.functions, done.changes) = (self.refilters, 0, 0);
         } else if done.functions < self.functions.ids.len() {
             let end = self.functions.ids.len().min(done.functions + FUNCTIONS_PER_BLOCK);
             let batch =
                 self.functions.traced_among(std::mem::replace(&mut done.functions, end)..end);
-            header(Kind::Functions)
-                .write(out, |out| batch.for_each(|(id, function)| function.encode(id, out)));
+            let batch = batch.map(|(id, &function)| (id, function));
+            header(Kind::Functions).write(out, |out| Function::encode_all(batch, out));
         } else if let Some(warning) = self.warnings.get(done.warnings) {
             header(Kind::Warning).write(out, |out| out.put(warning.as_bytes()));
             done.warnings += 1;
@@ -105,6 +105,13 @@ impl Catalog {
     }
 }
 
+/// The words of the program's command line, within [`COMMAND_LIMITS`].
+fn command_line() -> Vec<String> {
+    let (max_words, max_characters) = COMMAND_LIMITS;
+    let cut = |word: &[u8]| String::from_utf8_lossy(word).chars().take(max_characters).collect();
+    super::arguments::arguments().iter().take(max_words).map(|word| cut(word)).collect()
+}
+
 /// Describes this process for a recording that starts now. The work since `earlier` has usually
 /// taken long enough to calibrate the clock; if not, this spins for the rest.
 pub fn describe(
@@ -112,9 +119,7 @@ pub fn describe(
     options: &Options,
     flight: bool,
 ) -> Result<(Process, TickRate), Error> {
-    let (words, characters) = COMMAND_LIMITS;
-    let cut = |word: std::ffi::OsString| word.to_string_lossy().chars().take(characters).collect();
-    let (command, host) = (std::env::args_os().take(words).map(cut).collect(), os::host_name());
+    let (command, host) = (command_line(), os::host_name());
 
     // Bounded, for a program whose clocks are faked and stand still.
     let mut anchors = (0..1_000_000).map(|_| cpu::anchor());

@@ -13,16 +13,19 @@ use luge_patcher::barrier;
 
 use super::arch::cpu;
 use super::black_box::{self, Sent};
-use super::budget::weight;
 use super::catalog::Announced;
-use super::os::memory::{Scratch, Sparse};
+use super::evidence::truncation;
+use super::os::list::MappedList;
+use super::os::memory::Scratch;
 use super::os::switches::SwitchLog;
-use super::os::{Courtesy, Pause};
+use super::os::{self, Courtesy, Pause};
 use super::output::Output;
+use super::overflow::Overflow;
 use super::session::{self, SHARED, Session};
+use super::skipped;
 use super::thread::handshake::Progress;
 use super::thread::registry::{Registry, UNBUFFERED_EVENTS};
-use super::thread::{BLOCK_BYTES, Pace, Thread, Totals};
+use super::thread::{BLOCK_BYTES, Sums, Thread};
 use crate::Summary;
 
 /// How long a snapshot or a stop waits for a thread to leave the recorder. One that takes longer
@@ -35,12 +38,15 @@ pub struct Collector {
     pub session: Arc<Session>,
     scratch: Scratch,
     /// The totals of the threads that have ended.
-    retired: Sparse<Totals>,
+    retired: Sums,
     /// A flight recorder's last blocks of those threads, until there are enough to fill a slot.
     packed: Scratch,
     announced: Announced,
     /// How much of the black box a stream has.
     sent: Sent,
+    overflow: Overflow,
+    /// Whether a stream says that the ring file has been truncated.
+    has_told_truncation: bool,
 }
 
 /// How a round of captures went.
@@ -60,9 +66,11 @@ impl Collector {
             session,
             scratch,
             packed,
-            retired: Sparse::new()?,
+            retired: Sums::new()?,
             announced: Announced::default(),
             sent: Sent::default(),
+            overflow: Overflow::default(),
+            has_told_truncation: false,
         })
     }
 
@@ -70,6 +78,8 @@ impl Collector {
     pub fn begin_in_child(&mut self) {
         std::mem::forget(std::mem::take(&mut self.scratch));
         std::mem::forget(std::mem::take(&mut self.sent));
+        std::mem::forget(std::mem::take(&mut self.overflow));
+        std::mem::forget(std::mem::take(&mut self.packed));
         self.retired.clear();
         self.announced = Announced::default();
     }
@@ -80,6 +90,9 @@ impl Collector {
 
     /// Writes the next block of the catalog that `out` lacks. Returns whether there was one.
     pub fn announce_one(&mut self, out: &mut Output) -> bool {
+        if !self.announced.process {
+            out.check_room_for_process();
+        }
         self.scratch.clear();
         let (session, scratch) = (&self.session, &mut self.scratch);
         let had = session.catalog.lock().announce(&mut self.announced, session.source(), scratch);
@@ -92,14 +105,54 @@ impl Collector {
     /// Writes the names and full blocks that are waiting.
     pub fn pump(&mut self, out: &mut Output) {
         while self.announce_one(out) {}
-        if self.session.is_stream() {
-            self.session.ring.drain(|blocks| out.write(Ok(blocks)));
+        if !self.session.is_stream() {
+            return;
+        }
+        self.session.ring.drain(|blocks| {
+            if self.session.file.is_none() {
+                return out.write(Ok(blocks));
+            }
+            // The kernel would fail a write from the pages of a ring file that has been truncated.
+            self.scratch.clear();
+            self.scratch.put(blocks);
+            if Header::parse(self.scratch.written()).is_some() {
+                out.write(self.scratch.bytes());
+            }
+        });
+        self.overflow.notice(out, &self.session);
+        if truncation::is_lost() && !std::mem::replace(&mut self.has_told_truncation, true) {
+            self.write_warning(out, truncation::WARNING);
         }
     }
 
     /// Writes the messages that a stream lacks.
     pub fn write_messages(&mut self, out: &mut Output) {
         black_box::service().inspect(|it| it.export(&mut self.sent, out));
+    }
+
+    /// Brings a stream's counts up to date.
+    pub fn checkpoint(
+        &mut self,
+        threads: &Registry,
+        out: &mut Output,
+        patience: Duration,
+    ) -> Round {
+        let round = self.round(threads, out, patience, |_| ());
+        if self.overflow.write_checkpoint(out, &self.session) && round == Round::Quiet {
+            return Round::Whole;
+        }
+        round
+    }
+
+    /// Writes what a full stream ends with: the calls that are open, and its last warnings.
+    pub fn end_full_stream(&mut self, threads: &Registry, out: &mut Output) {
+        for thread in threads.iter() {
+            if out.is_full() && self.is_member(thread) && !thread.handshake.is_busy() {
+                thread.list_open_calls(&mut self.scratch);
+                out.write_all(self.scratch.bytes());
+            }
+        }
+        self.overflow.write_last_warnings(out, &self.session, self.sent.left_out);
     }
 
     fn is_member(&self, thread: &Thread) -> bool {
@@ -198,12 +251,10 @@ impl Collector {
         if !self.is_member(thread) {
             return;
         }
+        thread.restore_totals();
         self.retired.add(&thread.totals);
         if self.session.budget() != Budget::UNLIMITED {
-            thread
-                .totals
-                .counts()
-                .for_each(|(id, _)| self.session.unweighed.add(id, thread.take_pace(id)));
+            thread.take_last_paces(&mut |id, pace| self.session.ledger.add_ended_calls(id, pace));
         }
         if let Some(out) = stream {
             self.collect(thread, out, |_| ());
@@ -211,8 +262,10 @@ impl Collector {
                 self.copy_switches(thread);
                 out.write(self.scratch.bytes());
             }
+            // The thread's block has been written already if it has had no event since.
+            let has_new_events = thread.handshake.request(false);
             thread.capture(&mut self.scratch, true);
-            out.write(self.scratch.bytes());
+            self.overflow.write_last_capture(out, thread, &mut self.scratch, has_new_events);
             return thread.unlabel(&self.session);
         }
         self.scratch.clear();
@@ -261,34 +314,50 @@ impl Collector {
         self.write_block(out, Kind::Warning, &|out| out.put(warning.as_bytes()));
     }
 
+    /// Writes the list of skipped functions, unless `out` has it as it is.
+    fn write_skipped(&mut self, out: &mut Output) {
+        let count = skipped::count();
+        if std::mem::replace(&mut self.announced.skipped, count) != count {
+            self.write_block(out, Kind::Skipped, &|out| {
+                skipped::all().for_each(|it| it.encode(out))
+            });
+        }
+    }
+
     pub fn write_status(&mut self, out: &mut Output, anchor: Anchor, complete: bool) {
-        let status = Status {
-            anchor,
-            complete,
-            unbuffered_events: UNBUFFERED_EVENTS.load(Relaxed),
-            is_recovered: false,
-        };
+        self.write_with_losses(out, Status { anchor, complete, ..Status::default() });
+    }
+
+    /// Writes `status`, with the skipped functions and the count of events that had no buffer.
+    fn write_with_losses(&mut self, out: &mut Output, status: Status) {
+        self.write_skipped(out);
+        let status = Status { unbuffered_events: UNBUFFERED_EVENTS.load(Relaxed), ..status };
         self.write_block(out, Kind::Status, &|out| status.encode(out));
     }
 
     /// Adds up the session's progress. Threads run on meanwhile, so it is of no one instant.
     pub fn note_progress(&self, threads: &Registry) {
-        let (anchor, lost_events) = (cpu::anchor(), UNBUFFERED_EVENTS.load(Relaxed));
-        let mut progress = session::Progress { anchor, calls: 0, weight: 0, lost_events };
+        let mut progress = session::Progress {
+            anchor: cpu::anchor(),
+            lost_events: UNBUFFERED_EVENTS.load(Relaxed),
+            measured_ns: self.session.ledger.total_ns(self.session.rate),
+            processor_ns: os::clock_ns(libc::CLOCK_PROCESS_CPUTIME_ID),
+            ..Default::default()
+        };
         let members = threads.iter().filter(|thread| self.is_member(thread));
         // Held throughout, because dropping a clone could free memory.
         let catalog = self.session.catalog.lock();
         for totals in members.map(|thread| &thread.totals).chain([&*self.retired]) {
             for (id, function) in catalog.functions.traced() {
                 let counts = totals.counter(id).get();
-                let pace = Pace { calls: counts.short + counts.long, ticks: counts.total.0 };
-                if pace.calls > 0 {
-                    progress.calls += pace.calls;
-                    progress.weight += weight(pace, function.has_values(), self.session.rate);
+                if let calls @ 1.. = counts.short + counts.long {
+                    progress.calls += calls;
+                    progress.calls_with_values += if function.has_values() { calls } else { 0 };
                 }
             }
             progress.lost_events += totals.mishaps().lost_events();
         }
+        progress.lost_events += self.overflow.events_left_out;
         *self.session.progress.lock() = progress;
     }
 
@@ -297,13 +366,15 @@ impl Collector {
         let last_thread = self.session.last_thread_number();
         self.announced = Announced::default();
         self.announce_one(out);
-        let (anchor, mut covered) = (cpu::anchor(), Vec::new());
+        let (anchor, mut covered) = (cpu::anchor(), MappedList::new());
         let round = self.round(threads, out, STRAGGLER_PATIENCE, |checkpoint| {
             let thread = checkpoint.source().thread;
-            covered.insert(
-                covered.partition_point(|&(it, _)| it > thread),
-                (thread, checkpoint.sequence()),
-            );
+            // Threads come nearly in this order, so little moves.
+            let place = covered.partition_point(|&(it, _)| it > thread);
+            covered.push((thread, checkpoint.sequence()));
+            if let Some(later @ [_, ..]) = covered.get_mut(place..) {
+                later.rotate_right(1);
+            }
         });
         self.write_switches(threads, out, SwitchLog::is_open);
         self.pump(out);
@@ -335,7 +406,11 @@ impl Collector {
         {
             self.write_warning(out, warning);
         }
-        self.write_status(out, anchor, true);
+        if truncation::check() {
+            self.write_warning(out, truncation::WARNING);
+        }
+        let status = Status { anchor, complete: true, window_start: since, ..Status::default() };
+        self.write_with_losses(out, status);
     }
 
     /// Adds up a recording that stopped at `end`. The collector is of no use afterwards.
@@ -353,6 +428,7 @@ impl Collector {
         });
         let mishaps = self.retired.mishaps();
         let mut warnings = warnings.to_vec();
+        warnings.extend(skipped::warnings(&functions));
         if mishaps.of(Mishap::ClockStep) > 0 {
             warnings
                 .push("the clock stepped back or jumped, so some calls' times are wrong".into());
@@ -367,12 +443,16 @@ impl Collector {
                 "calls were left by unwinding or a `longjmp`, and their ends are guessed".into(),
             );
         }
+        warnings.extend(truncation::check().then(|| truncation::WARNING.into()));
+        warnings.extend(self.overflow.warning());
         Summary {
             shed: functions.shed_names(),
             duration: Duration::from_nanos(end.monotonic_ns.saturating_sub(started.monotonic_ns)),
             functions: functions.count(),
             calls: calls.sum(),
-            lost_events: mishaps.lost_events() + UNBUFFERED_EVENTS.load(Relaxed),
+            lost_events: mishaps.lost_events()
+                + self.overflow.events_left_out
+                + UNBUFFERED_EVENTS.load(Relaxed),
             warnings,
         }
     }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::Duration;
 
 use luge_format::block::{Header, Kind, Source};
@@ -15,6 +15,7 @@ use luge_format::{Budget, TickRate, Ticks, process};
 use luge_patcher::{Object, barrier};
 
 use super::arch::{claim, cpu};
+use super::arming::Turn;
 use super::black_box::{self, Sent};
 use super::catalog::Functions;
 use super::desk::DESK;
@@ -23,8 +24,11 @@ use super::imports::Asked;
 use super::os::OwnCode;
 use super::os::memory::Scratch;
 use super::output::{Output, Patience, Target};
+use super::query::plan;
 use super::selection::{Chosen, Selection, Wish};
 use super::session::{SHARED, Session};
+use super::skipped;
+use super::thread::mapping;
 use super::trigger::{Folders, Triggers, alarm};
 use super::watch;
 use super::writer::Writer;
@@ -53,9 +57,7 @@ pub struct Running {
     pub wish: Wish,
     /// How many objects had been loaded when their sites were last looked for.
     pub loads: u64,
-    /// The ids, in order, that it takes and the budget keeps unpatched.
-    pub shed: Vec<u32>,
-    /// What that leaves.
+    /// The functions that its filter takes, whether or not the budget has shed them.
     pub patched: Functions,
     /// Whether it has a [`watch`] thread.
     pub is_watched: bool,
@@ -76,9 +78,14 @@ impl Running {
             .then_some(LATE_LIBRARIES)
     }
 
+    /// Whether it is a flight recorder that a forked child has only for its crash dump or its triggers.
+    pub fn is_inherited_flight(&self) -> bool {
+        self.session.began_in_child() && !self.session.is_stream()
+    }
+
     pub fn set_budget(&mut self, budget: Budget) -> Result<(), Error> {
         if !self.is_watched && (budget != Budget::UNLIMITED || self.triggers.is_some()) {
-            watch::spawn(self.id, self.session.clone()).map_err(|it| lacking("a thread", it))?;
+            watch::spawn(self.session.clone()).map_err(|it| lacking("a thread", it))?;
             self.is_watched = true;
         }
         self.session.set_budget(budget);
@@ -104,6 +111,15 @@ pub fn lock() -> Result<MutexGuard<'static, Control>, Error> {
         return Err(Error::new(ErrorKind::Stopped, cause));
     }
     Ok(CONTROL.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+/// The lock, unless another thread has it.
+pub fn try_lock() -> Option<MutexGuard<'static, Control>> {
+    match CONTROL.try_lock() {
+        Ok(control) => Some(control),
+        Err(TryLockError::Poisoned(control)) => Some(control.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
 }
 
 /// Locks, with every loaded object's sleds known, and its slots for `imports`.
@@ -195,22 +211,28 @@ pub fn write_messages(sent: &mut Sent, out: &mut Output) -> Result<(), Error> {
     out.result()
 }
 
-pub fn save(target: Target, since: Ticks, notes: &[&str]) -> Result<(), Error> {
+fn save(target: Target, since: Ticks, notes: &[&str]) -> Result<(), Error> {
     let mut out = Output::open(target, false, Patience::Limited)?;
+    write_snapshot(&mut out, since, notes);
+    out.result()
+}
+
+/// It does not allocate.
+pub fn write_snapshot(out: &mut Output, since: Ticks, notes: &[&str]) {
     let desk = &mut *DESK.lock();
     desk.sweep();
-    desk.collector
-        .iter_mut()
-        .for_each(|collector| collector.snapshot(&desk.threads, &mut out, since, notes));
+    if let Some(collector) = &mut desk.collector {
+        collector.snapshot(&desk.threads, out, since, notes);
+    }
     // Threads that exited meanwhile found the desk taken.
     desk.sweep();
-    out.result()
 }
 
 pub fn stop(id: u64) -> Result<Summary, Error> {
     let _own = OwnCode::new();
     let mut control = lock()?;
     control.find(Some(id))?;
+    super::thread::end_unwound_calls(&|id| control.selection.is_import(id));
     control.finish()
 }
 
@@ -230,12 +252,14 @@ pub extern "C" fn on_object_loaded() {
         let loads = control.loads;
         control.running.iter_mut().for_each(|running| running.loads = loads);
     }
+    super::query::on_object_loaded();
 }
 
 impl Control {
     fn find(&self, id: Option<u64>) -> Result<&Running, Error> {
         let is_it = |running: &&Running| {
-            id.is_none_or(|id| id == running.id) && running.session.is_of_this_process()
+            let is_handle_valid = |id| id == running.id && !running.is_inherited_flight();
+            id.is_none_or(is_handle_valid) && running.session.is_of_this_process()
         };
         self.running.as_ref().filter(is_it).ok_or_else(stopped)
     }
@@ -251,6 +275,7 @@ impl Control {
             let cause = "the recording is a stream; only a flight recorder has snapshots";
             return Err(Error::new(ErrorKind::InvalidOption, cause));
         }
+        skipped::search_now(skipped::search_recorded);
         let (first, now) = (session.catalog.lock().process.calibration[0], cpu::anchor());
         let last_ns = luge_format::saturating_ns(last);
         save(
@@ -270,7 +295,7 @@ impl Control {
     }
 
     pub fn status(&self) -> Status {
-        let Ok(Running { id, session, patched, shed, triggers, .. }) = self.find(None) else {
+        let Ok(Running { id, session, patched, triggers, .. }) = self.find(None) else {
             return Status::default();
         };
         // If a stream's writer is at the desk, it does this as it goes.
@@ -280,36 +305,51 @@ impl Control {
         let now = cpu::anchor();
         let ns = |ticks| TickRate::between(first, now).map_or(0, |rate| rate.ns(ticks));
         let history = now.ticks.since(session.ring.whole_since().max(start.ticks));
+        let shed = patched.traced().filter(|&(id, _)| plan::is_shed(id));
+        let shed: Vec<_> = shed.map(|(_, function)| function.name()).collect();
         Status {
             recording: *id,
             is_flight: !session.is_stream(),
-            functions: patched.count() as u64,
+            functions: if SHARED.is_active() { patched.count() - shed.len() } else { 0 } as u64,
             elapsed_ns: progress.anchor.monotonic_ns.saturating_sub(start.monotonic_ns),
             calls: progress.calls,
-            weight: progress.weight,
+            calls_with_values: progress.calls_with_values,
+            measured_ns: progress.measured_ns,
+            processor_ns: progress.processor_ns,
             lost_events: progress.lost_events,
             history_ns: if session.is_stream() { 0 } else { ns(history) },
             cost_of_1000_ns: session.cost_of_1000_ns(),
             budget_millionths: session.budget().millionths(),
-            shed: shed.iter().map(|&id| self.selection.name(id)).collect(),
+            shed,
             snapshots: triggers.as_ref().map_or(0, |it| it.taken),
             snapshot_failure: triggers
                 .iter()
-                .flat_map(|it| &it.failure)
-                .map(Error::to_string)
+                .filter_map(Triggers::failure)
+                .map(|error| error.to_string())
                 .collect(),
         }
     }
 
     /// Ends the recording and completes its file.
     pub fn finish(&mut self) -> Result<Summary, Error> {
+        if self.running.is_some() {
+            crash::disarm();
+        }
+        self.finish_but_for_crashes()
+    }
+
+    /// The same, but a crash is still dumped.
+    pub fn finish_but_for_crashes(&mut self) -> Result<Summary, Error> {
         self.answer_alarm();
         let running = self.running.take().ok_or_else(stopped)?;
         let note = running.late_libraries();
         let Running { session, writer, save_to, triggers, .. } = running;
-        crash::disarm();
         alarm::disarm();
+        skipped::search_now(skipped::search_recorded);
+        // The budget sheds nothing of a session that is over, but may be in the middle of it.
+        let turn = Turn::wait();
         session.end();
+        drop(turn);
         SHARED.deactivate();
         dump::wait_while_frozen();
         let is_synced = barrier::sync().is_ok();
@@ -336,17 +376,18 @@ impl Control {
         let written = desk.stream.take().map_or(saved, |out| out.result());
         desk.sweep();
         desk.threads.close_switches();
+        mapping::free_spares();
         if is_left {
             session.close_file(&desk.threads, end);
         }
-        let triggered = triggers.and_then(|triggers| triggers.failure).map_or(Ok(()), Err);
+        let triggered = triggers.and_then(|triggers| triggers.failure()).map_or(Ok(()), Err);
         written.and(triggered).and(unpatched).and(summary.ok_or_else(stopped))
     }
 
     pub fn switch_off(&mut self) -> Result<(), Error> {
         let result = self.selection.switch_off();
         if result.is_ok() && self.queries.is_empty() {
-            SHARED.has_plans.store(false, Relaxed);
+            SHARED.set_has_plans(false);
         }
         if self.handlers == 0 && self.queries.is_empty() {
             claim::release();

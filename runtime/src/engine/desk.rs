@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 use luge_format::Anchor;
 
 use super::collector::{Collector, Round, STRAGGLER_PATIENCE, STRAGGLER_WARNING};
-use super::os::Pause;
+use super::evidence::truncation;
 use super::os::lock::Lock;
 use super::os::signals::Blocked;
 use super::os::switches::SwitchLog;
+use super::os::{self, Pause};
 use super::output::Output;
-use super::session::SHARED;
 use super::thread::registry::{EXITING, Registry};
-use super::writer;
+use super::{arming, writer};
 
 /// Threads that have ended are freed in batches of this many.
 pub const SWEEP_AT: usize = 16;
@@ -57,12 +57,18 @@ impl Desk {
 
     /// Frees the threads that have ended.
     pub fn sweep(&mut self) {
+        truncation::guard_thread();
         let Self { threads, collector, stream } = self;
+        let began_ns = os::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID);
         threads.sweep(|thread| {
             if let Some(collector) = collector {
                 collector.retire(thread, stream.as_mut());
             }
         });
+        if let Some(collector) = collector {
+            let spent_ns = os::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID).saturating_sub(began_ns);
+            collector.session.ledger.sweep_ns.fetch_add(spent_ns, Relaxed);
+        }
     }
 
     /// Brings a stream's counts up to date.
@@ -70,7 +76,12 @@ impl Desk {
         let (Some(collector), Some(out)) = (&mut self.collector, &mut self.stream) else {
             return Round::Quiet;
         };
-        collector.round(&self.threads, out, patience, |_| ())
+        collector.checkpoint(&self.threads, out, patience)
+    }
+
+    /// Whether the stream's size limit allows checkpoints now.
+    pub fn take_checkpoint_turn(&mut self) -> bool {
+        self.stream.as_mut().and_then(Output::limit).is_none_or(|it| it.take_checkpoint_turn())
     }
 
     pub fn note_progress(&self) {
@@ -122,6 +133,9 @@ impl Desk {
         }
         self.write_switches(SwitchLog::is_open);
         self.write_messages();
+        if let (Some(collector), Some(out)) = (&mut self.collector, &mut self.stream) {
+            collector.end_full_stream(&self.threads, out);
+        }
         self.write_status(end, true);
     }
 }
@@ -130,8 +144,8 @@ impl Desk {
 fn try_chore(chore: impl FnOnce(&mut Desk)) {
     if let Some(mut desk) = DESK.try_lock() {
         chore(&mut desk);
-        if desk.stream.as_ref().is_some_and(Output::has_failed) {
-            SHARED.deactivate();
+        if desk.stream.as_ref().is_some_and(Output::has_failed) && !arming::is_orphaned() {
+            arming::orphan();
         }
     }
 }

@@ -12,14 +12,17 @@ use luge_format::notice::Notice;
 use luge_format::options::{Mode, Options, VARIABLE};
 
 use super::control::{self, NO_SLEDS};
+use super::os::memory::Scratch;
 use super::os::{self, OwnCode, signals};
 use super::output::{self, Target};
 use super::selection::Chosen;
 use super::trigger::Folders;
-use super::{black_box, live};
+use super::{allocator, black_box, live};
 use crate::Error;
 
 static IS_IGNORED: AtomicBool = AtomicBool::new(false);
+static IS_POSTPONED: AtomicBool = AtomicBool::new(false);
+static HAS_RESUMED: AtomicBool = AtomicBool::new(false);
 static IS_STARTING: AtomicBool = AtomicBool::new(false);
 /// Set if the variable asked for a recording: the socket of `luge record`, if that is listening.
 static LISTENER: OnceLock<Option<String>> = OnceLock::new();
@@ -30,9 +33,26 @@ pub extern "C" fn ignore_environment() {
     IS_IGNORED.store(true, Relaxed);
 }
 
+/// While this is set, constructors leave `LUGE_OPTIONS` to a later one.
+#[doc(hidden)]
+pub fn set_start_postponed(is_postponed: bool) {
+    IS_POSTPONED.store(is_postponed, Relaxed);
+    HAS_RESUMED.store(!is_postponed, Relaxed);
+}
+
+/// Whether `luge build` linked the file that holds the runtime, and that file's constructors have run.
+pub fn has_resumed_start() -> bool {
+    HAS_RESUMED.load(Relaxed)
+}
+
 /// Whether the variable is being acted on, which is in a constructor.
 pub fn is_starting() -> bool {
     IS_STARTING.load(Relaxed)
+}
+
+/// Whether the variable asked for a recording, so that there is no caller to return an error to.
+pub fn has_started_recording() -> bool {
+    LISTENER.get().is_some()
 }
 
 pub fn start_from_environment() {
@@ -40,7 +60,7 @@ pub fn start_from_environment() {
     let _own = OwnCode::new();
     let Some(text) = std::env::var_os(VARIABLE) else { return };
     // Only once, however often the constructor runs.
-    if IS_IGNORED.swap(true, Relaxed) || os::is_privileged() {
+    if IS_POSTPONED.load(Relaxed) || IS_IGNORED.swap(true, Relaxed) || os::is_privileged() {
         return;
     }
     match text.to_str().ok_or("it is not UTF-8".into()).and_then(Options::parse) {
@@ -48,11 +68,10 @@ pub fn start_from_environment() {
             if options.proc_mem {
                 let _ = control::lock().map(|mut control| control.selection.use_proc_mem(true));
             }
+            IS_STARTING.store(true, Relaxed);
             if options.mode.is_some() {
                 LISTENER.get_or_init(|| options.notify.clone());
-                IS_STARTING.store(true, Relaxed);
                 start(&options).unwrap_or_else(|error| report_failure(&error));
-                IS_STARTING.store(false, Relaxed);
             }
             if !options.rules.is_empty() {
                 let routed = black_box::require().and_then(|it| it.route(&options.rules, None));
@@ -61,6 +80,7 @@ pub fn start_from_environment() {
             if let Some(path) = &options.query {
                 live::answer_query_at(path.as_ref());
             }
+            IS_STARTING.store(false, Relaxed);
             if let Some(path) = &options.listen {
                 let path = path.as_deref().map(|path| output::expand(path.as_ref()));
                 live::listen(path.as_deref()).unwrap_or_else(|error| print(&error.to_string()));
@@ -73,6 +93,7 @@ pub fn start_from_environment() {
 fn start(options: &Options) -> Result<(), Error> {
     let output = options.output.as_deref().map(Path::new);
     let stream = output.filter(|_| options.mode == Some(Mode::Stream));
+    allocator::prepare_for(&options.imports);
     let mut control = control::lock_with_objects(&options.imports)?;
     let (_, chosen) =
         control.start(options, stream.map(Target::File), Folders::default(), &|_| Ok(()))?;
@@ -107,6 +128,11 @@ pub fn report_start(chosen: &Chosen, is_first: bool) {
 /// Tells, once, that the trace which the variable asked for is missing or cut short.
 pub fn report_failure(error: &Error) {
     static IS_TOLD: AtomicBool = AtomicBool::new(false);
+    // The trace itself says that late processes are left out, and there may be thousands of them.
+    let is_alone = is_starting() && matches!(LISTENER.get(), Some(None));
+    if output::is_left_out() && !is_alone {
+        return;
+    }
     let text = error.to_string();
     if LISTENER.get().is_some() && !IS_TOLD.swap(true, Relaxed) && !notify(&Notice::Failed(text)) {
         print(&error.to_string());
@@ -121,6 +147,13 @@ fn notify(notice: &Notice) -> bool {
         socket.send_to(&notice.encode(std::process::id()), listener)
     };
     send().is_ok()
+}
+
+/// Prints a line without allocating or taking a lock, as a signal handler must.
+pub fn print_from_anywhere(message: std::fmt::Arguments) {
+    let mut line = Scratch::new();
+    output::put_text(&mut line, format_args!("luge: {message}\n"));
+    let _ = signals::without_raising(|| os::write(libc::STDERR_FILENO, line.bytes()?));
 }
 
 fn print(message: &str) {

@@ -114,8 +114,8 @@ pub(super) unsafe extern "C" fn dispatch(
     // SAFETY: the caller's promise.
     unsafe {
         match (is_poll, is_exit) {
-            (true, false) => hooks::poll_enter(&mut *life, 0, key),
-            (true, true) => hooks::poll_exit(&*life, is_ready, key),
+            (true, false) => hooks::poll_enter(&mut *life, 0, key, stack),
+            (true, true) => hooks::poll_exit(&mut *life, is_ready, key, stack),
             (false, _) => hooks::event_for_all(key, is_exit, stack),
         }
     }
@@ -162,7 +162,7 @@ impl Control {
         slot.installed.store(installed, SeqCst);
         self.handlers = SLOTS.iter().filter(|it| !it.installed.load(Relaxed).is_null()).count();
         let switched = match self.running {
-            Some(_) => self.switch(&disturbed, None).map(drop),
+            Some(_) => self.switch(&disturbed).map(drop),
             None => self.switch_off(),
         };
         self.tell_queries(&disturbed);
@@ -197,6 +197,8 @@ pub(crate) fn install(glob: &str, handle: Handle) -> Result<usize, Error> {
         unsafe { libc::pthread_atfork(None, None, Some(forget_other_users)) };
     }
     control.selection.handled = Some(hook);
+    super::arming::IS_HANDLED
+        .get_or_init(|| |role, id| hook(role, Origin::Attribute, id).is_some());
     let installed = Installed { ids: ids.clone(), names, handle, has_panicked: false.into() };
     let filled = control.fill(&SLOTS[place], Box::into_raw(Box::new(installed)), &ids);
     let filled = filled.and_then(|()| {

@@ -5,6 +5,7 @@ use luge_format::function::Function;
 use luge_format::import::{self, Import, Signature};
 use luge_patcher::{Hook, Imported, Patcher};
 
+use super::allocator;
 use super::arch::import::Described;
 
 /// The imports that one recording or query asks for.
@@ -96,13 +97,20 @@ impl Imports {
     /// Tells those that are new their `ids`, which go by place.
     pub fn number(&mut self, ids: &[u32]) {
         for known in self.known.iter_mut().filter(|it| it.described.is_none()) {
-            let describe = |&id| &*Box::leak(Box::new(Described::new(id, &known.signature)));
+            let is_of_allocator = allocator::C_FUNCTIONS.contains(&known.symbol.as_str());
+            let describe =
+                |&id| &*Box::leak(Box::new(Described::new(id, &known.signature, is_of_allocator)));
             known.described = ids.get(known.place).map(describe);
         }
     }
 
     pub fn is_empty(&self) -> bool {
         self.known.is_empty()
+    }
+
+    /// The places of those that have one of `symbols`.
+    pub fn places_of(&self, symbols: &[&str]) -> impl Iterator<Item = usize> {
+        self.known.iter().filter(|it| symbols.contains(&it.symbol.as_str())).map(|it| it.place)
     }
 
     fn at(&self, place: usize) -> Option<&Known> {
@@ -131,14 +139,25 @@ impl Imports {
             let matches =
                 |it: &Known| glob.matches(&it.symbol) || glob.matches(&functions[it.place].name());
             if remarks.warnings.len() == before && !self.known.iter().any(matches) {
-                remarks.misses.push((place, format!(
-                    "nothing that is loaded imports `{text}`. `nm -D --undefined-only BINARY` lists what one does; \
-                     a function that is linked statically needs sleds"
-                )));
+                remarks.misses.push((place, explain_miss(text)));
             }
         }
         remarks
     }
+}
+
+/// Why `glob` matches no import.
+fn explain_miss(glob: &str) -> String {
+    if luge_patcher::is_linked_statically() {
+        return format!(
+            "the program is linked statically, so it imports nothing, not even `{glob}`. Trace the \
+             functions that call it, or build with `-C target-feature=-crt-static`"
+        );
+    }
+    format!(
+        "nothing that is loaded imports `{glob}`. `nm -D --undefined-only BINARY` lists what one does; \
+         a function that is linked statically needs sleds"
+    )
 }
 
 const HAS_SLEDS: &str = "has the compiler's sleds, which see all of its calls";

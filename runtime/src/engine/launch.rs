@@ -8,24 +8,28 @@ use luge_format::options::{OnFull, Options};
 use luge_format::{Budget, Ticks};
 
 use super::arch::{claim, cpu, tls};
+use super::arming::{self, Turn};
 use super::catalog::{self, Catalog};
 use super::collector::Collector;
 use super::control::{Control, Running, lacking, on_object_loaded};
 use super::desk::DESK;
 use super::evidence::{Place, crash};
 use super::lifecycle;
+use super::os::address_space;
 use super::os::switches::Permit;
 use super::output::{Output, Patience, Target};
 use super::ring::Ring;
 use super::selection::{Chosen, Wish};
 use super::session::{Delivery, SHARED, Session};
-use super::thread::{self, registry};
+use super::thread::registry;
 use super::trigger::{Folders, Triggers, alarm};
 use super::writer::Writer;
 use crate::{Error, ErrorKind};
 
 const STREAM_BUFFER_BYTES: u64 = 64 << 20;
 const FLIGHT_BUFFER_BYTES: u64 = 16 << 20;
+/// Under a limit on memory the default is smaller, down to this.
+const LEAST_DEFAULT_BUFFER_BYTES: u64 = 1 << 20;
 
 pub fn require_processor() -> Result<(), Error> {
     let cause = "this processor is unsupported: tracing needs SSE4.2 and XSAVE";
@@ -42,6 +46,10 @@ impl Control {
         accept: &dyn Fn(&Chosen) -> Result<(), Error>,
     ) -> Result<(u64, Chosen), Error> {
         require_processor()?;
+        // A forked child's own recording takes the place of the flight recorder that it inherited.
+        if self.running.as_ref().is_some_and(Running::is_inherited_flight) {
+            let _ = self.finish_but_for_crashes();
+        }
         if self.running.is_some() || !claim::stake(on_object_loaded) {
             let cause = "this process is being recorded already, perhaps by `luge record`, `luge start` or \
                          `LUGE_OPTIONS`; there can be only one recording at a time";
@@ -95,11 +103,13 @@ impl Control {
             Some(_) => (Delivery::Stream(options.on_full), STREAM_BUFFER_BYTES),
             None => (Delivery::Flight, FLIGHT_BUFFER_BYTES),
         };
+        let share = address_space::share().map_or(u64::MAX, |bytes| bytes as u64);
+        let default_bytes = default_bytes.min(share.max(LEAST_DEFAULT_BUFFER_BYTES));
         let ring = Ring::new(options.buffer_bytes.unwrap_or(default_bytes));
         let ring = ring.map_err(|cause| lacking("memory", cause))?;
         registry::prepare().map_err(|cause| lacking("a thread-local key", cause))?;
         lifecycle::prepare();
-        thread::forget_changes();
+        arming::reset(&Turn::wait());
         if !tls::prepare() {
             let warning = "each call costs several times more, as luge is in a library whose \
                            thread-locals have no fixed place. Set \
@@ -111,6 +121,7 @@ impl Control {
         let switches =
             switches.and_then(|it| it.map_err(|warning| chosen.warnings.push(warning)).ok());
 
+        super::skipped::forget();
         // Sleds are patched one by one, so they all do nothing until the session is active.
         selection.switch_on(&mut chosen)?;
         // A client that stalls may hold up the program if it asked to, but never a stop or an exit.
@@ -125,13 +136,14 @@ impl Control {
         triggers.iter().for_each(|triggers| triggers.apply(selection, rate));
         let least_trigger = triggers.as_ref().and_then(|it| it.least(rate));
         let (functions, warnings) = (chosen.functions.clone(), chosen.warnings.clone().into());
-        let catalog = Catalog { process, functions, warnings, changes: 0 };
+        let catalog = Catalog { process, functions, warnings, refilters: 0 };
         let mut session =
             Session::new(delivery, ring, catalog, rate, least_trigger, ring_file.as_ref())?;
         (session.switches, session.stores_all_imports) = (switches, options.min_duration.is_none());
         let session = Arc::new(session);
         let mut collector = Collector::new(session.clone()).map_err(|it| lacking("memory", it))?;
         if let Some(out) = &mut out {
+            out.limit_size(options);
             collector.announce_one(out);
             out.result()?;
         }
@@ -145,7 +157,6 @@ impl Control {
             session,
             wish,
             loads: self.loads,
-            shed: Vec::new(),
             patched: chosen.functions.clone(),
             is_watched: false,
             triggers,

@@ -4,19 +4,18 @@
 use std::mem::forget;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
-use std::sync::{LazyLock, Once, TryLockError};
+use std::sync::{LazyLock, Once};
 use std::time::{Duration, Instant};
 
 use super::arch::{cpu, tls};
-use super::control::{CONTROL, IS_LOST_IN_FORK};
+use super::control::{self, CONTROL, IS_LOST_IN_FORK};
 use super::desk::DESK;
 use super::evidence::crash;
 use super::os::{self, OwnCode, OwnThread, Pause};
 use super::os::{lock::Lock, signals::Blocked};
-use super::output::Output;
 use super::session::SHARED;
 use super::trigger::alarm;
-use super::{black_box, environment, live, writer};
+use super::{arming, environment, live, shortcut, writer};
 
 /// How long `exit` waits for another thread's snapshot or stop. It cannot wait for ever, because
 /// a signal handler on that very thread may have called it.
@@ -51,6 +50,11 @@ impl NoFork {
     pub fn wait() -> Self {
         take_turn(Self::HOLDER, EXIT_PATIENCE);
         Self(())
+    }
+
+    /// `None` while another thread is forking or patching.
+    pub fn try_now() -> Option<Self> {
+        TURN.compare_exchange(0, Self::HOLDER, Acquire, Relaxed).is_ok().then(|| Self(()))
     }
 }
 
@@ -92,8 +96,16 @@ fn own_handle() -> usize {
     unsafe { libc::pthread_self() as usize }
 }
 
+/// How many threads are between luge's fork handlers.
+static FORKING: AtomicUsize = AtomicUsize::new(0);
+
+pub fn is_forking() -> bool {
+    FORKING.load(Relaxed) != 0
+}
+
 extern "C" fn block_signals() {
     let _own = OwnCode::new();
+    FORKING.fetch_add(1, Relaxed);
     let blocked = PREPARED.is_completed().then(Blocked::all);
     if blocked.is_some() && BLOCKED.0.compare_exchange(0, own_handle(), Acquire, Relaxed).is_ok() {
         *BLOCKED.1.lock() = blocked;
@@ -102,6 +114,7 @@ extern "C" fn block_signals() {
 
 extern "C" fn unblock_signals() {
     let _own = OwnCode::new();
+    FORKING.fetch_sub(1, Relaxed);
     if BLOCKED.0.load(Relaxed) == own_handle() {
         let _blocked = BLOCKED.1.lock().take();
         BLOCKED.0.store(0, Release);
@@ -110,6 +123,7 @@ extern "C" fn unblock_signals() {
 
 unsafe extern "C" fn in_child() {
     let _own = OwnCode::new();
+    FORKING.store(0, Relaxed);
     if PREPARED.is_completed() {
         // SAFETY: this is the only thread.
         let blocked = unsafe {
@@ -136,11 +150,10 @@ extern "C" fn at_exit() {
     let _own = OwnCode::new();
     let (began, mut pause) = (Instant::now(), Pause::new());
     let mut control = loop {
-        match CONTROL.try_lock() {
-            Ok(control) => break control,
-            Err(TryLockError::Poisoned(control)) => break control.into_inner(),
-            Err(_) if IS_LOST_IN_FORK.load(Relaxed) || began.elapsed() > EXIT_PATIENCE => return,
-            Err(_) => pause.wait(),
+        match control::try_lock() {
+            Some(control) => break control,
+            None if IS_LOST_IN_FORK.load(Relaxed) || began.elapsed() > EXIT_PATIENCE => return,
+            None => pause.wait(),
         }
     };
     let running = control.running.as_ref().filter(|it| it.session.is_of_this_process());
@@ -152,61 +165,77 @@ extern "C" fn at_exit() {
         }
         thread.handshake.leave();
     }
+    super::thread::end_unwound_calls(&|id| control.selection.is_import(id));
     if let Err(error) = control.finish() {
         environment::report_failure(&error);
     }
 }
 
-/// Keeps parent and child apart. A stream that `LUGE_OPTIONS` started goes on as a recording of
-/// the child's own, in the same file, unless a pipe's reader could then stall it. Any other stays
-/// the parent's alone.
+/// Keeps parent and child apart. Two kinds of recording go on as the child's own: a stream that
+/// `LUGE_OPTIONS` started, in the same file, unless a pipe's reader could then stall the child; and a
+/// flight recorder with a crash dump or triggers. Any other stays the parent's alone, and the child unpatches itself.
 ///
 /// Another thread may have held any lock, so this allocates and frees nothing.
 unsafe fn in_forked_child() {
-    let was_active = SHARED.is_active();
+    let (was_active, had_sleds_on) = (SHARED.is_active(), SHARED.wants_events.load(Relaxed));
     SHARED.deactivate();
+    shortcut::begin_in_child();
     TURN.store(0, Relaxed);
     writer::forget();
     OwnThread::forget_all();
     live::close_in_child();
     alarm::disarm();
     // SAFETY: this is the only thread.
-    unsafe { super::query::begin_in_child() };
+    let has_lost_queries = unsafe { super::query::begin_in_child() };
     // SAFETY: this is the only thread. Whoever was at the desk could have been changing only the
     // collector's buffers and the list of threads, unless they also held `CONTROL`.
     let desk = &mut *unsafe { DESK.seize() };
     // SAFETY: this is the only thread.
     unsafe {
+        arming::begin_in_child();
         crash::begin_in_child();
         desk.threads.keep_only_caller();
         desk.collector.iter().for_each(|it| it.session.leave_file_in_child());
     }
 
-    match CONTROL.try_lock() {
-        Ok(mut control) => {
+    match control::try_lock() {
+        Some(mut control) if luge_patcher::is_in_use() => {
+            // Its exit must not try to unpatch.
+            forget(control.running.take());
+            IS_LOST_IN_FORK.store(true, Relaxed);
+        }
+        Some(mut control) => {
             if let (Some(running), Some(collector)) = (&mut control.running, &mut desk.collector)
                 && was_active
-                && running.is_from_environment
-                && desk.stream.as_ref().is_some_and(Output::may_block_program)
-            {
-                let (session, now) = (&running.session, cpu::anchor());
-                // SAFETY: this is the only thread, and without `CONTROL` the catalog is only read.
-                unsafe {
-                    let process = &mut session.catalog.seize().process;
-                    (process.calibration[1], process.black_box) = (now, black_box::id());
-                    *session.progress.seize() = Default::default();
-                    session.ring.reset();
+                && match &desk.stream {
+                    Some(stream) => running.is_from_environment && stream.may_block_program(),
+                    None => crash::is_armed() || running.triggers.is_some(),
                 }
-                (running.writer, running.is_watched) = (None, false);
+            {
+                // The file that a flight recorder is saved to is the parent's.
+                forget((running.save_to.take(), running.writer.take()));
+                if running.triggers.is_some() {
+                    // SAFETY: this is the only thread.
+                    unsafe { alarm::begin_in_child() };
+                }
+                running.is_watched = false;
                 collector.begin_in_child();
                 desk.stream.iter_mut().for_each(|out| out.leave_background());
-                session.begin_in_child(now.ticks);
-                return SHARED.activate(session);
+                // SAFETY: this is the only thread.
+                unsafe { running.session.begin_in_child(cpu::anchor()) };
+                return SHARED.activate(&running.session);
             }
             forget(control.running.take());
             desk.stream.iter_mut().for_each(|out| out.close());
         }
-        Err(_) => IS_LOST_IN_FORK.store(true, Relaxed),
+        None => IS_LOST_IN_FORK.store(true, Relaxed),
     }
     forget((desk.collector.take(), desk.stream.take()));
+    if has_lost_queries {
+        // Their sleds then lead to the recorder, which finds that nobody wants them.
+        SHARED.set_has_plans(false);
+    }
+    if had_sleds_on || has_lost_queries {
+        arming::orphan();
+    }
 }

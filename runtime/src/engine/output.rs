@@ -2,18 +2,24 @@
 #![allow(unsafe_code)]
 
 use std::cell::OnceCell;
-use std::fs::{File, OpenOptions};
+use std::fmt;
+use std::fs::File;
 use std::io::{self, ErrorKind::*};
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
-use luge_format::block::Header;
+use luge_format::Sink;
+use luge_format::block::{self, Header};
+use luge_format::options::Options;
 
+use super::files::{self, HeldFile, Purpose};
+use super::memory_copy::MemoryCopy;
 use super::os::memory::Scratch;
 use super::os::{self, Pause, signals};
 use super::session::SHARED;
+use super::size_limit::SizeLimit;
 use crate::{Error, ErrorKind};
 
 /// How long a reader may take nothing, when a thread of the program is waiting on it.
@@ -33,15 +39,19 @@ pub enum Patience {
 #[derive(Clone, Copy)]
 pub enum Target<'a> {
     File(&'a Path),
-    /// One that does not exist, not even as a link. Its path has no `%` codes.
-    NewFile(&'a Path),
-    /// A client's socket, or a file in memory on its way to one.
+    /// A file to which lines of text are added.
+    TextFile(&'a Path),
+    /// A client's socket, or a file that a client passed.
     Client(BorrowedFd<'a>),
+    /// Memory, from which it is sent to a client.
+    Memory(&'a MemoryCopy),
 }
 
 pub struct Output {
     /// `None` once it has failed.
     file: Option<File>,
+    /// Takes the place of a file.
+    memory: Option<MemoryCopy>,
     /// The device and inode, to notice if the program closes the descriptor and reuses it.
     identity: (u64, u64),
     is_regular: bool,
@@ -52,7 +62,13 @@ pub struct Output {
     /// When a thread of the program began to wait for it.
     awaited_since: OnceCell<Instant>,
     failure: Option<io::Error>,
+    /// Only a stream has one.
+    limit: Option<SizeLimit>,
+    /// A sparse file whose length is what all the processes of `luge record` have written to its pipe.
+    pipe_meter: Option<HeldFile>,
 }
+
+static IS_LEFT_OUT: AtomicBool = AtomicBool::new(false);
 
 /// `path`, with its `%` codes replaced.
 pub fn expand(path: &Path) -> PathBuf {
@@ -61,12 +77,12 @@ pub fn expand(path: &Path) -> PathBuf {
     path.to_str().map_or_else(|| path.into(), expand)
 }
 
-fn identity(file: &File) -> io::Result<(u64, u64)> {
-    file.metadata().map(|it| (it.dev(), it.ino()))
-}
-
-fn explain(path: &Path, cause: &io::Error) -> Error {
+pub fn explain(path: &Path, cause: &io::Error) -> Error {
     let remedy = match cause.kind() {
+        FileTooLarge if cause.raw_os_error().is_none() => {
+            "Raise `max_size`, or choose another file"
+        }
+        Other => "Choose another file",
         StorageFull | QuotaExceeded | FileTooLarge => {
             "Make room, or store less with a longer minimum duration or a filter"
         }
@@ -83,61 +99,157 @@ fn explain(path: &Path, cause: &io::Error) -> Error {
     Error::new(ErrorKind::Io, format!("cannot write to `{path}`: {cause}. {remedy}"))
 }
 
-/// A file is emptied, unless `append` is set or another process is recording to it. Returns
-/// whether it is a regular file.
-fn open_file(path: &Path, is_new: bool, append: bool) -> io::Result<(File, bool)> {
-    let mut options = OpenOptions::new();
-    options.append(true).create(true).create_new(is_new);
-    // Never block, and never adopt a terminal.
-    options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
-    // A clone is never descriptor 0, 1 or 2, which the program may yet write to.
-    let file = options.open(path)?.try_clone()?;
-    let is_regular = file.metadata()?.is_file();
-    if is_regular {
-        if !append && !matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
-            file.set_len(0)?;
+/// Appends formatted text, without allocating.
+pub fn put_text(out: &mut Scratch, text: fmt::Arguments) {
+    struct Text<'a>(&'a mut Scratch);
+    impl fmt::Write for Text<'_> {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.0.put(text.as_bytes());
+            Ok(())
         }
-        let _ = file.try_lock_shared();
     }
-    Ok((file, is_regular))
+    let _ = fmt::write(&mut Text(out), text);
+}
+
+/// Whether this process found a stream's file so far past its size limit that it wrote nothing.
+pub fn is_left_out() -> bool {
+    IS_LEFT_OUT.load(Relaxed)
 }
 
 impl Output {
     pub fn open(target: Target, append: bool, patience: Patience) -> Result<Self, Error> {
+        let named = |path, purpose| {
+            let path = expand(path);
+            (files::open_named(&path, purpose), path)
+        };
         let (opened, path) = match target {
-            Target::File(path) => {
-                let path = expand(path);
-                (open_file(&path, false, append), path)
-            }
-            Target::NewFile(path) => (open_file(path, true, false), path.into()),
+            Target::File(path) if append => named(path, Purpose::AppendedTrace),
+            Target::File(path) => named(path, Purpose::NewTrace),
+            Target::TextFile(path) => named(path, Purpose::Text),
             Target::Client(client) => {
-                (client.try_clone_to_owned().map(|it| (it.into(), false)), "the client".into())
+                (client.try_clone_to_owned().map(File::from), "the client".into())
+            }
+            Target::Memory(copy) => {
+                let mut this = Self::without_file();
+                (this.memory, this.path) = (Some(copy.clone()), "memory".into());
+                return Ok(this);
             }
         };
-        let (file, is_regular) = opened.map_err(|cause| explain(&path, &cause))?;
-        let mut this = Self::of_file(file).map_err(|cause| explain(&path, &cause))?;
-        (this.is_regular, this.path, this.patience) = (is_regular, path, patience);
+        let mut this = opened.and_then(Self::of_file).map_err(|cause| explain(&path, &cause))?;
+        (this.path, this.patience) = (path, patience);
         Ok(this)
     }
 
-    /// For a regular file. It does not allocate.
-    pub fn of_file(file: File) -> io::Result<Self> {
-        Ok(Self {
-            identity: identity(&file)?,
-            file: Some(file),
+    fn without_file() -> Self {
+        Self {
+            file: None,
+            memory: None,
+            identity: (0, 0),
             is_regular: true,
             path: PathBuf::new(),
             patience: Patience::Limited,
             is_in_background: false,
             awaited_since: OnceCell::new(),
             failure: None,
-        })
+            limit: None,
+            pipe_meter: None,
+        }
     }
 
-    /// Writes whole blocks. After a failure it does nothing.
+    /// It does not allocate.
+    pub fn of_file(file: File) -> io::Result<Self> {
+        let (metadata, mut this) = (file.metadata()?, Self::without_file());
+        (this.identity, this.is_regular) = (files::identity(&metadata), metadata.is_file());
+        this.file = Some(file);
+        Ok(this)
+    }
+
+    /// Makes this a stream with the size limit of `options`.
+    pub fn limit_size(&mut self, options: &Options) {
+        self.limit = self.file.as_ref().map(|file| SizeLimit::new(file, options.max_size));
+        if !self.is_regular
+            && self.patience != Patience::LimitedInAll
+            && let Some(socket) = &options.notify
+        {
+            let meter = files::open_named(format!("{socket}.size").as_ref(), Purpose::Text);
+            self.pipe_meter = meter.and_then(|file| HeldFile::new(&file)).ok();
+        }
+    }
+
+    /// A stream's size limit, which knows the file's size as it is now.
+    pub fn limit(&mut self) -> Option<&mut SizeLimit> {
+        let limit = self.limit.as_mut()?;
+        let meter = self.pipe_meter.as_ref().and_then(HeldFile::get);
+        let measured = if self.is_regular { self.file.as_ref() } else { meter };
+        if let Some(Ok(metadata)) = measured.map(File::metadata) {
+            limit.size = metadata.len();
+        }
+        Some(limit)
+    }
+
+    /// Whether it is a stream that leaves out single calls.
+    pub fn is_full(&self) -> bool {
+        self.limit.as_ref().is_some_and(SizeLimit::is_full)
+    }
+
+    /// The size limit of a stream that is full.
+    pub fn reached_limit(&mut self) -> Option<&mut SizeLimit> {
+        self.limit.as_mut().filter(|limit| limit.is_full())
+    }
+
+    /// Fails if the stream has no room for another process.
+    pub fn check_room_for_process(&mut self) {
+        let Some(limit) = self.limit() else { return };
+        // A forked child has its parent's count.
+        limit.events_left_out = 0;
+        let is_left_out = limit.is_past_ceiling_after(0);
+        IS_LEFT_OUT.store(is_left_out, Relaxed);
+        if is_left_out {
+            self.close();
+            self.failure = Some(FileTooLarge.into());
+        }
+    }
+
+    /// The default size limit of the file, if the file has grown to that.
+    pub fn reached_default_limit(&self) -> Option<u64> {
+        let file = self.file.as_ref().filter(|_| self.is_regular)?;
+        let max_size = SizeLimit::new(file, None).max_size;
+        (file.metadata().ok()?.len() >= max_size).then_some(max_size)
+    }
+
+    /// Writes whole blocks, but for those that a full stream leaves out. After a failure it does nothing.
     pub fn write(&mut self, blocks: io::Result<&[u8]>) {
-        let Some(file) = self.file.as_ref().filter(|_| !matches!(blocks, Ok([]))) else { return };
-        if let Err(cause) = signals::without_raising(|| self.write_to(file, blocks?)) {
+        if let Ok(blocks @ [_, ..]) = blocks
+            && !self.is_full()
+            && let Some(limit) = self.limit()
+        {
+            limit.check_room(blocks.len() as u64);
+        }
+        match blocks {
+            Ok(blocks) if self.is_full() => {
+                for (header, block) in block::split(blocks) {
+                    if self.limit.as_mut().is_some_and(|limit| limit.admit(&header, block)) {
+                        self.write_all(Ok(block));
+                    }
+                }
+            }
+            blocks => self.write_all(blocks),
+        }
+    }
+
+    /// Writes `bytes`, however full the stream is.
+    pub fn write_all(&mut self, bytes: io::Result<&[u8]>) {
+        let len = bytes.as_ref().map_or(0, |bytes| bytes.len() as u64);
+        let written = match (&self.file, &self.memory) {
+            _ if matches!(bytes, Ok([])) => return,
+            (Some(file), _) => signals::without_raising(|| self.write_to(file, bytes?)),
+            (None, Some(copy)) => bytes.and_then(|bytes| copy.append(bytes)),
+            (None, None) => return,
+        };
+        if let Some(limit) = &mut self.limit {
+            limit.size += len;
+        }
+        if let Err(cause) = written {
             self.close();
             self.failure = Some(cause);
         }
@@ -156,7 +268,7 @@ impl Output {
     }
 
     fn is_ours(&self, file: &File) -> bool {
-        identity(file).is_ok_and(|found| found == self.identity)
+        file.metadata().is_ok_and(|found| files::identity(&found) == self.identity)
     }
 
     fn write_to(&self, file: &File, mut blocks: &[u8]) -> io::Result<()> {
@@ -165,6 +277,10 @@ impl Output {
         }
         // The kernel keeps an append to a file in one piece, but not a long write to a pipe.
         let _turn = (!self.is_regular).then(|| self.take_turn(file)).transpose()?;
+        if let Some(meter) = self.pipe_meter.as_ref().and_then(HeldFile::get) {
+            let grow = || meter.set_len(meter.metadata()?.len() + blocks.len() as u64);
+            let _ = signals::without_raising(grow);
+        }
         let mut progressed = Instant::now();
         while !blocks.is_empty() {
             match os::write(file.as_raw_fd(), blocks) {
@@ -211,6 +327,11 @@ impl Output {
         self.is_regular || self.patience == Patience::Endless
     }
 
+    /// Whether its reader takes silence for the end of the process.
+    pub fn needs_heartbeat(&self) -> bool {
+        self.patience == Patience::LimitedInAll
+    }
+
     pub fn enter_background(&mut self) {
         self.is_in_background = true;
     }
@@ -233,6 +354,7 @@ impl Output {
 
     /// Closes the descriptor, unless it has become the program's. It does not allocate.
     pub fn close(&mut self) {
+        (self.memory, self.pipe_meter) = (None, None);
         if let Some(file) = self.file.take()
             && !self.is_ours(&file)
         {

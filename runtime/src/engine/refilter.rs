@@ -2,22 +2,21 @@
 
 use std::sync::Arc;
 
-use luge_format::Ticks;
-use luge_format::function::Partial;
 use luge_format::options::Options;
 
-use super::arch::cpu;
+use super::arming::Turn;
 use super::catalog::Functions;
 use super::control::{Control, require_matches, stopped};
 use super::os::signals::Blocked;
+use super::query::plan;
 use super::selection::{Chosen, Wish};
 use super::session::Session;
-use super::{environment, thread};
+use super::{environment, partial, thread};
 use crate::{Error, ErrorKind};
 
-/// Adds what is `chosen` to the catalog. Functions that were traced before keep their names, and
-/// `changed` ones are marked as partial. Leaves only the warnings that are new in `chosen`.
-fn update_catalog(session: &Session, chosen: &mut Chosen, changed: &[u32], shed_at: Option<Ticks>) {
+/// Adds what is `chosen` to the catalog. Functions that were traced before keep their names. Leaves only
+/// the warnings that are new in `chosen`.
+fn update_catalog(session: &Session, chosen: &mut Chosen) {
     // The writer takes the catalog's lock, so no traced code may run under it: neither the
     // allocator nor a signal handler.
     let _blocked = Blocked::all();
@@ -30,19 +29,12 @@ fn update_catalog(session: &Session, chosen: &mut Chosen, changed: &[u32], shed_
     let ids = chosen.functions.ids.iter().enumerate();
     let ids: Vec<_> =
         ids.map(|(place, &id)| id.max(before.ids.get(place).copied().unwrap_or(0))).collect();
-    let partial = |&id: &u32| {
-        let known = before.partial(id);
-        let shed_at = known.and_then(|it| it.shed_at).or(shed_at);
-        changed.binary_search(&id).map_or(known, |_| Some(Partial { id, shed_at }))
-    };
-    let partial = Arc::new(ids.iter().filter_map(partial).collect());
-    let is_news = partial != before.partial;
-    let mut functions =
-        Functions { all: chosen.functions.all.clone(), ids: Arc::new(ids), partial };
+    let is_refiltered = !ids.starts_with(&before.ids);
+    let mut functions = Functions { all: chosen.functions.all.clone(), ids: Arc::new(ids) };
     let mut catalog = session.catalog.lock();
     std::mem::swap(&mut catalog.functions, &mut functions);
     std::mem::swap(&mut catalog.warnings, &mut warnings);
-    catalog.changes += u64::from(is_news);
+    catalog.refilters += u64::from(is_refiltered);
     drop(catalog);
     session.publish_catalog();
 }
@@ -50,10 +42,7 @@ fn update_catalog(session: &Session, chosen: &mut Chosen, changed: &[u32], shed_
 impl Control {
     /// What the recording is to trace now.
     fn choose(&mut self) -> Option<Chosen> {
-        let running = self.running.as_ref()?;
-        let mut chosen = self.selection.choose(&running.wish);
-        chosen.leave_out(&running.shed);
-        Some(chosen)
+        Some(self.selection.choose(&self.running.as_ref()?.wish))
     }
 
     /// Patches the libraries that have been loaded since the filter was last applied.
@@ -66,7 +55,7 @@ impl Control {
             chosen.warnings.push(format!("a library that was loaded is not traced: {error}"));
         }
         running.triggers.iter().for_each(|it| it.apply(&mut self.selection, running.session.rate));
-        update_catalog(&running.session, &mut chosen, &[], None);
+        update_catalog(&running.session, &mut chosen);
         running.patched = chosen.functions.clone();
         if running.is_from_environment {
             environment::report_start(&chosen, false);
@@ -86,43 +75,41 @@ impl Control {
         let wish = Wish::of(options);
         require_matches(&self.selection.choose(&wish))?;
         options.budget.map(|budget| running.set_budget(budget)).transpose()?;
-        (running.wish, running.shed, running.loads) = (wish, Vec::new(), self.loads);
+        (running.wish, running.loads) = (wish, self.loads);
         running.triggers.iter().for_each(|it| it.apply(&mut self.selection, running.session.rate));
-        self.switch(&[], None)
-    }
-
-    /// Unpatches the functions of `ids`, if recording `id` is still on.
-    pub fn shed(&mut self, id: u64, ids: &[u32]) {
-        self.trace_new_objects();
-        let Some(running) = self.running.as_mut().filter(|it| it.id == id) else { return };
-        // It may have been lifted while its thread waited for the lock.
-        if running.session.budget() == luge_format::Budget::UNLIMITED {
-            return;
-        }
-        let is_shed = |id: &u32| [&running.shed, ids].iter().any(|it| it.binary_search(id).is_ok());
-        running.shed = self.selection.ids().iter().copied().filter(is_shed).collect();
-        if let Err(error) = self.switch(&[], Some(cpu::now())) {
-            environment::report_failure(&error);
-        }
+        self.switch_sleds(&[], true)
     }
 
     /// Brings the sleds of a running recording up to date. Those of `disturbed`, which are in
     /// order, change even if they stay recorded.
-    pub fn switch(&mut self, disturbed: &[u32], shed_at: Option<Ticks>) -> Result<Chosen, Error> {
+    pub fn switch(&mut self, disturbed: &[u32]) -> Result<Chosen, Error> {
+        self.switch_sleds(disturbed, false)
+    }
+
+    fn switch_sleds(&mut self, disturbed: &[u32], revives_shed: bool) -> Result<Chosen, Error> {
         let (Some(mut chosen), Some(running)) = (self.choose(), &mut self.running) else {
             return Err(stopped());
         };
-        let (mut changed, mut on) = (Vec::new(), Vec::new());
+        let (turn, mut changed, mut on) = (Turn::wait(), Vec::new(), Vec::new());
         for (&new, &old) in chosen.functions.ids.iter().zip(running.patched.ids.iter()) {
-            if new != old || disturbed.binary_search(&new).is_ok() {
-                changed.push(new.max(old));
-                on.extend((new != 0).then_some(new));
+            let id = new.max(old);
+            let is_revived = revives_shed && plan::is_shed(id);
+            if is_revived {
+                plan::revive(id);
+            }
+            if new != old || is_revived || disturbed.binary_search(&new).is_ok() {
+                changed.push(id);
+                if new != 0 && !plan::is_shed(id) {
+                    on.push(id);
+                }
             }
         }
         thread::begin_change(&changed);
+        partial::mark(&changed, None);
         let switched = self.selection.switch_on(&mut chosen);
         thread::end_change(&on);
-        update_catalog(&running.session, &mut chosen, &changed, shed_at);
+        drop(turn);
+        update_catalog(&running.session, &mut chosen);
         running.patched = chosen.functions.clone();
         switched.map(|()| chosen).map_err(|error| {
             // Which sleds are on is no longer known.

@@ -8,13 +8,18 @@ use luge_format::function::{Function, MAX_IDS, Origin};
 use luge_format::options::Options;
 use luge_format::record::ID_SHIFT;
 use luge_format::sites::Role;
+use luge_format::skipped::{Obstacle, Skipped, warnings};
 use luge_patcher::{Hook, Imported, Object, Patcher};
 
+use super::allocator;
 use super::arch::trampoline;
+use super::arming;
 use super::catalog::Functions;
 use super::imports::{Asked, Imports, Remarks};
 use super::lifecycle::NoFork;
 use super::query::plan;
+use super::session::SHARED;
+use super::skipped;
 use super::thread::IDS_IN_USE;
 use crate::{Error, ErrorKind};
 
@@ -62,16 +67,6 @@ pub struct Chosen {
     pub warnings: Vec<String>,
 }
 
-impl Chosen {
-    /// Leaves out the functions of `ids`, which are in order.
-    pub fn leave_out(&mut self, ids: &[u32]) {
-        if !ids.is_empty() {
-            let taken = Arc::make_mut(&mut self.functions.ids).iter_mut();
-            taken.filter(|id| ids.binary_search(id).is_ok()).for_each(|id| *id = 0);
-        }
-    }
-}
-
 fn patch_error(cause: luge_patcher::Error) -> Error {
     Error::new(ErrorKind::Patch, cause.to_string())
 }
@@ -87,16 +82,20 @@ impl Selection {
             if next + function.ids() as usize > MAX_IDS {
                 break;
             }
+            arming::set_id(ids.len(), next as u32);
             ids.push(next as u32);
             next += function.ids() as usize;
         }
-        IDS_IN_USE.store(next, SeqCst);
+        if IDS_IN_USE.swap(next, SeqCst) != next {
+            // Each thread then maps counters for the new ids.
+            SHARED.bump_epoch();
+        }
         self.imports.number(ids);
     }
 
-    /// Every function's id, in order.
-    pub fn ids(&self) -> &[u32] {
-        &self.ids
+    /// Why the sleds of some objects cannot be used.
+    pub fn problems(&self) -> &[String] {
+        self.patcher.problems()
     }
 
     /// Whether any were adopted since the last choice.
@@ -136,12 +135,7 @@ impl Selection {
             remarks.misses.into_iter().map(|(place, miss)| (wish.only_globs + place, miss)),
         );
         let available = available + wish.imports.len();
-        Chosen {
-            functions: Functions { all, ids, partial: Arc::default() },
-            available,
-            misses,
-            warnings,
-        }
+        Chosen { functions: Functions { all, ids }, available, misses, warnings }
     }
 
     /// Whether the function at `place` has sleds, or is one of the imports `asked` for.
@@ -168,8 +162,15 @@ impl Selection {
         self.ids.get(place).copied().zip(self.patcher.functions().get(place))
     }
 
-    pub fn name(&self, id: u32) -> String {
-        self.ids.binary_search(&id).map_or(String::new(), |at| self.patcher.functions()[at].name())
+    pub fn is_import(&self, id: u32) -> bool {
+        let place = self.ids.binary_search(&id);
+        place.is_ok_and(|place| self.patcher.functions()[place].origin == Origin::Import)
+    }
+
+    /// The function's name, if [`Selection::named`] has been called since it was adopted.
+    pub fn known_name(&self, id: u32) -> &str {
+        let place = self.ids.binary_search(&id).ok();
+        place.and_then(|place| self.names.get(place)).map_or("", String::as_str)
     }
 
     /// Every function that has an id, with its name.
@@ -184,45 +185,79 @@ impl Selection {
         self.patcher.use_memory_file(uses_it)
     }
 
-    /// Records the chosen functions and no others. Adds a warning for each that it had to skip.
+    /// Records the chosen functions and no others. Adds a warning for each cause of skipping some.
     pub fn switch_on(&mut self, chosen: &mut Chosen) -> Result<(), Error> {
-        self.recorded = chosen.functions.ids.clone();
-        chosen.warnings.extend(self.apply()?.into_iter().map(|(_, warning)| warning));
+        let before = std::mem::replace(&mut self.recorded, chosen.functions.ids.clone());
+        let mut found = self.patch()?;
+        found.retain(|&(id, _)| plan::of(id) & plan::RECORDED != 0);
+        for &(id, obstacle) in &found {
+            let is_midway =
+                self.ids.binary_search(&id).is_ok_and(|place| before.get(place) == Some(&id));
+            skipped::mark(Skipped { id, obstacle, is_midway });
+        }
+        // Those that were marked midway are warned of with their marks.
+        found.retain(|&(id, _)| !skipped::is_midway(id));
+        chosen.warnings.extend(self.warnings_about(&found));
+        if self.bypassed_imports().iter().any(|&id| plan::of(id) & plan::RECORDED != 0) {
+            chosen.warnings.push(allocator::BYPASSED.into());
+        }
         Ok(())
     }
 
     /// Patches what the recording, the queries and the handlers want. Says which ids it had to skip, and why.
     pub fn apply(&mut self) -> Result<Vec<(u32, String)>, Error> {
+        let mut reasons = Vec::new();
+        for (id, obstacle) in self.patch()? {
+            if plan::of(id) & plan::RECORDED != 0 {
+                skipped::mark(Skipped { id, obstacle, is_midway: true });
+            }
+            reasons.push((id, self.warnings_about(&[(id, obstacle)]).concat()));
+        }
+        reasons.extend(self.bypassed_imports().iter().map(|&id| (id, allocator::BYPASSED.into())));
+        Ok(reasons)
+    }
+
+    /// The ids of the C allocator's functions that are traced, if the program's allocator calls none.
+    fn bypassed_imports(&self) -> Vec<u32> {
+        let places = self.imports.places_of(&allocator::C_FUNCTIONS);
+        let mut ids = Vec::from_iter(places.filter_map(|place| self.ids.get(place).copied()));
+        ids.retain(|&id| plan::wants(id, Role::Enter));
+        if !ids.is_empty() && allocator::is_bypassed() { ids } else { Vec::new() }
+    }
+
+    /// One for each obstacle among the ids that were `found` to have one.
+    fn warnings_about(&self, found: &[(u32, Obstacle)]) -> Vec<String> {
+        let function = |id| Some(&self.patcher.functions()[self.ids.binary_search(&id).ok()?]);
+        warnings(found, false, &|id| function(id).map(Function::name).unwrap_or_default())
+    }
+
+    fn patch(&mut self) -> Result<Vec<(u32, Obstacle)>, Error> {
+        let is_recording = !arming::is_orphaned();
         for (function, &id) in self.ids.iter().enumerate() {
-            plan::set_recorded(id, self.recorded.get(function) == Some(&id));
+            plan::set_recorded(id, is_recording && self.recorded.get(function) == Some(&id));
         }
         let functions = self.patcher.functions().clone();
         let hook = |function: usize, role| {
             let (id, origin) = (*self.ids.get(function)?, functions.get(function)?.origin);
-            let is_wanted = plan::of(id) & (plan::RECORDED | plan::wanting(role)) != 0;
+            let is_wanted = plan::wants(id, role);
             if origin == Origin::Import {
                 return self.imports.hook(function).filter(|_| is_wanted);
             }
             let handled = self.handled.and_then(|hook| hook(role, origin, id));
             handled.or_else(|| is_wanted.then(|| trampoline::hook(role, origin, id << ID_SHIFT)))
         };
-        let (mut warnings, _no_fork) = (Vec::new(), NoFork::wait());
-        for skipped in self.patcher.apply(hook).map_err(patch_error)? {
-            let name = self.patcher.functions()[skipped.function].name();
-            warnings.push((
-                self.ids[skipped.function],
-                format!("`{name}` is not traced: {}", skipped.reason),
-            ));
-        }
-        Ok(warnings)
+        let _no_fork = NoFork::wait();
+        let skipped = self.patcher.apply(hook).map_err(patch_error)?;
+        Ok(skipped.into_iter().map(|it| (self.ids[it.function], it.obstacle)).collect())
     }
 
     /// The payload of a functions block of those at `places`, with each one's sleds in place of its id.
     pub fn list(&self, places: &[usize]) -> Vec<u8> {
         let (mut out, sleds) = (Vec::new(), self.patcher.sled_counts());
-        for &place in places {
-            self.patcher.functions()[place].encode(sleds[place].min(MAX_IDS as u32 - 1), &mut out);
-        }
+        let entry = |&place: &usize| {
+            (sleds[place].min(MAX_IDS as u32 - 1), self.patcher.functions()[place])
+        };
+        Function::encode_all(places.iter().map(entry), &mut out);
         out
     }
 

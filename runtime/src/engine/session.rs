@@ -1,7 +1,6 @@
 //! One recording, as traced threads see it.
 #![allow(unsafe_code)]
 
-use std::mem::offset_of;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
@@ -12,18 +11,17 @@ use luge_format::options::OnFull;
 use luge_format::process::Status;
 use luge_format::{Anchor, Budget, TickRate, Ticks};
 
-use super::arch::cpu;
+use super::arch::cpu::{self, Overheads};
+use super::budget::{Ledger, WINDOW_NS, Window};
 use super::catalog::Catalog;
 use super::control::lacking;
 use super::evidence::{Keeping, Place, RingFile};
 use super::os::lock::Lock;
-use super::os::memory::Sparse;
 use super::os::switches::Permit;
 use super::os::{self, Pause};
 use super::ring::Ring;
-use super::thread::Paces;
 use super::thread::registry::{Registry, UNBUFFERED_EVENTS};
-use super::{desk, watch, writer};
+use super::{arming, desk, shortcut, watch, writer};
 use crate::Error;
 
 /// A call that seems to take this long is checked against the system's clock.
@@ -31,9 +29,6 @@ const CHECKED_NS: u64 = 100_000_000;
 
 /// Room for some two thousand functions.
 const QUICKLY_PUBLISHED_BYTES: usize = 512 << 10;
-
-/// How many times more a call costs that saves every register.
-const SLOW_PATH_FACTOR: u64 = 6;
 
 /// All that a trampoline reads outside its own thread's state. It seldom changes.
 #[repr(C, align(64))]
@@ -45,18 +40,24 @@ pub struct Shared {
     pub active: AtomicPtr<Session>,
     /// Whether sleds may be on that the recording does not want, so that each must check its plan.
     pub has_plans: AtomicBool,
+    /// Whether a slow path has work to do: there is a recording, or [`arming`] is to clear up after one.
+    pub wants_events: AtomicBool,
 }
-
-pub const ACTIVE_OFFSET: usize = offset_of!(Shared, active);
 
 pub static SHARED: Shared = Shared {
     tls_offset: AtomicIsize::new(0),
     epoch: AtomicU64::new(1),
     active: AtomicPtr::new(ptr::null_mut()),
     has_plans: AtomicBool::new(false),
+    wants_events: AtomicBool::new(false),
 };
 
 impl Shared {
+    pub fn set_has_plans(&self, has_plans: bool) {
+        self.has_plans.store(has_plans, SeqCst);
+        shortcut::update();
+    }
+
     pub fn bump_epoch(&self) {
         self.epoch.fetch_add(1, SeqCst);
     }
@@ -64,15 +65,17 @@ impl Shared {
     /// The caller keeps `session` alive until it has deactivated it and seen each thread not busy.
     pub fn activate(&self, session: &Arc<Session>) {
         self.active.store(Arc::as_ptr(session).cast_mut(), SeqCst);
+        self.wants_events.store(true, SeqCst);
         self.bump_epoch();
         // Its writer may have failed already.
         if session.is_abandoned.load(SeqCst) {
-            self.deactivate();
+            arming::orphan();
         }
     }
 
     pub fn deactivate(&self) {
         self.active.store(ptr::null_mut(), SeqCst);
+        self.wants_events.store(false, SeqCst);
         self.bump_epoch();
     }
 
@@ -94,8 +97,10 @@ pub struct Progress {
     pub anchor: Anchor,
     /// Calls and polls.
     pub calls: u64,
-    /// Their [weight](super::budget::weight).
-    pub weight: u64,
+    pub calls_with_values: u64,
+    /// The total of the [`Ledger`], and the processor time of the whole process.
+    pub measured_ns: u64,
+    pub processor_ns: u64,
     pub lost_events: u64,
 }
 
@@ -111,8 +116,10 @@ pub struct Session {
     pub rate: TickRate,
     /// `CLOCK_MONOTONIC` at its start.
     started_ns: u64,
-    /// Calls that the budget has yet to weigh, of threads that have ended.
-    pub unweighed: Sparse<Paces>,
+    pub overheads: Overheads,
+    pub ledger: Ledger,
+    /// For whichever thread keeps the budget.
+    pub window: Lock<Window>,
     pub ring: Ring,
     pub catalog: Lock<Catalog>,
     pub keeping: Keeping,
@@ -125,8 +132,9 @@ pub struct Session {
     pid: AtomicU32,
     started: AtomicU64,
     threads: AtomicU32,
-    /// Whether there is no writer thread, so that traced threads write their own blocks.
-    writes_inline: AtomicBool,
+    /// Whether it began in a forked child. That has no thread of luge's, so traced threads write their own
+    /// blocks and keep the budget.
+    is_in_child: AtomicBool,
     /// Whether nothing will empty the ring any more.
     is_abandoned: AtomicBool,
 }
@@ -155,7 +163,9 @@ impl Session {
             started_ns: catalog.process.calibration[1].monotonic_ns,
             file: file.transpose()?,
             keeping,
-            unweighed: Sparse::new().map_err(|cause| lacking("memory", cause))?,
+            overheads: Overheads::measure(),
+            ledger: Ledger::new().map_err(|cause| lacking("memory", cause))?,
+            window: Lock::new(Window::new()),
             ring,
             budget_millionths: Budget::UNLIMITED.millionths().into(),
             is_over: false.into(),
@@ -163,7 +173,7 @@ impl Session {
             pid: 0.into(),
             started: 0.into(),
             threads: 0.into(),
-            writes_inline: false.into(),
+            is_in_child: false.into(),
             is_abandoned: false.into(),
             catalog: Lock::new(catalog),
             progress: Lock::new(Progress::default()),
@@ -194,6 +204,13 @@ impl Session {
         self.publish(self.file.as_ref().map_or(&[], |file| file.label()));
     }
 
+    /// The same, unless another thread has the catalog. Returns whether it did. Signals are blocked.
+    pub fn publish_catalog_if_free(&self) -> bool {
+        let label = self.file.as_ref().map_or(&[][..], |file| file.label());
+        let catalog = self.catalog.try_lock();
+        catalog.map(|mut it| self.keeping.publish(&mut it, self.source(), label)).is_some()
+    }
+
     /// Whether starting does that even if there is a [`watch`] thread, which can do it a moment later.
     pub fn is_published_at_once(&self) -> bool {
         self.file.is_some() || self.keeping.copies[0].len() <= QUICKLY_PUBLISHED_BYTES
@@ -218,7 +235,8 @@ impl Session {
     /// This is a forked child's only thread.
     pub unsafe fn leave_file_in_child(&self) {
         let Some(file) = &self.file else { return };
-        file.close_in_child();
+        // SAFETY: the caller's promise.
+        unsafe { file.close_in_child() };
         for memory in self.keeping.copies.iter().chain([&self.ring.memory]) {
             // SAFETY: the child has no use for what they held.
             unsafe { os::memory::wipe(memory.as_ptr(), memory.len()) };
@@ -227,14 +245,36 @@ impl Session {
 
     /// Becomes a new recording, of a forked child. No thread is started there: the child may need
     /// to stay single-threaded, and most are about to `exec`.
-    pub fn begin_in_child(&self, started: Ticks) {
-        self.begin(started);
-        self.writes_inline.store(true, Relaxed);
+    ///
+    /// # Safety
+    /// This is the child's only thread.
+    pub unsafe fn begin_in_child(&self, now: Anchor) {
+        // SAFETY: the caller's promise. Without the control lock the catalog is only read, and what
+        // the parent's budget may have been changing is leaked.
+        unsafe {
+            let process = &mut self.catalog.seize().process;
+            (process.calibration[1], process.black_box) = (now, super::black_box::id());
+            *self.progress.seize() = Progress::default();
+            std::mem::forget(std::mem::replace(&mut *self.window.seize(), Window::new()));
+            self.ring.reset();
+        }
+        self.begin(now.ticks);
+        self.is_in_child.store(true, Relaxed);
         self.switches.iter().for_each(Permit::forget);
     }
 
     pub fn began_in_child(&self) -> bool {
-        self.writes_inline.load(Relaxed)
+        self.is_in_child.load(Relaxed)
+    }
+
+    /// The [`Thread::deadline`](super::thread::Thread) of a thread that joins now.
+    pub fn first_deadline(&self) -> Ticks {
+        if self.began_in_child() && self.budget() != Budget::UNLIMITED {
+            // A child that is about to `exec` never gets that far.
+            Ticks(self.started().0 + self.rate.ticks(*WINDOW_NS.start() / 8).0)
+        } else {
+            Ticks(u64::MAX)
+        }
     }
 
     pub fn source(&self) -> Source {
@@ -266,8 +306,7 @@ impl Session {
 
     /// About what a thousand traced calls cost. It takes some 100 microseconds to find out.
     pub fn cost_of_1000_ns(&self) -> u64 {
-        let is_fast = SHARED.tls_offset.load(Relaxed) != 0;
-        self.rate.ns(cpu::cost_of_1000_calls()) * if is_fast { 1 } else { SLOW_PATH_FACTOR }
+        self.rate.ns(cpu::cost_of_1000_calls())
     }
 
     /// Lets its watching thread go.
@@ -300,7 +339,7 @@ impl Session {
 
     /// A thread has joined. A forked child appears in the trace from here on.
     pub fn welcome(&self) {
-        if self.writes_inline.load(Relaxed) {
+        if self.is_in_child.load(Relaxed) {
             if self.last_thread_number() == 1 {
                 self.publish(&[]);
             }
@@ -320,7 +359,7 @@ impl Session {
         };
         let (began, mut pause) = (cpu::now(), Pause::new());
         let mut is_queued = self.enqueue(block);
-        let mut has_waited = self.writes_inline.load(Relaxed);
+        let mut has_waited = self.is_in_child.load(Relaxed);
         while !is_queued
             && on_full == OnFull::Wait
             && !self.is_abandoned.load(Acquire)
@@ -337,7 +376,7 @@ impl Session {
 
     fn enqueue(&self, block: &[u8]) -> bool {
         let backlog = self.ring.enqueue(block);
-        if self.writes_inline.load(Relaxed) {
+        if self.is_in_child.load(Relaxed) {
             desk::try_pump();
         } else if backlog == Some(self.ring.wake_at()) {
             writer::wake();

@@ -14,9 +14,9 @@ use super::desk::{DESK, Desk, SWEEP_AT};
 use super::os::switches::SwitchLog;
 use super::os::{self, Bell, OwnThread, Pause};
 use super::output::Output;
-use super::session::SHARED;
+use super::skipped::{self, SearchTimer};
 use super::thread::registry::{EXITING, MAX_EXITING};
-use super::{environment, live};
+use super::{arming, environment, live};
 
 /// Checkpoints bound what a kill can lose. They start often, for short programs, and slow down.
 const FIRST_INTERVAL: Duration = Duration::from_millis(10);
@@ -90,7 +90,7 @@ fn run() {
         // With nowhere to write, the program should not pay for tracing or wait for room.
         forget();
         desk.collector.iter().for_each(|collector| collector.session.abandon());
-        SHARED.deactivate();
+        arming::orphan();
         if let Some(Err(error)) = desk.stream.as_ref().map(Output::result) {
             environment::report_failure(&error);
         }
@@ -100,6 +100,7 @@ fn run() {
 fn write_until_stopped(desk: &mut Desk) {
     let (mut interval, _follower, mut filled) = (FIRST_INTERVAL, Follower::new(), 0);
     let (mut last_round, mut last_status) = (Instant::now(), Instant::now());
+    let mut uprobe_search = SearchTimer::new();
     loop {
         let rings = BELL.rings();
         if STATE.load(Acquire) == ABSENT {
@@ -118,14 +119,20 @@ fn write_until_stopped(desk: &mut Desk) {
         if is_due || std::mem::replace(&mut filled, quarters) != quarters {
             desk.write_messages();
         }
+        if let Some(collector) = &desk.collector {
+            let own_ns = os::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID);
+            collector.session.ledger.writer_ns.store(own_ns, Relaxed);
+        }
         if is_due {
             let anchor = cpu::anchor();
-            let round = desk.checkpoint(FIRST_INTERVAL);
+            let has_turn = desk.take_checkpoint_turn();
+            let round = if has_turn { desk.checkpoint(FIRST_INTERVAL) } else { Round::Quiet };
             if round == Round::Quiet && os::has_program_ended() {
                 // The C library then calls `exit`, as it would have without us.
                 return;
             }
-            if round != Round::Quiet || last_status.elapsed() >= QUIET_INTERVAL {
+            let may_beat = has_turn || desk.stream.as_ref().is_some_and(Output::needs_heartbeat);
+            if round != Round::Quiet || (may_beat && last_status.elapsed() >= QUIET_INTERVAL) {
                 desk.write_status(anchor, false);
                 last_status = Instant::now();
             }
@@ -138,6 +145,7 @@ fn write_until_stopped(desk: &mut Desk) {
         if out.has_failed() {
             return;
         }
+        uprobe_search.run_if_due(skipped::search_recorded);
         let ring = &collector.session.ring;
         if ring.backlog() < ring.wake_at() {
             let most = if has_switches { SWITCHES_INTERVAL } else { interval };

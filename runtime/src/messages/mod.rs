@@ -54,18 +54,25 @@ macro_rules! channel {
         values($($value:ident = $unit:literal),+ $(,)?) $(,)?
     ) => {
         $(#[$attribute])*
-        #[allow(non_camel_case_types, dead_code, missing_docs, clippy::upper_case_acronyms)]
-        #[derive(Debug)]
+        ///
+        /// This is the type of the channel of the same name, which has counters.
+        #[$crate::__private::__unlinted_names]
+        #[derive(::core::fmt::Debug)]
+        #[non_exhaustive]
         $visible struct $name {
-            __channel: $crate::Channel,
-            $(pub $value: $crate::Counter,)+
+            #[doc(hidden)]
+            pub luge_channel: $crate::Channel,
+            $(
+                #[doc = ::core::concat!("A counter in `", $unit, "`.")]
+                pub $value: $crate::Counter,
+            )+
         }
 
         impl ::core::ops::Deref for $name {
             type Target = $crate::Channel;
 
             fn deref(&self) -> &$crate::Channel {
-                &self.__channel
+                &self.luge_channel
             }
         }
 
@@ -73,9 +80,9 @@ macro_rules! channel {
         $visible static $name: $name = {
             $crate::__register!(&$name, register);
             $name {
-                __channel: $crate::__channel!($name $(, $bytes)?),
+                luge_channel: $crate::__channel!($name $(, $bytes)?),
                 $($value: $crate::Counter::__new(
-                    $crate::__counter!(&$name.__channel, ::core::stringify!($value), $unit),
+                    $crate::__counter!(&$name.luge_channel, ::core::stringify!($value), $unit),
                 ),)+
             }
         };

@@ -1,7 +1,10 @@
-//! The wrapper that puts sleds around each poll of a future.
+//! The sleds around each poll of a future, and the wrapper that passes them.
+//!
+//! The attribute uses the wrapper only where it cannot use [`awaiting`](super::awaiting).
 #![allow(unsafe_code)]
 
 use core::marker::PhantomData;
+use core::panic::UnwindSafe;
 use core::pin::Pin;
 use core::task::{Context, Poll};
 
@@ -28,7 +31,29 @@ pub struct Traced<S: PollSleds, F, R> {
     record_results: R,
 }
 
-struct Life<S: PollSleds>(u64, PhantomData<S>);
+/// The word that ties a future's polls together. Dropped before the last, it passes the cancel sled.
+#[doc(hidden)]
+pub struct Life<S: PollSleds>(u64, PhantomData<S>);
+
+impl<S: PollSleds> Life<S> {
+    #[inline(always)]
+    pub fn new(_: S) -> Self {
+        Self(UNPOLLED, PhantomData)
+    }
+
+    /// Passes the entry sled.
+    #[inline(always)]
+    pub fn begin_poll(&mut self) -> Polling<'_, S> {
+        S::enter(&mut self.0);
+        self.continue_poll()
+    }
+
+    /// Replaces a guard that was given up by [`Polling::forget`].
+    #[inline(always)]
+    pub fn continue_poll(&mut self) -> Polling<'_, S> {
+        Polling { life: self, is_ready: true }
+    }
+}
 
 impl<S: PollSleds> Drop for Life<S> {
     #[inline]
@@ -40,9 +65,27 @@ impl<S: PollSleds> Drop for Life<S> {
 }
 
 /// Passes the exit sled when dropped. A poll that panics is the future's last.
-struct Polling<'a, S: PollSleds> {
+#[doc(hidden)]
+pub struct Polling<'a, S: PollSleds> {
     life: &'a mut Life<S>,
     is_ready: bool,
+}
+
+// A future that has a guard among its variables keeps its auto traits.
+impl<S: PollSleds> UnwindSafe for Polling<'_, S> {}
+
+impl<S: PollSleds> Polling<'_, S> {
+    /// Passes the exit sled of a poll that is not the last.
+    #[inline(always)]
+    pub fn end_as_pending(mut self) {
+        self.is_ready = false;
+    }
+
+    /// Gives up the guard, and passes no sled.
+    #[inline(always)]
+    pub fn forget(self) {
+        core::mem::forget(self);
+    }
 }
 
 impl<S: PollSleds> Drop for Polling<'_, S> {
@@ -55,18 +98,18 @@ impl<S: PollSleds> Drop for Polling<'_, S> {
 
 #[doc(hidden)]
 #[inline(always)]
-pub fn traced<S: PollSleds, F: Future>(_: S, future: F) -> Traced<S, F, Nothing> {
-    Traced { future, life: Life(UNPOLLED, PhantomData), record_results: Nothing }
+pub fn traced<S: PollSleds, F: Future>(sleds: S, future: F) -> Traced<S, F, Nothing> {
+    Traced { future, life: Life::new(sleds), record_results: Nothing }
 }
 
 #[doc(hidden)]
 #[inline(always)]
 pub fn traced_with_results<S: PollSleds, F: Future, R: Fn(&F::Output)>(
-    _: S,
+    sleds: S,
     future: F,
     record_results: R,
 ) -> Traced<S, F, R> {
-    Traced { future, life: Life(UNPOLLED, PhantomData), record_results }
+    Traced { future, life: Life::new(sleds), record_results }
 }
 
 /// Records no results.
@@ -98,8 +141,7 @@ impl<S: PollSleds, F: Future, R: RecordResults<F::Output>> Future for Traced<S, 
             let Self { future, life, record_results } = self.get_unchecked_mut();
             (Pin::new_unchecked(future), life, record_results)
         };
-        S::enter(&mut life.0);
-        let mut polling = Polling { life, is_ready: true };
+        let mut polling = life.begin_poll();
         let poll = future.poll(context);
         match &poll {
             Poll::Ready(output) => record_results.record(output),

@@ -6,6 +6,7 @@ pub(crate) mod arch;
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux", not(miri), not(luge_off))))]
 #[path = "arch/none.rs"]
 pub(crate) mod arch;
+pub(crate) mod awaiting;
 pub(crate) mod future;
 pub(crate) mod value;
 

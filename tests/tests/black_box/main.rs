@@ -2,9 +2,13 @@
 
 mod corruption;
 mod deaths;
+mod files;
 mod messages;
+mod neighbours;
 mod probes;
 mod routes;
+mod size_limit;
+mod truncation;
 
 use std::path::Path;
 use std::process::Command;
@@ -19,6 +23,9 @@ static MESSAGES: LazyLock<Built> =
     LazyLock::new(|| Program::new("messages").release().kept().build());
 static FLOODING: LazyLock<Built> =
     LazyLock::new(|| Program::new("flooding").release().kept().build());
+static CONFINED: LazyLock<Built> =
+    LazyLock::new(|| Program::new("confined").release().kept().build());
+static PLENTY: LazyLock<Built> = LazyLock::new(|| Program::new("plenty").release().kept().build());
 
 /// A folder to run things in.
 struct Site(TempDir);

@@ -1,5 +1,7 @@
 //! Outside tools see the statements, and read the exports.
 
+use std::path::Path;
+
 use luge_tests::{Program, Run, root, tool};
 
 use crate::Site;
@@ -41,6 +43,60 @@ fn each_statement_is_a_usdt_probe_with_any_linker() {
         let ran = gdb.arg(&program.path).current_dir(program.folder()).succeeds();
         assert!(ran.stdout.contains("$1 = 41\n$2 = 7\n"), "{linker}: {ran}");
         program.report("trace.luge").assert_calls(&[("probed::send", 1)]);
+    }
+}
+
+/// The name and address of each probe in `program`, as `readelf` lists them.
+fn probes(program: &Path) -> Vec<(String, u64)> {
+    let notes = tool("readelf").arg("-nW").arg(program).succeeds().stdout;
+    let mut probes = Vec::new();
+    for note in notes.split("Provider: luge").skip(1) {
+        let words: Vec<_> = note.split_whitespace().collect();
+        let ["Name:", name, "Location:", address, ..] = words[..] else { panic!("{notes}") };
+        let digits = address.trim_start_matches("0x").trim_end_matches(',');
+        probes.push((name.to_owned(), u64::from_str_radix(digits, 16).unwrap()));
+    }
+    probes
+}
+
+#[test]
+#[ignore = "interop: needs binutils and mold"]
+fn dead_code_leaves_no_probe_with_a_false_address() {
+    let library = r#"luge::channel!(NET);
+        #[inline(never)] pub fn dead() { luge::log!(NET, "dead") }
+        #[inline(never)] pub fn alive() { inlined(); inlined() }
+        #[inline(always)] fn inlined() { luge::log!(NET, "alive") }"#;
+    let library = Program::from_text("library", library).kind("rlib").release().build();
+    for linker in ["bfd", "lld", "gold", "mold"] {
+        for lto in ["-Clto=off", "-Clto=thin", "-Clto=fat"] {
+            // LTO is slow, and removes this dead code before any linker sees it.
+            if lto != "-Clto=off" && linker != "lld" {
+                continue;
+            }
+            let program = Program::from_text("probed", "fn main() { library::alive() }")
+                .release()
+                .uses("library", &library)
+                .flags(&[lto, "-Copt-level=1", &format!("-Clink-arg=-fuse-ld={linker}")])
+                .build();
+            program.command(&[]).succeeds();
+            let probes = probes(&program.path);
+            let count = |wanted| probes.iter().filter(|(name, _)| name == wanted).count();
+            assert_eq!(count("NET_4"), 2, "{linker} {lto}: {probes:?}");
+            // Gold and mold can drop no note, so they have to keep the code.
+            let keeps_dead_code = ["gold", "mold"].contains(&linker) && lto == "-Clto=off";
+            assert_eq!(count("NET_2"), usize::from(keeps_dead_code), "{linker} {lto}: {probes:?}");
+            for (name, address) in probes {
+                let listing = tool("objdump")
+                    .args(["-d", &format!("--start-address={address}")])
+                    .arg(format!("--stop-address={}", address + 1))
+                    .arg(&program.path)
+                    .succeeds()
+                    .stdout;
+                let function = if name == "NET_2" { "dead" } else { "alive" };
+                let is_true = listing.contains(function) && listing.trim_end().ends_with("nop");
+                assert!(is_true, "{linker} {lto} {name}: {listing}");
+            }
+        }
     }
 }
 

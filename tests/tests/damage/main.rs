@@ -2,6 +2,7 @@
 
 mod exercise;
 mod xray;
+mod xray_names;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

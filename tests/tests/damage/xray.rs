@@ -11,7 +11,7 @@ fn header(version: u8, kind: u8) -> Vec<u8> {
 /// Each is a kind of record and a function: 0 enters, 1 exits, and 2 leaves by a tail call.
 const EVENTS: [(u8, u32); 8] = [(0, 1), (0, 2), (2, 2), (0, 3), (1, 3), (0, 3), (1, 3), (1, 1)];
 
-fn basic(events: &[(u8, u32)]) -> Vec<u8> {
+pub fn basic(events: &[(u8, u32)]) -> Vec<u8> {
     let record = |(&(kind, id), time): (&(u8, u32), u64)| {
         [
             &[0, 0, 0, kind][..],

@@ -1,11 +1,13 @@
 //! Outside tools judge every export, and the reading of XRay's logs.
 
+mod times;
 mod xray;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 
+use luge_format::block::{HEADER_BYTES, Header};
 use luge_tests::Step::{self, Enter, Exit, Wait};
 use luge_tests::{Program, Run, Synthetic, luge, root, tool};
 use serde_json::{Value, json};
@@ -96,6 +98,7 @@ fn perfettos_definitions_read_threads_arguments_and_futures() {
         (&json!(expected), &json!(["@wörker", "@wörker", "main", "main"]))
     );
     assert_eq!((&read["values"]["key"], &read["ns"][NAMES[1]]), (&json!([42]), &json!(8000)));
+    assert_eq!([NAMES[0], "root"].map(|it| &read["sources"][it]), ["app.rs:1", "app.rs:10"]);
     assert!(read["instants"][0].as_str().unwrap().contains("overwritten or lost"));
 
     let program = Program::new("futures").build();
@@ -172,6 +175,9 @@ fn pprof_reads_counts_times_and_tags() {
             .ok()
     };
     assert_eq!(NAMES.map(calls), [2, 4, 6, 8, 10, 12, 14, 16, 18].map(Some), "{top}");
+    let raw = pprof(&["-raw"]);
+    let root = raw.lines().find(|line| line.contains(" root ")).unwrap();
+    assert!(root.contains(" app.rs:10") && root.contains(" s=10"), "{raw}");
     let top = pprof(&["-top", "-unit=us"]);
     assert!(top.contains("of 180us total") && top.contains("overwritten or lost"), "{top}");
 }
@@ -269,4 +275,61 @@ fn a_browser_zooms_and_searches_each_kind_of_flame_graph() {
         );
     }
     assert_eq!(seen.as_array().unwrap().len(), 4);
+}
+
+#[test]
+#[ignore = "interop: needs chromium, and a Python with playwright in LUGE_PYTHON"]
+fn a_narrow_frame_shows_the_start_of_the_functions_own_name() {
+    let names = [
+        "app::run",
+        "<app::storage::Table<Key> as std::io::Write>::write_all",
+        "core::ptr::drop_in_place<Vec<Result<Value, Error>>>",
+    ];
+    let call = |function, ns| [Enter(function, 0), Wait(ns), Exit];
+    let steps = [call(0, 7000), call(1, 2000), call(2, 1000)].concat();
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("a.luge"), Synthetic::new(&names, &steps).bytes()).unwrap();
+    luge(&["flame", "a.luge"]).current_dir(&folder).succeeds();
+    let seen = judge("labels").current_dir(&folder).args(["flame.svg", names[2]]).succeeds().json();
+    let labels = |state: &str| names.map(|name| seen[state][name].as_str().unwrap_or("hidden"));
+    for state in ["static", "loaded", "unzoomed"] {
+        let expected = ["app::run", "storage::Table<Key>::write_all", "drop_in_place.."];
+        assert_eq!(labels(state), expected, "{state}");
+    }
+    assert_eq!(labels("zoomed"), ["hidden", "hidden", names[2]]);
+    assert_eq!(labels("resized"), ["app::run", "write_all", "drop_.."]);
+}
+
+#[test]
+#[ignore = "interop: needs chromium, and a Python with playwright in LUGE_PYTHON"]
+fn a_deep_flame_graph_opens_with_its_root_and_its_heading_in_the_window() {
+    let mut steps = vec![Enter(0, 0), Wait(9000), Exit];
+    steps.extend([vec![Enter(1, 0); 100], vec![Wait(1000)], vec![Exit; 100]].concat());
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("a.luge"), Synthetic::new(&["wide", "deep"], &steps).bytes())
+        .unwrap();
+    luge(&["flame", "a.luge"]).current_dir(&folder).succeeds();
+    // The judge clicks where the frame and the search button are, and does not scroll.
+    let seen = judge("browse").current_dir(&folder).args(["wide", "deep", "flame.svg"]).succeeds();
+    let graph = &seen.json()[0];
+    assert_eq!(graph["errors"], json!([]));
+    assert_eq!((&graph["zoomed"], &graph["matched"]), (&json!("100%"), &json!("Matched: 10.0%")));
+}
+
+#[test]
+fn a_file_name_stays_text_in_a_flame_graph() {
+    let mut trace = Synthetic::new(&["work"], &[Enter(0, 0), Wait(1000), Exit]).bytes();
+    let mut start = 0;
+    while let Some(header) = Header::parse(&trace[start..]) {
+        let block = &mut trace[start..][..HEADER_BYTES + header.payload_bytes()];
+        if let Some(at) = block.windows(6).position(|it| it == b"app.rs") {
+            block[at..][..6].copy_from_slice(b"<a>&\x1b.");
+            header.seal(block);
+        }
+        start += block.len();
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, trace).unwrap();
+    let svg = luge(&["flame", "-o", "-"]).arg(file.path()).succeeds().stdout;
+    assert!(svg.contains("100.00%) at &lt;a&gt;&amp;\\u{1b}.:1</title>"), "{svg}");
 }

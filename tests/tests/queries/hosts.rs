@@ -40,16 +40,16 @@ fn awkward_hosts_are_counted_exactly() {
             (&["idle"], "host::leaf", 2_000),
         ] {
             let (ran, answer) = ask_command(&program, query, arguments);
-            let missed = calls - rows(&answer, "")[0][1].as_u64().unwrap();
-            assert!(
-                rows(&answer, "")[0][0] == name && Some(missed) <= answer["lost_events"].as_u64(),
-                "{answer}"
-            );
+            assert_eq!(rows(&answer, "")[0], json!([name, calls]), "{answer}");
             let kilobytes = ran.stderr.lines().find_map(|it| it.parse::<u64>().ok());
             assert!(kilobytes < Some(250_000), "{arguments:?}: {kilobytes:?}");
         }
         let answer = ask_command(&program, query, &["fork"]).1;
-        assert!(answer["complete"] == true && !answer.to_string().contains("in_child"), "{answer}");
+        assert_eq!(answer["complete"], true, "{answer}");
+        assert_eq!(
+            rows(&answer, ""),
+            json!([["host::in_child", 10_000], ["host::leaf", 21], ["host::around", 1]])
+        );
     }
 }
 
@@ -66,6 +66,8 @@ fn a_signal_handler_on_a_small_stack_is_counted_or_counted_as_lost() {
             (missed..=2 * missed).contains(&answer["lost_events"].as_u64().unwrap()),
             "{missed}: {answer}"
         );
+        assert_eq!(answer["complete"], missed == 0);
+        assert_eq!(ran.stderr.contains("a signal handler"), missed > 0);
     }
 }
 

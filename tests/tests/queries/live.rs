@@ -19,7 +19,7 @@ fn service() -> Running {
 }
 
 /// Once its probes are on.
-fn asking(service: &Running, budget: &str, query: &str) -> Running {
+pub fn asking(service: &Running, budget: &str, query: &str) -> Running {
     let mut command = luge(&["query", "--json", "--budget", budget, "-p", &service.pid(), query]);
     let (mut client, mut line) = (Running::start(command.stderr(Stdio::piped())), String::new());
     while !line.contains("asking") {
@@ -34,7 +34,7 @@ fn asking(service: &Running, budget: &str, query: &str) -> Running {
     client
 }
 
-fn answer(mut client: Running) -> Value {
+pub fn answer(mut client: Running) -> Value {
     tool("sh").args(["-c", "kill -INT $0", &client.pid()]).succeeds();
     let answer = last_line(&client.rest());
     assert!(client.0.wait().unwrap().success());
@@ -95,6 +95,8 @@ fn a_process_a_command_and_a_trace_give_the_same_answers() {
     luge(&["query", "entry:*::get { @++; }"])
         .arg(trace.path())
         .ends_saying(0, &["short calls that the trace dropped", ": 306, under 1s"]);
+    let mut query = luge(&["query", "--json", "entry:*::get { @++; }"]);
+    assert_eq!(query.arg(trace.path()).succeeds().json()["complete"], false);
 }
 
 #[test]
@@ -186,10 +188,8 @@ fn queries_and_a_recording_come_and_go_without_losing_each_other_a_call() {
     assert_eq!(recorded.number("app::Db::get", "calls"), 306);
     let second = answer(second);
     assert_eq!((rows(&second, ""), rows(&second, "keys")), (json!([[77]]), json!([[2814]])));
-    // Events that find a preempted server in their way are counted as lost.
     let first = answer(first);
-    let missed = 10_000_082 - rows(&first, "")[0][0].as_u64().unwrap();
-    assert!(missed <= first["lost_events"].as_u64().unwrap(), "{first}");
+    assert_eq!((rows(&first, ""), &first["complete"]), (json!([[10_000_082]]), &json!(true)));
     assert!(code(&service) == untouched);
 }
 
@@ -231,6 +231,7 @@ fn the_budget_sheds_what_is_too_hot_and_says_so() {
         (&json!(["app::spin"]), &json!(["app::audit", 6]))
     );
     assert!(answer["warnings"].to_string().contains("too hot"));
+    assert_eq!(answer["complete"], false);
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! The query language, by itself and against real programs.
 
+mod budget;
+mod coverage;
 mod exercise;
+mod globs;
 mod hosts;
 mod language;
 mod live;
@@ -13,6 +16,8 @@ use luge_tests::{Built, Program, Ran, Run, luge};
 use serde_json::{Value, json};
 
 static APP: LazyLock<Built> = LazyLock::new(|| Program::new("app").release().kept().build());
+static QUERIED: LazyLock<Built> =
+    LazyLock::new(|| Program::new("queried").release().kept().build());
 
 fn last_line(output: &str) -> Value {
     serde_json::from_str(output.lines().last().unwrap_or_default())

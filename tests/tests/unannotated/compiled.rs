@@ -9,15 +9,9 @@ use crate::{calls_of, counted, program, stacks};
 fn tail_calls_generic_instances_and_the_attribute_are_each_counted_once() {
     let program = program();
     let (_, report) = program.record(&[], &["calls"]);
-    let calls = ["ends_in_a_jump", "leaf", "nested", "annotated"]
+    let calls = ["ends_in_a_jump", "leaf", "nested<u8>", "nested<u16>", "annotated"]
         .map(|it| report.number(&format!("unannotated::{it}"), "calls"));
-    assert_eq!((calls, &report.0["warnings"]), ([1000, 1000, 2, 1], &json!([])));
-    let [total_ns, longest_ns] =
-        ["total_ns", "max_ns"].map(|it| report.number("unannotated::nested", it));
-    assert!(
-        total_ns >= 50_000_000 && total_ns < longest_ns / 10 * 11,
-        "one instance is inside the other"
-    );
+    assert_eq!((calls, &report.0["warnings"]), ([1000, 1000, 1, 1, 1], &json!([])));
     assert!(report.calls().contains_key("unannotated::calls::{closure#0}"), "{:?}", report.calls());
 
     let listed = program
@@ -113,10 +107,7 @@ fn a_stripped_program_has_names_from_its_debug_file_or_gets_them_later() {
             (report.number("unannotated::leaf", "calls"), &report.0["warnings"]),
             (1000, &json!([]))
         );
-        assert_eq!(
-            report.calls().keys().filter(|it| it.starts_with("unannotated::nested@0x")).count(),
-            2
-        );
+        assert_eq!(report.number("unannotated::nested<u16>", "calls"), 1);
     }
     program
         .luge(&["report", "--symbols", "/bin/sh", "trace.luge"])

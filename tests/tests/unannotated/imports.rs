@@ -204,7 +204,7 @@ fn any_call_passes_through_untouched_however_it_is_linked() {
             );
         }
         assert!(
-            report.0["warnings"]
+            json!([report.0["warnings"], report.0["omitted_warnings"]])
                 .to_string()
                 .contains("`_setjmp` is not traced as an import, as it returns twice")
         );
@@ -246,9 +246,7 @@ fn awkward_programs_run_as_they_would() {
     assert!(report.number("operator new[](unsigned long)", "guessed_calls") >= 99);
 
     let report = record("_longjmp", "jumps");
-    let [calls, unfinished] = ["calls", "unfinished"].map(|it| report.number("_longjmp", it));
-    assert!(calls > 30_000);
-    assert_eq!(calls + unfinished + report.0["lost_events"].as_u64().unwrap() / 2, 50_000);
+    report.assert_calls(&[("_longjmp", 50_000)]);
 
     let report = record("strcoll(a: str, b: str) -> i32", "compares");
     report.assert_calls(&[("strcoll", 20_000)]);

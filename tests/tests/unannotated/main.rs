@@ -1,9 +1,13 @@
 //! Code that nobody annotated: the compiler's sleds, imports, and the time off the processor.
 
-mod cargo;
 mod compiled;
 mod imports;
+mod loops;
+mod names;
 mod native;
+mod obstacles;
+mod sources;
+mod stacks;
 mod switches;
 
 use std::collections::BTreeMap;

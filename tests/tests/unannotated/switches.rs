@@ -62,6 +62,21 @@ fn running_is_shown_apart_from_waiting() {
 }
 
 #[test]
+#[ignore = "interop: needs `perf_event_open`, and `unshare` with the right to make a time namespace"]
+fn a_sleep_is_waiting_in_a_time_namespace_too() {
+    let program = program();
+    let options = "output=trace.luge switches only=*::request only=*::sleeps only=*::spins";
+    // The last has no `/proc` to state its offset.
+    for (offset, setup) in [("86400", "true"), ("-5", "true"), ("7", "mount -t tmpfs none /proc")] {
+        let script = format!("{setup} && LUGE_OPTIONS='{options}' exec ./unannotated request");
+        let mut unshare = tool("unshare");
+        unshare.args(["--map-root-user", "--mount", "--time", "--fork", "--monotonic", offset]);
+        unshare.current_dir(program.folder()).args(["sh", "-c", &script]).succeeds();
+        check_requests(&program);
+    }
+}
+
+#[test]
 fn where_the_kernel_forbids_it_the_rest_is_recorded() {
     let program = program();
     program.command(&["forbidden"]).succeeds();

@@ -1,5 +1,6 @@
 //! Every view against a simple reference, over random call trees with gaps and unmatched events.
 
+mod merged;
 mod reference;
 
 use std::time::Duration;

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use luge_analyzer::warnings::Abridged;
 use luge_analyzer::{Log, Recovered};
 
 use crate::cli::{self, Reading, misuse};
@@ -9,7 +10,10 @@ use crate::{Result, output, reading};
 
 pub fn log(arguments: &cli::Log, files: &[impl AsRef<Path>]) -> Result {
     let (selection, filter) = arguments.filters();
-    let log = Log::of(&reading::open(files, &Reading::default())?.select(&selection)?, &filter)?;
+    let log = Log::of(
+        &reading::open(files, &Reading::default(), reading::Sources::Unused)?.select(&selection)?,
+        &filter,
+    )?;
     output::write_file("-".as_ref(), &[], |out| {
         if arguments.json { log.write_json(out) } else { log.write(out) }
     })?;
@@ -28,7 +32,7 @@ pub fn recover(cli::Recover { file, output: path, json, jobs }: cli::Recover) ->
     output::write_file(&path, std::slice::from_ref(&file), |out| {
         luge_analyzer::recover(reading::source(&file), out).map(|it| found = it)
     })?;
-    found.warnings.iter().for_each(output::warn);
+    Abridged::of(&found.warnings, "--json").shown.iter().for_each(output::warn);
     if found.damaged_blocks > 0 {
         output::warn(format_args!("damaged blocks, left out: at least {}", found.damaged_blocks));
     }

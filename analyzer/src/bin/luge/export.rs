@@ -1,12 +1,25 @@
 //! `luge export`.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use luge_analyzer::{CallTree, Log, LogFilter, Trace, export};
+use luge_analyzer::{CallTree, Error, Log, LogFilter, Trace, export};
 
 use crate::cli::{Format, Traces, misuse};
+use crate::reading::Sources;
 use crate::views::{NONE_STORED, one_tree};
-use crate::{Result, output, reading};
+use crate::{Result, output, private, reading};
+
+/// The two files of a CTF folder.
+pub const CTF_STREAM: &str = "calls";
+pub const CTF_METADATA: &str = "metadata";
+
+/// Where the names of the XRay log at `log` go.
+pub fn xray_map_path(log: &Path) -> PathBuf {
+    let mut map = log.to_owned();
+    map.as_mut_os_string().push(".map");
+    map
+}
 
 pub fn run(traces: &Traces, format: Format, path: &Path) -> Result {
     let is_stdout = path == Path::new("-");
@@ -16,40 +29,49 @@ pub fn run(traces: &Traces, format: Format, path: &Path) -> Result {
             misuse("only `folded` takes `--by`; other formats name each call's process themselves")
         }
         Format::Ctf if is_stdout => misuse("CTF is a folder; name one with `-o`"),
+        Format::Ctf => check_ctf_folder(path)?,
         Format::Chrome | Format::Csv => {}
         _ => output::refuse_terminal(path)?,
     }
-    let (trace, inputs) =
-        (reading::open(&traces.files, &traces.reading)?, traces.inputs().collect::<Vec<_>>());
+    let sources = match format {
+        Format::Perfetto | Format::Pprof => Sources::Shown,
+        _ => Sources::Unused,
+    };
+    let trace = reading::open(&traces.files, &traces.reading, sources)?;
     let health = match format {
         Format::Perfetto | Format::Chrome | Format::Ctf => export::timeline_health(&trace),
         _ => trace.health().of_stored_calls(),
     };
     health.warnings.iter().for_each(output::warn);
-    output::write_file(&stream_path(format, path)?, &inputs, |out| match format {
+    let write = |export: fn(&Trace, &mut (dyn Write + Send)) -> Result<(), Error>| {
+        output::write_file(path, &traces.files, |out| export(&trace, out))
+    };
+    match format {
         Format::Folded => {
             let tree = one_tree(&trace, traces, CallTree::of)?;
             tree.rows.is_empty().then(|| output::warn(NONE_STORED));
-            export::folded(&tree, out)
+            output::write_file(path, &traces.files, |out| export::folded(&tree, out))
         }
-        Format::Perfetto => export::perfetto(&trace, out),
-        Format::Chrome => export::chrome(&trace, out),
-        Format::Pprof => export::pprof(&trace, out),
-        Format::Csv => export::csv(&trace, out),
-        Format::Parquet => export::parquet(&trace, out),
-        Format::Xray => export::xray(&trace, out),
-        Format::Ctf => export::ctf(&trace, std::fs::File::create(path.join("metadata"))?, out),
-    })?;
-    if format == Format::Xray { write_names(&trace, path, &inputs) } else { Ok(()) }
+        Format::Perfetto => write(|trace, out| export::perfetto(trace, out)),
+        Format::Chrome => write(|trace, out| export::chrome(trace, out)),
+        Format::Pprof => write(|trace, out| export::pprof(trace, out)),
+        Format::Csv => write(|trace, out| export::csv(trace, out)),
+        Format::Parquet => write(|trace, out| export::parquet(trace, out)),
+        Format::Xray => {
+            write(|trace, out| export::xray(trace, out))?;
+            write_names(&trace, path, &traces.files)
+        }
+        Format::Ctf => write_ctf(&trace, path, &traces.files),
+    }
 }
 
 pub fn counters(traces: &Traces, format: Format, path: &Path) -> Result {
     if format != Format::Csv || traces.by.is_some() {
         misuse("`--counters` goes with `--to csv` and no `--by`; timelines hold them anyway")
     }
-    let (trace, mut rows) = (reading::open(&traces.files, &traces.reading)?, 0);
+    let (trace, mut rows) = (reading::open(&traces.files, &traces.reading, Sources::Unused)?, 0);
     Log::of(&trace, &LogFilter::default())?.health.warnings.iter().for_each(output::warn);
-    output::write_file(path, &Vec::from_iter(traces.inputs()), |out| {
+    output::write_file(path, &traces.files, |out| {
         export::counters(&trace, out).map(|it| rows = it)
     })?;
     if rows == 0 {
@@ -58,30 +80,43 @@ pub fn counters(traces: &Traces, format: Format, path: &Path) -> Result {
     Ok(())
 }
 
-/// Where the events go. A reader of CTF takes every file of the folder for a stream.
-fn stream_path(format: Format, path: &Path) -> Result<PathBuf> {
-    if format != Format::Ctf {
-        return Ok(path.into());
+/// A reader of CTF takes every file of the folder for a stream, so the folder must be new, empty, or
+/// that of an earlier export.
+fn check_ctf_folder(folder: &Path) -> Result {
+    if !folder.exists() {
+        return Ok(());
     }
-    let entries = std::fs::create_dir_all(path).and_then(|()| path.read_dir());
-    let mut entries = entries.map_err(|cause| output::cannot_write(path, &cause))?.flatten();
-    let is_ours = path.join("calls").exists();
-    if entries
-        .any(|it| !is_ours || !["metadata", "calls"].iter().any(|name| it.file_name() == *name))
-    {
-        return Err(format!("`{}` holds other files; choose a new folder", path.display()).into());
+    let entries = folder.read_dir().map_err(|cause| output::cannot_write(folder, &cause))?;
+    let is_earlier_export = folder.join(CTF_STREAM).exists();
+    for entry in entries.flatten() {
+        let name = entry.file_name();
+        if !is_earlier_export || (name != CTF_STREAM && name != CTF_METADATA) {
+            let folder = folder.display();
+            return Err(format!("`{folder}` holds other files; choose a new folder").into());
+        }
     }
-    Ok(path.join("calls"))
+    Ok(())
 }
 
-fn write_names(trace: &Trace, log: &Path, inputs: &[PathBuf]) -> Result {
-    if log == Path::new("-") || !log.is_file() {
+fn write_ctf(trace: &Trace, folder: &Path, sources: &[PathBuf]) -> Result {
+    private::create_folder(folder).map_err(|cause| output::cannot_write(folder, &cause))?;
+    let mut metadata = Vec::new();
+    output::write_file(&folder.join(CTF_STREAM), sources, |out| {
+        export::ctf(trace, &mut metadata, out)
+    })?;
+    output::write_file(&folder.join(CTF_METADATA), sources, |out| {
+        out.write_all(&metadata)?;
+        Ok(out.flush()?)
+    })
+}
+
+fn write_names(trace: &Trace, log: &Path, sources: &[PathBuf]) -> Result {
+    if !matches!(private::Target::of(log), Ok(private::Target::File(_))) {
         output::warn("the log has no names; write it to a file, and they go beside it");
         return Ok(());
     }
-    let mut map = log.to_owned();
-    map.as_mut_os_string().push(".map");
-    output::write_file(&map, inputs, |out| export::xray_instr_map(trace, out))?;
+    let map = xray_map_path(log);
+    output::write_file(&map, sources, |out| export::xray_instr_map(trace, out))?;
     output::tell(
         "",
         format_args!("now try: llvm-xray account {} --instr_map={}", log.display(), map.display()),

@@ -9,6 +9,8 @@ mod export;
 #[cfg(target_os = "linux")]
 mod live;
 mod output;
+mod overwrite;
+mod private;
 mod query;
 mod reading;
 #[cfg(target_os = "linux")]
@@ -39,17 +41,43 @@ fn status_or(failed: u8, status: Result<u8>) -> ExitCode {
     status.inspect_err(|error| output::fail(&**error)).unwrap_or(failed).into()
 }
 
+/// The exit status when luge refuses `command`. One that passes on a program's status has its own.
+fn failure_status(command: &Command) -> ExitCode {
+    match command {
+        #[cfg(target_os = "linux")]
+        Command::Run(_) | Command::Test(_) | Command::Bench(_) => record::FAILED.into(),
+        #[cfg(target_os = "linux")]
+        Command::Record(arguments) if !arguments.command.is_empty() => record::FAILED.into(),
+        _ => ExitCode::FAILURE,
+    }
+}
+
 fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().collect();
     #[cfg(target_os = "linux")]
-    if words.first().is_some_and(|it| std::path::Path::new(it).ends_with(build::wrapper::NAME)) {
-        return status_or(1, build::wrapper::run(&words[1..]));
+    if let Some(status) = build::act_for_cargo(&words) {
+        return status_or(build::CARGO_FAILED, status);
     }
-    let result = match Command::parse_from(cli::with_cargo_last(words)) {
+    let words = cli::with_cargo_last(words);
+    let command = Command::parse_from(&words);
+    // The check consumes its arguments, so it gets a parse of its own.
+    if let Err(refusal) = overwrite::check(Command::parse_from(&words)) {
+        output::fail(&*refusal);
+        return failure_status(&command);
+    }
+    let result = match command {
         #[cfg(target_os = "linux")]
         Command::Build(arguments) => return status_or(1, build::build(arguments)),
         #[cfg(target_os = "linux")]
-        Command::Run(arguments) => return status_or(record::FAILED, build::run(*arguments)),
+        Command::Run(arguments) => return status_or(record::FAILED, build::run("run", *arguments)),
+        #[cfg(target_os = "linux")]
+        Command::Test(arguments) => {
+            return status_or(record::FAILED, build::run("test", *arguments));
+        }
+        #[cfg(target_os = "linux")]
+        Command::Bench(arguments) => {
+            return status_or(record::FAILED, build::run("bench", *arguments));
+        }
         #[cfg(target_os = "linux")]
         Command::Clib { output } => build::clib(&output),
         Command::Demo { output } => demo::run(&output),
@@ -81,6 +109,8 @@ fn main() -> ExitCode {
         | Command::Live(_)
         | Command::Build(_)
         | Command::Run(_)
+        | Command::Test(_)
+        | Command::Bench(_)
         | Command::Clib { .. } => Err("processes can be traced only on Linux".into()),
         Command::View(view) => match views::run(view) {
             Ok(status) => return status,

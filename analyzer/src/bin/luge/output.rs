@@ -1,14 +1,16 @@
 //! Results to standard output or a file, and everything else to standard error.
 
 use std::fmt::Display;
-use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
+use anstream::{AutoStream, ColorChoice};
 use luge_analyzer::Error;
 use serde::Serialize;
+use terminal_size::{Height, Width, terminal_size_of};
 
 use crate::Result;
+use crate::private::{self, Mode, Target};
 
 pub fn tell(level: &str, message: impl Display) {
     let message = luge_format::printable(&message.to_string());
@@ -31,27 +33,42 @@ pub fn is_closed_pipe(error: &(dyn std::error::Error + 'static)) -> bool {
     matches!(error.downcast_ref(), Some(Error::Write(cause)) if cause.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// How wide a line of standard output may be. Nothing is cut for a file or a pipe.
-fn columns() -> u16 {
-    let asked = std::env::var("COLUMNS")
-        .ok()
-        .and_then(|it| it.parse().ok())
-        .filter(|_| io::stdout().is_terminal());
-    asked.or_else(|| Some(terminal_size::terminal_size_of(io::stdout())?.0.0)).unwrap_or(u16::MAX)
+/// How wide a line on `stream` may be. Nothing is cut for a file or a pipe.
+fn columns(stream: &impl IsTerminal, size: Option<(Width, Height)>) -> usize {
+    let asked = std::env::var("COLUMNS").ok().and_then(|it| it.parse().ok());
+    let asked = asked.filter(|_| stream.is_terminal());
+    asked.or(size.map(|(Width(width), _)| width)).unwrap_or(u16::MAX).into()
+}
+
+fn write_table(
+    out: &mut impl Write,
+    view: &impl Display,
+    colours: ColorChoice,
+    width: usize,
+) -> io::Result<()> {
+    match colours {
+        ColorChoice::Never => write!(out, "{view:width$}"),
+        _ => write!(out, "{view:#width$}"),
+    }
 }
 
 pub fn print(view: &(impl Display + Serialize), json: bool) -> Result {
     let mut out = BufWriter::new(io::stdout().lock());
-    let is_styled = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
-    let width = columns().into();
     let written = if json {
         serde_json::to_writer(&mut out, view).map_err(io::Error::from).and_then(|()| writeln!(out))
-    } else if is_styled {
-        write!(out, "{view:#width$}")
     } else {
-        write!(out, "{view:width$}")
+        let width = columns(&io::stdout(), terminal_size_of(io::stdout()));
+        write_table(&mut out, view, AutoStream::choice(&io::stdout()), width)
     };
     Ok(written.and_then(|()| out.flush()).map_err(Error::Write)?)
+}
+
+/// Prints a table while standard output belongs to another program.
+#[cfg(target_os = "linux")]
+pub fn print_on_stderr(view: &impl Display) {
+    let width = columns(&io::stderr(), terminal_size_of(io::stderr()));
+    let mut out = BufWriter::new(io::stderr().lock());
+    let _ = write_table(&mut out, view, AutoStream::choice(&io::stderr()), width);
 }
 
 /// Refuses to send binary data to `path` if that is a terminal's standard output.
@@ -68,48 +85,58 @@ pub fn cannot_write(path: &Path, cause: &io::Error) -> String {
             "Make room, or choose another disk"
         }
         io::ErrorKind::NotFound => "Create its folder first",
+        io::ErrorKind::ResourceBusy => "Choose another file",
         io::ErrorKind::BrokenPipe => "Keep its reader running",
         _ => "Choose a file that you may write",
     };
     format!("cannot write `{}`: {cause}. {remedy}", path.display())
 }
 
-/// Has `write` fill `path`, where `-` is standard output. It is never one of the `inputs`, and a
-/// file that is there already stays until the new one is whole.
+/// Has `write` fill `path`, where `-` is standard output. A file is for its owner alone, and allows no
+/// more than the `sources` that it is made from.
 pub fn write_file(
     path: &Path,
-    inputs: &[PathBuf],
+    sources: &[PathBuf],
     write: impl FnOnce(&mut (dyn Write + Send)) -> Result<(), Error>,
 ) -> Result {
     if path == Path::new("-") {
         return Ok(write(&mut BufWriter::new(io::stdout()))?);
     }
-    let is_special = path.metadata().is_ok_and(|it| !it.is_file());
-    let is_input =
-        |input: &PathBuf| input.is_file() && same_file::is_same_file(input, path).unwrap_or(false);
-    if !is_special && inputs.iter().any(is_input) {
-        return Err(format!(
-            "`{}` is the trace itself, or its program; choose another output",
-            path.display()
-        )
-        .into());
-    }
-    let replace = || {
-        if is_special || !path.exists() {
-            let file = File::create(path)?;
-            return write(&mut BufWriter::new(file))
-                .inspect_err(|_| _ = is_special || std::fs::remove_file(path).is_ok());
-        }
-        let target = path.canonicalize()?;
-        let new = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(&target))?;
-        new.as_file().set_permissions(target.metadata()?.permissions())?;
-        write(&mut BufWriter::new(new.as_file()))?;
-        Ok(new.persist(target).map(drop).map_err(io::Error::from)?)
-    };
-    replace().map_err(|error| match error {
+    let sources: Vec<_> = sources.iter().map(|it| crate::reading::source(it).into()).collect();
+    write_with_mode(path, Mode::for_output(path, &sources), write)
+}
+
+/// Has `write` fill `path`, which gets this `mode`.
+pub fn write_with_mode(
+    path: &Path,
+    mode: Mode,
+    write: impl FnOnce(&mut (dyn Write + Send)) -> Result<(), Error>,
+) -> Result {
+    replace(path, mode, write).map_err(|error| match error {
         Error::Write(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
             cannot_write(path, &cause).into()
         }
         other => other.into(),
     })
+}
+
+/// Has `write` fill a new file of this `mode` at `path`. A file that is there already stays until the
+/// new one is whole, and whoever has it open never sees the new content.
+fn replace(
+    path: &Path,
+    mode: Mode,
+    write: impl FnOnce(&mut (dyn Write + Send)) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let Target::File(path) = Target::of(path)? else {
+        return write(&mut BufWriter::new(private::open_stream(path)?));
+    };
+    let create = |path: &Path| mode.options().write(true).create_new(true).open(path);
+    if !path.exists() {
+        let written = write(&mut BufWriter::new(create(&path)?));
+        return written.inspect_err(|_| _ = std::fs::remove_file(&path));
+    }
+    let new = tempfile::Builder::new().make_in(path.parent().unwrap_or(&path), create)?;
+    write(&mut BufWriter::new(new.as_file()))?;
+    new.persist(path).map_err(io::Error::from)?;
+    Ok(())
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use luge_analyzer::{Answer, Error, Query};
 
 use crate::cli::{self, Reading, misuse};
+use crate::reading::Sources;
 use crate::{Result, output, reading};
 
 /// More than a program may have.
@@ -62,12 +63,13 @@ pub fn run(arguments: cli::Query) -> Result<u8> {
     }
     let mut reading = Reading::default();
     (reading.instr_map, reading.symbols) = (arguments.instr_map.clone(), arguments.symbols.clone());
+    reading.merge_generics = arguments.merge_generics;
     let print = |printed| {
         output::print(&printed, *json).map_err(|it| {
             it.downcast().map_or_else(|it| Error::Write(std::io::Error::other(it)), |it| *it)
         })
     };
-    let answer = query.run(&reading::open(traces, &reading)?, print)?;
+    let answer = query.run(&reading::open(traces, &reading, Sources::Unused)?, print)?;
     answer.warnings.iter().for_each(output::warn);
     show(&answer).map(|()| 0)
 }

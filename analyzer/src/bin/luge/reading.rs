@@ -40,10 +40,34 @@ pub fn use_threads(count: impl Into<usize>) {
     let _ = rayon::ThreadPoolBuilder::new().num_threads(count.into()).build_global();
 }
 
-pub fn open(files: &[impl AsRef<Path>], reading: &Reading) -> Result<Trace, Error> {
+/// Whether the output has the files and lines of functions. Finding them may mean reading a large program.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sources {
+    Shown,
+    Unused,
+}
+
+impl Sources {
+    /// Tables have no room for them.
+    pub fn only_in_json(is_json: bool) -> Self {
+        if is_json { Self::Shown } else { Self::Unused }
+    }
+}
+
+pub fn open(
+    files: &[impl AsRef<Path>],
+    reading: &Reading,
+    sources: Sources,
+) -> Result<Trace, Error> {
     reading.jobs.into_iter().for_each(use_threads);
     let mut options = reading.instr_map.iter().fold(OpenOptions::default(), OpenOptions::instr_map);
     options = reading.symbols.iter().fold(options, OpenOptions::symbols);
+    if reading.merge_generics {
+        options = options.merge_generics();
+    }
+    if sources == Sources::Unused {
+        options = options.without_sources();
+    }
     if std::io::stderr().is_terminal() {
         options = options.progress(progress_bar());
     }
@@ -51,7 +75,7 @@ pub fn open(files: &[impl AsRef<Path>], reading: &Reading) -> Result<Trace, Erro
 }
 
 /// The report that `path` holds, or that of the trace there.
-pub fn report(path: &Path, reading: &Reading) -> Result<Report, Error> {
+pub fn report(path: &Path, reading: &Reading, sources: Sources) -> Result<Report, Error> {
     let read = || {
         let (mut file, mut bytes) = (std::fs::File::open(source(path))?, Vec::new());
         (&file).take(SNIFFED_BYTES).read_to_end(&mut bytes)?;
@@ -64,10 +88,13 @@ pub fn report(path: &Path, reading: &Reading) -> Result<Report, Error> {
         std::io::copy(&mut bytes.chain(file), &mut copy).map(|_| Found::Piped(copy))
     };
     match read() {
-        Ok(Found::Report(bytes)) => Report::from_json(&bytes, path, &reading.selection()),
-        Ok(Found::Piped(copy)) => Report::of(&open(&[copy], reading)?),
+        Ok(Found::Report(bytes)) => {
+            let report = Report::from_json(&bytes, path, &reading.selection())?;
+            if reading.merge_generics { report.with_merged_names(path) } else { Ok(report) }
+        }
+        Ok(Found::Piped(copy)) => Report::of(&open(&[copy], reading, sources)?),
         // Opening it as a trace says what is wrong.
-        Ok(Found::Trace) | Err(_) => Report::of(&open(&[PathBuf::from(path)], reading)?),
+        Ok(Found::Trace) | Err(_) => Report::of(&open(&[PathBuf::from(path)], reading, sources)?),
     }
 }
 

@@ -36,6 +36,7 @@ fn set(options: &mut Options, key: &str, value: &Value) -> Result<(), String> {
         ("min_duration", _) => options.min_duration = Some(options::parse_duration(&text(value)?)?),
         ("buffer", _) => options.buffer_bytes = Some(options::parse_buffer(&text(value)?)?),
         ("on_full", _) => options.on_full = options::parse_on_full(&text(value)?)?,
+        ("max_size", _) => options.max_size = Some(options::parse_max_size(&text(value)?)?),
         ("budget", _) => options.budget = Some(options::parse_budget(&text(value)?)?),
         ("proc_mem", _) => options.proc_mem = options::parse_flag(&text(value)?)?,
         ("snapshot_dir", _) => options.snapshot_dir = Some(text(value)?.into()),
@@ -61,7 +62,7 @@ fn set(options: &mut Options, key: &str, value: &Value) -> Result<(), String> {
         }
         _ => {
             return Err("expected `only`, `skip`, `import`, `switches`, `min_duration`, `buffer`, `on_full`, \
-                 `label`, `budget`, `proc_mem`, `trigger`, `snapshot_dir`, `keep`, `cooldown`, \
+                 `max_size`, `label`, `budget`, `proc_mem`, `trigger`, `snapshot_dir`, `keep`, `cooldown`, \
                  `ring_file`, `crash_dump` or `dump_signal`"
                 .into());
         }
@@ -104,6 +105,7 @@ pub fn resolve(flags: Settings, on_full: OnFull) -> Result<Options> {
     options.imports.extend(flags.import);
     options.switches |= flags.switches;
     options.buffer_bytes = flags.buffer.or(options.buffer_bytes);
+    options.max_size = flags.max_size.or(options.max_size);
     options.budget = flags.budget.or(options.budget);
     options.proc_mem |= flags.proc_mem;
     options.on_full = flags.on_full.unwrap_or(options.on_full);
@@ -126,6 +128,18 @@ pub fn resolve_stream(flags: Settings, on_full: OnFull) -> Result<Options> {
         );
     }
     Ok(options)
+}
+
+/// The default size limit of a stream that this command itself writes to `output`. The traced
+/// process sees only a pipe or a socket, and so cannot ask how full the disk is.
+pub fn default_max_size(output: &Path) -> u64 {
+    let is_stdout = output == Path::new("-");
+    let file = if is_stdout { Path::new("/dev/stdout") } else { output };
+    let is_on_disk = file.metadata().map_or(!is_stdout, |it| it.is_file());
+    let file = Path::new(".").join(file);
+    let disk = file.ancestors().find_map(|it| rustix::fs::statvfs(it).ok());
+    let disk = disk.filter(|it| is_on_disk && it.f_blocks != 0);
+    options::default_max_size(disk.map(|it| it.f_bavail.saturating_mul(it.f_frsize)))
 }
 
 /// `path`, with its `%` codes replaced for process `pid`.

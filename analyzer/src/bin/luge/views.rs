@@ -5,13 +5,15 @@ use std::fmt::Display;
 use std::path::Path;
 use std::process::ExitCode;
 
+use luge_analyzer::warnings::Abridged;
 use luge_analyzer::{
     CallTree, Diff, Error, FlameGraph, Health, Histogram, Listing, Report, Slowest, Split, Stacks,
     Trace,
 };
 use serde::Serialize;
 
-use crate::cli::{self, Filter, Order, Traces, View};
+use crate::cli::{self, ListFilter, Order, Traces, View};
+use crate::reading::Sources;
 use crate::{Result, export, output, reading};
 
 /// The exit status when a rule of `diff` is broken.
@@ -27,7 +29,7 @@ pub fn run(view: View) -> Result<ExitCode> {
         View::Report(arguments) => report(&arguments)?,
         View::Tree(arguments) => tree(&arguments)?,
         View::Stacks { traces, json } => show(&traces, json, Stacks::of, |it| (&it.health, None))?,
-        View::Flame(arguments) => flame(&arguments)?,
+        View::Flame(arguments) => flame(&arguments, &[])?,
         View::Diff(arguments) => return diff(&arguments),
         View::Export { traces, to, output, counters: true } => {
             export::counters(&traces, to, &output)?
@@ -37,8 +39,13 @@ pub fn run(view: View) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn list(binary: &Path, filter: &Filter, json: bool) -> Result {
-    output::print(&Listing::of(binary)?.filter(&filter.only, &filter.skip)?, json)
+pub fn list(binary: &Path, filter: &ListFilter, json: bool) -> Result {
+    print_listing(Listing::of(binary)?, filter, json)
+}
+
+pub fn print_listing(listing: Listing, filter: &ListFilter, json: bool) -> Result {
+    let listing = listing.filter(&filter.globs.only, &filter.globs.skip)?;
+    output::print(&if filter.merge_generics { listing.merge_generics() } else { listing }, json)
 }
 
 /// Prints `view`, or one for each group. `notes` gives its health, and what to say if it is empty.
@@ -48,10 +55,15 @@ fn show<V: Display + Serialize>(
     view: impl Fn(&Trace) -> Result<V, Error>,
     notes: fn(&V) -> (&Health, Option<&'static str>),
 ) -> Result {
-    let trace = reading::open(&traces.files, &traces.reading)?;
+    let trace = reading::open(&traces.files, &traces.reading, Sources::only_in_json(json))?;
     let warn = |views: Vec<&V>| {
-        let warnings: BTreeSet<_> = views.iter().flat_map(|view| &notes(view).0.warnings).collect();
-        warnings.into_iter().for_each(output::warn);
+        let mut seen = BTreeSet::new();
+        let warnings = views.iter().flat_map(|view| &notes(view).0.warnings);
+        let warnings: Vec<_> = warnings.filter(|&warning| seen.insert(warning)).cloned().collect();
+        // One view's warnings are abridged already, but each of many groups may have its own.
+        let shown =
+            if views.len() > 1 { Abridged::of(&warnings, "--json").shown } else { warnings };
+        shown.into_iter().for_each(output::warn);
         views
             .into_iter()
             .map(|view| notes(view).1)
@@ -116,12 +128,17 @@ pub fn one_tree(
     }
 }
 
+/// Repeats none of the warnings that the user `has_seen`.
 pub fn flame(
     cli::Flame { output: path, title, inverted, time_order, diff, weight, traces }: &cli::Flame,
+    has_seen: &[String],
 ) -> Result {
+    let warn = |warnings: &[String]| {
+        warnings.iter().filter(|it| !has_seen.contains(it)).for_each(output::warn);
+    };
     let open = |files: &[_]| {
-        let trace = reading::open(files, &traces.reading);
-        trace.inspect(|it| it.health().of_stored_calls().warnings.iter().for_each(output::warn))
+        let trace = reading::open(files, &traces.reading, Sources::Shown);
+        trace.inspect(|it| warn(&it.health().of_stored_calls().warnings))
     };
     let tree = |trace: &Trace| {
         one_tree(trace, traces, if *inverted { CallTree::inverted } else { CallTree::of })
@@ -135,13 +152,13 @@ pub fn flame(
         None if *time_order => FlameGraph::in_time_order(&trace)?,
         None => FlameGraph::of(&tree(&trace)?),
     };
-    graph.warnings().iter().for_each(output::warn);
+    warn(graph.warnings());
     let graph = graph.title(&title.clone().unwrap_or_else(|| match &traces.files[..] {
         [only] => only.file_name().unwrap_or_default().to_string_lossy().into(),
         many => format!("{} traces", many.len()),
     }));
-    let inputs: Vec<_> = traces.inputs().chain(diff.clone()).collect();
-    output::write_file(path, &inputs, |out| graph.write(out))?;
+    let sources: Vec<_> = traces.files.iter().chain(diff).cloned().collect();
+    output::write_file(path, &sources, |out| graph.write(out))?;
     if path != Path::new("-") {
         output::tell("", format_args!("wrote `{}`; open it in a browser", path.display()));
     }
@@ -150,7 +167,7 @@ pub fn flame(
 
 fn diff(cli::Diff { before, after, fail_if, json, reading }: &cli::Diff) -> Result<ExitCode> {
     let read = |path: &Path| {
-        let report = reading::report(path, reading)?;
+        let report = reading::report(path, reading, Sources::only_in_json(*json))?;
         report
             .health
             .warnings

@@ -8,16 +8,17 @@ use std::io::Write;
 use luge_format::switches::State;
 use rustc_hash::FxHashSet;
 
-use self::wire::field::{self, event, interned, owner, packet, track};
+use self::wire::field::{self, event, interned, owner, packet, source_location, track};
 use self::wire::{BEGIN, END, Fields, INSTANT, NEEDS_STATE, STATE_CLEARED};
 use super::tracks::{self, Clock, Track, tracks};
 use crate::replay::{Call, Entry, Life, Pass, Visitor};
-use crate::{Error, Trace, off_cpu};
+use crate::{Definition, Error, Trace, off_cpu};
 
 struct Sequence<'a, W> {
     out: &'a mut W,
     pending: Fields,
     names: &'a [String],
+    definitions: &'a [Definition],
     /// The functions whose names it has sent, and the one that it used last.
     interned: (FxHashSet<usize>, usize),
     clock: Clock<'a>,
@@ -63,21 +64,47 @@ impl<W: Write> Sequence<'_, W> {
         uuid
     }
 
-    /// The id of the function's name, which it sends if it has not yet.
+    /// The id of the function's name and of its source location, which it sends if it has not yet.
     #[inline(always)]
-    fn name_id(&mut self, function: usize) -> u64 {
-        let (id, name) = (function as u64 + 1, &self.names[function]);
+    fn function_id(&mut self, function: usize) -> u64 {
+        let id = function as u64 + 1;
         if std::mem::replace(&mut self.interned.1, function) != function
             && self.interned.0.insert(function)
         {
-            let entry =
-                |it: &mut Fields| _ = it.number(interned::ID, id).text(interned::NAME, name);
-            self.packet(|it| {
-                it.number(packet::FLAGS, NEEDS_STATE)
-                    .message(packet::INTERNED, |it| _ = it.message(interned::EVENT_NAME, entry));
-            });
+            self.intern(function, id);
         }
         id
+    }
+
+    #[cold]
+    fn intern(&mut self, function: usize, id: u64) {
+        let (name, source) = (&self.names[function], self.definitions[function].source());
+        let fill = |data: &mut Fields| {
+            data.message(interned::EVENT_NAME, |it| {
+                it.number(interned::ID, id).text(interned::NAME, name);
+            });
+            if let Some(source) = &source {
+                data.message(interned::SOURCE_LOCATION, |it| {
+                    it.number(interned::ID, id).text(source_location::FILE, &source.file);
+                    it.number(source_location::LINE, source.line.into());
+                });
+            }
+        };
+        self.packet(|it| _ = it.number(packet::FLAGS, NEEDS_STATE).message(packet::INTERNED, fill));
+    }
+
+    /// Begins a slice with the name and the source location of `function`.
+    #[inline(always)]
+    fn begin_slice(&mut self, ns: u64, function: usize, fill: impl FnOnce(&mut Fields)) {
+        let (id, has_source) =
+            (self.function_id(function), self.definitions[function].line.is_some());
+        self.event(ns, BEGIN, |it| {
+            it.number(event::NAME_ID, id);
+            if has_source {
+                it.number(event::SOURCE_LOCATION_ID, id);
+            }
+            fill(it);
+        });
     }
 
     fn begin(&mut self) {
@@ -153,8 +180,12 @@ impl<W: Write> Visitor for Sequence<'_, W> {
 
     #[inline]
     fn enter(&mut self, entry: &Entry, _: Option<()>) {
-        let (name, ns) = (self.name_id(entry.symbol.function), self.clock.ns(entry.seen_from));
-        self.event(ns, BEGIN, |it| _ = it.number(event::NAME_ID, name));
+        let ns = self.clock.ns(entry.seen_from);
+        self.begin_slice(ns, entry.symbol.function, |it| {
+            if entry.symbol.counts_polls {
+                it.flag("luge.poll");
+            }
+        });
     }
 
     /// Values are known only now. Perfetto adds those of an end to its slice.
@@ -174,9 +205,9 @@ impl<W: Write> Visitor for Sequence<'_, W> {
 
     fn future_ended(&mut self, life: &Life) {
         let (process, function) = (self.track.process, life.symbol.function);
-        let (name, uuid) = (self.name_id(function), self.async_track(&self.names[function]));
-        self.event(process.time_ns(life.seen_from), BEGIN, |it| {
-            it.number(event::TRACK, uuid).number(event::NAME_ID, name);
+        let uuid = self.async_track(&self.names[function]);
+        self.begin_slice(process.time_ns(life.seen_from), function, |it| {
+            it.number(event::TRACK, uuid);
             if life.is_cancelled {
                 it.flag("luge.cancelled");
             }
@@ -205,6 +236,7 @@ pub fn perfetto(trace: &Trace, mut out: impl Write) -> Result<(), Error> {
             out: &mut out,
             pending: Fields::default(),
             names: &trace.names().functions,
+            definitions: trace.definitions(),
             interned: (FxHashSet::default(), usize::MAX),
             clock: Clock::of(track.process),
             track,

@@ -25,6 +25,7 @@ pub mod field {
         pub const CATEGORY: u32 = 22;
         pub const NAME: u32 = 23;
         pub const WHOLE_COUNT: u32 = 30;
+        pub const SOURCE_LOCATION_ID: u32 = 34;
         pub const REAL_COUNT: u32 = 44;
     }
     pub mod track {
@@ -54,8 +55,13 @@ pub mod field {
     }
     pub mod interned {
         pub const EVENT_NAME: u32 = 2;
+        pub const SOURCE_LOCATION: u32 = 4;
         pub const ID: u32 = 1;
         pub const NAME: u32 = 2;
+    }
+    pub mod source_location {
+        pub const FILE: u32 = 2;
+        pub const LINE: u32 = 4;
     }
     pub const EVENT_DEFAULTS: u32 = 11;
     pub const COUNTER_UNIT: u32 = 6;

@@ -49,6 +49,11 @@ fn field(bytes: &[u8], at: usize, len: usize) -> u64 {
     u64::from_le_bytes(word)
 }
 
+/// Whether a file that has these first bytes is a log, of whatever version.
+pub(crate) fn is_xray_log(start: &[u8]) -> bool {
+    Header::parse(start).is_some()
+}
+
 impl Header {
     /// There is no magic number, so a log is known by having a sensible value in every field.
     pub fn parse(bytes: &[u8]) -> Option<Self> {

@@ -12,6 +12,7 @@ use luge_format::record::{self, ENTER, EXIT, ID_SHIFT, Slot, Type};
 use luge_format::{Anchor, Sink, Ticks};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
+use super::map::{is_in_library, placeholder};
 use super::{Event, InstrumentationMap, ThreadId};
 use crate::replay::MAX_OPEN_CALLS;
 use crate::text;
@@ -276,18 +277,28 @@ impl<'a> Scribe<'a> {
         let mut ids: Vec<_> = threads.iter().flat_map(|thread| &thread.entered).copied().collect();
         ids.sort_unstable();
         ids.dedup();
-        let mut is_unnamed = false;
+        let (mut is_unnamed, mut in_libraries) = (false, 0);
         for ids in ids.chunks(64) {
             self.write_for(threads, Kind::Functions, |out| {
                 for (&id, &theirs) in ids.iter().filter_map(|id| Some((id, xray_ids.get(id)?))) {
                     let name = map.and_then(|map| map.name(theirs)).map(luge_format::printable);
-                    is_unnamed |= name.is_none();
+                    is_unnamed |= name.is_none() && !is_in_library(theirs);
+                    in_libraries += u64::from(is_in_library(theirs));
                     let (name, end) =
-                        (name.unwrap_or_else(|| format!("#{theirs}")), Function::FIELD_END as char);
+                        (name.unwrap_or_else(|| placeholder(theirs)), Function::FIELD_END as char);
                     let detail = format!("{end}{name:.50000}{end}arg0");
                     Function { detail: detail.as_bytes(), ..Function::default() }.encode(id, out);
                 }
             })?;
+        }
+        if in_libraries > 0 {
+            let warning = format!(
+                "functions of shared libraries built with `-fxray-shared`, which cannot be named: {}. \
+                 XRay's log does not say which library has which number. Link them into the program, or \
+                 record with `luge record`",
+                text::count(in_libraries)
+            );
+            self.write_for(threads, Kind::Warning, |out| out.put(warning.as_bytes()))?;
         }
         let warning = match map {
             _ if !is_unnamed => return Ok(()),

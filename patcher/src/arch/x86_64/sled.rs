@@ -18,7 +18,7 @@ pub(crate) const NOP: Sled = [0x48, 0x0f, 0x1f, 0x44, 0, 0];
 
 const TEST: u8 = 0xa9;
 pub(super) const JUMP: u8 = 0xe9;
-pub(super) const BREAKPOINT: u8 = 0xcc;
+pub(crate) const BREAKPOINT: u8 = 0xcc;
 
 /// A sled at `address` that jumps to `target`, if it can reach.
 pub(crate) fn jump(address: u64, target: u64) -> Option<Sled> {
@@ -43,22 +43,18 @@ pub(crate) fn is(found: &Sled, expected: &Sled) -> bool {
     found[1] == expected[1] && found[2..] == expected[2..] && matches!(found[0], 0x48 | BREAKPOINT)
 }
 
+/// Whether `found` is a sled that jumps. No compiler gives a jump that prefix.
+pub(crate) fn is_on(found: &Sled) -> bool {
+    found[0] == NOP[0] && is_jump(found)
+}
+
 pub(crate) fn is_jump(found: &Sled) -> bool {
     found[1] == JUMP
 }
 
-/// Passes a six-byte instruction that does nothing; says what else was found. Only the states above
-/// can pass, so this needs no decoder, which would add 145 KB to every program.
-pub(crate) fn expect_idle(address: u64, found: Sled) -> Result<(), String> {
-    match found {
-        _ if is(&found, &NOP) => Ok(()),
-        [0x48 | BREAKPOINT, TEST, ..] => Ok(()),
-        [0x48 | BREAKPOINT, JUMP, ..] => {
-            let target = target(address, &found).unwrap_or_default();
-            Err(format!("another tool has made it jump to {target:#x}"))
-        }
-        _ => Err(format!("it holds {found:02x?}, which is not a sled")),
-    }
+/// Whether `found` is one of the states above that do nothing.
+pub(crate) fn is_idle(found: &Sled) -> bool {
+    is(found, &NOP) || matches!(found, [0x48 | BREAKPOINT, TEST, ..])
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -130,11 +126,10 @@ mod tests {
 
     #[test]
     fn only_an_idle_sled_may_be_overwritten() {
-        let inspect = |found| expect_idle(0x1000, found);
-        assert_eq!(inspect(NOP), Ok(()));
-        assert_eq!(inspect([BREAKPOINT, 0x0f, 0x1f, 0x44, 0, 0]), Ok(()));
-        assert!(inspect(jump(0x1000, 0x2000).unwrap()).unwrap_err().contains("jump to 0x2000"));
-        assert!(inspect([0x90; BYTES]).unwrap_err().contains("not a sled"));
+        assert!(is_idle(&NOP));
+        assert!(is_idle(&[BREAKPOINT, 0x0f, 0x1f, 0x44, 0, 0]));
+        assert!(!is_idle(&jump(0x1000, 0x2000).unwrap()));
+        assert!(!is_idle(&[0x90; BYTES]));
         assert_eq!(jump(0x1000, 0x1_0000_0000), None);
     }
 }

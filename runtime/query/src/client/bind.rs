@@ -1,21 +1,13 @@
 //! Fits a program to the functions, channels and statics of one process or trace.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use luge_format::filter::Glob;
 
 use super::{Mistake, Named, Program, mistake, suggest};
-use crate::code::{Instruction, Op, Site, probe};
-use crate::{Bytecode, Needs, Query};
-
-/// A function.
-#[derive(Clone, Debug, Default)]
-pub struct Described {
-    pub name: String,
-    pub is_async: bool,
-    /// The names of its arguments, and those of its results.
-    pub values: [Vec<String>; 2],
-}
+use crate::binder::{Fit, Matcher};
+use crate::code::{Selector, Site, probe};
+use crate::{Binder, Bytecode, Described, Needs, Query};
 
 #[derive(Clone, Debug, Default)]
 pub struct Provider {
@@ -31,6 +23,15 @@ pub struct Binding {
     pub names: Vec<String>,
     pub warnings: Vec<String>,
     pub needs: Needs,
+    /// What the program names and the provider lacks, each with its explanation.
+    pub unbound: BTreeMap<Unbound, Mistake>,
+}
+
+/// A probe or a static that found nothing, by its place in the program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unbound {
+    Probe(usize),
+    Static(usize),
 }
 
 /// The place of the value that `name` stands for, if it is `arg0` to `arg9`.
@@ -38,153 +39,164 @@ pub(super) fn numbered(name: &str) -> Option<u8> {
     name.strip_prefix("arg").filter(|it| it.len() == 1)?.parse().ok()
 }
 
-impl Described {
-    /// Each way to write each of its values, with its slot.
-    fn slots(&self) -> impl Iterator<Item = (String, u8)> {
-        let arguments = self.values[0]
-            .iter()
-            .zip(0..)
-            .flat_map(|(name, at)| [(format!("args.{name}"), at), (format!("arg{at}"), at)]);
-        let results = self.values[1]
-            .iter()
-            .zip(Site::RESULT..)
-            .map(|(name, at)| (format!("retval.{name}"), at));
-        arguments
-            .chain(self.values[1].first().map(|_| ("retval".into(), Site::RESULT)))
-            .chain(results)
-    }
-
-    /// Whether a probe of that kind can see the value.
-    fn shows(&self, slot: u8, kind: u8) -> bool {
-        match kind {
-            probe::ENTRY => slot < Site::RESULT,
-            _ => slot != Site::NO_SLOT && (slot >= Site::RESULT || !self.is_async),
+/// The place of a static among those that the provider has.
+fn find_static(Named { name, span }: &Named, provider: &Provider) -> Result<u32, Mistake> {
+    let mut found = (0..).zip(&provider.statics).filter(|it| it.1 == name);
+    match (found.next(), found.next()) {
+        (Some((place, _)), None) => Ok(place),
+        (Some(_), _) => {
+            mistake(span, format!("the program exposes two statics as `{name}`; rename one"))
+        }
+        _ if provider.statics.is_empty() => mistake(
+            span,
+            "there are no statics here; only a live program that uses `luge::expose!` has any",
+        ),
+        _ => {
+            let near = suggest(name, provider.statics.iter().map(String::as_str));
+            mistake(span, format!("`{name}` is not exposed{near}"))
         }
     }
 }
 
 impl Program {
-    /// The numbers of the values that a clause names.
-    fn values_of(&self, clause: u16) -> BTreeSet<usize> {
-        let lens = self.bytecode.clauses.iter().map(|it| usize::from(it.len));
-        let code = self.bytecode.code.iter().skip(lens.take(clause.into()).sum());
-        let code = code
-            .take(self.bytecode.clauses[usize::from(clause)].len.into())
-            .filter_map(|&it| Instruction::from_word(it));
-        code.filter(|it| it.op == Op::Argument).map(|it| it.x.into()).collect()
+    /// Gives a `log:` probe's clause to the channels that it names.
+    fn bind_channels(
+        &self,
+        matcher: &Matcher,
+        glob: &Named,
+        provider: &Provider,
+        sites: &mut [Site],
+    ) -> Result<(), Mistake> {
+        let mut values = matcher.values.iter().map(|&number| &self.values[number]);
+        if let Some(value) = values.find(|it| numbered(&it.name).is_none()) {
+            return mistake(
+                &value.span,
+                "a message's values have no names; write `arg0` to `arg9`",
+            );
+        }
+        let mut has_any = false;
+        for (site, name) in sites.iter_mut().zip(&provider.channels) {
+            if matcher.glob.matches(name) {
+                matcher.attach(site);
+                has_any = true;
+            }
+        }
+        if has_any {
+            return Ok(());
+        }
+        let near = suggest(&glob.name, provider.channels.iter().map(String::as_str));
+        mistake(&glob.span, format!("no channel matches `{}`{near}", glob.name))
     }
 
-    /// The sites of the channels, and those of the functions, each in its place.
-    fn sites(&self, provider: &Provider) -> [Vec<Site>; 2] {
-        let site = |is_channel, place, slot: &dyn Fn(&str) -> Option<u8>| {
-            let slots =
-                self.values.iter().map(|it| slot(&it.name).unwrap_or(Site::NO_SLOT)).collect();
-            Site { is_channel, place, clauses: Default::default(), slots }
+    /// Gives a probe's clause to the functions that it names. Returns a warning if it left any out.
+    fn bind_functions(
+        &self,
+        matcher: &Matcher,
+        Named { name: text, span }: &Named,
+        provider: &Provider,
+        sites: &mut [Site],
+    ) -> Result<Option<String>, Mistake> {
+        let (mut has_any, mut unfit) = (false, Vec::new());
+        for (site, function) in sites.iter_mut().zip(&provider.functions) {
+            match matcher.offer(site, function) {
+                Fit::OtherName => {}
+                Fit::Lacks(value) => unfit.push((function, &self.values[value])),
+                Fit::Fits => has_any = true,
+            }
+        }
+        let Some(&(function, value)) = unfit.first() else {
+            if has_any {
+                return Ok(None);
+            }
+            let names = provider.functions.iter().map(|it| it.name.as_str());
+            let hint =
+                if text.contains(':') { "" } else { ". One in a shared library needs `--import`" };
+            return mistake(span, matcher.glob.explain_miss(names) + hint);
         };
-        let of_function = |(function, place): (&Described, _)| {
-            site(false, place, &|name| function.slots().find(|it| it.0 == name).map(|it| it.1))
+        if has_any {
+            return Ok(Some(format!(
+                "functions that `{text}` leaves out, as they lack a value: {}. `{}` has no `{}`",
+                unfit.len(),
+                function.name,
+                value.name
+            )));
+        }
+        let known = Vec::from_iter(unfit.iter().flat_map(|it| it.0.slots()).map(|it| it.0));
+        let advice = match function.slots().any(|it| it.0 == value.name) {
+            true if matcher.kind == probe::ENTRY => " at its entry; use `return:`".into(),
+            true => " at its return, as it is async; use `entry:`".into(),
+            false if known.is_empty() => "; name it in the attribute's `args` or `ret`".into(),
+            false => suggest(&value.name, known.iter().map(String::as_str)),
         };
-        let channels =
-            (0..provider.channels.len() as u32).map(|place| site(true, place, &numbered));
-        [channels.collect(), provider.functions.iter().zip(0..).map(of_function).collect()]
+        mistake(&value.span, format!("`{}` does not have `{}`{advice}", function.name, value.name))
     }
 
+    /// Binds the program to a provider that must have all that it names.
     pub fn bind(&self, provider: &Provider) -> Result<Binding, Mistake> {
-        let ([mut channels, mut functions], mut warnings) = (self.sites(provider), Vec::new());
-        for super::Probe { kind, glob: Named { name: text, span }, clause } in &self.probes {
-            let (glob, values) = (Glob::new(text), self.values_of(*clause));
-            let attach = |site: &mut Site| {
-                let clauses = &mut site.clauses[usize::from(*kind == probe::RETURN)];
-                clauses.extend((clauses.last() != Some(clause)).then_some(*clause));
-            };
-            if *kind == probe::LOG {
-                if let Some(value) = values
-                    .iter()
-                    .map(|&it| &self.values[it])
-                    .find(|it| numbered(&it.name).is_none())
-                {
-                    return mistake(
-                        &value.span,
-                        "a message's values have no names; write `arg0` to `arg9`",
-                    );
-                }
-                let matching =
-                    channels.iter_mut().zip(&provider.channels).filter(|it| glob.matches(it.1));
-                if matching.map(|it| attach(it.0)).count() == 0 {
-                    let near = suggest(text, provider.channels.iter().map(String::as_str));
-                    return mistake(span, format!("no channel matches `{text}`{near}"));
-                }
-                continue;
-            }
-            let matching =
-                functions.iter_mut().zip(&provider.functions).filter(|it| glob.matches(&it.1.name));
-            let lacks = |site: &Site, function: &Described| {
-                values.iter().copied().find(|&it| !function.shows(site.slots[it], *kind))
-            };
-            let (fitting, unfit): (Vec<_>, Vec<_>) =
-                matching.partition(|(site, function)| lacks(site, function).is_none());
-            match (fitting.is_empty(), unfit.first().and_then(|(site, it)| Some((it, &self.values[lacks(site, it)?])))) {
-                (true, None) => {
-                    let miss = glob.explain_miss(provider.functions.iter().map(|it| it.name.as_str()));
-                    let hint = if text.contains(':') { "" } else { ". One in a shared library needs `--import`" };
-                    return mistake(span, miss + hint);
-                }
-                (true, Some((function, Named { name, span }))) => {
-                    let known = Vec::from_iter(unfit.iter().flat_map(|it| it.1.slots()).map(|it| it.0));
-                    let advice = match function.slots().any(|it| it.0 == *name) {
-                        true if *kind == probe::ENTRY => " at its entry; use `return:`".into(),
-                        true => " at its return, as it is async; use `entry:`".into(),
-                        false if known.is_empty() => "; name it in the attribute's `args` or `ret`".into(),
-                        false => suggest(name, known.iter().map(String::as_str)),
-                    };
-                    return mistake(span, format!("`{}` does not have `{name}`{advice}", function.name));
-                }
-                (false, Some((function, value))) => warnings.push(format!(
-                    "functions that `{text}` leaves out, as they lack a value: {}. `{}` has no `{}`", unfit.len(), function.name, value.name
-                )),
-                (false, None) => {}
-            }
-            fitting.into_iter().for_each(|it| attach(it.0));
+        let mut binding = self.bind_what_fits(provider);
+        match binding.unbound.pop_first() {
+            Some((_, mistake)) => Err(mistake),
+            None => Ok(binding),
+        }
+    }
+
+    /// Binds the program to one of several processes, or to one that may yet load a library.
+    pub fn bind_what_fits(&self, provider: &Provider) -> Binding {
+        let mut bytecode = self.bytecode.clone();
+        bytecode.value_names = self.values.iter().map(|it| it.name.clone()).collect();
+        for super::Probe { kind, glob, clause } in &self.probes {
+            let glob = glob.name.clone();
+            bytecode.selectors.push(Selector { kind: *kind, glob, clause: *clause });
+        }
+        let binder = Binder::new(&bytecode);
+        let mut functions = Vec::new();
+        for (function, place) in provider.functions.iter().zip(0..) {
+            functions.push(binder.bare_site(function, place));
+        }
+        let mut channels = Vec::new();
+        for place in 0..provider.channels.len() as u32 {
+            let slots = self.values.iter().map(|it| numbered(&it.name).unwrap_or(Site::NO_SLOT));
+            let slots = slots.collect();
+            channels.push(Site { is_channel: true, place, slots, ..Site::default() });
         }
 
-        let mut bytecode = self.bytecode.clone();
-        for (Named { name, span }, place) in self.statics.iter().zip(&mut bytecode.statics) {
-            let mut found = (0..).zip(&provider.statics).filter(|it| it.1 == name);
-            *place = match (found.next(), found.next()) {
-                (Some((place, _)), None) => place,
-                (Some(_), _) => {
-                    return mistake(
-                        span,
-                        format!("the program exposes two statics as `{name}`; rename one"),
-                    );
-                }
-                _ if provider.statics.is_empty() => {
-                    return mistake(
-                        span,
-                        "there are no statics here; only a live program that uses `luge::expose!` has any",
-                    );
-                }
-                _ => {
-                    return mistake(
-                        span,
-                        format!(
-                            "`{name}` is not exposed{}",
-                            suggest(name, provider.statics.iter().map(String::as_str))
-                        ),
-                    );
-                }
+        let (mut warnings, mut unbound) = (Vec::new(), BTreeMap::new());
+        for (place, (matcher, written)) in binder.matchers.iter().zip(&self.probes).enumerate() {
+            let bound = if matcher.kind == probe::LOG {
+                self.bind_channels(matcher, &written.glob, provider, &mut channels).map(|()| None)
+            } else {
+                self.bind_functions(matcher, &written.glob, provider, &mut functions)
             };
+            match bound {
+                Ok(warning) => warnings.extend(warning),
+                Err(mistake) => _ = unbound.insert(Unbound::Probe(place), mistake),
+            }
         }
-        let needs = Query::new(bytecode.clone()).map(|it| it.needs()).unwrap_or_default();
-        let is_wanted = |site: &Site| {
-            site.clauses.iter().any(|it| !it.is_empty())
-                || (!site.is_channel && needs.has(Needs::STACK))
-        };
-        bytecode.sites = functions.into_iter().chain(channels).filter(is_wanted).collect();
+        for (place, named) in self.statics.iter().enumerate() {
+            // A clause that reads a static which is not there is abandoned.
+            bytecode.statics[place] = find_static(named, provider).unwrap_or_else(|mistake| {
+                unbound.insert(Unbound::Static(place), mistake);
+                u32::MAX
+            });
+        }
+
+        let query = Query::new(bytecode.clone()).ok();
+        functions.retain(|site| query.as_ref().is_none_or(|query| query.wants(site)));
+        channels.retain(Site::has_clauses);
+        bytecode.sites = functions.into_iter().chain(channels).collect();
         let name = |&Site { is_channel, place, .. }: &Site| match is_channel {
             true => provider.channels[place as usize].clone(),
             false => provider.functions[place as usize].name.clone(),
         };
-        Ok(Binding { names: bytecode.sites.iter().map(name).collect(), bytecode, warnings, needs })
+        let names = bytecode.sites.iter().map(name).collect();
+        let needs = query.map(|it| it.needs()).unwrap_or_default();
+        Binding { names, bytecode, warnings, needs, unbound }
+    }
+
+    /// Whether `unbound` is a probe that names a function which a process has found since.
+    pub fn is_bound_by(&self, unbound: Unbound, function: &str) -> bool {
+        let Unbound::Probe(place) = unbound else { return false };
+        let written = &self.probes[place];
+        written.kind != probe::LOG && Glob::new(&written.glob.name).matches(function)
     }
 }

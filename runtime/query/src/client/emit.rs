@@ -9,7 +9,7 @@ use crate::{Kind, Query, Value};
 const MAX_NESTING: usize = 64;
 /// The last registers are a clause's own variables.
 pub const LOCALS: usize = 8;
-const PROBES: [&str; 6] = ["entry", "return", "log", "tick", "BEGIN", "END"];
+const PROBES: [&str; 7] = ["entry", "return", "poll", "log", "tick", "BEGIN", "END"];
 
 pub struct Variable {
     pub named: Named,
@@ -163,7 +163,12 @@ impl<'a> Compiler<'a> {
                 }
             },
             _ => {
-                let kind = 1 << PROBES.iter().take_while(|&&it| it != word).count();
+                let kind = match word {
+                    "entry" => probe::ENTRY,
+                    "return" => probe::RETURN,
+                    "poll" => probe::POLL,
+                    _ => probe::LOG,
+                };
                 let glob = self.expect(":").and_then(|()| self.lexer.selector())?;
                 self.program.probes.push(Probe { kind, glob, clause });
                 return Ok(kind);

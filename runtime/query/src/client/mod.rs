@@ -12,12 +12,13 @@ mod summary;
 use std::fmt;
 use std::ops::Range;
 
-pub use bind::{Binding, Described, Provider};
+pub use bind::{Binding, Provider, Unbound};
 pub use printf::Format;
 pub use results::{Item, Key, Results, Rows};
 pub use summary::{Bucket, Summary};
 
 use crate::Bytecode;
+pub use crate::Described;
 
 pub const MAX_SOURCE_BYTES: usize = 256 << 10;
 
@@ -38,9 +39,8 @@ fn mistake<T>(span: &Span, message: impl Into<String>) -> Result<T, Mistake> {
 /// The end of a message about a `wanted` name that is not among the `known`.
 fn suggest<'a>(wanted: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let distance = |name: &&str| strsim::osa_distance(&wanted.to_lowercase(), &name.to_lowercase());
-    let mut known = Vec::from_iter(known);
+    let mut known = Vec::from_iter(std::collections::BTreeSet::from_iter(known));
     known.sort_by_cached_key(|name| (distance(name), *name));
-    known.dedup();
     match known.first() {
         None => String::new(),
         Some(near) if distance(near) <= 1.max(wanted.len() / 3) => {

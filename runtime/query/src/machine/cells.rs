@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 
 use zerocopy::FromZeros;
 
-use crate::{Fault, Kind, Value};
+use crate::{Buffer, Fault, Kind, Memory, Value};
 
 /// Room for the longest argument, and the mark of its cut.
 pub const TEXT_WORDS: usize = 17;
@@ -148,16 +148,21 @@ impl Bucket {
 /// The elements of all arrays. A key is known by 99 bits of its hash, and an element is freed once it
 /// is zero and nobody uses it.
 #[derive(FromZeros)]
-pub struct Arrays([Bucket; BUCKETS]);
+pub struct Arrays<M: Memory>(M::Buffer<Bucket, 0, BUCKETS>);
 
 /// It is not freed while this lives.
 pub struct Element<'a>(&'a Bucket, usize);
 
-impl Arrays {
+impl<M: Memory> Arrays<M> {
+    /// Makes room for the elements. That cannot wait, because all threads use them at once.
+    pub fn reserve(&mut self) -> Result<(), Fault> {
+        self.0.grow(BUCKETS, Fault::ArrayFull)
+    }
+
     /// With `adds`, there always is one.
     pub fn element(&self, hashes: [u64; 2], adds: bool) -> Result<Option<Element<'_>>, Fault> {
-        let (bucket, key) =
-            (&self.0[hashes[0] as usize % BUCKETS], [hashes[0] & HASH | (USERS + 1), hashes[1]]);
+        let bucket = self.0.get(hashes[0] as usize % BUCKETS).ok_or(Fault::NoMemory)?;
+        let key = [hashes[0] & HASH | (USERS + 1), hashes[1]];
         let at = match bucket.find(key) {
             None if adds => {
                 Some(persist(|| bucket.find(key).map(Ok).or_else(|| bucket.try_add(key)))??)

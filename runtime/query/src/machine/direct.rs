@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use luge_format::Ticks;
 
 use super::Machine;
-use crate::aggregate::Function;
+use crate::aggregate::{self, Function};
 use crate::code::{Builtin, Instruction, Op, REGISTERS};
-use crate::{Fault, Kind, Value};
+use crate::{Fault, Kind, Memory, Value};
 
 #[derive(Clone, Copy)]
 pub struct Update {
@@ -57,7 +57,7 @@ pub fn is_counter(updates: &Option<Vec<Update>>) -> bool {
     matches!(updates.as_deref(), Some([Update { function: Function::Count, .. }]))
 }
 
-impl Machine<'_> {
+impl<M: Memory> Machine<'_, M> {
     /// Fires a site's entry that [only counts](is_counter), and keeps where.
     #[inline(never)]
     pub(super) fn count_first(&mut self, updates: &Option<Vec<Update>>, site: u32) {
@@ -106,6 +106,18 @@ impl Machine<'_> {
                 &[name, site, Function::Quantize.bucket(value())?.cast_unsigned()],
                 1,
             ),
+            (Function::Percentile, true) => self.table.state(
+                aggregate,
+                &[name, site, Function::Percentile.bucket(value())?.cast_unsigned()],
+                1,
+            ),
+            (Function::Count, true) => self.table.state(aggregate, &[name, site], 1),
+            (Function::Sum, true) => {
+                let ns = self.clock.rate.ns(duration);
+                let state = self.table.state(aggregate, &[name, site], function.state_words())?;
+                aggregate::add_to_sum(state, ns.into());
+                return Ok(());
+            }
             _ => return self.update_any(aggregate, function, is_by_func.then_some(site), value()),
         };
         state?.iter_mut().for_each(|count| *count += 1);

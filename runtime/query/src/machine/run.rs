@@ -11,9 +11,9 @@ use super::cells::{Cell, TEXT_WORDS};
 use super::{Firing, Machine, text};
 use crate::aggregate::Function;
 use crate::code::{Binary, Builtin, Instruction, MAX_NAMES, Op, REGISTERS, Site, Unary};
-use crate::{Datum, Fault, Kind, Value};
+use crate::{Datum, Fault, Kind, Memory, Value};
 
-impl Machine<'_> {
+impl<M: Memory> Machine<'_, M> {
     #[inline(always)]
     pub(super) fn get(&self, register: u8) -> Value {
         self.own.registers[usize::from(register) % REGISTERS]
@@ -141,7 +141,7 @@ impl Machine<'_> {
 
     #[inline(never)]
     fn argument(&mut self, name: u16, firing: &Firing) -> Result<Value, Fault> {
-        let site = self.query.sites.get(firing.site as usize);
+        let site = self.query.site(firing.site);
         let wanted =
             *site.and_then(|it| it.site.slots.get(usize::from(name))).ok_or(Fault::MissingValue)?;
         if let Some(logged) = firing.logged {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Firing, Machine, Own};
-use crate::{Datum, Fault, Kind, Query, Value};
+use crate::{Datum, Fault, Kind, Memory, Query, Value};
 
 const CUT: &str = "…";
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -17,7 +17,7 @@ pub fn bytes<'a>(
 ) -> Result<&'a [u8], Fault> {
     let (low, high) = (bits as u32 as usize, (bits >> 32) as usize);
     let bytes = match kind {
-        Kind::Name => query.names.get(low).map(String::as_bytes),
+        Kind::Name => query.name(low as u32).map(str::as_bytes),
         Kind::Constant => query.source.texts.get(low).map(String::as_bytes),
         Kind::Text => scratch.get(low..low + high),
         _ => None,
@@ -50,9 +50,9 @@ pub fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
 }
 
 /// Appends to a firing's scratch, up to a limit.
-struct Copying<'a>(&'a mut Own, usize);
+struct Copying<'a, M: Memory>(&'a mut Own<M>, usize);
 
-impl Copying<'_> {
+impl<M: Memory> Copying<'_, M> {
     fn put(&mut self, bytes: &[u8]) -> Result<(), Fault> {
         let Own { scratch, scratch_len, .. } = self.0;
         scratch
@@ -69,9 +69,9 @@ impl Copying<'_> {
     }
 }
 
-struct Limited<'a, 'b>(&'a mut Copying<'b>, bool);
+struct Limited<'a, 'b, M: Memory>(&'a mut Copying<'b, M>, bool);
 
-impl fmt::Write for Limited<'_, '_> {
+impl<M: Memory> fmt::Write for Limited<'_, '_, M> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         let room = (self.0.1 + MAX_MESSAGE_BYTES).saturating_sub(self.0.0.scratch_len);
         self.1 |= self.0.put(text.as_bytes().get(..room).unwrap_or(text.as_bytes())).is_err()
@@ -80,8 +80,8 @@ impl fmt::Write for Limited<'_, '_> {
     }
 }
 
-impl Own {
-    fn copying(&mut self) -> Copying<'_> {
+impl<M: Memory> Own<M> {
+    fn copying(&mut self) -> Copying<'_, M> {
         let start = self.scratch_len;
         Copying(self, start)
     }
@@ -108,7 +108,7 @@ impl Own {
     }
 }
 
-impl Machine<'_> {
+impl<M: Memory> Machine<'_, M> {
     /// Writes so many registers from `first` on as keys. Returns how many words that took.
     #[inline(always)]
     pub(super) fn keys(&mut self, first: u8, count: u8, firing: &Firing) -> Result<usize, Fault> {

@@ -125,19 +125,21 @@ fn is_printed(ring: &Ring, statement: &Statement) -> bool {
 pub fn append<V: Values>(ring: &'static Ring, statement: &'static Statement, values: V) {
     let (id, token, words) =
         (statement.id.load(Acquire), writer::token(), measure(values, usize::MAX));
+    let now = cpu::now();
+    // The slot may lie in a ring file, and only a thread with a fresh record has SIGBUS unblocked.
     if id != 0
+        && writer::is_fresh(now)
         && words <= MAX_VALUE_WORDS
         && !is_printed(ring, statement)
         && !ring.is_queried.load(Relaxed)
         && let Some(held) = ring.slot_of(writer::lane()).and_then(|slot| slot.hold(token))
     {
-        let now = cpu::now();
         let fill = |out: &mut Appending| {
             out.put(message::head(id, V::CODES));
             out.put(now.0);
             values.put(&mut Store { out, limit: usize::MAX });
         };
-        if writer::is_fresh(now) && held.append(HEAD_WORDS + words, fill).is_some() {
+        if held.append(HEAD_WORDS + words, fill).is_some() {
             held.count_message();
             return held.release(token);
         }

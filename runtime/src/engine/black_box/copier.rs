@@ -14,6 +14,7 @@ use luge_format::message::{Message, Messages, Route};
 use super::{BELL, Follower, Ring, forward::forward, journal, print};
 use crate::Error;
 use crate::engine::control::lacking;
+use crate::engine::evidence::truncation;
 use crate::engine::os::lock::Lock;
 use crate::engine::os::memory::Scratch;
 use crate::engine::os::{self, OwnThread, Pause};
@@ -24,11 +25,42 @@ const INTERVAL: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// A file that some channels are copied to.
-pub struct Destination(Lock<Output>);
+pub struct Destination {
+    out: Lock<Output>,
+    /// The lines that have been left out since the file reached its size limit.
+    lines_left_out: AtomicU64,
+}
 
 impl Destination {
     pub fn open(target: Target) -> Result<Arc<Self>, Error> {
-        Output::open(target, true, Patience::Limited).map(|out| Arc::new(Self(Lock::new(out))))
+        let out = Lock::new(Output::open(target, true, Patience::Limited)?);
+        Ok(Arc::new(Self { out, lines_left_out: AtomicU64::new(0) }))
+    }
+
+    /// Adds `lines`, unless the file has reached its size limit. It goes on once there is room.
+    fn write(&self, lines: &str) {
+        let mut out = self.out.lock();
+        if let Some(limit) = out.reached_default_limit() {
+            if self.lines_left_out.fetch_add(lines.lines().count() as u64, Relaxed) == 0 {
+                let notice = format!(
+                    "luge: this file has reached its limit of {limit} bytes; messages are left out until it is truncated\n"
+                );
+                out.write(Ok(notice.as_bytes()));
+            }
+            return;
+        }
+        if let count @ 1.. = self.lines_left_out.swap(0, Relaxed) {
+            let notice = format!("luge: {count} lines were left out while this file was full\n");
+            out.write(Ok(notice.as_bytes()));
+        }
+        out.write(Ok(lines.as_bytes()));
+    }
+
+    fn failure(&self) -> Option<Error> {
+        let count = self.lines_left_out.load(Relaxed);
+        let cause = format!("its file is full, and lacks {count} lines. Truncate it to go on");
+        let full = (count > 0).then(|| Error::new(crate::ErrorKind::Io, cause));
+        self.out.lock().result().err().or(full)
     }
 }
 
@@ -62,6 +94,10 @@ impl Followed {
     fn take_news(&mut self) -> (Vec<(Vec<u8>, usize)>, u64) {
         let (mut block, mut news, mut lost) = (Scratch::new(), Vec::new(), 0u64);
         for (slot, passed) in self.ring.used().iter().zip(&mut self.passed) {
+            // A slot counts from zero again once its ring file has been truncated.
+            if slot.messages() < passed.saturating_sub(1) {
+                *passed = 0;
+            }
             let is_news = slot.messages() > *passed && slot.copy(&mut block);
             let payload =
                 block.written().get(HEADER_BYTES..).filter(|_| is_news).unwrap_or_default();
@@ -78,6 +114,7 @@ impl Followed {
 impl Copier {
     /// Passes on all that is new, in order of time.
     fn round(&mut self) {
+        truncation::check();
         let news: Vec<_> = self.followed.iter_mut().map(Followed::take_news).collect();
         let (mut messages, mut lines) = (Vec::<(Message, &Followed)>::new(), Lines::default());
         for ((blocks, lost), followed) in news.iter().zip(&self.followed) {
@@ -137,7 +174,9 @@ impl<'a> Lines<'a> {
     }
 
     fn flush(&mut self) {
-        self.file.inspect(|file| file.0.lock().write(Ok(self.text.as_bytes())));
+        if let Some(file) = self.file.filter(|_| !self.text.is_empty()) {
+            file.write(&self.text);
+        }
         self.text.clear();
     }
 }
@@ -193,8 +232,8 @@ pub fn set(
     })?;
     if level != 0 && !has_thread() {
         os::pin_library_at((run as *const ()).cast());
-        let thread = OwnThread::spawn(c"luge-copier", Box::new(run));
-        thread.map_err(|cause| lacking("a thread", cause))?.detach();
+        let thread = OwnThread::spawn_detached(c"luge-copier", Box::new(run));
+        thread.map_err(|cause| lacking("a thread", cause))?;
         THREAD_IN.store(std::process::id(), Relaxed);
         // SAFETY: the function takes no arguments, and is never unloaded.
         ONCE.call_once(|| _ = unsafe { libc::atexit(catch_up) });
@@ -218,7 +257,7 @@ pub fn set(
 /// Why the copy of `ring` has stopped, if it has.
 pub fn failure(ring: &Ring) -> Option<Error> {
     let copier = COPIER.lock_within(PATIENCE)?;
-    copier.followed.iter().find(|it| ptr::eq(it.ring, ring))?.file.as_ref()?.0.lock().result().err()
+    copier.followed.iter().find(|it| ptr::eq(it.ring, ring))?.file.as_ref()?.failure()
 }
 
 /// Leaks what the parent's thread may have been changing.

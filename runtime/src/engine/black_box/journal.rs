@@ -43,6 +43,10 @@ fn copies() -> &'static [[AtomicU64; WORDS]] {
     COPIES.get().and_then(Option::as_ref).map_or(&[], |copies| &copies.0)
 }
 
+pub fn range_holding(address: usize) -> Option<std::ops::Range<usize>> {
+    copies().iter().find_map(|copy| super::range_holding(&copy[..], address))
+}
+
 fn used() -> &'static [AtomicU64] {
     copies().first().map_or(&[], |words| &words[..USED.load(SeqCst).min(WORDS)])
 }

@@ -22,6 +22,7 @@ mod slot;
 mod writer;
 
 use std::fs::File;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Once, OnceLock};
@@ -34,7 +35,7 @@ use luge_format::{Anchor, Ticks};
 pub use ring::Ring;
 
 use super::arch::cpu;
-use super::os::memory::Home;
+use super::os::memory::{Home, Spare};
 use super::os::{self, Bell, OwnCode};
 use super::output::Output;
 use crate::Error;
@@ -75,6 +76,10 @@ pub trait Service: Sync {
     fn bytes(&self) -> [usize; 2];
     /// Moves everything, while threads log. Returns whether all of it could be moved.
     fn move_to(&self, homes: [Home; 2]) -> bool;
+    /// The ring or journal that `address` is in, which a ring file may hold.
+    fn range_holding(&self, address: usize) -> Option<Range<usize>>;
+    /// Starts over with empty rings of the process's own, as their file has been truncated.
+    fn leave_lost_file(&self);
     /// Applies `rules`, with the file of a copy if a client passed one. Returns the body of the reply.
     fn route(&self, rules: &[Rule], passed: Option<&File>) -> Result<Vec<u8>, Error>;
 }
@@ -97,6 +102,17 @@ impl Service for Channels {
     fn move_to(&self, [mut first, mut second]: [Home; 2]) -> bool {
         let is_whole = journal::move_copies([&mut first, &mut second]);
         Ring::all().fold(is_whole, |is_whole, ring| ring.move_to(&mut second) && is_whole)
+    }
+
+    fn range_holding(&self, address: usize) -> Option<Range<usize>> {
+        journal::range_holding(address)
+            .or_else(|| Ring::all().find_map(|ring| range_holding(ring.opened().slots, address)))
+    }
+
+    fn leave_lost_file(&self) {
+        let [mut first, mut second] = [journal::BYTES; 2].map(Spare::new).map(Home::Process);
+        journal::move_copies([&mut first, &mut second]);
+        Ring::all().for_each(Ring::wipe);
     }
 
     fn route(&self, rules: &[Rule], passed: Option<&File>) -> Result<Vec<u8>, Error> {
@@ -167,6 +183,12 @@ unsafe extern "C" fn in_forked_child() {
         journal::begin_in_child();
     }
     Ring::all().for_each(Ring::begin_in_child);
+}
+
+/// The addresses of `memory`, if `address` is one of them.
+fn range_holding<T>(memory: &[T], address: usize) -> Option<Range<usize>> {
+    let start = memory.as_ptr().addr();
+    Some(start..start + size_of_val(memory)).filter(|range| range.contains(&address))
 }
 
 fn age(now: Ticks) -> Ticks {

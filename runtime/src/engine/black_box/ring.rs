@@ -199,11 +199,16 @@ impl Ring {
         self.opened().slots.iter().map(move_one).filter(|is_moved| !is_moved).count() == 0
     }
 
-    /// Empties it, in a forked child's only thread.
-    pub(super) fn begin_in_child(&self) {
+    /// Puts empty slots of the process's own in place of those that it has.
+    pub(super) fn wipe(&self) {
         let slots = self.opened().slots;
         // SAFETY: the slots are whole pages of atomics, and zeros are a slot.
         unsafe { memory::wipe(slots.as_ptr().cast(), size_of_val(slots)) };
+    }
+
+    /// Empties it, in a forked child's only thread.
+    pub(super) fn begin_in_child(&self) {
+        self.wipe();
         self.cursor.store(0, Relaxed);
         self.dropped.store(0, Relaxed);
         // The thread that served these stayed in the parent.

@@ -24,7 +24,7 @@ pub fn print(ring: &Ring, level: Option<Level>) {
 }
 
 pub fn copy(ring: &'static Ring, level: Option<Level>, path: &Path) -> Result<(), Error> {
-    let file = level.map(|_| Destination::open(Target::File(path))).transpose()?;
+    let file = level.map(|_| Destination::open(Target::TextFile(path))).transpose()?;
     copier::set(ring, Route::Copy, number(level), file)
 }
 
@@ -50,8 +50,9 @@ fn chosen(rule: &Rule) -> Result<Vec<&'static Ring>, Error> {
 /// Applies all of `rules`, or none if one is wrong. Returns the status of each channel.
 pub fn apply(rules: &[Rule], passed: Option<&File>) -> Result<Vec<u8>, Error> {
     let prepare = |rule: &Rule| -> Result<(_, Option<Arc<Destination>>), Error> {
-        let target =
-            |path| passed.map_or(Target::File(Path::new(path)), |it| Target::Client(it.as_fd()));
+        let target = |path| {
+            passed.map_or(Target::TextFile(Path::new(path)), |it| Target::Client(it.as_fd()))
+        };
         Ok((
             chosen(rule)?,
             rule.file.as_ref().map(|path| Destination::open(target(path))).transpose()?,

@@ -13,6 +13,7 @@ use luge_format::{TickRate, Ticks};
 
 use super::slot::HELD;
 use crate::engine::arch::cpu;
+use crate::engine::evidence::truncation;
 use crate::engine::os;
 
 const LONGEST_SPAN: Ticks = Ticks(1 << 31);
@@ -64,6 +65,7 @@ pub fn is_fresh(now: Ticks) -> bool {
 
 fn renew(old: Writer) -> (u64, Writer) {
     static TOKENS: AtomicU64 = AtomicU64::new(HELD + 1);
+    truncation::guard_thread();
     let (tid, name) = match old.tid {
         0 => (os::thread_id(), os::thread_name()),
         tid => (tid, old.name),

@@ -1,18 +1,20 @@
 //! A dump when the process crashes, and a snapshot on a signal.
 
 use std::ffi::{c_int, c_void};
+use std::fmt::Arguments;
+use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, siginfo_t};
 
-use super::{Place, dump, handlers, panics};
+use super::{Place, dump, handlers, panics, truncation};
 use crate::engine::environment;
 use crate::engine::os::lock::Lock;
 use crate::engine::os::{self, OwnCode};
 use crate::engine::output::Output;
-use crate::engine::trigger::alarm;
+use crate::engine::trigger;
 
 const FATAL: [(c_int, &str); 5] = [
     (SIGSEGV, "SIGSEGV"),
@@ -102,7 +104,7 @@ fn arm_for_faults() -> bool {
         handlers::current(libc::SIGPIPE).sa_sigaction == libc::SIG_IGN
             && EVENTS.fetch_add(1, Relaxed) < START_UP_EVENTS
     };
-    let is_too_early = handlers::current(SIGBUS).sa_sigaction == libc::SIG_DFL
+    let is_too_early = handlers::current(SIGSEGV).sa_sigaction == libc::SIG_DFL
         && (!HAVE_CONSTRUCTORS_RUN.load(Relaxed) || may_be_starting());
     if !is_too_early && IS_DUE.swap(false, SeqCst) {
         [SIGSEGV, SIGBUS].into_iter().for_each(take);
@@ -117,7 +119,24 @@ pub fn disarm() {
     }
     let place = PLACE.lock().take();
     if place.is_some() {
-        FATAL.into_iter().for_each(|(signal, _)| handlers::give_back(signal, on_fatal));
+        for (signal, _) in FATAL {
+            if signal != SIGBUS || !truncation::is_watching() {
+                handlers::give_back(signal, on_fatal);
+            }
+        }
+    }
+}
+
+/// Handles SIGBUS for a ring file, whether or not there is to be a dump. Rust's runtime finds stack
+/// overflows by SIGSEGV, so this need not wait for it.
+pub fn take_bus_errors() {
+    handlers::take(SIGBUS, on_fatal, libc::SA_ONSTACK);
+}
+
+/// The ring file has been closed.
+pub fn release_bus_errors() {
+    if !is_armed() {
+        handlers::give_back(SIGBUS, on_fatal);
     }
 }
 
@@ -139,9 +158,9 @@ pub unsafe fn begin_in_child() {
 }
 
 /// Writes the dump, unless this thread has just done so: one crash may raise several signals.
-pub fn write(why: std::fmt::Arguments, is_after_panic: bool) {
+pub fn write(why: Arguments, is_after_panic: bool) {
     let _own = OwnCode::new();
-    if DUMPED_BY.swap(os::thread_id(), Relaxed) == os::thread_id() {
+    if !is_armed() || DUMPED_BY.swap(os::thread_id(), Relaxed) == os::thread_id() {
         return;
     }
     dump::on_own_stack(&mut || {
@@ -150,14 +169,29 @@ pub fn write(why: std::fmt::Arguments, is_after_panic: bool) {
         if last.is_some_and(|(by, at)| by != tid && at.elapsed() < SAME_CRASH) {
             return;
         }
-        // With nobody left to tell of a failure, as much as could be written is kept.
-        let _ = place.create(|file| {
-            let out = &mut Output::of_file(file)?;
-            dump::write(out, &|incident| panics::tell(incident, why, is_after_panic));
-            Ok(())
-        });
+        if let Err(cause) = write_file(place, why, is_after_panic) {
+            // Showing the error itself would allocate.
+            let (kind, number) = (cause.kind(), cause.raw_os_error().unwrap_or(0));
+            environment::print_from_anywhere(format_args!(
+                "cannot write the crash dump `{place}`: {kind} (os error {number}). Choose a \
+                 folder that has room, and that the process's user may write"
+            ));
+        }
         *last = Some((tid, Instant::now()));
     });
+}
+
+/// As much as could be written is kept.
+fn write_file(place: &mut Place, why: Arguments, is_after_panic: bool) -> io::Result<()> {
+    let (file, reserve_name) = place.open_dump()?;
+    let mut out = Output::of_file(file)?;
+    dump::write(&mut out, &|incident| panics::tell(incident, why, is_after_panic));
+    if let Some(name) = reserve_name {
+        environment::print_from_anywhere(format_args!(
+            "the crash dump is in `{name}`, as the process may no longer create `{place}`"
+        ));
+    }
+    out.into_failure().map_or(Ok(()), Err)
 }
 
 #[inline(never)]
@@ -166,11 +200,23 @@ fn write_for(signal: c_int, info: &siginfo_t) {
     match info.si_code {
         // SAFETY: the kernel gives an address with each of these signals that it raises itself.
         1.. => write(format_args!("{name} at address {:p}", unsafe { info.si_addr() }), false),
-        _ => write(format_args!("{name}"), std::thread::panicking()),
+        _ => write(
+            format_args!("{name}"),
+            (crate::engine::program::standard_library().is_panicking)(),
+        ),
     }
 }
 
 unsafe extern "C" fn on_fatal(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+    // SAFETY: this is a handler's argument, and the kernel gives an address with that code.
+    let (code, address) = unsafe { ((*info).si_code, (*info).si_addr().addr()) };
+    if signal == SIGBUS && code == libc::BUS_ADRERR && truncation::absorb_fault(address) {
+        return;
+    }
+    // A signal that was sent can be ignored, unlike a fault.
+    if code <= 0 && handlers::before(signal).sa_sigaction == libc::SIG_IGN {
+        return;
+    }
     let has_other = handlers::is_function(handlers::before(signal));
     // A virtual machine or a collector takes faults all day. One that the program has survived before
     // is dumped only once it proves fatal.
@@ -193,7 +239,7 @@ unsafe extern "C" fn on_fatal(signal: c_int, info: *mut siginfo_t, context: *mut
         }
         // It may jump out, and never return.
         DUMPED_BY.store(0, Relaxed);
-        handlers::pass_on(signal, info, context);
+        handlers::pass_on(on_fatal, signal, info, context);
         match (handlers::current(signal).sa_sigaction, is_routine) {
             (libc::SIG_DFL, true) => write_for(signal, &*info),
             (libc::SIG_DFL, false) | (_, true) => {}
@@ -207,7 +253,7 @@ unsafe extern "C" fn on_fatal(signal: c_int, info: *mut siginfo_t, context: *mut
 }
 
 unsafe extern "C" fn on_dump_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
-    alarm::trigger("the dump signal came");
+    trigger::trigger("the dump signal came");
     // SAFETY: these are a handler's arguments.
-    unsafe { handlers::pass_on(signal, info, context) };
+    unsafe { handlers::pass_on(on_dump_signal, signal, info, context) };
 }

@@ -3,10 +3,7 @@
 //! It allocates nothing, and waits for no lock without a limit. Instead it *freezes* the recorder:
 //! every other thread waits at its next event, so that the dump is of one moment.
 
-use std::fmt::{self, Arguments};
-use std::fs::File;
-use std::io::Write;
-use std::os::fd::FromRawFd;
+use std::fmt::Arguments;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
@@ -16,14 +13,16 @@ use luge_format::process::Status;
 use luge_format::{Sink, Ticks};
 use luge_patcher::barrier;
 
+use super::truncation;
 use crate::engine::arch::{cpu, debugger, tls};
 use crate::engine::black_box::{self, Sent};
 use crate::engine::catalog::Announced;
 use crate::engine::desk::DESK;
+use crate::engine::files;
 use crate::engine::os::memory::{self, Scratch};
 use crate::engine::os::signals::Blocked;
 use crate::engine::os::{self, OwnCode, Pause};
-use crate::engine::output::Output;
+use crate::engine::output::{Output, put_text};
 use crate::engine::session::{SHARED, Session};
 use crate::engine::thread::registry::{self, UNBUFFERED_EVENTS};
 
@@ -58,27 +57,21 @@ pub fn thaw() {
     FROZEN_BY.store(0, SeqCst);
 }
 
-/// Runs `work` with signals blocked, on a stack that has room for it.
+/// Runs `work` with signals blocked and cancellation off, on a stack that has room for it.
 pub fn on_own_stack(work: &mut dyn FnMut()) {
     let _blocked = Blocked::all();
     if let Ok(stack) = memory::reserve(STACK_BYTES) {
         // SAFETY: the mapping is new, and far larger than a dump needs.
-        unsafe { debugger::call_on_stack(stack.as_mut_ptr().add(STACK_BYTES), work) };
-    }
-}
-
-struct Text<'a>(&'a mut Scratch);
-
-impl fmt::Write for Text<'_> {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.0.put(text.as_bytes());
-        Ok(())
+        os::as_own_code(|| unsafe {
+            debugger::call_on_stack(stack.as_mut_ptr().add(STACK_BYTES), work)
+        });
     }
 }
 
 /// Call it [on its own stack](on_own_stack).
 pub fn write(out: &mut Output, incidents: Incidents) {
     wait_while_frozen();
+    truncation::check();
     // A snapshot that is under way needs the threads to go on.
     let mut desk = DESK.lock_within(if crate::engine::writer::is_present() {
         Duration::ZERO
@@ -92,7 +85,7 @@ pub fn write(out: &mut Output, incidents: Incidents) {
     let (source, scratch) = (session.map_or(own, Session::source), &mut Scratch::new());
     incidents(&mut |tid, time, text| {
         let header = Header::new(Kind::Incident, Source { tid, ..source }, 0, time);
-        out.write_block(scratch, header, &|out| _ = fmt::write(&mut Text(out), text));
+        out.write_block(scratch, header, &|out| put_text(out, text));
     });
     SHARED.bump_epoch();
     let _ = barrier::sync();
@@ -116,8 +109,12 @@ pub fn write(out: &mut Output, incidents: Incidents) {
         if !is_whole {
             out.write_block(scratch, header(Kind::Warning), &|out| out.put(warning));
         }
+        if truncation::is_lost() {
+            let warning = truncation::WARNING.as_bytes();
+            out.write_block(scratch, header(Kind::Warning), &|out| out.put(warning));
+        }
         let unbuffered_events = UNBUFFERED_EVENTS.load(Relaxed);
-        let status = Status { anchor, complete: is_whole, unbuffered_events, is_recovered: false };
+        let status = Status { anchor, complete: is_whole, unbuffered_events, ..Status::default() };
         out.write_block(scratch, header(Kind::Status), &|out| status.encode(out));
     }
     thaw();
@@ -148,7 +145,10 @@ fn write_calls(session: &Session, out: &mut Output, scratch: &mut Scratch) -> bo
     for slot in session.ring.all() {
         scratch.clear();
         session.ring.copy(slot, scratch);
-        out.write(scratch.bytes());
+        // The slots of a ring file that was truncated are zeros.
+        if Header::parse(scratch.written()).is_some() {
+            out.write(scratch.bytes());
+        }
     }
     is_whole && has_visited
 }
@@ -159,15 +159,8 @@ extern "C" fn for_debugger() -> i32 {
     let (_own, mut result) = (OwnCode::new(), -libc::ENOMEM);
     on_own_stack(&mut || {
         for number in 1..1000 {
-            let mut name = [0; 32];
-            let _ = write!(&mut name[..], "luge-{}-{number}.luge", std::process::id());
-            let flags = libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL | libc::O_CLOEXEC;
-            // SAFETY: the name ends with a zero, and a descriptor that comes back is new.
-            let opened = match unsafe { libc::open(name.as_ptr().cast(), flags, 0o666) } {
-                ..0 => Err(std::io::Error::last_os_error()),
-                // SAFETY: as above.
-                descriptor => Output::of_file(unsafe { File::from_raw_fd(descriptor) }),
-            };
+            let name = format_args!("luge-{}-{number}.luge", std::process::id());
+            let opened = files::create_here(name).and_then(Output::of_file);
             let written = opened.and_then(|mut out| {
                 write(&mut out, &|_| ());
                 out.into_failure().map_or(Ok(number), Err)

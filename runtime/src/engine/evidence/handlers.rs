@@ -54,6 +54,8 @@ pub fn take(signal: c_int, handler: Handler, flags: c_int) {
     // SAFETY: see `Taken`.
     unsafe { *taken(signal).before.get() = action };
     action.sa_flags = libc::SA_SIGINFO | if is_function(&action) { action.sa_flags } else { flags };
+    // A signal that is only for luge must not use up a one-shot handler. `pass_on` does the reset.
+    action.sa_flags &= !libc::SA_RESETHAND;
     action.sa_sigaction = handler as usize;
     // SAFETY: the pointer is to a local, and this object is pinned.
     unsafe { libc::sigaction(signal, &raw const action, ptr::null_mut()) };
@@ -82,13 +84,24 @@ pub fn stack_room() -> usize {
     }
 }
 
-/// Calls the handler before, if there was one.
+/// Calls the handler that was there before `ours`, if there was one.
 ///
 /// # Safety
 /// The arguments are those of a handler.
-pub unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+pub unsafe fn pass_on(
+    ours: Handler,
+    signal: c_int,
+    info: *mut libc::siginfo_t,
+    context: *mut c_void,
+) {
     let before = before(signal);
     if is_function(before) {
+        if before.sa_flags & libc::SA_RESETHAND != 0
+            && current(signal).sa_sigaction == ours as usize
+        {
+            // SAFETY: the default action is valid for any signal that can have a handler.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
         // SAFETY: it is a handler. The kernel too passes all three arguments to either kind.
         unsafe { mem::transmute::<usize, Handler>(before.sa_sigaction)(signal, info, context) };
     }
@@ -101,7 +114,7 @@ pub unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut c
 /// The arguments are those of a handler.
 pub unsafe fn die_of(signal: c_int, info: *mut libc::siginfo_t) {
     // Returning from the handler puts the mask back.
-    mem::forget(os::signals::Blocked::all());
+    mem::forget((os::signals::Blocked::all(), os::signals::Blocked::one(signal)));
     // SAFETY: a thread may send itself any details.
     unsafe {
         libc::signal(signal, libc::SIG_DFL);

@@ -6,10 +6,10 @@ pub mod dump;
 mod handlers;
 mod keeping;
 mod panics;
-mod place;
 mod ring_file;
+pub mod truncation;
 
+pub use super::files::Place;
 pub use keeping::Keeping;
 pub use panics::on_unwind;
-pub use place::Place;
 pub use ring_file::RingFile;

@@ -10,9 +10,11 @@ use luge_format::Ticks;
 use super::crash;
 use crate::engine::arch::cpu;
 use crate::engine::os::lock::Lock;
-use crate::engine::{os, thread};
+use crate::engine::standard_library::PANIC_TEXT_BYTES;
+use crate::engine::{os, program, thread};
 
-const TEXT_BYTES: usize = 1024;
+/// The exit status of a Rust program whose `main` panicked.
+const STATUS: i32 = 101;
 const PATIENCE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy)]
@@ -20,23 +22,22 @@ struct Panic {
     /// Zero for none.
     tid: u32,
     time: Ticks,
-    text: [u8; TEXT_BYTES],
+    text: [u8; PANIC_TEXT_BYTES],
     len: usize,
 }
 
-const NONE: Panic = Panic { tid: 0, time: Ticks(0), text: [0; TEXT_BYTES], len: 0 };
+const NONE: Panic = Panic { tid: 0, time: Ticks(0), text: [0; PANIC_TEXT_BYTES], len: 0 };
 
 /// The last of each of the threads that panicked last.
 static LATEST: Lock<[Panic; 4]> = Lock::new([NONE; 4]);
 
-fn note(info: &std::panic::PanicHookInfo) {
-    use std::io::Write;
+extern "C" fn note(text: &[u8; PANIC_TEXT_BYTES], len: usize) {
+    if !crash::is_armed() {
+        return;
+    }
     // A reader can then tell what the thread was in, however quickly that unwinds.
     thread::store_open_calls();
-    let mut new = Panic { tid: os::thread_id(), time: cpu::now(), ..NONE };
-    let mut room = &mut new.text[..];
-    let _ = write!(room, "{info}");
-    new.len = TEXT_BYTES - room.len();
+    let new = Panic { tid: os::thread_id(), time: cpu::now(), text: *text, len };
     let mut latest = LATEST.lock_within(PATIENCE);
     let oldest =
         latest.iter_mut().flat_map(|it| &mut **it).min_by_key(|it| (it.tid != new.tid, it.time));
@@ -46,8 +47,6 @@ fn note(info: &std::panic::PanicHookInfo) {
 #[cfg(target_env = "gnu")]
 fn watch_exit() {
     use std::ffi::{c_int, c_void};
-    /// That of a Rust program whose `main` panicked.
-    const STATUS: c_int = 101;
     unsafe extern "C" {
         fn on_exit(function: extern "C" fn(c_int, *mut c_void), data: *mut c_void) -> c_int;
     }
@@ -60,22 +59,29 @@ fn watch_exit() {
     unsafe { on_exit(check, std::ptr::null_mut()) };
 }
 
-/// Other C libraries do not pass on the status.
+/// Other C libraries do not pass on the status, so it has to be looked for.
 #[cfg(not(target_env = "gnu"))]
-fn watch_exit() {}
+fn watch_exit() {
+    extern "C" fn dump_after_panic() {
+        // The search can find a status that is not one, so only a panic makes it count.
+        let has_panicked =
+            LATEST.lock_within(PATIENCE).is_some_and(|all| all.iter().any(|it| it.tid != 0));
+        if has_panicked {
+            crash::write(format_args!("exit status {STATUS}, as after a panic"), true);
+        }
+    }
+    crate::engine::arch::exit_status::handler_for_status!(check, STATUS, dump_after_panic);
+    // SAFETY: the function is never unloaded.
+    unsafe { libc::atexit(check) };
+}
 
 pub fn watch() {
     static ONCE: Once = Once::new();
     // The hook cannot be changed during a panic.
-    if !std::thread::panicking() {
+    let library = program::standard_library();
+    if !(library.is_panicking)() {
         ONCE.call_once(|| {
-            let before = std::panic::take_hook();
-            std::panic::set_hook(Box::new(move |info| {
-                if crash::is_armed() {
-                    note(info);
-                }
-                before(info);
-            }));
+            (library.listen_to_panics)(note);
             watch_exit();
         });
     }

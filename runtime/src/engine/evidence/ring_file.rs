@@ -14,7 +14,7 @@ use luge_format::block::{Header, Kind, Source};
 use luge_format::{Sink, Ticks};
 use memmap2::MmapRaw;
 
-use super::Place;
+use super::{Place, truncation};
 use crate::engine::black_box;
 use crate::engine::os::memory::{Home, PAGE_BYTES, Spare};
 use crate::engine::os::signals;
@@ -23,7 +23,7 @@ use crate::{Error, ErrorKind};
 
 /// There is room for a thread for each so many bytes of the buffer, within these limits.
 const BUFFER_BYTES_FOR_A_THREAD: usize = 64 << 10;
-const THREADS: (usize, usize) = (32, 4096);
+const THREADS: (usize, usize) = (32, truncation::MAX_ROOMS);
 /// Btrfs, ZFS and bcachefs, which need new space to rewrite a page, whatever has been reserved.
 const COPYING_FILE_SYSTEMS: [u32; 3] = [0x9123_683e, 0x2fc1_2fc1, 0xca45_1a4e];
 
@@ -81,8 +81,9 @@ impl RingFile {
             second,
         ];
         let part = |at: usize| sizes[..at].iter().sum::<usize>()..sizes[..=at].iter().sum();
-        let bytes = part(6).end;
-        let create = |file| {
+        // The last page is for the sentinel that tells of a truncation.
+        let bytes = part(6).end + PAGE_BYTES;
+        let create = |file, signature: &[u8]| {
             let is_taken = (0..threads).map(|_| AtomicBool::new(false)).collect();
             let (mut label, source) =
                 (Vec::new(), Source { pid: std::process::id(), ..Source::default() });
@@ -95,10 +96,11 @@ impl RingFile {
                 threads_offset: part(4).start,
                 is_taken,
             };
-            let label = this.label();
-            // SAFETY: the label is shorter than the first page, which nothing else uses.
+            truncation::begin(&file, [&this.memory, ring, &catalog[0], &catalog[1]])?;
+            let start = [this.label(), signature].concat();
+            // SAFETY: these blocks are shorter than the first page, which nothing else uses.
             unsafe {
-                this.memory.as_mut_ptr().copy_from_nonoverlapping(label.as_ptr(), label.len())
+                this.memory.as_mut_ptr().copy_from_nonoverlapping(start.as_ptr(), start.len())
             };
             for (at, memory) in [(1, ring), (2, &catalog[0]), (5, &catalog[1])] {
                 // SAFETY: the caller's promise. Each is whole pages, and zeros like its new ones.
@@ -127,13 +129,20 @@ impl RingFile {
     /// Later messages go to the process's own memory again. The last owner may drop it much later.
     pub fn close(&self) {
         if self.has_channels.swap(false, Relaxed) {
+            truncation::guard_thread();
             black_box::service()
                 .map(|it| it.move_to(it.bytes().map(Spare::new).map(Home::Process)));
+            truncation::end();
         }
     }
 
     /// Keeps a forked child's threads out of it.
-    pub fn close_in_child(&self) {
+    ///
+    /// # Safety
+    /// This is the child's only thread.
+    pub unsafe fn close_in_child(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { truncation::end_in_child() };
         self.has_channels.store(false, Relaxed);
         self.is_taken.iter().for_each(|it| it.store(true, Relaxed));
     }
@@ -145,12 +154,13 @@ impl RingFile {
     /// Room for one thread, if there is any left, with its number.
     pub fn take_room(&self) -> Option<(usize, Home<'_>)> {
         let is_free = |it: &AtomicBool| !it.load(Relaxed) && !it.swap(true, Acquire);
-        let number = self.is_taken.iter().position(is_free)?;
+        let number = self.is_taken.iter().position(is_free).filter(|_| !truncation::is_lost())?;
         let start = self.threads_offset + number * FILED_BYTES;
         Some((number, self.home(start..start + FILED_BYTES)))
     }
 
     pub fn free_room(&self, number: usize) {
+        truncation::leave_room(number);
         self.is_taken.get(number).inspect(|it| it.store(false, Release));
     }
 }

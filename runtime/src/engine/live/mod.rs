@@ -53,7 +53,7 @@ pub fn listen(path: Option<&Path>) -> Result<(), Error> {
 }
 
 fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    OwnThread::spawn(c"luge-control", Box::new(work)).map(OwnThread::detach)
+    OwnThread::spawn_detached(c"luge-control", Box::new(work))
 }
 
 fn accept_all(mut socket: Socket) {

@@ -1,160 +1,155 @@
-//! The talk with a client about its query.
+//! The talk with a client about its query. Once probes fire, the server never waits for the client.
 
+mod connection;
+
+use std::fs::File;
 use std::io;
-use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use luge_format::control::{Request, receive_reply_within, send_reply};
 use luge_format::{Budget, Cursor, Sink};
-use luge_query::code::{MAX_BYTES, Timer};
-use luge_query::protocol::Report;
+use luge_query::code::MAX_BYTES;
+use luge_query::protocol::{Report, stall_marker};
 use luge_query::{Bytecode, Query};
 
+use self::connection::{Family, is_asked_to_end, send_now};
 use super::requests::{Client, PATIENCE, Reader, open, parse_options};
-use super::socket::{Watched, wait_to_read};
-use crate::engine::arch::cpu;
+use super::socket::wait_to_read;
 use crate::engine::os::{self, signals};
-use crate::engine::query::{self, Asked, BELL};
+use crate::engine::query::{Asked, BELL, Offer, Outbox};
 use crate::{Error, ErrorKind};
 
 const ROUND: Duration = Duration::from_millis(100);
 /// How soon an `exit()` or the client's end is noticed.
 const CHECK: Duration = Duration::from_millis(20);
-/// How long a round waits for threads that are inside a probe: as a rule, for a tick, and at the end.
-const WAITS: [Duration; 3] =
-    [Duration::from_micros(200), Duration::from_millis(50), Duration::from_secs(1)];
+/// How soon sending is tried again, if the socket has only just filled.
+const RETRY: Duration = Duration::from_millis(1);
+/// How long a launched process waits for the first word of the client.
+const LAUNCH_PATIENCE: Duration = Duration::from_secs(1);
+/// How long it waits for any word, if an earlier process of the command has waited in vain.
+const STALLED_PATIENCE: Duration = Duration::from_millis(20);
 
 pub struct Question(Asked);
 
-fn send(client: &Client, body: Vec<u8>) -> io::Result<()> {
-    // The program's own thread may be the one that sends.
-    signals::without_raising(|| send_reply(open(client)?, &Ok(body)))
+fn refused(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::InvalidOption, format!("the process refuses the query: {cause}"))
 }
 
-fn report(client: &Client, kind: Report, body: &[u8]) -> io::Result<()> {
-    send(client, [&[kind as u8], body].concat())
+/// Waits until the client says something.
+fn await_word(client: &Client, patience: Duration) -> io::Result<()> {
+    // A signal may cut a wait short.
+    let deadline = Instant::now() + patience;
+    while !wait_to_read(open(client)?, deadline.saturating_duration_since(Instant::now())) {
+        if Instant::now() >= deadline {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+    }
+    Ok(())
+}
+
+/// Sends the catalog, and returns the client's answer.
+fn exchange(client: &Client, offer: &Offer, patience: Duration) -> io::Result<Vec<u8>> {
+    let mut outbox = Outbox::default();
+    outbox.reply(|out| out.put(&offer.catalog));
+    outbox.flush_all(&|bytes| send_now(client, bytes))?;
+    await_word(client, patience)?;
+    Ok(receive_reply_within(Reader::of(client), MAX_BYTES)?.unwrap_or_default())
+}
+
+/// Arms the query that is in the client's `answer`.
+fn arm(mut offer: Offer, answer: &[u8]) -> Result<Question, Error> {
+    let from = &mut Cursor(answer);
+    let budget = from.number().and_then(|it| Budget::from_millionths(it).ok());
+    let (budget, bytecode) = budget
+        .zip(Bytecode::decode(from))
+        .ok_or_else(|| refused("it is too large, or is no bytecode of this release of luge"))?;
+    let warnings = std::mem::take(&mut offer.warnings);
+    let mut asked = offer.arm(Query::new(bytecode).map_err(|it| refused(it.0))?, budget)?;
+    for warning in warnings {
+        asked.outbox().report(Report::Warning, |out| out.put(warning.as_bytes()));
+    }
+    Ok(Question(asked))
 }
 
 /// Tells the client what there is, and arms what it then asks.
 pub fn accept(client: &Client, options: &str) -> Result<Question, Error> {
-    let refused = |cause: &dyn std::fmt::Display| {
-        Error::new(ErrorKind::InvalidOption, format!("the process refuses the query: {cause}"))
-    };
-    let (earlier, offer) = (cpu::anchor(), query::Offer::new(&parse_options(options)?.imports)?);
-    let asked = open(client)
-        .and_then(|it| it.set_write_timeout(Some(PATIENCE)))
-        .and_then(|()| send(client, offer.catalog.clone()));
-    let body = asked.and_then(|()| receive_reply_within(Reader::of(client), MAX_BYTES));
-    let body = body.map_err(|it| refused(&it))?.unwrap_or_default();
-    let from = &mut Cursor(&body);
-    let decoded =
-        from.number().and_then(|it| Budget::from_millionths(it).ok()).zip(Bytecode::decode(from));
-    let (budget, bytecode) =
-        decoded.ok_or_else(|| refused(&"it is too large, or is no bytecode"))?;
-    let (asked, warnings) =
-        offer.arm(Query::new(bytecode).map_err(|it| refused(&it.0))?, budget, earlier)?;
-    warnings
-        .iter()
-        .try_for_each(|it| report(client, Report::Warning, it.as_bytes()))
-        .map_err(|it| refused(&it))?;
-    Ok(Question(asked))
+    let offer = Offer::new(&parse_options(options)?.imports, 0)?;
+    let answer = exchange(client, &offer, PATIENCE).map_err(refused)?;
+    arm(offer, &answer)
 }
 
 impl Question {
-    /// If that fails, the client has gone or does not read.
     pub fn serve(mut self, client: &Client) {
         let served = self.run(client);
-        // So that the sleds are off by the time the client ends.
-        let _leaving = self.0.detach();
-        let _ = served.and_then(|()| report(client, Report::Last, &[]));
+        // So that the sleds are off while the last reports go, and by the time the client ends.
+        let (mut outbox, _serving) = self.0.detach();
+        if served.is_ok() {
+            outbox.signal(Report::Last);
+            let _ = outbox.flush_all(&|bytes| send_now(client, bytes));
+        }
     }
 
-    fn round(&mut self, client: &Client, patience: Duration) -> io::Result<()> {
-        let lost = self.0.collect(patience, &mut |table| report(client, Report::Table, table))?;
-        let number = |kind, number: u64| {
-            let mut body = Vec::new();
-            body.put_number(number);
-            report(client, kind, &body)
-        };
-        self.0
-            .keep_to_budget()
-            .into_iter()
-            .try_for_each(|site| number(Report::Shed, site.into()))?;
-        self.0
-            .take_disturbances()
-            .iter()
-            .try_for_each(|it| report(client, Report::Warning, it.as_bytes()))?;
-        number(Report::Round, lost)
-    }
-
-    /// Sends what its timers have done, as a round of its own.
-    fn timed(&mut self, client: &Client) -> io::Result<()> {
-        report(client, Report::Table, &self.0.take_timed())
-            .and_then(|()| report(client, Report::Round, &[0]))
-    }
-
+    /// If that fails, the client has gone or does not read.
     fn run(&mut self, client: &Client) -> io::Result<()> {
-        report(client, Report::Armed, &[]).and_then(|()| self.timed(client))?;
-        let (began, mut next_round, mut rings) = (Instant::now(), ROUND, BELL.rings());
-        let tick = |&(timer, clause)| {
-            if let Timer::EveryNs(ns) = timer {
-                Some((Duration::from_nanos(ns), Duration::from_nanos(ns), clause))
-            } else {
-                None
-            }
-        };
-        let mut ticks: Vec<_> = self.0.timers().iter().filter_map(tick).collect();
-        while !self.0.is_over() && !wait_to_read(open(client)?, Duration::ZERO) {
-            let (now, has_rung) =
-                (began.elapsed(), std::mem::replace(&mut rings, BELL.rings()) != rings);
-            let is_ticking = ticks.iter().any(|it| it.0 <= now);
-            if is_ticking || has_rung || next_round <= now {
-                self.round(client, WAITS[usize::from(is_ticking)])?;
-                next_round = now + ROUND;
+        let (asked, send) = (&mut self.0, |bytes: &[u8]| send_now(client, bytes));
+        let (mut next_round, mut rings) = (Instant::now() + ROUND, BELL.rings());
+        while !asked.is_over() && !is_asked_to_end(client) {
+            let has_rung = std::mem::replace(&mut rings, BELL.rings()) != rings;
+            if has_rung || next_round <= Instant::now() || asked.until_next_tick().is_zero() {
+                next_round = Instant::now() + ROUND;
+                asked.round();
                 if !has_rung && os::has_program_ended() {
                     break;
                 }
             }
-            for (due, interval, clause) in ticks.iter_mut().filter(|it| it.0 <= now) {
-                self.0.tick(*clause);
-                // Those that a stopped process missed are not made up for.
-                *due = Some(*due + *interval).filter(|&it| it > now).unwrap_or(now + *interval);
-            }
-            if is_ticking {
-                self.timed(client)?;
-            }
-            let next = ticks.iter().map(|it| it.0).fold(next_round, Duration::min);
-            BELL.wait(rings, next.saturating_sub(began.elapsed()).min(CHECK));
+            asked.outbox().flush(&send)?;
+            let is_sending = asked.outbox().is_sending();
+            let until_round = next_round.saturating_duration_since(Instant::now());
+            let timeout = until_round.min(asked.until_next_tick());
+            BELL.wait(rings, timeout.min(if is_sending { RETRY } else { CHECK }));
         }
-        // The first has threads' waiting events fire, and the second takes what came meanwhile.
-        self.round(client, WAITS[2])?;
-        self.0.close();
-        self.round(client, WAITS[2])?;
-        self.0.fire(Timer::End);
-        self.timed(client)
+        asked.end();
+        Ok(())
     }
+}
+
+/// Takes the query of the client at `path`. The outer error means that the client did not answer.
+fn take_query(client: &Arc<Client>, path: &Path) -> io::Result<Result<Question, Error>> {
+    let is_stalled = stall_marker(path).exists();
+    await_word(client, if is_stalled { STALLED_PATIENCE } else { LAUNCH_PATIENCE })?;
+    let Request::Query(options) = Request::receive(Reader::of(client))? else {
+        return Err(io::ErrorKind::InvalidData.into());
+    };
+    let number = os::unique(os::clock_ns(libc::CLOCK_MONOTONIC));
+    let offer = match parse_options(&options).and_then(|it| Offer::new(&it.imports, number)) {
+        Ok(offer) => offer,
+        Err(error) => return Ok(Err(error)),
+    };
+    let answer = exchange(client, &offer, if is_stalled { STALLED_PATIENCE } else { PATIENCE })?;
+    let family = Family::new(number, path, client)?;
+    Ok(arm(offer, &answer).inspect(|question| question.0.follow_forks(Box::leak(Box::new(family)))))
 }
 
 /// Before `main`, takes the query of the `luge query` that launched this process. Any failure is
 /// told to that, and the program runs on.
 pub fn answer_query_at(path: &Path) {
-    // A clone is never descriptor 0, 1 or 2, which the program may yet use.
-    let Ok(client) = UnixStream::connect(path).and_then(|it| it.try_clone()).map(Watched::new)
-    else {
-        return;
-    };
-    let Ok(Request::Query(options)) = Request::receive(Reader::of(&client)) else { return };
-    match accept(&client, &options) {
-        Ok(question) => {
-            let _ = super::spawn(move || {
-                question.serve(&client);
-                let _ = open(&client).map(|it| it.shutdown(Shutdown::Both));
-            });
+    let Ok(client) = connection::connect(path).map(Arc::new) else { return };
+    match take_query(&client, path) {
+        Ok(Ok(mut question)) => {
+            // The client is to know that probes fired, even if the program dies at once.
+            let _ = question.0.outbox().flush(&|bytes| send_now(&client, bytes));
+            // The socket is closed and not shut down, as a child that has yet to connect holds it too.
+            let _ = super::spawn(move || question.serve(&client));
         }
-        Err(error) => {
-            _ = signals::without_raising(|| send_reply(open(&client)?, &Err(error.to_string())))
+        Ok(Err(error)) => {
+            let _ =
+                signals::without_raising(|| send_reply(open(&client)?, &Err(error.to_string())));
         }
+        Err(cause) if cause.kind() == io::ErrorKind::TimedOut => {
+            let _ = File::create_new(stall_marker(path));
+        }
+        Err(_) => {}
     }
 }

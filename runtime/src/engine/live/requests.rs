@@ -4,25 +4,29 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use luge_format::control::{Request, send_reply};
 use luge_format::options::Options;
 
-use super::socket::{Watched, memory_file, receive, wait_to_read};
+use super::socket::{Watched, receive, wait_to_read};
 use crate::engine::black_box::{self, Follower, Sent};
 use crate::engine::control::{self, require_matches};
+use crate::engine::files::{Folder, Folders};
+use crate::engine::memory_copy::MemoryCopy;
 use crate::engine::os::{self, Courtesy};
 use crate::engine::output::{Output, Patience, Target};
-use crate::engine::trigger::{Folder, Folders};
 use crate::{Error, ErrorKind};
 
 /// How long a client has to send its request, and to take each part of a reply.
 pub const PATIENCE: Duration = Duration::from_secs(5);
 /// How often a stream's server checks whether someone else has stopped it.
 const STREAM_CHECK: Duration = Duration::from_millis(100);
+
+const MAX_PATTERNS: usize = 256;
+/// `luge start` shows only so many warnings, as there may be one for each function.
+const SHOWN_WARNINGS: usize = 5;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -83,7 +87,16 @@ fn invalid(cause: String) -> Error {
 }
 
 pub fn parse_options(text: &str) -> Result<Options, Error> {
-    Options::parse_settings(text).map_err(invalid)
+    let options = Options::parse_settings(text).map_err(invalid)?;
+    // Each of these is tried on every function, under the control lock. A whole name is looked up.
+    let patterns = options.only.iter().chain(&options.skip).filter(|it| it.contains(['*', '?']));
+    if patterns.count() + options.triggers.len() > MAX_PATTERNS {
+        return Err(invalid(format!(
+            "a live process takes at most {MAX_PATTERNS} triggers and globs with `*` or `?`; join some, \
+             or give whole names"
+        )));
+    }
+    Ok(options)
 }
 
 /// Only what describes a recording is taken from a client, never a path: each folder is `passed`.
@@ -119,7 +132,11 @@ fn answer(
         Request::Start(options) => {
             let (options, folders) = parse(&options, passed, user)?;
             let mut control = control::lock_with_objects(&options.imports)?;
-            let (told, chosen) = if control.running.is_some() {
+            let (told, chosen) = if control
+                .running
+                .as_ref()
+                .is_some_and(|it| !it.is_inherited_flight())
+            {
                 (
                     "changed the filter of the recording that is on; but for a budget, its other options stay",
                     control.refilter(&options)?,
@@ -131,16 +148,21 @@ fn answer(
                 )
             };
             let told = format!("{told}. Functions traced: {}", chosen.functions.count());
-            Ok(Some([&[told], &chosen.warnings[..]].concat().join("\n").into()))
+            let mut lines = vec![told];
+            lines.extend(chosen.warnings.iter().take(SHOWN_WARNINGS).cloned());
+            if let more @ 1.. = chosen.warnings.len().saturating_sub(SHOWN_WARNINGS) {
+                lines.push(format!(
+                    "and {more} more, which `luge report --json` shows for a snapshot"
+                ));
+            }
+            Ok(Some(lines.join("\n").into()))
         }
         Request::Snapshot(last_ns) => {
             // By way of memory, so that no lock is held for as long as the client takes.
-            let (copy, last) = (memory_file().map_err(failed)?, Duration::from_nanos(last_ns));
-            let control = control::lock()?;
-            control.dump(Target::Client(open(&copy).map_err(failed)?.as_fd()), last)?;
-            drop(control);
+            let copy = MemoryCopy::new();
+            control::lock()?.dump(Target::Memory(&copy), Duration::from_nanos(last_ns))?;
             // If this fails, the client sees that the trace is cut off.
-            let _ = send_file(&copy, client);
+            let _ = send_copy(&copy, client);
             Ok(None)
         }
         Request::Query(options) => {
@@ -191,19 +213,14 @@ fn answer(
     }
 }
 
-fn send_file(file: &Watched<File>, client: &Client) -> io::Result<()> {
+fn send_copy(copy: &MemoryCopy, client: &Client) -> io::Result<()> {
     open(client)?.set_write_timeout(Some(PATIENCE))?;
-    let (mut buffer, mut offset, mut courtesy) = (vec![0; 64 << 10], 0, Courtesy::new());
-    while let len @ 1.. = open(file)?.read_at(&mut buffer, offset)? {
-        open(client)?.write_all(&buffer[..len])?;
-        offset += len as u64;
-        courtesy.give_way();
-    }
-    // Closing it would free all of it in one go.
-    while let Some(less) = offset.checked_sub(1 << 20) {
-        open(file)?.set_len(less)?;
-        offset = less;
-        courtesy.give_way();
+    let mut courtesy = Courtesy::new();
+    while let Some(mut piece) = copy.take_first_piece() {
+        for part in piece.bytes()?.chunks(64 << 10) {
+            open(client)?.write_all(part)?;
+            courtesy.give_way();
+        }
     }
     Ok(())
 }

@@ -5,10 +5,12 @@
 //! So no stale file is left by a crash, and nobody can take its name first.
 #![allow(unsafe_code)]
 
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::ffi::CString;
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
@@ -77,14 +79,24 @@ fn bind_at(path: &Path) -> io::Result<UnixListener> {
     listener.set_nonblocking(true).map(|()| listener)
 }
 
+/// Opens `path` with `O_PATH`. `OpenOptions` drops that flag with musl, where it counts as an access mode.
+fn open_handle(path: &Path) -> io::Result<OwnedFd> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: the path is a C string.
+    match unsafe { libc::open(path.as_ptr(), libc::O_PATH | libc::O_CLOEXEC) } {
+        ..0 => Err(io::Error::last_os_error()),
+        // SAFETY: the descriptor is new. Its clone is never 0, 1 or 2, which the program may yet use.
+        descriptor => unsafe { OwnedFd::from_raw_fd(descriptor) }.try_clone(),
+    }
+}
+
 fn bind_unnamed(under: &Path) -> io::Result<UnixListener> {
     let folder = under.join(format!("luge-{:x}", os::random() ^ u64::from(std::process::id())));
     DirBuilder::new().mode(0o700).create(&folder)?;
     let path = folder.join(SOCKET_NAME);
     let bound = bind_at(&path).and_then(|listener| {
-        let handle: File = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(&path)?;
         // It is held for good.
-        std::mem::forget(OwnedFd::from(handle.try_clone()?));
+        std::mem::forget(open_handle(&path)?);
         Ok(listener)
     });
     let _ = (fs::remove_file(path), fs::remove_dir(folder));
@@ -128,16 +140,6 @@ impl Socket {
             Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => Ok(None),
             accepted => accepted?.0.try_clone().map(Some),
         }
-    }
-}
-
-/// A file that lives only in memory.
-pub fn memory_file() -> io::Result<Watched<File>> {
-    // SAFETY: the name is a C string, and the descriptor that comes back is new.
-    match unsafe { libc::syscall(libc::SYS_memfd_create, c"luge".as_ptr(), libc::MFD_CLOEXEC) } {
-        ..0 => Err(io::Error::last_os_error()),
-        // SAFETY: as above.
-        descriptor => unsafe { File::from_raw_fd(descriptor as i32) }.try_clone().map(Watched::new),
     }
 }
 

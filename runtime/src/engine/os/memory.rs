@@ -6,25 +6,35 @@ use std::ptr::NonNull;
 use std::{io, ptr, slice};
 
 use luge_format::Sink;
-use memmap2::{Advice, MmapOptions, MmapRaw};
+use luge_patcher::seccomp::UnusualCall;
+use memmap2::{MmapOptions, MmapRaw};
+
+use super::address_space;
 
 pub const PAGE_BYTES: usize = 4096;
+const LARGE_BYTES: usize = 128 << 10;
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+
+/// For memory of which few pages will be touched. From Linux 6.7 on, a stack gets no huge pages.
+pub const SPARSE_FLAGS: libc::c_int =
+    libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_STACK;
 
 /// Zeroed pages that cost nothing until they are touched.
 pub fn reserve(bytes: usize) -> io::Result<MmapRaw> {
     Ok(MmapOptions::new().len(bytes).no_reserve_swap().map_anon()?.into())
 }
 
-/// Puts the process's own zeroed pages in place of those at `start`.
+/// Puts the process's own zeroed pages in place of those at `start`. Returns whether it could.
 ///
 /// # Safety
 /// They are whole pages of a mapping of ours, and their users expect this.
-pub unsafe fn wipe(start: *const u8, len: usize) {
+pub unsafe fn wipe(start: *const u8, len: usize) -> bool {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED;
     // SAFETY: the caller's promise.
-    unsafe {
+    let mapped = unsafe {
         libc::mmap(start.cast_mut().cast(), len, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0)
     };
+    mapped != libc::MAP_FAILED
 }
 
 /// Zeroed pages, which are handed out from the front.
@@ -112,9 +122,12 @@ pub struct Sparse<T>(MmapRaw, PhantomData<T>);
 
 impl<T: Zeroed> Sparse<T> {
     pub fn new() -> io::Result<Self> {
-        let memory = reserve(size_of::<T>())?;
-        // It fails only on kernels that have no huge pages.
-        let _ = memory.advise(Advice::NoHugePage);
+        let mut options = MmapOptions::new();
+        let memory =
+            MmapRaw::from(options.len(size_of::<T>()).no_reserve_swap().stack().map_anon()?);
+        if !luge_patcher::seccomp::has_filter() {
+            forbid_huge_pages(memory.as_mut_ptr(), memory.len());
+        }
         Ok(Self(memory, PhantomData))
     }
 }
@@ -128,30 +141,89 @@ impl<T: Zeroed> std::ops::Deref for Sparse<T> {
     }
 }
 
-/// Like [`Sparse`], for a `T` that others reach by its address. Even under `mlockall`, its pages cost
-/// nothing until they are touched.
-pub fn leak<T: Zeroed>() -> Option<NonNull<T>> {
-    let (len, flags) =
-        (size_of::<T>(), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE);
-    // SAFETY: the mapping is new.
+/// Only call it where `madvise` is safe.
+fn forbid_huge_pages(start: *mut u8, len: usize) {
+    // SAFETY: the advice changes no contents. It fails only on kernels that have no huge pages.
+    unsafe { libc::madvise(start.cast(), len, libc::MADV_NOHUGEPAGE) };
+}
+
+/// Maps zeroed pages, within luge's share of the process's limits. It is at `wanted` unless that is null.
+fn map_sparse(wanted: *mut u8, len: usize) -> Option<NonNull<u8>> {
+    if !address_space::charge(len) {
+        return None;
+    }
+    // Under `mlockall` the kernel would fault in a mapping that is accessible from the start, and huge
+    // pages would make megabytes of a few touches. Only a huge mapping is worth a trial of a filter.
+    let is_huge = len >= HUGE_PAGE_BYTES;
+    let is_large = is_huge || (len >= LARGE_BYTES && !luge_patcher::seccomp::has_filter());
+    let accessible = libc::PROT_READ | libc::PROT_WRITE;
+    let protection = if is_large { libc::PROT_NONE } else { accessible };
+    // Linux 6.7 to 6.11 pass over the mere hint for a huge mapping that ends where another starts.
+    let flags = SPARSE_FLAGS | if wanted.is_null() { 0 } else { libc::MAP_FIXED_NOREPLACE };
+    // SAFETY: nothing is replaced, so the mapping is new, and all that follows is about it alone.
     unsafe {
-        let start = NonNull::new(libc::mmap(ptr::null_mut(), len, libc::PROT_NONE, flags, -1, 0));
-        let start = start.filter(|it| it.as_ptr() != libc::MAP_FAILED)?;
-        libc::munlock(start.as_ptr(), len);
-        libc::madvise(start.as_ptr(), len, libc::MADV_NOHUGEPAGE);
-        if libc::mprotect(start.as_ptr(), len, libc::PROT_READ | libc::PROT_WRITE) != 0 {
-            free(start.cast::<T>());
+        let start = libc::mmap(wanted.cast(), len, protection, flags, -1, 0);
+        if start == libc::MAP_FAILED {
+            address_space::refund(len);
             return None;
         }
-        Some(start.cast())
+        let mut is_usable = wanted.is_null() || wanted == start.cast();
+        if is_usable && is_large {
+            if UnusualCall::Munlock.is_safe() {
+                libc::munlock(start, len);
+            }
+            if is_huge && UnusualCall::NoHugePage.is_safe() {
+                forbid_huge_pages(start.cast(), len);
+            }
+            is_usable = libc::mprotect(start, len, accessible) == 0;
+        }
+        if !is_usable {
+            unmap(start.cast(), len);
+            return None;
+        }
+        NonNull::new(start.cast())
     }
+}
+
+/// Maps zeroed pages at `start`, if those addresses are free and within luge's share.
+pub fn map_at(start: *mut u8, len: usize) -> bool {
+    let _own = super::OwnCode::new();
+    map_sparse(start, len).is_some()
+}
+
+/// # Safety
+/// The pages were charged to luge's share, and are used no more.
+pub unsafe fn unmap(start: *mut u8, len: usize) {
+    if len > 0 {
+        // SAFETY: the caller's promise.
+        unsafe { libc::munmap(start.cast(), len) };
+        address_space::refund(len);
+    }
+}
+
+/// Like [`Sparse`], for a `T` that others reach by its address. It counts towards luge's share.
+pub fn leak<T: Zeroed>() -> Option<NonNull<T>> {
+    leak_bytes(size_of::<T>()).map(NonNull::cast)
+}
+
+/// Like [`leak`], for a length that is known only now.
+pub fn leak_bytes(len: usize) -> Option<NonNull<u8>> {
+    address_space::share();
+    map_sparse(ptr::null_mut(), len)
 }
 
 /// # Safety
 /// It is from [`leak`], and is used no more.
 pub unsafe fn free<T>(leaked: NonNull<T>) {
     // SAFETY: the caller's promise.
-    unsafe { libc::munmap(leaked.as_ptr().cast(), size_of::<T>()) };
+    unsafe { free_bytes(leaked.cast(), size_of::<T>()) };
+}
+
+/// # Safety
+/// It is from [`leak_bytes`] with this `len`, and is used no more.
+pub unsafe fn free_bytes(leaked: NonNull<u8>, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { unmap(leaked.as_ptr(), len) };
 }
 
 /// A growing buffer of bytes. All zeros is an empty one.
@@ -177,6 +249,21 @@ impl Scratch {
     /// What was put since the last `clear`, unless memory ran out.
     pub fn bytes(&mut self) -> io::Result<&[u8]> {
         if self.is_short { Err(io::ErrorKind::OutOfMemory.into()) } else { Ok(self.written()) }
+    }
+
+    /// Where its bytes start, and how many there are.
+    pub(super) fn span(&self) -> (*mut u8, usize) {
+        (self.start, self.len)
+    }
+
+    /// Makes it `bytes` longer, and returns where those start, unless memory ran out.
+    #[inline]
+    pub(super) fn extend_by(&mut self, bytes: usize) -> Option<*mut u8> {
+        let (old_len, end) = (self.len, self.len + bytes);
+        (end < self.capacity || self.grow(end + 1)).then(|| {
+            self.len = end;
+            self.start.wrapping_add(old_len)
+        })
     }
 
     #[cold]
@@ -209,13 +296,9 @@ impl Default for Scratch {
 impl Sink for Scratch {
     #[inline]
     fn put(&mut self, bytes: &[u8]) {
-        let end = self.len + bytes.len();
-        if end < self.capacity || self.grow(end + 1) {
-            // SAFETY: the mapping reaches past `end`, and `bytes` cannot be borrowed from it.
-            unsafe {
-                self.start.add(self.len).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-            };
-            self.len = end;
+        if let Some(room) = self.extend_by(bytes.len()) {
+            // SAFETY: the room is that long, and `bytes` cannot be borrowed from it.
+            unsafe { room.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         }
     }
 

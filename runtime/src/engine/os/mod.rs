@@ -1,6 +1,8 @@
 //! System services in forms that do not allocate, and are safe in a signal handler or after `fork`.
 #![allow(unsafe_code)]
 
+pub mod address_space;
+pub mod list;
 pub mod lock;
 pub mod memory;
 pub mod signals;
@@ -130,17 +132,19 @@ pub fn pin_library_at(address: *const libc::c_void) {
     }
 }
 
+/// Whether the aligned word around `address` can be read. It changes `errno`.
+pub fn is_readable(address: usize) -> bool {
+    // SAFETY: the kernel reads the eight bytes of the set, and only then refuses the action.
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1, address & !7, 0, 8) };
+    address >= memory::PAGE_BYTES
+        && std::io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
+}
+
 /// The C string at `address`, or its first `most` bytes; `None` if they cannot be read.
 ///
 /// # Safety
 /// Nothing unmaps or changes them during `'a`.
 pub unsafe fn checked_text<'a>(address: usize, most: usize) -> Option<&'a [u8]> {
-    let is_readable = |at: usize| {
-        // SAFETY: the kernel reads the eight bytes of the set, and only then refuses the action.
-        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1, at & !7, 0, 8) };
-        at >= memory::PAGE_BYTES
-            && std::io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
-    };
     let mut len = 0;
     while len < most {
         let at = address.checked_add(len)?;

@@ -17,11 +17,20 @@ fn set_of(signals: &[libc::c_int]) -> libc::sigset_t {
 }
 
 impl Blocked {
+    /// All but SIGBUS, which a truncated ring file raises, and which kills if it is blocked then.
     pub fn all() -> Self {
-        let mut set = set_of(&[]);
-        // SAFETY: the pointer is to a local.
-        unsafe { libc::sigfillset(&raw mut set) };
-        Self::these(&set)
+        let (mut set, mut before) = (set_of(&[]), set_of(&[]));
+        // SAFETY: the pointers are to locals.
+        unsafe {
+            libc::sigfillset(&raw mut set);
+            libc::sigdelset(&raw mut set, libc::SIGBUS);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &raw const set, &raw mut before);
+        }
+        Self(before)
+    }
+
+    pub fn one(signal: libc::c_int) -> Self {
+        Self::these(&set_of(&[signal]))
     }
 
     fn these(set: &libc::sigset_t) -> Self {
@@ -37,6 +46,13 @@ impl Drop for Blocked {
         // SAFETY: the pointer is to a live set.
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const self.0, ptr::null_mut()) };
     }
+}
+
+/// Lets this thread take SIGBUS from now on.
+pub fn unblock_bus_errors() {
+    let set = set_of(&[libc::SIGBUS]);
+    // SAFETY: the pointer is to a local.
+    unsafe { libc::pthread_sigmask(libc::SIG_UNBLOCK, &raw const set, ptr::null_mut()) };
 }
 
 /// Whether this thread is in a handler that has a stack of its own.

@@ -1,11 +1,13 @@
 //! A thread's context switches, which the kernel writes to a ring through `perf_event_open`.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU64, fence};
+use std::sync::atomic::{AtomicI64, AtomicPtr, AtomicU64, fence};
+use std::time::Duration;
 use std::{io, ptr};
 
 use luge_format::switches::{State, Switches};
 use luge_format::{Anchor, Sink};
+use luge_patcher::seccomp::UnusualCall;
 
 use super::memory::PAGE_BYTES;
 
@@ -13,6 +15,10 @@ use super::memory::PAGE_BYTES;
 const RECORDS: usize = 4096;
 /// The kernel may overwrite so many while they are being read, before any is wrong.
 const MARGIN: u64 = 64;
+
+/// How far the process's `CLOCK_MONOTONIC` is ahead of that in the kernel's records, which knows of no
+/// time namespace.
+static CLOCK_OFFSET_NS: AtomicI64 = AtomicI64::new(0);
 
 /// From `linux/perf_event.h`.
 const PERF_RECORD_SWITCH: u32 = 14;
@@ -76,6 +82,9 @@ pub struct SwitchLog {
 impl SwitchLog {
     /// Starts it for the calling thread. The mapping keeps the event, so no descriptor stays open.
     pub fn open(&self) -> io::Result<()> {
+        if !UnusualCall::PerfEventOpen.is_safe() {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
         let attributes = Attributes::for_switches();
         // SAFETY: the pointer is to a local of the size that it states. The mapping is new, and the
         // descriptor is this function's own. The C library's `close` is a cancellation point.
@@ -149,8 +158,10 @@ impl SwitchLog {
         let Some(ring) = self.ring() else { return false };
         let (taken, written) = (self.taken.load(Relaxed), ring.written());
         let first = taken.max(written.saturating_sub(RECORDS as u64 - MARGIN));
+        let clock_offset_ns = CLOCK_OFFSET_NS.load(Relaxed);
         let record = |number: u64| {
-            ring.records[number as usize % RECORDS].each_ref().map(|it| it.load(Relaxed))
+            let [header, kernel_ns] = ring.record(number);
+            [header, kernel_ns.wrapping_add_signed(clock_offset_ns)]
         };
         let since_ns = if first > taken { record(first)[1] } else { self.taken_ns.load(Relaxed) };
         let all = (first..written).map(record).filter(|it| it[0] as u32 == PERF_RECORD_SWITCH).map(
@@ -180,6 +191,11 @@ impl SwitchLog {
 }
 
 impl Ring {
+    /// A record's header, and its time by the kernel's clock.
+    fn record(&self, number: u64) -> [u64; 2] {
+        self.records[number as usize % RECORDS].each_ref().map(|it| it.load(Relaxed))
+    }
+
     /// How many records.
     fn written(&self) -> u64 {
         let head = self.head.load(Relaxed);
@@ -187,6 +203,15 @@ impl Ring {
         fence(Acquire);
         head / size_of::<[AtomicU64; 2]>() as u64
     }
+}
+
+/// The offset of `CLOCK_MONOTONIC` in the time namespace that this process's children get.
+fn stated_clock_offset_ns() -> Option<i64> {
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
+    let mut numbers =
+        offsets.lines().find_map(|it| it.strip_prefix("monotonic"))?.split_whitespace();
+    let seconds: i64 = numbers.next()?.parse().ok()?;
+    seconds.checked_mul(1_000_000_000)?.checked_add(numbers.next()?.parse().ok()?)
 }
 
 /// A log that only shows that the kernel allows them. While any is open, opening another is quick.
@@ -198,10 +223,43 @@ impl Permit {
         self.0.forget();
     }
 
+    /// Finds [`CLOCK_OFFSET_NS`]. `/proc` states it exactly, but may be absent, or speak of the namespace of
+    /// the process's children. So what it says is checked against the record of a short sleep.
+    fn find_clock_offset(&self) -> i64 {
+        const TRIES: usize = 4;
+        let stated_ns = stated_clock_offset_ns().unwrap_or(0);
+        let Some(ring) = self.0.ring() else { return stated_ns };
+        let mut measured_ns = None;
+        for _ in 0..TRIES {
+            let before_ns = super::clock_ns(libc::CLOCK_MONOTONIC);
+            let first = ring.written();
+            std::thread::sleep(Duration::from_micros(20));
+            let has_switched = ring.written() > first;
+            let after_ns = super::clock_ns(libc::CLOCK_MONOTONIC);
+            if !has_switched {
+                continue;
+            }
+            let [_, kernel_ns] = ring.record(first);
+            let [least_ns, most_ns] =
+                [before_ns, after_ns].map(|ns| ns.wrapping_sub(kernel_ns).cast_signed());
+            if let Some(exact_ns) =
+                [stated_ns, 0].into_iter().find(|ns| (least_ns..=most_ns).contains(ns))
+            {
+                return exact_ns;
+            }
+            // The thread left its processor within microseconds of the first reading.
+            measured_ns = measured_ns.max(Some(least_ns));
+        }
+        measured_ns.unwrap_or(stated_ns)
+    }
+
     /// The error is a warning for the user.
     pub fn ask() -> Result<Self, String> {
         let permit = Self(SwitchLog::default());
-        let Err(cause) = permit.0.open() else { return Ok(permit) };
+        let Err(cause) = permit.0.open() else {
+            CLOCK_OFFSET_NS.store(permit.find_clock_offset(), Relaxed);
+            return Ok(permit);
+        };
         let level =
             std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
         let remedy = match cause.raw_os_error() {
@@ -211,6 +269,7 @@ impl Permit {
             Some(libc::EACCES | libc::EPERM | libc::ENOSYS) => {
                 "A seccomp filter or a security policy forbids it, as in most containers, or `ulimit -l` is used up"
             }
+            None => "The process's seccomp filter would kill it for that call; allow it",
             _ => "It needs a kernel with performance events, and a spare descriptor",
         };
         Err(format!(

@@ -5,69 +5,123 @@
 
 use std::ffi::{CStr, c_void};
 use std::os::unix::fs::MetadataExt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 use std::{fs, io, ptr};
+
+use luge_patcher::seccomp::UnusualCall;
 
 use super::signals::Blocked;
 use crate::engine::arch::{own, tls};
 
 static RUNNING: AtomicU64 = AtomicU64::new(0);
 
-struct Work(&'static CStr, Box<dyn FnOnce() + Send>);
+/// The detached thread that ended last without glibc's help, and has yet to be joined; or zero.
+static UNJOINED: AtomicUsize = AtomicUsize::new(0);
 
+/// The least size of a thread's stack. musl's default is 128 KiB.
+const STACK_BYTES: usize = 1 << 20;
+
+struct Work {
+    name: &'static CStr,
+    run: Box<dyn FnOnce() + Send>,
+    is_detached: bool,
+}
+
+/// A `pthread_t`, which is a number with glibc and a pointer with musl.
 #[must_use]
-pub struct OwnThread(libc::pthread_t);
+pub struct OwnThread(usize);
+
+/// Whether glibc's own use of `madvise` would kill the process. It makes that call as a thread ends, and
+/// to trim the heap of any thread but the first.
+fn is_glibc_unsafe() -> bool {
+    cfg!(target_env = "gnu") && UnusualCall::DontNeed.is_fatal()
+}
+
+// SAFETY: any thread may join or detach a `pthread_t`, which in musl is a pointer.
+unsafe impl Send for OwnThread {}
 
 extern "C" fn run(work: *mut c_void) -> *mut c_void {
     own::mark();
     tls::make_untraced();
     RUNNING.fetch_add(1, Relaxed);
-    // SAFETY: `spawn` gave up this box to this thread. It is freed only at the end, as the
+    // SAFETY: `start` gave up this box to this thread. It is freed only at the end, as the
     // allocator may be held by a thread that waits for this one.
-    let mut boxed = unsafe { Box::from_raw(work.cast::<Work>()) };
+    let mut work = unsafe { Box::from_raw(work.cast::<Work>()) };
     // SAFETY: the name is a C string.
-    unsafe { libc::prctl(libc::PR_SET_NAME, boxed.0.as_ptr()) };
-    let work = std::mem::replace(&mut boxed.1, Box::new(|| ()));
+    unsafe { libc::prctl(libc::PR_SET_NAME, work.name.as_ptr()) };
+    let (job, is_detached) = (std::mem::replace(&mut work.run, Box::new(|| ())), work.is_detached);
     // A fault of ours ends this thread, and not the program.
-    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(job));
+    drop(work);
+    let must_bypass_glibc = is_glibc_unsafe() && !has_program_ended();
     RUNNING.fetch_sub(1, Relaxed);
+    // SAFETY: the handle is this thread's, which nobody else joins or detaches if it `is_detached`.
+    // The kernel tells a joiner of a bare exit too, and the joiner frees the stack.
+    unsafe {
+        let this_thread = libc::pthread_self();
+        if must_bypass_glibc {
+            if is_detached && let earlier @ 1.. = UNJOINED.swap(this_thread as usize, AcqRel) {
+                OwnThread(earlier).join();
+            }
+            libc::syscall(libc::SYS_exit, 0);
+        } else if is_detached {
+            libc::pthread_detach(this_thread);
+        }
+    }
     ptr::null_mut()
 }
 
 impl OwnThread {
-    /// Call it with this object pinned.
-    pub fn spawn(name: &'static CStr, work: Box<dyn FnOnce() + Send>) -> io::Result<Self> {
-        let work = Box::into_raw(Box::new(Work(name, work)));
+    /// Starts one that is to be joined. Call it with this object pinned.
+    pub fn spawn(name: &'static CStr, run: Box<dyn FnOnce() + Send>) -> io::Result<Self> {
+        Self::start(Work { name, run, is_detached: false })
+    }
+
+    /// Starts one that nobody waits for. Call it with this object pinned.
+    pub fn spawn_detached(name: &'static CStr, run: Box<dyn FnOnce() + Send>) -> io::Result<()> {
+        Self::start(Work { name, run, is_detached: true }).map(drop)
+    }
+
+    fn start(work: Work) -> io::Result<Self> {
+        #[cfg(target_env = "gnu")]
+        if is_glibc_unsafe() {
+            // SAFETY: the call takes no pointers. The program's own threads could use no other heap either.
+            unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+        }
+        let work = Box::into_raw(Box::new(work));
         // A new thread inherits the mask.
         let _blocked = Blocked::all();
-        // SAFETY: zeros are a valid `pthread_t`. `run` takes over the box, unless it never starts.
+        // SAFETY: the pointers are to locals. `run` takes over the box, unless it never starts.
         unsafe {
-            let mut thread = std::mem::zeroed();
-            match libc::pthread_create(&raw mut thread, ptr::null(), run, work.cast()) {
-                0 => Ok(Self(thread)),
-                errno => {
-                    drop(Box::from_raw(work));
-                    Err(io::Error::from_raw_os_error(errno))
-                }
+            let (mut thread, mut attributes, mut stack_bytes) = std::mem::zeroed();
+            libc::pthread_attr_init(&raw mut attributes);
+            libc::pthread_attr_getstacksize(&raw const attributes, &raw mut stack_bytes);
+            if stack_bytes < STACK_BYTES {
+                libc::pthread_attr_setstacksize(&raw mut attributes, STACK_BYTES);
             }
+            let errno =
+                libc::pthread_create(&raw mut thread, &raw const attributes, run, work.cast());
+            libc::pthread_attr_destroy(&raw mut attributes);
+            if errno != 0 {
+                drop(Box::from_raw(work));
+                return Err(io::Error::from_raw_os_error(errno));
+            }
+            Ok(Self(thread as usize))
         }
     }
 
     /// Waits for it to end. If it is the caller, this returns at once.
     pub fn join(self) {
         // SAFETY: the thread is joinable, and `self` was the only handle.
-        unsafe { libc::pthread_join(self.0, ptr::null_mut()) };
-    }
-
-    pub fn detach(self) {
-        // SAFETY: as in `join`.
-        unsafe { libc::pthread_detach(self.0) };
+        unsafe { libc::pthread_join(self.0 as libc::pthread_t, ptr::null_mut()) };
     }
 
     /// In a forked child.
     pub fn forget_all() {
         RUNNING.store(0, Relaxed);
+        UNJOINED.store(0, Relaxed);
     }
 }
 

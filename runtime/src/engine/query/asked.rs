@@ -1,49 +1,40 @@
-//! One query, as its server has it: its timers, what the threads have gathered, and its budget.
+//! One query, as its server has it: gathering the threads' results, and keeping the budget.
 
-use std::io;
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::time::{Duration, Instant};
 
-use luge_format::{Budget, Ticks};
-use luge_query::code::Timer;
+use luge_query::protocol::{Gap, Report};
 
-use super::thread::{self, BORN, LOST, Part, Probed, READING, SWEEP_THREADS, Side, Turn};
-use super::{IS_EXITING, LIVE, Live, NO_SITE, SERVED, SERVERS};
+use super::child::{self, Link};
+use super::cost::ServerBudget;
+use super::reporter::Reporter;
+use super::stopwatch::Stopwatch;
+use super::thread::{self, Probed, Sweeps, TURN_PATIENCE};
+use super::{IS_EXITING, LIVE, Live, Outbox, SERVED, SERVERS, libraries, plan};
 use crate::engine::arch::cpu;
-use crate::engine::budget::{self, Load};
-use crate::engine::control;
-use crate::engine::os::{self, Courtesy, Pause, memory};
-use crate::engine::thread::Pace;
+use crate::engine::os::{Courtesy, Pause};
+use crate::engine::skipped::{self, SearchTimer};
+use crate::engine::{arming, control};
 
-/// How often threads are checked for having ended, unless many have come.
-const SWEEP: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(1);
-/// Beyond what is measured, in quarters of a recorded call: an event's sled, its reading of the
-/// clock, and the saving of every register for a batch.
-const QUARTERS: [u64; 3] = [1, 2, 16];
+/// How long a round waits for threads that are inside a probe. A later round gets what they hand over.
+const ROUND_PATIENCE: Duration = Duration::from_micros(200);
+/// The same before a tick, which is to see all that came before it.
+const TICK_PATIENCE: Duration = Duration::from_millis(50);
 
 pub struct Asked {
-    live: Arc<Live>,
-    /// Where its timers run.
-    timed: Option<NonNull<Part>>,
-    budget: Budget,
-    cost_of_1000: Ticks,
-    /// Each site's load in this window, the time and processor time at its start, and those of this round.
-    loads: Vec<Load>,
-    window_ns: [u64; 2],
-    round_ns: u64,
-    too_hot: Vec<u32>,
-    lost: u64,
-    swept: (Instant, u64),
-    /// Keeps `exit` waiting.
+    reporter: Reporter,
+    budget: ServerBudget,
+    stopwatch: Stopwatch,
+    sweeps: Sweeps,
+    uprobe_search: SearchTimer,
+    /// Whether sleds that have been shed are still patched.
+    has_shed_sleds: bool,
     serving: Option<Serving>,
 }
 
-// SAFETY: it owns what `timed` points at.
-unsafe impl Send for Asked {}
-
+/// Keeps `exit` waiting.
 pub struct Serving(());
 
 impl Drop for Serving {
@@ -52,295 +43,200 @@ impl Drop for Serving {
     }
 }
 
-fn clocks_ns() -> [u64; 2] {
-    [libc::CLOCK_MONOTONIC, libc::CLOCK_PROCESS_CPUTIME_ID].map(os::clock_ns)
-}
-
-/// Gives `visit` the turn of each thread that it `wants`, and frees a thread for which that says so.
-/// Returns whether it had them all within `patience`.
-fn each_turn(
-    patience: Duration,
-    wants: &dyn Fn(&Probed) -> bool,
-    visit: &mut dyn FnMut(&Probed, Turn) -> bool,
-) -> bool {
-    let (_reading, began, mut has_all) = (READING.lock(), Instant::now(), true);
-    for slot in thread::slots() {
-        let Some(address) = NonNull::new(slot.load(SeqCst)) else { continue };
-        // SAFETY: only the holder of `READING` frees a thread.
-        let (thread, mut pause) = (unsafe { address.as_ref() }, Pause::new());
-        if !wants(thread) {
-            continue;
-        }
-        let turn = loop {
-            match thread.turn() {
-                None if began.elapsed() < patience => pause.wait(),
-                turn => break turn,
-            }
-        };
-        has_all &= turn.is_some();
-        if turn.is_some_and(|turn| visit(thread, turn)) {
-            slot.store(ptr::null_mut(), SeqCst);
-            // SAFETY: the thread has ended, and no other server is looking.
-            unsafe { memory::free(address) };
-        }
-    }
-    has_all
-}
-
-impl Live {
-    /// Drops the open calls of those sites on every thread.
-    pub(super) fn forget(&self, is_gone: &dyn Fn(u32) -> bool) {
-        each_turn(PATIENCE, &|_| true, &mut |_, mut turn| {
-            turn.run(None, &|_| ());
-            // SAFETY: this holds the turn.
-            turn.part(self.place, self)
-                .inspect(|part| unsafe { (*part.own.get()).forget(is_gone) });
-            false
-        });
-    }
-}
-
 impl Asked {
-    pub(super) fn new(live: Arc<Live>, budget: Budget) -> Self {
+    pub(super) fn new(live: Arc<Live>) -> Option<Self> {
+        let reporter = Reporter::new(live)?;
         SERVERS.fetch_add(1, SeqCst);
-        SERVED.store(live.pid, SeqCst);
-        let load = |(bound, id): (&luge_query::Bound, u32)| Load {
-            id,
-            pace: Pace::default(),
-            cost_ns: 0,
-            is_precious: bound.site.clauses.iter().any(|it| !it.is_empty()),
-        };
-        let (loads, window_ns) =
-            (live.query.sites().iter().zip(0..).map(load).collect(), clocks_ns());
-        Self {
-            live,
-            timed: memory::leak(),
-            budget,
-            cost_of_1000: cpu::cost_of_1000_calls(),
-            loads,
-            window_ns,
-            round_ns: window_ns[0],
-            too_hot: Vec::new(),
-            lost: LOST.load(Relaxed),
-            swept: (Instant::now(), BORN.load(Relaxed)),
+        SERVED.store(std::process::id(), SeqCst);
+        Some(Self {
+            reporter,
+            budget: ServerBudget::new(),
+            stopwatch: Stopwatch::default(),
+            sweeps: Sweeps::new(),
+            uprobe_search: SearchTimer::new(),
+            has_shed_sleds: false,
             serving: Some(Serving(())),
-        }
+        })
     }
 
     /// Runs `BEGIN`, and then lets the other probes fire.
-    pub(super) fn begin(&mut self) -> Option<()> {
-        self.timed?;
+    pub(super) fn begin(&mut self) {
         // Events from while the sleds were being switched are not for it.
-        each_turn(
-            PATIENCE,
-            &|it| it.queued.load(Relaxed) != it.taken.load(Relaxed),
-            &mut |_, mut turn| (turn.run(None, &|_| ()), false).1,
-        );
-        self.fire(Timer::Begin);
-        LIVE[self.live.place].store(Arc::as_ptr(&self.live).cast_mut(), SeqCst);
-        Some(())
+        thread::with_each_turn(&mut |turn| turn.run_queue(None));
+        self.reporter.outbox.signal(Report::Armed);
+        self.reporter.begin();
+        self.budget = ServerBudget::new();
+        let live = &self.reporter.live;
+        LIVE[live.place].store(Arc::as_ptr(live).cast_mut(), SeqCst);
     }
 
-    pub fn timers(&self) -> &[(Timer, u16)] {
-        self.live.query.timers()
+    /// Has forked children go on with this query, and report over `link`.
+    pub fn follow_forks(&self, link: &'static dyn Link) {
+        child::follow(&self.reporter.live, link);
     }
 
-    fn with_timed(&self, work: &mut dyn FnMut(luge_query::Machine)) {
-        let Some(part) = self.timed else { return };
-        // SAFETY: the part is this one's own, and `work` does not come back here.
-        let (own, side) = unsafe { (&mut *part.as_ref().own.get(), &mut *part.as_ref().side()) };
-        own.pid = self.live.pid;
-        work(self.live.machine(own, &mut side.table));
-    }
-
-    pub fn fire(&self, wanted: Timer) {
-        for &(_, clause) in self.timers().iter().filter(|it| it.0 == wanted) {
-            self.with_timed(&mut |mut machine| machine.timer(clause, cpu::now()));
-        }
-    }
-
-    pub fn tick(&self, clause: u16) {
-        if !self.live.shared().has_exited.load(Relaxed) {
-            self.with_timed(&mut |mut machine| machine.timer(clause, cpu::now()));
-        }
-    }
-
-    pub fn take_timed(&self) -> Vec<u8> {
-        let mut table = Vec::new();
-        self.with_timed(&mut |machine| machine.table.take(machine.query, &mut table));
-        table
+    pub fn outbox(&mut self) -> &mut Outbox {
+        &mut self.reporter.outbox
     }
 
     pub fn is_over(&self) -> bool {
-        self.live.shared().has_exited.load(Relaxed) || IS_EXITING.load(SeqCst)
+        self.reporter.live.has_exited() || IS_EXITING.load(SeqCst)
     }
 
-    /// Only `END` fires after this.
-    pub fn close(&self) {
-        self.live.shared().has_exited.store(true, SeqCst);
+    pub fn until_next_tick(&self) -> Duration {
+        self.reporter.until_next_tick()
     }
 
-    /// Gives `send` each thread's table. Returns how many events have been lost since the last time.
-    pub fn collect(
-        &mut self,
-        patience: Duration,
-        send: &mut dyn FnMut(&[u8]) -> io::Result<()>,
-    ) -> io::Result<u64> {
-        let (live, bit) = (self.live.clone(), 1 << self.live.place);
-        let sweeps = self.swept.0.elapsed() > SWEEP
-            || BORN.load(Relaxed) - self.swept.1 >= SWEEP_THREADS / 2;
-        if sweeps {
-            self.swept = (Instant::now(), BORN.load(Relaxed));
+    /// Takes the results that `thread` has handed over, if it has.
+    fn take(&mut self, live: &Live, thread: &Probed) {
+        // SAFETY: this is the query's server.
+        unsafe {
+            thread.take_handed_over(live, |side| {
+                let mut mark = cpu::now();
+                self.reporter.table(&mut side.table);
+                side.costs.shared_ticks += self.stopwatch.lap(&mut mark, live.clock.rate).0;
+                self.budget.add(live, thread.tid.load(Relaxed), &mut side.costs);
+                side.has_rung = false;
+            });
         }
-        let (has_ended, mut sides, mut ended) =
-            (std::cell::Cell::new(false), Vec::new(), Vec::new());
-        let wants = |it: &Probed| {
-            has_ended.set(sweeps && os::has_ended(it.tid.load(Relaxed)));
-            has_ended.get()
-                || it.has_news.load(Relaxed) & bit != 0
-                || it.queued.load(Relaxed) != it.taken.load(Relaxed)
-        };
-        // All turns first, straight after a sleep, when this thread is least likely to be preempted in one.
-        let has_all = each_turn(patience, &wants, &mut |thread, mut turn| {
-            if thread.queued.load(Relaxed) != thread.taken.load(Relaxed) {
-                turn.run(None, &|_| ());
-            }
-            thread.has_news.fetch_and(!bit, Relaxed);
-            let side = turn.part(live.place, &live).map(Part::flip);
-            let part = has_ended.get().then(|| turn.take_part(live.place)).flatten();
-            let is_done = has_ended.get() && !turn.has_parts();
-            drop(turn);
-            sides.extend(side);
-            ended.extend(part);
-            is_done
-        });
-        let now_ns = clocks_ns()[0];
-        let (passed_ns, mut table, mut sent, mut courtesy) = (
-            now_ns - std::mem::replace(&mut self.round_ns, now_ns),
-            Vec::new(),
-            Ok(()),
-            Courtesy::new(),
-        );
-        for side in sides {
-            // SAFETY: the thread now uses its other side, until this flips them again, and only this frees its part.
-            let side = unsafe { &mut *side };
-            self.weigh(side, passed_ns);
-            if !side.table.is_empty() {
-                table.clear();
-                side.table.take(&live.query, &mut table);
-                sent = sent.and_then(|()| send(&table));
-            }
+    }
+
+    /// Asks `thread` for its results, if it has any.
+    fn request(&mut self, live: &Live, thread: &Probed) {
+        let bit = 1 << live.place;
+        if thread.requested.load(Acquire) & bit != 0 {
+            return;
+        }
+        // What came too late for the last round must go first, as there are only two sides.
+        self.take(live, thread);
+        if thread.has_news.load(Relaxed) & bit != 0 || thread.has_waiting_events() {
+            thread.requested.fetch_or(bit, Release);
+        }
+    }
+
+    /// Takes the results that `thread` has been asked for. Returns `false` if it is inside a probe.
+    fn receive(&mut self, live: &Live, thread: &Probed) -> bool {
+        let is_requested = || thread.requested.load(Acquire) & 1 << live.place != 0;
+        if is_requested()
+            && let Some(mut turn) = thread.try_turn()
+        {
+            turn.run_queue(Some(&self.stopwatch));
+        }
+        let is_received = !is_requested();
+        if is_received {
+            self.take(live, thread);
+        }
+        is_received
+    }
+
+    /// Reports each thread's table. Returns whether it had them all within `patience`.
+    fn collect(&mut self, patience: Duration) -> bool {
+        let (live, sweeps) = (self.reporter.live.clone(), self.sweeps.is_due());
+        let (mut courtesy, mut has_all) = (Courtesy::new(), true);
+        thread::visit_all(&mut |thread| {
+            let has_ended = sweeps && thread.has_ended();
+            self.request(&live, thread);
+            let is_received = self.receive(&live, thread);
+            has_all &= is_received;
             courtesy.give_way();
+            has_ended && is_received && thread.release(&live)
+        });
+        let (began, mut pause) = (Instant::now(), Pause::new());
+        while !has_all && began.elapsed() < patience {
+            pause.wait();
+            has_all = true;
+            thread::visit_all(&mut |thread| {
+                has_all &= self.receive(&live, thread);
+                false
+            });
         }
-        // SAFETY: they have been taken from their threads.
-        ended.into_iter().for_each(|part| unsafe { memory::free(part) });
-        // A thread that is stuck in a probe at the end keeps its last results.
-        let stuck =
-            u64::from(!has_all && live.shared().has_exited.load(Relaxed) && patience >= PATIENCE);
-        let lost = LOST.load(Relaxed);
-        sent.map(|()| lost - std::mem::replace(&mut self.lost, lost) + stuck)
+        has_all
     }
 
-    /// Takes the counts of one thread's round, of which each site gets its share of the time spent.
-    fn weigh(&mut self, side: &mut Side, passed_ns: u64) {
-        let (sites, rate) = (
-            side.sites.get(..std::mem::take(&mut side.sites_len)).unwrap_or_default(),
-            self.live.clock.rate,
-        );
-        let quarters_ns = |count: u64| rate.ns(self.cost_of_1000).saturating_mul(count) / 4000;
-        let spent_ns = rate.ns(Ticks(side.spent)) + quarters_ns(side.batches * QUARTERS[2]);
-        let (all, mut loads) =
-            (sites.iter().map(|&it| u64::from(side.events[it as usize])).sum::<u64>(), Vec::new());
-        for &site in sites {
-            let calls = u64::from(std::mem::take(&mut side.events[site as usize]));
-            let quarters = QUARTERS[0]
-                + QUARTERS[1] * u64::from(self.live.query.sites()[site as usize].is_timed);
-            let (cost_ns, sum) = (
-                spent_ns.saturating_mul(calls) / all + quarters_ns(calls * quarters),
-                &mut self.loads[site as usize],
-            );
-            (sum.pace.calls, sum.cost_ns) =
-                (sum.pace.calls + calls, sum.cost_ns.saturating_add(cost_ns));
-            loads.push(Load { pace: Pace { calls, ticks: 0 }, cost_ns, ..*sum });
-        }
-        (side.spent, side.batches, side.has_rung) = (0, 0, false);
-        if self.budget != Budget::UNLIMITED && passed_ns >= *budget::WINDOW_NS.start() {
-            budget::fit(&loads, self.budget, passed_ns, &mut self.too_hot);
-        }
-    }
-
-    /// Switches off the sites that are too hot, and returns them.
-    pub fn keep_to_budget(&mut self) -> Vec<u32> {
-        let now_ns = clocks_ns();
-        let [passed_ns, used_ns] = [0, 1].map(|at| now_ns[at].saturating_sub(self.window_ns[at]));
-        if self.budget != Budget::UNLIMITED && passed_ns >= *budget::WINDOW_NS.start() {
-            let loads: Vec<_> = self.loads.iter().copied().filter(|it| it.pace.calls > 0).collect();
-            budget::fit(
-                &loads,
-                self.budget,
-                used_ns.max(passed_ns / budget::LEAST_BUSY),
-                &mut self.too_hot,
-            );
-            self.loads.iter_mut().for_each(|it| (it.pace.calls, it.cost_ns) = (0, 0));
-            self.window_ns = now_ns;
-        }
-        let (live, too_hot, mut shed) =
-            (&*self.live, std::mem::take(&mut self.too_hot), Vec::new());
-        let is_too_hot = |site: u32| too_hot.binary_search(&site).is_ok();
+    fn keep_to_budget(&mut self) {
+        let too_hot = self.budget.too_hot(&self.reporter.live);
         if !too_hot.is_empty() {
-            let slots = live.by_id.iter().chain(live.by_channel.iter().map(|it| &it.1));
-            shed.extend(
-                slots.filter(|it| is_too_hot(it.load(Relaxed))).map(|it| it.swap(NO_SITE, Relaxed)),
-            );
-            // If this fails, the sleds that stay on do nothing.
-            let _ = control::lock().and_then(|mut control| control.plan_queries(live));
-            live.forget(&is_too_hot);
+            self.reporter.shed(&mut too_hot.into_iter());
+            self.has_shed_sleds = true;
         }
-        shed
+        // If another thread is patching or forking, the next round tries again.
+        self.has_shed_sleds = self.has_shed_sleds && !arming::disarm_unwanted();
     }
 
-    /// A warning for each site whose sleds a handler has rewritten since the last time.
-    pub fn take_disturbances(&self) -> Vec<String> {
-        let sites = std::mem::take(&mut *self.live.disturbed.lock());
-        let warning = |&site: &u32| {
-            format!(
-                "a handler for `{}` came or went, so some of its calls are missed",
-                self.live.query.names[site as usize]
-            )
-        };
-        sites.iter().map(warning).collect()
+    /// Reports what the threads have gathered, sheds what is too hot, and fires the ticks that are due.
+    pub fn round(&mut self) {
+        let is_ticking = self.until_next_tick().is_zero();
+        self.collect(if is_ticking { TICK_PATIENCE } else { ROUND_PATIENCE });
+        self.keep_to_budget();
+        self.uprobe_search.run_if_due(|| self.reporter.live.search_for_uprobes());
+        child::report_unreachable(&mut self.reporter);
+        self.reporter.end_round();
+        if is_ticking {
+            self.reporter.tick(&self.stopwatch);
+        }
     }
 
-    /// Undoes its patches. `exit` waits until the result is dropped.
-    pub fn detach(mut self) -> Option<Serving> {
-        self.serving.take()
+    /// Reports the last results, and fires `END`.
+    pub fn end(&mut self) {
+        // The first has threads' waiting events fire, and the second takes what came meanwhile.
+        let had_all = self.collect(TURN_PATIENCE);
+        self.reporter.live.close();
+        if !self.collect(if had_all { TURN_PATIENCE } else { TICK_PATIENCE }) {
+            self.reporter.gap(Gap::StuckThread, "");
+        }
+        skipped::search_now(|| self.reporter.live.search_for_uprobes());
+        libraries::note_unannounced(&self.reporter.live);
+        child::report_unreachable(&mut self.reporter);
+        self.reporter.end_round();
+        self.reporter.end();
+    }
+
+    /// Undoes its patches, and returns the reports that still wait. `exit` waits until the second
+    /// part of the result is dropped.
+    pub fn detach(mut self) -> (Outbox, Option<Serving>) {
+        (std::mem::take(self.outbox()), self.serving.take())
     }
 }
 
 impl Drop for Asked {
     fn drop(&mut self) {
-        let live = &self.live;
+        let live = &self.reporter.live;
+        let mut queries = plan::QUERIES.lock();
+        if queries[live.place].take_if(|it| Arc::ptr_eq(it, live)).is_none() {
+            // It was refused before it had a place.
+            return;
+        }
         LIVE[live.place].store(ptr::null_mut(), SeqCst);
-        let has_all = each_turn(PATIENCE, &|_| true, &mut |thread, mut turn| {
+        plan::update(&queries);
+        let is_last = queries.iter().all(Option::is_none);
+        drop(queries);
+
+        let (began, mut has_all) = (Instant::now(), true);
+        thread::visit_all(&mut |thread| {
             // First, or it might go on to have more.
-            let has_ended = os::has_ended(thread.tid.load(Relaxed));
-            let (part, is_spare) = (turn.take_part(live.place), !turn.has_parts());
-            let is_idle = thread.queued.load(Relaxed) == thread.taken.load(Relaxed)
-                || SERVERS.load(SeqCst) <= 1;
+            let has_ended = thread.has_ended();
+            let Some(mut turn) = thread.turn_within(TURN_PATIENCE.saturating_sub(began.elapsed()))
+            else {
+                has_all = false;
+                return false;
+            };
+            let part = turn.remove_part(live);
+            let is_spare = !turn.has_parts() && (is_last || !thread.has_waiting_events());
             drop(turn);
-            // SAFETY: it has been taken from its thread.
-            part.into_iter().for_each(|part| unsafe { memory::free(part) });
-            has_ended && is_spare && is_idle
+            drop(part);
+            has_ended && is_spare
         });
         if !has_all {
             // A thread may yet resume inside it.
             std::mem::forget(live.clone());
         }
-        // SAFETY: it is this one's own.
-        self.timed.into_iter().for_each(|part| unsafe { memory::free(part) });
+        if control::try_lock().is_none() {
+            // It may be held for another client, and the sleds are not to wait for that.
+            arming::disarm_unwanted();
+        }
         if let Ok(mut control) = control::lock() {
             control.queries.retain(|it| !Arc::ptr_eq(it, live));
-            let _ = control.plan_queries(live);
+            let _ = control.patch_for_queries();
         }
     }
 }

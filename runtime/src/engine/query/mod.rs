@@ -1,85 +1,130 @@
-//! Queries: arming and removing them. `luge_query` runs their probes, and `live` talks to their clients.
+//! Queries in a traced process. `luge_query` runs their probes, and `live` talks to their clients.
 #![allow(unsafe_code)]
 
 mod asked;
+mod child;
+mod cost;
 pub(super) mod hooks;
+mod libraries;
+pub(super) mod losses;
+mod memory;
+mod offer;
+mod outbox;
 pub(super) mod plan;
+mod reporter;
 mod statics;
+mod stopwatch;
 pub(super) mod thread;
+mod turn;
 
-use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
-use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
+use luge_format::Budget;
+use luge_format::function::MAX_IDS;
 use luge_format::import::Import;
-use luge_format::{Anchor, Budget, TickRate};
-use luge_query::protocol::Catalog;
-use luge_query::{Clock, Host, Machine, Own, Query, Shared, Table, Value};
+use luge_query::code::MAX_SITES;
+use luge_query::protocol::Gap;
+use luge_query::{Clock, Host, Own, Query, Shared, Table, Value};
 
 pub(super) use self::asked::Asked;
+pub(super) use self::child::{Link, begin_in_child};
+use self::libraries::KnownObjects;
+pub(super) use self::libraries::on_object_loaded;
+use self::memory::{Growing, Mapped};
+pub(super) use self::offer::Offer;
+pub(super) use self::outbox::Outbox;
 pub use self::statics::expose;
-use super::arch::{claim, cpu, tls};
-use super::black_box::{self, Ring};
-use super::control::{self, Control, lacking};
-use super::launch::require_processor;
-use super::lifecycle;
+use super::black_box::Ring;
+use super::control::Control;
 use super::os::lock::Lock;
-use super::os::memory::{self, Zeroed};
+use super::os::memory::Zeroed;
+use super::os::signals::Blocked;
 use super::os::{Bell, Pause};
 use super::session::SHARED;
-use super::thread::IDS_IN_USE;
 use super::trigger::alarm;
+use crate::Error;
 use crate::expose::Exposed;
-use crate::{Error, ErrorKind};
 
 const MAX_QUERIES: usize = 6;
-/// Long enough to know the tick rate to a part in some 50,000.
-const CALIBRATION: Duration = Duration::from_millis(2);
-/// How long `exit` waits for the last results to be sent.
-const EXIT_PATIENCE: Duration = Duration::from_secs(10);
-const NO_SITE: u32 = u32::MAX;
+/// How long `exit` waits for the last results to be sent to a client that keeps reading.
+const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Those whose probes fire.
+/// The queries whose probes fire, each in its place.
 static LIVE: [AtomicPtr<Live>; MAX_QUERIES] =
     [const { AtomicPtr::new(ptr::null_mut()) }; MAX_QUERIES];
 /// Rung when servers should look at threads soon.
 pub(super) static BELL: Bell = Bell::new();
 static SERVERS: AtomicU32 = AtomicU32::new(0);
-/// Their process. A child of `_Fork` has the count, and no server.
+/// The process of the servers. A child of `_Fork` has their count, and no server.
 static SERVED: AtomicU32 = AtomicU32::new(0);
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
-// SAFETY: it is `FromZeros`, and needs no drop.
-unsafe impl Zeroed for Shared {}
+type Machine<'a> = luge_query::Machine<'a, Growing>;
+
+// SAFETY: it is `FromZeros`, and zeros own no memory.
+unsafe impl Zeroed for Shared<Growing> {}
+
+/// What a query wants of each function.
+struct Sites {
+    /// For each function id: zero, or its site's number above the bits of the query's [plan] for it.
+    by_id: [AtomicU32; MAX_IDS],
+    /// A bit for each site that the budget has switched off.
+    shed: SiteSet,
+    /// A bit for each site of which the client knows that some calls are missed.
+    with_gap: SiteSet,
+}
+
+// SAFETY: it is all atomics.
+unsafe impl Zeroed for Sites {}
+
+struct SiteSet([AtomicU64; MAX_SITES / 64]);
+
+impl SiteSet {
+    fn word(&self, site: u32) -> &AtomicU64 {
+        &self.0[site as usize % MAX_SITES / 64]
+    }
+
+    fn contains(&self, site: u32) -> bool {
+        self.word(site).load(Relaxed) >> (site % 64) & 1 != 0
+    }
+
+    /// Returns whether it is new.
+    fn insert(&self, site: u32) -> bool {
+        self.word(site).fetch_or(1 << (site % 64), Relaxed) >> (site % 64) & 1 == 0
+    }
+}
 
 /// A query, as traced threads see it.
 pub struct Live {
     query: Query,
-    shared: NonNull<Shared>,
+    /// Its variables, which it owns. A forked child gets new ones.
+    shared: AtomicPtr<Shared<Growing>>,
     clock: Clock,
-    /// Its place in [`LIVE`], and what tells it from others that have had that.
+    budget: Budget,
+    event_costs: cost::EventCosts,
+    /// Its place in [`LIVE`], and what tells it from other queries that have had that place.
     place: usize,
     serial: u64,
-    pid: u32,
-    /// The site of each function's id, unless that has none or has been shed.
-    by_id: Vec<AtomicU32>,
-    by_channel: Vec<(&'static Ring, AtomicU32)>,
+    /// The process that it is at work in.
+    pid: AtomicU32,
+    sites: Mapped<Sites>,
+    by_channel: Vec<(&'static Ring, u32)>,
+    /// How often sites have been shed.
+    sheddings: AtomicU32,
     statics: Vec<&'static Exposed>,
-    /// The sites, in order, that have missed events while a handler came or went.
-    disturbed: Lock<Vec<u32>>,
+    imports: Vec<Import>,
+    known_objects: Lock<KnownObjects>,
+    /// What it does not cover. The list only grows.
+    gaps: Lock<Vec<(Gap, String)>>,
 }
-
-// SAFETY: it owns what `shared` points at, which is `Sync`.
-unsafe impl Send for Live {}
-// SAFETY: as above.
-unsafe impl Sync for Live {}
 
 impl Drop for Live {
     fn drop(&mut self) {
-        // SAFETY: it is this one's own.
-        unsafe { memory::free(self.shared) };
+        // SAFETY: the variables are this query's own, and no probe of it runs any more.
+        drop(unsafe { Mapped::from_raw(*self.shared.get_mut()) });
     }
 }
 
@@ -93,199 +138,148 @@ impl Host for Live {
     }
 }
 
-#[inline]
-fn site(slot: &AtomicU32) -> Option<u32> {
-    Some(slot.load(Relaxed)).filter(|&it| it != NO_SITE)
+/// Variables for `query` that are all zero.
+fn new_variables(query: &Query) -> Option<*mut Shared<Growing>> {
+    let mut shared = Mapped::<Shared<Growing>>::zeroed()?;
+    shared.prepare(query).ok()?;
+    Some(shared.into_raw())
 }
 
 impl Live {
-    #[inline]
-    fn site_of(&self, id: u32) -> Option<u32> {
-        site(self.by_id.get(id as usize)?)
+    /// The site of a function, if the query wants the events that have this bit in a plan.
+    #[inline(always)]
+    fn site_of(&self, id: u32, wanted: u8) -> Option<u32> {
+        let word = self.sites.by_id[id as usize % MAX_IDS].load(Acquire);
+        (word as u8 & wanted != 0).then_some(word >> u8::BITS)
+    }
+
+    fn plan_of(&self, id: u32) -> u8 {
+        self.sites.by_id[id as usize % MAX_IDS].load(Relaxed) as u8
+    }
+
+    /// Makes `site` that of the function. Returns `false` if the function had one already.
+    fn set_site(&self, id: u32, site: u32) -> bool {
+        let word = site << u8::BITS | u32::from(plan::of_site(&self.query, site));
+        self.sites.by_id[id as usize % MAX_IDS].swap(word, Release) == 0
     }
 
     fn site_of_channel(&self, ring: &Ring) -> Option<u32> {
-        site(&self.by_channel.iter().find(|it| ptr::eq(it.0, ring))?.1)
+        let &(_, site) = self.by_channel.iter().find(|it| ptr::eq(it.0, ring))?;
+        (!self.is_shed(site)).then_some(site)
     }
 
-    fn shared(&self) -> &Shared {
-        // SAFETY: it lives as long as this.
-        unsafe { self.shared.as_ref() }
+    fn is_shed(&self, site: u32) -> bool {
+        self.sites.shed.contains(site)
     }
 
-    fn machine<'a>(&'a self, own: &'a mut Own, table: &'a mut Table) -> Machine<'a> {
-        Machine {
-            query: &self.query,
-            shared: self.shared(),
-            host: self,
-            clock: self.clock,
-            own,
-            table,
+    fn is_of_this_process(&self) -> bool {
+        self.pid.load(Relaxed) == std::process::id()
+    }
+
+    fn shared(&self) -> &Shared<Growing> {
+        // SAFETY: variables are freed only with the query. Those that a child replaces are leaked.
+        unsafe { &*self.shared.load(Acquire) }
+    }
+
+    fn has_exited(&self) -> bool {
+        self.shared().has_exited.load(Relaxed)
+    }
+
+    /// Only `END` fires after this.
+    fn close(&self) {
+        self.shared().has_exited.store(true, SeqCst);
+    }
+
+    fn machine<'a>(
+        &'a self,
+        own: &'a mut Own<Growing>,
+        table: &'a mut Table<Growing>,
+    ) -> Machine<'a> {
+        let (query, shared) = (&self.query, self.shared());
+        Machine { query, shared, host: self, clock: self.clock, own, table }
+    }
+
+    /// Switches `sites` off at once, and clears their plans. This is the one place where a query sheds.
+    /// It allocates nothing and needs no control lock, and leaves the sleds to `arming::disarm_unwanted`.
+    fn shed(&self, sites: &mut dyn Iterator<Item = u32>) {
+        for site in sites {
+            self.sites.shed.insert(site);
         }
+        for word in self.sites.by_id.iter().take(super::thread::IDS_IN_USE.load(SeqCst)) {
+            let known = word.load(Relaxed);
+            if known != 0 && self.is_shed(known >> u8::BITS) {
+                word.store(0, Relaxed);
+            }
+        }
+        self.sheddings.fetch_add(1, Release);
+        plan::update(&plan::QUERIES.lock());
+    }
+
+    /// Notes something that the query does not cover, for its client.
+    fn add_gap(&self, gap: Gap, about: String) {
+        self.gaps.lock().push((gap, about));
+    }
+
+    /// The same for a function, once.
+    fn add_gap_of_site(&self, site: u32, gap: Gap, about: impl FnOnce() -> String) {
+        if self.sites.with_gap.insert(site) {
+            self.add_gap(gap, about());
+        }
+    }
+
+    /// Notes the functions whose sleds have stopped working. Returns whether it could look.
+    fn search_for_uprobes(&self) -> bool {
+        let is_wanted = |id, role| self.site_of(id, plan::wanting(role)).is_some();
+        super::skipped::search(&is_wanted, &mut |id, obstacle| {
+            let Some(site) = self.site_of(id, !0) else { return };
+            let name = |site| self.query.name(site).unwrap_or_default().into();
+            let warning =
+                || luge_format::skipped::warnings(&[(site, obstacle)], true, &name).concat();
+            self.add_gap_of_site(site, Gap::Function, warning);
+        })
     }
 }
 
 impl Control {
     /// The sleds of `ids` have been rewritten, and so were off for an instant.
     pub(super) fn tell_queries(&self, ids: &[u32]) {
-        for live in self.queries.iter().filter(|it| it.pid == std::process::id()) {
-            let sites: Vec<_> = ids.iter().filter_map(|&id| live.site_of(id)).collect();
-            live.forget(&|site| sites.contains(&site));
-            let mut known = live.disturbed.lock();
-            for site in sites {
-                known.binary_search(&site).err().into_iter().for_each(|at| known.insert(at, site));
+        for live in self.queries.iter().filter(|it| it.is_of_this_process()) {
+            let mut sites = Vec::from_iter(ids.iter().filter_map(|&id| live.site_of(id, !0)));
+            sites.sort_unstable();
+            for &site in &sites {
+                let name = || live.query.name(site).unwrap_or_default().into();
+                live.add_gap_of_site(site, Gap::Disturbed, name);
+            }
+            // A signal handler's probe would wait in vain for a turn that this thread holds.
+            let _blocked = Blocked::all();
+            thread::with_each_turn(&mut |turn| {
+                turn.run_queue(None);
+                turn.forget_calls(live, &|site| sites.binary_search(&site).is_ok());
+            });
+        }
+    }
+
+    /// Patches and unpatches sleds to suit the queries, and notes the functions that had to be skipped.
+    fn patch_for_queries(&mut self) -> Result<(), Error> {
+        self.queries.retain(|it| it.is_of_this_process());
+        if self.running.is_none() && self.queries.is_empty() {
+            return self.switch_off();
+        }
+        SHARED.set_has_plans(true);
+        for (id, reason) in self.selection.apply()? {
+            for live in &self.queries {
+                if let Some(site) = live.site_of(id, !0) {
+                    live.add_gap_of_site(site, Gap::Function, || reason.clone());
+                }
             }
         }
-    }
-
-    /// Switches sleds and channels to suit the queries. Returns why any of `live`'s could not be.
-    fn plan_queries(&mut self, live: &Live) -> Result<Vec<String>, Error> {
-        self.queries.retain(|it| it.pid == std::process::id());
-        for &id in self.selection.ids() {
-            let wanted =
-                |live: &Arc<Live>| Some(plan::of_site(&live.query, live.site_of(id)? as usize));
-            plan::set_queried(
-                id,
-                self.queries.iter().filter_map(wanted).fold(0, |all, it| all | it),
-            );
-        }
-        for ring in black_box::channels() {
-            ring.is_queried
-                .store(self.queries.iter().any(|it| it.site_of_channel(ring).is_some()), Relaxed);
-        }
-        if self.running.is_none() && self.queries.is_empty() {
-            return self.switch_off().map(|()| Vec::new());
-        }
-        SHARED.has_plans.store(true, SeqCst);
-        Ok(self
-            .selection
-            .apply()?
-            .into_iter()
-            .filter(|it| live.site_of(it.0).is_some())
-            .map(|it| it.1)
-            .collect())
-    }
-}
-
-/// What a client may ask about.
-pub(super) struct Offer {
-    pub catalog: Vec<u8>,
-    /// The place of each of its functions.
-    places: Vec<usize>,
-    warnings: Vec<String>,
-    channels: Vec<&'static Ring>,
-    statics: Vec<&'static Exposed>,
-}
-
-impl Offer {
-    pub fn new(imports: &[Import]) -> Result<Self, Error> {
-        require_processor()?;
-        let (control, channels, statics) = (
-            control::lock_with_objects(imports)?,
-            Vec::from_iter(black_box::channels()),
-            Vec::from_iter(statics::all()),
-        );
-        let imports = super::imports::Asked::new(imports);
-        let places = control.selection.offered(&imports);
-        let catalog = Catalog {
-            functions: &control.selection.list(&places),
-            channels: channels.iter().map(|it| it.name).collect(),
-            statics: statics.iter().map(|it| it.name).collect(),
-            takes_snapshots: control.running.as_ref().is_some_and(|it| it.triggers.is_some()),
-        };
-        let warnings = control.selection.remarks(&imports).warnings;
-        Ok(Self { catalog: catalog.encode(), places, warnings, channels, statics })
-    }
-
-    /// Patches what `query` needs, and runs its `BEGIN`. Also returns warnings.
-    pub fn arm(
-        self,
-        mut query: Query,
-        budget: Budget,
-        earlier: Anchor,
-    ) -> Result<(Asked, Vec<String>), Error> {
-        static SERIAL: AtomicU64 = AtomicU64::new(1);
-        static ONCE: Once = Once::new();
-        let refusal = |kind, cause: &str| Error::new(kind, cause);
-        let no_memory = || lacking("memory", std::io::ErrorKind::OutOfMemory.into());
-        std::thread::sleep(CALIBRATION.saturating_sub(Duration::from_nanos(
-            cpu::anchor().monotonic_ns.saturating_sub(earlier.monotonic_ns),
-        )));
-        let (mut control, now) = (control::lock()?, cpu::anchor());
-        let rate = TickRate::between(earlier, now).ok_or_else(|| {
-            refusal(ErrorKind::Unsupported, "the time-stamp counter does not advance")
-        })?;
-        control.queries.retain(|it| it.pid == std::process::id());
-        let place =
-            (0..MAX_QUERIES).find(|&place| control.queries.iter().all(|it| it.place != place));
-        let place = place.ok_or_else(|| {
-            refusal(ErrorKind::InvalidOption, "a process takes 6 queries at a time; end one first")
-        })?;
-
-        let by_id: Vec<_> = (0..IDS_IN_USE.load(SeqCst)).map(|_| AtomicU32::new(NO_SITE)).collect();
-        let (by_channel, mut names): (Vec<_>, _) = (
-            self.channels.into_iter().map(|it| (it, AtomicU32::new(NO_SITE))).collect(),
-            Vec::new(),
-        );
-        for (bound, site) in query.sites().iter().zip(0..) {
-            let found = match (bound.site.is_channel, bound.site.place as usize) {
-                (true, place) => by_channel.get(place).map(|it| (&it.1, it.0.name.into())),
-                (false, place) => self
-                    .places
-                    .get(place)
-                    .and_then(|&it| control.selection.function(it))
-                    .and_then(|(id, it)| Some((by_id.get(id as usize)?, it.name()))),
-            };
-            let found = found.filter(|it| it.0.swap(site, Relaxed) == NO_SITE);
-            names.push(
-                found
-                    .ok_or_else(|| {
-                        refusal(
-                            ErrorKind::InvalidOption,
-                            "the query names a site that is not there, or names one twice",
-                        )
-                    })?
-                    .1,
-            );
-        }
-        query.names = names;
-        let (clock, serial) = (Clock { start: now.ticks, rate }, SERIAL.fetch_add(1, Relaxed));
-        let shared = memory::leak().ok_or_else(no_memory)?;
-        let live = Arc::new(Live {
-            query,
-            shared,
-            clock,
-            place,
-            serial,
-            pid: std::process::id(),
-            by_id,
-            by_channel,
-            statics: self.statics,
-            disturbed: Lock::new(Vec::new()),
-        });
-        if !claim::stake(control::on_object_loaded) {
-            return Err(refusal(
-                ErrorKind::AlreadyRecording,
-                "another copy of luge in this process has patched it; stop its recording first",
-            ));
-        }
-        lifecycle::prepare();
-        tls::prepare();
-        // SAFETY: the function takes no arguments, and is never unloaded.
-        ONCE.call_once(|| _ = unsafe { libc::atexit(at_exit) });
-        control.queries.push(live.clone());
-        let planned = control.plan_queries(&live);
-        drop(control);
-        // From here on, dropping it undoes all that.
-        let mut asked = Asked::new(live, budget);
-        let warnings = [self.warnings, planned?].concat();
-        asked.begin().ok_or_else(no_memory)?;
-        Ok((asked, warnings))
+        Ok(())
     }
 }
 
 extern "C" fn at_exit() {
     let _own = super::os::OwnCode::new();
+    child::at_exit();
     if SERVED.load(SeqCst) != std::process::id() {
         return;
     }
@@ -295,18 +289,4 @@ extern "C" fn at_exit() {
     while SERVERS.load(SeqCst) > 0 && began.elapsed() < EXIT_PATIENCE {
         pause.wait();
     }
-}
-
-/// A child is not queried. Its sleds stay on, and do nothing.
-///
-/// # Safety
-/// This is a forked child's only thread.
-pub(super) unsafe fn begin_in_child() {
-    SERVERS.store(0, Relaxed);
-    LIVE.iter().for_each(|slot| slot.store(ptr::null_mut(), Relaxed));
-    (0..IDS_IN_USE.load(Relaxed) as u32).for_each(|id| plan::set_queried(id, 0));
-    black_box::channels().for_each(|ring| ring.is_queried.store(false, Relaxed));
-    thread::forget_all();
-    // SAFETY: the caller's promise. It guards no data.
-    drop(unsafe { thread::READING.seize() });
 }

@@ -10,7 +10,7 @@ use std::{io, slice};
 use luge_format::block::Kind;
 use luge_format::image::VACANT;
 use luge_format::{Sink, Ticks};
-use memmap2::{MmapRaw, UncheckedAdvice};
+use memmap2::MmapRaw;
 use slots::Slots;
 
 use super::arch::cpu;
@@ -166,10 +166,8 @@ impl Drop for Ring {
         const STEP: usize = 1 << 20;
         let mut courtesy = Courtesy::new();
         for part in 0..self.memory.len() / STEP {
-            // SAFETY: the range is in the mapping, which nothing reads any more.
-            let _ = unsafe {
-                self.memory.unchecked_advise_range(UncheckedAdvice::DontNeed, part * STEP, STEP)
-            };
+            // SAFETY: these are whole pages of the mapping, which nothing reads any more.
+            unsafe { memory::wipe(self.memory.as_ptr().add(part * STEP), STEP) };
             courtesy.give_way();
         }
     }

@@ -19,7 +19,7 @@ use crate::engine::os::OwnCode;
 pub const BLOCK_BYTES: usize = 32 << 10;
 pub const PAYLOAD_WORDS: usize = (BLOCK_BYTES - HEADER_BYTES) / 8;
 /// A block opens with at most this many of the calls that are open, innermost kept.
-const LISTED_CALLS: u64 = 256;
+pub(super) const LISTED_CALLS: u64 = 256;
 /// And with at most this many words of their values.
 const LISTED_VALUE_WORDS: usize = 1024;
 
@@ -31,7 +31,6 @@ pub struct Block {
     pub payload: [Word; PAYLOAD_WORDS],
     /// The time of the last record.
     pub last: Word,
-    pub sequence: Word,
 }
 
 const _: () = assert!(offset_of!(Block, payload) == HEADER_BYTES);
@@ -40,6 +39,11 @@ impl Block {
     #[inline(always)]
     fn payload_words(&self) -> usize {
         self.commit.get() as u32 as usize / 8
+    }
+
+    /// Keeps the reader of a dead process from finding it.
+    pub(super) fn invalidate(&self) {
+        self.header[0].set(0);
     }
 
     /// The block's words. Another thread may use them only under the handshake.
@@ -153,9 +157,9 @@ impl Recorder<'_> {
     /// Starts the next block with the calls that are open, so that it decodes on its own.
     pub fn begin_block(self) {
         let block = &self.block;
-        block.sequence.add(1);
+        self.sequence.add(1);
         let time = Ticks(block.last.get());
-        let header = Header::new(Kind::Events, self.source(), block.sequence.get(), time);
+        let header = Header::new(Kind::Events, self.source(), self.sequence.get(), time);
 
         let (words, [magic, rest @ ..]) = (header.fixed_words(), &block.header);
         // The process may be killed between any two stores.

@@ -4,23 +4,31 @@
 //! enough does it store its callers' entries that are still unwritten, its own, and itself.
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::compiler_fence;
+use std::sync::atomic::{AtomicU64, compiler_fence};
 
 use luge_format::Ticks;
 use luge_format::checkpoint::Mishap;
+use luge_format::function::MAX_IDS;
 use luge_format::record::{self, ID_SHIFT};
-use luge_format::stack;
+use luge_format::stack::{self, ExitDistances, OpenCall};
 
 use super::block::{EVENT_WORDS, Pen};
 use super::recorder::Recorder;
 use super::stale::{ON_STALE, is_off};
-use super::{DEEPEST, FRAME_BYTES, Thread, Word};
+use super::{FRAME_BYTES, Thread, Word};
 use crate::engine::arch::cpu;
 use crate::engine::os::signals;
 use crate::engine::trigger::alarm;
 
 /// How far down the stack an exit looks for its entry.
 const SEARCHED_FRAMES: usize = 4096;
+
+/// The [`ExitDistances`] of each id. They belong to the function's code, so all threads share them.
+pub static EXIT_DISTANCES: [AtomicU64; MAX_IDS] = [const { AtomicU64::new(0) }; MAX_IDS];
+
+fn exit_distances(key: u32) -> &'static AtomicU64 {
+    &EXIT_DISTANCES[(key >> ID_SHIFT) as usize % MAX_IDS]
+}
 
 /// The innermost call, about to be popped.
 #[derive(Clone, Copy)]
@@ -34,6 +42,7 @@ impl Recorder<'_> {
     /// Pushes a call that starts now, at that `stack` pointer. Returns the time, unless it is not followed.
     #[inline(always)]
     pub fn enter(self, key: u32, stack: u32) -> Option<Ticks> {
+        self.keep_budget_if_due();
         if stack::is_above(stack, self.stack(self.top.get())) {
             self.end_unwound_calls(stack, cpu::now());
         }
@@ -41,7 +50,7 @@ impl Recorder<'_> {
         if is_off(key) {
             return None;
         }
-        if below >= DEEPEST {
+        if below >= self.extent.deepest.get() && (self.too_deep.get() != 0 || !self.grow_frames()) {
             self.count(Mishap::TooDeep, 1);
             self.too_deep.add(1);
             self.epoch.set(0);
@@ -73,7 +82,7 @@ impl Recorder<'_> {
     #[inline(always)]
     pub fn ending(self, key: u32, stack: u32, now: Ticks) -> Option<Ending> {
         let top = self.top.get();
-        let is_innermost = self.key(top) == key && stack::fits(self.stack(top), stack);
+        let is_innermost = self.key(top) == key && self.stack(top) == stack;
         if (self.too_deep.get() != 0 || !is_innermost) && !self.unwind_to(key, stack, now) {
             return None;
         }
@@ -97,7 +106,7 @@ impl Recorder<'_> {
     }
 
     #[inline(always)]
-    fn stack(self, offset: u64) -> u32 {
+    pub fn stack(self, offset: u64) -> u32 {
         self.frame(offset).stack.load(Relaxed)
     }
 
@@ -153,27 +162,44 @@ impl Recorder<'_> {
         // A handler's own stack may lie just above the thread's.
         if count > 0 && !signals::is_on_alternate_stack() {
             self.too_deep.set(0);
-            self.leave_calls_above(self.top.get() - count * FRAME_BYTES, now);
+            self.leave_calls_above(self.top.get() - count * FRAME_BYTES, stack, now);
         }
     }
 
-    /// Pops calls whose exits will not come. An exact frame has none on unwinding, and counts as
-    /// ending `now`. Any other was left by a `longjmp` or a switch of stacks, and is abandoned.
-    fn leave_calls_above(self, offset: u64, now: Ticks) {
+    /// Pops the calls whose exits an event at `stack` has passed over.
+    ///
+    /// An exact frame just below the event was unwound, and counts as ending `now`. Any other may be a
+    /// suspended coroutine's, or was left by a `longjmp`. Its end is unknown, so it is abandoned.
+    fn leave_calls_above(self, offset: u64, stack: u32, now: Ticks) {
+        if self.top.get() == offset {
+            return;
+        }
+        let largest_gap = self.largest_gap_in_stack();
+        let left = Thread::frames_above(offset, self.top.get()).map(|offset| self.stack(offset));
+        let last_unwound =
+            offset + stack::count_nested(left, stack, largest_gap) as u64 * FRAME_BYTES;
         while let Some(top) = Some(self.top.get()).filter(|&top| top > offset) {
+            let is_unwound =
+                top <= last_unwound || stack::is_just_below(self.stack(top), stack, largest_gap);
             if self.is_stale(top) {
                 self.abandon_innermost();
-            } else if stack::is_exact(self.stack(top)) {
-                self.count(Mishap::Guessed, 1);
-                self.end(self.key(top), self.innermost_ending(now), true, [record::GUESS]);
+            } else if is_unwound && stack::is_exact(self.stack(top)) {
+                self.guess_end_of_innermost(now);
             } else {
                 self.count(Mishap::Abandoned, 1);
                 let (word, bit) = self.abandoned_bit(self.key(top));
                 word.set(word.get() | bit);
+                self.abandoned_at.set(now.0);
                 self.store_entries();
                 self.abandon_innermost();
             }
         }
+    }
+
+    /// Counts and pops the innermost call, which has been left without an exit by `now`.
+    pub fn guess_end_of_innermost(self, now: Ticks) {
+        self.count(Mishap::Guessed, 1);
+        self.end(self.key(self.top.get()), self.innermost_ending(now), true, [record::GUESS]);
     }
 
     /// Leaves the calls above that of `key`, and returns whether that is open.
@@ -194,23 +220,30 @@ impl Recorder<'_> {
             self.too_deep.set(fewer);
             return false;
         }
-        let mut open = Thread::frames_above(0, self.top.get())
+        let (word, bit) = self.abandoned_bit(key);
+        let has_abandoned = word.get() & bit != 0;
+        let open = Thread::frames_above(0, self.top.get())
             .rev()
             .take(SEARCHED_FRAMES)
             .filter(|&offset| self.key(offset) == key)
-            .peekable();
-        // The stack pointer also moves far within a function that has a large frame. So the
-        // innermost call is doubted only if this may be the exit of one that was abandoned.
-        let (word, bit) = self.abandoned_bit(key);
-        let is_trusted = word.get() & bit == 0 && !stack::is_exact(stack);
-        let innermost = open.peek().copied().filter(|_| is_trusted);
-        let found = open.find(|&offset| stack::fits(self.stack(offset), stack)).or(innermost);
+            .map(|offset| OpenCall {
+                place: offset,
+                stack: self.stack(offset),
+                may_have_lost_callee: has_abandoned
+                    && self.frame(offset).start.get() < self.abandoned_at.get(),
+            });
+        let distances = ExitDistances(exit_distances(key).load(Relaxed));
+        let found = stack::find_entry(open, stack, distances, has_abandoned);
         // The exit of a call that was dropped as stale must not be taken for an outer one's.
         let Some(found) = found.filter(|&offset| !self.is_stale(offset)) else {
             self.count(Mishap::UnmatchedExit, 1);
             return false;
         };
-        self.leave_calls_above(found, now);
+        let learned = distances.with(self.stack(found), stack);
+        if learned != distances {
+            exit_distances(key).store(learned.0, Relaxed);
+        }
+        self.leave_calls_above(found, stack, now);
         true
     }
 

@@ -4,8 +4,8 @@ use luge_format::block::{Header, Kind};
 use luge_format::checkpoint::Checkpoint;
 use luge_format::{Sink, Ticks};
 
+use super::Thread;
 use super::block::Pen;
-use super::{DEEPEST, Thread};
 use crate::engine::os::memory::Scratch;
 
 struct Tail<'a> {
@@ -29,18 +29,30 @@ impl Thread {
     pub fn capture(&self, out: &mut Scratch, has_exited: bool) {
         out.clear();
         self.copy_block(out);
-        let (sequence, last) = (self.block.sequence.get(), self.block.last.get());
+        self.restore_totals();
+        // Without a block, there are no open calls to tell of either.
+        let has_block = !out.written().is_empty();
+        let last = if has_block { self.block.last.get() } else { self.started.get() };
+        let sequence = self.sequence.get();
         Header::new(Kind::Checkpoint, self.source(), sequence, Ticks(last)).write(out, |out| {
             Checkpoint::encode_head(out, has_exited, self.totals.mishaps(), self.totals.counts());
+            if !has_block {
+                return;
+            }
             let mut tail = Tail { out, last };
-            for offset in Self::frames_above(self.written.get(), self.top.get().min(DEEPEST)) {
+            for offset in Self::frames_above(self.written.get(), self.innermost()) {
                 tail.entry(self, offset);
             }
         });
     }
 
-    /// Appends the event block so far.
+    /// Puts the event block so far in `out`, which is empty, unless the block has been lost.
     pub fn copy_block(&self, out: &mut Scratch) {
-        self.block.words().for_each(|word| out.put(&word.to_le_bytes()));
+        if !self.has_lost_file() {
+            self.block.words().for_each(|word| out.put(&word.to_le_bytes()));
+        }
+        if self.has_lost_file() {
+            out.clear();
+        }
     }
 }

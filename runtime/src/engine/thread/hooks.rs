@@ -5,10 +5,12 @@ use luge_format::Ticks;
 use luge_format::record::{ENTER, ID_SHIFT};
 
 use super::Thread;
+use super::cost::SlowPath;
 use super::recorder::Recorder;
 use crate::engine::arch::cpu;
 use crate::engine::arch::import::Passage;
 use crate::engine::os::OwnCode;
+use crate::engine::trigger;
 use crate::sleds::value::Value;
 
 /// Set in an event whose [`Position`] is an import's.
@@ -67,11 +69,23 @@ pub unsafe extern "C" fn event(
             recorder.check_triggers(key, ending.duration);
         }
     };
+    let measured = |recorder: Recorder| {
+        recorder.on_slow_path(SlowPath::SavingEverything, key, || record(recorder));
+    };
     match thread {
         // SAFETY: the caller's promise.
-        Some(thread) => unsafe { Recorder::new(thread) }.map_or((), record),
-        None => Recorder::with(record),
+        Some(thread) => unsafe { Recorder::new(thread) }.map_or((), measured),
+        None => Recorder::with(measured),
     }
+    // Without `thread`, this may have interrupted the recorder in the middle of an event.
+    if thread.is_some() { trigger::answer_in_child() } else { trigger::answer_unless_busy() }
+}
+
+/// Runs `record` for a sled of `key` that is a C call, if this thread can record now.
+#[inline(always)]
+fn as_c_call(key: u32, record: impl FnOnce(Recorder)) {
+    Recorder::with(|recorder| recorder.on_slow_path(SlowPath::CCall, key, || record(recorder)));
+    trigger::answer_unless_busy();
 }
 
 /// # Safety
@@ -79,7 +93,10 @@ pub unsafe extern "C" fn event(
 pub unsafe extern "C" fn arguments(first: *const Value, count: usize, key: u32) {
     // SAFETY: the caller's promise.
     let values = unsafe { std::slice::from_raw_parts(first, count) };
-    Recorder::with(|recorder| recorder.attach(key, false, values));
+    as_c_call(key, |recorder| {
+        recorder.charge_evaluation(key);
+        recorder.attach(key, false, values);
+    });
 }
 
 /// # Safety
@@ -87,17 +104,17 @@ pub unsafe extern "C" fn arguments(first: *const Value, count: usize, key: u32) 
 pub unsafe extern "C" fn results(first: *const Value, count: usize, key: u32) {
     // SAFETY: the caller's promise.
     let values = unsafe { std::slice::from_raw_parts(first, count) };
-    Recorder::with(|recorder| recorder.attach(key, true, values));
+    as_c_call(key, |recorder| recorder.attach(key, true, values));
 }
 
-pub extern "C" fn poll_enter(life: &mut u64, _: usize, key: u32) {
-    Recorder::with(|recorder| recorder.enter_poll(key, life));
+pub extern "C" fn poll_enter(life: &mut u64, _: usize, key: u32, stack: u32) {
+    as_c_call(key, |recorder| recorder.enter_poll(key, stack, life));
 }
 
-pub extern "C" fn poll_exit(life: &u64, is_ready: usize, key: u32) {
-    Recorder::with(|recorder| recorder.exit_poll(key, life, is_ready != 0));
+pub extern "C" fn poll_exit(life: &u64, is_ready: usize, key: u32, stack: u32) {
+    as_c_call(key, |recorder| recorder.exit_poll(key, stack, life, is_ready != 0));
 }
 
 pub extern "C" fn cancel(life: &u64, _: usize, key: u32) {
-    Recorder::with(|recorder| recorder.cancel(key, life));
+    as_c_call(key, |recorder| recorder.cancel(key, life));
 }

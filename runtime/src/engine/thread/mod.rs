@@ -1,4 +1,4 @@
-//! Everything that one traced thread keeps, in one mapping that starts as zeros.
+//! Everything that one traced thread keeps, in memory that starts as zeros; see [`mapping`].
 //!
 //! Only the thread writes to it, and only while it is busy. The collector reads it under the
 //! [`handshake`], which is why every field is atomic. Pages that are never touched cost nothing.
@@ -6,15 +6,20 @@
 mod block;
 mod calls;
 mod capture;
+mod cost;
+mod file_loss;
 mod filed;
 pub mod handshake;
 pub mod hooks;
+pub mod mapping;
+mod open_calls;
 mod pace;
 mod polls;
 mod recorder;
 pub mod registry;
 mod stale;
 mod totals;
+mod unwound;
 mod values;
 
 use std::cell::UnsafeCell;
@@ -22,15 +27,16 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, compiler_fence};
 
 pub use block::{BLOCK_BYTES, PAYLOAD_WORDS};
+pub use calls::EXIT_DISTANCES;
 pub use filed::FILED_BYTES;
 use luge_format::block::Source;
 use luge_format::checkpoint::Mishap;
-use luge_format::function::MAX_IDS;
 use luge_format::image::StackLabel;
-pub use pace::{Pace, Paces};
+pub use pace::Pace;
 pub use recorder::store_open_calls;
-pub use stale::{begin_change, end_change, forget_changes, is_off};
-pub use totals::{Counter, IDS_IN_USE, Totals};
+pub use stale::{begin_change, end_any_change, end_change, forget_changes};
+pub use totals::{Counter, IDS_IN_USE, Sums};
+pub use unwound::end_unwound_calls;
 pub use values::{MAX_CALL_WORDS, MAX_VALUE_WORDS, value_words, word_value_head};
 
 use super::arch::cpu;
@@ -38,6 +44,7 @@ use super::os::lock::Lock;
 use super::os::memory::Scratch;
 use super::os::switches::SwitchLog;
 use super::session::Session;
+use totals::Totals;
 
 /// What [`handshake`] is built from. Its model check swaps in loom's.
 mod sync {
@@ -46,9 +53,9 @@ mod sync {
 
 const FRAMES: usize = 1 << 17;
 const FRAME_BYTES: u64 = size_of::<Frame>() as u64;
-/// The greatest [`Thread::top`].
-pub const DEEPEST: u64 = (FRAMES as u64 - 1) * FRAME_BYTES;
-pub const VALUE_WORDS: usize = 1 << 16;
+const VALUE_WORDS: usize = 1 << 16;
+/// The words of values that every thread has from the start. They fill the [`Thread`]'s last page.
+pub const FIRST_VALUE_WORDS: usize = 1000;
 
 /// A word with one writer, which therefore needs no locked instruction.
 #[repr(transparent)]
@@ -102,8 +109,6 @@ struct Page;
 #[repr(C)]
 pub struct Thread {
     pub handshake: handshake::Handshake,
-    /// The [`Shared::epoch`](super::session::Shared) that it has caught up with.
-    pub epoch: Word,
     pub min_duration: Word,
     /// The same for imports; zero if all of their calls are stored.
     pub least_stored_import: Word,
@@ -112,8 +117,14 @@ pub struct Thread {
     pub least_checked: Word,
     /// When its recording began.
     pub started: Word,
+    /// An entry at or after this time goes to Rust, which keeps the budget of a forked child.
+    pub deadline: Word,
+    pub extent: mapping::Extent,
+    pub sampling: cost::Sampling,
     /// How many calls are open beyond the last frame.
     too_deep: Word,
+    /// When it last abandoned a call.
+    abandoned_at: Word,
     /// How many changes of sleds it has looked for [`stale`] calls after.
     changes: Word,
     session: AtomicPtr<Session>,
@@ -131,29 +142,29 @@ pub struct Thread {
     is_frozen: Word,
     /// One more than the number of its room in a ring file; zero if it has none.
     room: Word,
+    /// The sequence number of its block.
+    sequence: Word,
+    saved_totals: file_loss::SavedTotals,
+    pub totals: Totals,
+    weighed: pace::Weighed,
+    /// A bit for each id of which it has abandoned a call. Ids that are far apart share one.
+    abandoned: [Word; 256],
     _page: [Page; 0],
-    /// The rest, up to the totals, is what a reader needs after a kill; see [`filed`].
+    /// The rest, and the frames, are what a reader needs after a kill; see [`filed`].
     label: [Word; StackLabel::BYTES / 8],
     /// The byte offset of the innermost frame. Frame 0 is no call, and has key 0.
     pub top: Word,
     /// The offset of the innermost frame whose entry has been stored.
     pub written: Word,
+    /// The [`Shared::epoch`](super::session::Shared) that it has caught up with. It lies here so that it
+    /// goes whenever `top` does; see [`file_loss`].
+    pub epoch: Word,
     pub block: block::Block,
-    pub values: [Word; VALUE_WORDS],
-    _another_page: [Page; 0],
-    pub frames: [Frame; FRAMES],
-    pub totals: Totals,
-    sampled: pace::Sampled,
-    /// A bit for each id of which it has abandoned a call.
-    abandoned: [Word; MAX_IDS / 64],
+    /// More may follow the struct; see [`Thread::values`].
+    pub values: [Word; FIRST_VALUE_WORDS],
 }
 
 impl Thread {
-    #[inline(always)]
-    fn frame(&self, offset: u64) -> &Frame {
-        &self.frames[(offset / FRAME_BYTES) as usize % FRAMES]
-    }
-
     /// The offsets of the frames above `below`, up to `last`.
     #[inline(always)]
     fn frames_above(below: u64, last: u64) -> impl DoubleEndedIterator<Item = u64> {
@@ -169,7 +180,7 @@ impl Thread {
     #[inline(always)]
     fn values_above(&self, below: u64, last: u64) -> &[Word] {
         let end = |offset| self.frame(offset).values_end.load(Relaxed) as usize;
-        self.values.get(end(below)..end(last)).unwrap_or_default()
+        self.values().get(end(below)..end(last)).unwrap_or_default()
     }
 
     #[inline(always)]
@@ -183,6 +194,39 @@ impl Thread {
         self.top.set(below);
         compiler_fence(Release);
         self.frame(below + FRAME_BYTES).seal.store(0, Relaxed);
+    }
+
+    /// The offset of the innermost frame, even if another thread reads it in the middle of a change.
+    fn innermost(&self) -> u64 {
+        self.top.get().min(self.extent.deepest.get())
+    }
+
+    /// Forgets the counts of the recording that it was last part of.
+    fn forget_counts(&self) {
+        if self.totals.mishaps().of(Mishap::Abandoned) > 0 {
+            self.abandoned.iter().for_each(|word| word.set(0));
+        }
+        self.totals.clear();
+        self.weighed.forget();
+    }
+
+    /// Makes the state of a thread that has ended as good as new, for another thread.
+    ///
+    /// # Safety
+    /// Nothing else uses it.
+    #[allow(unsafe_code)]
+    unsafe fn renew(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { self.leave_file() };
+        self.forget_open_calls();
+        self.forget_counts();
+        self.block.invalidate();
+        self.handshake.reset();
+        self.handshake.leave();
+        self.link.reset();
+        for word in [&self.epoch, &self.recording, &self.label[0], &self.is_frozen] {
+            word.set(0);
+        }
     }
 
     /// Whether it changes nothing for as long as a dump has the recorder frozen.

@@ -1,12 +1,10 @@
 //! The calls that a thread has made since the budget last looked, read without its help.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use luge_format::function::MAX_IDS;
-
-use super::{Thread, Word};
-use crate::engine::os::memory::Zeroed;
+use super::{IDS_IN_USE, Thread, Word};
+use crate::engine::os::list::MappedList;
+use crate::engine::os::lock::Lock;
 
 /// Some calls of one function.
 #[derive(Clone, Copy, Default)]
@@ -16,44 +14,36 @@ pub struct Pace {
     pub ticks: u64,
 }
 
-/// A [`Pace`] for each id, to which any thread may add.
-pub struct Paces([[AtomicU64; 2]; MAX_IDS]);
-
-// SAFETY: it is all atomic integers.
-#[allow(unsafe_code)]
-unsafe impl Zeroed for Paces {}
-
-impl Paces {
-    pub fn add(&self, id: u32, pace: Pace) {
-        let [calls, ticks] = &self.0[id as usize % MAX_IDS];
-        if pace.calls > 0 {
-            calls.fetch_add(pace.calls, Relaxed);
-            ticks.fetch_add(pace.ticks, Relaxed);
-        }
-    }
-
-    /// A page without calls is only read, so it stays unallocated.
-    pub fn take(&self, id: u32) -> Pace {
-        let [calls, ticks] = &self.0[id as usize % MAX_IDS];
-        match calls.load(Relaxed) {
-            0 => Pace::default(),
-            _ => Pace { calls: calls.swap(0, Relaxed), ticks: ticks.swap(0, Relaxed) },
-        }
+impl std::ops::AddAssign for Pace {
+    fn add_assign(&mut self, other: Self) {
+        self.calls = self.calls.saturating_add(other.calls);
+        self.ticks = self.ticks.saturating_add(other.ticks);
     }
 }
 
-/// What a thread's state was when the budget last looked.
+/// What a thread's state was when the budget last looked. All zeros is one that it never has.
 #[repr(C, align(64))]
-pub(super) struct Sampled {
+pub(super) struct Weighed {
     /// Changes with any entry or exit, so that idle threads need no more than this read.
     mark: Word,
-    /// The low bits of each function's count.
-    calls: [AtomicU32; MAX_IDS],
+    /// The low bits of each id's count. It stays empty in a thread that ends within its first window.
+    calls: Lock<MappedList<u32>>,
 }
 
-impl Sampled {
-    pub fn forget(&self, id: u32) {
-        self.calls[id as usize % MAX_IDS].store(0, Relaxed);
+impl Weighed {
+    /// The budget holds the lock only for a thread of its recording, which this is not at present.
+    pub fn forget(&self) {
+        if let Some(mut calls) = self.calls.try_lock() {
+            *calls = MappedList::new();
+        }
+    }
+
+    /// # Safety
+    /// This is a forked child's only thread.
+    #[allow(unsafe_code)]
+    pub unsafe fn begin_in_child(&self) {
+        // SAFETY: the caller's promise. The parent's budget may have been growing the list.
+        std::mem::forget(std::mem::replace(&mut *unsafe { self.calls.seize() }, MappedList::new()));
     }
 }
 
@@ -67,17 +57,37 @@ impl Thread {
     pub fn has_run(&self) -> bool {
         let innermost = self.frame(self.top.get());
         let mark = innermost.start.get().wrapping_add(innermost.child.get());
-        self.sampled.mark.0.swap(mark, Relaxed) != mark
+        self.weighed.mark.0.swap(mark, Relaxed) != mark
     }
 
-    /// The calls of `id` since this was last asked. One caller at a time.
+    /// The calls of `id` beyond the `weighed` ones, and the low bits of the count of all.
     #[inline]
-    pub fn take_pace(&self, id: u32) -> Pace {
+    fn pace_since(&self, id: u32, weighed: u32) -> (Pace, u32) {
         let counter = self.totals.counter(id);
         let all = counter.short.get().wrapping_add(counter.long.get());
-        let Some(mean) = counter.total.get().checked_div(all) else { return Pace::default() };
-        let sampled = self.sampled.calls[id as usize % MAX_IDS].swap(all as u32, Relaxed);
-        let calls = u64::from((all as u32).wrapping_sub(sampled));
-        Pace { calls, ticks: calls.saturating_mul(mean) }
+        let calls = u64::from((all as u32).wrapping_sub(weighed));
+        let mean = if calls == 0 { 0 } else { counter.total.get() / all.max(1) };
+        (Pace { calls, ticks: calls.saturating_mul(mean) }, all as u32)
+    }
+
+    /// Gives `take` the calls of each of `ids` that has had any since this was last asked.
+    pub fn take_paces(&self, ids: &mut dyn Iterator<Item = u32>, take: &mut dyn FnMut(u32, Pace)) {
+        let Some(mut weighed) = self.weighed.calls.try_lock() else { return };
+        weighed.grow_to(IDS_IN_USE.load(Relaxed), 0);
+        for id in ids {
+            let Some(weighed) = weighed.get_mut(id as usize) else { return };
+            if let (pace @ Pace { calls: 1.., .. }, all) = self.pace_since(id, *weighed) {
+                *weighed = all;
+                take(id, pace);
+            }
+        }
+    }
+
+    /// The same for every id, in a thread that has ended.
+    pub fn take_last_paces(&self, take: &mut dyn FnMut(u32, Pace)) {
+        let Some(weighed) = self.weighed.calls.try_lock() else { return };
+        for (id, _) in self.totals.counts() {
+            take(id, self.pace_since(id, weighed.get(id as usize).copied().unwrap_or(0)).0);
+        }
     }
 }

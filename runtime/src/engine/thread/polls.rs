@@ -10,8 +10,8 @@ use crate::engine::arch::cpu;
 use crate::sleds::future::{UNPOLLED, UNTRACED};
 
 impl Recorder<'_> {
-    pub fn enter_poll(self, key: u32, life: &mut u64) {
-        if let Some(now) = self.enter(key, cpu::stack_pointer())
+    pub fn enter_poll(self, key: u32, stack: u32, life: &mut u64) {
+        if let Some(now) = self.enter(key, stack)
             && *life == UNPOLLED
         {
             // Were it earlier, after a step back of the clock, it would be another recording's.
@@ -20,8 +20,8 @@ impl Recorder<'_> {
         }
     }
 
-    pub fn exit_poll(self, key: u32, life: &u64, is_ready: bool) {
-        let Some(poll) = self.ending(key, cpu::stack_pointer(), cpu::now()) else { return };
+    pub fn exit_poll(self, key: u32, stack: u32, life: &u64, is_ready: bool) {
+        let Some(poll) = self.ending(key, stack, cpu::now()) else { return };
         let future = self.identify(life);
         let (outcome, store) = if is_ready {
             (Outcome::Ready, self.count_end(key, future, poll.time))

@@ -5,11 +5,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use luge_format::checkpoint::Mishap;
 
-use super::{Thread, registry, stale};
-use crate::engine::arch::tls;
-use crate::engine::evidence::{crash, dump};
+use super::registry::{self, UNBUFFERED_EVENTS};
+use super::{Thread, stale};
+use crate::engine::arch::{cpu, tls};
+use crate::engine::evidence::{crash, dump, truncation};
 use crate::engine::os::{self, OwnCode};
 use crate::engine::session::{SHARED, Session};
+use crate::engine::{arming, shortcut};
 
 /// The calling thread's state, while it is busy and part of a recording.
 #[derive(Clone, Copy)]
@@ -35,6 +37,9 @@ impl<'a> Recorder<'a> {
     /// Runs `record` if this thread can record now.
     #[inline(always)]
     pub fn with(record: impl FnOnce(Recorder)) {
+        if !shortcut::notice_fork() {
+            return;
+        }
         let Some(thread) = tls::current_or_new() else { return };
         if !thread.handshake.enter() {
             return thread.count(Mishap::Reentered, 1);
@@ -65,7 +70,8 @@ impl<'a> Recorder<'a> {
     #[cold]
     #[inline(never)]
     fn catch_up(thread: &Thread) -> bool {
-        let _own = OwnCode::new();
+        let (_own, began, is_newly_mapped) = (OwnCode::new(), cpu::now(), thread.is_new());
+        let is_mapped = thread.map_for_recording();
         // Before looking for a session, so that whoever stops it knows to wait for this thread.
         registry::register(thread);
         let epoch = SHARED.epoch.load(Acquire);
@@ -76,13 +82,24 @@ impl<'a> Recorder<'a> {
         }
         let active = SHARED.active.load(Acquire);
         if active.is_null() {
+            arming::on_idle_event();
+            return false;
+        }
+        // Ids may have been added before this epoch, and since the first look.
+        if !(is_mapped && thread.map_for_recording()) {
+            // Trying again at each event would cost system calls. A census frees the state.
+            tls::make_unbuffered();
+            UNBUFFERED_EVENTS.fetch_add(1, Relaxed);
             return false;
         }
         thread.session.store(active, Relaxed);
         let (this, session) = (Recorder(thread), Recorder(thread).session());
+        truncation::guard_thread();
         if thread.recording.get() != session.source().recording {
             this.join();
+            this.charge_setup(began, is_newly_mapped);
         }
+        this.recover_from_file_loss();
         let was_captured = thread.handshake.answer(|| {
             // The collector takes this lock only between a capture and its next request.
             if let Some(mut scratch) = thread.captured.try_lock() {
@@ -102,14 +119,10 @@ impl<'a> Recorder<'a> {
     fn join(self) {
         let session = self.session();
         if self.recording.get() != 0 {
-            self.totals.counts().for_each(|(id, _)| self.sampled.forget(id));
-            if self.totals.mishaps().of(Mishap::Abandoned) > 0 {
-                self.abandoned.iter().for_each(|word| word.set(0));
-            }
-            self.totals.clear();
+            self.forget_counts();
         }
         self.clear_stack();
-        for word in [&self.written, &self.too_deep, &self.block.sequence] {
+        for word in [&self.written, &self.too_deep, &self.sequence] {
             word.set(0);
         }
         self.frame(0).child.set(0);
@@ -124,6 +137,7 @@ impl<'a> Recorder<'a> {
         }
         self.least_checked.set(session.least_checked.0);
         self.started.set(session.started().0);
+        self.deadline.set(session.first_deadline().0);
         let name = os::thread_name();
         self.name
             .iter()

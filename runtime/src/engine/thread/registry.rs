@@ -5,14 +5,14 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
-use std::ptr;
+use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{
     AtomicBool, AtomicIsize, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence,
 };
 
-use super::Thread;
+use super::{Thread, mapping};
 use crate::engine::arch::tls;
 use crate::engine::desk;
 use crate::engine::os;
@@ -45,8 +45,16 @@ pub(super) struct Link {
     is_exiting: AtomicBool,
 }
 
+impl Link {
+    pub fn reset(&self) {
+        self.tid.store(0, Relaxed);
+        self.is_exiting.store(false, Relaxed);
+    }
+}
+
 /// Arranges to hear of threads exiting. Call it before patching, with this object pinned.
 pub fn prepare() -> std::io::Result<()> {
+    mapping::prepare();
     if EXIT_KEY.get().is_none() {
         let mut key = 0;
         // SAFETY: the pointer is to a local, and the destructor is never unloaded.
@@ -89,6 +97,8 @@ extern "C" fn on_exit(thread: *mut c_void) {
     let Some(thread) = tls::current().filter(|own| ptr::addr_eq(*own, thread)) else { return };
     // Its first event may have been in a `vfork` child, which had another id.
     thread.link.tid.store(os::thread_id(), Relaxed);
+    // No function of the program is open any more, so each frame may be checked as an import's.
+    super::end_unwound_calls(&|_| true);
     EXITING.fetch_add(1, Relaxed);
     thread.link.is_exiting.store(true, Release);
     desk::on_thread_exit();
@@ -102,16 +112,10 @@ unsafe fn members<'a>() -> impl Iterator<Item = &'a Thread> {
     std::iter::successors(follow(&FIRST), move |thread| follow(&thread.link.next))
 }
 
-/// Shows `each` every thread, however long the desk is taken for. No thread waits for it.
-pub fn visit(each: &mut dyn FnMut(&Thread)) {
-    let _visiting = VISITING.lock();
-    // SAFETY: members are taken out only under that lock.
-    unsafe { members() }.for_each(each);
-}
-
-/// The same, for a caller that may have interrupted a visit. Returns whether it could.
+/// Shows `each` every thread, however long the desk is taken for. No thread waits for it. Returns `false`
+/// if another visit, which the caller may have interrupted, goes on for longer than `patience`.
 pub fn visit_within(patience: std::time::Duration, each: &mut dyn FnMut(&Thread)) -> bool {
-    // SAFETY: as in `visit`.
+    // SAFETY: members are taken out only under that lock.
     VISITING.lock_within(patience).map(|_visiting| unsafe { members() }.for_each(each)).is_some()
 }
 
@@ -137,7 +141,7 @@ impl Registry {
     }
 
     /// Frees the state of each thread that has ended, after `retire` has seen it. During a
-    /// [`visit`], the rest is left for the next time.
+    /// [visit](visit_within), the rest is left for the next time.
     pub fn sweep(&mut self, mut retire: impl FnMut(&Thread)) {
         let (mut link, is_census) = (&FIRST, is_due_for_census());
         if is_census {
@@ -158,11 +162,12 @@ impl Registry {
                 drop(no_visit);
                 retire(thread);
                 *thread.captured.lock() = Scratch::new();
+                thread.weighed.forget();
                 EXITING.fetch_sub(is_exiting.load(Acquire).into(), Relaxed);
                 // SAFETY: its thread has ended, and it is out of the list.
                 unsafe {
                     thread.switches.close();
-                    libc::munmap(address.cast(), size_of::<Thread>());
+                    mapping::release(NonNull::from(thread));
                 }
             }
         }
@@ -188,6 +193,8 @@ impl Registry {
             thread.switches.forget();
             // SAFETY: only the parent's collector could hold it, and it changes nothing.
             drop(unsafe { thread.captured.seize() });
+            // SAFETY: the caller's promise.
+            unsafe { thread.weighed.begin_in_child() };
         }
     }
 }

@@ -44,6 +44,13 @@ pub fn end_change(ids: &[u32]) {
     mark_changed(ids, cpu::now());
 }
 
+/// In a forked child, where the thread that was changing sleds is gone.
+pub fn end_any_change() {
+    if is_changing() {
+        end_change(&[]);
+    }
+}
+
 pub(super) fn is_changing() -> bool {
     CHANGES.load(SeqCst) % 2 == 1
 }

@@ -36,9 +36,13 @@ impl Recorder<'_> {
         }
         let first = self.frame(top).values_end.load(Relaxed) as usize;
         let limit = first + MAX_CALL_WORDS.saturating_sub(self.values_of(top).len());
+        let most_needed = limit.min(first + values.len() * MAX_VALUE_WORDS);
+        if most_needed > self.values().len() && self.grow_values() {
+            self.relabel_stack();
+        }
         let mut end = first;
         for (index, value) in values.iter().enumerate() {
-            let room = self.values.get(end..limit.min(self.values.len()));
+            let room = self.values().get(end..limit.min(self.values().len()));
             match room.and_then(<[Word]>::first_chunk) {
                 Some(room) => {
                     let room: &[Word; MAX_VALUE_WORDS] = room;
@@ -51,7 +55,7 @@ impl Recorder<'_> {
             }
         }
         if top <= self.written.get() {
-            let words = self.values.get(first..end).unwrap_or_default();
+            let words = self.values().get(first..end).unwrap_or_default();
             self.append(words.len()).put_all(words.iter().map(Word::get));
         }
         self.frame(top).values_end.store(end as u32, Relaxed);
@@ -80,8 +84,16 @@ pub fn value_words(slot: Slot, value: &Value, mut put: impl FnMut(usize, u64)) -
     let kept = whole.get(..MAX_VALUE_BYTES).unwrap_or(whole);
     put(0, record::value(slot, value.code as u8, kept.len() as u8, kept.len() < whole.len()));
     let (words, rest) = kept.as_chunks();
-    let last = rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
-    let words = words.iter().map(|&word| u64::from_le_bytes(word)).chain([last]);
-    words.zip(1..).for_each(|(word, at)| put(at, word));
+    for (index, &word) in words.iter().enumerate() {
+        put(1 + index, u64::from_le_bytes(word));
+    }
+    if !rest.is_empty() {
+        // One load that overlaps the word before is quicker than a byte at a time.
+        let last = match kept.last_chunk() {
+            Some(&tail) => u64::from_le_bytes(tail) >> (64 - 8 * rest.len()),
+            None => rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+        };
+        put(1 + words.len(), last);
+    }
     1 + kept.len().div_ceil(8)
 }

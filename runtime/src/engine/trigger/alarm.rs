@@ -1,7 +1,7 @@
 //! How any thread asks for a snapshot, at the cost of one system call and without waiting.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use luge_format::Ticks;
 use luge_format::function::MAX_IDS;
@@ -24,6 +24,9 @@ static READY_AT: AtomicU64 = AtomicU64::new(DISARMED);
 static CAUSE: Lock<Option<Cause>> = Lock::new(None);
 /// How often it could not be raised, since this was last taken.
 static PASSED_OVER: AtomicU64 = AtomicU64::new(0);
+
+/// Whether this is a forked child, which has no thread to answer.
+static IS_UNWATCHED: AtomicBool = AtomicBool::new(false);
 
 pub enum Cause {
     Slow { id: u32, duration: Ticks },
@@ -78,6 +81,24 @@ pub fn is_raised() -> bool {
     READY_AT.load(Acquire) == RAISED
 }
 
+#[inline]
+pub fn is_raised_without_watcher() -> bool {
+    IS_UNWATCHED.load(Relaxed) && is_raised()
+}
+
+/// Arms it for a forked child.
+///
+/// # Safety
+/// This is the child's only thread.
+#[allow(unsafe_code)]
+pub unsafe fn begin_in_child() {
+    // SAFETY: the caller's promise. A cause is the parent's.
+    *unsafe { CAUSE.seize() } = None;
+    PASSED_OVER.store(0, Relaxed);
+    IS_UNWATCHED.store(true, Relaxed);
+    arm(Ticks(0));
+}
+
 /// Why it was raised, if it was, and how many times it was passed over before.
 pub fn take() -> Option<(Cause, u64)> {
     let cause = CAUSE.try_lock()?.take()?;
@@ -87,6 +108,7 @@ pub fn take() -> Option<(Cause, u64)> {
 /// Forgets what an earlier recording left.
 pub fn reset() {
     take();
+    IS_UNWATCHED.store(false, Relaxed);
     PASSED_OVER.store(0, Relaxed);
 }
 

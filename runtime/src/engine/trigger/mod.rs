@@ -1,30 +1,33 @@
 //! Snapshots that a flight recorder takes by itself.
 
 pub mod alarm;
-mod folder;
 
+use std::io;
 use std::time::Duration;
 
-pub use folder::{Folder, Folders};
 use luge_format::filter::Glob;
 use luge_format::options::Options;
-use luge_format::{TickRate, Ticks};
+use luge_format::{Sink, TickRate, Ticks};
 
 use self::alarm::Cause;
-use super::arch::cpu;
+use super::arch::{cpu, tls};
 use super::control::{self, Control};
-use super::output::Target;
+use super::environment;
+use super::evidence::dump;
+pub use super::files::Folders;
+use super::files::{Folder, SnapshotFolder};
+use super::os::OwnCode;
+use super::os::memory::Scratch;
+use super::output::{self, Output};
 use super::selection::Selection;
 use crate::{Error, ErrorKind};
 
 pub struct Triggers {
     rules: Vec<(Glob, Duration)>,
-    folder: Folder,
-    keep: usize,
+    folder: SnapshotFolder,
     cooldown: Duration,
     pub taken: u64,
-    /// Why the last snapshot could not be written, if it could not.
-    pub failure: Option<Error>,
+    failure: Option<io::Error>,
 }
 
 fn ticks(rate: TickRate, duration: Duration) -> Ticks {
@@ -69,12 +72,18 @@ impl Triggers {
                 .iter()
                 .map(|(glob, duration)| (Glob::new(glob), *duration))
                 .collect(),
-            folder: folder.map_or_else(own_folder, Ok)?,
-            keep: options.keep.max(1),
+            folder: SnapshotFolder::new(folder.map_or_else(own_folder, Ok)?, options.keep),
             cooldown: options.cooldown,
             taken: 0,
             failure: None,
         }))
+    }
+
+    /// Why the last snapshot could not be written, if it could not.
+    pub fn failure(&self) -> Option<Error> {
+        self.failure
+            .as_ref()
+            .map(|cause| output::explain("the folder of snapshots".as_ref(), cause))
     }
 
     /// The least duration that any rule fires at.
@@ -91,34 +100,94 @@ impl Triggers {
     }
 }
 
+/// Says in `note` what caused a snapshot.
+fn describe(note: &mut Scratch, cause: Cause, selection: &Selection, rate: TickRate) {
+    match cause {
+        Cause::Asked { reason, len } => {
+            // The cut may have fallen inside a character.
+            let reason = reason[..len].utf8_chunks().next().map_or("", |chunk| chunk.valid());
+            output::put_text(note, format_args!("triggered by the program: {reason}"));
+        }
+        Cause::Slow { id, duration } => {
+            let (name, took) = (selection.known_name(id), Duration::from_nanos(rate.ns(duration)));
+            output::put_text(note, format_args!("triggered by `{name}`, which took {took:.2?}"));
+        }
+    }
+}
+
 impl Control {
-    /// Takes the snapshot that has been asked for, if one has.
+    /// Takes the snapshot that has been asked for, if one has. In a forked child it does not allocate.
     pub fn answer_alarm(&mut self) {
         let Some(running) = &mut self.running else { return };
         let Some((cause, passed_over)) = alarm::take() else { return };
-        let late = running.late_libraries();
+        let (late, rate) = (running.late_libraries(), running.session.rate);
         let Some(triggers) = &mut running.triggers else { return };
-        let mut note = match cause {
-            Cause::Asked { reason, len } => {
-                format!("triggered by the program: {}", String::from_utf8_lossy(&reason[..len]))
-            }
-            Cause::Slow { id, duration } => {
-                let name = self.selection.name(id);
-                format!(
-                    "triggered by `{name}`, which took {:.2?}",
-                    Duration::from_nanos(running.session.rate.ns(duration))
-                )
-            }
-        };
+        let mut note = Scratch::new();
+        describe(&mut note, cause, &self.selection, rate);
         if passed_over > 0 {
-            note += &format!(". Other triggers since the last snapshot: {passed_over}");
+            let others = format_args!(". Other triggers since the last snapshot: {passed_over}");
+            output::put_text(&mut note, others);
         }
-        let notes = Vec::from_iter([note.as_str()].into_iter().chain(late));
-        let write = |path: &_| control::save(Target::NewFile(path), Ticks(0), &notes);
-        triggers.failure = triggers.folder.add(triggers.taken + 1, triggers.keep, write).err();
+        let notes = [str::from_utf8(note.written()).unwrap_or_default(), late.unwrap_or_default()];
+        let write = |file: &std::fs::File| {
+            let mut out = Output::of_file(file.try_clone()?)?;
+            control::write_snapshot(&mut out, Ticks(0), &notes[..1 + usize::from(late.is_some())]);
+            out.into_failure().map_or(Ok(()), Err)
+        };
+        let had_failed = triggers.failure.is_some();
+        triggers.failure = triggers.folder.add(triggers.taken + 1, write).err();
+        // A service may never exit, and so would never tell.
+        if let Some(cause) = &triggers.failure
+            && running.is_from_environment
+            && !had_failed
+        {
+            if running.session.began_in_child() {
+                let kind = cause.kind();
+                environment::print_from_anywhere(format_args!("cannot write a snapshot: {kind}"));
+            } else if let Some(failure) = triggers.failure() {
+                environment::report_failure(&failure);
+            }
+        }
         triggers.taken += u64::from(triggers.failure.is_none());
-        alarm::arm(Ticks(
-            cpu::now().0.saturating_add(ticks(running.session.rate, triggers.cooldown).0),
-        ));
+        alarm::arm(Ticks(cpu::now().0.saturating_add(ticks(rate, triggers.cooldown).0)));
     }
+}
+
+/// Asks for a snapshot from the program's own code, or from a signal handler.
+pub fn trigger(why: &str) {
+    alarm::trigger(why);
+    answer_unless_busy();
+}
+
+/// Like [`answer_in_child`], for a caller that may have interrupted the recorder.
+#[inline]
+pub fn answer_unless_busy() {
+    if alarm::is_raised_without_watcher()
+        && tls::current().is_none_or(|thread| !thread.handshake.is_busy())
+    {
+        answer_on_this_thread();
+    }
+}
+
+/// A forked child has no thread of luge's, so there the thread that raised the alarm writes the snapshot.
+/// If the caller is inside the recorder, it has finished its event.
+#[inline]
+pub fn answer_in_child() {
+    if alarm::is_raised_without_watcher() {
+        answer_on_this_thread();
+    }
+}
+
+#[cold]
+fn answer_on_this_thread() {
+    let _own = OwnCode::new();
+    // Signals are blocked there, so no handler finds the thread out of the recorder.
+    dump::on_own_stack(&mut || {
+        let Some(mut control) = control::try_lock() else { return };
+        // The snapshot waits for every thread to leave the recorder.
+        let busy = tls::current().filter(|thread| thread.handshake.is_busy());
+        busy.inspect(|thread| thread.handshake.leave());
+        control.answer_alarm();
+        busy.inspect(|thread| _ = thread.handshake.enter());
+    });
 }

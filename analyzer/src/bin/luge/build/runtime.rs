@@ -1,187 +1,176 @@
-//! Compiles the runtime, from the copy of its sources that this program holds.
+//! Compiles the runtime once for each toolchain and target, and keeps it in the user's cache.
 //!
-//! They are links in `sources/`, which a package holds as files. A crate's manifest has another
-//! name there, or Cargo would take the folder for a package of its own and leave it out.
+//! It is machine code with a standard library of its own, for Rust programs too. As a Rust crate, it would
+//! be optimised again at each link with LTO, and would allocate through the program's allocator.
 
 use std::ffi::OsString;
 use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{fs, iter};
+use std::{env, fs};
 
-use include_dir::{Dir, File, include_dir};
 use serde::{Deserialize, Serialize};
 
-use super::cargo::{Cargo, Config, output_of};
+use super::cargo::{Cargo, output_of};
+use super::config::Config;
+use super::toolchain::Toolchain;
+use super::{archive, constructors, sources};
 use crate::{Result, output};
 
-static SOURCES: Dir = include_dir!("$CARGO_MANIFEST_DIR/sources");
+/// The files of a cache's entry. The static library for C is written last, and musl has no shared one.
+pub const STATIC_LIBRARY: &str = "libluge.a";
+pub const SHARED_LIBRARY: &str = "libluge.so";
+pub const RUST_LIBRARY: &str = "libluge_for_rust.a";
+pub const LAST_OBJECT: &str = "luge_last.o";
 
-/// Whatever the user's own profiles are, it suits them all.
-const PROFILE: &str = r#"
-    members = ["c"]
-    [profile.luge]
-    inherits = "release"
-    opt-level = 3
-    debug = false
-    strip = false
-    lto = false
-    panic = "unwind"
-"#;
-
-/// How to compile it.
+/// How to compile the runtime for one project.
 #[derive(Serialize, Deserialize)]
 pub struct Recipe {
-    pub folder: PathBuf,
-    /// Where to run Cargo, for its configuration.
-    home: PathBuf,
+    toolchain: Toolchain,
+    /// Where the runtime goes if the user's cache cannot be written.
+    project_cache: PathBuf,
+    /// Where to run Cargo, for its configuration of registries.
+    working_folder: PathBuf,
     arguments: Vec<OsString>,
+    /// The user's own wrapper of `rustc`.
+    pub wrapper: Option<PathBuf>,
+    /// Whether to compile the standard library too, as the project does. The toolchain may have none.
+    pub builds_standard_library: bool,
 }
 
-/// A library, and the folders of those that it needs.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Built {
-    pub files: Vec<PathBuf>,
-    pub folders: Vec<PathBuf>,
+/// What to compile the runtime for.
+#[derive(Hash)]
+pub struct Platform {
+    pub target: String,
+    /// Where the user's flags say that the standard library is.
+    pub sysroot: Option<String>,
 }
 
-fn files(folder: &'static Dir) -> Vec<&'static File<'static>> {
-    let mut all: Vec<_> = folder.files().chain(folder.dirs().flat_map(files)).collect();
-    all.sort_by_key(|it| it.path());
-    all
+/// Luge's folder in the user's cache, by the XDG Base Directory Specification.
+fn user_cache() -> Option<PathBuf> {
+    let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+    Some(chosen.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("luge"))
 }
 
-/// Tells one copy of the sources from another.
-pub fn version() -> u64 {
-    rustc_hash::FxBuildHasher
-        .hash_one(Vec::from_iter(files(&SOURCES).into_iter().map(File::contents)))
+fn is_built(entry: &Path) -> bool {
+    [STATIC_LIBRARY, RUST_LIBRARY, LAST_OBJECT].iter().all(|name| entry.join(name).is_file())
 }
 
-/// A manifest, less what only the whole repository has.
-fn trimmed(manifest: &str) -> Result<String> {
-    let (mut manifest, mut ours): (toml::Table, toml::Table) =
-        (manifest.parse()?, PROFILE.parse()?);
-    manifest.remove("dev-dependencies");
-    if let Some(toml::Value::Table(workspace)) = manifest.get_mut("workspace") {
-        workspace.remove("default-members");
-        workspace.extend(ours.remove_entry("members"));
-        manifest.extend(ours);
-    }
-    Ok(manifest.to_string())
+/// Makes the cache's `entry`, and the file whose lock allows writing in it.
+fn create_entry(entry: &Path) -> std::io::Result<fs::File> {
+    fs::create_dir_all(entry)?;
+    fs::File::create(entry.join("lock"))
 }
 
 impl Recipe {
-    pub fn new(folder: PathBuf, cargo: &Cargo, config: &Config) -> Result<Self> {
-        let is_offline =
-            cargo.own_arguments().iter().any(|it| it == "--offline" || it == "--frozen");
-        let mut arguments = Vec::from_iter(is_offline.then(|| "--offline".into()));
-        if config.is_vendored() {
-            return Ok(Self { folder, home: "/".into(), arguments });
+    pub fn new(
+        toolchain: Toolchain,
+        project_cache: PathBuf,
+        cargo: &Cargo,
+        config: &Config,
+    ) -> Result<Self> {
+        let mut arguments = Vec::new();
+        if cargo.has_flag("--offline") || cargo.has_flag("--frozen") {
+            arguments.push("--offline".into());
         }
-        arguments.extend(cargo.uses("--config"));
-        Ok(Self { folder, home: std::env::current_dir()?, arguments })
+        // With either setting, the project's configuration does not suit the runtime.
+        let mut working_folder = PathBuf::from("/");
+        if !config.is_vendored() && !config.builds_standard_library() {
+            arguments.extend(cargo.uses(&["--config"]));
+            working_folder = env::current_dir()?;
+        }
+        Ok(Self {
+            toolchain,
+            project_cache,
+            working_folder,
+            arguments,
+            wrapper: config.program("rustc-wrapper"),
+            builds_standard_library: false,
+        })
     }
 
-    /// Returns their folder. Several compilers may be at it at once.
-    fn unpack(&self) -> Result<PathBuf> {
-        let sources = self.folder.join(format!("sources-{:016x}", version()));
-        if !sources.exists() {
-            fs::create_dir_all(&self.folder)?;
-            let new = tempfile::tempdir_in(&self.folder)?;
-            for file in files(&SOURCES) {
-                let path = new.path().join(file.path().to_string_lossy().trim_end_matches(".in"));
-                fs::create_dir_all(path.parent().unwrap_or(&path))?;
-                match file.contents_utf8().filter(|_| path.ends_with("Cargo.toml")) {
-                    Some(manifest) => fs::write(path, trimmed(manifest)?)?,
-                    None => fs::write(path, file.contents())?,
-                }
-            }
-            fs::rename(new.path(), &sources)
-                .or_else(|cause| sources.exists().then_some(()).ok_or(cause))?;
+    /// The folder with the runtime's libraries. Unless it `is_quiet`, a build shows its progress.
+    pub fn find_or_build(&self, platform: &Platform, is_quiet: bool) -> Result<PathBuf> {
+        let mut profile = Vec::from_iter(env::vars_os());
+        profile.retain(|(name, _)| name.as_encoded_bytes().starts_with(b"CARGO_PROFILE_LUGE_"));
+        profile.sort();
+        let compiler = (&self.toolchain.version, self.builds_standard_library, profile);
+        let key = rustc_hash::FxBuildHasher.hash_one((sources::version(), compiler, platform));
+        let name = format!("{}-{key:016x}", platform.target);
+        let (shared, own) = (user_cache().map(|it| it.join(&name)), self.project_cache.join(&name));
+        if let Some(entry) = shared.iter().chain([&own]).find(|entry| is_built(entry)) {
+            return Ok(entry.clone());
         }
-        Ok(sources)
+
+        // A container's user often has no home that can be written.
+        let entry = shared.filter(|entry| create_entry(entry).is_ok()).unwrap_or(own);
+        let lock = create_entry(&entry).map_err(|cause| output::cannot_write(&entry, &cause))?;
+        if !is_quiet {
+            let (target, folder) = (&platform.target, entry.parent().unwrap_or(&entry).display());
+            let once = format!("once for this toolchain and {target}, into `{folder}`");
+            output::tell("", format_args!("compiling luge's runtime, {once}"));
+        }
+        lock.lock()?;
+        // Another process may have built it while this one waited.
+        if !is_built(&entry) {
+            self.build(platform, &entry, is_quiet)
+                .map_err(|cause| format!("cannot compile luge's runtime: {cause}"))?;
+        }
+        Ok(entry)
     }
 
-    /// Builds `package` for `target` with `cargo`, which has its subcommand.
-    pub fn build(
-        &self,
-        cargo: &mut Command,
-        package: &str,
-        target: &str,
-        last: &[&str],
-    ) -> Result<Built> {
-        let sources = self
-            .unpack()
-            .map_err(|cause| format!("cannot write in `{}`: {cause}", self.folder.display()))?;
-        cargo.args([
-            "--profile=luge",
-            "--message-format=json-render-diagnostics",
-            "-p",
-            package,
-            "--target",
-            target,
-        ]);
+    /// The command that compiles the sources in `work`.
+    fn command(&self, platform: &Platform, work: &Path) -> Command {
+        let mut cargo = Command::new("cargo");
+        cargo.args(["build", "--profile=luge", "-p", "luge-c", "--target", &platform.target]);
+        cargo.arg("--manifest-path").arg(work.join("Cargo.toml"));
+        cargo.arg("--target-dir").arg(work.join("target"));
+        cargo.args(&self.arguments).current_dir(&self.working_folder);
+        cargo.env("CARGO_BUILD_BUILD_DIR", work.join("target"));
+        cargo.env("RUSTC_WRAPPER", self.wrapper.clone().unwrap_or_default());
+        cargo.env("RUSTC_WORKSPACE_WRAPPER", "");
         cargo
-            .arg("--manifest-path")
-            .arg(sources.join("Cargo.toml"))
-            .args(&self.arguments)
-            .args(last);
-        for variable in ["CARGO_TARGET_DIR", "CARGO_BUILD_BUILD_DIR"] {
-            cargo.env(variable, self.folder.join("target"));
+            .env_remove("CARGO_UNSTABLE_BUILD_STD")
+            .env_remove("CARGO_UNSTABLE_BUILD_STD_FEATURES");
+        if self.builds_standard_library {
+            cargo.arg("-Zbuild-std=std").env("RUSTC_BOOTSTRAP", "1");
         }
-        // With bitcode, for LTO, and apart from the program's own copies of the same crates.
-        cargo.env(
-            "CARGO_ENCODED_RUSTFLAGS",
-            "-Cembed-bitcode=yes\x1f-Cmetadata=luge-runtime\x1f--cap-lints=allow",
-        );
-        let messages = output_of(cargo.env("RUSTC_WORKSPACE_WRAPPER", "").current_dir(&self.home))
-            .map_err(|cause| format!("cannot compile luge's runtime: {cause}. The first time, that needs the registry"))?;
-
-        #[derive(Deserialize)]
-        struct Artifact {
-            filenames: Vec<PathBuf>,
+        match &self.toolchain.configured {
+            Some(rustc) => cargo.env("RUSTC", rustc),
+            // In another folder, rustup might choose another toolchain.
+            None => cargo.env("RUSTUP_TOOLCHAIN", &self.toolchain.sysroot),
+        };
+        // These replace the user's flags. Cargo learns from a warning that musl has no `cdylib`, and
+        // `--cap-lints=allow` would hide it.
+        let mut flags = String::from("--cap-lints=warn\x1f-Awarnings");
+        flags.extend(platform.sysroot.iter().map(|folder| format!("\x1f--sysroot={folder}")));
+        if self.builds_standard_library {
+            // An instance that is shared with `compiler_builtins` would lie outside the object of LTO.
+            flags += "\x1f-Zshare-generics=no";
         }
-        let mut built = Built::default();
-        for Artifact { filenames } in
-            messages.split(|&it| it == b'\n').flat_map(serde_json::from_slice)
-        {
-            built.folders.extend(filenames.iter().filter_map(|it| it.parent().map(PathBuf::from)));
-            // The one that was asked for comes last.
-            built.files = filenames;
-        }
-        built.folders.sort();
-        built.folders.dedup();
-        Ok(built)
+        cargo.env("CARGO_ENCODED_RUSTFLAGS", flags);
+        cargo
     }
-}
 
-/// `luge clib`.
-pub fn clib(folder: &Path) -> Result {
-    fs::create_dir_all(folder).map_err(|cause| output::cannot_write(folder, &cause))?;
-    let (cargo, temporary) = (Cargo::new(Vec::new()), tempfile::tempdir_in(folder)?);
-    let work = std::env::var_os("CARGO_TARGET_DIR").map_or(temporary.path().into(), PathBuf::from);
-    let recipe =
-        Recipe::new(std::path::absolute(work.join("luge/runtime"))?, &cargo, &cargo.config()?)?;
-    // As one object, whose only global symbols are ours.
-    let built = recipe.build(
-        &mut cargo.command("rustc"),
-        "luge-c",
-        "x86_64-unknown-linux-gnu",
-        &["--", "-Clto=fat"],
-    )?;
-    let header = SOURCES.get_file("c/src/luge.h").map(File::contents).unwrap_or_default();
-    let libraries = built.files.iter().map(|it| {
-        (Path::new("libluge").with_extension(it.extension().unwrap_or_default()), fs::read(it))
-    });
-    for (name, bytes) in iter::once(("luge.h".into(), Ok(header.to_vec()))).chain(libraries) {
-        let bytes = bytes?;
-        output::write_file(&folder.join(name), &[], |out| {
-            Ok(out.write_all(&bytes).and_then(|()| out.flush())?)
-        })?;
+    /// Fills the cache's `entry`.
+    fn build(&self, platform: &Platform, entry: &Path, is_quiet: bool) -> Result {
+        let work = entry.join("work");
+        sources::unpack(&work)?;
+        output_of(self.command(platform, &work).args(is_quiet.then_some("--quiet")))
+            .map_err(|cause| format!("{cause}. The first time, that needs the registry"))?;
+
+        let built = work.join("target").join(&platform.target).join("luge/libluge_c");
+        let (library, shared) = (built.with_extension("a"), built.with_extension("so"));
+        if shared.exists() {
+            fs::rename(shared, entry.join(SHARED_LIBRARY))?;
+        }
+        archive::extract_for_rust(&library, &work.join(RUST_LIBRARY))?;
+        fs::write(work.join(LAST_OBJECT), constructors::last_object()?)?;
+        // Other builds use the entry as soon as each name is there.
+        for name in [RUST_LIBRARY, LAST_OBJECT] {
+            fs::rename(work.join(name), entry.join(name))?;
+        }
+        fs::rename(library, entry.join(STATIC_LIBRARY))?;
+        Ok(fs::remove_dir_all(work)?)
     }
-    output::tell(
-        "",
-        format_args!("wrote `luge.h`, `libluge.a` and `libluge.so` in `{}`", folder.display()),
-    );
-    Ok(())
 }

@@ -1,61 +1,115 @@
 //! Finds out, before anything is built, whether the compiler can leave sleds.
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use super::cargo::{Cargo, Config, output_of};
-use super::wrapper::sled_flags;
+use serde::{Deserialize, Serialize};
+
+use super::cargo::{Cargo, output_of};
+use super::config::Config;
 use crate::{Result, record};
 
 const OLDEST: &str = env!("CARGO_PKG_RUST_VERSION");
 const SAMPLE: &[u8] = b"#[no_mangle] pub fn sample() {}";
 
+/// The compiler that Cargo uses for the project.
+#[derive(Serialize, Deserialize)]
+pub struct Toolchain {
+    /// What `rustc -vV` prints.
+    pub version: String,
+    pub sysroot: String,
+    /// The compiler that Cargo's configuration names, if it names one.
+    pub configured: Option<PathBuf>,
+}
+
+pub fn sled_flags(min_instructions: u32) -> [String; 2] {
+    // Functions that were merged would be counted as one.
+    [
+        format!("-Zinstrument-xray=instruction-threshold={}", min_instructions.max(1)),
+        "-Zmerge-functions=disabled".into(),
+    ]
+}
+
+/// Whether a program for the triple `target` can be recorded.
+pub fn can_record(target: &str) -> bool {
+    target.starts_with("x86_64-") && target.contains("-linux-")
+}
+
 fn minor(version: &str) -> Option<u32> {
     version.split('.').nth(1)?.parse().ok()
 }
 
-/// Returns the host's triple.
-pub fn check(cargo: &Cargo, config: &Config) -> Result<String> {
-    let rustc = || match config.program("rustc") {
+fn rustc(cargo: &Cargo, configured: Option<&PathBuf>) -> Command {
+    match configured {
         Some(path) => Command::new(path),
         None => {
             let mut command = Command::new("rustc");
             command.args(&cargo.toolchain);
             command
         }
-    };
-    let about = String::from_utf8_lossy(&output_of(rustc().arg("-vV"))?).into_owned();
-    let field = |name| about.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
-    let (release, host) = (field("release: "), field("host: "));
-    if minor(release) < minor(OLDEST) {
-        return Err(format!("the project's Rust is {release}, and luge needs {OLDEST}; choose a later one, as in `luge build +stable`").into());
     }
-    let targets = [cargo.values("--target").collect(), config.targets(), vec![host.into()]];
-    for target in targets.into_iter().find(|it: &Vec<_>| !it.is_empty()).unwrap_or_default() {
-        let target = if target == "host-tuple" { host.into() } else { target.to_string_lossy() };
-        if !(target.starts_with("x86_64-") && target.contains("-linux-")) {
-            return Err(format!("luge records only on x86-64 Linux, and the target is `{target}`; choose another with `--target`").into());
+}
+
+impl Toolchain {
+    /// Fails for a compiler that is too old for the runtime.
+    pub fn find(cargo: &Cargo, config: &Config) -> Result<Self> {
+        let configured = config.program("rustc");
+        let ask = |argument| -> Result<String> {
+            let answer = output_of(rustc(cargo, configured.as_ref()).arg(argument))?;
+            Ok(String::from_utf8_lossy(&answer).trim().into())
+        };
+        let toolchain = Self { version: ask("-vV")?, sysroot: ask("--print=sysroot")?, configured };
+        let release = toolchain.field("release: ");
+        if minor(release) < minor(OLDEST) {
+            return Err(format!(
+                "the project's Rust is {release}, and luge needs {OLDEST}; choose a later one, as in \
+                 `luge +stable build`"
+            )
+            .into());
         }
+        Ok(toolchain)
     }
 
-    let mut probe = rustc();
-    probe
-        .args(["-", "--crate-type=lib", "--emit=asm", "-o-"])
-        .args(sled_flags(1))
-        .env("RUSTC_BOOTSTRAP", "1");
-    let mut probe =
-        record::spawn(probe.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
-    // If it has refused the flags already, it says so below.
-    let _ = probe.stdin.take().map(|mut input| input.write_all(SAMPLE));
-    let output = probe.wait_with_output()?;
-    if memchr::memmem::find(&output.stdout, luge_format::xray::SECTION.as_bytes()).is_some() {
-        return Ok(host.into());
+    fn field(&self, name: &str) -> &str {
+        self.version.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default()
     }
-    let said = String::from_utf8_lossy(&output.stderr);
-    Err(format!(
-        "Rust {release} leaves no sleds with the unstable flag `-Zinstrument-xray`: {}. Use a toolchain \
-         that does, such as 1.95, or put `#[luge::instrument_sled]` on the functions to trace",
-        said.lines().next().unwrap_or("it gives no error")
-    )
-    .into())
+
+    /// Whether it refuses `#![feature]` by itself.
+    pub fn is_stable(&self) -> bool {
+        let release = self.field("release: ");
+        !(release.ends_with("-nightly") || release.ends_with("-dev"))
+    }
+
+    /// The host's triple.
+    pub fn host(&self) -> &str {
+        self.field("host: ")
+    }
+
+    /// Compiles a sample, and fails unless that has sleds.
+    pub fn check_sleds(&self, cargo: &Cargo) -> Result {
+        let mut probe = rustc(cargo, self.configured.as_ref());
+        // The compiler puts temporary files beside its output, or else in the working folder.
+        let folder = record::socket_folder()?;
+        let assembly = folder.path().join("sample.s");
+        probe.args(["-", "--crate-type=lib", "--emit=asm", "-o"]).arg(&assembly);
+        probe.args(sled_flags(1));
+        probe.env("RUSTC_BOOTSTRAP", "1");
+        probe.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut probe = record::spawn(&mut probe)?;
+        // If it has refused the flags already, it says so below.
+        let _ = probe.stdin.take().map(|mut input| input.write_all(SAMPLE));
+        let output = probe.wait_with_output()?;
+        if std::fs::read_to_string(assembly).is_ok_and(|it| it.contains(luge_format::xray::SECTION))
+        {
+            return Ok(());
+        }
+        Err(format!(
+            "Rust {} leaves no sleds with the unstable flag `-Zinstrument-xray`: {}. Use a toolchain \
+             that does, such as 1.95, or put `#[luge::instrument_sled]` on the functions to trace",
+            self.field("release: "),
+            String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or("it gives no error")
+        )
+        .into())
+    }
 }

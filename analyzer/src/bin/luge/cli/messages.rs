@@ -71,7 +71,7 @@ pub struct Recover {
     #[arg(value_name = "CORE|RINGFILE")]
     pub file: PathBuf,
     /// The trace to write, or `-` for standard output
-    #[arg(short, long, value_name = "FILE", default_value = "trace.luge")]
+    #[arg(short, long, value_name = "FILE", default_value = super::DEFAULT_TRACE)]
     pub output: PathBuf,
     /// Print what was found as JSON
     #[arg(long)]

@@ -18,6 +18,9 @@ pub use messages::*;
 pub use query::*;
 pub use views::*;
 
+/// Where a trace goes unless the user names a file.
+pub const DEFAULT_TRACE: &str = "trace.luge";
+
 /// A function tracer for Rust programs in production.
 ///
 /// In a Cargo project, `luge run --release` traces every crate and draws a flame graph. Or put
@@ -32,10 +35,21 @@ pub enum Command {
         #[arg(short, long, value_name = "DIR", default_value = "luge-demo")]
         output: PathBuf,
     },
-    /// Build a Cargo project, unchanged, with sleds in every crate and luge's runtime
+    /// As `cargo build`, with sleds in every crate and luge's runtime; prints the paths of what it built
+    #[command(alias = "b", override_usage = "luge build [OPTIONS] [CARGO ARGS]")]
     Build(Build),
-    /// Build it so, record it, print its report and draw its flame graph
+    /// As `cargo run`, and record the program, print its report and draw its flame graph
+    #[command(alias = "r", override_usage = "luge run [OPTIONS] [CARGO ARGS] [-- PROGRAM ARGS]")]
     Run(Box<Run>),
+    /// As `cargo test`, and record the tests, print their report and draw their flame graph
+    #[command(
+        alias = "t",
+        override_usage = "luge test [OPTIONS] [CARGO ARGS] [TESTNAME] [-- HARNESS ARGS]"
+    )]
+    Test(Box<Run>),
+    /// As `cargo bench`, and record the benchmarks, print their report and draw their flame graph
+    #[command(override_usage = "luge bench [OPTIONS] [CARGO ARGS] [BENCHNAME] [-- HARNESS ARGS]")]
+    Bench(Box<Run>),
     /// Build the runtime for C and C++ programs: `luge.h`, `libluge.a` and `libluge.so`
     Clib {
         /// Where to write them
@@ -49,7 +63,7 @@ pub enum Command {
         #[command(flatten)]
         target: Target,
         #[command(flatten)]
-        filter: Filter,
+        filter: ListFilter,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -80,8 +94,19 @@ pub struct Filter {
     pub skip: Vec<String>,
 }
 
+/// Which rows `luge list` prints.
+#[derive(Args)]
+pub struct ListFilter {
+    #[command(flatten)]
+    pub globs: Filter,
+    /// Print one row for all instances of a generic function
+    #[arg(long)]
+    pub merge_generics: bool,
+}
+
 /// The commands that only make sense for a process that listens.
 #[derive(Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 pub enum Live {
     /// List the processes that listen, and what each is recording
     Ps {
@@ -127,7 +152,7 @@ pub enum Live {
         #[arg(long, value_name = "DUR", value_parser = options::parse_duration)]
         last: Option<Duration>,
         /// The file to write, or `-` for standard output
-        #[arg(short, long, value_name = "FILE", default_value = "trace.luge")]
+        #[arg(short, long, value_name = "FILE", default_value = DEFAULT_TRACE)]
         output: PathBuf,
     },
 }
@@ -163,6 +188,10 @@ pub struct Settings {
     /// What a stream does when that runs out [default: wait for a command, drop for a process]
     #[arg(long, value_name = "wait|drop", value_parser = options::parse_on_full)]
     pub on_full: Option<OnFull>,
+    /// The most that a stream writes. Past it, single calls are left out and counting goes on
+    /// [default: 4GiB, or a quarter of the disk's free space if that is less]
+    #[arg(long, value_name = "SIZE", value_parser = options::parse_max_size)]
+    pub max_size: Option<u64>,
     /// The most of a thread's time that tracing may take; hotter functions are unpatched
     /// [default: 5 for a process, 100 for a command]
     #[arg(long, value_name = "PERCENT", value_parser = options::parse_budget)]
@@ -176,7 +205,7 @@ pub struct Settings {
     /// Where those snapshots go [default: the working directory]
     #[arg(long, value_name = "DIR")]
     pub snapshot_dir: Option<PathBuf>,
-    /// How many of them stay there, and how many old ring files and crash dumps [default: 10]
+    /// How many of the program's snapshots stay there, and how many old ring files and crash dumps [default: 10]
     #[arg(long, value_name = "N", value_parser = options::parse_keep)]
     pub keep: Option<usize>,
     /// The least time between two [default: 5s]
@@ -202,7 +231,7 @@ pub struct Settings {
 #[derive(Args)]
 pub struct Record {
     /// The file to write, or `-` for standard output. `%p`, `%h` and `%t` are process, host, time
-    #[arg(short, long, value_name = "FILE", default_value = "trace.luge")]
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_TRACE)]
     pub output: PathBuf,
     #[command(flatten)]
     pub settings: Settings,

@@ -51,6 +51,9 @@ pub struct Query {
     /// The unstripped build of a program or library that was recorded stripped. Repeatable
     #[arg(long, value_name = "BINARY", conflicts_with_all = ["Target", "command"])]
     pub symbols: Vec<PathBuf>,
+    /// In traces, take all instances of a generic function as one function
+    #[arg(long, conflicts_with_all = ["Target", "command"])]
+    pub merge_generics: bool,
     /// Print a line of JSON for each output, and a last one with the aggregates
     #[arg(long)]
     pub json: bool,

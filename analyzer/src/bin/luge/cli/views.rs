@@ -161,6 +161,9 @@ pub struct Reading {
     /// Only calls that took at most this long
     #[arg(long, value_name = "DUR", value_parser = parse_duration)]
     max_duration: Option<Duration>,
+    /// Take all instances of a generic function as one function
+    #[arg(long)]
+    pub merge_generics: bool,
     /// The program that wrote XRay's logs, for the names of their functions
     #[arg(long, value_name = "BINARY", alias = "instr_map")]
     pub instr_map: Option<PathBuf>,
@@ -229,13 +232,6 @@ impl Tree {
             misuse(&format!("`{count}` is not a count; write `--slowest 5 GLOB`"))
         };
         Some((count, glob))
-    }
-}
-
-impl Traces {
-    /// Every file that is read.
-    pub fn inputs(&self) -> impl Iterator<Item = PathBuf> {
-        self.files.iter().chain(&self.reading.instr_map).chain(&self.reading.symbols).cloned()
     }
 }
 

@@ -15,15 +15,19 @@ use luge::{OnFull, Recording, instrument_sled};
 use self::corpus::Random;
 use self::index::Index;
 use crate::cli::{Flame, Report, Traces};
-use crate::{Result, output, views};
+use crate::{Result, output, private, views};
 
+pub const TRACE_NAME: &str = "demo.luge";
+pub const FLAME_NAME: &str = "demo.svg";
 const THREADS: u64 = 2;
 const DOCUMENTS_PER_SHARD: u32 = 1000;
 const QUERIES_PER_THREAD: usize = 600;
 
 pub fn run(folder: &Path) -> Result {
-    std::fs::create_dir_all(folder).map_err(|cause| output::cannot_write(folder, &cause))?;
-    let (trace, flame) = (folder.join("demo.luge"), folder.join("demo.svg"));
+    private::create_folder(folder).map_err(|cause| output::cannot_write(folder, &cause))?;
+    let (trace, flame) = (folder.join(TRACE_NAME), folder.join(FLAME_NAME));
+    // The recording fills a file that it finds, so give it a new and private one.
+    output::write_file(&trace, &[], |_| Ok(()))?;
     let path =
         trace.to_str().map_or_else(|| trace.clone(), |it| luge_format::path::escape(it).into());
 
@@ -40,7 +44,7 @@ pub fn run(folder: &Path) -> Result {
     );
     let traces = || Traces { files: vec![trace.clone()], ..Traces::default() };
     let title = Some("luge demo: a small search engine".into());
-    views::flame(&Flame { traces: traces(), output: flame, title, ..Flame::default() })?;
+    views::flame(&Flame { traces: traces(), output: flame, title, ..Flame::default() }, &[])?;
     views::report(&Report { traces: traces(), ..Report::default() })?;
     let trace = trace.display();
     output::tell("", format_args!("now try: luge tree {trace} --slowest 1 '*::search'"));

@@ -97,14 +97,27 @@ impl Client {
         Ok(Self { stream, pid, passed: Vec::new() })
     }
 
+    /// The user as whom the process creates files. The socket only knows who it was when it began to
+    /// listen, which is all there is to go by for a process in another namespace.
+    fn current_user(&self) -> io::Result<u32> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid));
+        let status = status.unwrap_or_default();
+        // They are the real, effective, saved and file system user.
+        let users = status.lines().find_map(|line| line.strip_prefix("Uid:"));
+        match users.and_then(|users| users.split_whitespace().nth(3)?.parse().ok()) {
+            Some(user) => Ok(user),
+            None => Ok(peer(&self.stream)?.1),
+        }
+    }
+
     /// Makes the folder if need be, for the process's user to write in. The process gets it as a
     /// descriptor, which means the same in any mount namespace.
     fn pass_folder(&mut self, path: &Path) -> Result {
         let open = || {
             if !path.exists() {
-                std::fs::create_dir_all(path)?;
+                crate::private::create_folder(path)?;
                 if rustix::process::geteuid().is_root() {
-                    std::os::unix::fs::chown(path, Some(peer(&self.stream)?.1), None)?;
+                    std::os::unix::fs::chown(path, Some(self.current_user()?), None)?;
                 }
             }
             File::open(path)

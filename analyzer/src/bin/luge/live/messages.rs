@@ -1,7 +1,6 @@
 //! `luge log -p` and `luge channels`.
 
 use std::fmt;
-use std::fs::File;
 
 use luge_analyzer::Tail;
 use luge_analyzer::table::Table;
@@ -11,6 +10,7 @@ use luge_format::options::Options;
 use serde::Serialize;
 
 use super::client::Client;
+use crate::private::Mode;
 use crate::{Result, black_box, cli, output, settings};
 
 pub fn log(arguments @ &cli::Log { ref target, follow, json, .. }: &cli::Log) -> Result {
@@ -83,7 +83,7 @@ pub fn channels(cli::Channels { target, print, copy, forward, json }: cli::Chann
     let mut client = Client::connect(&target)?;
     if let Some(path) = copy.as_ref().and_then(|rule| rule.file.as_ref()) {
         let path = settings::expand(path.as_ref(), client.pid);
-        let file = File::options().create(true).append(true).open(&path);
+        let file = Mode::OWNER_ONLY.options().create(true).append(true).open(&path);
         client.passed.push(file.map_err(|cause| output::cannot_write(&path, &cause))?);
     }
     let rules = print.into_iter().chain(copy).chain(forward).collect();

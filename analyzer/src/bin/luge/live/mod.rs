@@ -1,8 +1,10 @@
 //! The commands that talk to a live process. Traces are written here, but for triggered ones.
 
 mod client;
+mod globs;
 mod messages;
 mod questions;
+mod rates;
 mod status;
 mod top;
 
@@ -24,16 +26,17 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use self::client::Client;
 pub use self::messages::log;
 pub use self::questions::query;
-use crate::cli::{Filter, Live, Record, Target};
-use crate::{Result, output, settings};
+use crate::cli::{ListFilter, Live, Record, Target};
+use crate::{Result, output, private, settings};
 
 pub fn run(command: Live) -> Result {
     match command {
         Live::Ps { json } => output::print(&status::processes()?, json),
         Live::Status { target, json } => output::print(&status::status(&target)?, json),
         Live::Start { target, settings } => {
-            let (options, mut client) =
-                (settings::resolve(settings, OnFull::Drop)?, Client::connect(&target)?);
+            let options = settings::resolve(settings, OnFull::Drop)?;
+            globs::require_matches(&target, &options)?;
+            let mut client = Client::connect(&target)?;
             client.pass_folders(&options)?;
             let told = client.ask(&Request::Start(text_of(&options)?))?;
             String::from_utf8_lossy(&told).lines().for_each(|line| output::tell("", line));
@@ -45,7 +48,7 @@ pub fn run(command: Live) -> Result {
         Live::Snapshot { target, last, output } => {
             let last_ns = last.map_or(u64::MAX, luge_format::saturating_ns);
             let client = Client::connect(&target)?;
-            save(client.ask_for_trace(&Request::Snapshot(last_ns))?, &output, client.pid)
+            save(client.ask_for_trace(&Request::Snapshot(last_ns))?, &output, client.pid, None)
         }
     }
 }
@@ -54,7 +57,7 @@ fn text_of(options: &Options) -> Result<String> {
     Ok(options.to_text().ok_or("an option holds a NUL")?)
 }
 
-pub fn list(target: &Target, filter: &Filter, json: bool) -> Result {
+pub fn list(target: &Target, filter: &ListFilter, json: bool) -> Result {
     let payload = Client::connect(target)?.ask(&Request::List)?;
     let functions = Function::decode_all(&payload).ok_or("the process's answer is damaged")?;
     if functions.is_empty() {
@@ -66,7 +69,7 @@ pub fn list(target: &Target, filter: &Filter, json: bool) -> Result {
     let listing = Listing::of_functions(
         functions.into_iter().map(|(sleds, it)| (it, sleds as usize)).collect(),
     );
-    output::print(&listing.filter(&filter.only, &filter.skip)?, json)
+    crate::views::print_listing(listing, filter, json)
 }
 
 /// The first signal sets this, to end the work in good order. A second ends this command.
@@ -80,8 +83,10 @@ fn on_signal() -> Result<Arc<AtomicBool>> {
 }
 
 pub fn record(Record { output, settings, target, duration, .. }: Record) -> Result {
-    let (options, mut client) =
-        (settings::resolve_stream(settings, OnFull::Drop)?, Client::connect(&target)?);
+    let mut options = settings::resolve_stream(settings, OnFull::Drop)?;
+    globs::require_matches(&target, &options)?;
+    let mut client = Client::connect(&target)?;
+    options.max_size.get_or_insert_with(|| settings::default_max_size(&output));
     client.pass_folders(&options)?;
     let is_asked_to_end = on_signal()?;
     let trace = client.ask_for_trace(&Request::Record(text_of(&options)?))?;
@@ -95,7 +100,7 @@ pub fn record(Record { output, settings, target, duration, .. }: Record) -> Resu
         }
         stream.shutdown(Shutdown::Write)
     });
-    save(trace, &output, client.pid)
+    save(trace, &output, client.pid, options.max_size)
 }
 
 /// More than a status block.
@@ -110,7 +115,7 @@ fn ends_a_trace(tail: &[u8]) -> bool {
     })
 }
 
-fn save(mut trace: impl Read, path: &Path, pid: u32) -> Result {
+fn save(mut trace: impl Read, path: &Path, pid: u32, max_size: Option<u64>) -> Result {
     let path = settings::expand(path, pid);
     output::refuse_terminal(&path)?;
     let (mut buffer, mut bytes, mut tail) = (vec![0; 256 << 10], 0, Vec::new());
@@ -131,6 +136,10 @@ fn save(mut trace: impl Read, path: &Path, pid: u32) -> Result {
         }
         Ok(out.flush()?)
     })?;
+    if let Ok(private::Target::File(file)) = private::Target::of(&path) {
+        luge_analyzer::append_sources(&file, max_size);
+        bytes = file.metadata().map_or(bytes, |it| it.len());
+    }
     output::tell("", format_args!("wrote {} to `{}`", bytesize::ByteSize(bytes), path.display()));
     let cut_off = "the trace is cut off: the process was killed or stopped, or this end read too \
                    slowly. What came can be read";

@@ -4,10 +4,11 @@ use std::fmt;
 use std::time::Duration;
 
 use luge_format::control::{Request, Status};
-use luge_format::{Budget, printable};
+use luge_format::{Budget, first_few, printable};
 use serde::Serialize;
 
 use super::client::{self, Client};
+use super::rates::{MOST_OVERHEAD, Rates};
 use crate::Result;
 use crate::cli::Target;
 
@@ -37,8 +38,10 @@ pub struct Shown {
     calls: u64,
     /// Unknown while a stream's writer is held up by its reader.
     calls_per_second: Option<u64>,
-    /// Of one processor.
+    /// How much more processor time the process takes for the same work than it would untraced.
     overhead_percent: Option<f64>,
+    /// The same cost, as a share of one processor.
+    processor_percent: Option<f64>,
     budget_percent: f64,
     /// The functions that the budget keeps unpatched.
     shed: Vec<String>,
@@ -58,26 +61,20 @@ pub fn status(target: &Target) -> Result<Shown> {
     if now.recording != before.recording {
         before = Status::default();
     }
-    let seconds = now.elapsed_ns.saturating_sub(before.elapsed_ns).max(1) as f64 / 1e9;
-    let is_known = now.recording == 0 || now.elapsed_ns > before.elapsed_ns;
-    let rate = |of: fn(&Status) -> u64| {
-        is_known.then(|| of(&now).saturating_sub(of(&before)) as f64 / seconds)
-    };
-    let (rate, weight) = (rate(|it| it.calls), rate(|it| it.weight));
-    let Status { functions, calls, lost_events, history_ns, cost_of_1000_ns, snapshots, .. } = now;
+    let rates = Rates::between(&before, &now);
+    let Status { functions, calls, lost_events, history_ns, snapshots, .. } = now;
     if !now.snapshot_failure.is_empty() {
         crate::output::warn(&now.snapshot_failure);
     }
-    let (calls_per_second, overhead_percent) =
-        (rate.map(|it| it.round() as u64), weight.map(|it| it * cost_of_1000_ns as f64 / 1e10));
     Ok(Shown {
         schema: 1,
         pid,
         mode: mode(&now),
         functions,
         calls,
-        calls_per_second,
-        overhead_percent,
+        calls_per_second: rates.map(|it| it.calls_per_second),
+        overhead_percent: rates.map(|it| it.overhead_percent),
+        processor_percent: rates.map(|it| it.processor_percent),
         budget_percent: now.budget_millionths as f64 / Budget::PERCENT as f64,
         shed: now.shed,
         lost_events,
@@ -90,9 +87,15 @@ impl fmt::Display for Shown {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "mode               {}", self.mode)?;
         writeln!(f, "functions patched  {}", self.functions)?;
-        if let (Some(calls), Some(overhead)) = (self.calls_per_second, self.overhead_percent) {
+        if let (Some(calls), Some(overhead), Some(share)) =
+            (self.calls_per_second, self.overhead_percent, self.processor_percent)
+        {
+            let about = if overhead.round() < MOST_OVERHEAD { "about" } else { "at least" };
             writeln!(f, "calls per second   {calls}")?;
-            writeln!(f, "overhead           about {overhead:.2}% of one processor")?;
+            writeln!(
+                f,
+                "overhead           {about} {overhead:.1}% more CPU time, or {share:.2}% of one processor"
+            )?;
         } else {
             writeln!(
                 f,
@@ -106,7 +109,11 @@ impl fmt::Display for Shown {
         writeln!(f, "snapshots taken    {}", self.snapshots)?;
         writeln!(f, "history held       {:.2}s", self.history_ns as f64 / 1e9)?;
         writeln!(f, "functions shed     {}", self.shed.len())?;
-        self.shed.iter().try_for_each(|name| writeln!(f, "  {} [partial]", printable(name)))
+        if self.shed.is_empty() {
+            return Ok(());
+        }
+        let names = first_few(self.shed.iter().map(|name| format!("{name} [partial]")));
+        writeln!(f, "  {}", printable(&names))
     }
 }
 

@@ -1,17 +1,25 @@
 //! Where the traced processes write. They append to a plain file themselves; anything else is fed
 //! from a pipe.
 
-use std::fs::{self, File, OpenOptions};
-use std::io;
-use std::path::{self, Path, PathBuf};
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{
+    self,
+    ErrorKind::{AlreadyExists, ResourceBusy},
+};
+use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use bytesize::ByteSize;
-use rustix::fs::{CWD, Mode};
+use luge_analyzer::append_sources;
+use rustix::fs::CWD;
 use tempfile::TempPath;
 
+use super::write_bits_for_descendants;
 use crate::Result;
-use crate::output::{cannot_write, refuse_terminal};
+use crate::cli::DEFAULT_TRACE;
+use crate::output::{cannot_write, refuse_terminal, warn};
+use crate::private::{self, Mode, Target};
 use crate::settings::expand;
 
 pub struct Destination {
@@ -34,30 +42,60 @@ struct Replacement {
     path: PathBuf,
     old: Option<TempPath>,
     is_kept: bool,
+    /// The new file once it has been created, and the mode that it is left with.
+    file: Option<File>,
+    mode: Mode,
+}
+
+/// Locks the folder of `path`, so that two recordings which start together replace the file in turn.
+/// Anyone who can read the folder can hold that lock, so the wait is short.
+fn lock_folder(path: &Path) -> Option<File> {
+    let folder = File::open(path.parent()?).ok()?;
+    for _ in 0..200 {
+        if !matches!(folder.try_lock(), Err(TryLockError::WouldBlock)) {
+            break;
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+    Some(folder)
 }
 
 impl Replacement {
     fn new(path: PathBuf) -> io::Result<Self> {
-        let mut old = None;
+        let _folder = lock_folder(&path);
+        let (mut old, mode) = (None, Mode::for_output(&path, &[]));
         if path.exists() {
             // Fails for a file that the user may not overwrite.
-            OpenOptions::new().append(true).open(&path)?;
+            let file = OpenOptions::new().append(true).open(&path)?;
+            // A recording holds a shared lock. Its later processes would join the new file.
+            if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+                return Err(io::Error::new(ResourceBusy, "another recording is writing it"));
+            }
             let mut aside = tempfile::Builder::new();
             let aside =
                 aside.prefix("luge-previous-").tempfile_in(path.parent().unwrap_or(&path))?;
             fs::rename(&path, aside.path())?;
             old = Some(aside.into_temp_path());
         }
-        let replacement = Self { path, old, is_kept: false };
-        File::create(&replacement.path)?;
+        let mut replacement = Self { path, old, is_kept: false, file: None, mode };
+        // Each traced process opens the file by its name.
+        let mut options = mode.writable_by(write_bits_for_descendants()).options();
+        let file = options.read(true).write(true).create_new(true).open(&replacement.path)?;
+        let _ = file.try_lock_shared();
+        replacement.file = Some(file);
         Ok(replacement)
     }
 }
 
 impl Drop for Replacement {
     fn drop(&mut self) {
+        if let Some(file) = &self.file {
+            self.mode.restrict(file);
+            if !self.is_kept {
+                let _ = fs::remove_file(&self.path);
+            }
+        }
         if !self.is_kept {
-            let _ = fs::remove_file(&self.path);
             // If it cannot be put back, it stays under its other name.
             let _ = self
                 .old
@@ -68,19 +106,36 @@ impl Drop for Replacement {
     }
 }
 
+fn is_stdout(name: &Path) -> bool {
+    ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].iter().any(|it| name == Path::new(it))
+}
+
+/// Copies all that comes from `pipe` to the output called `name`, and returns how many bytes that was.
+fn relay(mut pipe: File, name: &Path) -> io::Result<u64> {
+    if is_stdout(name) {
+        let stdout = std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?;
+        return io::copy(&mut pipe, &mut File::from(stdout));
+    }
+    let Target::File(path) = Target::of(name)? else {
+        return io::copy(&mut pipe, &mut private::open_stream(name)?);
+    };
+    let mut replacement = Replacement::new(path)?;
+    let copied = replacement.file.as_mut().map_or(Ok(0), |file| io::copy(&mut pipe, file));
+    // Even after a failure, what did arrive can be read.
+    replacement.is_kept = replacement.path.metadata().is_ok_and(|it| it.len() > 0);
+    copied
+}
+
 impl Destination {
     pub fn open(name: &Path, folder: &Path) -> Result<Self> {
-        let is_stdout = name == Path::new("-");
         refuse_terminal(name)?;
         let open = || {
             let expanded = expand(name, 0);
-            let path = expanded.canonicalize().or_else(|_| path::absolute(&expanded))?;
-            if path.is_dir() {
-                return Err(io::ErrorKind::IsADirectory.into());
-            }
             let needs_pid = name.to_string_lossy().replace("%%", "").contains("%p");
-            let is_plain = !is_stdout && !needs_pid && (path.is_file() || !path.exists());
-            if let Some(text) = path.to_str().filter(|_| is_plain) {
+            if !needs_pid
+                && let Target::File(path) = Target::of(&expanded)?
+                && let Some(text) = path.to_str()
+            {
                 let path_for_programs = text.into();
                 return Ok(Self {
                     name: expanded,
@@ -89,7 +144,7 @@ impl Destination {
                 });
             }
             let pipe = folder.join("trace");
-            rustix::fs::mkfifoat(CWD, &pipe, Mode::RUSR | Mode::WUSR)?;
+            rustix::fs::mkfifoat(CWD, &pipe, rustix::fs::Mode::RUSR | rustix::fs::Mode::WUSR)?;
             let writing = OpenOptions::new().read(true).write(true).open(&pipe)?;
             let reading = File::open(&pipe)?;
             // Now without the right to read, so that writers notice if the relay fails.
@@ -97,7 +152,20 @@ impl Destination {
             let path_for_programs = pipe.to_string_lossy().into();
             Ok(Self { name: name.into(), path_for_programs, route: Route::Piped(reading, writing) })
         };
-        Ok(open().map_err(|cause| cannot_write(name, &cause))?)
+        open().or_else(|cause: io::Error| {
+            // A server and its client may be run from one folder.
+            if matches!(cause.kind(), ResourceBusy | AlreadyExists)
+                && name == Path::new(DEFAULT_TRACE)
+            {
+                let own = PathBuf::from(format!("trace-{}.luge", std::process::id()));
+                let (name, own_name) = (name.display(), own.display());
+                warn(format_args!(
+                    "another recording is writing `{name}`, so this one goes to `{own_name}`"
+                ));
+                return Self::open(&own, folder);
+            }
+            Err(cannot_write(name, &cause).into())
+        })
     }
 
     pub fn path_for_programs(&self) -> &str {
@@ -105,34 +173,27 @@ impl Destination {
     }
 
     pub fn is_stdout(&self) -> bool {
-        self.name == Path::new("-")
+        is_stdout(&self.name)
     }
 
     /// The command is running as process `pid`.
     pub fn started(&mut self, pid: u32) {
         self.route = match std::mem::replace(&mut self.route, Route::Done) {
-            Route::Piped(mut reading, writing) => {
+            Route::Piped(reading, writing) => {
                 self.name = expand(&self.name, pid);
-                let file = (!self.is_stdout()).then(|| self.name.clone());
-                let relay = move || match file {
-                    Some(file) => io::copy(&mut reading, &mut File::create(file)?),
-                    None => io::copy(
-                        &mut reading,
-                        &mut File::from(
-                            std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?,
-                        ),
-                    ),
-                };
-                Route::Relayed(writing, thread::spawn(relay))
+                let name = self.name.clone();
+                Route::Relayed(writing, thread::spawn(move || relay(reading, &name)))
             }
             direct => direct,
         };
     }
 
-    /// Says what was written, and returns where. A pipe is read until every process has closed it.
-    pub fn finish(self, traced_any: bool) -> Result<(String, PathBuf)> {
+    /// Says what was written, and returns where. A pipe is read until every process has closed it. A
+    /// regular file gets its functions' lines, if it then has no more than `max_size`.
+    pub fn finish(self, traced_any: bool, max_size: Option<u64>) -> Result<(String, PathBuf)> {
         let bytes = match self.route {
             Route::Direct(mut replacement) => {
+                append_sources(&replacement.path, max_size);
                 let bytes = replacement.path.metadata().map_or(0, |it| it.len());
                 replacement.is_kept = traced_any && bytes > 0;
                 bytes
@@ -140,7 +201,13 @@ impl Destination {
             Route::Relayed(writing, relay) => {
                 drop(writing);
                 let relayed = relay.join().map_err(|_| "the relay of the trace panicked")?;
-                relayed.map_err(|cause| cannot_write(&self.name, &cause))?
+                let bytes = relayed.map_err(|cause| cannot_write(&self.name, &cause))?;
+                if !is_stdout(&self.name)
+                    && let Ok(Target::File(path)) = Target::of(&self.name)
+                {
+                    append_sources(&path, max_size);
+                }
+                bytes
             }
             Route::Piped(..) | Route::Done => 0,
         };

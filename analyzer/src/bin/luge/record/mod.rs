@@ -4,6 +4,8 @@ mod destination;
 mod notices;
 pub mod signals;
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,19 +13,33 @@ use std::process::Command;
 use luge_format::options::{Mode, OnFull, Options, VARIABLE};
 
 use self::destination::Destination;
-use self::notices::Listener;
+use self::notices::{Heard, Listener};
 use crate::cli::Record;
-use crate::{Result, output, settings};
+use crate::{Result, output, private, settings};
 
 /// The exit status when luge failed, and not the command.
 pub const FAILED: u8 = 125;
 
+/// The bits of a mode that let a descendant write after it has changed to another user. Only root's
+/// descendants can change, and they get what the umask allows, which is usually nothing.
+fn write_bits_for_descendants() -> u32 {
+    const GROUP_AND_OTHERS_WRITE: u32 = 0o022;
+    if !rustix::process::geteuid().is_root() {
+        return 0;
+    }
+    // The umask can be read only by setting it.
+    let umask = rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
+    rustix::process::umask(umask);
+    GROUP_AND_OTHERS_WRITE & !umask.bits()
+}
+
 /// A socket's path must be short, which one under `TMPDIR` need not be.
 pub fn socket_folder() -> Result<tempfile::TempDir> {
-    let folder = tempfile::Builder::new()
-        .prefix("luge-")
-        .tempdir_in("/tmp")
-        .or_else(|_| tempfile::tempdir());
+    // Whoever may write to a socket must be able to reach it, but need not list the folder.
+    let search_bits = write_bits_for_descendants() >> 1;
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("luge-").permissions(Permissions::from_mode(private::FOLDER_MODE | search_bits));
+    let folder = builder.tempdir_in("/tmp").or_else(|_| builder.tempdir());
     Ok(folder.map_err(|cause| format!("cannot make a temporary folder: {cause}. Set `TMPDIR`"))?)
 }
 
@@ -43,56 +59,93 @@ pub fn as_a_shell_has_it(status: std::process::ExitStatus) -> u8 {
 /// Returns the status to exit with.
 pub fn run(arguments: Record) -> Result<u8> {
     let Record { output, settings, command, .. } = arguments;
-    let settings = settings::resolve_stream(settings, OnFull::Wait)?;
-    self::command(Command::new(&command[0]).args(&command[1..]), settings, &output)
-        .map(|it| it.status)
+    let recording = Recording::prepare(settings::resolve_stream(settings, OnFull::Wait)?, &output)?;
+    let mut child = Command::new(&command[0]);
+    child.args(&command[1..]).env(VARIABLE, recording.options());
+    Ok(recording.run(&mut child)?.complain(|_| {
+        format!(
+            "nothing was traced: neither `{}` nor anything that it ran has sleds and luge's runtime. \
+             Build it with `luge build`, or depend on `luge` with its default features and put \
+             `#[luge::instrument_sled]` on the functions to trace. For a program in C, see `luge clib`. \
+             A setuid program, or one whose environment is cleared, cannot be recorded this way",
+            command[0].display()
+        )
+    }))
+}
+
+/// A recording whose processes have yet to start.
+pub struct Recording {
+    _folder: tempfile::TempDir,
+    listener: Listener,
+    destination: Destination,
+    options: String,
+    max_size: Option<u64>,
 }
 
 pub struct Recorded {
-    /// To exit with.
+    /// The command's exit status.
     pub status: u8,
-    /// Its file, if anything was traced.
+    /// The trace's file, if anything was traced.
     pub trace: Option<PathBuf>,
+    heard: Heard,
 }
 
-pub fn command(child: &mut Command, settings: Options, output: &Path) -> Result<Recorded> {
-    let folder = socket_folder()?;
-    let listener = Listener::bind(folder.path())?;
-    let mut destination = Destination::open(output, folder.path())?;
-    let options = Options {
-        mode: Some(Mode::Stream),
-        output: Some(luge_format::path::escape(destination.path_for_programs())),
-        append: true,
-        notify: Some(listener.path().into()),
-        ..settings
-    };
+impl Recording {
+    pub fn prepare(settings: Options, output: &Path) -> Result<Self> {
+        let folder = socket_folder()?;
+        let listener = Listener::bind(folder.path())?;
+        let destination = Destination::open(output, folder.path())?;
+        let options = Options {
+            mode: Some(Mode::Stream),
+            output: Some(luge_format::path::escape(destination.path_for_programs())),
+            append: true,
+            notify: Some(listener.path().into()),
+            max_size: settings.max_size.or_else(|| Some(settings::default_max_size(output))),
+            ..settings
+        };
+        let max_size = options.max_size;
+        let options = options.to_text().ok_or("an option holds a NUL")?;
+        Ok(Self { _folder: folder, listener, destination, options, max_size })
+    }
 
-    child.env(VARIABLE, options.to_text().ok_or("an option holds a NUL")?);
-    if destination.is_stdout() {
-        child.stdout(std::io::stderr());
+    /// The value of `LUGE_OPTIONS` that makes a process a part of this recording.
+    pub fn options(&self) -> &str {
+        &self.options
     }
-    let forwarding = signals::Forwarding::start();
-    let program = child.get_program().display().to_string();
-    let mut child = spawn(child)?;
-    forwarding.to(child.id());
-    destination.started(child.id());
-    let listening = listener.listen(child.id());
-    let status = child.wait()?;
-    drop(forwarding);
 
-    let heard = listening.finish();
-    let written = destination.finish(heard.traced_any());
-    let status = as_a_shell_has_it(status);
-    let (written, path) = written?;
-    if let Some(failure) = heard.failure() {
-        return Err(failure.into());
+    /// Runs `child`, and ends the recording when that has ended.
+    pub fn run(self, child: &mut Command) -> Result<Recorded> {
+        let Self { _folder, listener, mut destination, max_size, .. } = self;
+        if destination.is_stdout() {
+            child.stdout(std::io::stderr());
+        }
+        let forwarding = signals::Forwarding::start();
+        let mut child = spawn(child)?;
+        forwarding.to(child.id());
+        destination.started(child.id());
+        let listening = listener.listen(child.id());
+        let status = as_a_shell_has_it(child.wait()?);
+        drop(forwarding);
+
+        let heard = listening.finish();
+        let (written, path) = destination.finish(heard.traced_any(), max_size)?;
+        if let Some(failure) = heard.failure() {
+            return Err(failure.into());
+        }
+        if heard.traced_any() {
+            output::tell("", written);
+        }
+        Ok(Recorded { status, trace: heard.traced_any().then_some(path), heard })
     }
-    if heard.traced_any() {
-        output::tell("", written);
+}
+
+impl Recorded {
+    /// Says why the trace is not of what was asked for, if it is not, and returns the status to exit with.
+    /// If no process had sleds, `explain_silence` is told whether any had the runtime, and says why.
+    pub fn complain(&self, explain_silence: impl FnOnce(bool) -> String) -> u8 {
+        let complaints = self.heard.complaints(explain_silence);
+        complaints.iter().for_each(|complaint| output::tell("error: ", complaint));
+        // A command that failed, such as a build, says more than that there was nothing to trace.
+        if self.status == 0 && !complaints.is_empty() { FAILED } else { self.status }
     }
-    let complaints = heard.complaints(&program);
-    complaints.iter().for_each(|complaint| output::tell("error: ", complaint));
-    // A command that failed, such as a build, says more than that there was nothing to trace.
-    let status = if status == 0 && !complaints.is_empty() { FAILED } else { status };
-    Ok(Recorded { status, trace: heard.traced_any().then_some(path) })
 }

@@ -9,6 +9,9 @@ use luge_format::notice::{MAX_BYTES, Notice};
 
 use crate::{Result, output};
 
+/// Any more globs that match nothing are only counted.
+const SHOWN_MISSES: usize = 3;
+
 pub struct Listener {
     socket: UnixDatagram,
     path: String,
@@ -21,6 +24,8 @@ pub struct Listening {
 
 #[derive(Default)]
 pub struct Heard {
+    /// Whether any process had the runtime and no sleds.
+    has_runtime: bool,
     has_sleds: bool,
     traced_any: bool,
     /// The globs that have matched nothing in any process with sleds.
@@ -69,7 +74,7 @@ impl Listening {
 impl Heard {
     fn add(&mut self, notice: Notice, is_from_child: bool) {
         match notice {
-            Notice::Started { available: 0, .. } => {}
+            Notice::Started { available: 0, .. } => self.has_runtime = true,
             Notice::Started { functions, misses, .. } => {
                 let misses = BTreeMap::from_iter(misses);
                 self.traced_any |= functions > 0;
@@ -101,19 +106,18 @@ impl Heard {
     }
 
     /// Why the trace is not of what was asked for.
-    pub fn complaints(&self, program: &str) -> Vec<String> {
+    pub fn complaints(&self, explain_silence: impl FnOnce(bool) -> String) -> Vec<String> {
         if !self.has_sleds {
-            return vec![format!(
-                "nothing was traced: neither `{program}` nor anything that it ran has sleds and \
-                 luge's runtime. Build it with `luge build`, or depend on `luge` with its default \
-                 features and put `#[luge::instrument_sled]` on the functions to trace. For a program \
-                 in C, see `luge clib`. A setuid program, or one \
-                 whose environment is cleared, cannot be recorded this way"
-            )];
+            return vec![explain_silence(self.has_runtime)];
         }
         if self.misses.is_empty() && !self.traced_any {
             return vec!["nothing was traced: `--skip` leaves no function, or no import that matches can be traced".into()];
         }
-        self.misses.values().cloned().collect()
+        let explained = self.misses.values().filter(|explanation| !explanation.is_empty());
+        let mut complaints: Vec<_> = explained.take(SHOWN_MISSES).cloned().collect();
+        if complaints.len() < self.misses.len() {
+            complaints.push(format!("globs that match nothing, in all: {}", self.misses.len()));
+        }
+        complaints
     }
 }

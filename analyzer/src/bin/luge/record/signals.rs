@@ -6,6 +6,20 @@ use std::{mem, ptr};
 
 use libc::c_int;
 
+/// The signals that one process sends to end or to steer another.
+const FORWARDED: [c_int; 7] = [
+    libc::SIGINT,
+    libc::SIGQUIT,
+    libc::SIGTERM,
+    libc::SIGHUP,
+    libc::SIGUSR1,
+    libc::SIGUSR2,
+    libc::SIGALRM,
+];
+
+/// The signals that a key in a terminal sends.
+const KEYS: [c_int; 2] = [libc::SIGINT, libc::SIGQUIT];
+
 static CHILD: AtomicI32 = AtomicI32::new(0);
 /// A signal that came before there was a child.
 static EARLY: AtomicI32 = AtomicI32::new(0);
@@ -19,7 +33,9 @@ extern "C" fn forward(signal: c_int, info: *mut libc::siginfo_t, _: *mut libc::c
         match CHILD.load(SeqCst) {
             0 => EARLY.store(signal, SeqCst),
             // A key in the terminal signals the child too.
-            _ if (*info).si_code == libc::SI_KERNEL && signal != libc::SIGHUP => {}
+            _ if (*info).si_code == libc::SI_KERNEL && KEYS.contains(&signal) => {}
+            // The child has signalled its parent or its whole group, and expects no echo.
+            child if (*info).si_code == libc::SI_USER && (*info).si_pid() == child => {}
             child => _ = libc::kill(child, signal),
         }
     }
@@ -28,7 +44,7 @@ extern "C" fn forward(signal: c_int, info: *mut libc::siginfo_t, _: *mut libc::c
 impl Forwarding {
     /// A signal that is ignored, as under `nohup`, stays so, and the child inherits that.
     pub fn start() -> Self {
-        let mut signals = vec![libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGHUP];
+        let mut signals = FORWARDED.to_vec();
         // SAFETY: zeros are a valid `sigaction`, and `forward` has the signature for `SA_SIGINFO`.
         signals.retain(|&signal| unsafe {
             let mut action: libc::sigaction = mem::zeroed();

@@ -4,9 +4,11 @@ use std::arch::x86_64::{
     __cpuid_count, _mm_loadu_si128, _mm_sfence, _mm_stream_si128, _rdtsc, CpuidResult,
 };
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use luge_format::{Anchor, Ticks};
 
+use super::own;
 use crate::engine::os;
 
 /// x87, SSE, AVX, the three parts of AVX-512, and APX: all that compiled code may change.
@@ -20,12 +22,11 @@ pub fn now() -> Ticks {
     Ticks(unsafe { _rdtsc() })
 }
 
-/// Its low half.
 #[inline(always)]
-pub fn stack_pointer() -> u32 {
+pub fn stack_pointer() -> usize {
     let pointer;
     // SAFETY: it only reads a register.
-    unsafe { std::arch::asm!("mov {:e}, esp", out(reg) pointer, options(nomem, nostack)) };
+    unsafe { std::arch::asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack)) };
     pointer
 }
 
@@ -40,12 +41,70 @@ pub fn anchor() -> Anchor {
 }
 
 /// About what a thousand traced calls cost: a tenth more than their reads of the clock.
+///
+/// Other work on the same core slows a try down, so the least that the process has seen counts.
 pub fn cost_of_1000_calls() -> Ticks {
-    let tries = [(); 4].map(|()| {
+    static LEAST: AtomicU64 = AtomicU64::new(u64::MAX);
+    const PARTS: u64 = 10;
+    let tries = [(); 40].map(|()| {
         let began = now();
-        (0..2200).fold(began, |_, _| std::hint::black_box(now())).since(began)
+        (0..2200 / PARTS).fold(began, |_, _| std::hint::black_box(now())).since(began).0 * PARTS
     });
-    tries.into_iter().min().unwrap_or_default()
+    let least = tries.into_iter().min().unwrap_or(u64::MAX);
+    Ticks(least.min(LEAST.fetch_min(least, Relaxed)))
+}
+
+/// What the ways from a trampoline into Rust cost on this processor, which Rust itself cannot time.
+#[derive(Clone, Copy)]
+pub struct Overheads {
+    /// One read of the clock.
+    pub clock: Ticks,
+    pub c_call: Ticks,
+    pub saving_everything: Ticks,
+}
+
+impl Overheads {
+    /// It takes some 20 microseconds. Only call it if the processor [can record](Features::can_record).
+    pub fn measure() -> Self {
+        #[repr(align(64))]
+        struct Area([u8; SAVE_AREA_BYTES]);
+        let mut area = Area([0; SAVE_AREA_BYTES]);
+        let time = |work: &mut dyn FnMut()| {
+            const REPEATS: u64 = 8;
+            let tries = [(); 4].map(|()| {
+                let began = now();
+                (0..REPEATS).for_each(|_| work());
+                Ticks(now().since(began).0 / REPEATS)
+            });
+            tries.into_iter().min().unwrap_or_default()
+        };
+        // The program's code has no mark. On some processors a load of the control word is slow only if
+        // it changes that word, so timing it with the mark on would miss most of the cost.
+        own::without_mark(|| Self {
+            clock: time(&mut || _ = std::hint::black_box(now())),
+            c_call: time(&mut || own::restore(own::mark())),
+            saving_everything: time(&mut || {
+                let mut control_word = 0u16;
+                // SAFETY: the area is aligned, large enough and began as zeros. Every register gets back
+                // what it held, and so does the control word.
+                unsafe {
+                    std::arch::asm!(
+                        "xsave64 [{area}]",
+                        "fnstcw [{word}]",
+                        "or word ptr [{word}], {mark}",
+                        "fldcw [{word}]",
+                        "xrstor64 [{area}]",
+                        area = in(reg) area.0.as_mut_ptr(),
+                        word = in(reg) &raw mut control_word,
+                        mark = const own::MARK,
+                        in("eax") SAVED_STATE,
+                        in("edx") 0,
+                        options(nostack),
+                    );
+                }
+            }),
+        })
+    }
 }
 
 /// Adds `word` to a running CRC-32C.

@@ -10,27 +10,32 @@ use luge_patcher::{Hook, Link, Trampoline};
 use super::{own, trampoline};
 use crate::engine::os;
 use crate::engine::query::{self, plan};
-use crate::engine::thread::{VALUE_WORDS, registry};
+use crate::engine::thread::{FIRST_VALUE_WORDS, registry};
 use crate::sleds::value::{Value, code};
 
-/// The size of [`divert`].
-pub(super) const CODE_BYTES: usize = 768;
+/// The size of [`divert`], most of which is pads of five bytes.
+pub(super) const CODE_BYTES: usize = 1280 + 5 * PADS;
 const CALL_BITS: u32 = 15;
-/// How many places of [`CALLS`] a call tries before it goes untraced.
+const SITE_BITS: u32 = 12;
+/// How many places of [`CALLS`] or [`CALL_SITES`] a call tries.
 const PROBES: usize = 16;
+const PADS: usize = (1 << SITE_BITS) + PROBES;
 /// The arguments, and the caller.
 const MAX_VALUES: usize = MAX_ARGUMENTS + 1;
+
+/// How many calls luge itself has made of the C allocator's redirected imports. They are not traced.
+pub static OWN_ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
 
 /// What the program needs back when an open call returns. It belongs to a stack and not to a thread,
 /// as a coroutine may move. Only `import.s` and the paths that it calls touch it.
 #[repr(C, align(64))]
-pub(super) struct Call {
+struct Call {
     /// Zero if it is free. During a call, the stack pointer that its frame keeps, in full.
-    pub owner: AtomicU64,
+    owner: AtomicU64,
     return_address: AtomicU64,
     rbx: AtomicU64,
     target: AtomicU64,
-    pub described: AtomicU64,
+    described: AtomicU64,
     /// With the low half of the owner above it.
     key: AtomicU64,
     /// The return address of the first of the imports that jumped to one another.
@@ -43,6 +48,24 @@ pub(super) struct Call {
 // SAFETY: they are all atomic integers.
 static CALLS: [Call; (2 << CALL_BITS) + PROBES] = unsafe { std::mem::zeroed() };
 
+/// A place that calls an import, for the calls that can get no [`Call`]. It is written once.
+#[repr(C)]
+struct CallSite {
+    /// Zero until the rest is written. It comes first, for the unwinding information.
+    return_address: AtomicU64,
+    link: AtomicU64,
+    caller: AtomicU64,
+    /// How far above the pushed link a [`Call::owner`] would lie; zero while this is free.
+    owner_offset: AtomicU64,
+    _padding: AtomicU64,
+}
+
+const _: () = assert!(size_of::<CallSite>() == 40);
+
+/// A hash table with an entry for each pad of `import.s`.
+// SAFETY: they are all atomic integers.
+static CALL_SITES: [CallSite; PADS] = unsafe { std::mem::zeroed() };
+
 /// The stack, as a fast path has it. At an exit, only the results' registers are valid.
 #[repr(C)]
 pub struct Passing {
@@ -53,12 +76,13 @@ pub struct Passing {
     rax: u64,
     _into_trampoline: u64,
     _key: u32,
-    stack: u32,
+    pub(super) stack: u32,
     pub(super) described: &'static Described,
     caller: u64,
     pub(super) r8: u64,
     r9: u64,
     floats: [u64; 8],
+    _link: u64,
     /// The arguments that are passed on the stack follow it.
     _return_address: u64,
 }
@@ -86,6 +110,7 @@ pub struct Described {
     /// Text is for Rust to read, and makes it zero.
     pub(super) room: [u32; 2],
     has_floats: bool,
+    is_of_allocator: bool,
     pub(super) result: Taken,
     /// At least one more than there are.
     pub(super) arguments: [Taken; MAX_VALUES + 1],
@@ -112,7 +137,7 @@ fn is_float(of: CType) -> bool {
 
 impl Described {
     /// Lays the values out as the System V ABI does.
-    pub fn new(id: u32, signature: &Signature) -> Self {
+    pub fn new(id: u32, signature: &Signature, is_of_allocator: bool) -> Self {
         let mut integers = [
             offset_of!(Passing, rdi),
             offset_of!(Passing, rsi),
@@ -142,12 +167,13 @@ impl Described {
         });
         let room = |all: &[Taken]| {
             let has_text = all.iter().any(|it| it.code() == code::STR);
-            if has_text { 0 } else { (VALUE_WORDS - 2 * all.len()) as u32 }
+            if has_text { 0 } else { (FIRST_VALUE_WORDS - 2 * all.len()) as u32 }
         };
         Self {
             key: id << ID_SHIFT,
             room: [room(&arguments), room(&[result])],
             has_floats: signature.arguments.iter().any(|it| is_float(it.1)),
+            is_of_allocator,
             result,
             arguments,
         }
@@ -214,8 +240,12 @@ impl Passage {
 pub unsafe fn stack_at_edge(stack: usize) -> u32 {
     // SAFETY: the caller's promise.
     let returns_to = unsafe { *(stack as *const usize) };
-    let is_in_import = returns_to.wrapping_sub(divert as *const () as usize) < CODE_BYTES;
-    (stack - 1 - 8 * usize::from(is_in_import)) as u32
+    (stack - 1 - 8 * usize::from(is_return_from_import(returns_to))) as u32
+}
+
+/// Whether `address` is one that an import's trampoline has put in the place of a return address.
+pub fn is_return_from_import(address: usize) -> bool {
+    address.wrapping_sub(divert as *const () as usize) < CODE_BYTES
 }
 
 #[unsafe(naked)]
@@ -229,6 +259,7 @@ pub(super) unsafe extern "C" fn divert() {
         own_mark = const own::MARK,
         plans = sym plan::PLANS,
         id_shift = const ID_SHIFT,
+        own_allocations = sym OWN_ALLOCATIONS,
         lost = sym registry::UNBUFFERED_EVENTS,
         query_lost = sym query::thread::LOST,
 
@@ -236,6 +267,7 @@ pub(super) unsafe extern "C" fn divert() {
         link_argument = const offset_of!(Link, argument),
         described_key = const offset_of!(Described, key),
         described_has_floats = const offset_of!(Described, has_floats),
+        described_is_of_allocator = const offset_of!(Described, is_of_allocator),
 
         calls = sym CALLS,
         call_bits = const CALL_BITS,
@@ -249,5 +281,13 @@ pub(super) unsafe extern "C" fn divert() {
         call_key = const offset_of!(Call, key),
         call_next_owner = const offset_of!(Call, next_owner),
         call_caller = const offset_of!(Call, caller),
+
+        call_sites = sym CALL_SITES,
+        site_bits = const SITE_BITS,
+        pads = const PADS,
+        site_return_address = const offset_of!(CallSite, return_address),
+        site_link = const offset_of!(CallSite, link),
+        site_caller = const offset_of!(CallSite, caller),
+        site_owner_offset = const offset_of!(CallSite, owner_offset),
     )
 }

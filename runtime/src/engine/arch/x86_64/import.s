@@ -5,6 +5,11 @@
 // address takes the place of the program's. That waits in a `Call`, which rbx leads to meanwhile.
 // Every other register reaches the function as the program left it: some PLTs use even r11.
 //
+// An exception or a `longjmp` leaves its `Call` taken, and so does a coroutine whose stack is copied
+// away and will come back. Nothing tells the two apart, so a `Call` is never taken back. A call that
+// finds none returns to a *pad* instead, which stands for a `CallSite`. That is shared by all calls from
+// one place and never changes, so it has nothing to give back.
+//
 // S is the address of the return address. The stub has pushed its link, so rsp starts at S-8.
 
 // Turns a hash in ecx into the address of a `Call` in that half of the table.
@@ -21,6 +26,20 @@
     lock cmpxchg [rcx + {call_owner}], rdx
 .endm
 
+// Turns the address of a pad in rax into that of its `CallSite` in rcx. A pad is a five-byte call of 91,
+// so its operand is 8 for the last pad and five more for each one before. A `CallSite` has 40 bytes.
+.macro luge_site_of_pad
+    mov ecx, [rax + 1]
+    lea rax, [rip + {call_sites} - 64]
+    lea rcx, [rax + 8 * rcx]
+.endm
+
+// The same as a DWARF expression of 15 bytes, for the pad at rip. It has no relocations, so it finds the
+// table through the word at 90.
+.macro luge_describe_site_of_pad
+    .cfi_escape 0x80, 1, 0x94, 4, 0x12, 0x80, 0x7d, 0x22, 0x12, 0x06, 0x22, 0x16, 0x33, 0x24, 0x22
+.endm
+
     .cfi_startproc
     .cfi_def_cfa_offset 16
     endbr64
@@ -29,7 +48,7 @@
     mov [rsp - 32], rdx
     fnstcw [rsp - 8]
     test byte ptr [rsp - 7], {own_mark} >> 8
-    jnz 8f
+    jnz 81f
     // The program may have kept a pointer to the stub since it was traced.
     mov rax, [rsp]
     mov rax, [rax + {link_argument}]
@@ -43,9 +62,10 @@
     // rdx: the call's owner.
     lea rdx, [rsp + 7]
     mov rax, [rsp + 8]
-    lea rcx, [rip + 4f]
-    cmp rax, rcx
-    je 5f
+    lea rcx, [rip + {start} + {bytes}]
+    sub rcx, rax
+    cmp rcx, {bytes}
+    jbe 5f
 2:  mov [rsp - 48], rax
     mov ecx, edx
     luge_find_call 0
@@ -76,8 +96,8 @@
     mov rcx, [rsp - 24]
     mov rdx, [rsp - 32]
     // The rest of a `Passing`.
-    lea rsp, [rsp - 56]
-    .cfi_def_cfa_offset 72
+    lea rsp, [rsp - 64]
+    .cfi_def_cfa_offset 80
     jne 32f
     .cfi_remember_state
 31: push r9
@@ -91,7 +111,7 @@
     push [rbx + {call_key}]
     .cfi_adjust_cfa_offset 8
     call {enter}
-    add rsp, 112
+    add rsp, 120
     // Unwinders tell frames apart by their CFA, and this one takes no stack. So its CFA is made up:
     // the owner plus 17. The stack pointer then needs a rule of its own, which is that it stays.
     .cfi_escape 0x0f, 5, 0x73, {call_owner}, 0x06, 0x23, 17
@@ -126,7 +146,7 @@
     ret
 
     .cfi_restore_state
-    .cfi_def_cfa_offset 72
+    .cfi_def_cfa_offset 80
 32: .irp number, 0, 1, 2, 3, 4, 5, 6, 7
       movq [rsp + 8 * \number], xmm\number
     .endr
@@ -136,16 +156,29 @@
 
     // One import has jumped to another, and its call is still open at this S. If both are the same
     // function, the first was only a PLT.
-5:  mov eax, [rsp - 40]
+5:  lea rcx, [rip + 4b]
+    cmp rax, rcx
+    jne 52f
+    mov eax, [rsp - 40]
     cmp eax, [rbx + {call_key}]
     je 8f
     mov rdx, [rbx + {call_owner}]
-    sub rdx, 2
     mov rax, [rbx + {call_caller}]
+51: sub rdx, 2
     lea rcx, [rsp + 1]
     cmp rdx, rcx
     jae 2b
     jmp 7f
+52: luge_site_of_pad
+    mov rax, [rcx + {site_link}]
+    mov rax, [rax + {link_argument}]
+    mov eax, [rax + {described_key}]
+    cmp eax, [rsp - 40]
+    je 8f
+    mov rdx, [rcx + {site_owner_offset}]
+    add rdx, rsp
+    mov rax, [rcx + {site_caller}]
+    jmp 51b
 
     // A `Call` in the first half is its first owner's for good, so that it takes no locked
     // instruction again. Between calls it holds one more than that.
@@ -155,38 +188,107 @@
     mov [rcx + {call_next_owner}], rax
     jmp 3b
 
-    // Try a few in the second half. One that has this owner was most likely left by unwinding or a
-    // `longjmp`, but may be of a coroutine whose stack is copied away. So it is never taken back. It
-    // is shared if it holds just what this call needs, and then for good.
-6:  mov byte ptr [rsp - 8], {probes}
-    imul ecx, ebx, {multiplier}
-    add ecx, [rsp + 8]
+    // Try a few in the second half, unless this owner has left a `Call` behind and so may again.
+6:  cmp rax, rdx
+    je 70f
+    mov byte ptr [rsp - 8], {probes}
+    mov ecx, edx
     rol ecx, 13
-    add ecx, edx
     luge_find_call 1
 61: luge_claim_call
     je 3b
     cmp rax, rdx
-    jne 62f
-    mov rax, [rsp + 8]
-    cmp rax, [rcx + {call_return_address}]
-    jne 62f
-    cmp rbx, [rcx + {call_rbx}]
-    jne 62f
-    mov eax, [rsp - 40]
-    cmp eax, [rcx + {call_key}]
-    jne 62f
-    mov [rcx + {call_next_owner}], rdx
-    jmp 3b
-62: add rcx, 64
+    je 70f
+    add rcx, 64
     dec byte ptr [rsp - 8]
     jnz 61b
+
+    // Find the `CallSite`, or make it. Its owner's offset claims it, and its return address publishes it.
+70: mov [rsp - 100], edx
+    sub rdx, rsp
+    mov byte ptr [rsp - 8], {probes}
+    mov ecx, [rsp]
+    add ecx, [rsp - 48]
+    imul ecx, ecx, {multiplier}
+    shr ecx, 32 - {site_bits}
+    lea ecx, [rcx + 4 * rcx]
+    lea rax, [rip + {call_sites}]
+    lea rcx, [rax + 8 * rcx]
+71: mov rax, [rcx + {site_return_address}]
+    test rax, rax
+    jz 73f
+    cmp rax, [rsp + 8]
+    jne 72f
+    cmp rdx, [rcx + {site_owner_offset}]
+    jne 72f
+    mov rax, [rsp]
+    cmp rax, [rcx + {site_link}]
+    jne 72f
+    mov rax, [rsp - 48]
+    cmp rax, [rcx + {site_caller}]
+    je 74f
+72: add rcx, 40
+    dec byte ptr [rsp - 8]
+    jnz 71b
+    // With no pad the call is still counted, but its end is guessed.
+    jmp 75f
+73: lock cmpxchg [rcx + {site_owner_offset}], rdx
+    jne 72b
+    mov rax, [rsp]
+    mov [rcx + {site_link}], rax
+    mov rax, [rsp - 48]
+    mov [rcx + {site_caller}], rax
+    mov rax, [rsp + 8]
+    mov [rcx + {site_return_address}], rax
+74: lea rax, [rip + {call_sites}]
+    sub rcx, rax
+    shr rcx, 3
+    lea rax, [rip + 90f - 5]
+    sub rax, rcx
+    mov [rsp + 8], rax
+
+    // A `Passing`, whose stack pointer is in place already. Then on to the function.
+75: mov [rsp - 72], r9
+    mov [rsp - 80], r8
+    mov rax, [rsp - 48]
+    mov [rsp - 88], rax
+    mov rax, [rsp]
+    mov rax, [rax + {link_argument}]
+    mov [rsp - 96], rax
+    mov eax, [rsp - 40]
+    mov [rsp - 104], eax
+    mov rax, [rsp - 16]
+    mov rcx, [rsp - 24]
+    mov rdx, [rsp - 32]
+    sub rsp, 104
+    .cfi_def_cfa_offset 120
+    .irp number, 0, 1, 2, 3, 4, 5, 6, 7
+      movq [rsp + 40 + 8 * \number], xmm\number
+    .endr
+    call {enter}
+    add rsp, 104
+    .cfi_def_cfa_offset 16
+    mov [rsp - 16], rax
+    mov [rsp - 24], rcx
+    mov [rsp - 32], rdx
+    jmp 8f
+
+    // The call is luge's own.
+81: mov rax, [rsp]
+    mov rax, [rax + {link_argument}]
+    cmp byte ptr [rax + {described_is_of_allocator}], 0
+    je 8f
+    mov rax, [rip + {own_allocations}@GOTPCREL]
+    lock inc qword ptr [rax]
+    jmp 8f
+
+    // Too many imports have jumped to one another.
 7:  mov rax, [rip + {lost}@GOTPCREL]
     lock add qword ptr [rax], 2
     mov rax, [rip + {query_lost}@GOTPCREL]
     lock add qword ptr [rax], 2
 
-    // Untraced.
+    // Jump to the function.
 8:  mov rax, [rsp]
     mov rax, [rax + {link_target}]
     mov [rsp], rax
@@ -196,7 +298,53 @@
     add rsp, 8
     .cfi_def_cfa_offset 8
     jmp [rsp - 8]
+
+    // The pads' frames are made up as the one above is. An unwinder looks at the byte before a pad.
+    .cfi_escape 0x0f, 21
+    luge_describe_site_of_pad
+    .cfi_escape 0x23, {site_owner_offset}, 0x06, 0x77, 1, 0x22
+    .cfi_escape 0x16, 7, 2, 0x77, 0
+    .cfi_escape 0x10, 16, 15
+    luge_describe_site_of_pad
+    int3
+    .rept {pads}
+      call 91f
+    .endr
+90: .quad {call_sites} - 64 - 90b
+
+    // The function has returned to a pad. That is taken for the caller until its `CallSite` has been read.
+    .cfi_def_cfa rsp, 8
+    .cfi_restore rsp
+    // DW_CFA_val_expression: rip is [rsp] - 5.
+    .cfi_escape 0x16, 16, 5, 0x77, 0, 0x06, 0x35, 0x1c
+91: sub qword ptr [rsp], 5
+    .cfi_offset rip, -8
+    sub rsp, 104
+    .cfi_def_cfa_offset 112
+    movq [rsp + 40], xmm0
+    mov [rsp + 48], rax
+    mov [rsp + 56], rcx
+    mov rax, [rsp + 104]
+    luge_site_of_pad
+    mov rax, [rcx + {site_link}]
+    mov rax, [rax + {link_argument}]
+    mov [rsp + 8], rax
+    mov eax, [rax + {described_key}]
+    mov [rsp], eax
+    mov rax, [rcx + {site_owner_offset}]
+    lea eax, [rsp + rax + 96]
+    mov [rsp + 4], eax
+    mov rax, [rcx + {site_return_address}]
+    mov [rsp + 104], rax
+    mov rax, [rsp + 48]
+    mov rcx, [rsp + 56]
+    call {exit}
+    add rsp, 104
+    .cfi_def_cfa_offset 8
+    ret
     .cfi_endproc
     .org {start} + {bytes}, 0xcc
     .purgem luge_find_call
     .purgem luge_claim_call
+    .purgem luge_site_of_pad
+    .purgem luge_describe_site_of_pad

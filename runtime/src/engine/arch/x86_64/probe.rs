@@ -5,11 +5,11 @@
 #[macro_export]
 macro_rules! __probe {
     ($channel:literal, $operands:literal $(, $value:ident)*) => {
+        // As with a sled, Clippy would object to the assembly's syntax.
+        #[cfg(not(clippy))]
         // SAFETY: it is a nop. A debugger that stops on it may read what the operands point at.
-        #[allow(unused_unsafe)]
         unsafe {
             ::core::arch::asm!(
-                "2: nop",
                 // Tools compare this byte's address with the note's idea of it, so it must stay.
                 ".ifndef _.stapsdt.base",
                 ".pushsection .stapsdt.base,\"aGR\",@progbits,.stapsdt.base,comdat",
@@ -20,7 +20,25 @@ macro_rules! __probe {
                 ".zero 1",
                 ".popsection",
                 ".endif",
-                ".pushsection .note.stapsdt,\"?\",@note",
+                // The `o` flag below needs a named label. Probes are counted to make its name
+                // unique, as the optimiser may copy this code.
+                ".ifndef .Lluge_probes",
+                ".set .Lluge_probes, 0",
+                ".endif",
+                ".set .Lluge_probes, .Lluge_probes + 1",
+                ".altmacro",
+                ".irp serial, %.Lluge_probes",
+                ".Lluge_probe_\\serial:",
+                "2: nop",
+                // GNU ld and lld drop a section that has the `o` flag along with its dead code.
+                // Gold and mold ignore the flag and keep every note. They also keep any section
+                // whose name starts with `.init`, so this one makes them keep the note's code.
+                ".pushsection .init_luge_probes,\"ao?\",@progbits,.Lluge_probe_\\serial",
+                ".long 2b - .",
+                ".popsection",
+                ".pushsection .note.stapsdt,\"o?\",@note,.Lluge_probe_\\serial",
+                ".endr",
+                ".noaltmacro",
                 ".balign 4",
                 ".long 8, 4f - 3f, 3",
                 ".asciz \"stapsdt\"",

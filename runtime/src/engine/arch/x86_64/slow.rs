@@ -3,7 +3,7 @@
 use std::arch::naked_asm;
 use std::mem::offset_of;
 
-use super::{cpu, own};
+use super::{apx, cpu, own};
 use crate::engine::query::{self, thread::Probed};
 use crate::engine::thread::{Thread, hooks};
 
@@ -74,7 +74,8 @@ macro_rules! saving_everything {
 saving_everything!(to_recorder: Thread, hooks::event);
 saving_everything!(to_queries: Probed, query::hooks::event);
 
-/// Calls the hook in `rax`, as the C call that the sled is, with the key as its third argument.
+/// Calls the hook in `rax`, as the C call that the sled is, with the key as its third argument and
+/// the sled's stack pointer as its fourth.
 /// It takes the place of a trampoline: the stack is as the stub left it.
 #[unsafe(naked)]
 pub unsafe extern "C" fn as_c_call() {
@@ -95,13 +96,20 @@ pub unsafe extern "C" fn as_c_call() {
         "or ecx, {mark}",
         "mov [rsp + 2], cx",
         "fldcw [rsp + 2]",
-        "call rax",
-        "fldcw [rsp]",
+        "lea ecx, [rbp + 160]",
+        "cmp byte ptr [rip + {is_apx_absent}], 0",
+        "jne 2f",
+        "call {call_keeping_apx}",
+        "jmp 3f",
+        "2: call rax",
+        "3: fldcw [rsp]",
         "leave",
         ".cfi_def_cfa rsp, 152",
         ".cfi_restore rbp",
         "ret 144",
         ".cfi_endproc",
         mark = const own::MARK,
+        is_apx_absent = sym apx::IS_ABSENT,
+        call_keeping_apx = sym apx::call_keeping_registers,
     )
 }

@@ -5,9 +5,14 @@
 //! that is loaded late and has more thread-locals than the loader has spare room for.
 
 use std::arch::{asm, naked_asm};
+use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::engine::session::SHARED;
+use crate::engine::os::address_space::{SHARE, Share};
+use crate::engine::os::memory::{PAGE_BYTES, SPARSE_FLAGS};
+use crate::engine::session::{SHARED, Shared};
+use crate::engine::shortcut;
+use crate::engine::thread::mapping::{self, SUPPLY, Supply};
 use crate::engine::thread::{Thread, registry};
 
 /// The word in a thread that has no `Thread` yet.
@@ -63,6 +68,7 @@ static ID: () = ();
 pub fn prepare() -> bool {
     let Found { offset, is_fixed } = find();
     SHARED.tls_offset.store(if is_fixed != 0 { offset } else { 0 }, Relaxed);
+    shortcut::prepare();
     is_fixed != 0
 }
 
@@ -89,6 +95,12 @@ pub fn make_untraced() {
     // SAFETY: the offset is that of this thread's word.
     unsafe { asm!("mov fs:[{}], {}", in(reg) offset(), in(reg) UNTRACED, options(nostack)) };
     set_probed(UNTRACED);
+}
+
+/// From now on, this thread's events are only counted as lost.
+pub fn make_unbuffered() {
+    // SAFETY: the offset is that of this thread's word.
+    unsafe { asm!("mov fs:[{}], {}", in(reg) offset(), in(reg) UNBUFFERED, options(nostack)) };
 }
 
 /// The word for queries, which has the same special values.
@@ -128,89 +140,46 @@ pub fn current_or_new() -> Option<&'static Thread> {
     })
 }
 
-/// Gives this thread a zeroed [`Thread`] if it should have one, or else counts a lost event.
+/// How many plots a new thread tries before it does without one.
+const PLOTS_TRIED: usize = 64;
+
+/// Gives this thread a [`Thread`] if it should have one, or else counts a lost event.
 ///
 /// Takes the word's offset in `rcx`, and leaves the word there. It keeps every other register but
 /// `rax`, and `errno`: there is nowhere to save vector registers yet, so it cannot call Rust.
 #[unsafe(naked)]
 pub unsafe extern "C" fn attach() {
     naked_asm!(
-        ".cfi_startproc",
-        "cmp qword ptr [rip + {shared} + {active}], 0",
-        "je 4f",
-        "cmp qword ptr fs:[rcx], {untraced}",
-        "je 4f",
-        // By the table, as a Rust `dylib` may export these.
-    "mov rax, [rip + {exiting}@GOTPCREL]",
-    "cmp qword ptr [rax], {max_exiting}",
-        "jae 3f",
-        ".irp register, rbx, rdx, rsi, rdi, r8, r9, r10, r11",
-        "push \\register",
-        ".cfi_adjust_cfa_offset 8",
-        ".cfi_rel_offset \\register, 0",
-        ".endr",
-        "mov rbx, rcx",
-        // One instruction, so that a signal handler cannot get in between and attach too.
-        "mov eax, {new}",
-        "mov edx, {unbuffered}",
-        "cmpxchg fs:[rbx], rdx",
-        "jne 2f",
-        "xor edi, edi",
-        "mov esi, {bytes}",
-        "xor edx, edx",
-        "mov r10d, {flags}",
-        "or r8, -1",
-        "xor r9d, r9d",
-        "mov eax, {mmap}",
-        "syscall",
-        "cmp rax, -4095",
-        "jae 2f",
-        // A thread touches a few scattered pages. `mlockall` would fault in all, had they been
-        // accessible from the start, and huge pages would make them megabytes.
-        "mov rdi, rax",
-        "mov eax, {munlock}",
-        "syscall",
-        "mov edx, {no_huge_pages}",
-        "mov eax, {madvise}",
-        "syscall",
-        "mov edx, {protection}",
-        "mov eax, {mprotect}",
-        "syscall",
-        "test rax, rax",
-        "jz 5f",
-        "mov eax, {munmap}",
-        "syscall",
-        "jmp 2f",
-        "5: mov fs:[rbx], rdi",
-        "2: mov rcx, rbx",
-        ".irp register, r11, r10, r9, r8, rdi, rsi, rdx, rbx",
-        "pop \\register",
-        ".cfi_adjust_cfa_offset -8",
-        ".cfi_restore \\register",
-        ".endr",
-        "cmp qword ptr fs:[rcx], {unbuffered}",
-        "ja 4f",
-        "3: mov rax, [rip + {lost}@GOTPCREL]",
-    "lock inc qword ptr [rax]",
-        "4: mov rcx, fs:[rcx]",
-        "ret",
-        ".cfi_endproc",
+        include_str!("attach.s"),
         shared = sym SHARED,
-        active = const crate::engine::session::ACTIVE_OFFSET,
+        wants_events = const offset_of!(Shared, wants_events),
         exiting = sym registry::EXITING,
         max_exiting = const registry::MAX_EXITING,
         lost = sym registry::UNBUFFERED_EVENTS,
         new = const NEW,
         untraced = const UNTRACED,
         unbuffered = const UNBUFFERED,
-        bytes = const size_of::<Thread>(),
+
+        share = sym SHARE,
+        charged = const offset_of!(Share, charged),
+        allowed = const offset_of!(Share, allowed),
+        supply = sym SUPPLY,
+        spares = const offset_of!(Supply, spares),
+        spare_count = const mapping::SPARES,
+        first_plot = const offset_of!(Supply, first_plot),
+        plots_tried = const offset_of!(Supply, plots_tried),
+        plots = const mapping::PLOTS,
+        plot_bytes = const mapping::PLOT_BYTES,
+        most_tries = const PLOTS_TRIED,
+        first_bytes = const mapping::FIRST_BYTES,
+        first_thread_offset = const PAGE_BYTES,
+        whole_bytes = const mapping::WHOLE_BYTES,
+        whole_thread_offset = const mapping::WHOLE_THREAD_OFFSET,
+        is_whole = const offset_of!(Thread, extent.is_whole),
+
         protection = const libc::PROT_READ | libc::PROT_WRITE,
-        flags = const libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE,
-        no_huge_pages = const libc::MADV_NOHUGEPAGE,
+        flags = const SPARSE_FLAGS,
         mmap = const libc::SYS_mmap,
-        munlock = const libc::SYS_munlock,
-        mprotect = const libc::SYS_mprotect,
         munmap = const libc::SYS_munmap,
-        madvise = const libc::SYS_madvise,
     )
 }

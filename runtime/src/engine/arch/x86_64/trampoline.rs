@@ -6,13 +6,14 @@ use luge_format::checkpoint::{ENDED, FATES, Mishap};
 use luge_format::function::Origin;
 use luge_format::record::{self, ID_SHIFT};
 use luge_format::sites::Role;
-use luge_format::stack::SAME_STACK_BYTES;
 use luge_patcher::{Hook, Trampoline};
+use luge_query::protocol::Loss;
 
-use super::import::{self, Call, Described, Passing, Taken};
+use super::import::{self, Described, Passing, Taken};
 use super::{own, slow, tls};
 use crate::engine::query::{self, plan, thread::Probed};
 use crate::engine::session::{SHARED, Shared};
+use crate::engine::shortcut::{SHORTCUT, Shortcut};
 use crate::engine::thread::{self, Counter, Frame, Thread, hooks};
 use crate::sleds::value::{Value, code};
 
@@ -64,8 +65,12 @@ impl Caller {
     }
 }
 
-const FRAMES: usize = offset_of!(Thread, frames);
-const COUNTERS: usize = offset_of!(Thread, totals.counters);
+const FRAMES: usize = thread::mapping::FRAMES_OFFSET;
+
+/// Where a field of the counter of id 0 lies. Each later id's lies lower.
+const fn counter(field: usize) -> isize {
+    field as isize - size_of::<Counter>() as isize
+}
 
 macro_rules! trampolines {
     ($($name:ident: $role:ident, $path:literal, for $caller:ident, or else $hook:ident;)*) => {$(
@@ -88,7 +93,7 @@ macro_rules! trampolines {
                 attach = sym tls::attach,
                 unbuffered = const tls::UNBUFFERED,
 
-                has_plans = const offset_of!(Shared, has_plans),
+                has_plans = const offset_of!(Shortcut, has_plans),
                 plans = sym plan::PLANS,
                 id_shift = const ID_SHIFT,
                 recorded = const plan::RECORDED,
@@ -100,7 +105,14 @@ macro_rules! trampolines {
                 query_hook = sym query::hooks::$hook,
                 to_queries = sym slow::to_queries,
                 untraced = const tls::UNTRACED,
-                query_lost = sym query::thread::LOST,
+                query_lost = sym query::losses::COUNTS,
+                lost_by_reentry = const query::losses::offset_of(Loss::Reentered),
+                lost_without_memory = const query::losses::offset_of(Loss::NoMemory),
+                wanted_by = sym plan::WANTED_BY,
+                of_poll = const query::thread::OF_POLL,
+                of_first_or_last_poll = const query::thread::OF_FIRST_OR_LAST_POLL,
+                not_recorded_bit = const query::thread::NOT_RECORDED.ilog2(),
+                hurry = const offset_of!(Probed, hurry),
                 batch = const query::thread::BATCH,
                 queue_mask = const query::thread::QUEUE - 1,
                 probing = const offset_of!(Probed, busy),
@@ -111,8 +123,7 @@ macro_rules! trampolines {
                 divert = sym import::divert,
                 divert_bytes = const import::CODE_BYTES,
                 of_import = const hooks::OF_IMPORT,
-                call_stack = const offset_of!(Call, owner),
-                call_described = const offset_of!(Call, described),
+                passing_stack = const offset_of!(Passing, stack),
                 described_room = const offset_of!(Described, room),
                 described_arguments = const offset_of!(Described, arguments),
                 described_result = const offset_of!(Described, result),
@@ -129,7 +140,8 @@ macro_rules! trampolines {
                 shared = sym SHARED,
                 tls_offset = const offset_of!(Shared, tls_offset),
                 epoch = const offset_of!(Shared, epoch),
-                active = const offset_of!(Shared, active),
+                shortcut = sym SHORTCUT,
+                wants_events = const offset_of!(Shared, wants_events),
 
                 busy = const offset_of!(Thread, handshake.busy),
                 seen_epoch = const offset_of!(Thread, epoch),
@@ -155,17 +167,20 @@ macro_rules! trampolines {
                 key = const FRAMES + offset_of!(Frame, key),
                 values_end = const FRAMES + offset_of!(Frame, values_end),
 
-                short = const COUNTERS + offset_of!(Counter, short),
-                long = const COUNTERS + offset_of!(Counter, long),
-                total = const COUNTERS + offset_of!(Counter, total),
-                own = const COUNTERS + offset_of!(Counter, own),
-                ended = const ENDED << ID_SHIFT,
-                fates = const FATES << ID_SHIFT,
+                short = const counter(offset_of!(Counter, short)),
+                long = const counter(offset_of!(Counter, long)),
+                total = const counter(offset_of!(Counter, total)),
+                own = const counter(offset_of!(Counter, own)),
+                ended = const -((ENDED << ID_SHIFT) as isize),
+                fates = const -((FATES << ID_SHIFT) as isize),
 
-                same_stack = const SAME_STACK_BYTES,
-                deepest = const thread::DEEPEST,
+                exit_distances = sym thread::EXIT_DISTANCES,
+                deepest = const offset_of!(Thread, extent.deepest),
+                deadline = const offset_of!(Thread, deadline),
+                arguments_left = const offset_of!(Thread, sampling.arguments_left),
+                arguments_passed_at = const offset_of!(Thread, sampling.arguments_passed_at),
                 payload_bytes = const thread::PAYLOAD_WORDS * 8,
-                value_words = const thread::VALUE_WORDS,
+                value_words = const offset_of!(Thread, extent.value_words),
                 call_value_words = const thread::MAX_CALL_WORDS,
                 value_bytes = const size_of::<Value>(),
                 last_word_type = const code::POINTER,

@@ -9,7 +9,7 @@
 // C calls, whose two arguments are kept at [rsp-8] and [rsp-16].
 //
 // The compiler's sleds are plain ones that also keep the flags. An import's paths are plain too, and
-// are called by `import.s`, with its `Call` in rbx. The frames of both are *exact*; see
+// are called by `import.s`, below a `Passing`. The frames of both are *exact*; see
 // `luge_format::stack`.
 //
 // On every path:   rcx  the thread, which is busy
@@ -45,7 +45,7 @@
 // The stack pointer that a frame keeps.
 .macro luge_load_stack register
   .if {is_import}
-    mov \register, [rbx + {call_stack}]
+    mov \register, [rsp + {passing_stack}]
   .elseif {is_compiled}
     mov \register, [rsp + 4]
   .else
@@ -121,12 +121,10 @@
     mov [rsp - 8], rdi
     mov [rsp - 16], rsi
   .endif
-    cmp byte ptr [rip + {shared} + {has_plans}], 0
-    jne 40f
-41: mov rax, [rip + {shared} + {tls_offset}]
+    mov rax, [rip + {shortcut}]
     test rax, rax
-    jz 22f
-    mov rcx, fs:[rax]
+    jz 40f
+21: mov rcx, fs:[rax]
     cmp rcx, {unbuffered}
     jbe 23f
 2:  cmp byte ptr [rcx + {busy}], 0
@@ -157,12 +155,12 @@
       call {saving_everything}
     .endm
     // The epoch is new. If that is because nothing records, there is nothing to save for.
-25: cmp qword ptr [rip + {shared} + {active}], 0
+25: cmp byte ptr [rip + {shared} + {wants_events}], 0
     je 26f
 8:  luge_slowly
 26: luge_done
-    // The thread-local word has no fixed offset, so only Rust can find it.
-22: cmp qword ptr [rip + {shared} + {active}], 0
+    // The thread-local word has no fixed offset, so only Rust can find it; or see `shortcut.rs`.
+22: cmp byte ptr [rip + {shared} + {wants_events}], 0
     je 27f
     xor ecx, ecx
     luge_slowly
@@ -178,10 +176,22 @@
     .purgem luge_slowly
   .endif
 
-40: luge_load_plan
+41: mov rax, [rip + {shared} + {tls_offset}]
+    test rax, rax
+    jnz 21b
+    jmp 22b
+40: cmp byte ptr [rip + {shortcut} + {has_plans}], 0
+    je 22b
+    luge_load_plan
     test esi, {queried}
     jz 42f
   .if {is_c_call}
+    .ifc \path, enter
+      luge_queue_poll {enter_tag}, {entry_now}, {batch}
+    .endif
+    .ifc \path, exit
+      luge_queue_poll {exit_tag}, {exit_now}, (2*{batch})
+    .endif
     mov rsi, [rsp - 16]
     mov rax, [rip + {query_hook}@GOTPCREL]
     jmp {as_c_call}
@@ -222,6 +232,7 @@
     mov rdi, [rcx + {queued}]
     mov rax, rdi
     sub rax, [rcx + {taken}]
+    add rax, [rcx + {hurry}]
     cmp rax, \most
     jae 46f
     xor eax, eax
@@ -249,7 +260,7 @@
     luge_return
 44: cmp rcx, {untraced}
     je 42b
-    ja 47f
+    ja 48f
 45: xor ecx, ecx
 46: luge_describe \tag
     call {to_queries}
@@ -258,8 +269,81 @@
     jz 42b
     mov byte ptr [rcx + {probing}], 0
     jmp 42b
-47: lock inc qword ptr [rip + {query_lost}]
+    // `Subject::lose`.
+47: lea rcx, [rip + {query_lost} + {lost_by_reentry}]
+    jmp 49f
+48: lea rcx, [rip + {query_lost} + {lost_without_memory}]
+49: luge_load_key eax
+    shr eax, {id_shift}
+    lea rdx, [rip + {wanted_by}]
+    movzx eax, byte ptr [rdx + 2 * rax + \tag - {enter_tag}]
+    lock inc qword ptr [rcx + 8 * rax]
     jmp 42b
+.endm
+
+// The same for a poll, whose future's `life` rdi leads to. For anything unusual, it goes on to the
+// code that follows it. Here r8 is the count of queued events, r9 the `life`, and r10 the event.
+.macro luge_queue_poll tag, now, most
+    test esi, \now
+    jnz 46f
+    mov rcx, [rip + {shared} + {tls_offset}]
+    test rcx, rcx
+    jz 46f
+    mov rcx, fs:[rcx + 8]
+    cmp rcx, {unbuffered}
+    jbe 46f
+    cmp byte ptr [rcx + {probing}], 0
+    jne 46f
+    mov r9, [rdi]
+  .if \tag == {exit_tag}
+    test r9, r9
+    jz 46f
+  .endif
+    mov byte ptr [rcx + {probing}], 1
+    mov r8, [rcx + {queued}]
+    mov rax, r8
+    sub rax, [rcx + {taken}]
+    add rax, [rcx + {hurry}]
+    cmp rax, \most
+    jae 45f
+    rdtsc
+    shl rdx, 32
+    or rax, rdx
+    mov edx, r8d
+    and edx, {queue_mask}
+    shl edx, 4
+    mov [rcx + rdx + {queue} + 8], rax
+    luge_load_key r10d
+    or r10d, \tag | {of_poll}
+  .if \tag == {exit_tag}
+    cmp byte ptr [rsp - 16], 0
+    je 43f
+    or r10d, {of_first_or_last_poll}
+    inc r8
+    mov eax, r8d
+    and eax, {queue_mask}
+    shl eax, 4
+    mov qword ptr [rcx + rax + {queue}], 0
+    mov [rcx + rax + {queue} + 8], r9
+  .else
+    test r9, r9
+    jnz 43f
+    or r10d, {of_first_or_last_poll}
+    // A recording notes the birth itself.
+    test esi, {recorded}
+    jnz 43f
+    bts rax, {not_recorded_bit}
+    mov [rdi], rax
+  .endif
+43: mov [rcx + rdx + {queue}], r10d
+    luge_load_stack eax
+    mov [rcx + rdx + {queue} + 4], eax
+    inc r8
+    mov [rcx + {queued}], r8
+    mov byte ptr [rcx + {probing}], 0
+    jmp 42f
+45: mov byte ptr [rcx + {probing}], 0
+46:
 .endm
 
 .macro luge_nothing
@@ -267,7 +351,7 @@
 
 // `Recorder::enter`, and for a poll `enter_poll`.
 .macro luge_enter
-    cmp rsi, {deepest}
+    cmp rsi, [rcx + {deepest}]
     jae 8f
   .if {is_c_call}
     mov r8, rdi
@@ -293,6 +377,8 @@
     rdtsc
     shl rdx, 32
     or rax, rdx
+    cmp rax, [rcx + {deadline}]
+    jae 8f
     add rsi, {frame}
     mov edx, [rcx + rsi + {values_end} - {frame}]
     mov [rcx + rsi + {start}], rax
@@ -305,10 +391,11 @@
     mov [rcx + rsi + {key}], edi
     luge_load_stack edx
     mov [rcx + rsi + {stack}], edx
+    neg rdi
     mov rdx, [rcx + rdi + {total}]
     mov [rcx + rsi + {total_before}], rdx
     mov qword ptr [rcx + rsi + {child}], 0
-    mov edx, edi
+    luge_load_key edx
     crc32 rdx, rax
     mov [rcx + rsi + {seal}], edx
     mov [rcx + {top}], rsi
@@ -418,8 +505,7 @@
     jae 4f
     cmp rsi, [rcx + {written}]
     jbe 4f
-3:  inc qword ptr [rcx + rdi + {short}]
-    luge_count
+3:  luge_count {short}
   .endif
 
 4:  cmp rdx, [rcx + {least_checked}]
@@ -427,7 +513,7 @@
   .if {is_import}
     cmp rsi, [rcx + {written}]
     jbe 8f
-    mov rdi, [rbx + {call_described}]
+    mov rdi, [rsp + {passing_described}]
     mov eax, [rcx + rsi + {values_end}]
     cmp eax, [rdi + {described_room} + 4]
     jae 8f
@@ -436,8 +522,7 @@
     cmp rdx, [rcx + {min_duration}]
   .if {is_import}
     jae 58f
-3:  inc qword ptr [rcx + rdi + {short}]
-    luge_count
+3:  luge_count {short}
 57: cmp rsi, [rcx + {written}]
     ja 3b
     jmp 8f
@@ -445,15 +530,22 @@
   .else
     jb 3b
   .endif
-    inc qword ptr [rcx + rdi + {long}]
-    luge_count
+    luge_count {long}
     luge_store_rarely
 
   .if !({is_compiled} || {is_import})
-36: add eax, {same_stack}
-    sub eax, [rcx + rsi + {stack}]
-    cmp eax, 2 * {same_stack}
-    jbe 37b
+    // `ExitDistances::contains`.
+36: shr edi, {id_shift}
+    lea rax, [rip + {exit_distances}]
+    mov rdi, [rax + 8 * rdi]
+39: movsx eax, di
+    lea eax, [rsp + 8 * rax + {base} + {saved}]
+    cmp eax, [rcx + rsi + {stack}]
+    jne 30f
+    luge_load_key edi
+    jmp 37b
+30: shr rdi, 16
+    jnz 39b
     jmp 8f
   .endif
 
@@ -471,8 +563,11 @@
   .endif
 .endm
 
-// Adds the call's time to its function and its caller, and pops it.
-.macro luge_count
+// Counts the call in that field of its counter, adds its time to its function and its caller, and
+// pops it. Counters lie below the thread, so the key is negated.
+.macro luge_count field
+    neg rdi
+    inc qword ptr [rcx + rdi + \field]
     add [rcx + rsi + {child} - {frame}], rdx
     mov rax, [rcx + rsi + {total_before}]
     add rax, rdx
@@ -657,7 +752,7 @@
     mov r8, [rsp - 16]
     mov edx, [rcx + rsi + {values_end}]
     lea rax, [rdx + r8 * 2]
-    cmp rax, {value_words}
+    cmp rax, [rcx + {value_words}]
     ja 8f
     sub eax, [rcx + rsi + {values_end} - {frame}]
     cmp eax, {call_value_words}
@@ -681,7 +776,14 @@
 .endm
 
 .macro luge_arguments
+    sub qword ptr [rcx + {arguments_left}], 1
+    jb 39f
     luge_values {argument_head}
+    // Now and then, Rust charges the budget for the time since the entry.
+39: rdtsc
+    mov [rcx + {arguments_passed_at}], eax
+    mov [rcx + {arguments_passed_at} + 4], edx
+    mov qword ptr [rcx + {arguments_left}], 0
 .endm
 
 .macro luge_results
@@ -699,4 +801,5 @@
   .irp name, load_plan, queue, load_stack, describe, take, take_large, take_arguments, store_entries
     .purgem luge_\name
   .endr
+  .purgem luge_queue_poll
 .endm

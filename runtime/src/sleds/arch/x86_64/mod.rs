@@ -20,10 +20,14 @@ pub extern "C" fn init() {
 /// A six-byte nop, and its entry in the table that `luge_format::sites` reads.
 ///
 /// `$third` is the entry's third field, and `$extra` any data that it points at.
+///
+/// Clippy is not shown the assembly. It has a lint against each of the two syntaxes, and an `allow`
+/// would be an error in a crate that forbids that lint.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __site {
-    ($name:ident, $place:expr, $extra:expr, $third:literal, $($operands:tt)*) => {
+    ($name:ident, $place:expr, $extra:expr, $third:literal, $($operands:tt)*) => {{
+        #[cfg(not(clippy))]
         // SAFETY: as it stands this is a nop. What it may be patched into keeps to the operands.
         unsafe {
             ::core::arch::asm!(
@@ -63,12 +67,14 @@ macro_rules! __site {
                 init = sym $crate::__private::init,
                 place = const $place,
                 $($operands)*
-            )
+            );
         }
-    };
+    }};
 }
 
 /// A sled. Without operands it keeps every register but the flags; with two, it is a C call.
+///
+/// `clobber_abi` leaves out APX's registers, so the runtime keeps those; see its `apx.rs`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __sled {

@@ -1,0 +1,105 @@
+//! The state that a query's machine keeps for each thread of a trace.
+//!
+//! An [`Own`] has room for the deepest stack, which takes megabytes. So threads take turns with one, and
+//! each parks what it needs of that while another runs.
+
+use luge_query::{Own, Parked};
+use zerocopy::FromZeros;
+
+use crate::Error;
+use crate::trace::{Process, Thread};
+
+/// A part of a machine's state, on the heap, where its pages cost nothing until they are used.
+pub fn zeroed<T: FromZeros>() -> Result<Box<T>, Error> {
+    T::new_box_zeroed().map_err(|_| {
+        Error::Invalid("there is no memory for so many threads; query fewer files".into())
+    })
+}
+
+/// A thread whose open calls take more than this keeps an [`Own`], rather than copy them at each turn.
+const MAX_PARKED_BYTES: usize = 64 << 10;
+
+/// The state of a thread whose turn it is not.
+enum Waiting {
+    Parked(Box<Parked>),
+    Deep(Box<Own>),
+}
+
+/// The states of all threads, by the threads' places.
+pub struct ThreadStates {
+    own: Box<Own>,
+    /// The place of the thread whose state `own` holds. If there is none, it holds a new thread's.
+    current: Option<usize>,
+    /// One that holds a new thread's state, to take the place of `own` when a deep thread keeps that.
+    spare: Option<Box<Own>>,
+    /// Where the current thread parks, kept so that a turn allocates nothing.
+    parking: Option<Box<Parked>>,
+    /// `None` for the current thread, and for those that have not begun or have ended.
+    waiting: Vec<Option<Waiting>>,
+    /// As the query's bytecode has them.
+    thread_locals: u64,
+}
+
+impl ThreadStates {
+    pub fn new(threads: usize, thread_locals: u64) -> Result<Self, Error> {
+        let waiting = std::iter::repeat_with(|| None).take(threads).collect();
+        Ok(Self {
+            own: zeroed()?,
+            current: None,
+            spare: None,
+            parking: None,
+            waiting,
+            thread_locals,
+        })
+    }
+
+    /// The state of `thread`, which has this `place`.
+    pub fn of(
+        &mut self,
+        place: usize,
+        process: &Process,
+        thread: &Thread,
+    ) -> Result<&mut Own, Error> {
+        if self.current != Some(place) {
+            self.switch_to(place)?;
+            let own = &mut self.own;
+            (own.pid, own.tid, own.name) = (process.pid, thread.tid, Default::default());
+            own.name.iter_mut().zip(thread.name.bytes()).for_each(|(to, byte)| *to = byte);
+        }
+        Ok(&mut self.own)
+    }
+
+    fn switch_to(&mut self, place: usize) -> Result<(), Error> {
+        if let Some(previous) = self.current.replace(place) {
+            self.waiting[previous] = Some(self.suspend()?);
+        }
+        match self.waiting[place].take() {
+            Some(Waiting::Parked(mut parked)) => {
+                self.own.resume(self.thread_locals, &mut parked);
+                self.parking = Some(parked);
+            }
+            Some(Waiting::Deep(own)) => self.spare = Some(std::mem::replace(&mut self.own, own)),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Takes the current thread's state out of `own`, and leaves a new thread's.
+    fn suspend(&mut self) -> Result<Waiting, Error> {
+        if self.own.stack_bytes() > MAX_PARKED_BYTES {
+            let unused = self.spare.take().map_or_else(zeroed, Ok)?;
+            return Ok(Waiting::Deep(std::mem::replace(&mut self.own, unused)));
+        }
+        let mut parked = self.parking.take().unwrap_or_default();
+        self.own.park(self.thread_locals, &mut parked);
+        Ok(Waiting::Parked(parked))
+    }
+
+    /// Frees the state of the thread at `place`.
+    pub fn release(&mut self, place: usize) {
+        if self.current.take_if(|current| *current == place).is_some() {
+            self.own.park(self.thread_locals, &mut Parked::default());
+        }
+        self.waiting[place] = None;
+    }
+}

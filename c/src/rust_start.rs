@@ -3,7 +3,7 @@
 #![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
-#[path = "../../runtime/src/engine/standard_library.rs"]
+// The file is a link into the runtime, so that a package of the command holds it too.
 mod standard_library;
 
 use standard_library::{StandardLibrary, THIS_COPY};

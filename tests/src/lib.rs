@@ -11,6 +11,7 @@ mod run;
 mod running;
 mod synthetic;
 mod toolbox;
+mod workspace;
 
 use std::path::{Path, PathBuf};
 
@@ -20,6 +21,7 @@ pub use run::{Ran, Report, Run, luge, own, report};
 pub use running::Running;
 pub use synthetic::{Step, Synthetic};
 pub use toolbox::Profile;
+pub use workspace::{Package, workspace_packages};
 
 /// The root of the repository.
 pub fn root() -> &'static Path {

@@ -7,11 +7,17 @@ use std::path::{Path, PathBuf};
 use luge_tests::{Program, Project, Run, build_folder, report, root, tool};
 
 /// Runs the demo with the `installed` command, and traces two new projects: one as it is, and one
-/// that has `dependency`.
-fn check_as_new_user(installed: &Path, dependency: &str) {
+/// that has `dependency`. Any `patches` stand in for a registry that has luge's crates.
+fn check_as_new_user(installed: &Path, dependency: &str, patches: Option<&str>) {
     let project = Project::new("untouched", "");
     project.write("src/main.rs", "fn main() { for _ in 0..100_000 {} }");
-    project.inside(tool(installed.to_str().unwrap())).arg("run").succeeds();
+    let mut luge = project.inside(tool(installed.to_str().unwrap()));
+    if let Some(patches) = patches {
+        project.write(".cargo/config.toml", patches);
+        // The cache knows a published crate only by its version, so it might hold an older runtime.
+        luge.env("XDG_CACHE_HOME", project.path().join("cache"));
+    }
+    luge.arg("run").succeeds();
     assert_eq!(report(&project.path().join("trace.luge")).number("untouched::main", "calls"), 1);
     let drawn = fs::read_to_string(project.path().join("flame.svg")).unwrap();
     assert!(drawn.contains("untouched::main"));
@@ -51,14 +57,15 @@ fn it_installs_from_git() {
     check_as_new_user(
         &install(&["--git", &url], folder.path()),
         &format!("luge = {{ git = \"{url}\" }}"),
+        None,
     );
 }
 
 #[test]
 #[ignore = "interop: needs the registry"]
 fn it_installs_from_its_packages() {
-    const PACKAGES: [&str; 6] =
-        ["luge-format", "luge-macros", "luge-patcher", "luge-query", "luge", "luge-analyzer"];
+    let packages = luge_tests::workspace_packages();
+    let names = Vec::from_iter(packages.iter().filter(|it| it.is_published).map(|it| &*it.name));
     let (folder, packed) = (tempfile::tempdir().unwrap(), build_folder("packed"));
     let mut cargo = tool("cargo");
     cargo.current_dir(root()).args([
@@ -67,10 +74,11 @@ fn it_installs_from_its_packages() {
         "--no-verify",
         "--exclude-lockfile",
     ]);
-    cargo.args(PACKAGES.map(|it| format!("-p{it}"))).arg("--target-dir").arg(&packed).succeeds();
+    cargo.args(names.iter().map(|name| format!("-p{name}")));
+    cargo.arg("--target-dir").arg(&packed).succeeds();
     let unpacked = |name| folder.path().join(format!("{name}-{}", env!("CARGO_PKG_VERSION")));
     let mut patches = String::from("[patch.crates-io]\n");
-    for name in PACKAGES {
+    for &name in &names {
         let archive = packed.join(format!("package/{name}-{}.crate", env!("CARGO_PKG_VERSION")));
         tool("tar").current_dir(&folder).arg("xf").arg(archive).succeeds();
         assert!(
@@ -88,7 +96,8 @@ fn it_installs_from_its_packages() {
     tool("cargo").current_dir(&analyzer).args(trim).succeeds();
     let installed =
         install(&["--config", "patches.toml", "--path", analyzer.to_str().unwrap()], folder.path());
-    check_as_new_user(&installed, &format!("luge = \"{}\"\n{patches}", env!("CARGO_PKG_VERSION")));
+    let dependency = format!("luge = \"{}\"\n{patches}", env!("CARGO_PKG_VERSION"));
+    check_as_new_user(&installed, &dependency, Some(&patches));
 }
 
 #[test]

@@ -1,17 +1,21 @@
-//! The copy of the runtime's sources that this program holds.
-//!
-//! They are links in `sources/`, which a package holds as files. A crate's manifest has another
-//! name there, or Cargo would take the folder for a package of its own and leave it out.
+//! The runtime's sources, which `build.rs` embeds in this program.
 
 use std::fs;
 use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 
-use include_dir::{Dir, File, include_dir};
+use toml::{Table, Value};
 
 use crate::Result;
 
-static SOURCES: Dir = include_dir!("$CARGO_MANIFEST_DIR/sources");
+#[derive(Hash)]
+struct SourceFile {
+    /// The path from the root of the workspace.
+    path: &'static str,
+    bytes: &'static [u8],
+}
+
+static FILES: &[SourceFile] = include!(concat!(env!("OUT_DIR"), "/source_files.rs"));
 
 /// With LTO, the runtime and its standard library become one object, with next to no global symbols.
 const PROFILE: &str = r#"
@@ -27,56 +31,66 @@ const PROFILE: &str = r#"
     panic = "unwind"
 "#;
 
-fn files(folder: &'static Dir) -> Vec<&'static File<'static>> {
-    let mut all: Vec<_> = folder.files().chain(folder.dirs().flat_map(files)).collect();
-    all.sort_by_key(|it| it.path());
-    all
+fn find(path: &str) -> Option<&'static SourceFile> {
+    FILES.iter().find(|file| file.path == path)
 }
 
-/// Tells one copy of the sources from another.
+/// A hash that tells one copy of the sources from another.
 pub fn version() -> u64 {
-    rustc_hash::FxBuildHasher
-        .hash_one(Vec::from_iter(files(&SOURCES).into_iter().map(File::contents)))
+    rustc_hash::FxBuildHasher.hash_one(FILES)
 }
 
 /// The header of the runtime for C.
 pub fn c_header() -> &'static [u8] {
-    SOURCES.get_file("c/src/luge.h").map(File::contents).unwrap_or_default()
+    find("c/src/luge.h").map_or(&[], |file| file.bytes)
 }
 
 /// Writes into `folder` the crate that joins the runtime to a Rust program, and returns its root.
 pub fn unpack_rust_start(folder: &Path) -> Result<PathBuf> {
-    let names = ["c/src/rust_start.rs", "runtime/src/engine/standard_library.rs"];
-    for file in names.iter().filter_map(|name| SOURCES.get_file(name)) {
-        let path = folder.join(file.path());
-        fs::create_dir_all(path.parent().unwrap_or(&path))?;
-        fs::write(path, file.contents())?;
+    for file in FILES.iter().filter(|file| file.path.starts_with("c/src/")) {
+        file.unpack(folder)?;
     }
-    Ok(folder.join(names[0]))
+    Ok(folder.join("c/src/rust_start.rs"))
 }
 
-/// A manifest, less what only the whole repository has.
-fn trimmed(manifest: &str) -> Result<String> {
-    let (mut manifest, mut ours): (toml::Table, toml::Table) =
-        (manifest.parse()?, PROFILE.parse()?);
+/// Writes all the sources into `folder`, as a workspace with the profile `luge`.
+pub fn unpack(folder: &Path) -> Result {
+    FILES.iter().try_for_each(|file| file.unpack(folder))
+}
+
+impl SourceFile {
+    fn unpack(&self, folder: &Path) -> Result {
+        let path = folder.join(self.path);
+        fs::create_dir_all(path.parent().unwrap_or(&path))?;
+        if path.ends_with("Cargo.toml") {
+            return Ok(fs::write(path, trim_manifest(str::from_utf8(self.bytes)?)?)?);
+        }
+        Ok(fs::write(path, self.bytes)?)
+    }
+}
+
+/// Removes from a manifest what only the whole repository has.
+fn trim_manifest(manifest: &str) -> Result<String> {
+    let mut manifest: Table = manifest.parse()?;
     manifest.remove("dev-dependencies");
-    if let Some(toml::Value::Table(workspace)) = manifest.get_mut("workspace") {
+    if let Some(Value::Table(workspace)) = manifest.get_mut("workspace") {
+        if let Some(Value::Table(dependencies)) = workspace.get_mut("dependencies") {
+            dependencies.iter_mut().for_each(|(_, dependency)| use_registry_if_absent(dependency));
+        }
+        let mut overrides: Table = PROFILE.parse()?;
         workspace.remove("default-members");
-        workspace.extend(ours.remove_entry("members"));
-        manifest.extend(ours);
+        workspace.extend(overrides.remove_entry("members"));
+        manifest.extend(overrides);
     }
     Ok(manifest.to_string())
 }
 
-/// Writes them into `folder`, as a workspace with the profile `luge`.
-pub fn unpack(folder: &Path) -> Result {
-    for file in files(&SOURCES) {
-        let path = folder.join(file.path().to_string_lossy().trim_end_matches(".in"));
-        fs::create_dir_all(path.parent().unwrap_or(&path))?;
-        match file.contents_utf8().filter(|_| path.ends_with("Cargo.toml")) {
-            Some(manifest) => fs::write(path, trimmed(manifest)?)?,
-            None => fs::write(path, file.contents())?,
-        }
+/// Has Cargo fetch a crate of luge's that is not embedded, as in a command built from a package.
+fn use_registry_if_absent(dependency: &mut Value) {
+    if let Value::Table(dependency) = dependency
+        && let Some(Value::String(folder)) = dependency.get("path")
+        && find(&format!("{folder}/Cargo.toml")).is_none()
+    {
+        dependency.remove("path");
     }
-    Ok(())
 }

@@ -1,0 +1,1 @@
+../../runtime/src/engine/standard_library.rs

@@ -133,7 +133,9 @@ pub mod __private {
         not(miri),
         not(luge_off)
     ))]
-    pub use crate::engine::{StandardLibrary, set_standard_library, set_start_postponed};
+    pub use crate::engine::{
+        FORCE_RUST_PATHS, StandardLibrary, set_standard_library, set_start_postponed,
+    };
     #[cfg(feature = "runtime")]
     pub use crate::engine::{as_own_code, ignore_environment};
     pub use crate::expose::Exposed;

@@ -50,4 +50,5 @@ pub(crate) use live::listen;
 pub use os::as_own_code;
 pub use program::set_standard_library;
 pub use standard_library::StandardLibrary;
+pub use thread::FORCE_RUST_PATHS;
 pub(crate) use trigger::trigger;

@@ -33,7 +33,7 @@ use luge_format::block::Source;
 use luge_format::checkpoint::Mishap;
 use luge_format::image::StackLabel;
 pub use pace::Pace;
-pub use recorder::store_open_calls;
+pub use recorder::{FORCE_RUST_PATHS, store_open_calls};
 pub use stale::{begin_change, end_any_change, end_change, forget_changes};
 pub use totals::{Counter, IDS_IN_USE, Sums};
 pub use unwound::end_unwound_calls;

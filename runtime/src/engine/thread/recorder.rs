@@ -1,6 +1,7 @@
 //! The way into a thread's state: being busy, and up to date with the recording.
 #![allow(unsafe_code)]
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use luge_format::checkpoint::Mishap;
@@ -12,6 +13,9 @@ use crate::engine::evidence::{crash, dump, truncation};
 use crate::engine::os::{self, OwnCode};
 use crate::engine::session::{SHARED, Session};
 use crate::engine::{arming, shortcut};
+
+/// Set before a recording starts, it makes every fast path give up, so that a test can compare the two.
+pub static FORCE_RUST_PATHS: AtomicBool = AtomicBool::new(false);
 
 /// The calling thread's state, while it is busy and part of a recording.
 #[derive(Clone, Copy)]
@@ -112,7 +116,7 @@ impl<'a> Recorder<'a> {
         this.find_stale_calls();
         // The fast path handles neither calls beyond the last frame nor sleds that are changing.
         let is_usual = thread.too_deep.get() == 0 && !stale::is_changing() && crash::arm_if_due();
-        thread.epoch.set(if is_usual { epoch } else { 0 });
+        thread.epoch.set(if is_usual && !FORCE_RUST_PATHS.load(Relaxed) { epoch } else { 0 });
         true
     }
 

@@ -1,0 +1,172 @@
+//! The Rust paths define what is recorded, and the assembly is only a speed-up. So a random script with a
+//! scripted clock must give the same blocks and counters through either.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use luge_format::Ticks;
+use luge_format::block::{self, HEADER_BYTES, Kind};
+use luge_format::checkpoint::{Checkpoint, Mishap, Mishaps};
+use luge_format::record::{Record, Records, Type};
+use luge_tests::{Built, Profile, Program, Run, root, tool};
+
+/// The kinds of step in each script; see `programs/differential.rs`.
+const SCRIPTS: [&[&str]; 7] = [
+    &["calls"],
+    &["calls", "values", "steps"],
+    &["calls", "values", "compiled", "panics", "coroutines", "steps"],
+    &["futures"],
+    &["futures", "values", "panics", "steps"],
+    &["imports"],
+    &["calls", "values", "compiled", "imports", "futures", "panics", "coroutines", "steps"],
+];
+
+/// The entries and exits of the attribute's functions, the compiler's, imports and polls.
+const FAST_PATHS_THAT_READ_THE_CLOCK: usize = 8;
+
+/// An event block, without the ids of its process and its recording.
+#[derive(Debug, PartialEq)]
+struct EventBlock {
+    sequence: u64,
+    time: Ticks,
+    payload: Vec<u8>,
+}
+
+/// What one run of a script left.
+#[derive(Default)]
+struct Outcome {
+    blocks: Vec<EventBlock>,
+    checkpoint: Checkpoint,
+    /// How often each instruction read the clock, by its address.
+    clock_reads: BTreeMap<u64, u64>,
+}
+
+impl Outcome {
+    fn read(program: &Built, run: &str, stdout: &str) -> Self {
+        let mut outcome = Self::default();
+        let trace = std::fs::read(program.file(&format!("{run}.luge"))).unwrap();
+        for (header, block) in block::split(&trace) {
+            let payload = block[HEADER_BYTES..].to_vec();
+            assert!(header.verifies(&payload), "{run}: a wrong checksum in {header:?}");
+            let (sequence, time) = (header.sequence(), header.time());
+            match header.kind() {
+                Some(Kind::Events) => outcome.blocks.push(EventBlock { sequence, time, payload }),
+                Some(Kind::Checkpoint) if header.source().thread == 1 => {
+                    outcome.checkpoint = Checkpoint::decode(&payload).unwrap()
+                }
+                _ => {}
+            }
+        }
+        outcome.blocks.sort_by_key(|block| block.sequence);
+        assert_eq!(outcome.blocks[0].sequence, 1, "{run}: the ring must hold every block");
+        assert!(!outcome.checkpoint.counts.is_empty() && !outcome.checkpoint.tail.is_empty());
+        for line in stdout.lines().filter_map(|line| line.strip_prefix(run)) {
+            let (address, reads) = line.trim().split_once(' ').unwrap();
+            outcome.clock_reads.insert(address.parse().unwrap(), reads.parse().unwrap());
+        }
+        outcome
+    }
+
+    /// The records of all blocks, without the lists of open calls that start the blocks.
+    fn records(&self) -> Vec<Record<'_>> {
+        let mut records = Vec::new();
+        for block in &self.blocks {
+            let is_listing = |record: &Record| match record {
+                Record::Thread { .. } | Record::Open { .. } => true,
+                // A result may be new, or repeat the last record of the block before.
+                Record::Value { slot, .. } => !slot.is_result,
+                _ => false,
+            };
+            let mut new = Records::new(&block.payload).skip_while(is_listing).map(trim).peekable();
+            new.next_if(|first| {
+                matches!(first, Record::Value { .. }) && records.last() == Some(first)
+            });
+            records.extend(new);
+        }
+        records
+    }
+}
+
+/// Cuts the high zeros off a value, which a packed record leaves out.
+fn trim(mut record: Record) -> Record {
+    if let Record::Value { bytes, of, .. } = &mut record
+        && ![Type::Str, Type::Bytes].contains(of)
+    {
+        while let [rest @ .., 0] = bytes {
+            *bytes = rest;
+        }
+    }
+    record
+}
+
+/// Shows the first difference with what leads up to it, as the whole lists are far too long.
+#[track_caller]
+fn assert_same<T: PartialEq + Debug>(fast: &[T], rust: &[T], case: &str) {
+    let same = fast.iter().zip(rust).take_while(|(fast, rust)| fast == rust).count();
+    let [fast, rust] =
+        [fast, rust].map(|all| &all[same.saturating_sub(4)..all.len().min(same + 4)]);
+    assert_eq!(fast, rust, "{case}: the fast paths (left) differ after {same} items");
+}
+
+fn compare_paths(profile: Profile, min_durations_ns: &[&str]) {
+    let folder = tempfile::tempdir().unwrap();
+    let relay = folder.path().join("librelay.so");
+    let mut cc = tool("cc");
+    cc.args(["-O2", "-shared", "-fPIC", "-fexceptions"]).arg(root().join("tests/programs/relay.c"));
+    cc.arg("-o").arg(&relay).succeeds();
+    let link = format!("-Clink-arg={}", relay.display());
+    let program = Program::new("differential").profile(profile).with_xray().flags(&[&link]).build();
+
+    let mut mishaps = Mishaps::default();
+    let mut fast_readers = BTreeMap::new();
+    let (mut all_reads, mut reads_after_giving_up) = (0, 0);
+    // Set `LUGE_SEEDS` for a longer search.
+    let seeds = std::env::var("LUGE_SEEDS").map_or(1, |count| count.parse().unwrap());
+    let mut seed = profile as u64 * 1_000_000;
+    for kinds in SCRIPTS.repeat(seeds) {
+        for &min_duration_ns in min_durations_ns {
+            seed += 1;
+            let case = format!("differential {seed} {min_duration_ns} {}", kinds.join(" "));
+            let ran = program.command(&[&seed.to_string(), min_duration_ns]).args(kinds).succeeds();
+            let [fast, rust] = ["fast", "rust"].map(|it| Outcome::read(&program, it, &ran.stdout));
+
+            assert_same(&fast.records(), &rust.records(), &case);
+            // Two known differences move the ends of blocks. Only the assembly packs an import's small
+            // values into one word, and it fits a poll's exit into one word less of room.
+            let may_differ = kinds.contains(&"imports") || kinds.contains(&"futures");
+            assert!(may_differ || fast.blocks == rust.blocks, "{case}: the blocks' bytes differ");
+            assert_eq!(fast.checkpoint, rust.checkpoint, "{case}");
+            assert!(min_duration_ns != "0" || rust.blocks.len() > 1, "{case}: no block was filled");
+
+            mishaps += rust.checkpoint.mishaps;
+            all_reads += rust.clock_reads.values().sum::<u64>();
+            for (address, reads) in fast.clock_reads {
+                if rust.clock_reads.contains_key(&address) {
+                    reads_after_giving_up += reads;
+                } else {
+                    *fast_readers.entry(address).or_insert(0) += reads;
+                }
+            }
+        }
+    }
+
+    // Equal outcomes prove nothing unless the two runs took different paths.
+    let busy_fast_readers = fast_readers.values().filter(|&&reads| reads > 500).count();
+    assert!(busy_fast_readers >= FAST_PATHS_THAT_READ_THE_CLOCK, "{fast_readers:?}");
+    assert!(reads_after_giving_up < all_reads / 4, "{reads_after_giving_up} of {all_reads}");
+    for mishap in [Mishap::ClockStep, Mishap::Abandoned, Mishap::Guessed, Mishap::UnmatchedExit] {
+        assert!(mishaps.of(mishap) > 0, "no script caused {mishap:?}");
+    }
+}
+
+#[test]
+fn assembly_and_rust_record_the_same_in_an_optimised_build() {
+    // The default is 1000 too, but stores every call of an import.
+    compare_paths(Profile::Release, &["0", "1000", "default"]);
+}
+
+/// Here the attribute's exits lie in a guard's `drop`, below their entries.
+#[test]
+fn assembly_and_rust_record_the_same_in_a_debug_build() {
+    compare_paths(Profile::Debug, &["default"]);
+}

@@ -39,61 +39,44 @@
 //! ```
 #![forbid(unsafe_code)]
 
-#[doc(hidden)]
-pub mod annotated;
-#[doc(hidden)]
-pub mod async_bodies;
+mod append_sources;
 mod binary;
-mod debug_info;
-mod diff;
 mod error;
 pub mod export;
-mod file_kind;
-mod flame;
-mod generics;
-mod log;
-mod off_cpu;
-mod query;
-mod recover;
+mod post_link;
+mod read;
 mod replay;
-mod report;
 mod short_name;
-mod sled_choice;
-mod sled_table;
-mod slowest;
-mod sources;
-mod split;
-mod stacks;
-mod symbols;
 #[doc(hidden)]
 pub mod table;
 #[doc(hidden)]
 pub mod text;
 mod trace;
-mod tree;
 mod value;
+mod views;
 #[doc(hidden)]
 pub mod warnings;
 
-pub use binary::{ListedFunction, Listing};
-pub use diff::{Breach, Diff, FunctionDiff, Rule};
+pub use append_sources::append_sources;
+pub use binary::Definition;
 pub use error::Error;
 #[doc(hidden)]
-pub use file_kind::FileKind;
-pub use flame::{FlameGraph, Weight};
-pub use log::{Batch, Level, Log, LogFilter, Message, Tail};
-pub use query::{Aggregate, Answer, Asking, Gap, Heard, Peer, Printed, Query};
-pub use recover::{Recovered, recover};
-pub use report::{Bucket, FunctionReport, Futures, Histogram, Metric, ProcessReport, Report};
-#[doc(hidden)]
-pub use sled_choice::SledChoice;
-pub use slowest::{CallRow, Condition, SlowCall, Slowest};
-pub use sources::{Definition, append_sources};
-pub use split::{Group, Split};
-pub use stacks::{OpenCall, Stacks, ThreadStack};
-pub use trace::{By, Health, OpenOptions, Selection, Shed, SkippedFunction, Trace};
-pub use tree::{CallTree, TreeRow};
+pub use post_link::{SledChoice, annotated, async_bodies};
+pub use read::{FileKind, OpenOptions, Recovered, recover};
+pub use trace::{By, Health, Selection, Shed, SkippedFunction, Trace};
 pub use value::{Value, Values};
+pub use views::diff::{Breach, Diff, FunctionDiff, Rule};
+pub use views::flame::{FlameGraph, Weight};
+pub use views::listing::{ListedFunction, Listing};
+pub use views::log::{Batch, Level, Log, LogFilter, Message, Tail};
+pub use views::query::{Aggregate, Answer, Asking, Gap, Heard, Peer, Printed, Query};
+pub use views::report::{
+    Bucket, FunctionReport, Futures, Histogram, Metric, ProcessReport, Report,
+};
+pub use views::slowest::{CallRow, Condition, SlowCall, Slowest};
+pub use views::split::{Group, Split};
+pub use views::stacks::{OpenCall, Stacks, ThreadStack};
+pub use views::tree::{CallTree, TreeRow};
 
 /// The version of the JSON that every view serialises to. Fields are only ever added within one.
 const SCHEMA: u32 = 1;

@@ -8,8 +8,7 @@ use syn::parse::Parser;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Attribute, Block, Expr, Ident, Item, Lifetime, Macro, Path, Stmt};
 
-use crate::body::{is_mark, is_word};
-use crate::expand::hidden;
+use crate::body::{hidden, is_mark, is_word};
 use crate::fragments;
 
 /// The standard library's macros that expand to no `.await`, `return` or `?` of their own.

@@ -1,11 +1,16 @@
 //! What is between an item's braces, as tokens.
 
-use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, TokenStreamExt, quote};
 use syn::Attribute;
 use syn::parse::{Parse, ParseStream, Result};
 
 use crate::fragments;
+
+/// A variable that the user's code cannot see.
+pub fn hidden(name: &str) -> Ident {
+    Ident::new(name, Span::mixed_site())
+}
 
 pub struct Body {
     span: Span,

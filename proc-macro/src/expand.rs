@@ -11,7 +11,7 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{Error, FnArg, Ident, Pat, Result, ReturnType, Signature, Type, parse_quote};
 
 use crate::awaits;
-use crate::body::{AsyncTail, Body};
+use crate::body::{AsyncTail, Body, hidden};
 use crate::function::{Function, ungrouped};
 use crate::options::Options;
 use crate::values::{List, Values};
@@ -70,11 +70,6 @@ fn describe(
     let line = Literal::u32_suffixed(place.line().min((1 << 27) - 1) as u32);
     let values = arguments.or(results).map(|_| quote!(, values));
     quote!(#escaped, #line #values)
-}
-
-/// A variable that the user's code cannot see.
-pub fn hidden(name: &str) -> Ident {
-    Ident::new(name, Span::mixed_site())
 }
 
 impl Expander {

@@ -5,10 +5,11 @@ use std::io::{self, Write};
 use serde_json::json;
 
 use super::tracks::{self, Clock, Track, tracks};
-use crate::log::merge::Found;
-use crate::replay::{Call, Entry, Life, MAX_OPEN_CALLS, Pass, Visitor};
+use crate::replay::messages::Found;
+use crate::replay::{Call, Entry, Life, Pass, Visitor};
 use crate::trace::Process;
 use crate::{Error, Trace, Values};
+use luge_format::stack::MAX_OPEN_CALLS;
 
 /// Nanoseconds, written exactly as the microseconds that the format counts in.
 struct Micros(u64);

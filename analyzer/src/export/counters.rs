@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use super::csv::{failure, plain};
-use crate::log::merge;
+use crate::replay::messages;
 use crate::{Error, Trace};
 
 const HEADING: [&str; 8] = ["wall_ns", "time_ns", "counter", "value", "unit", "host", "pid", "tid"];
@@ -16,7 +16,7 @@ pub fn counters(trace: &Trace, out: impl Write) -> Result<u64, Error> {
     let (mut out, mut rows) = (csv::WriterBuilder::new().has_headers(false).from_writer(out), 0);
     let window = &trace.filter.window_ns;
     out.write_record(HEADING).map_err(failure)?;
-    merge::each(trace, &|_| true, &mut |process, found| {
+    messages::for_each(trace, &|_| true, &mut |process, found| {
         let time_ns = process.signed_time_ns(found.message.time);
         let is_in_window = window.contains(&time_ns.try_into().unwrap_or(0));
         let Some(sample) = found.sample().filter(|_| is_in_window) else { return Ok(()) };

@@ -4,9 +4,9 @@ use std::io::Write;
 
 use luge_format::printable;
 
-use super::merge::{self, EncodeMessage, Encoder};
+use super::time_order::{self, EncodeMessage, Encoder};
 use super::tracks::{self, Track};
-use crate::log::merge::Found;
+use crate::replay::messages::Found;
 use crate::replay::{Call, Entry};
 use crate::{Error, Trace};
 
@@ -92,7 +92,7 @@ pub fn ctf(trace: &Trace, mut metadata: impl Write, mut stream: impl Write) -> R
     )?;
     metadata.flush()?;
     stream.write_all(&MAGIC.to_le_bytes())?;
-    merge::write(
+    time_order::write(
         trace,
         &Events(trace.names().functions.iter().map(|name| printable(name)).collect()),
         stream,

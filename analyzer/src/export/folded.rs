@@ -9,7 +9,7 @@ use crate::{CallTree, Error};
 /// # Errors
 /// If `out` fails.
 pub fn folded(tree: &CallTree, mut out: impl Write) -> Result<(), Error> {
-    for (stack, ns) in stacks(tree, frame, |_| true) {
+    for (stack, ns) in tree.folded_stacks(frame, |_| true) {
         writeln!(out, "{stack} {ns}")?;
     }
     Ok(out.flush()?)
@@ -28,30 +28,4 @@ fn frame(name: &str) -> String {
         Some(rest) => ["#", rest].join(NO_BREAK_SPACE),
         None => frame,
     }
-}
-
-/// The stacks whose total time `is_shown`, with their own. The others' stays with their callers.
-pub(crate) fn stacks(
-    tree: &CallTree,
-    frame: fn(&str) -> String,
-    is_shown: impl Fn(u64) -> bool,
-) -> impl Iterator<Item = (String, u64)> {
-    let mut own_ns: Vec<_> = tree.rows.iter().map(|row| row.self_ns).collect();
-    let mut callers = Vec::new();
-    for (index, row) in tree.rows.iter().enumerate() {
-        callers.truncate(row.depth);
-        if let Some(&caller) = callers.last().filter(|_| !is_shown(row.total_ns)) {
-            own_ns[caller] =
-                u64::saturating_add(own_ns[caller], std::mem::take(&mut own_ns[index]));
-            callers.push(caller);
-        } else {
-            callers.push(index);
-        }
-    }
-    let mut stack = Vec::new();
-    tree.rows.iter().zip(own_ns).filter_map(move |(row, own_ns)| {
-        stack.truncate(row.depth);
-        stack.push(frame(&row.name));
-        (own_ns > 0).then(|| (stack.join(";"), own_ns))
-    })
 }

@@ -7,12 +7,12 @@ mod chrome;
 mod counters;
 mod csv;
 mod ctf;
-pub(crate) mod folded;
-mod merge;
+mod folded;
 mod parquet;
 mod perfetto;
 mod pprof;
 mod rows;
+mod time_order;
 mod tracks;
 mod xray;
 

@@ -8,7 +8,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::replay::Pass;
-use crate::tree::{Nodes, Period};
+use crate::views::tree::{Nodes, Period};
 use crate::{Error, Trace};
 
 /// Text is a place in its `strings`.

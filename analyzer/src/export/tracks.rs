@@ -3,7 +3,7 @@
 use luge_format::Ticks;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::log::merge::{self, Found};
+use crate::replay::messages::{self, Found};
 use crate::trace::{Process, Thread};
 use crate::{Error, Health, Trace};
 
@@ -59,7 +59,7 @@ pub fn messages(
 ) -> Result<(), Error> {
     let tracks: FxHashMap<_, _> =
         tracks.iter().map(|it| ((it.process.recording, it.thread.tid), it)).collect();
-    merge::each(trace, &|_| true, &mut |process, found| {
+    messages::for_each(trace, &|_| true, &mut |process, found| {
         let ns = process.signed_time_ns(found.message.time).try_into().ok();
         let ns = ns.filter(|ns| trace.filter.window_ns.contains(ns));
         let track = tracks.get(&(process.recording, found.message.writer.tid));

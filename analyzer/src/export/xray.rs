@@ -7,7 +7,7 @@ use object::{
     Architecture, BinaryFormat, Endianness, SectionKind, SymbolFlags, SymbolKind, SymbolScope,
 };
 
-use super::merge::{self, Encoder};
+use super::time_order::{self, Encoder};
 use super::tracks::Track;
 use crate::replay::{Call, Entry};
 use crate::trace::CallFilter;
@@ -48,7 +48,7 @@ impl Encoder for Basic {
 pub fn xray(trace: &Trace, mut out: impl Write) -> Result<(), Error> {
     // The version, the kind, and that the clock is steady; then its rate.
     out.write_all(&[[3, 0, 0, 0, 3, 0, 0, 0], SECOND_NS.to_le_bytes(), [0; 8], [0; 8]].concat())?;
-    merge::write(
+    time_order::write(
         &trace.with_filter(CallFilter { is_finished_only: true, ..trace.filter.clone() }),
         &Basic,
         out,

@@ -1,6 +1,8 @@
 //! Shows the stored calls of a trace to a [`Visitor`], thread by thread.
 
-mod sieve;
+mod filter;
+pub mod messages;
+pub mod off_cpu;
 mod thread;
 
 use std::ops::Range;
@@ -14,9 +16,6 @@ pub use thread::skip_to_innermost;
 
 use crate::trace::{BlockPlace, Part, Process, Symbol, Thread};
 use crate::{Error, Trace, Value, Values};
-
-/// As many as the recorder follows.
-pub const MAX_OPEN_CALLS: usize = (1 << 17) - 1;
 
 /// A thread is read in spans of so many blocks, however many processors there are.
 const SPAN_BLOCKS: usize = 64;
@@ -215,7 +214,7 @@ impl<'a> Pass<'a> {
         span: impl Into<Span<'b>>,
         visitor: &mut impl Visitor,
     ) -> Result<Ticks, Error> {
-        sieve::replay(self, process, span.into(), visitor)
+        filter::replay(self, process, span.into(), visitor)
     }
 
     /// Has `visit` add each span of a process to a sum, on all processors. A span starts only with a

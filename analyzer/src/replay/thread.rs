@@ -2,9 +2,10 @@
 
 use luge_format::Ticks;
 use luge_format::record::{ENTER, FutureId, Outcome, Record, Records, Slot};
+use luge_format::stack::MAX_OPEN_CALLS;
 
-use super::{Call, Entry, Fate, Life, MAX_OPEN_CALLS, Span, Visitor};
-use crate::trace::{BlockReader, Names, Process, Symbol};
+use super::{Call, Entry, Fate, Life, Span, Visitor};
+use crate::trace::{Names, Process, Symbol};
 use crate::{Error, Trace, Value};
 
 struct Frame<'a, M> {
@@ -65,7 +66,7 @@ pub fn replay<V: Visitor>(
         next_exit: None,
         is_counted: true,
     };
-    let (mut reader, mut previous) = (BlockReader::new(trace), None);
+    let (mut reader, mut previous) = (trace.block_reader(), None);
     let checkpoint = thread.checkpoint.as_ref();
     for block in &thread.blocks[blocks.clone()] {
         let mut records = Records::new(reader.read(block)?);

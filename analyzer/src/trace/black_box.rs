@@ -7,8 +7,7 @@ use luge_format::message::{self, Messages, Opening, Statement, UNDESCRIBED, Writ
 use luge_format::{Anchor, TickRate, Ticks};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::BlockPlace;
-use super::scan::Block;
+use super::{Block, BlockPlace};
 
 #[derive(Default)]
 pub(crate) struct BlackBox {
@@ -91,7 +90,7 @@ impl BlackBox {
     }
 
     /// Takes in any of its blocks, from file number `file`.
-    pub(super) fn add(&mut self, file: u32, block: Block) -> Option<()> {
+    pub(crate) fn add(&mut self, file: u32, block: Block) -> Option<()> {
         let Block { header, payload, len, offset } = block;
         self.describe(&header, payload)?;
         if header.kind() != Some(Kind::Messages) {
@@ -129,7 +128,7 @@ impl BlackBox {
     }
 
     /// Keeps the longest copy of each block.
-    pub(super) fn resolve(&mut self) {
+    pub(crate) fn resolve(&mut self) {
         for Channel { blocks, .. } in self.channels.values_mut() {
             blocks.sort_by_key(|it| (it.place.sequence, std::cmp::Reverse(it.count)));
             blocks.dedup_by_key(|it| it.place.sequence);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{Names, Store, Symbol, Trace};
-use crate::sources::{Declared, Definition, LinesByBuild, SourceLine};
+use crate::binary::{Declared, Definition, LinesByBuild, SourceLine};
 
 /// What the symbols that share one name say of their source.
 #[derive(Clone, Default)]
@@ -27,7 +27,7 @@ impl Agreement {
 
 impl Names {
     /// The lines that `store` has, and those of the `wanted` symbols that only debug information has.
-    pub(super) fn lines<'a>(
+    pub(crate) fn lines<'a>(
         &self,
         store: &Store,
         wanted: impl Iterator<Item = &'a Symbol>,

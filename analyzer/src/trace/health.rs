@@ -8,7 +8,7 @@ use luge_format::checkpoint::{Mishap, Mishaps};
 use serde::{Deserialize, Serialize};
 
 use super::skipped::{self, SkippedFunction};
-use super::{Names, Part, Process, Trace};
+use super::{Names, Part, Process, Store};
 use crate::text;
 use crate::warnings::Abridged;
 
@@ -88,13 +88,12 @@ impl Health {
         health
     }
 
-    pub(super) fn of(trace: &Trace) -> Self {
-        let (parts, damaged_blocks, headless) =
-            (trace.parts(), trace.store.damaged_blocks, trace.store.headless);
+    pub(super) fn of(parts: &[Part], store: &Store, names: &Names) -> Self {
+        let Store { damaged_blocks, headless, .. } = *store;
         let processes: Vec<_> = parts.iter().map(|part| part.process).collect();
         let mut warnings: Vec<_> = processes.iter().flat_map(|it| it.warnings.clone()).collect();
         let (mut all, mut unbuffered, mut waited_ns) = (Mishaps::default(), 0u64, 0u64);
-        for Part { process, threads } in &parts {
+        for Part { process, threads } in parts {
             let mut mishaps = Mishaps::default();
             threads.iter().for_each(|thread| mishaps += thread.mishaps());
             all += mishaps;
@@ -180,7 +179,7 @@ impl Health {
                 "context switches lost, as they came too fast: #. Calls at those times have no waiting time",
             ),
             (
-                trace.names().stripped.values().filter(|&&lacks_names| lacks_names).count() as u64,
+                names.stripped.values().filter(|&&lacks_names| lacks_names).count() as u64,
                 "stripped programs or libraries, whose functions go by their addresses: #. Give each \
                  one's unstripped build or debug file with `--symbols`",
             ),
@@ -202,8 +201,8 @@ impl Health {
                  calls' times. Raise the buffer or the minimum duration"
             ));
         }
-        warnings.extend(skipped::warnings(&processes, trace.names()));
-        let shed = shed(&processes, trace.names());
+        warnings.extend(skipped::warnings(&processes, names));
+        let shed = shed(&processes, names);
         if !shed.is_empty() {
             let each =
                 shed.iter().map(|it| format!("`{}` at {}", it.name, text::duration(it.at_ns)));
@@ -215,7 +214,7 @@ impl Health {
         }
         Self {
             shed,
-            skipped: skipped::functions(&processes, trace.names()),
+            skipped: skipped::functions(&processes, names),
             duration_ns: processes.iter().map(|it| it.time_ns(it.end)).max().unwrap_or(0),
             lost_events: all.lost_events().saturating_add(unbuffered),
             damaged_blocks,

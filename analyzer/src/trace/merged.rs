@@ -5,7 +5,7 @@ use std::sync::Arc;
 use luge_format::symbol::merged_name;
 
 use super::{CallFilter, Names, Trace};
-use crate::generics::{self, Instance};
+use crate::binary::generics::{self, Instance};
 
 impl Trace {
     /// The name that each function has once generics are merged.
@@ -30,7 +30,7 @@ impl Trace {
     }
 
     /// The same calls, with one function for all instances of each generic function.
-    pub(super) fn merging_generics(&self) -> Self {
+    pub(crate) fn merging_generics(&self) -> Self {
         let merged = self.merged_names();
         let mut names = self.names().renamed(|function, _| merged[function].clone());
         for (name, merged) in self.names().functions.iter().zip(merged) {

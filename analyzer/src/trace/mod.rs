@@ -1,36 +1,32 @@
-//! Trace files, indexed: their processes, threads and functions, and where their events lie.
+//! A trace's index: its processes, threads and functions, and where their events lie in its files.
 
 mod black_box;
+mod blocks;
+mod call_filter;
 mod definitions;
-mod files;
 mod health;
-mod index;
 mod merged;
 mod names;
 mod namesakes;
-mod open;
 mod process;
-mod scan;
 mod select;
 mod skipped;
-mod xray;
+mod store;
+pub(crate) mod stored_sources;
 
-use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use black_box::{BlackBox, Channel, MessageBlock};
-pub(crate) use files::BlockReader;
+pub(crate) use blocks::{Block, BlockPlace, BlockReader, TraceFile};
+pub(crate) use call_filter::CallFilter;
 pub use health::{Health, Shed};
 pub(crate) use names::{Names, Symbol};
-pub use open::OpenOptions;
-pub(crate) use process::{BlockPlace, LastCheckpoint, Process, Thread};
+pub(crate) use process::{Ids, Incident, LastCheckpoint, Part, Process, Thread};
+pub(crate) use select::some_of;
 pub use select::{By, Selection};
-pub(crate) use select::{CallFilter, some_of};
 pub use skipped::SkippedFunction;
-pub(crate) use xray::is_xray_log;
-
-use crate::Error;
-use crate::sources::StoredSources;
+pub(crate) use store::{Progress, Store};
+pub(crate) use stored_sources::StoredSources;
 
 /// One or more trace files, read as one, or a [selection](Trace::select) from them. Functions of
 /// the same name and source file are one function. A clone is cheap.
@@ -44,32 +40,12 @@ pub struct Trace {
     health: Health,
 }
 
-/// All that the files hold.
-struct Store {
-    files: Vec<files::TraceFile>,
-    sources: StoredSources,
-    /// In order of starting.
-    processes: Vec<Process>,
-    damaged_blocks: u64,
-    /// How many recordings lack their first block.
-    headless: u64,
-    progress: Option<open::Progress>,
-}
-
-/// A selected process, and its selected threads.
-pub(crate) struct Part<'a> {
-    pub process: &'a Process,
-    pub threads: Vec<&'a Thread>,
-}
-
 impl Trace {
-    /// Reads through each file once, checking every block. A file is a luge trace, a ring file, a core
-    /// dump, or a log of LLVM XRay's. [`OpenOptions`] has more choices.
-    ///
-    /// # Errors
-    /// If a file cannot be read, is not a trace, or is of a newer format.
-    pub fn open(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self, Error> {
-        OpenOptions::default().open(paths)
+    /// The trace of all that `store` holds.
+    pub(crate) fn whole(store: Store, names: Names) -> Self {
+        let places = store.processes.iter().map(|it| (0..it.threads.len()).collect());
+        let places = places.enumerate().collect();
+        Self::new(Arc::new(store), Arc::new(names), places, CallFilter::default())
     }
 
     fn new(
@@ -79,7 +55,7 @@ impl Trace {
         filter: CallFilter,
     ) -> Self {
         let mut trace = Self { store, names, places, filter, health: Health::default() };
-        trace.health = Health::of(&trace);
+        trace.health = Health::of(&trace.parts(), &trace.store, &trace.names);
         trace
     }
 
@@ -95,6 +71,10 @@ impl Trace {
 
     pub(crate) fn names(&self) -> &Names {
         &self.names
+    }
+
+    pub(crate) fn block_reader(&self) -> BlockReader<'_> {
+        BlockReader::new(&self.store.files)
     }
 
     pub(crate) fn parts(&self) -> Vec<Part<'_>> {

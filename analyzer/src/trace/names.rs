@@ -11,8 +11,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Process;
 use crate::Error;
-use crate::sources::{Builds, Declared, Definition};
-use crate::symbols::{Symbols, demangle};
+use crate::binary::symbols::{Symbols, demangle};
+use crate::binary::{Builds, Declared, Definition};
 
 pub(crate) struct Names {
     pub functions: Vec<String>,
@@ -29,13 +29,13 @@ pub(crate) struct Names {
     /// Whether no view will show files and lines, so that they are looked up only to tell functions apart.
     pub is_without_sources: bool,
     /// That of each function, once a view has asked.
-    pub(super) definitions: OnceLock<Vec<Definition>>,
+    pub(crate) definitions: OnceLock<Vec<Definition>>,
     /// Whether each function stands for several that were counted apart. Empty unless renamed.
     is_merged: Vec<bool>,
     /// Whether names have lost their generic arguments.
     pub merges_generics: bool,
     /// The names that functions have been given because of where they were written.
-    pub(super) given_by_source: FxHashSet<String>,
+    pub(crate) given_by_source: FxHashSet<String>,
 }
 
 /// All that a process says of a function. Two builds may have one symbol at different places.
@@ -63,31 +63,6 @@ pub(crate) struct Symbol {
     pub is_import: bool,
     pub arguments: Vec<String>,
     pub results: Vec<String>,
-}
-
-/// The place in [`Names::symbols`] of each id of one process.
-pub(crate) struct Ids {
-    /// The low ids, as far as a table of them is not much larger than the map.
-    low: Vec<u32>,
-    all: FxHashMap<u32, u32>,
-}
-
-impl Ids {
-    pub fn new(all: FxHashMap<u32, u32>) -> Self {
-        let len = all.keys().max().map_or(0, |id| id + 1).min(8 * all.len() as u32 + 64);
-        let low = (0..len).map(|id| all.get(&id).copied().unwrap_or(Names::UNKNOWN as u32));
-        Self { low: low.collect(), all }
-    }
-
-    /// Whether `id` is that of a function, and not unknown or a further id of an async one.
-    pub fn contains(&self, id: u32) -> bool {
-        self.all.contains_key(&id)
-    }
-
-    #[cold]
-    fn high(&self, id: u32) -> u32 {
-        self.all.get(&id).copied().unwrap_or(Names::UNKNOWN as u32)
-    }
 }
 
 impl Default for Names {
@@ -128,7 +103,7 @@ impl Names {
 
     /// The same symbols, with the `new_name` of each function, given its place and its name. Functions
     /// that get one name become one.
-    pub(super) fn renamed(&self, new_name: impl Fn(usize, &str) -> String) -> Self {
+    pub(crate) fn renamed(&self, new_name: impl Fn(usize, &str) -> String) -> Self {
         let mut renamed = Self {
             symbols: self.symbols.clone(),
             files: self.files.clone(),
@@ -158,7 +133,7 @@ impl Names {
 
     /// Moves the symbols at some places to the functions of these `new_names`. A function that is left
     /// without a symbol is gone.
-    pub(super) fn rename_symbols(&mut self, mut new_names: FxHashMap<usize, String>) {
+    pub(crate) fn rename_symbols(&mut self, mut new_names: FxHashMap<usize, String>) {
         self.given_by_source.extend(new_names.values().cloned());
         let old_names = std::mem::take(&mut self.functions);
         self.by_name.clear();
@@ -215,7 +190,7 @@ impl Names {
     }
 
     /// Returns the symbol's place.
-    pub(super) fn add(&mut self, function: &Function) -> u32 {
+    pub(crate) fn add(&mut self, function: &Function) -> u32 {
         let description = Description {
             symbol: function.symbol.to_vec(),
             detail: function.detail.to_vec(),
@@ -243,15 +218,9 @@ impl Names {
         place
     }
 
-    /// The place of its symbol.
-    #[inline]
-    pub fn place(process: &Process, id: u32) -> usize {
-        process.ids.low.get(id as usize).copied().unwrap_or_else(|| process.ids.high(id)) as usize
-    }
-
     #[inline]
     pub fn symbol(&self, process: &Process, id: u32) -> &Symbol {
-        &self.symbols[Self::place(process, id)]
+        &self.symbols[process.ids.symbol_index(id)]
     }
 
     pub fn symbols(&self) -> &[Symbol] {

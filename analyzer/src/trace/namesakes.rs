@@ -10,7 +10,7 @@ use luge_format::symbol::{merged_name, with_note, without_crate_note};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Names, Store, Symbol};
-use crate::sources::{Declared, SourceLine};
+use crate::binary::{Declared, SourceLine};
 
 /// The folders that lead to a source file, and then its name.
 type FilePath<'a> = Vec<&'a str>;
@@ -147,7 +147,7 @@ impl Names {
 
     /// Gives one name to the symbols of each function, and different names to those of different ones. A
     /// symbol whose source is not known keeps the name that it has.
-    pub(super) fn separate_namesakes(&mut self, store: &Store) {
+    pub(crate) fn separate_namesakes(&mut self, store: &Store) {
         let groups = self.namesakes();
         if groups.is_empty() {
             return;

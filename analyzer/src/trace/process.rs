@@ -9,8 +9,7 @@ use luge_format::record::{Record, Records};
 use luge_format::{TickRate, Ticks};
 use rustc_hash::FxHashMap;
 
-use super::BlackBox;
-use super::names::Ids;
+use super::{BlackBox, BlockPlace};
 
 pub(crate) struct Process {
     pub recording: u64,
@@ -43,6 +42,51 @@ pub(crate) struct Process {
     pub incidents: Vec<Incident>,
 }
 
+/// A selected process, and its selected threads.
+pub(crate) struct Part<'a> {
+    pub process: &'a Process,
+    pub threads: Vec<&'a Thread>,
+}
+
+impl Part<'_> {
+    /// Whether the counts of `thread` are in a selected checkpoint. A flight recorder has one sum for all
+    /// the threads that have ended.
+    pub fn has_counters(&self, thread: &Thread) -> bool {
+        let is_whole = self.threads.len() == self.process.threads.len();
+        let has_own = thread.number != 0 && thread.checkpoint.is_some();
+        !self.process.status.is_recovered && (is_whole || !self.process.described.flight || has_own)
+    }
+}
+
+/// Maps each function id of one process to the index of its symbol. An unknown id has symbol 0.
+pub(crate) struct Ids {
+    /// The low ids, as far as a table of them is not much larger than the map.
+    low: Vec<u32>,
+    all: FxHashMap<u32, u32>,
+}
+
+impl Ids {
+    pub fn new(all: FxHashMap<u32, u32>) -> Self {
+        let len = all.keys().max().map_or(0, |id| id + 1).min(8 * all.len() as u32 + 64);
+        Self { low: (0..len).map(|id| all.get(&id).copied().unwrap_or(0)).collect(), all }
+    }
+
+    /// Whether `id` is a function's, and not unknown or a further id of an async function.
+    pub fn contains(&self, id: u32) -> bool {
+        self.all.contains_key(&id)
+    }
+
+    #[inline]
+    pub fn symbol_index(&self, id: u32) -> usize {
+        self.low.get(id as usize).copied().unwrap_or_else(|| self.high(id)) as usize
+    }
+
+    #[cold]
+    fn high(&self, id: u32) -> u32 {
+        self.all.get(&id).copied().unwrap_or(0)
+    }
+}
+
 /// A crash or a panic.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Incident {
@@ -70,17 +114,6 @@ pub(crate) struct LastCheckpoint {
     pub sequence: u64,
     pub time: Ticks,
     pub state: Checkpoint,
-}
-
-pub(crate) struct BlockPlace {
-    pub file: u32,
-    /// Where its payload lies.
-    pub offset: u64,
-    pub len: u32,
-    /// Whether it opens with every call that is open.
-    pub lists_all: bool,
-    pub sequence: u64,
-    pub time: Ticks,
 }
 
 impl LastCheckpoint {

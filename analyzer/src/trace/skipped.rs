@@ -33,7 +33,7 @@ fn named<'a>(
     all
 }
 
-pub(super) fn functions(processes: &[&Process], names: &Names) -> Vec<SkippedFunction> {
+pub(crate) fn functions(processes: &[&Process], names: &Names) -> Vec<SkippedFunction> {
     let describe = |(name, obstacle): (&str, Obstacle)| SkippedFunction {
         name: name.into(),
         cause: obstacle.word().into(),
@@ -42,6 +42,6 @@ pub(super) fn functions(processes: &[&Process], names: &Names) -> Vec<SkippedFun
 }
 
 /// The warnings about those that were found while they were being traced. The recording has warned of the rest.
-pub(super) fn warnings(processes: &[&Process], names: &Names) -> Vec<String> {
+pub(crate) fn warnings(processes: &[&Process], names: &Names) -> Vec<String> {
     skipped::warnings(&Vec::from_iter(named(processes, names, true)), true, &String::from)
 }

@@ -10,6 +10,7 @@ use elf::endian::LittleEndian;
 use elf::section::SectionHeader;
 
 use crate::symbol::{self, Compiled, CppDemangler, Named, SourceFile};
+pub use crate::text::hex;
 use crate::xray::Instrumented;
 use crate::{sites, xray};
 
@@ -39,11 +40,6 @@ pub struct NamedFunction {
     pub named: Named,
     /// The size of its code; zero if that is not known.
     pub size: u64,
-}
-
-/// `bytes` as a build id is written.
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The places where gdb looks for the debug file of the file at `path`. Its `build_id` is in hexadecimal,

@@ -7,6 +7,8 @@ use crate::{Sink, Ticks};
 
 /// Opens every block. The odd bytes expose a transfer that changed line ends or stripped bit 7.
 pub const MAGIC: [u8; 8] = *b"\x89LUGE\r\n\x1a";
+/// Takes the place of a block's magic while the block is being replaced.
+pub const VACANT: [u8; 8] = *b"\x89LUGE\r\n\0";
 /// The format version that this release writes.
 pub const VERSION: u16 = 1;
 /// The size of a [`Header`].
@@ -119,10 +121,10 @@ impl Header {
         (header.magic == MAGIC).then_some(header)
     }
 
-    /// The same for a header whose magic has been [replaced](crate::image::VACANT).
+    /// The header that `bytes` start with, if its magic is [`VACANT`].
     pub fn parse_vacant(bytes: &[u8]) -> Option<Self> {
         let (header, _) = Self::read_from_prefix(bytes).ok()?;
-        (header.magic == crate::image::VACANT).then_some(header)
+        (header.magic == VACANT).then_some(header)
     }
 
     /// Appends a whole block: this header, and the payload that `fill` appends.

@@ -1,7 +1,7 @@
 //! What a function id stands for.
 
 use crate::wire::{Cursor, Sink};
-use crate::{Ticks, binary, symbol, xray};
+use crate::{Ticks, symbol, text, xray};
 
 /// Ids are below this.
 pub const MAX_IDS: usize = 1 << 18;
@@ -51,7 +51,7 @@ pub struct ObjectFile {
 impl ObjectFile {
     /// The file at `path`, which has that `build_id`.
     pub fn new(path: &std::path::Path, build_id: &[u8]) -> Self {
-        Self { path: path.to_string_lossy().into(), build_id: binary::hex(build_id) }
+        Self { path: path.to_string_lossy().into(), build_id: text::hex(build_id) }
     }
 
     /// Its name, without its folder.

@@ -1,11 +1,10 @@
 //! What a ring file or a core dump holds besides whole blocks.
 
 use crate::Ticks;
+pub use crate::block::VACANT;
 use crate::block::{HEADER_BYTES, MAGIC};
 use crate::wire::{Cursor, word};
 
-/// Takes the place of a block's magic while the block is being replaced.
-pub const VACANT: [u8; 8] = *b"\x89LUGE\r\n\0";
 /// What [`VACANT`] and a block's magic both start with.
 pub const PREFIX: &[u8] = MAGIC.split_at(7).0;
 

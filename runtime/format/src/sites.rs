@@ -5,6 +5,7 @@
 use std::ffi::CStr;
 
 use crate::function::{Function, Origin};
+use crate::xray;
 
 /// The type of the note that finds the site table. A new table layout takes a new number.
 pub const SITES_NOTE: u32 = 1;
@@ -90,6 +91,13 @@ pub enum Role {
     PollExit,
     /// A future is dropped unfinished.
     Cancel,
+}
+
+impl xray::Kind {
+    /// What passing a sled of this kind means.
+    pub fn role(self) -> Role {
+        if self == Self::Entry { Role::Enter } else { Role::Exit }
+    }
 }
 
 /// One sled.

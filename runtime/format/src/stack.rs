@@ -17,6 +17,10 @@
 /// A stack on which calls are traced needs this much room below them, for luge's own code. So stack
 /// pointers that are no further apart are of one stack.
 pub const SAME_STACK_BYTES: u32 = 1 << 10;
+/// A thread follows at most this many open calls. Deeper ones are only counted.
+pub const MAX_OPEN_CALLS: usize = (1 << 17) - 1;
+/// An exit looks for its entry among this many of the innermost open calls.
+pub const SEARCHED_FRAMES: usize = 4096;
 /// A call shows that calls below it are over only if one of them is this near.
 const UNWOUND_BYTES: u32 = 16 << 10;
 

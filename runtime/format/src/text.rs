@@ -2,6 +2,11 @@
 
 use std::fmt::{self, Write};
 
+/// Writes `bytes` in hexadecimal, as for a build id.
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// Passes text on in the way of [`printable`].
 pub(crate) struct Escaping<'a>(pub &'a mut dyn Write);
 

@@ -1,7 +1,5 @@
 //! The table of the sleds that LLVM inserts, in a section of 32-byte entries.
 
-use crate::sites::Role;
-
 /// The section's name.
 pub const SECTION: &str = "xray_instr_map";
 /// The size of an entry.
@@ -29,13 +27,6 @@ pub enum Kind {
     Return,
     /// After the epilogue, before a jump to another function.
     TailCall,
-}
-
-impl Kind {
-    /// What passing it means.
-    pub fn role(self) -> Role {
-        if self == Self::Entry { Role::Enter } else { Role::Exit }
-    }
 }
 
 /// What a function is the body of. Its symbol calls anything async a closure, and only the debug
@@ -153,7 +144,7 @@ pub fn functions(table: &[u8], address: u64) -> Vec<Instrumented> {
 
 /// What a build is known by: its build id, or if it has none the name of its `file`.
 pub fn identity(build_id: &[u8], file: &str) -> String {
-    if build_id.is_empty() { file.into() } else { crate::binary::hex(build_id) }
+    if build_id.is_empty() { file.into() } else { crate::text::hex(build_id) }
 }
 
 /// The name of a function that has no symbol, by its link address in the file called `file`.

@@ -17,23 +17,17 @@ mod reading;
 mod record;
 #[cfg(target_os = "linux")]
 mod settings;
+#[cfg(target_os = "linux")]
+mod sys;
 mod views;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::cli::Command;
+use crate::cli::{Command, View};
 
 type Result<T = (), E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
-
-/// The demo links the runtime in. With `LUGE_OPTIONS` exported, `luge report` would otherwise
-/// start by overwriting the very trace that it is to read.
-#[cfg(target_os = "linux")]
-#[allow(unsafe_code)]
-#[used]
-#[unsafe(link_section = ".init_array.00200")]
-static IGNORE_ENVIRONMENT: extern "C" fn() = luge::__private::ignore_environment;
 
 /// Tells of a failure, and exits with `failed` for it.
 #[cfg(target_os = "linux")]
@@ -58,7 +52,7 @@ fn main() -> ExitCode {
     if let Some(status) = build::act_for_cargo(&words) {
         return status_or(build::CARGO_FAILED, status);
     }
-    let words = cli::with_cargo_last(words);
+    let words = cli::with_cargo_last(&Command::command(), words);
     let command = Command::parse_from(&words);
     // The check consumes its arguments, so it gets a parse of its own.
     if let Err(refusal) = overwrite::check(Command::parse_from(&words)) {
@@ -112,10 +106,18 @@ fn main() -> ExitCode {
         | Command::Test(_)
         | Command::Bench(_)
         | Command::Clib { .. } => Err("processes can be traced only on Linux".into()),
-        Command::View(view) => match views::run(view) {
+        Command::View(View::Report(arguments)) => views::report(&arguments),
+        Command::View(View::Tree(arguments)) => views::tree(&arguments),
+        Command::View(View::Stacks { traces, json }) => views::stacks(&traces, json),
+        Command::View(View::Flame(arguments)) => views::flame(&arguments, &[]),
+        Command::View(View::Diff(arguments)) => match views::diff(&arguments) {
             Ok(status) => return status,
             Err(error) => Err(error),
         },
+        Command::View(View::Export { traces, to, output, counters: true }) => {
+            export::counters(&traces, to, &output)
+        }
+        Command::View(View::Export { traces, to, output, .. }) => export::run(&traces, to, &output),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "luge", &mut script);

@@ -12,9 +12,9 @@ use luge_analyzer::{
 };
 use serde::Serialize;
 
-use crate::cli::{self, ListFilter, Order, Traces, View};
+use crate::cli::{self, ListFilter, Order, Traces};
 use crate::reading::Sources;
-use crate::{Result, export, output, reading};
+use crate::{Result, output, reading};
 
 /// The exit status when a rule of `diff` is broken.
 const RULE_BROKEN: u8 = 3;
@@ -23,21 +23,6 @@ pub const NONE_STORED: &str = "the trace stores no such calls. If `luge report` 
 const NONE_CALLED: &str = "the trace is empty: no such function was called while it was recorded. \
                            Check the filters against `luge list BINARY`, and that the program \
                            reached those functions";
-
-pub fn run(view: View) -> Result<ExitCode> {
-    match view {
-        View::Report(arguments) => report(&arguments)?,
-        View::Tree(arguments) => tree(&arguments)?,
-        View::Stacks { traces, json } => show(&traces, json, Stacks::of, |it| (&it.health, None))?,
-        View::Flame(arguments) => flame(&arguments, &[])?,
-        View::Diff(arguments) => return diff(&arguments),
-        View::Export { traces, to, output, counters: true } => {
-            export::counters(&traces, to, &output)?
-        }
-        View::Export { traces, to, output, .. } => export::run(&traces, to, &output)?,
-    }
-    Ok(ExitCode::SUCCESS)
-}
 
 pub fn list(binary: &Path, filter: &ListFilter, json: bool) -> Result {
     print_listing(Listing::of(binary)?, filter, json)
@@ -99,10 +84,11 @@ pub fn report(cli::Report { sort, top, histogram, json, traces }: &cli::Report) 
     show(traces, *json, view, |it| (&it.health, it.functions.is_empty().then_some(NONE_CALLED)))
 }
 
-fn tree(
+pub fn tree(
     arguments @ cli::Tree { callees, callers, conditions, json, traces, .. }: &cli::Tree,
 ) -> Result {
-    if let Some((count, glob)) = arguments.slowest() {
+    if let Some((count, glob)) = arguments.slowest().unwrap_or_else(|mistake| cli::misuse(&mistake))
+    {
         let view = |trace: &Trace| Slowest::of(trace, count, glob, conditions);
         return show(traces, *json, view, |it| {
             (&it.health, it.calls.is_empty().then_some(NONE_STORED))
@@ -114,6 +100,10 @@ fn tree(
         _ => CallTree::of(trace),
     };
     show(traces, *json, view, |it| (&it.health, it.rows.is_empty().then_some(NONE_STORED)))
+}
+
+pub fn stacks(traces: &Traces, json: bool) -> Result {
+    show(traces, json, Stacks::of, |it| (&it.health, None))
 }
 
 /// One tree, with any groups of `traces` at its root.
@@ -165,7 +155,7 @@ pub fn flame(
     Ok(())
 }
 
-fn diff(cli::Diff { before, after, fail_if, json, reading }: &cli::Diff) -> Result<ExitCode> {
+pub fn diff(cli::Diff { before, after, fail_if, json, reading }: &cli::Diff) -> Result<ExitCode> {
     let read = |path: &Path| {
         let report = reading::report(path, reading, Sources::only_in_json(*json))?;
         report

@@ -11,8 +11,8 @@ use rustc_hash::FxHashSet;
 use self::wire::field::{self, event, interned, owner, packet, source_location, track};
 use self::wire::{BEGIN, END, Fields, INSTANT, NEEDS_STATE, STATE_CLEARED};
 use super::tracks::{self, Clock, Track, tracks};
-use crate::replay::{Call, Entry, Life, Pass, Visitor};
-use crate::{Definition, Error, Trace, off_cpu};
+use crate::replay::{Call, Entry, Life, Pass, Visitor, off_cpu};
+use crate::{Definition, Error, Trace};
 
 struct Sequence<'a, W> {
     out: &'a mut W,

@@ -1,12 +1,8 @@
 //! Which crate a function comes from.
 
+use super::shorten::is_standard;
 use super::tidy::is_legacy_rust;
 use super::v0::Tree;
-
-/// Whether the crate of that name is a part of the standard library, as users see it.
-pub(super) fn is_standard(name: &str) -> bool {
-    matches!(name, "core" | "alloc" | "std" | "hashbrown")
-}
 
 /// The crate whose source defines the function `mangled`, wherever it was instantiated. That of a trait's
 /// provided method is the trait's. It is `None` for a symbol that is not Rust's.

@@ -11,44 +11,13 @@ use super::outline::Context;
 use super::shorten::short_name;
 use super::tidy::{is_legacy_rust, legacy_name};
 use super::v0::{Kind, Tree};
-use super::{CppDemangler, compiled_name};
+use super::{Compiled, CppDemangler, Named, compiled_name};
 use crate::xray::Body;
 
 /// How many bytes of generic arguments a name has at first.
 const USUAL_ROOM: usize = 56;
 /// A tag has this many bits of a hash, unless that is not enough.
 const SHORT_TAG_BITS: u32 = 24;
-
-/// The source file that a static function was compiled from, as the symbol table has it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SourceFile<'a> {
-    /// Its name, without its folder.
-    pub name: &'a str,
-    /// Its place in the symbol table, which tells apart files of one name.
-    pub index: usize,
-}
-
-/// What is known of one function of a file.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Compiled<'a> {
-    /// Its symbol, still mangled.
-    pub symbol: &'a str,
-    /// Its source file, if its symbol is local.
-    pub source_file: Option<SourceFile<'a>>,
-    /// Whether its symbol is weak, as that of a C++ template or inline function is.
-    pub is_weak: bool,
-    /// Whether it is the body of something async.
-    pub body: Body,
-}
-
-/// What a function is called.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Named {
-    /// Within a file, only copies of one function have the same name.
-    pub name: String,
-    /// What it has in common with its copies in other files; `None` if it can have none.
-    pub identity: Option<u64>,
-}
 
 /// A way to tell apart Rust functions that have one name.
 #[derive(Clone, Copy)]

@@ -9,6 +9,7 @@
 //! of proportion to its length.
 
 mod brackets;
+mod compiled;
 mod crates;
 mod distinct;
 mod forms;
@@ -21,8 +22,9 @@ mod tidy;
 mod v0;
 
 pub use brackets::without_generics;
+pub use compiled::{Compiled, Named, SourceFile};
 pub use crates::defining_crate;
-pub use distinct::{Compiled, Named, SourceFile, name_all};
+pub use distinct::name_all;
 pub use forms::{
     bare_name, merged_name, other_forms, own_name, plain_path, split_suffix, split_trait_method,
     with_note, with_tag, without_crate_note,

@@ -1,6 +1,6 @@
 //! Tells apart the functions of C and C++, whose symbols need not differ.
 
-use super::distinct::{Compiled, Named};
+use super::compiled::{Compiled, Named};
 use super::forms::with_note;
 use super::hash::{self, ByHash, mix};
 use super::tidy::stem;

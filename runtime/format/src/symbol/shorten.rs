@@ -5,10 +5,14 @@
 
 use std::ops::Range;
 
-use super::crates::is_standard;
 use super::forms::with_note;
 use super::outline::{Context, ELISION, Outlines};
 use super::v0::{NodeId, Tree};
+
+/// Whether the crate of that name is a part of the standard library, as users see it.
+pub(super) fn is_standard(name: &str) -> bool {
+    matches!(name, "core" | "alloc" | "std" | "hashbrown")
+}
 
 /// A first argument of at most this length gets its room even before the focus does.
 const SHORT_ARGUMENT_BYTES: usize = 10;

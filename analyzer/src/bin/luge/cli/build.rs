@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use clap::{Args, CommandFactory};
 
-use super::{Command, Settings};
+use super::Settings;
 
 /// The commands that stand in for those of Cargo with the same names, and their aliases.
 const CARGO_COMMANDS: [&str; 7] = ["build", "b", "run", "r", "test", "t", "bench"];
@@ -100,10 +100,10 @@ fn find_option<'a>(command: &'a clap::Command, word: &str) -> Option<&'a clap::A
 
 /// The command line `words`, with luge's own options first if they are mixed with Cargo's. Cargo's follow
 /// a `--`, and the program's own arguments follow a second one.
-pub fn with_cargo_last(mut words: Vec<OsString>) -> Vec<OsString> {
+pub fn with_cargo_last(luge: &clap::Command, mut words: Vec<OsString>) -> Vec<OsString> {
     let Some(place) = find_cargo_command(&words) else { return words };
     let name = words.remove(place);
-    let Some(mut command) = Command::command().find_subcommand(&name).cloned() else {
+    let Some(mut command) = luge.find_subcommand(&name).cloned() else {
         return words;
     };
     command.build();
@@ -142,6 +142,7 @@ mod tests {
 
     #[test]
     fn each_word_goes_to_whom_cargo_would_give_it() {
+        let luge = <crate::cli::Command as clap::CommandFactory>::command();
         for (typed, sorted) in [
             ("run -r --only a -- --only b", "run --only a -- -r -- --only b"),
             ("run -rp app in.txt -o out -- x", "run -- -rp app -- in.txt -o out -- x"),
@@ -155,7 +156,7 @@ mod tests {
             ("--version", "--version"),
         ] {
             let words = ["luge"].into_iter().chain(typed.split(' ')).map(OsString::from).collect();
-            assert_eq!(with_cargo_last(words)[1..].join(" ".as_ref()), sorted);
+            assert_eq!(with_cargo_last(&luge, words)[1..].join(" ".as_ref()), sorted);
         }
     }
 }

@@ -10,7 +10,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use build::*;
-use clap::{Args, Parser, Subcommand};
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use luge_format::Budget;
 use luge_format::import::Import;
 use luge_format::options::{self, OnFull};
@@ -82,6 +83,11 @@ pub enum Command {
     Recover(Recover),
     /// Print the script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
+}
+
+/// Ends the program as any wrong usage does.
+pub fn misuse(message: &str) -> ! {
+    Command::command().error(ErrorKind::InvalidValue, luge_format::printable(message)).exit()
 }
 
 #[derive(Args, Default)]

@@ -4,12 +4,11 @@ use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, Subcommand, ValueEnum};
+use clap::{Args, Subcommand, ValueEnum};
 use luge_analyzer::{By, Condition, Metric, Rule, Selection, Weight};
 use luge_format::options::parse_duration;
 
-use super::{Command, Filter};
+use super::Filter;
 
 #[derive(Subcommand)]
 pub enum View {
@@ -217,21 +216,16 @@ fn by(text: &str) -> Result<By, std::convert::Infallible> {
     })
 }
 
-/// Ends the program as any wrong usage does.
-pub fn misuse(message: &str) -> ! {
-    Command::command().error(ErrorKind::InvalidValue, luge_format::printable(message)).exit()
-}
-
 impl Tree {
     /// How many of which single calls to show, if any.
-    pub fn slowest(&self) -> Option<(usize, &str)> {
+    pub fn slowest(&self) -> Result<Option<(usize, &str)>, String> {
         let Some([count, glob]) = self.slowest.as_deref() else {
-            return (!self.conditions.is_empty()).then_some((10, "*"));
+            return Ok((!self.conditions.is_empty()).then_some((10, "*")));
         };
         let Ok(count @ 1..) = count.parse() else {
-            misuse(&format!("`{count}` is not a count; write `--slowest 5 GLOB`"))
+            return Err(format!("`{count}` is not a count; write `--slowest 5 GLOB`"));
         };
-        Some((count, glob))
+        Ok(Some((count, glob)))
     }
 }
 

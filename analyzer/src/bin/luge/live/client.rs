@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IoSlice, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -16,6 +16,7 @@ use luge_format::options::Options;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
 use crate::cli::Target;
+use crate::sys::peer_credentials;
 use crate::{Result, output, settings};
 
 /// Longer than a stop may wait for another client, and than a quiet stream stays silent.
@@ -40,27 +41,6 @@ pub fn sockets(pid: u32) -> io::Result<Vec<PathBuf>> {
     Ok(descriptors.flatten().map(|entry| entry.path()).filter(is_control).collect())
 }
 
-/// The process and user that the kernel says listen at the other end.
-fn peer(stream: &UnixStream) -> io::Result<(u32, u32)> {
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let (fd, mut len) = (stream.as_raw_fd(), size_of_val(&peer) as _);
-    // SAFETY: the pointers are to locals, and `len` is the size of the first. It is not rustix's
-    // call, which cannot hold the 0 that stands for a process in another namespace.
-    #[allow(unsafe_code)]
-    match unsafe {
-        libc::getsockopt(
-            fd,
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            (&raw mut peer).cast(),
-            &raw mut len,
-        )
-    } {
-        0 => Ok((peer.pid.cast_unsigned(), peer.uid)),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
-
 impl Client {
     pub fn connect(target: &Target) -> Result<Self> {
         let Some(path) = &target.socket else { return Self::to_process(target.pid.unwrap_or(0)) };
@@ -68,14 +48,15 @@ impl Client {
         let stream = UnixStream::connect(path).map_err(|cause| {
             format!("cannot connect to `{name}`: {cause}. Check that the program runs with `LUGE_OPTIONS=listen=PATH`, as this user")
         })?;
-        let ((pid, user), own) = (peer(&stream)?, rustix::process::geteuid().as_raw());
+        let libc::ucred { pid, uid: user, .. } = peer_credentials(&stream)?;
+        let own = rustix::process::geteuid().as_raw();
         if own != 0 && user != 0 && user != own {
             return Err(format!(
                 "`{name}` is served by user {user}, and is not trusted; run as that user"
             )
             .into());
         }
-        Ok(Self { stream, pid, passed: Vec::new() })
+        Ok(Self { stream, pid: pid.cast_unsigned(), passed: Vec::new() })
     }
 
     pub fn to_process(pid: u32) -> Result<Self> {
@@ -87,7 +68,9 @@ impl Client {
         })?;
         // A forked child holds its parent's socket too.
         let mut streams = sockets.iter().filter_map(|path| UnixStream::connect(path).ok());
-        let stream = streams.find(|stream| peer(stream).is_ok_and(|(server, _)| server == pid));
+        let stream = streams.find(|stream| {
+            peer_credentials(stream).is_ok_and(|peer| peer.pid == pid.cast_signed())
+        });
         let stream = stream.ok_or_else(|| {
             format!(
                 "process {pid} does not listen; have it call `luge::listen()`, or run it with \
@@ -106,7 +89,7 @@ impl Client {
         let users = status.lines().find_map(|line| line.strip_prefix("Uid:"));
         match users.and_then(|users| users.split_whitespace().nth(3)?.parse().ok()) {
             Some(user) => Ok(user),
-            None => Ok(peer(&self.stream)?.1),
+            None => Ok(peer_credentials(&self.stream)?.uid),
         }
     }
 

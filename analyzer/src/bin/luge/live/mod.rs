@@ -3,7 +3,7 @@
 mod client;
 mod globs;
 mod messages;
-mod questions;
+mod query;
 mod rates;
 mod status;
 mod top;
@@ -25,7 +25,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::client::Client;
 pub use self::messages::log;
-pub use self::questions::query;
+pub use self::query::query;
 use crate::cli::{ListFilter, Live, Record, Target};
 use crate::{Result, output, private, settings};
 

@@ -12,7 +12,7 @@ use luge_format::first_few;
 use luge_format::options::Options;
 use serde::Serialize;
 
-use super::questions::{Talks, ask_process};
+use super::query::{Talks, ask_process};
 use crate::cli::{self, misuse};
 use crate::{Result, output};
 

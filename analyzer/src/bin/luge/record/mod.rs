@@ -2,7 +2,6 @@
 
 mod destination;
 mod notices;
-pub mod signals;
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
@@ -15,6 +14,7 @@ use luge_format::options::{Mode, OnFull, Options, VARIABLE};
 use self::destination::Destination;
 use self::notices::{Heard, Listener};
 use crate::cli::Record;
+use crate::sys::signals;
 use crate::{Result, output, private, settings};
 
 /// The exit status when luge failed, and not the command.

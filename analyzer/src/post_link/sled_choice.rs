@@ -1,0 +1,164 @@
+//! Which of a linked program's functions keep the compiler's sleds.
+//!
+//! The compiler has one threshold for a whole crate, and that crate also holds its instances of other
+//! crates' generic functions. So `luge build` asks for more sleds than it wants, and leaves out the
+//! rest after linking.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
+use luge_format::binary::Binary;
+use luge_format::symbol::defining_crate;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::binary::sled_table;
+
+/// Crates go by their names in symbols, which have `_` for `-`.
+#[derive(Default, Serialize, Deserialize)]
+pub struct SledChoice {
+    /// Functions with fewer instructions are left out, unless they have a loop.
+    pub min_instructions: u32,
+    /// The crates whose functions are exempt from that.
+    pub crates_of_any_size: BTreeSet<String>,
+    /// If there are any, only these crates' functions are kept, and generic functions that they use.
+    pub only_crates: BTreeSet<String>,
+    /// The crates that have sleds only because they may hold instances of those crates' functions.
+    pub other_crates: BTreeSet<String>,
+}
+
+/// Whether the mangled `symbol` names one of `crates`: in its path, in its generic arguments, or as the
+/// crate that holds the instance.
+fn mentions(symbol: &str, crates: &BTreeSet<String>) -> bool {
+    crates.iter().any(|name| symbol.contains(&format!("_{}{name}", name.len())))
+}
+
+/// Whether `symbol` is an instance of a function that may have a closure of one of `crates` inlined into
+/// it, as the start of a thread has.
+fn may_hold_closure(symbol: &str, crates: &BTreeSet<String>) -> bool {
+    let path = format!("{:#}", rustc_demangle::demangle(symbol));
+    let before_closure = path.rsplit_once("{closure#").map_or("", |(before, _)| before);
+    !path.starts_with("core::ptr::drop_")
+        && crates.iter().any(|name| before_closure.contains(&format!("{name}::")))
+}
+
+/// Whether `symbol` is the function that sets up Rust's runtime. The runtime of luge takes an event for
+/// a sign that this has been done.
+fn is_before_main(symbol: &str) -> bool {
+    let path = format!("{:#}", rustc_demangle::demangle(symbol));
+    path.starts_with("std::rt::lang_start") && !path.contains("{closure")
+}
+
+/// The places in `instructions` that the one at `place` can be followed by. An indirect jump may lead anywhere.
+fn successors(instructions: &[Instruction], place: usize) -> Vec<usize> {
+    let instruction = &instructions[place];
+    let target = instructions.binary_search_by_key(&instruction.near_branch_target(), |it| it.ip());
+    let next = Some(place + 1).filter(|&next| next < instructions.len());
+    match instruction.flow_control() {
+        FlowControl::Return | FlowControl::Exception | FlowControl::Interrupt => Vec::new(),
+        FlowControl::UnconditionalBranch => target.into_iter().collect(),
+        FlowControl::ConditionalBranch => target.into_iter().chain(next).collect(),
+        // A jump through the global offset table is a tail call.
+        FlowControl::IndirectBranch if instruction.is_ip_rel_memory_operand() => Vec::new(),
+        FlowControl::IndirectBranch => (place + 1..instructions.len()).collect(),
+        _ => next.into_iter().collect(),
+    }
+}
+
+/// Whether the program can come back to one of `instructions`. A jump backwards does not prove that, as
+/// rare paths lie at the end and jump back.
+fn has_loop(instructions: &[Instruction]) -> bool {
+    let successors = Vec::from_iter((0..instructions.len()).map(|it| successors(instructions, it)));
+    let mut ways_in = vec![0; instructions.len()];
+    successors.iter().flatten().for_each(|&place| ways_in[place] += 1);
+    // Take away instructions that nothing leads to, for as long as there are any. Only loops remain.
+    let mut unreached = Vec::from_iter((0..ways_in.len()).filter(|&place| ways_in[place] == 0));
+    while let Some(place) = unreached.pop() {
+        for &next in &successors[place] {
+            ways_in[next] -= 1;
+            if ways_in[next] == 0 {
+                unreached.push(next);
+            }
+        }
+    }
+    ways_in.iter().any(|&count| count > 0)
+}
+
+/// Whether the function with this `code` has fewer than `min_instructions`, and no loop.
+fn is_small(code: &[u8], min_instructions: u32) -> bool {
+    let mut instructions = Vec::new();
+    for instruction in Decoder::new(64, code, DecoderOptions::NONE) {
+        instructions.push(instruction);
+        if instruction.is_invalid() || instructions.len() >= min_instructions as usize {
+            return false;
+        }
+    }
+    !has_loop(&instructions)
+}
+
+impl SledChoice {
+    fn keeps(&self, symbol: &str, code: &[u8], is_optimised: bool) -> bool {
+        // Nothing tells which crate a function with `#[no_mangle]` is from.
+        let Some(home) = defining_crate(symbol) else { return true };
+        if home == "std" && is_before_main(symbol) {
+            return false;
+        }
+        let is_chosen = self.only_crates.is_empty()
+            || self.only_crates.contains(home)
+            || (!self.other_crates.contains(home) && mentions(symbol, &self.only_crates));
+        is_chosen
+            && (self.crates_of_any_size.contains(home)
+                || !is_small(code, self.min_instructions)
+                || (is_optimised && may_hold_closure(symbol, &self.crates_of_any_size)))
+    }
+
+    /// Leaves the other functions out of the XRay table of the file at `path`, if it has one.
+    ///
+    /// # Errors
+    /// If the file cannot be read or written.
+    pub fn apply(&self, path: &Path, is_optimised: bool) -> io::Result<()> {
+        let (Some(sleds), Some(mut binary)) =
+            (sled_table::sleds(path), Binary::new(File::open(path)?))
+        else {
+            return Ok(());
+        };
+        let text_start = binary.section(".text").map_or(0, |section| section.sh_addr);
+        let text = binary.contents(".text").unwrap_or_default().to_vec();
+        let code_at = |range: &Range<u64>| {
+            let start = range.start.checked_sub(text_start)? as usize;
+            text.get(start..start + (range.end - range.start) as usize)
+        };
+        // A function may have several symbols, and stays if any of them is wanted.
+        let mut is_kept = FxHashMap::from_iter(sleds.iter().map(|sled| (sled.function, None)));
+        binary.symbols(&mut |symbol| {
+            if symbol.is_function
+                && let Some(verdict) = is_kept.get_mut(&symbol.range.start)
+                && let Some(code) = code_at(&symbol.range)
+            {
+                let keeps = self.keeps(&String::from_utf8_lossy(symbol.name), code, is_optimised);
+                *verdict = (*verdict).max(Some(keeps));
+            }
+        });
+        sled_table::leave_out(path, &sleds, |function| is_kept.get(&function) == Some(&Some(false)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_jump_backwards_is_a_loop_only_if_it_can_be_reached_again() {
+        // dec edi; jnz to that; ret
+        assert!(!is_small(&[0xff, 0xcf, 0x75, 0xfc, 0xc3], 200));
+        // jz past the return; ret; inc eax; jmp to the return
+        let rare_path = [0x74, 0x01, 0xc3, 0xff, 0xc0, 0xeb, 0xfb];
+        assert!(is_small(&rare_path, 5) && !is_small(&rare_path, 4));
+        // jmp rax; ret; jmp to the first, as a `match` in a loop has it
+        assert!(!is_small(&[0xff, 0xe0, 0xc3, 0xeb, 0xfb], 200));
+    }
+}

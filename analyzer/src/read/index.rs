@@ -1,0 +1,334 @@
+//! Sorts blocks by recording and thread as they are found, and then resolves them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use luge_format::block::{Header, Kind};
+use luge_format::checkpoint::{Checkpoint, Mishap};
+use luge_format::function::{Function, Partial};
+use luge_format::process::{self, Status};
+use luge_format::record::{Record, Records};
+use luge_format::skipped::Skipped;
+use luge_format::switches::Switches;
+use luge_format::{Anchor, TickRate, Ticks, image};
+use rustc_hash::FxHashMap;
+
+use crate::trace::{
+    BlackBox, Block, BlockPlace, Ids, Incident, LastCheckpoint, Names, Process, StoredSources,
+    Thread,
+};
+
+#[derive(Default)]
+pub struct Index {
+    recordings: BTreeMap<u64, Recording>,
+    boxes: BTreeMap<u64, BlackBox>,
+    pub names: Names,
+    pub sources: StoredSources,
+    /// What the writers of the files found damaged, by whose data it was.
+    damaged_blocks: BTreeMap<(u64, u32), u64>,
+    /// Whether it has met blocks that only a ring file or a core dump has.
+    pub has_met_image: bool,
+}
+
+/// All that an [`Index`] has found.
+pub struct Resolved {
+    pub names: Names,
+    pub sources: StoredSources,
+    /// In order of starting.
+    pub processes: Vec<Process>,
+    /// How many recordings lack their first block.
+    pub headless: u64,
+    pub damaged_blocks: u64,
+}
+
+#[derive(Default)]
+struct Recording {
+    pid: u32,
+    process: Option<process::Process>,
+    symbols: FxHashMap<u32, u32>,
+    warnings: Vec<String>,
+    incidents: Vec<Incident>,
+    partial: FxHashMap<u32, Option<Ticks>>,
+    skipped: BTreeMap<u32, Skipped>,
+    /// The earliest of its statuses' window starts.
+    window_start: Option<Ticks>,
+    threads: BTreeMap<u32, Thread>,
+    /// Each snapshot counts from the start of the recording, so only the latest one's counts hold.
+    earlier: Counted,
+    current: Counted,
+}
+
+/// The counts of one stream or snapshot.
+#[derive(Default)]
+struct Counted {
+    status: Option<Status>,
+    checkpoints: BTreeMap<u32, LastCheckpoint>,
+}
+
+impl Recording {
+    fn keep_latest(&mut self) {
+        let reach = |it: &Counted| {
+            (it.status.map(|it| (it.complete, it.anchor.ticks)), it.checkpoints.len())
+        };
+        let current = std::mem::take(&mut self.current);
+        if reach(&current) >= reach(&self.earlier) {
+            self.earlier = current;
+        }
+    }
+
+    /// Makes this stand for a black box that no recording has, from when that was made.
+    fn of_messages_alone(mut self, id: u64, black_box: &BlackBox) -> Option<Self> {
+        let first = black_box.writers.map(|[first, _]| first);
+        let first =
+            first.map(|it| Anchor { ticks: it.ticks, monotonic_ns: 0, wall_ns: it.wall_ns });
+        let Anchor { ticks, wall_ns, .. } = black_box.origin.or(first)?;
+        let status = self.current.status.or(self.earlier.status);
+        let measured =
+            black_box.origin.zip(status).and_then(|it| TickRate::between(it.0, it.1.anchor));
+        // With no message there is no time to tell.
+        let rate = measured.or(black_box.rate()).or(TickRate::from_bits(1 << 32))?;
+        let earlier = Ticks(ticks.0.saturating_sub(u32::MAX.into()));
+        let anchor =
+            |ticks: Ticks| Anchor { ticks, monotonic_ns: rate.ns(ticks.since(earlier)), wall_ns };
+        let times = [status.map(|it| it.anchor.ticks), black_box.last_message(), Some(ticks)];
+        let times = times.into_iter().flatten().chain(self.incidents.iter().map(|it| it.time));
+        let status = Status { anchor: anchor(times.max()?), complete: true, ..Status::default() };
+        (self.pid, self.current.status) = (black_box.pid, Some(status));
+        self.process = Some(process::Process {
+            calibration: [anchor(earlier), anchor(ticks)],
+            host: black_box.host.clone(),
+            command: vec![black_box.program.clone()],
+            black_box: id,
+            ..process::Process::default()
+        });
+        Some(self)
+    }
+
+    fn thread(&mut self, header: &Header) -> &mut Thread {
+        let source = header.source();
+        self.threads.entry(source.thread).or_insert_with(|| Thread {
+            number: source.thread,
+            tid: source.tid,
+            ..Thread::default()
+        })
+    }
+}
+
+impl Index {
+    /// Takes in a block of file number `file`; `None` if it cannot be decoded.
+    pub fn add(&mut self, file: u32, Block { header, payload, len, offset }: Block) -> Option<()> {
+        // A later release may add kinds that this one can do without.
+        let Some(kind) = header.kind() else { return Some(()) };
+        let source = header.source();
+        if BlackBox::has(kind) {
+            let black_box = self.boxes.entry(source.recording).or_default();
+            return black_box.add(file, Block { header, payload, len, offset });
+        } else if kind == Kind::Damage {
+            let known = self.damaged_blocks.entry((source.recording, source.thread)).or_default();
+            *known = image::number(payload)?.max(*known);
+            return Some(());
+        } else if kind == Kind::Sources {
+            self.sources.add(file, payload);
+            return Some(());
+        }
+        let recording = self.recordings.entry(source.recording).or_default();
+        let (sequence, time) = (header.sequence(), header.time());
+        match kind {
+            Kind::Process => {
+                (recording.process, recording.pid) =
+                    (Some(process::Process::decode(payload)?), header.source().pid);
+                recording.keep_latest();
+            }
+            Kind::Functions => {
+                for (id, function) in Function::decode_all(payload)? {
+                    recording.symbols.insert(id, self.names.add(&function));
+                }
+            }
+            Kind::Events => {
+                let thread = recording.thread(&header);
+                let mut lists_all = false;
+                if let Some(Record::Thread { name, unlisted_calls }) = Records::new(payload).next()
+                {
+                    lists_all = unlisted_calls == 0;
+                    if thread.name.is_empty() {
+                        thread.name = String::from_utf8_lossy(name).into();
+                    }
+                }
+                thread.blocks.push(BlockPlace {
+                    file,
+                    offset,
+                    len: len as u32,
+                    lists_all,
+                    sequence,
+                    time,
+                });
+            }
+            Kind::Checkpoint => {
+                let new = LastCheckpoint { sequence, time, state: Checkpoint::decode(payload)? };
+                recording.thread(&header);
+                let (checkpoints, thread) =
+                    (&mut recording.current.checkpoints, header.source().thread);
+                if checkpoints.get(&thread).is_none_or(|old| old.sequence <= sequence) {
+                    checkpoints.insert(thread, new);
+                }
+            }
+            Kind::Switches => {
+                let (lost, thread) = (Switches::decode(payload)?.lost, recording.thread(&header));
+                thread.lost_switches = thread.lost_switches.saturating_add(lost);
+                thread.switches.push(BlockPlace {
+                    file,
+                    offset,
+                    len: len as u32,
+                    lists_all: false,
+                    sequence,
+                    time,
+                });
+            }
+            Kind::Status => {
+                let status = Status::decode(payload)?;
+                let earliest = recording.window_start.get_or_insert(status.window_start);
+                *earliest = status.window_start.min(*earliest);
+                recording.current.status = Some(status);
+            }
+            Kind::Partial => {
+                for Partial { id, shed_at } in Partial::decode_all(payload)? {
+                    let known = recording.partial.entry(id).or_default();
+                    *known = known.or(shed_at);
+                }
+            }
+            Kind::Skipped => {
+                let all = Skipped::decode_all(payload)?;
+                recording.skipped.extend(all.into_iter().map(|skipped| (skipped.id, skipped)));
+            }
+            Kind::Warning => recording.warnings.push(String::from_utf8_lossy(payload).into()),
+            Kind::Incident => {
+                let text = String::from_utf8_lossy(payload).into();
+                recording.incidents.push(Incident { time, tid: source.tid, text });
+            }
+            _ => self.has_met_image = true,
+        }
+        Some(())
+    }
+
+    pub fn resolve(mut self) -> Resolved {
+        let mut unlinked = Vec::new();
+        for (&id, black_box) in &mut self.boxes {
+            black_box.resolve();
+            let mut own = self.recordings.remove(&id).unwrap_or_default();
+            let mut all = self.recordings.values_mut();
+            match all.find(|it| it.process.as_ref().is_some_and(|it| it.black_box == id)) {
+                Some(linked) => linked.incidents.append(&mut own.incidents),
+                None => unlinked.extend(own.of_messages_alone(id, black_box).map(|it| (id, it))),
+            }
+        }
+        self.recordings.extend(unlinked);
+        let found = self.recordings.len();
+        let mut processes: Vec<_> = self.recordings.into_iter().filter_map(resolve).collect();
+        for (id, black_box) in self.boxes {
+            share(black_box, processes.iter_mut().filter(|it| it.described.black_box == id));
+        }
+        processes.sort_by_key(|process| (process.start_wall_ns(), process.pid));
+        // XRay's logs have no date, and start with the first that has.
+        let start_ns =
+            processes.iter().map(Process::start_wall_ns).find(|&it| it != 0).unwrap_or(0);
+        for process in &mut processes {
+            process.offset_ns = process.start_wall_ns().saturating_sub(start_ns);
+        }
+        let headless = (found - processes.len()) as u64;
+        let damaged_blocks = self.damaged_blocks.into_values().fold(0, u64::saturating_add);
+        Resolved { names: self.names, sources: self.sources, processes, headless, damaged_blocks }
+    }
+}
+
+/// Gives each message to the last of its process's recordings that began before it, or to the first.
+fn share<'a>(black_box: BlackBox, processes: impl Iterator<Item = &'a mut Process>) {
+    let (black_box, mut processes) = (Arc::new(black_box), Vec::from_iter(processes));
+    processes.sort_by_key(|it| it.start());
+    let mut end = Ticks(u64::MAX);
+    for (place, process) in processes.into_iter().enumerate().rev() {
+        let start = if place == 0 { Ticks(0) } else { process.start() };
+        process.message_window = start..std::mem::replace(&mut end, start);
+        process.black_box = Some(black_box.clone());
+        let mut others = black_box.threads.clone();
+        for thread in process.threads.iter_mut().rev() {
+            let name = others.remove(&thread.tid);
+            thread.has_messages = name.is_some();
+            if thread.name.is_empty() {
+                thread.name = name.unwrap_or_default();
+            }
+        }
+        for ((tid, name), number) in others.into_iter().zip((1..=u32::MAX).rev()) {
+            let thread = Thread { number, tid, name, has_messages: true, ..Thread::default() };
+            process.threads.push(thread);
+        }
+    }
+}
+
+fn resolve((id, mut recording): (u64, Recording)) -> Option<Process> {
+    recording.keep_latest();
+    let Recording {
+        pid,
+        process,
+        symbols,
+        warnings,
+        mut incidents,
+        partial,
+        skipped,
+        threads,
+        window_start,
+        earlier: mut counted,
+        ..
+    } = recording;
+    incidents.sort();
+    incidents.dedup();
+    let described = process?;
+    let [first, start] = described.calibration;
+    let rough = TickRate::between(first, start)?;
+    // The longer span is more exact, unless one of the clocks jumped or slept during it.
+    let exact = counted.status.and_then(|status| TickRate::between(first, status.anchor));
+    let rate = exact.filter(|exact| exact.agrees_with(rough)).unwrap_or(rough);
+
+    let mut end = counted.status.map_or(Ticks(0), |status| status.anchor.ticks).max(start.ticks);
+    let mut resolved = Vec::new();
+    for (number, mut thread) in threads {
+        // A block may have been copied while it was still growing.
+        thread.blocks.sort_by_key(|block| (block.sequence, std::cmp::Reverse(block.len)));
+        thread.blocks.dedup_by_key(|block| block.sequence);
+        thread.switches.sort_by_key(|block| block.time);
+        thread.checkpoint = counted.checkpoints.remove(&number);
+        let times = thread.blocks.iter().map(|block| block.time);
+        end = times.chain(thread.checkpoint.iter().map(|it| it.time)).fold(end, Ticks::max);
+        resolved.push(thread);
+    }
+    let steps = resolved
+        .iter()
+        .flat_map(|it| &it.checkpoint)
+        .map(|it| it.state.mishaps.of(Mishap::ClockStep));
+    let has_drifted = counted.status.is_some() && exact != Some(rate);
+    let mut longest = Ticks(u64::MAX);
+    if let Some(status) = counted.status.filter(|_| has_drifted || steps.max() > Some(0)) {
+        longest = rate.ticks(status.anchor.monotonic_ns.saturating_sub(start.monotonic_ns));
+        end = end.min(Ticks(start.ticks.0.saturating_add(longest.0)));
+    }
+    let status = counted.status.unwrap_or_default();
+    Some(Process {
+        recording: id,
+        pid,
+        warnings,
+        described,
+        rate,
+        end,
+        longest,
+        has_drifted,
+        status,
+        window_start: window_start.filter(|&it| it > start.ticks).unwrap_or_default(),
+        ids: Ids::new(symbols),
+        partial,
+        skipped: skipped.into_values().collect(),
+        threads: resolved,
+        offset_ns: 0,
+        black_box: None,
+        message_window: Ticks(0)..Ticks(0),
+        incidents,
+    })
+}

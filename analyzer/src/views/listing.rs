@@ -1,0 +1,210 @@
+//! The functions that a program or library has sleds in.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::fs::File;
+use std::path::Path;
+
+use luge_format::binary::Binary;
+use luge_format::filter::Filter;
+use luge_format::function::{Function, Origin};
+use luge_format::symbol::bare_name;
+use luge_format::xray::{self, Body};
+use object::ReadCache;
+use serde::Serialize;
+
+use crate::binary::debug_info::DebugInfo;
+use crate::binary::generics::{Instance, merged_names};
+use crate::binary::sled_table;
+use crate::binary::symbols::{Symbols, file_name};
+use crate::binary::{Builds, SourceLine};
+use crate::table::Table;
+use crate::{Error, SCHEMA, text};
+
+const NO_SLEDS: &str = "has no sleds; put `#[luge::instrument_sled]` on the functions to trace or use \
+                        `luge build`, and build it for x86-64 Linux without `--cfg luge_off`";
+const OTHER_TABLE: &str = "has an XRay sled table of a version other than 2, as from before LLVM 11, \
+                           which cannot be traced; build it with LLVM 11 or later";
+
+/// What can be traced in one binary. It displays as a table.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Listing {
+    schema: u32,
+    /// In order of name.
+    pub functions: Vec<ListedFunction>,
+}
+
+/// One function of a [`Listing`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ListedFunction {
+    /// The name that globs match and reports show.
+    pub name: String,
+    /// Its source file. If the line is not known, this is its program or library.
+    pub file: String,
+    /// The line of its name; zero if that is not known.
+    pub line: u32,
+    /// How many sleds it has, in all its inlined and generic copies.
+    pub sleds: usize,
+    /// Whether it is traced poll by poll.
+    #[serde(rename = "async")]
+    pub is_async: bool,
+    /// Whether it is async code with the compiler's sleds, each of whose calls is one poll.
+    pub counts_polls: bool,
+    /// The names of the values that it records on entry.
+    pub args: Vec<String>,
+    /// The names of the values that it records on return.
+    pub results: Vec<String>,
+}
+
+/// Whether the file at `path` has sleds from the compiler in a version that cannot be traced.
+fn has_other_table_version(path: &Path) -> bool {
+    let Some(mut binary) = File::open(path).ok().and_then(Binary::new) else { return false };
+    let table = binary.contents(xray::SECTION).unwrap_or_default();
+    xray::entries(table, 0).any(|entry| entry.version() != xray::RELATIVE_VERSION)
+}
+
+/// The functions that have the compiler's sleds in the file at `path`, by name.
+fn compiled_functions(path: &Path) -> Result<BTreeMap<String, ListedFunction>, Error> {
+    let Some(sleds) = sled_table::sleds(path) else { return Ok(BTreeMap::new()) };
+    let starts: Vec<_> = sleds.iter().map(|sled| sled.function).collect();
+    let lines = DebugInfo::of_file(path).map(|it| it.source_lines(&starts)).unwrap_or_default();
+    let (symbols, file) = (Symbols::of(path)?, file_name(path));
+    let mut functions = BTreeMap::<_, ListedFunction>::new();
+    for sleds in sleds.chunk_by(|a, b| a.function == b.function) {
+        let start = sleds[0].function;
+        let name = symbols.name_at(start).unwrap_or_else(|| xray::address_name(&file, start));
+        let function = Function {
+            symbol: name.as_bytes(),
+            detail: file.as_bytes(),
+            counts_polls: sleds[0].body != Body::Plain,
+            origin: Origin::Compiler,
+            ..Function::default()
+        };
+        let copy = ListedFunction::new(&function, sleds.len(), lines.get(&start).cloned());
+        functions.entry(name).and_modify(|known| known.sleds += copy.sleds).or_insert(copy);
+    }
+    Ok(functions)
+}
+
+impl ListedFunction {
+    fn new(function: &Function, sleds: usize, source: Option<SourceLine>) -> Self {
+        let [args, results] = function.value_names();
+        let (file, line) = match source {
+            Some(source) => (source.file.to_string(), source.line),
+            None => (function.file(), function.line),
+        };
+        let Function { is_async, counts_polls, .. } = *function;
+        Self { name: function.name(), file, line, sleds, is_async, counts_polls, args, results }
+    }
+
+    /// Makes it stand for another `instance` of the same generic function too.
+    fn add_instance(&mut self, instance: &Self) {
+        self.sleds += instance.sleds;
+        self.counts_polls |= instance.counts_polls;
+        if (&self.file, self.line) != (&instance.file, instance.line) {
+            (self.file, self.line) = (String::new(), 0);
+        }
+    }
+
+    /// Its file and line. For a terminal, a path that leads into a crate starts at the crate's folder.
+    fn source(&self, is_for_terminal: bool) -> String {
+        let crate_folder = self.file.rfind("/src/").and_then(|at| self.file[..at].rfind('/'));
+        let start = crate_folder.filter(|_| is_for_terminal).map_or(0, |slash| slash + 1);
+        let file = &self.file[start..];
+        if self.line == 0 { file.into() } else { format!("{file}:{}", self.line) }
+    }
+}
+
+impl Listing {
+    /// Lists the binary at `path`, which may be stripped. It is not run.
+    ///
+    /// # Errors
+    /// If it cannot be read, is not a binary, or has no sleds.
+    pub fn of(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let file = File::open(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
+        let file = ReadCache::new(file);
+        let unfit = |problem| Error::Binary { path: path.into(), problem };
+        let mut found = BTreeMap::new();
+        for (_, function) in sled_table::attribute_sleds(&file).map_err(unfit)? {
+            let (known, sleds) = found.entry(function.symbol).or_insert((function, 0));
+            *known = if known.detail.is_empty() { function } else { *known };
+            *sleds += 1;
+        }
+        let mut compiled = compiled_functions(path)?;
+        let annotated = BTreeSet::from_iter(found.values().map(|(function, _)| function.name()));
+        compiled
+            .retain(|name, _| !annotated.contains(name) && !annotated.contains(&bare_name(name)));
+        let annotated = found.values().map(|(it, sleds)| ListedFunction::new(it, *sleds, None));
+        let found: Vec<_> = annotated.chain(compiled.into_values()).collect();
+        if found.is_empty() {
+            return Err(unfit(if has_other_table_version(path) { OTHER_TABLE } else { NO_SLEDS }));
+        }
+        Ok(Self::sorted(found))
+    }
+
+    /// Lists functions that a live process has described, each with the number of its sleds.
+    #[doc(hidden)]
+    pub fn of_functions(found: Vec<(Function, usize)>) -> Self {
+        let mut builds = Builds::default();
+        let declared: Vec<_> = found.iter().map(|(function, _)| builds.add(function)).collect();
+        let lines = builds.look_up(declared.iter(), &[]);
+        let mut functions = Vec::new();
+        for ((function, sleds), declared) in found.iter().zip(declared) {
+            functions.push(ListedFunction::new(function, *sleds, declared.source(&lines)));
+        }
+        Self::sorted(functions)
+    }
+
+    fn sorted(mut functions: Vec<ListedFunction>) -> Self {
+        functions.sort_by(|a, b| (&a.name, &a.file, a.line).cmp(&(&b.name, &b.file, b.line)));
+        Self { schema: SCHEMA, functions }
+    }
+
+    /// Makes all instances of a generic function one, whose name has no generic arguments.
+    #[must_use]
+    pub fn merge_generics(self) -> Self {
+        let mut instances = Vec::new();
+        for ListedFunction { name, file, line, .. } in &self.functions {
+            let source =
+                (*line > 0).then(|| SourceLine { file: file.as_str().into(), line: *line });
+            instances.push(Instance { name, lines: Vec::from_iter(source) });
+        }
+        let (names, mut merged) = (merged_names(&instances), BTreeMap::<_, ListedFunction>::new());
+        for (mut function, name) in self.functions.into_iter().zip(names) {
+            function.name = name;
+            let known = merged.entry(function.name.clone());
+            known.and_modify(|known| known.add_instance(&function)).or_insert(function);
+        }
+        Self::sorted(merged.into_values().collect())
+    }
+
+    /// Keeps the functions that a recording with these globs would trace.
+    ///
+    /// # Errors
+    /// If an `only` glob matches nothing.
+    pub fn filter(mut self, only: &[String], skip: &[String]) -> Result<Self, Error> {
+        let filter = Filter::new(only, skip);
+        let misses = filter.misses(self.functions.iter().map(|function| function.name.as_str()));
+        if let Some((_, miss)) = misses.into_iter().next() {
+            return Err(Error::NoMatch(miss));
+        }
+        self.functions.retain(|function| filter.takes(&function.name));
+        Ok(self)
+    }
+}
+
+impl fmt::Display for Listing {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut table = Table::new(&["sleds", "source", "function"], &["sleds", "source"]);
+        // For a file or a pipe, the command gives the greatest width that a format can have.
+        let is_for_terminal = f.width().is_some_and(|width| width < u16::MAX.into());
+        for it in &self.functions {
+            let name = format!("{}{}", it.name, text::polls(it.counts_polls));
+            table.push([it.sleds.to_string(), it.source(is_for_terminal), name]);
+        }
+        table.write(f)
+    }
+}

@@ -1,0 +1,173 @@
+//! How the durations of one function's calls are spread.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::durations::{OCTAVE, floor_ns};
+use super::totals::{Tallies, Tally};
+use super::{FunctionReport, health, totals};
+use crate::table::{Table, write_line};
+use crate::{Error, Health, SCHEMA, Trace, text};
+
+/// Buckets are as narrow as this many allow, and never wider than a doubling.
+const MOST_BUCKETS: usize = 24;
+const BAR_WIDTH: u64 = 28;
+
+/// A latency histogram. It displays as a table with bars.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Histogram {
+    schema: u32,
+    /// How long the trace is, and how whole.
+    #[serde(flatten)]
+    pub health: Health,
+    /// The function, as in a report. Its missing calls are in no bucket.
+    pub function: FunctionReport,
+    /// In order. The short calls, if there are any, have the first to themselves.
+    pub buckets: Vec<Bucket>,
+    /// The whole that shares are of: the function's calls, with those that a filter by duration
+    /// leaves out.
+    pub whole_calls: u64,
+}
+
+/// One bar of a [`Histogram`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Bucket {
+    /// Its calls took at least this long.
+    pub from_ns: u64,
+    /// And less than this.
+    pub to_ns: u64,
+    /// Exactly how many there were.
+    pub calls: u64,
+}
+
+/// A function that the glob matches, and that has finished calls.
+struct Called<'a> {
+    /// Its place among the trace's functions.
+    place: usize,
+    function: FunctionReport,
+    tally: &'a totals::Tally,
+}
+
+impl Histogram {
+    /// That of the one called function which `glob` names or matches. If it matches several
+    /// instances of one generic function, they are merged.
+    ///
+    /// # Errors
+    /// If it matches none or several, or the trace's files can no longer be read.
+    pub fn of(trace: &Trace, glob: &str) -> Result<Self, Error> {
+        let (is_wanted, tallies) = (trace.names().matching(glob)?, totals::tally(trace)?);
+        let mut called = Vec::new();
+        for (place, tally) in tallies.by_function.iter().enumerate().filter(|it| is_wanted[it.0]) {
+            let Some(tally) = tally else { continue };
+            let function = FunctionReport::new(trace, place, tally);
+            if function.calls > 0 {
+                called.push(Called { place, function, tally });
+            }
+        }
+        // Finding these may read debug information, which a single function can do without.
+        let merged = if called.len() > 1 { trace.merged_names() } else { Vec::new() };
+        // The name of a generic function with no arguments means all of its instances.
+        if called.iter().any(|it| it.function.name == glob) {
+            called.retain(|it| it.function.name == glob || merged[it.place] == glob);
+        }
+        let (function, tally) = match &called[..] {
+            [only] => (only.function.clone(), only.tally),
+            [] => {
+                return Err(Error::NoMatch(format!(
+                    "no finished call matches `{glob}`; see `luge report`"
+                )));
+            }
+            [first, others @ ..] => {
+                let generic = &merged[first.place];
+                let Some(other) = others.iter().find(|it| merged[it.place] != *generic) else {
+                    return Self::of_instances(trace, glob, &is_wanted, &merged, generic);
+                };
+                let (a, b) = (&first.function.name, &other.function.name);
+                return Err(Error::Invalid(format!(
+                    "`{glob}` matches `{a}` and `{b}`; name one function"
+                )));
+            }
+        };
+        Ok(Self::new(trace, &tallies, function, tally))
+    }
+
+    /// That of the instances of `generic` for which `is_wanted` holds, as `glob` matches them. Each function's
+    /// `merged` name says what it is an instance of.
+    fn of_instances(
+        trace: &Trace,
+        glob: &str,
+        is_wanted: &[bool],
+        merged: &[String],
+        generic: &str,
+    ) -> Result<Self, Error> {
+        let (mut is_chosen, mut has_all) = (Vec::new(), true);
+        for (place, name) in merged.iter().enumerate() {
+            let is_instance = name == generic;
+            is_chosen.push(is_instance && is_wanted[place] && trace.filter.takes_function(place));
+            has_all &= is_chosen[place] == is_instance;
+        }
+        // Only some of the instances must not pass for the whole function.
+        let name = if has_all { generic.into() } else { format!("{glob} [some instances]") };
+        let trace = &trace.merging(&is_chosen, &name);
+        let tallies = totals::tally(trace)?;
+        let place = trace.names().functions.iter().position(|it| *it == name);
+        let found =
+            place.and_then(|place| Some((place, tallies.by_function.get(place)?.as_ref()?)));
+        let (place, tally) = found.ok_or(Error::NoCalls)?;
+        Ok(Self::new(trace, &tallies, FunctionReport::new(trace, place, tally), tally))
+    }
+
+    fn new(trace: &Trace, tallies: &Tallies, function: FunctionReport, tally: &Tally) -> Self {
+        let (spread, whole_calls) =
+            (&tally.spread, function.calls.saturating_add(tally.left_out_calls));
+        let (all, short_ns) = (spread.buckets(), trace.min_duration_ns());
+        let bars = |step: usize| all.start / step..all.end.div_ceil(step);
+        let mut steps = (0..OCTAVE.ilog2()).map(|power| 1 << power);
+        let step = steps.find(|&step| bars(step).len() <= MOST_BUCKETS).unwrap_or(OCTAVE);
+        let bucket = |bar: usize| Bucket {
+            from_ns: floor_ns(bar * step).max(short_ns.min(spread.min_ns)),
+            to_ns: floor_ns((bar + 1) * step),
+            calls: spread.count_in(bar * step..(bar + 1) * step),
+        };
+        let short = Bucket { from_ns: 0, to_ns: short_ns, calls: function.short_calls };
+        let buckets =
+            (short.calls > 0).then_some(short).into_iter().chain(bars(step).map(bucket)).collect();
+        Self { schema: SCHEMA, health: health(trace, tallies), function, buckets, whole_calls }
+    }
+}
+
+impl fmt::Display for Histogram {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let FunctionReport { calls, missing_calls, definition, .. } = &self.function;
+        let noun = if definition.counts_polls { "polls" } else { "calls" };
+        write_line(f, &format!("{}: {} {noun}", self.function.marked_name(), text::count(*calls)))?;
+        let tallest = self.buckets.iter().map(|it| it.calls).max().unwrap_or(0).max(1);
+        let mut table = Table::new(&["from", "to", noun, "share", ""], &["share", "to"]);
+        for &Bucket { from_ns, to_ns, calls: count } in &self.buckets {
+            let bar = "#".repeat(
+                (u128::from(count) * u128::from(BAR_WIDTH)).div_ceil(tallest.into()) as usize,
+            );
+            table.push([
+                text::duration(from_ns),
+                text::duration(to_ns),
+                text::count(count),
+                text::share(count, self.whole_calls),
+                bar,
+            ]);
+        }
+        table.write(f)?;
+        if self.whole_calls > *calls {
+            write_line(f, &format!("Shares are of all {} calls.", text::count(self.whole_calls)))?;
+        }
+        match missing_calls {
+            0 => Ok(()),
+            _ => write_line(
+                f,
+                &format!("{} more calls were overwritten or lost.", text::count(*missing_calls)),
+            ),
+        }
+    }
+}

@@ -20,54 +20,20 @@ fn set(options: &mut Options, key: &str, value: &Value) -> Result<(), String> {
         Value::Boolean(flag) => Ok(flag.to_string()),
         other => Err(format!("expected text in quotes, not a {}", other.type_str())),
     };
-    let texts = || match value {
-        Value::Array(values) => values.iter().map(text).collect(),
-        one => text(one).map(|it| vec![it]),
+    let (key, flags) = (key.replace('-', "_"), Options::flags());
+    let Some(flag) = flags.iter().find(|flag| flag.key == key) else {
+        let keys = Vec::from_iter(flags.iter().map(|flag| flag.key));
+        return Err(format!("expected one of `{}`", keys.join("`, `")));
     };
-    match (key.replace('-', "_").as_str(), value) {
-        ("only", _) => options.only.extend(texts()?),
-        ("skip", _) => options.skip.extend(texts()?),
-        ("import", _) => {
-            for import in texts()? {
-                options.imports.push(Import::parse(&import)?);
-            }
+    match value {
+        Value::Array(items) if flag.repeats => {
+            items.iter().try_for_each(|item| options.set(&key, &text(item)?))
         }
-        ("switches", _) => options.switches = options::parse_flag(&text(value)?)?,
-        ("min_duration", _) => options.min_duration = Some(options::parse_duration(&text(value)?)?),
-        ("buffer", _) => options.buffer_bytes = Some(options::parse_buffer(&text(value)?)?),
-        ("on_full", _) => options.on_full = options::parse_on_full(&text(value)?)?,
-        ("max_size", _) => options.max_size = Some(options::parse_max_size(&text(value)?)?),
-        ("budget", _) => options.budget = Some(options::parse_budget(&text(value)?)?),
-        ("proc_mem", _) => options.proc_mem = options::parse_flag(&text(value)?)?,
-        ("snapshot_dir", _) => options.snapshot_dir = Some(text(value)?.into()),
-        ("ring_file", _) => options.ring_file = Some(text(value)?.into()),
-        ("crash_dump", _) => options.crash_dump = Some(text(value)?.into()),
-        ("dump_signal", _) => options.dump_signal = Some(options::parse_signal(&text(value)?)?),
-        ("keep", _) => options.keep = options::parse_keep(&text(value)?)?,
-        ("cooldown", _) => options.cooldown = options::parse_duration(&text(value)?)?,
-        ("trigger", _) => {
-            for trigger in texts()? {
-                options.triggers.push(options::parse_trigger(&trigger)?);
-            }
-        }
-        ("label", Value::Table(labels)) => {
-            for (key, value) in labels {
-                options.labels.push((key.clone(), text(value)?));
-            }
-        }
-        ("label", _) => {
-            for label in texts()? {
-                options.labels.push(options::parse_label(&label)?);
-            }
-        }
-        _ => {
-            return Err("expected `only`, `skip`, `import`, `switches`, `min_duration`, `buffer`, `on_full`, \
-                 `max_size`, `label`, `budget`, `proc_mem`, `trigger`, `snapshot_dir`, `keep`, `cooldown`, \
-                 `ring_file`, `crash_dump` or `dump_signal`"
-                .into());
-        }
+        Value::Table(pairs) if flag.value_name == Some("KEY=VALUE") => pairs
+            .iter()
+            .try_for_each(|(name, item)| options.set(&key, &format!("{name}={}", text(item)?))),
+        single => options.set(&key, &text(single)?),
     }
-    Ok(())
 }
 
 fn read(path: &Path, options: &mut Options) -> Result {
@@ -91,24 +57,9 @@ fn read(path: &Path, options: &mut Options) -> Result {
 pub fn resolve(flags: Settings, on_full: OnFull) -> Result<Options> {
     let mut options = Options { on_full, ..Options::default() };
     flags.config.map(|path| read(&path, &mut options)).transpose()?;
-    options.only.extend(flags.filter.only);
-    options.skip.extend(flags.filter.skip);
-    options.labels.extend(flags.label);
-    options.triggers.extend(flags.trigger);
-    options.snapshot_dir = flags.snapshot_dir.or(options.snapshot_dir);
-    options.ring_file = flags.ring_file.or(options.ring_file);
-    options.crash_dump = flags.crash_dump.or(options.crash_dump);
-    options.dump_signal = flags.dump_signal.or(options.dump_signal);
-    options.keep = flags.keep.unwrap_or(options.keep);
-    options.cooldown = flags.cooldown.unwrap_or(options.cooldown);
-    options.min_duration = flags.min_duration.or(options.min_duration);
-    options.imports.extend(flags.import);
-    options.switches |= flags.switches;
-    options.buffer_bytes = flags.buffer.or(options.buffer_bytes);
-    options.max_size = flags.max_size.or(options.max_size);
-    options.budget = flags.budget.or(options.budget);
-    options.proc_mem |= flags.proc_mem;
-    options.on_full = flags.on_full.unwrap_or(options.on_full);
+    for (key, value) in &flags.options.0 {
+        options.set(key, value)?;
+    }
     Ok(options)
 }
 

@@ -3,6 +3,7 @@
 mod build;
 mod messages;
 mod query;
+mod settings;
 mod views;
 
 use std::ffi::OsString;
@@ -12,11 +13,10 @@ use std::time::Duration;
 pub use build::*;
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use luge_format::Budget;
-use luge_format::import::Import;
-use luge_format::options::{self, OnFull};
+use luge_format::options;
 pub use messages::*;
 pub use query::*;
+pub use settings::Settings;
 pub use views::*;
 
 /// Where a trace goes unless the user names a file.
@@ -172,66 +172,6 @@ pub struct Target {
     /// The socket of one that has `LUGE_OPTIONS=listen=PATH`
     #[arg(long, value_name = "PATH")]
     pub socket: Option<PathBuf>,
-}
-
-#[derive(Args)]
-pub struct Settings {
-    #[command(flatten)]
-    pub filter: Filter,
-    /// Also trace this function of a shared library, or a glob of them. A description may follow, as
-    /// in 'crc32(crc: u64, buf: ptr, len: u32) -> u64'. Repeatable
-    #[arg(long, value_name = "SYMBOL", value_parser = Import::parse)]
-    pub import: Vec<Import>,
-    /// Also record when each traced thread is off its processor
-    #[arg(long)]
-    pub switches: bool,
-    /// Count and time shorter calls, but do not store them; 0 stores every call [default: 1us; 0 for imports]
-    #[arg(long, value_name = "DUR", value_parser = options::parse_duration)]
-    pub min_duration: Option<Duration>,
-    /// Memory for events, in each process [default: 64MiB; 16MiB for a flight recorder]
-    #[arg(long, value_name = "SIZE", value_parser = options::parse_buffer)]
-    pub buffer: Option<u64>,
-    /// What a stream does when that runs out [default: wait for a command, drop for a process]
-    #[arg(long, value_name = "wait|drop", value_parser = options::parse_on_full)]
-    pub on_full: Option<OnFull>,
-    /// The most that a stream writes. Past it, single calls are left out and counting goes on
-    /// [default: 4GiB, or a quarter of the disk's free space if that is less]
-    #[arg(long, value_name = "SIZE", value_parser = options::parse_max_size)]
-    pub max_size: Option<u64>,
-    /// The most of a thread's time that tracing may take; hotter functions are unpatched
-    /// [default: 5 for a process, 100 for a command]
-    #[arg(long, value_name = "PERCENT", value_parser = options::parse_budget)]
-    pub budget: Option<Budget>,
-    /// Write code through `/proc/self/mem`, which goes round a ban on writable code
-    #[arg(long)]
-    pub proc_mem: bool,
-    /// Have a flight recorder take a snapshot when such a call is that slow. Repeatable
-    #[arg(long, value_name = "GLOB>DUR", value_parser = options::parse_trigger)]
-    pub trigger: Vec<(String, Duration)>,
-    /// Where those snapshots go [default: the working directory]
-    #[arg(long, value_name = "DIR")]
-    pub snapshot_dir: Option<PathBuf>,
-    /// How many of the program's snapshots stay there, and how many old ring files and crash dumps [default: 10]
-    #[arg(long, value_name = "N", value_parser = options::parse_keep)]
-    pub keep: Option<usize>,
-    /// The least time between two [default: 5s]
-    #[arg(long, value_name = "DUR", value_parser = options::parse_duration)]
-    pub cooldown: Option<Duration>,
-    /// Have a flight recorder take a snapshot on this signal, such as USR2
-    #[arg(long, value_name = "SIGNAL", value_parser = options::parse_signal)]
-    pub dump_signal: Option<i32>,
-    /// Keep the rings in this file, where they outlive SIGKILL
-    #[arg(long, value_name = "FILE")]
-    pub ring_file: Option<PathBuf>,
-    /// Write a trace here if the process crashes
-    #[arg(long, value_name = "FILE")]
-    pub crash_dump: Option<PathBuf>,
-    /// Stored in the trace. Repeatable
-    #[arg(long, value_name = "KEY=VALUE", value_parser = options::parse_label)]
-    pub label: Vec<(String, String)>,
-    /// These options from a file; flags add to its lists and override the rest
-    #[arg(long, value_name = "FILE.toml")]
-    pub config: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -19,15 +19,15 @@ const DEBUG_FOLDER: &str = "/usr/lib/debug";
 /// An ELF file.
 pub struct Binary(ElfStream<LittleEndian, File>);
 
-/// One of its symbols.
+/// An entry of a file's symbol table.
 pub struct Symbol<'a> {
-    /// As it is stored.
+    /// The name, still mangled.
     pub name: &'a [u8],
-    /// What it covers, at link addresses.
+    /// The link addresses that the symbol covers.
     pub range: Range<u64>,
-    /// Whether it is code.
+    /// Whether the symbol names code.
     pub is_function: bool,
-    /// Whether it is weak.
+    /// Whether the symbol is weak.
     pub is_weak: bool,
     /// The source file that it was compiled from, if it is local and the table says.
     pub source_file: Option<SourceFile<'a>>,
@@ -36,9 +36,9 @@ pub struct Symbol<'a> {
 /// What the symbols say of one function.
 #[derive(Clone, Debug)]
 pub struct NamedFunction {
-    /// What it is called.
+    /// The function's name.
     pub named: Named,
-    /// The size of its code; zero if that is not known.
+    /// The size of the function's code; zero if the size is not known.
     pub size: u64,
 }
 
@@ -68,13 +68,13 @@ impl Binary {
         self.0.section_header_by_name(name).ok()?.copied()
     }
 
-    /// What that holds. A debug file has the headers of most sections, and no more.
+    /// The bytes of the section called `name`. A debug file has the headers of most sections, and no more.
     pub fn contents(&mut self, name: &str) -> Option<&[u8]> {
         let section = self.section(name).filter(|it| it.sh_type != SHT_NOBITS)?;
         Some(self.0.section_data(&section).ok()?.0)
     }
 
-    /// Its GNU build id; empty if it has none.
+    /// The file's GNU build id; empty if the file has none.
     pub fn build_id(&mut self) -> Vec<u8> {
         self.contents(".note.gnu.build-id").and_then(sites::build_id).unwrap_or_default().into()
     }
@@ -99,7 +99,7 @@ impl Binary {
         let Ok(Some((symbols, names))) = tables else { return };
         // The local symbols of each source file follow a symbol that names the file.
         let mut source_file = None;
-        for (index, symbol) in symbols.iter().enumerate().filter(|it| !it.1.is_undefined()) {
+        for (index, symbol) in symbols.iter().enumerate().filter(|(_, it)| !it.is_undefined()) {
             let name = names.get_raw(symbol.st_name as usize).unwrap_or_default();
             if symbol.st_symtype() == STT_FILE {
                 let name = str::from_utf8(name).ok().and_then(|path| path.rsplit('/').next());

@@ -144,7 +144,7 @@ impl Header {
         }
     }
 
-    /// As it is stored.
+    /// The header as it is stored.
     pub fn bytes(&self) -> &[u8] {
         self.as_bytes()
     }

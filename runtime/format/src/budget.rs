@@ -20,12 +20,12 @@ impl Budget {
         }
     }
 
-    /// The share.
+    /// The share of time, in millionths.
     pub fn millionths(self) -> u64 {
         self.0.into()
     }
 
-    /// That share of `whole`.
+    /// The budget's share of `whole`.
     pub fn of(self, whole: u64) -> u64 {
         whole.saturating_mul(self.millionths()) / Self::UNLIMITED.millionths()
     }

@@ -53,11 +53,11 @@ pub enum Request {
 /// One channel of a live process.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ChannelStatus {
-    /// Its name.
+    /// The channel's name.
     pub name: String,
     /// The size of its ring.
     pub bytes: u64,
-    /// How many messages it has taken.
+    /// How many messages the channel has taken.
     pub messages: u64,
     /// The level of each [`Route`](crate::message::Route) that is on.
     pub levels: [Option<Level>; 3],
@@ -95,15 +95,15 @@ pub type Reply = Result<Vec<u8>, String>;
 pub struct Status {
     /// Tells one recording from the next.
     pub recording: u64,
-    /// Whether it is a flight recorder.
+    /// Whether the recording is a flight recorder.
     pub is_flight: bool,
     /// How many functions are patched.
     pub functions: u64,
-    /// How long it had run when the counts were taken.
+    /// How long the recording had run when the counts were taken.
     pub elapsed_ns: u64,
     /// Calls and polls so far.
     pub calls: u64,
-    /// How many of those recorded values.
+    /// How many of the calls recorded values.
     pub calls_with_values: u64,
     /// What tracing has cost so far beyond its fast paths.
     pub measured_ns: u64,
@@ -119,7 +119,7 @@ pub struct Status {
     pub snapshots: u64,
     /// Why the last could not be written; empty if it could.
     pub snapshot_failure: String,
-    /// Its [`Budget`](crate::Budget).
+    /// The recording's [`Budget`](crate::Budget).
     pub budget_millionths: u64,
     /// The functions that the budget keeps unpatched.
     pub shed: Vec<String>,

@@ -25,7 +25,7 @@ const EXPLAINED_MISSES: usize = 3;
 pub struct Glob {
     text: String,
     pattern: WildMatch,
-    /// Its longest part without wildcards. Looking for that rules out most names quickly.
+    /// The glob's longest part without wildcards. Looking for that part rules out most names quickly.
     literal: String,
 }
 
@@ -36,14 +36,14 @@ impl Glob {
         Self { text: text.into(), pattern: WildMatch::new(text), literal: literal.into() }
     }
 
-    /// Whether it matches all of `text`, which need not be a function's name.
+    /// Whether the glob matches all of `text`, which need not be a function's name.
     pub fn matches_text(&self, text: &str) -> bool {
         text.len() >= self.literal.len()
             && text.contains(&self.literal)
             && self.pattern.matches(text)
     }
 
-    /// Whether it matches all of `name`, or of a shorter form of it: one without generic arguments or a
+    /// Whether the glob matches all of `name`, or of a shorter form: one without generic arguments or a
     /// suffix, or `Type::method` for `<Type as Trait>::method`.
     pub fn matches(&self, name: &str) -> bool {
         self.matches_text(name) || other_forms(name).iter().any(|form| self.matches_text(form))
@@ -79,7 +79,7 @@ fn folded(text: &str, bytes: usize) -> String {
 fn nearest<'a>(glob: &str, names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     const PAIRS: usize = 1 << 12;
     let wanted = folded(glob.replace('*', "").trim_matches(':'), COMPARED_GLOB_BYTES);
-    // It is the same for both cases of a letter.
+    // A pair's place is the same for both cases of a letter.
     let place_of =
         |pair: &[u8]| (usize::from(pair[0] | 32) * 61 + usize::from(pair[1] | 32)) % PAIRS;
     let mut bits_of_pair = vec![0u64; PAIRS];
@@ -118,7 +118,7 @@ fn distance(wanted: &str, name: &str) -> usize {
 /// Many globs, to be tried together.
 #[derive(Clone, Debug, Default)]
 struct GlobSet {
-    /// Those without wildcards, and the others.
+    /// The globs without wildcards, which are looked up. The `patterns` are tried one by one.
     names: HashSet<String>,
     patterns: Vec<Glob>,
 }
@@ -174,12 +174,12 @@ impl Filter {
         Self { written: only.to_vec(), only: GlobSet::new(only), skip: GlobSet::new(skip) }
     }
 
-    /// Whether it takes every function, so that no name need be worked out.
+    /// Whether the filter takes every function, so that no name need be worked out.
     pub fn takes_all(&self) -> bool {
         self.only.is_empty() && self.skip.is_empty()
     }
 
-    /// Whether it takes the function called `name`.
+    /// Whether the filter takes the function called `name`.
     pub fn takes(&self, name: &str) -> bool {
         (self.only.is_empty() || self.only.matches(name)) && !self.skip.matches(name)
     }
@@ -196,7 +196,9 @@ impl Filter {
         let mut missed = unmatched.names;
         missed.extend(unmatched.patterns.into_iter().map(|glob| glob.text));
         let mut misses = Vec::new();
-        for (place, text) in self.written.iter().enumerate().filter(|it| missed.contains(it.1)) {
+        for (place, text) in
+            self.written.iter().enumerate().filter(|(_, text)| missed.contains(*text))
+        {
             let explanation = match misses.len() {
                 ..EXPLAINED_MISSES => Glob::new(text).explain_miss(names.clone()),
                 _ => no_match(text),

@@ -9,12 +9,12 @@ pub const MAX_IDS: usize = 1 << 18;
 /// How a function comes to be traced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Origin {
-    /// It has the attribute.
+    /// The function has the attribute.
     #[default]
     Attribute,
-    /// The compiler gave it XRay's sleds.
+    /// The compiler gave the function XRay's sleds.
     Compiler,
-    /// It is called through the global offset table.
+    /// The function is called through the global offset table.
     Import,
 }
 
@@ -22,29 +22,29 @@ pub enum Origin {
 /// starts without demangling it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Function<'a> {
-    /// With the attribute, the mangled name of a static declared inside it. Else its name.
+    /// For an annotated function, the mangled name of a static declared inside it. For any other, its name.
     pub symbol: &'a [u8],
     /// File, chosen name, argument names and result names, split by [`Function::FIELD_END`]. For one of the
     /// compiler's, the path and the build id of its [object](Function::object) follow.
     pub detail: &'a [u8],
-    /// With the attribute, the line of the function's name.
+    /// The line of an annotated function's name.
     pub line: u32,
-    /// For one of the compiler's, the link address of one of its copies; zero if that is not known.
+    /// The link address of one copy of a function with the compiler's sleds; zero if none is known.
     pub address: u64,
-    /// Whether it has the attribute's sleds for a future, which tell of its polls and of its whole life.
+    /// Whether the function has the attribute's sleds for a future, which tell of its polls and its whole life.
     pub is_async: bool,
-    /// Whether it is one of the compiler's and the body of something async, so that its calls are polls.
+    /// Whether the function has the compiler's sleds and is an async body, so that its calls are polls.
     pub counts_polls: bool,
-    /// Its provider.
+    /// How the function comes to be traced.
     pub origin: Origin,
 }
 
 /// The program or library that a function of the compiler's lies in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ObjectFile {
-    /// Where it was when the function was first traced.
+    /// Where the file was when the function was first traced.
     pub path: String,
-    /// Its GNU build id in hexadecimal; empty if it has none.
+    /// The file's GNU build id in hexadecimal; empty if the file has none.
     pub build_id: String,
 }
 
@@ -54,7 +54,7 @@ impl ObjectFile {
         Self { path: path.to_string_lossy().into(), build_id: text::hex(build_id) }
     }
 
-    /// Its name, without its folder.
+    /// The file's name, without its folder.
     pub fn file_name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
     }
@@ -76,7 +76,7 @@ impl<'a> Function<'a> {
         String::from_utf8_lossy(field.unwrap_or_default()).into_owned()
     }
 
-    /// Its source file; for one of the compiler's its program or library, and for an import its signature.
+    /// An annotated function's source file, a compiled one's program or library, or an import's signature.
     pub fn file(&self) -> String {
         self.field(0)
     }
@@ -112,13 +112,13 @@ impl<'a> Function<'a> {
         [2, 3].map(|index| self.field(index).split_terminator(',').map(String::from).collect())
     }
 
-    /// Whether it records any.
+    /// Whether the function records any argument or result.
     pub fn has_values(&self) -> bool {
         let fields = self.detail.split(|&byte| byte == Self::FIELD_END);
         fields.skip(2).take(2).any(|names| !names.is_empty())
     }
 
-    /// How many consecutive ids it takes; see [`Counts`](crate::checkpoint::Counts).
+    /// How many consecutive ids the function takes; see [`Counts`](crate::checkpoint::Counts).
     pub fn ids(&self) -> u32 {
         if self.is_async { 3 } else { 1 }
     }
@@ -178,9 +178,9 @@ impl<'a> Function<'a> {
 /// A function that was traced for only a part of the recording.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Partial {
-    /// Its id.
+    /// The function's id.
     pub id: u32,
-    /// When the budget first had it unpatched; `None` if it never did.
+    /// When the budget first had the function unpatched; `None` if it never did.
     pub shed_at: Option<Ticks>,
 }
 

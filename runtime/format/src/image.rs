@@ -56,18 +56,18 @@ impl StackLabel {
 /// An open call on a thread's own stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame {
-    /// Its function's key.
+    /// The key of the function that was called.
     pub key: u32,
-    /// When it began.
+    /// When the call began.
     pub start: Ticks,
-    /// Its values are the words from its caller's end to this.
+    /// The call's values are the words from its caller's end to this one.
     pub values_end: u32,
 }
 
 impl Frame {
-    /// How long one is.
+    /// The size of a frame.
     pub const BYTES: usize = 40;
-    /// Where its start, seal, key and end of values lie in it.
+    /// The offsets of a frame's start, seal, key and end of values.
     pub const OFFSETS: [usize; 4] = [0, 28, 32, 36];
 
     /// `None` for a call that has ended, or a damaged one: a seal is the CRC-32C of the start,

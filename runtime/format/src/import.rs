@@ -78,37 +78,41 @@ const TYPES: [(&str, Type, u8); 15] = [
 pub struct CType(u8);
 
 impl CType {
-    /// That of [`CALLER`].
+    /// The type of [`CALLER`].
     pub const POINTER: Self = Self(13);
 
-    /// How a value of it is stored. Text is passed as a C string.
+    /// How a value of this type is stored. Text is passed as a C string.
     pub fn stored_as(self) -> Type {
-        TYPES[usize::from(self.0)].1
+        let (_, stored_as, _) = TYPES[usize::from(self.0)];
+        stored_as
     }
 
-    /// How many bits of its register count.
+    /// How many bits of a register count for this type.
     pub fn bits(self) -> u8 {
-        TYPES[usize::from(self.0)].2
+        let (_, _, bits) = TYPES[usize::from(self.0)];
+        bits
     }
 
     fn name(self) -> &'static str {
-        TYPES[usize::from(self.0)].0
+        let (name, ..) = TYPES[usize::from(self.0)];
+        name
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        let place = TYPES.iter().position(|it| it.0 == text.trim());
-        place.map(|it| Self(it as u8)).ok_or_else(|| {
-            format!("`{}` is not a type; use {}", text.trim(), TYPES.map(|it| it.0).join(", "))
-        })
+        let names = TYPES.map(|(name, ..)| name);
+        let place = names.iter().position(|&name| name == text.trim());
+        place
+            .map(|it| Self(it as u8))
+            .ok_or_else(|| format!("`{}` is not a type; use {}", text.trim(), names.join(", ")))
     }
 }
 
 /// A function's first arguments, and its result.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Signature {
-    /// With their names.
+    /// The name and the type of each argument.
     pub arguments: Vec<(String, CType)>,
-    /// `None` if it is not recorded.
+    /// `None` if the result is not recorded.
     pub result: Option<CType>,
 }
 
@@ -123,7 +127,7 @@ impl Signature {
             let name = name.trim();
             if name.is_empty() || !name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_') {
                 return Err(format!("`{name}` is not a name; use letters, digits and `_`"));
-            } else if name == CALLER || signature.arguments.iter().any(|it| it.0 == name) {
+            } else if name == CALLER || signature.arguments.iter().any(|(known, _)| known == name) {
                 return Err(format!(
                     "there is a value called `{name}` already; choose another name"
                 ));
@@ -138,7 +142,7 @@ impl Signature {
         Ok(signature)
     }
 
-    /// That of a well-known function; else one that records nothing.
+    /// The signature of a well-known function; for any other, one that records nothing.
     pub fn built_in(symbol: &str) -> Self {
         let mut lines = BUILT_IN.lines().filter_map(|line| line.split_once('('));
         let found = lines.find(|(names, _)| names.split(' ').any(|name| name == symbol));
@@ -148,7 +152,7 @@ impl Signature {
     /// The [detail](crate::function::Function::detail) of a function with it. It stands in
     /// place of a source file too.
     pub fn detail(&self) -> String {
-        let names: String = self.arguments.iter().flat_map(|it| [&it.0, ","]).collect();
+        let names: String = self.arguments.iter().flat_map(|(name, _)| [name, ","]).collect();
         let result = if self.result.is_some() { "ret" } else { "" };
         format!("{self}\x1f\x1f{names}{CALLER}\x1f{result}")
     }
@@ -179,7 +183,8 @@ pub fn obstacle(symbol: &str) -> Option<&'static str> {
 impl Import {
     /// Reads a glob, and any description after it. The error names the cause and remedy.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let (glob, rest) = text.split_once('(').map_or((text, None), |it| (it.0, Some(it.1)));
+        let (glob, rest) =
+            text.split_once('(').map_or((text, None), |(glob, rest)| (glob, Some(rest)));
         let glob = glob.trim();
         if let Some(obstacle) = obstacle(glob) {
             return Err(format!("`{glob}` {obstacle}, so it cannot be traced; trace its caller"));
@@ -194,7 +199,7 @@ impl Import {
     }
 }
 
-/// As [`Import::parse`] reads it.
+/// Writes the text that [`Import::parse`] reads.
 impl fmt::Display for Import {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.glob)?;

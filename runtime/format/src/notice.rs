@@ -4,24 +4,24 @@ use crate::wire::{Cursor, Sink};
 
 /// No notice is longer.
 pub const MAX_BYTES: usize = 60_000;
-/// So that none is, misses beyond these bytes have no explanation, and beyond this count are left out.
+/// To keep a notice that short, misses beyond these bytes have no explanation, and beyond this count are left out.
 const EXPLANATION_BYTES: usize = 16_000;
 const MAX_MISSES: usize = 10_000;
 
 /// One message from a launched process.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
-    /// It has applied the filter, at its start or to a library that it loaded.
+    /// The process has applied the filter, at its start or to a library that it loaded.
     Started {
         /// How many functions have sleds.
         available: u64,
-        /// How many of them it traces.
+        /// How many functions the process traces.
         functions: u64,
         /// The place and explanation of each `only` glob that matched nothing there. If there
         /// are very many, the later explanations are empty.
         misses: Vec<(usize, String)>,
     },
-    /// Its trace is missing or cut short, for this reason.
+    /// The process's trace is missing or cut short, for this reason.
     Failed(String),
 }
 

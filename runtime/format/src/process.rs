@@ -12,7 +12,7 @@ pub struct Process {
     pub calibration: [Anchor; 2],
     /// Shorter calls were counted but not stored.
     pub min_duration_ns: u64,
-    /// The same, as the recorder applied it.
+    /// The minimum duration in ticks, as the recorder applied it.
     pub min_duration: Ticks,
     /// Whether old events were overwritten by new ones.
     pub flight: bool,
@@ -33,13 +33,13 @@ pub struct Process {
 /// Where a program or library lies in a process.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Loaded {
-    /// Its file.
+    /// The path of the program or library.
     pub path: String,
-    /// Empty if it has none.
+    /// The GNU build id; empty if the file has none.
     pub build_id: Vec<u8>,
-    /// What has been added to its link addresses.
+    /// What the loader has added to the link addresses.
     pub bias: u64,
-    /// Where its code is.
+    /// The live addresses of the code.
     pub code: Range<u64>,
 }
 
@@ -101,7 +101,7 @@ pub struct Status {
     pub complete: bool,
     /// Events so far on threads that had no buffer, and of imports that had no room.
     pub unbuffered_events: u64,
-    /// Whether it was recovered from a dead process, so that its checkpoints count no calls.
+    /// Whether the trace was recovered from a dead process, so that its checkpoints count no calls.
     pub is_recovered: bool,
     /// For a snapshot of only the last part of a recording, when that part begins; otherwise zero. The
     /// snapshot has whole blocks, so it may hold earlier calls of some threads.

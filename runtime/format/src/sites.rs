@@ -1,6 +1,6 @@
 //! The table of sleds that the attribute leaves in a program, and the ELF notes that lead to it.
 //!
-//! The same code reads a live process and a file: the caller passes in the memory.
+//! One reader serves a live process and a file: the caller passes in the memory.
 
 use std::ffi::CStr;
 
@@ -36,7 +36,7 @@ impl Note<'_> {
         follow(self.body, self.address, index)
     }
 
-    /// Whether it leads to a site table that this release cannot read.
+    /// Whether the note leads to a site table that this release cannot read.
     pub fn is_newer_table(&self) -> bool {
         self.kind > SITES_NOTE && self.kind < CLAIM_NOTE
     }
@@ -103,11 +103,11 @@ impl xray::Kind {
 /// One sled.
 #[derive(Clone, Copy, Debug)]
 pub struct Site {
-    /// Where it is.
+    /// The sled's address.
     pub address: u64,
-    /// What it is for.
+    /// What passing the sled means.
     pub role: Role,
-    /// Where its function's symbol is spelt. Sites that agree on this share a function.
+    /// The address of the function's symbol. Sites that agree on this address share a function.
     pub symbol_address: u64,
     detail_address: u64,
     place: u32,

@@ -11,15 +11,15 @@ pub enum Obstacle {
     Uprobe = 1,
     /// A sled or a back edge holds something that luge did not put there.
     Overwritten = 2,
-    /// Its code could not be searched for back edges to its entry sled.
+    /// The function's code could not be searched for back edges to its entry sled.
     UnknownCode = 3,
-    /// A jump table leads back to its entry sled.
+    /// A jump table leads back to the function's entry sled.
     JumpTable = 4,
     /// Another thread could see half of the change to a back edge.
     SplitJump = 5,
-    /// Its import slot leads to another tool.
+    /// The function's import slot leads to another tool.
     Redirected = 6,
-    /// It is an import that is being traced with other arguments.
+    /// The function is an import that is being traced with other arguments.
     OtherDescription = 7,
 }
 
@@ -125,7 +125,7 @@ pub struct Skipped {
     pub id: u32,
     /// Why some or all of its calls are missing.
     pub obstacle: Obstacle,
-    /// Whether that was found while it was being traced. No warning block tells of those.
+    /// Whether the obstacle appeared while the function was being traced. No warning block tells of such a one.
     pub is_midway: bool,
 }
 

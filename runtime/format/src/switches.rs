@@ -6,11 +6,11 @@ use crate::wire::{Cursor, Sink};
 /// What a thread does from a switch on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
-    /// It has a processor.
+    /// The thread has a CPU.
     Running,
-    /// It gave that up, to wait for something.
+    /// The thread gave up its CPU, to wait for something.
     Waiting,
-    /// It could have run on, but the kernel chose another thread.
+    /// The thread could have run on, but the kernel chose another.
     Preempted,
 }
 
@@ -18,9 +18,9 @@ pub enum State {
 /// `CLOCK_MONOTONIC`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Switches {
-    /// When it was written.
+    /// When the block was written.
     pub anchor: Anchor,
-    /// Where it starts.
+    /// The start of the time that the block covers.
     pub since_ns: u64,
     /// How many switches were overwritten between the block before and this.
     pub lost: u64,

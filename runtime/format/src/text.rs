@@ -16,7 +16,7 @@ impl Write for Escaping<'_> {
             character.is_control()
                 || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
         };
-        while let Some((at, character)) = text.char_indices().find(|it| is_odd(it.1)) {
+        while let Some((at, character)) = text.char_indices().find(|&(_, it)| is_odd(it)) {
             self.0.write_str(&text[..at])?;
             character.escape_debug().try_for_each(|it| self.0.write_char(it))?;
             text = &text[at + character.len_utf8()..];

@@ -54,12 +54,12 @@ impl TickRate {
         u64::try_from(rate).ok().filter(|&rate| rate != 0).map(Self)
     }
 
-    /// As it is stored, which is never zero.
+    /// The rate as it is stored, which is never zero.
     pub fn to_bits(self) -> u64 {
         self.0
     }
 
-    /// From how it is stored.
+    /// The rate that was stored as `bits`.
     pub fn from_bits(bits: u64) -> Option<Self> {
         (bits != 0).then_some(Self(bits))
     }

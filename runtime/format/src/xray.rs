@@ -23,7 +23,7 @@ const VERSION_OFFSET: usize = 18;
 pub enum Kind {
     /// Before the prologue.
     Entry,
-    /// It is the `ret`.
+    /// In place of the `ret`.
     Return,
     /// After the epilogue, before a jump to another function.
     TailCall,
@@ -46,15 +46,15 @@ pub enum Body {
 /// One entry or exit.
 #[derive(Clone, Copy, Debug)]
 pub struct Sled {
-    /// Its place in the table.
+    /// The sled's place in the table.
     pub index: usize,
-    /// Where it is.
+    /// The sled's address.
     pub address: u64,
-    /// Where its function starts.
+    /// The address of the sled's function.
     pub function: u64,
-    /// What it is for.
+    /// Where the sled stands in its function.
     pub kind: Kind,
-    /// What its function is the body of.
+    /// What the sled's function is the body of.
     pub body: Body,
 }
 
@@ -72,7 +72,7 @@ impl Entry<'_> {
         self.bytes[VERSION_OFFSET]
     }
 
-    /// Where its function starts. Before [`RELATIVE_VERSION`], a position-independent file may hold zero
+    /// The address of the function. Before [`RELATIVE_VERSION`], a position-independent file may hold zero
     /// instead, and a relocation of the [`function_field`](Self::function_field).
     pub fn function(self) -> u64 {
         self.follow(FUNCTION_OFFSET)
@@ -127,9 +127,9 @@ pub fn sleds(table: &[u8], address: u64) -> impl Iterator<Item = Sled> {
 /// A function that has sleds.
 #[derive(Clone, Copy, Debug)]
 pub struct Instrumented {
-    /// Its link address.
+    /// The function's link address.
     pub start: u64,
-    /// What it is the body of.
+    /// What the function is the body of.
     pub body: Body,
 }
 
@@ -152,7 +152,7 @@ pub fn address_name(file: &str, address: u64) -> String {
     format!("{file}+{address:#x}")
 }
 
-/// What stands for its symbol, so that the same build can name it later.
+/// What stands for the symbol of a function that has none, so that the same build can name it later.
 pub fn address_symbol(build_id: &[u8], file: &str, address: u64) -> String {
     address_name(&identity(build_id, file), address)
 }

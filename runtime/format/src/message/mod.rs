@@ -1,6 +1,6 @@
 //! The black box: channels, the statements that log to them, and their messages.
 //!
-//! Its blocks have the box's id in place of a recording's, and a channel's number in place of a
+//! A black box's blocks have its id in place of a recording's, and a channel's number in place of a
 //! thread's.
 
 mod records;
@@ -46,7 +46,7 @@ impl Level {
         ["ERROR", "WARN", "INFO", "DEBUG", "TRACE"][self as usize - 1]
     }
 
-    /// As options and exports have it.
+    /// The level's name in options and exports.
     pub fn word(self) -> &'static str {
         ["error", "warn", "info", "debug", "trace"][self as usize - 1]
     }
@@ -59,10 +59,10 @@ impl Level {
     }
 }
 
-/// Whose black box it is.
+/// The process that a black box belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BlackBox<'a> {
-    /// When it was made.
+    /// When the black box was made.
     pub origin: Anchor,
     /// The host's name.
     pub host: &'a [u8],
@@ -88,7 +88,7 @@ impl<'a> BlackBox<'a> {
 /// One channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Channel<'a> {
-    /// Its name.
+    /// The channel's name.
     pub name: &'a str,
     /// How many messages have found no slot.
     pub dropped: u64,
@@ -117,7 +117,7 @@ pub enum Form {
     Counter,
     /// A struct or variant. Its text is the name, and its detail the fields' names, split by commas.
     Struct,
-    /// The same without names of fields. A tuple has no name at all.
+    /// A struct or variant whose fields have no names. A tuple has no name at all.
     Tuple,
     /// Seconds and nanoseconds.
     Duration,
@@ -128,13 +128,13 @@ pub enum Form {
 /// What many messages, or many values, have in common. Its id is its block's sequence number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Statement<'a> {
-    /// What it describes.
+    /// What the statement describes.
     pub form: Form,
-    /// That of its messages.
+    /// The level of the statement's messages.
     pub level: Level,
-    /// Its source file, if it has one.
+    /// The statement's source file, if it has one.
     pub file: &'a str,
-    /// Its line there.
+    /// The statement's line in that file.
     pub line: u32,
     /// See [`Form`].
     pub text: &'a [u8],

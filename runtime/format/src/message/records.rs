@@ -17,7 +17,7 @@ pub const fn head(statement: u32, codes: u64) -> u64 {
 /// A block's place in its ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Opening {
-    /// Which slot it lies in.
+    /// The slot that the block lies in.
     pub slot: u32,
     /// How many messages the earlier blocks of that slot held.
     pub before: u64,
@@ -26,10 +26,10 @@ pub struct Opening {
 }
 
 impl Opening {
-    /// How long it is.
+    /// The length of the record.
     pub const WORDS: usize = 3;
 
-    /// As it is stored.
+    /// The record as it is stored.
     pub fn words(&self) -> [u64; Self::WORDS] {
         [self.slot.into(), self.before, self.dropped]
     }
@@ -38,23 +38,23 @@ impl Opening {
 /// The thread that logged the messages that follow, and how to tell their time of day.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Writer {
-    /// The kernel's id for it.
+    /// The kernel's id for the thread.
     pub tid: u32,
-    /// Padded with zeros.
+    /// The thread's name, padded with zeros.
     pub name: [u8; 16],
-    /// A moment not long before them.
+    /// A moment not long before the messages.
     pub ticks: Ticks,
-    /// The same, since the Unix epoch.
+    /// That moment, in nanoseconds since the Unix epoch.
     pub wall_ns: u64,
     /// The rate of the clock, if it was known by then.
     pub rate: Option<TickRate>,
 }
 
 impl Writer {
-    /// How long its record is.
+    /// The length of the record.
     pub const WORDS: usize = 6;
 
-    /// Its record, whose first word is a [`head`] of no statement.
+    /// The record as it is stored. Its first word is a [`head`] of no statement.
     pub fn words(&self) -> [u64; Self::WORDS] {
         let (name, rate) = (u128::from_le_bytes(self.name), self.rate.map_or(0, TickRate::to_bits));
         [self.tid.into(), name as u64, (name >> 64) as u64, self.ticks.0, self.wall_ns, rate]
@@ -71,11 +71,11 @@ impl Writer {
 pub struct Message<'a> {
     /// Who logged it.
     pub writer: Writer,
-    /// Its statement's id.
+    /// The id of the message's statement.
     pub statement: u32,
     /// When.
     pub time: Ticks,
-    /// What it holds.
+    /// The values that were logged.
     pub values: Values<'a>,
 }
 
@@ -98,7 +98,7 @@ pub struct Messages<'a> {
 }
 
 impl<'a> Messages<'a> {
-    /// Those of a block.
+    /// The opening and the messages of a block.
     pub fn of_block(mut payload: &'a [u8]) -> Option<(Opening, Self)> {
         let from = (payload.len() <= SLOT_BYTES).then_some(&mut payload)?;
         let opening =
@@ -106,7 +106,7 @@ impl<'a> Messages<'a> {
         Some((opening, Self::resume(Writer::default(), payload)))
     }
 
-    /// Those of `rest`, which came after a record of `writer`.
+    /// The messages in `rest`, which came after a record of `writer`.
     pub fn resume(writer: Writer, rest: &'a [u8]) -> Self {
         Self { rest, writer }
     }

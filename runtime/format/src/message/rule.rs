@@ -2,7 +2,7 @@
 
 use super::Level;
 
-/// Where they go.
+/// Where messages also go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
     /// To standard error, from the thread that logs.
@@ -14,10 +14,10 @@ pub enum Route {
 }
 
 impl Route {
-    /// Each of them.
+    /// Every route.
     pub const ALL: [Self; 3] = [Self::Print, Self::Copy, Self::Forward];
 
-    /// The name of its option.
+    /// The key of the route's option.
     pub fn key(self) -> &'static str {
         ["print", "copy", "forward"][self as usize]
     }
@@ -26,7 +26,7 @@ impl Route {
 /// `GLOB[:LEVEL]`, and for a copy then `>FILE`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
-    /// Where they go.
+    /// Where the messages go.
     pub route: Route,
     /// A glob of channels' names.
     pub channels: String,
@@ -37,9 +37,9 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// Reads one.
+    /// Reads the value of the option for `route`.
     pub fn parse(route: Route, text: &str) -> Result<Self, String> {
-        let (rule, file) = text.split_once('>').map_or((text, ""), |it| it);
+        let (rule, file) = text.split_once('>').unwrap_or((text, ""));
         let (channels, level) = rule.split_once(':').unwrap_or((rule, "trace"));
         let (channels, level, file) = (channels.trim(), level.trim(), file.trim());
         let level = (!level.eq_ignore_ascii_case("off")).then(|| Level::parse(level));

@@ -299,13 +299,13 @@ pub struct Line<'a> {
     pub wall_ns: u64,
     /// `None` if its statement is lost.
     pub level: Option<Level>,
-    /// Its channel's name.
+    /// The channel's name.
     pub channel: &'a str,
-    /// Its thread's name.
+    /// The name of the thread that logged.
     pub thread: &'a [u8],
-    /// Its thread's id.
+    /// The id of that thread.
     pub tid: u32,
-    /// Its text.
+    /// The message's text.
     pub text: &'a dyn Display,
 }
 

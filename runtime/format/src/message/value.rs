@@ -46,17 +46,17 @@ pub fn codes_words(fields: usize) -> usize {
 #[expect(missing_docs, reason = "they are named for Rust's own types")]
 pub enum Value<'a> {
     Unsigned(u128),
-    /// With its width in bits, which decides how a negative one reads in hexadecimal.
+    /// A signed integer, and its width in bits, which decides how a negative one reads in hexadecimal.
     Signed(i128, u32),
     F32(f32),
     F64(f64),
     Bool(bool),
     Char(char),
     Pointer(u64),
-    /// With how many bytes were cut off.
+    /// Text, and how many of its bytes were cut off.
     Str(&'a str, usize),
     Bytes(&'a [u8], usize),
-    /// With its statement's id.
+    /// The id of the statement that describes a compound value, and the value's fields.
     Compound(u32, Values<'a>),
 }
 

@@ -1,6 +1,6 @@
 //! Names all the compiled functions of one file, so that no two get the same name.
 //!
-//! Each first gets a short name that depends on no other's. Only those that then collide are lengthened,
+//! Each function first gets a short name that depends on no other's. Only names that collide are lengthened,
 //! so most names stay the same when the program changes.
 
 use super::forms::{with_note, with_tag};

@@ -10,18 +10,18 @@ use super::v0::{Kind, Tree};
 /// The item of a module that a function is, or is written inside.
 #[derive(Clone, Copy)]
 pub(super) struct ModuleItem {
-    /// A hash of its module and its name, which its namesakes have too.
+    /// A hash of the item's module and name, which its namesakes have too.
     path: u64,
-    /// Its place among those.
+    /// The item's place among its namesakes.
     number: usize,
-    /// Whether it is a crate's `main`.
+    /// Whether the item is a crate's `main`.
     is_main: bool,
-    /// Whether the function is inside it, as a closure is, and not the item itself.
+    /// Whether the function is inside the item, as a closure is, and is not the item itself.
     is_around_function: bool,
 }
 
 impl ModuleItem {
-    /// That of the function that `tree` is of; `None` for a method.
+    /// The item of the function whose symbol is `tree`; `None` for a method.
     pub fn of(tree: &Tree) -> Option<Self> {
         let function = tree.item(tree.root());
         let mut id = function;

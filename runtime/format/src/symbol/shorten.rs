@@ -41,7 +41,7 @@ const MOST_INTERESTING_FIRST: [Interest; 5] = [
 /// The function, or one of its arguments at any depth.
 #[derive(Clone, Default)]
 struct Term {
-    /// Its outline's places in [`Outlines::text`] and [`Outlines::holes`].
+    /// The places of the term's outline in [`Outlines::text`] and [`Outlines::holes`].
     text: Range<usize>,
     holes: Range<usize>,
     is_code: bool,
@@ -50,7 +50,7 @@ struct Term {
     interest: Interest,
     /// The hole that leads to the focus, unless it is the focus.
     focus_hole: Option<usize>,
-    /// Its length with no argument, with only those that lead to its focus, and with all.
+    /// The term's length with no argument, with only those that lead to its focus, and with all.
     least_width: usize,
     focused_width: usize,
     full_width: usize,

@@ -30,11 +30,11 @@ pub(super) enum Kind {
     Basic,
     /// A reference or a pointer, as its letter says, and its target.
     Pointer,
-    /// Its element, and for an array its length.
+    /// A slice or an array, its element, and an array's length.
     Slice,
-    /// Its elements.
+    /// A tuple, and its elements.
     Tuple,
-    /// Its parameters, and then its result. Its name is the mangling of `unsafe` and its ABI.
+    /// A function pointer, its parameters and its result. Its name is the mangling of `unsafe` and its ABI.
     FunctionPointer,
     /// A trait object, and its bounds.
     Dyn,
@@ -64,9 +64,9 @@ pub(super) struct Node<'a> {
     pub is_punycode: bool,
     /// Places in [`Tree::edges`].
     children: Range<usize>,
-    /// A hash of all of it.
+    /// A hash of the node and all its descendants.
     pub exact: u64,
-    /// The same without what changes from build to build: the numbers of crates and of `impl` blocks.
+    /// That hash without what changes from build to build: the numbers of crates and of `impl` blocks.
     pub portable: u64,
     /// For a path, a hash of the item in the source, which is the same for all its instances.
     pub definition: u64,
@@ -148,7 +148,7 @@ fn grammar(rule: Rule, letter: u8) -> Option<(Kind, &'static [Part])> {
         (Pattern, b'R') => (Kind::Opaque, &[One(Constant), One(Constant)]),
         (Pattern, b'O') => (Kind::Opaque, &[List(Pattern)]),
         (Pattern, b'N') => (Kind::Opaque, &[]),
-        // These start with no letter of their own.
+        // The remaining rules start with no letter of their own.
         (Argument, _) => (Kind::Lifetime, &[LIFETIME]),
         (Bound, _) => (Kind::Bound, &[One(Path), Bindings]),
         (Binding, _) => (Kind::Binding, &[Name, One(Argument)]),
@@ -160,10 +160,10 @@ fn grammar(rule: Rule, letter: u8) -> Option<(Kind, &'static [Part])> {
 /// A node whose end has not been read yet.
 struct OpenNode<'a> {
     node: Node<'a>,
-    /// Where it starts in the symbol, if a later node may refer back to it.
+    /// Where the node starts in the symbol, if a later node may refer back to it.
     start: Option<usize>,
     unread_parts: &'static [Part],
-    /// Where its children start in [`Parser::children`].
+    /// Where the node's children start in [`Parser::children`].
     first_child: usize,
 }
 

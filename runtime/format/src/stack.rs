@@ -174,6 +174,13 @@ pub fn count_unwound(open: impl Iterator<Item = u32>, stack: u32) -> usize {
     if is_this_stack { count } else { 0 }
 }
 
+/// How many of the `open` frames, innermost first, an exit at `stack` shows to be over before its entry is
+/// looked for. Only an exact exit shows that, of any number of frames, even if its entry was never seen.
+pub fn count_unwound_at_exit(open: impl Iterator<Item = u32>, stack: u32) -> usize {
+    // The frame that the exit ends keeps `stack` itself, and must stay.
+    if is_exact(stack) { count_unwound(open, stack.wrapping_sub(2)) } else { 0 }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -21,7 +21,7 @@ use syn::visit::Visit;
 use syn::{Attribute, Item, ItemMod, ItemUse, UseTree};
 
 /// Packages that are being rebuilt, and do not pass yet.
-const NOT_CHECKED_YET: &[&str] = &["luge", "luge-patcher", "luge-query"];
+const NOT_CHECKED_YET: &[&str] = &["luge", "luge-patcher"];
 
 /// The modules of each package that may say `unsafe`. A name covers the module's submodules, but `crate`
 /// covers only the root.

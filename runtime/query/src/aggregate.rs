@@ -5,14 +5,15 @@ use std::cmp::Ordering;
 
 use luge_format::Cursor;
 
-use crate::{Fault, Kind, Value};
+use crate::value::{Fault, Kind, Value};
 
 pub const MAX_STEPS: u64 = 1000;
-/// A bucket of [`Function::Percentile`] is told by so many leading bits.
+/// A bucket of [`Aggregator::Percentile`] is told by this many leading bits.
 pub(crate) const FINE_BITS: u32 = 7;
 
+/// An aggregating function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Function {
+pub enum Aggregator {
     Count,
     Sum,
     Avg,
@@ -20,7 +21,7 @@ pub enum Function {
     Max,
     Stddev,
     Quantize,
-    /// With buckets within a hundredth of their middles.
+    /// A histogram whose buckets lie within a hundredth of their middles.
     Percentile,
     Lquantize {
         low: i64,
@@ -32,11 +33,11 @@ pub enum Function {
 /// Where each part of the state of a sum, an average or a deviation lies.
 pub mod word {
     pub const INTEGERS: usize = 0;
-    /// Two words.
+    /// The sum of the integers, in two words.
     pub const SUM: usize = 1;
     pub const REALS: usize = 3;
     pub const REAL_SUM: usize = 4;
-    /// Three words.
+    /// The sum of the integers' squares, in three words.
     pub const SQUARES: usize = 5;
     /// The sum of the floats' squared distances from their mean.
     pub const REAL_SPREAD: usize = 8;
@@ -51,7 +52,7 @@ pub(crate) fn add_to_sum(state: &mut [u64], number: i128) {
     }
 }
 
-impl Function {
+impl Aggregator {
     const PLAIN: [Self; 8] = [
         Self::Count,
         Self::Sum,
@@ -94,7 +95,7 @@ impl Function {
         matches!(self, Self::Quantize | Self::Percentile | Self::Lquantize { .. })
     }
 
-    /// A histogram is a count, with this as one more key. Greater values have no lesser bucket.
+    /// A histogram is a count, with the bucket as one more key. Greater values have no lesser bucket.
     #[inline(always)]
     pub(crate) fn bucket(self, value: Value) -> Result<i64, Fault> {
         let number = value.floor()?;
@@ -146,7 +147,7 @@ impl Function {
         }
     }
 
-    /// Whether `new` is to replace a `known` least or greatest. One that is not a number always does.
+    /// Whether `new` is to replace a `known` least or greatest. NaN always does.
     pub(crate) fn prefers(self, new: Value, known: Value) -> bool {
         let wanted = if self == Self::Min { Ordering::Less } else { Ordering::Greater };
         new.compare(known) == Ok(Some(wanted)) || new.real().is_ok_and(f64::is_nan)

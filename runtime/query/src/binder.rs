@@ -8,15 +8,14 @@ use std::collections::BTreeSet;
 use luge_format::filter::Glob;
 use luge_format::function::Function;
 
-use crate::Bytecode;
-use crate::code::{Instruction, Op, Selector, Site, probe};
+use crate::code::{Bytecode, Instruction, Op, Selector, Site, probe};
 
 /// What a program can know of a function.
 #[derive(Clone, Debug, Default)]
 pub struct Described {
     pub name: String,
     pub is_async: bool,
-    /// The names of its arguments, and those of its results.
+    /// The names of the function's arguments, and those of its results.
     pub values: [Vec<String>; 2],
 }
 
@@ -25,26 +24,26 @@ impl Described {
         Self { name: function.name(), is_async: function.is_async, values: function.value_names() }
     }
 
-    /// Each way to write each of its values, with its slot.
-    pub(crate) fn slots(&self) -> impl Iterator<Item = (String, u8)> {
-        let arguments = self.values[0]
-            .iter()
-            .zip(0..Site::RESULT)
-            .flat_map(|(name, at)| [(format!("args.{name}"), at), (format!("arg{at}"), at)]);
-        let results = self.values[1]
-            .iter()
-            .zip(Site::RESULT..Site::NO_SLOT)
-            .map(|(name, at)| (format!("retval.{name}"), at));
-        arguments
-            .chain(self.values[1].first().map(|_| ("retval".into(), Site::RESULT)))
-            .chain(results)
+    /// Each way to write each of the function's values, with the value's position.
+    pub(crate) fn value_positions(&self) -> impl Iterator<Item = (String, u8)> {
+        let [arguments, results] = &self.values;
+        let mut spellings = Vec::new();
+        for (name, position) in arguments.iter().zip(0..Site::RESULT) {
+            spellings.push((format!("args.{name}"), position));
+            spellings.push((format!("arg{position}"), position));
+        }
+        spellings.extend(results.first().map(|_| ("retval".into(), Site::RESULT)));
+        for (name, position) in results.iter().zip(Site::RESULT..Site::NO_VALUE) {
+            spellings.push((format!("retval.{name}"), position));
+        }
+        spellings.into_iter()
     }
 
     /// Whether a probe of that kind can see the value.
-    fn shows(&self, slot: u8, kind: u8) -> bool {
+    fn shows(&self, position: u8, kind: u8) -> bool {
         match kind {
-            probe::ENTRY => slot < Site::RESULT,
-            _ => slot != Site::NO_SLOT && (slot >= Site::RESULT || !self.is_async),
+            probe::ENTRY => position < Site::RESULT,
+            _ => position != Site::NO_VALUE && (position >= Site::RESULT || !self.is_async),
         }
     }
 }
@@ -95,7 +94,11 @@ impl Matcher {
             return Fit::OtherName;
         }
         for &value in &self.values {
-            if !site.slots.get(value).is_some_and(|&slot| function.shows(slot, self.kind)) {
+            if !site
+                .value_positions
+                .get(value)
+                .is_some_and(|&position| function.shows(position, self.kind))
+            {
                 return Fit::Lacks(value);
             }
         }
@@ -120,10 +123,15 @@ impl Binder {
 
     /// The site of a function, before it has any clause.
     pub(crate) fn bare_site(&self, function: &Described, place: u32) -> Site {
-        let slot = |name: &String| {
-            function.slots().find(|it| it.0 == *name).map_or(Site::NO_SLOT, |it| it.1)
+        let position = |name: &String| {
+            let found = function.value_positions().find(|(written, _)| written == name);
+            found.map_or(Site::NO_VALUE, |(_, position)| position)
         };
-        Site { place, slots: self.value_names.iter().map(slot).collect(), ..Site::default() }
+        Site {
+            place,
+            value_positions: self.value_names.iter().map(position).collect(),
+            ..Site::default()
+        }
     }
 
     /// The site of a function, with the clauses of every probe that fits it.

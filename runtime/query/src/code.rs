@@ -2,20 +2,21 @@
 
 use luge_format::{Cursor, Sink};
 
-use crate::aggregate::Function;
-use crate::{Kind, Value};
+use crate::aggregate::Aggregator;
+pub use crate::value::{Binary, Unary};
+use crate::value::{Kind, Value};
 
 pub const REGISTERS: usize = 32;
 pub const MAX_INSTRUCTIONS: usize = 4096;
 pub const MAX_KEYS: usize = 8;
-/// Each of variables, aggregates, names of values, statics, and the clauses of one probe.
+/// The limit for each of these: variables, aggregates, names of values, statics, and the clauses of one probe.
 pub const MAX_NAMES: usize = 64;
 pub const MAX_TEXT_BYTES: usize = 1024;
 pub const MAX_SITES: usize = 1 << 18;
 /// More than fit in the source of a program.
 const MAX_SELECTORS: usize = 1 << 16;
 pub const LEAST_TICK_NS: u64 = 10_000_000;
-/// Of a whole encoded program.
+/// The limit for a whole encoded program.
 pub const MAX_BYTES: u32 = 8 << 20;
 
 numbered! {
@@ -59,19 +60,7 @@ numbered! {
     pub enum Builtin { Func, Caller, Stack, Depth, Duration, Now, Pid, Tid, Thread, Channel, Level, Message }
 }
 
-numbered! {
-    pub enum Unary { Negate, Invert, Not, Truth, Signed, Unsigned, Real, Length }
-}
-
-numbered! {
-    pub enum Binary {
-        Add, Subtract, Multiply, Divide, Remainder, And, Or, Xor, ShiftLeft, ShiftRight,
-        Equal, Unequal, Less, AtMost, Greater, AtLeast,
-        Glob, StartsWith, EndsWith, Contains,
-    }
-}
-
-/// It is sent as one word: a byte for each field up to `d`, one that is reserved, and `x`. A field
+/// An instruction is sent as one word: a byte for each field up to `d`, one that is reserved, and `x`. A field
 /// that its `op` does not use is reserved too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(align(8))]
@@ -115,11 +104,11 @@ pub struct Selector {
     pub clause: u16,
 }
 
-/// Its instructions follow those of the clause before.
+/// A clause's instructions follow those of the clause before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Clause {
     pub len: u16,
-    /// The kinds of [`probe`] that may run it.
+    /// The kinds of [`probe`] that may run the clause.
     pub probes: u8,
 }
 
@@ -134,26 +123,31 @@ pub enum Timer {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Site {
     pub is_channel: bool,
-    /// Only a site that a process has bound by itself says so, as the client knows it of the others.
+    /// Only a site that the process has bound by itself sets this flag, as the client knows the others.
     pub is_async: bool,
-    /// Its place among those that the process listed.
+    /// The place of the function or channel in the process's catalog.
     pub place: u32,
-    /// The clauses of its entry or its messages, those of its return, and those of its polls.
+    /// The clauses of each probe, at [`Site::ON_ENTRY`], [`Site::ON_RETURN`] and [`Site::ON_POLL`].
     pub clauses: [Vec<u16>; 3],
-    /// For each name of a value: its place, plus [`Site::RESULT`] for one that is returned.
-    pub slots: Vec<u8>,
+    /// For each name of a value, its position among the arguments, or [`Site::RESULT`] plus that among the results.
+    pub value_positions: Vec<u8>,
 }
 
 impl Site {
     pub const RESULT: u8 = 0x80;
-    pub const NO_SLOT: u8 = 0xff;
+    pub const NO_VALUE: u8 = 0xff;
+
+    /// A channel has the clauses of its messages here.
+    pub const ON_ENTRY: usize = 0;
+    pub const ON_RETURN: usize = 1;
+    pub const ON_POLL: usize = 2;
 
     /// Which of a site's lists has the clauses of that kind of [`probe`].
     pub(crate) fn list_for(kind: u8) -> usize {
         match kind {
-            probe::RETURN => 1,
-            probe::POLL => 2,
-            _ => 0,
+            probe::RETURN => Self::ON_RETURN,
+            probe::POLL => Self::ON_POLL,
+            _ => Self::ON_ENTRY,
         }
     }
 
@@ -168,11 +162,12 @@ pub struct Bytecode {
     pub clauses: Vec<Clause>,
     pub constants: Vec<Value>,
     pub texts: Vec<String>,
-    pub aggregates: Vec<Function>,
+    pub aggregates: Vec<Aggregator>,
     /// A bit for each variable of which every thread has its own.
     pub thread_locals: u64,
-    /// Places among those that the process listed.
+    /// The place of each static in the process's catalog.
     pub statics: Vec<u32>,
+    /// Each timer, with the number of its clause.
     pub timers: Vec<(Timer, u16)>,
     pub sites: Vec<Site>,
     /// The probes and the names of values, such as `args.key`, by which a [`Binder`](crate::Binder)
@@ -209,10 +204,10 @@ impl Bytecode {
         });
         put_list(out, &self.sites, |out, site| {
             put_all(out, &[site.is_channel.into(), site.place.into()]);
-            site.clauses
-                .iter()
-                .for_each(|all| put_list(out, all, |out, &it| out.put_number(it.into())));
-            out.put_bytes(&site.slots);
+            for clauses in &site.clauses {
+                put_list(out, clauses, |out, &number| out.put_number(number.into()));
+            }
+            out.put_bytes(&site.value_positions);
         });
         put_list(out, &self.selectors, |out, selector| {
             put_all(out, &[selector.kind.into(), selector.clause.into()]);
@@ -231,7 +226,13 @@ impl Bytecode {
             let (is_channel, place) = (from.flag()?, from.small()?);
             let mut clause_list = || list(from, MAX_NAMES, Cursor::small);
             let clauses = [clause_list()?, clause_list()?, clause_list()?];
-            Some(Site { is_channel, is_async: false, place, clauses, slots: from.bytes()?.into() })
+            Some(Site {
+                is_channel,
+                is_async: false,
+                place,
+                clauses,
+                value_positions: from.bytes()?.into(),
+            })
         };
         let many = MAX_INSTRUCTIONS;
         let decoded = Self {
@@ -243,7 +244,7 @@ impl Bytecode {
                 Some(Value { kind: Kind::from_number(from.small()?)?, bits: from.number()? })
             })?,
             texts: list(from, many, |from| from.str().map(String::from))?,
-            aggregates: list(from, MAX_NAMES, Function::decode)?,
+            aggregates: list(from, MAX_NAMES, Aggregator::decode)?,
             thread_locals: from.number()?,
             statics: list(from, MAX_NAMES, Cursor::small)?,
             timers: list(from, MAX_NAMES, |from| Some((timer(from.number()?), from.small()?)))?,

@@ -2,7 +2,7 @@
 //!
 //! A client compiles a program and binds it to a process's functions, which gives [`Bytecode`]. The
 //! process makes a [`Query`] of that, which verifies it, and feeds each thread's events to a
-//! [`Machine`]. That fills a [`Table`], which the client merges with all the others.
+//! [`Machine`]. The machine fills a [`Table`], which the client merges with all the others.
 //!
 //! This crate is internal to luge, and its items may change in any release. `luge_analyzer::Query`
 //! is its stable face. It knows nothing of where events come from, and a machine never calls the
@@ -35,6 +35,7 @@ pub mod client;
 pub mod code;
 mod machine;
 pub mod protocol;
+mod shortcut;
 mod value;
 mod verify;
 
@@ -44,5 +45,5 @@ pub use machine::memory::{Buffer, Memory, Reserved};
 #[cfg(feature = "client")]
 pub use machine::parked::Parked;
 pub use machine::{Clock, Host, Logged, Machine, Own, Poll, Shared, Table};
-pub use value::{Datum, Fault, Kind, Value};
-pub use verify::{Bound, Needs, Query, Refusal};
+pub use value::{Fault, Kind, Value};
+pub use verify::{Needs, Query, Refusal, VerifiedSite};

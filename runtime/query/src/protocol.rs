@@ -1,4 +1,4 @@
-//! The talk about one query. The process sends its [`Catalog`], the client a budget and bytecode, and
+//! The messages about one query. The process sends its [`Catalog`], the client a budget and bytecode, and
 //! the process then [`Report`]s until the last. Each travels as a reply of the control protocol.
 //!
 //! A forked child of a launched process has its parent's query already, and only reports.
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use luge_format::{Cursor, Sink};
 
-/// Ends a catalog. It changes when bytecode or reports do.
+/// The last number of a catalog. The version changes when bytecode or reports do.
 const VERSION: u64 = 2;
 
 /// What a process has to be asked about.
@@ -18,7 +18,7 @@ pub struct Catalog<'a> {
     pub channels: Vec<&'a str>,
     pub statics: Vec<&'a str>,
     pub takes_snapshots: bool,
-    /// The number by which its forked children will say whose query they have. It is zero in a process
+    /// The number by which forked children will say whose query they have, or zero in a process
     /// that the client did not launch.
     pub family: u64,
 }
@@ -63,7 +63,7 @@ numbered! {
     pub enum Report {
         /// The probes are on.
         Armed,
-        /// UTF-8.
+        /// A warning for the user, in UTF-8.
         Warning,
         /// One thread's [`Table`](crate::Table).
         Table,
@@ -102,7 +102,7 @@ numbered! {
         NoImportRecord,
         /// Outputs that were dropped because the client was far behind.
         UnreadOutput,
-        /// Rows of aggregates that were dropped for the same reason.
+        /// Rows of aggregates that were dropped because the client was far behind.
         UnreadRow,
     }
 }

@@ -7,13 +7,23 @@ use luge_format::message;
 use luge_format::record::Type;
 use zerocopy::FromZeros;
 
-use crate::code::{Binary, Unary};
+numbered! {
+    pub enum Unary { Negate, Invert, Not, Truth, Signed, Unsigned, Real, Length }
+}
+
+numbered! {
+    pub enum Binary {
+        Add, Subtract, Multiply, Divide, Remainder, And, Or, Xor, ShiftLeft, ShiftRight,
+        Equal, Unequal, Less, AtMost, Greater, AtLeast,
+        Glob, StartsWith, EndsWith, Contains,
+    }
+}
 
 numbered! {
     /// How to read a value's bits.
     #[derive(FromZeros)]
     pub enum Kind {
-        Whole, Negative, Bool, Char, Pointer, Real,
+        Unsigned, Negative, Bool, Char, Pointer, Real,
         /// The name of the site with that number.
         Name,
         /// The bytecode's text with that number.
@@ -39,25 +49,25 @@ pub struct Value {
     pub bits: u64,
 }
 
-/// What an event brings.
+/// An argument, a result, or a value of a message.
 #[derive(Clone, Copy)]
-pub enum Datum<'a> {
+pub enum EventValue<'a> {
     Number(Value),
-    /// With whether it has been cut.
-    Text(&'a [u8], bool),
+    Text { bytes: &'a [u8], is_cut: bool },
 }
 
 impl From<u64> for Value {
     #[inline]
     fn from(bits: u64) -> Self {
-        Self { kind: Kind::Whole, bits }
+        Self { kind: Kind::Unsigned, bits }
     }
 }
 
 impl From<i64> for Value {
+    #[inline]
     fn from(number: i64) -> Self {
         Self {
-            kind: if number < 0 { Kind::Negative } else { Kind::Whole },
+            kind: if number < 0 { Kind::Negative } else { Kind::Unsigned },
             bits: number.cast_unsigned(),
         }
     }
@@ -85,7 +95,7 @@ impl Value {
     #[inline]
     pub fn integer(self) -> Option<i128> {
         match self.kind {
-            Kind::Whole | Kind::Bool | Kind::Char | Kind::Pointer => Some(self.bits.into()),
+            Kind::Unsigned | Kind::Bool | Kind::Char | Kind::Pointer => Some(self.bits.into()),
             Kind::Negative => Some(self.bits.cast_signed().into()),
             _ => None,
         }
@@ -118,13 +128,13 @@ impl Value {
         matches!(self.kind, Kind::Name | Kind::Constant | Kind::Text)
     }
 
-    /// Of a number.
+    /// Whether a number is other than zero.
     #[inline]
     pub(crate) fn is_true(self) -> Result<bool, Fault> {
         self.integer().map_or_else(|| self.real().map(|it| it != 0.0), |it| Ok(it != 0))
     }
 
-    /// Of numbers. `None` if either is not a number, as floats have it.
+    /// Compares two numbers. There is no order if either is NaN.
     #[inline]
     pub fn compare(self, other: Self) -> Result<Option<Ordering>, Fault> {
         Ok(match (self.integer(), other.integer()) {
@@ -133,7 +143,7 @@ impl Value {
         })
     }
 
-    /// Of a number.
+    /// Applies an operator to a number.
     pub(crate) fn unary(self, operator: Unary) -> Result<Self, Fault> {
         let low_bits =
             || self.integer().map_or_else(|| self.rounded(f64::trunc), Ok).map(|it| it as u64);
@@ -152,7 +162,7 @@ impl Value {
         }
     }
 
-    /// Any operator from [`Binary::Add`] to [`Binary::ShiftRight`].
+    /// Applies any operator from [`Binary::Add`] to [`Binary::ShiftRight`].
     pub(crate) fn arithmetic(self, operator: Binary, other: Self) -> Result<Self, Fault> {
         use Binary::*;
         if matches!(operator, Divide | Remainder) && self.real().is_ok() && !other.is_true()? {
@@ -188,13 +198,17 @@ impl Value {
     }
 }
 
-impl<'a> Datum<'a> {
+impl<'a> EventValue<'a> {
     fn of_wide(number: Option<i128>) -> Result<Self, Fault> {
         Value::of_integer(number.ok_or(Fault::Overflow)?).map(Self::Number)
     }
 
+    #[inline(always)]
     pub(crate) fn of_record(of: Type, bytes: &'a [u8], is_cut: bool) -> Result<Self, Fault> {
-        let bits = bytes.iter().take(8).rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        let bits = match bytes.first_chunk() {
+            Some(&word) => u64::from_le_bytes(word),
+            None => bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)),
+        };
         let wide = || bytes.first_chunk().copied().map(i128::from_le_bytes);
         Ok(Self::Number(match of {
             Type::Unsigned => bits.into(),
@@ -204,10 +218,10 @@ impl<'a> Datum<'a> {
             Type::Bool => (bits != 0).into(),
             Type::Char => Value { kind: Kind::Char, bits },
             Type::Pointer => Value { kind: Kind::Pointer, bits },
-            Type::Unit => return Ok(Self::Text(b"()", false)),
-            Type::None => return Ok(Self::Text(b"None", false)),
-            Type::Err => return Ok(Self::Text(b"Err", false)),
-            Type::Str | Type::Bytes => return Ok(Self::Text(bytes, is_cut)),
+            Type::Unit => return Ok(Self::Text { bytes: b"()", is_cut: false }),
+            Type::None => return Ok(Self::Text { bytes: b"None", is_cut: false }),
+            Type::Err => return Ok(Self::Text { bytes: b"Err", is_cut: false }),
+            Type::Str | Type::Bytes => return Ok(Self::Text { bytes, is_cut }),
             Type::U128 => return Self::of_wide(wide().filter(|&it| it >= 0)),
             Type::I128 => return Self::of_wide(wide()),
         }))
@@ -223,8 +237,8 @@ impl<'a> Datum<'a> {
             Bool(flag) => flag.into(),
             Char(character) => Value { kind: Kind::Char, bits: character.into() },
             Pointer(bits) => Value { kind: Kind::Pointer, bits },
-            Str(text, cut) => return Ok(Self::Text(text.as_bytes(), cut > 0)),
-            Bytes(bytes, cut) => return Ok(Self::Text(bytes, cut > 0)),
+            Str(text, cut) => return Ok(Self::Text { bytes: text.as_bytes(), is_cut: cut > 0 }),
+            Bytes(bytes, cut) => return Ok(Self::Text { bytes, is_cut: cut > 0 }),
             Compound(..) => return Err(Fault::WrongType),
         }))
     }

@@ -1,18 +1,19 @@
-//! Decides whether bytecode may run. What passes ends, and touches only what is its own.
+//! Decides whether bytecode may run. Bytecode that passes always ends, and touches only its own state.
 
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use crate::aggregate::{Function, MAX_STEPS};
+use crate::aggregate::{Aggregator, MAX_STEPS};
+use crate::binder::Binder;
 use crate::code::{
     self, Binary, Builtin, Bytecode, Instruction, Op, REGISTERS, Site, Timer, Unary, probe,
 };
-use crate::machine::direct;
-use crate::{Kind, Value};
+use crate::shortcut::{self, Shortcut};
+use crate::value::{Kind, Value};
 
-/// Why it may not, and the instruction that is at fault, if one is.
+/// Why bytecode may not run, and the instruction that is at fault, if one is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Refusal(pub &'static str, pub Option<usize>);
 
@@ -23,9 +24,9 @@ pub struct Needs(u8);
 impl Needs {
     pub const CLOCK: Self = Self(1);
     pub const VALUES: Self = Self(2);
-    /// Every function's entry and exit.
+    /// The clauses need every function's entry and exit.
     pub const STACK: Self = Self(4);
-    /// They use what other threads do, so they cannot be run later.
+    /// The clauses depend on what other threads do, so they cannot wait for a batch.
     pub const NOW: Self = Self(8);
     pub const SNAPSHOT: Self = Self(16);
     const EXIT: Self = Self(32);
@@ -41,32 +42,37 @@ impl Needs {
     }
 }
 
-pub(crate) struct Clause {
+pub(crate) struct VerifiedClause {
     pub range: Range<usize>,
     probes: u8,
     needs: Needs,
-    /// How many of its instructions search one text for another.
+    /// How many instructions search one text for another.
     searches: usize,
 }
 
-pub struct Bound {
+pub struct VerifiedSite {
     pub site: Site,
-    /// For the clauses of its entry, and those of its return and its polls.
+    /// What the clauses of the entry need, and what those of the return and the polls need.
     pub needs: [Needs; 2],
-    /// Whether its calls get frames, and so need their exits.
+    /// Whether the site's calls get frames, and so need their exits.
     pub is_tracked: bool,
     pub is_timed: bool,
+    pub(crate) has_exit_clauses: bool,
+    /// Whether the site's only work is one count at its entry.
     pub(crate) only_counts: bool,
-    pub(crate) direct: [Option<Vec<direct::Update>>; 3],
+    /// For each probe, the shortcuts that do all of its work, if there are such.
+    pub(crate) shortcuts: [Option<Vec<Shortcut>>; 3],
+    /// The bits of the function's [`ExitDistances`](luge_format::stack::ExitDistances).
+    pub(crate) exit_distances: AtomicU64,
 }
 
 /// Bytecode that has been verified.
 pub struct Query {
     pub(crate) code: Vec<Instruction>,
-    pub(crate) clauses: Vec<Clause>,
-    pub(crate) source: Bytecode,
-    pub(crate) sites: Vec<Bound>,
-    /// Each site's. Whoever loads it fills this in.
+    pub(crate) clauses: Vec<VerifiedClause>,
+    pub(crate) bytecode: Bytecode,
+    pub(crate) sites: Vec<VerifiedSite>,
+    /// The name of each site. Whoever loads the query fills in the names.
     pub names: Vec<String>,
     /// The sites that were added while the query ran. Chunks never move, so probes need no lock.
     late_sites: Vec<OnceLock<Box<[OnceLock<LateSite>]>>>,
@@ -77,7 +83,7 @@ pub struct Query {
 }
 
 struct LateSite {
-    bound: Bound,
+    verified: VerifiedSite,
     name: String,
 }
 
@@ -86,14 +92,14 @@ const LATE_SITES_PER_CHUNK: usize = 512;
 /// hold its thread for long before the budget could act.
 const MOST_BATCHED_STEPS: usize = 1 << 15;
 
-/// The types that a register may hold, as bits. With none, it may not have been set.
+/// The types that a register may hold, as bits. A register with no type may not have been set.
 type Types = u8;
 const NUMBER: Types = 1;
 const TEXT: Types = 2;
 const STACK: Types = 4;
 
-/// Each site keeps so many of its updates decoded.
-const MOST_DIRECT: usize = 8;
+/// A probe with more aggregations is interpreted, as each site has its own shortcuts.
+const MAX_SHORTCUTS: usize = 8;
 
 fn require(is_sound: bool, reason: &'static str) -> Result<(), &'static str> {
     if is_sound { Ok(()) } else { Err(reason) }
@@ -101,6 +107,8 @@ fn require(is_sound: bool, reason: &'static str) -> Result<(), &'static str> {
 
 struct Checker<'a> {
     bytecode: &'a Bytecode,
+    /// The variables whose updates may wait for a batch; see [`find_counters`].
+    counters: u64,
     probes: u8,
     types: [Types; REGISTERS],
     needs: Needs,
@@ -172,7 +180,9 @@ impl Checker<'_> {
 
     fn variable(&mut self, instruction: Instruction) -> Result<(), &'static str> {
         require(usize::from(instruction.x) < code::MAX_NAMES, "there is no such variable")?;
-        if instruction.c > 0 || self.bytecode.thread_locals >> instruction.x & 1 == 0 {
+        let is_in = |set: u64| set >> instruction.x & 1 != 0;
+        // The elements of all arrays share one table, even those of a thread-local array.
+        if instruction.c > 0 || !is_in(self.bytecode.thread_locals | self.counters) {
             self.needs = self.needs.and(Needs::NOW);
         }
         if instruction.c > 0 {
@@ -181,13 +191,13 @@ impl Checker<'_> {
         self.read_list(instruction, NUMBER | TEXT)
     }
 
-    /// Returns the types that it leaves in `a`, if it sets that.
+    /// Returns the types that the instruction leaves in `a`, if it sets that register.
     fn check(&mut self, it: Instruction) -> Result<Option<Types>, &'static str> {
         const MISSING: &str = "it refers to something that is not there";
         let [a, b, c, x] = [it.a.into(), it.b.into(), it.c.into(), usize::from(it.x)];
         let (bytecode, none) = (self.bytecode, Needs::default());
         let read = |this: &Self, wanted| this.read(a, wanted).map(|_| None);
-        // The names of the fields that it uses.
+        // `used` names the fields that the instruction uses. The others must be zero.
         let (used, needs, result) = match it.op {
             Op::Constant => {
                 let is_text = bytecode.constants.get(x).ok_or(MISSING)?.is_text();
@@ -228,7 +238,7 @@ impl Checker<'_> {
             Op::Aggregate => {
                 self.read_list(it, !0)?;
                 match bytecode.aggregates.get(x).ok_or(MISSING)? {
-                    Function::Count => ("bcx", none, None),
+                    Aggregator::Count => ("bcx", none, None),
                     _ => ("abcx", none, read(self, NUMBER)?),
                 }
             }
@@ -284,12 +294,29 @@ fn check_tables(bytecode: &Bytecode) -> Result<(), &'static str> {
         kind => kind <= Kind::Real,
     };
     require(constants.iter().all(is_sound), "a constant is of no type that it may have")?;
-    let is_sound = |it: &Function| !matches!(it, Function::Lquantize { step, steps, .. } if *step == 0 || *steps > MAX_STEPS);
+    let is_sound = |it: &Aggregator| !matches!(it, Aggregator::Lquantize { step, steps, .. } if *step == 0 || *steps > MAX_STEPS);
     require(aggregates.iter().all(is_sound), "a histogram has too many steps")?;
     require(
-        !timers.iter().any(|it| matches!(it.0, Timer::EveryNs(..code::LEAST_TICK_NS))),
+        !timers.iter().any(|(timer, _)| matches!(timer, Timer::EveryNs(..code::LEAST_TICK_NS))),
         "a tick is under 10ms",
     )
+}
+
+/// The set of variables that only timers read or assign, while all other probes just add or subtract.
+///
+/// The order of such updates makes no difference, and every thread's batch runs before a timer fires.
+fn find_counters(code: &[Instruction], clauses: &[code::Clause]) -> u64 {
+    let (mut counters, mut code) = (u64::MAX, code.iter());
+    for clause in clauses {
+        for it in code.by_ref().take(clause.len.into()) {
+            let is_addition = it.op == Op::Update && it.d <= Binary::Subtract as u8;
+            let uses_variable = matches!(it.op, Op::Load | Op::Store | Op::Update);
+            if uses_variable && !is_addition && clause.probes != probe::TIMER {
+                counters &= !(1 << (usize::from(it.x) % code::MAX_NAMES));
+            }
+        }
+    }
+    counters
 }
 
 fn is_search(instruction: &Instruction) -> bool {
@@ -298,20 +325,22 @@ fn is_search(instruction: &Instruction) -> bool {
 }
 
 impl Query {
-    pub fn new(mut source: Bytecode) -> Result<Self, Refusal> {
+    pub fn new(mut bytecode: Bytecode) -> Result<Self, Refusal> {
         let whole = |reason| Refusal(reason, None);
-        check_tables(&source).map_err(whole)?;
+        check_tables(&bytecode).map_err(whole)?;
         let (mut code, mut clauses, mut needs, mut end) =
             (Vec::new(), Vec::new(), Needs::default(), 0);
-        for (at, &word) in source.code.iter().enumerate() {
+        for (at, &word) in bytecode.code.iter().enumerate() {
             code.push(
                 Instruction::from_word(word).ok_or(Refusal("it is no instruction", Some(at)))?,
             );
         }
-        for &code::Clause { len, probes } in &source.clauses {
+        let counters = find_counters(&code, &bytecode.clauses);
+        for &code::Clause { len, probes } in &bytecode.clauses {
             let range = end..end + usize::from(len);
             let mut checker = Checker {
-                bytecode: &source,
+                bytecode: &bytecode,
+                counters,
                 probes,
                 types: [0; REGISTERS],
                 needs: Needs::default(),
@@ -322,17 +351,17 @@ impl Query {
                 .map_err(|(reason, at)| Refusal(reason, Some(end + at)))?;
             (needs, end) = (needs.and(checker.needs), range.end);
             let searches = code[range.clone()].iter().filter(|it| is_search(it)).count();
-            clauses.push(Clause { range, probes, needs: checker.needs, searches });
+            clauses.push(VerifiedClause { range, probes, needs: checker.needs, searches });
         }
         require(end == code.len(), "there is code outside its clauses").map_err(whole)?;
 
-        let longest_text = source.texts.iter().map(String::len).max().unwrap_or(0);
-        let sites = std::mem::take(&mut source.sites);
+        let longest_text = bytecode.texts.iter().map(String::len).max().unwrap_or(0);
+        let sites = std::mem::take(&mut bytecode.sites);
         let chunks = code::MAX_SITES / LATE_SITES_PER_CHUNK;
         let mut query = Self {
             code,
             clauses,
-            source,
+            bytecode,
             sites: Vec::new(),
             names: Vec::new(),
             late_sites: (0..chunks).map(|_| OnceLock::new()).collect(),
@@ -368,18 +397,18 @@ impl Query {
         Ok(needs)
     }
 
-    /// The updates that the clauses with these numbers make, if they do nothing else.
-    fn direct_updates(&self, numbers: &[u16]) -> Option<Vec<direct::Update>> {
-        let mut updates = Vec::new();
+    /// The shortcuts for the clauses with these numbers, unless one of them needs the interpreter.
+    fn shortcuts_of(&self, numbers: &[u16]) -> Option<Vec<Shortcut>> {
+        let mut shortcuts = Vec::new();
         for &number in numbers {
             let range = self.clauses[usize::from(number)].range.clone();
             let code = &self.code[range.clone()];
-            direct::decode(code, range.start, &self.source.aggregates, &mut updates)?;
+            shortcut::decode(code, range.start, &self.bytecode.aggregates, &mut shortcuts)?;
         }
-        Some(updates).filter(|it| it.len() <= MOST_DIRECT)
+        Some(shortcuts).filter(|it| it.len() <= MAX_SHORTCUTS)
     }
 
-    fn check_site(&self, site: Site) -> Result<Bound, Refusal> {
+    fn check_site(&self, site: Site) -> Result<VerifiedSite, Refusal> {
         let kinds = match site.is_channel {
             true => [probe::LOG, 0, 0],
             false => [probe::ENTRY, probe::RETURN, probe::POLL],
@@ -387,14 +416,25 @@ impl Query {
         let [on_entry, on_return, on_poll] = &site.clauses;
         let entry = self.needs_of(on_entry, kinds[0])?;
         let exit = self.needs_of(on_return, kinds[1])?.and(self.needs_of(on_poll, kinds[2])?);
-        let is_tracked = self.needs.has(Needs::STACK)
-            || entry.has(Needs::VALUES)
-            || !on_return.is_empty()
-            || !on_poll.is_empty();
+        let has_exit_clauses = !on_return.is_empty() || !on_poll.is_empty();
+        let is_tracked =
+            self.needs.has(Needs::STACK) || entry.has(Needs::VALUES) || has_exit_clauses;
         let is_timed = entry.and(exit).has(Needs::CLOCK);
-        let direct = site.clauses.each_ref().map(|numbers| self.direct_updates(numbers));
-        let only_counts = !is_tracked && direct::is_counter(&direct[0]);
-        Ok(Bound { site, needs: [entry, exit], is_tracked, is_timed, only_counts, direct })
+        let shortcuts = site.clauses.each_ref().map(|numbers| self.shortcuts_of(numbers));
+        let at_entry = shortcuts[Site::ON_ENTRY].as_deref();
+        let only_counts = !is_tracked
+            && matches!(at_entry, Some([Shortcut { aggregator: Aggregator::Count, .. }]));
+        let (needs, exit_distances) = ([entry, exit], AtomicU64::new(0));
+        Ok(VerifiedSite {
+            site,
+            needs,
+            is_tracked,
+            is_timed,
+            has_exit_clauses,
+            only_counts,
+            shortcuts,
+            exit_distances,
+        })
     }
 
     /// Verifies one more site, while probes may be firing, and returns its number. Only one thread
@@ -405,7 +445,7 @@ impl Query {
         if number as usize >= code::MAX_SITES {
             return Err(TOO_MANY);
         }
-        let late = LateSite { bound: self.check_site(site)?, name };
+        let late = LateSite { verified: self.check_site(site)?, name };
         let place = number as usize - self.sites.len();
         let chunk = self.late_sites[place / LATE_SITES_PER_CHUNK]
             .get_or_init(|| (0..LATE_SITES_PER_CHUNK).map(|_| OnceLock::new()).collect());
@@ -427,9 +467,9 @@ impl Query {
     }
 
     #[inline(always)]
-    pub fn site(&self, number: u32) -> Option<&Bound> {
+    pub fn site(&self, number: u32) -> Option<&VerifiedSite> {
         match self.sites.get(number as usize) {
-            None => self.late_site(number).map(|late| &late.bound),
+            None => self.late_site(number).map(|late| &late.verified),
             found => found,
         }
     }
@@ -444,8 +484,8 @@ impl Query {
         site.has_clauses() || self.needs.has(Needs::STACK)
     }
 
-    pub fn binder(&self) -> crate::Binder {
-        crate::Binder::new(&self.source)
+    pub fn binder(&self) -> Binder {
+        Binder::new(&self.bytecode)
     }
 
     pub fn needs(&self) -> Needs {
@@ -453,10 +493,10 @@ impl Query {
     }
 
     pub fn timers(&self) -> &[(Timer, u16)] {
-        &self.source.timers
+        &self.bytecode.timers
     }
 
     pub fn statics(&self) -> &[u32] {
-        &self.source.statics
+        &self.bytecode.statics
     }
 }

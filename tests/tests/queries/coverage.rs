@@ -145,7 +145,7 @@ fn a_function_whose_sled_holds_a_breakpoint_makes_the_answer_incomplete() {
 #[test]
 fn events_that_another_query_loses_are_not_counted_against_this_one() {
     let mut service = Running::ready(&mut QUERIED.command(&[]));
-    let of_leaf = asking(&service, "100", "entry:*::leaf { n++; @ = count(); }");
+    let of_leaf = asking(&service, "100", "entry:*::leaf { n = n + 1; @ = count(); }");
     let of_handler = asking(&service, "100", "entry:*::other { @ = count(); }");
     service.say("interrupted");
     let (of_leaf, of_handler) = (answer(of_leaf), answer(of_handler));

@@ -2,7 +2,7 @@
 
 use luge_analyzer::Error;
 use luge_format::record::Type;
-use luge_query::aggregate::Function;
+use luge_query::aggregate::Aggregator;
 use luge_query::client::{Item, Program, Results, Summary};
 use luge_query::code::{Instruction, Op, Timer, probe};
 use luge_query::{Bytecode, Fault, Kind, Query, Value};
@@ -232,7 +232,7 @@ fn the_verifier_refuses_each_kind_of_unsound_bytecode() {
         (|it| it.sites[0].clauses.swap(0, 1), "not for it"),
         (|it| it.sites[0].clauses[1].push(0), "not for it"),
         (|it| it.constants[0] = Value { kind: Kind::Text, bits: 0 }, "constant"),
-        (|it| it.aggregates[0] = Function::Lquantize { low: 0, step: 0, steps: 1 }, "steps"),
+        (|it| it.aggregates[0] = Aggregator::Lquantize { low: 0, step: 0, steps: 1 }, "steps"),
         (|it| it.timers.push((Timer::EveryNs(2), 0)), "10ms"),
     ];
     for (number, (spoil, phrase)) in cases.into_iter().enumerate() {

@@ -172,7 +172,7 @@ fn queries_and_a_recording_come_and_go_without_losing_each_other_a_call() {
     let second = asking(
         &service,
         "100",
-        "return:app::spin { n++; } entry:*::get { @keys = sum(args.key); } END { @ = sum(n); }",
+        "return:app::spin { n++; last = n; } entry:*::get { @keys = sum(args.key); } END { @ = sum(n); }",
     );
     service.say("70");
     service.say("work");

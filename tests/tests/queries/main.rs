@@ -7,6 +7,7 @@ mod globs;
 mod hosts;
 mod language;
 mod live;
+mod machine;
 mod properties;
 
 use std::path::Path;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use luge_format::filter::Glob;
 
-use super::{Mistake, Named, Program, mistake, suggest};
-use crate::binder::{Fit, Matcher};
-use crate::code::{Selector, Site, probe};
-use crate::{Binder, Bytecode, Described, Needs, Query};
+use super::{Mistake, Named, Probe, Program, argument_position, mistake, suggest};
+use crate::binder::{Binder, Described, Fit, Matcher};
+use crate::code::{Bytecode, Selector, Site, probe};
+use crate::verify::{Needs, Query};
 
 #[derive(Clone, Debug, Default)]
 pub struct Provider {
@@ -19,7 +19,7 @@ pub struct Provider {
 #[derive(Clone, Debug)]
 pub struct Binding {
     pub bytecode: Bytecode,
-    /// Each site's.
+    /// The name of each site.
     pub names: Vec<String>,
     pub warnings: Vec<String>,
     pub needs: Needs,
@@ -34,14 +34,9 @@ pub enum Unbound {
     Static(usize),
 }
 
-/// The place of the value that `name` stands for, if it is `arg0` to `arg9`.
-pub(super) fn numbered(name: &str) -> Option<u8> {
-    name.strip_prefix("arg").filter(|it| it.len() == 1)?.parse().ok()
-}
-
 /// The place of a static among those that the provider has.
 fn find_static(Named { name, span }: &Named, provider: &Provider) -> Result<u32, Mistake> {
-    let mut found = (0..).zip(&provider.statics).filter(|it| it.1 == name);
+    let mut found = (0..).zip(&provider.statics).filter(|(_, known)| *known == name);
     match (found.next(), found.next()) {
         (Some((place, _)), None) => Ok(place),
         (Some(_), _) => {
@@ -68,7 +63,7 @@ impl Program {
         sites: &mut [Site],
     ) -> Result<(), Mistake> {
         let mut values = matcher.values.iter().map(|&number| &self.values[number]);
-        if let Some(value) = values.find(|it| numbered(&it.name).is_none()) {
+        if let Some(value) = values.find(|it| argument_position(&it.name).is_none()) {
             return mistake(
                 &value.span,
                 "a message's values have no names; write `arg0` to `arg9`",
@@ -121,8 +116,10 @@ impl Program {
                 value.name
             )));
         }
-        let known = Vec::from_iter(unfit.iter().flat_map(|it| it.0.slots()).map(|it| it.0));
-        let advice = match function.slots().any(|it| it.0 == value.name) {
+        let known = Vec::from_iter(
+            unfit.iter().flat_map(|(function, _)| function.value_positions()).map(|(name, _)| name),
+        );
+        let advice = match function.value_positions().any(|(name, _)| name == value.name) {
             true if matcher.kind == probe::ENTRY => " at its entry; use `return:`".into(),
             true => " at its return, as it is async; use `entry:`".into(),
             false if known.is_empty() => "; name it in the attribute's `args` or `ret`".into(),
@@ -144,7 +141,7 @@ impl Program {
     pub fn bind_what_fits(&self, provider: &Provider) -> Binding {
         let mut bytecode = self.bytecode.clone();
         bytecode.value_names = self.values.iter().map(|it| it.name.clone()).collect();
-        for super::Probe { kind, glob, clause } in &self.probes {
+        for Probe { kind, glob, clause } in &self.probes {
             let glob = glob.name.clone();
             bytecode.selectors.push(Selector { kind: *kind, glob, clause: *clause });
         }
@@ -155,9 +152,10 @@ impl Program {
         }
         let mut channels = Vec::new();
         for place in 0..provider.channels.len() as u32 {
-            let slots = self.values.iter().map(|it| numbered(&it.name).unwrap_or(Site::NO_SLOT));
-            let slots = slots.collect();
-            channels.push(Site { is_channel: true, place, slots, ..Site::default() });
+            let value_positions =
+                self.values.iter().map(|it| argument_position(&it.name).unwrap_or(Site::NO_VALUE));
+            let value_positions = value_positions.collect();
+            channels.push(Site { is_channel: true, place, value_positions, ..Site::default() });
         }
 
         let (mut warnings, mut unbound) = (Vec::new(), BTreeMap::new());

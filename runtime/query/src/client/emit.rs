@@ -1,15 +1,14 @@
-//! The compiler's state, and whole clauses. It emits code as it reads, and leaves types to the
-//! verifier, whose refusals it traces back to the source.
+//! The compiler's state. The compiler emits code as it reads, and leaves types to the verifier, whose
+//! refusals it traces back to the source.
 
 use super::lex::{Lexer, Token};
-use super::{Mistake, Named, Probe, Program, Span, mistake, suggest};
-use crate::code::{self, Clause, Instruction, Op, REGISTERS, Timer, probe};
-use crate::{Kind, Query, Value};
+use super::{Mistake, Named, Program, Span, mistake};
+use crate::code::{self, Instruction, Op};
+use crate::value::{Kind, Value};
 
 const MAX_NESTING: usize = 64;
 /// The last registers are a clause's own variables.
 pub const LOCALS: usize = 8;
-const PROBES: [&str; 7] = ["entry", "return", "poll", "log", "tick", "BEGIN", "END"];
 
 pub struct Variable {
     pub named: Named,
@@ -22,7 +21,7 @@ pub struct Compiler<'a> {
     pub program: Program,
     pub variables: Vec<Variable>,
     pub locals: Vec<String>,
-    /// Those of the clause in hand.
+    /// The instructions of the clause that is being read, each with its source.
     pub code: Vec<(Instruction, Span)>,
     nesting: usize,
 }
@@ -65,10 +64,22 @@ impl<'a> Compiler<'a> {
         self.lexer.clone().next()
     }
 
+    pub fn peek_token(&self) -> Result<Token<'a>, Mistake> {
+        self.peek().map(|(token, _)| token)
+    }
+
+    pub fn peek_span(&self) -> Result<Span, Mistake> {
+        self.peek().map(|(_, span)| span)
+    }
+
     /// Takes the next token if it is that sign or word.
-    pub fn takes(&mut self, wanted: &str) -> Result<bool, Mistake> {
-        let is_it = matches!(self.peek()?.0, Token::Sign(it) | Token::Word(it) if it == wanted);
-        is_it.then(|| self.lexer.next()).transpose().map(|_| is_it)
+    pub fn accept(&mut self, wanted: &str) -> Result<bool, Mistake> {
+        let is_wanted =
+            matches!(self.peek_token()?, Token::Sign(it) | Token::Word(it) if it == wanted);
+        if is_wanted {
+            self.lexer.next()?;
+        }
+        Ok(is_wanted)
     }
 
     pub fn unexpected<T>(&self, wanted: &str) -> Result<T, Mistake> {
@@ -82,7 +93,7 @@ impl<'a> Compiler<'a> {
     }
 
     pub fn expect(&mut self, sign: &str) -> Result<(), Mistake> {
-        if self.takes(sign)? { Ok(()) } else { self.unexpected(&format!("`{sign}`")) }
+        if self.accept(sign)? { Ok(()) } else { self.unexpected(&format!("`{sign}`")) }
     }
 
     pub fn word(&mut self) -> Result<&'a str, Mistake> {
@@ -90,7 +101,7 @@ impl<'a> Compiler<'a> {
         self.lexer.next().map(|_| word)
     }
 
-    /// From `start` to the last token.
+    /// The span from `start` to the end of the last token.
     pub fn since(&self, start: usize) -> Span {
         start..self.lexer.at.max(start)
     }
@@ -100,13 +111,13 @@ impl<'a> Compiler<'a> {
         read: impl FnOnce(&mut Self) -> Result<T, Mistake>,
     ) -> Result<T, Mistake> {
         if self.nesting == MAX_NESTING {
-            return mistake(&self.peek()?.1, "this is nested over 64 deep");
+            return mistake(&self.peek_span()?, "this is nested over 64 deep");
         }
         self.nesting += 1;
         read(self).inspect(|_| self.nesting -= 1)
     }
 
-    /// Returns its place.
+    /// Appends an instruction to the clause, and returns its place.
     pub fn emit(&mut self, instruction: Instruction, span: Span) -> Result<usize, Mistake> {
         if self.program.spans.len() + self.code.len() + LOCALS >= code::MAX_INSTRUCTIONS {
             return mistake(&span, "the program is too long: it may have some 4,000 operations");
@@ -115,9 +126,11 @@ impl<'a> Compiler<'a> {
         Ok(self.code.len() - 1)
     }
 
-    /// Has the skip at that place lead here.
-    pub fn land(&mut self, skip: usize) {
-        self.code[skip].0.x = (self.code.len() - skip - 1) as u16;
+    /// Makes the instruction at the place `skip` jump to the next one that is emitted.
+    pub fn jump_here(&mut self, skip: usize) {
+        let skipped = self.code.len() - skip - 1;
+        let (instruction, _) = &mut self.code[skip];
+        instruction.x = skipped as u16;
     }
 
     pub fn constant(&mut self, to: u8, value: Value, span: Span) -> Result<(), Mistake> {
@@ -135,109 +148,5 @@ impl<'a> Compiler<'a> {
         let place = texts.iter().take_while(|&it| *it != text).count();
         texts.extend((place == texts.len()).then_some(text));
         self.constant(to, Value { kind: Kind::Constant, bits: place as u64 }, span)
-    }
-
-    /// Returns its kind.
-    fn probe(&mut self, clause: u16) -> Result<u8, Mistake> {
-        let (Token::Word(word), span) = self.peek()? else {
-            return self.unexpected("a probe, such as `entry:app::*`");
-        };
-        if !PROBES.contains(&self.word()?) {
-            return mistake(
-                &span,
-                format!("`{word}` is no kind of probe{}", suggest(word, PROBES)),
-            );
-        }
-        let timer = match word {
-            "BEGIN" => Timer::Begin,
-            "END" => Timer::End,
-            "tick" => match self.expect(":").and_then(|()| self.lexer.next())? {
-                (Token::Number(Value { bits: ns @ code::LEAST_TICK_NS.., .. }, true), _) => {
-                    Timer::EveryNs(ns)
-                }
-                (_, span) => {
-                    return mistake(
-                        &span,
-                        "a tick needs a duration of at least `10ms`, as in `tick:1s`",
-                    );
-                }
-            },
-            _ => {
-                let kind = match word {
-                    "entry" => probe::ENTRY,
-                    "return" => probe::RETURN,
-                    "poll" => probe::POLL,
-                    _ => probe::LOG,
-                };
-                let glob = self.expect(":").and_then(|()| self.lexer.selector())?;
-                self.program.probes.push(Probe { kind, glob, clause });
-                return Ok(kind);
-            }
-        };
-        require_room(self.program.bytecode.timers.len(), &span)?;
-        self.program.bytecode.timers.push((timer, clause));
-        Ok(probe::TIMER)
-    }
-
-    fn clause(&mut self) -> Result<(), Mistake> {
-        let (number, span) = (self.program.bytecode.clauses.len(), self.peek()?.1);
-        require_room(number, &span)?;
-        let mut probes = self.probe(number as u16)?;
-        while self.takes(",")? {
-            probes |= self.probe(number as u16)?;
-        }
-        let skip = self.takes("/")?.then(|| self.condition("/")).transpose()?;
-        self.expect("{").and_then(|()| self.statements())?;
-        skip.inspect(|&skip| self.land(skip));
-
-        let body = std::mem::take(&mut self.code);
-        for at in 0..std::mem::take(&mut self.locals).len() {
-            self.constant((REGISTERS - LOCALS + at) as u8, 0u64.into(), span.clone())?;
-        }
-        let Program { bytecode, spans, .. } = &mut self.program;
-        bytecode.clauses.push(Clause { len: (self.code.len() + body.len()) as u16, probes });
-        for (instruction, span) in self.code.drain(..).chain(body) {
-            bytecode.code.push(instruction.word());
-            spans.push(span);
-        }
-        Ok(())
-    }
-
-    /// Reads an expression and its `end`, and returns the place of a skip for when it is false.
-    pub fn condition(&mut self, end: &str) -> Result<usize, Mistake> {
-        let span = self.expression(0)?.span;
-        self.expect(end)?;
-        self.emit(instruction(Op::SkipIfFalse, 0), span)
-    }
-
-    pub fn program(mut self) -> Result<Program, Mistake> {
-        self.clause()?;
-        while self.peek()?.0 != Token::End {
-            self.clause()?;
-        }
-        if let Some(Variable { named: Named { name, span }, .. }) =
-            self.variables.iter().find(|it| !it.is_set)
-        {
-            let known =
-                self.variables.iter().filter(|it| it.is_set).map(|it| it.named.name.as_str());
-            let near = suggest(name, known.chain(super::expression::BUILTINS));
-            return mistake(span, format!("`{name}` is not built in, and is never set{near}"));
-        }
-        let Program { aggregates, bytecode, statics, spans, .. } = &mut self.program;
-        if let Some(unset) = aggregates.iter().find(|it| it.keys.is_none()) {
-            let near = suggest(
-                &unset.name,
-                aggregates.iter().filter(|it| it.keys.is_some()).map(|it| &*it.name),
-            );
-            return mistake(
-                &unset.span,
-                format!("nothing is aggregated in `@{}`{near}", unset.name),
-            );
-        }
-        bytecode.statics = vec![0; statics.len()];
-        match Query::new(bytecode.clone()) {
-            Ok(_) => Ok(self.program),
-            Err(crate::Refusal(reason, at)) => mistake(at.map_or(&(0..0), |at| &spans[at]), reason),
-        }
     }
 }

@@ -2,15 +2,15 @@
 
 use super::emit::{Compiler, LOCALS, Variable, instruction, intern, require_room};
 use super::lex::Token;
-use super::{Mistake, Named, Span, mistake, suggest};
+use super::{Mistake, Named, Span, argument_position, mistake, suggest};
 use crate::code::{Binary, Builtin, Instruction, MAX_KEYS, Op, REGISTERS, Unary};
 
-/// In the order of [`Builtin`], and then the others.
+/// The names of the [`Builtin`]s in their order, and then the other reserved names.
 pub const BUILTINS: [&str; 16] = [
     "func", "caller", "stack", "depth", "duration", "now", "pid", "tid", "thread", "channel",
     "level", "message", "args", "retval", "statics", "self",
 ];
-/// In the order of [`Binary`], each with how tightly it binds.
+/// The signs of the [`Binary`] operators in their order, each with its precedence.
 pub const OPERATORS: [(&str, u8); 16] = [
     ("+", 9),
     ("-", 9),
@@ -29,13 +29,13 @@ pub const OPERATORS: [(&str, u8); 16] = [
     (">", 7),
     (">=", 7),
 ];
-/// In the order of [`Unary`] from `Signed`, and then of [`Binary`] from `Glob`.
+/// The names of functions, in the order of [`Unary`] from `Signed`, and then of [`Binary`] from `Glob`.
 const FUNCTIONS: [&str; 8] =
     ["int", "uint", "float", "len", "glob", "starts_with", "ends_with", "contains"];
 
 pub struct Expression {
     pub span: Span,
-    /// Whether it is in nanoseconds.
+    /// Whether the value is in nanoseconds.
     pub is_time: bool,
 }
 
@@ -43,55 +43,60 @@ pub struct Expression {
 #[derive(Clone, Copy)]
 pub enum Target {
     Register(u8),
-    /// A load of it, with its keys in place.
+    /// The instruction that would load the variable, whose keys are in their registers.
     Variable(Instruction),
 }
 
 impl Compiler<'_> {
     pub fn expression(&mut self, to: u8) -> Result<Expression, Mistake> {
         let condition = self.binary(to, 0)?;
-        if !self.takes("?")? {
+        if !self.accept("?")? {
             return Ok(condition);
         }
         let to_second = self.emit(instruction(Op::SkipIfFalse, to), condition.span.clone())?;
         let first = self.nested(|it| it.expression(to))?;
         let to_end = self.emit(instruction(Op::Skip, 0), first.span)?;
         self.expect(":")?;
-        self.land(to_second);
+        self.jump_here(to_second);
         let second = self.nested(|it| it.expression(to))?;
-        self.land(to_end);
+        self.jump_here(to_end);
         Ok(Expression {
             span: self.since(condition.span.start),
             is_time: first.is_time || second.is_time,
         })
     }
 
-    /// The next operator, with how tightly it binds. A `/` before a `{` ends a predicate.
+    /// The next operator, with its precedence. A `/` before a `{` ends a predicate.
     fn operator(&self) -> Result<Option<(&'static str, u8)>, Mistake> {
         let mut ahead = self.lexer.clone();
-        let Token::Sign(sign) = ahead.next()?.0 else { return Ok(None) };
-        let is_end = sign == "/" && matches!(ahead.next()?.0, Token::Sign("{") | Token::End);
-        Ok(OPERATORS.into_iter().chain([("||", 1), ("&&", 2)]).find(|it| it.0 == sign && !is_end))
+        let (Token::Sign(sign), _) = ahead.next()? else { return Ok(None) };
+        let is_end = sign == "/" && matches!(ahead.next()?, (Token::Sign("{") | Token::End, _));
+        Ok(OPERATORS
+            .into_iter()
+            .chain([("||", 1), ("&&", 2)])
+            .find(|&(known, _)| known == sign && !is_end))
     }
 
-    fn binary(&mut self, to: u8, looser: u8) -> Result<Expression, Mistake> {
+    fn binary(&mut self, to: u8, outer_precedence: u8) -> Result<Expression, Mistake> {
         let mut left = self.nested(|it| it.unary(to))?;
-        while let Some((sign, tightness)) = self.operator()?.filter(|it| it.1 > looser) {
+        while let Some((sign, precedence)) =
+            self.operator()?.filter(|&(_, found)| found > outer_precedence)
+        {
             self.lexer.next()?;
             let start = left.span.start;
-            let Some(d) = OPERATORS.iter().position(|it| it.0 == sign) else {
+            let Some(d) = OPERATORS.iter().position(|&(known, _)| known == sign) else {
                 let skip = self.emit(
                     instruction(if sign == "&&" { Op::SkipIfFalse } else { Op::SkipIfTrue }, to),
                     left.span,
                 )?;
-                let right = self.binary(to, tightness)?;
+                let right = self.binary(to, precedence)?;
                 self.apply(Unary::Truth, to, right.span)?;
-                self.land(skip);
+                self.jump_here(skip);
                 self.apply(Unary::Truth, to, self.since(start))?;
                 left = Expression { span: self.since(start), is_time: false };
                 continue;
             };
-            let right = self.binary(to + 1, tightness)?;
+            let right = self.binary(to + 1, precedence)?;
             let is_time = match sign {
                 "+" | "-" | "%" => left.is_time || right.is_time,
                 _ => false,
@@ -118,7 +123,8 @@ impl Compiler<'_> {
         self.lexer.next()?;
         let start = span.start;
         let is_time = match token {
-            Token::Number(value, is_time) => self.constant(to, value, span).map(|()| is_time)?,
+            Token::Number(value) => self.constant(to, value, span).map(|()| false)?,
+            Token::Duration { ns } => self.constant(to, ns.into(), span).map(|()| true)?,
             Token::Text(text) => self.text(to, text, span).map(|()| false)?,
             Token::Sign("(") => {
                 self.expression(to).and_then(|it| self.expect(")").map(|()| it.is_time))?
@@ -144,12 +150,12 @@ impl Compiler<'_> {
         Ok(Expression { span: self.since(start), is_time })
     }
 
-    /// Returns whether it is a time.
+    /// Reads the rest of a value that starts with `word`, and returns whether the value is a time.
     fn named(&mut self, word: &str, to: u8, span: Span) -> Result<bool, Mistake> {
         let (start, plain) = (span.start, |op| instruction(op, to));
-        let builtin = Builtin::ALL.iter().zip(BUILTINS).find(|it| it.1 == word).map(|it| *it.0);
+        let builtin = Builtin::ALL.iter().copied().find(|&it| BUILTINS[it as usize] == word);
         let load = match (word, builtin) {
-            _ if self.takes("(")? => return self.call(word, to, span).map(|()| false),
+            _ if self.accept("(")? => return self.call(word, to, span).map(|()| false),
             ("true" | "false", _) => {
                 return self.constant(to, (word == "true").into(), span).map(|()| false);
             }
@@ -162,9 +168,9 @@ impl Compiler<'_> {
                     ..plain(Op::Static)
                 }
             }
-            _ if ["args", "retval"].contains(&word) || super::bind::numbered(word).is_some() => {
+            _ if ["args", "retval"].contains(&word) || argument_position(word).is_some() => {
                 let mut name = word.to_owned();
-                if self.takes(".")? || (word == "args" && self.takes("->")?) {
+                if self.accept(".")? || (word == "args" && self.accept("->")?) {
                     name = format!("{name}.{}", self.word()?);
                 } else if word == "args" {
                     return self.unexpected("`.` and an argument's name");
@@ -185,10 +191,12 @@ impl Compiler<'_> {
     }
 
     fn call(&mut self, name: &str, to: u8, span: Span) -> Result<(), Mistake> {
-        let other_name =
-            [("strlen", "len"), ("strcontains", "contains")].into_iter().find(|it| it.0 == name);
-        let Some(place) = FUNCTIONS.iter().position(|&it| it == other_name.map_or(name, |it| it.1))
-        else {
+        let usual_name = match name {
+            "strlen" => "len",
+            "strcontains" => "contains",
+            _ => name,
+        };
+        let Some(place) = FUNCTIONS.iter().position(|&it| it == usual_name) else {
             return mistake(
                 &span,
                 format!("`{name}` is no function of values{}", suggest(name, FUNCTIONS)),
@@ -211,9 +219,9 @@ impl Compiler<'_> {
     /// Reads values up to `end` into the registers from `first` on, and returns them.
     pub fn list(&mut self, first: u8, end: &str) -> Result<Vec<Expression>, Mistake> {
         let mut values = vec![self.expression(first)?];
-        while self.takes(",")? {
+        while self.accept(",")? {
             if values.len() == MAX_KEYS {
-                return mistake(&self.peek()?.1, "there may be at most 8 keys or values");
+                return mistake(&self.peek_span()?, "there may be at most 8 keys or values");
             }
             values.push(self.expression(first + values.len() as u8)?);
         }
@@ -233,7 +241,7 @@ impl Compiler<'_> {
             name = format!("{word}->{}", self.expect("->").and_then(|()| self.word())?);
         } else if BUILTINS.contains(&word)
             || ["true", "false", "if", "else"].contains(&word)
-            || super::bind::numbered(word).is_some()
+            || argument_position(word).is_some()
         {
             return mistake(
                 &self.since(start),
@@ -252,7 +260,7 @@ impl Compiler<'_> {
             self.locals.extend((place == self.locals.len()).then_some(name));
             return Ok(Target::Register((REGISTERS - LOCALS + place) as u8));
         }
-        let keys = if self.takes("[")? { self.list(first, "]")?.len() as u8 } else { 0 };
+        let keys = if self.accept("[")? { self.list(first, "]")?.len() as u8 } else { 0 };
         let x = self.variables.iter().take_while(|it| it.named.name != name).count();
         require_room(x, &span)?;
         self.program.bytecode.thread_locals |= u64::from(word == "self") << x;

@@ -1,9 +1,9 @@
 //! Tokens. A selector is read only where the parser asks for one, as it may hold nearly anything.
 
 use super::{Mistake, Named, Span, mistake};
-use crate::{Kind, Value};
+use crate::value::{Kind, Value};
 
-/// Longer ones first.
+/// The operators and the punctuation, longer ones first.
 const SIGNS: &str = "<<= >>= -> ++ -- += -= *= /= %= &= |= ^= << >> <= >= == != && || \
                      + - * / % & | ^ ~ ! < > = ? : ; , . ( ) [ ] { }";
 const UNITS: [(&str, u64); 8] = [
@@ -19,11 +19,13 @@ const UNITS: [(&str, u64); 8] = [
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Token<'a> {
-    /// With any `@` or `$`.
+    /// A name or a keyword, with any `@` or `$`.
     Word(&'a str),
     Sign(&'static str),
-    /// With whether it is a duration.
-    Number(Value, bool),
+    Number(Value),
+    Duration {
+        ns: u64,
+    },
     Text(String),
     End,
 }
@@ -39,7 +41,7 @@ fn is_of_word(it: char) -> bool {
     it.is_alphanumeric() || it == '_'
 }
 
-/// Gives an integer where its decimal places allow.
+/// The decimal number `digits` times `scale`, if that product is an integer.
 fn scaled(digits: &str, scale: u64) -> Option<u64> {
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
     let product = [whole, fraction].concat().parse::<u128>().ok()?.checked_mul(scale.into())?;
@@ -53,11 +55,11 @@ fn number(written: &str) -> Option<Token<'static>> {
         .into_iter()
         .find_map(|(prefix, radix)| Some((text.strip_prefix(prefix)?, radix)));
     if let Some((digits, radix)) = radix {
-        return Some(Token::Number(u64::from_str_radix(digits, radix).ok()?.into(), false));
+        return Some(Token::Number(u64::from_str_radix(digits, radix).ok()?.into()));
     } else if let Some((digits, scale)) =
         UNITS.into_iter().find_map(|(unit, scale)| Some((text.strip_suffix(unit)?, scale)))
     {
-        return Some(Token::Number(scaled(digits, scale)?.into(), true));
+        return Some(Token::Duration { ns: scaled(digits, scale)? });
     }
     let value = match text.contains(['.', 'e', 'E']) {
         true => text.parse::<f64>().ok().filter(|it| it.is_finite())?.into(),
@@ -65,7 +67,7 @@ fn number(written: &str) -> Option<Token<'static>> {
         false if text.len() > 1 && text.starts_with('0') => return None,
         false => text.parse::<u64>().ok()?.into(),
     };
-    Some(Token::Number(value, false))
+    Some(Token::Number(value))
 }
 
 impl<'a> Lexer<'a> {
@@ -108,13 +110,12 @@ impl<'a> Lexer<'a> {
         let digits = match letter {
             'u' => self.take(self.rest().find('}')? + 1).strip_prefix('{')?.strip_suffix('}')?,
             'x' => self.take(self.rest().get(..2)?.len()),
-            _ => {
-                return "ntr0\\\"'"
-                    .chars()
-                    .zip("\n\t\r\0\\\"'".chars())
-                    .find(|it| it.0 == letter)
-                    .map(|it| it.1);
-            }
+            'n' => return Some('\n'),
+            't' => return Some('\t'),
+            'r' => return Some('\r'),
+            '0' => return Some('\0'),
+            '\\' | '"' | '\'' => return Some(letter),
+            _ => return None,
         };
         char::from_u32(u32::from_str_radix(digits, 16).ok()?)
     }
@@ -148,9 +149,7 @@ impl<'a> Lexer<'a> {
             None => Token::End,
             Some('"') => Token::Text(self.quoted('"')?),
             Some('\'') => match self.quoted('\'')?.parse::<char>() {
-                Ok(character) => {
-                    Token::Number(Value { kind: Kind::Char, bits: character.into() }, false)
-                }
+                Ok(character) => Token::Number(Value { kind: Kind::Char, bits: character.into() }),
                 Err(_) => {
                     return mistake(
                         &(start..self.at),
@@ -177,7 +176,10 @@ impl<'a> Lexer<'a> {
                 Token::Word(&self.source[start..self.at])
             }
             Some(other) => match SIGNS.split(' ').find(|sign| rest.starts_with(sign)) {
-                Some(sign) => (self.take(sign.len()), Token::Sign(sign)).1,
+                Some(sign) => {
+                    self.take(sign.len());
+                    Token::Sign(sign)
+                }
                 None => {
                     let advice = if "“”„‘’".contains(other) {
                         "; use straight quotes"

@@ -1,8 +1,10 @@
-//! The asking side: from text to bytecode, and from tables to results.
+//! The client's side: from text to bytecode, and from tables to results.
 
 mod bind;
+mod clause;
 mod emit;
 mod expression;
+mod key;
 mod lex;
 mod printf;
 mod results;
@@ -13,12 +15,13 @@ use std::fmt;
 use std::ops::Range;
 
 pub use bind::{Binding, Provider, Unbound};
+pub use key::Key;
 pub use printf::Format;
-pub use results::{Item, Key, Results, Rows};
+pub use results::{Item, Results, Rows};
 pub use summary::{Bucket, Summary};
 
-use crate::Bytecode;
-pub use crate::Described;
+pub use crate::binder::Described;
+use crate::code::Bytecode;
 
 pub const MAX_SOURCE_BYTES: usize = 256 << 10;
 
@@ -50,6 +53,11 @@ fn suggest<'a>(wanted: &str, known: impl IntoIterator<Item = &'a str>) -> String
     }
 }
 
+/// The position of the value that `name` stands for, if it is `arg0` to `arg9`.
+fn argument_position(name: &str) -> Option<u8> {
+    name.strip_prefix("arg").filter(|it| it.len() == 1)?.parse().ok()
+}
+
 /// Something that a program names, and where it first does.
 #[derive(Clone, Debug)]
 struct Named {
@@ -67,16 +75,17 @@ struct Probe {
 
 #[derive(Clone, Debug)]
 pub struct Aggregate {
-    /// Without its `@`.
+    /// The name, without its `@`.
     pub name: String,
-    /// Whether its values are nanoseconds.
+    /// Whether the values are nanoseconds.
     pub is_time: bool,
-    /// Whether each is just a call's `duration`, which includes its callees'.
+    /// Whether each value is just a call's `duration`, which includes its callees'.
     pub is_inclusive: bool,
-    /// Which of its keys is `stack`, if any.
+    /// Which of the keys is `stack`, if any.
     pub stack_key: Option<usize>,
+    /// How many keys a row has; `None` until a statement aggregates.
     keys: Option<u8>,
-    /// Of a percentile.
+    /// The parameter of `percentile`.
     percent: f64,
     span: Span,
 }
@@ -85,9 +94,15 @@ pub struct Aggregate {
 #[derive(Clone, Debug)]
 enum Action {
     Printf(Format),
-    /// With the aggregate's number, and how many rows: the greatest, or if negative, the least.
-    Print(usize, Option<i64>),
-    Keep(usize, i64),
+    /// A count of `rows` means the greatest ones, or if it is negative, the least.
+    Print {
+        aggregate: usize,
+        rows: Option<i64>,
+    },
+    Truncate {
+        aggregate: usize,
+        rows: i64,
+    },
 }
 
 /// A program that has compiled, and is not yet bound to any process.
@@ -96,11 +111,11 @@ pub struct Program {
     pub source: String,
     pub aggregates: Vec<Aggregate>,
     bytecode: Bytecode,
-    /// Of each instruction.
+    /// The source of each instruction.
     spans: Vec<Span>,
     probes: Vec<Probe>,
     actions: Vec<Action>,
-    /// As they are written, such as `args.key`.
+    /// The names of values as they are written, such as `args.key`.
     values: Vec<Named>,
     statics: Vec<Named>,
 }
@@ -119,7 +134,7 @@ impl Program {
     }
 }
 
-/// A span, as people count. It displays as its line, with a mark below.
+/// A span as a line and a column. Its display is the line, with a mark below the span.
 pub struct Place<'a> {
     pub line: usize,
     pub column: usize,

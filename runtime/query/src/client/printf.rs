@@ -1,6 +1,6 @@
 //! The formats of `printf`.
 
-use super::Key;
+use super::key::Key;
 
 const WIDEST: usize = 1000;
 
@@ -15,7 +15,7 @@ struct Conversion {
     letter: char,
 }
 
-/// Each run of text, and what follows it.
+/// Each run of text, and the conversion that follows it.
 #[derive(Clone, Debug)]
 pub struct Format(Vec<(String, Option<Conversion>)>);
 
@@ -94,14 +94,14 @@ impl Format {
         Ok(Self(pieces))
     }
 
-    /// So many values, with spaces between.
+    /// The format of `print`: a line of `values` values, with spaces between.
     pub(super) fn of_line(values: usize) -> Self {
         let piece = |at| (if at == 0 { "" } else { " " }.into(), Some(Conversion::default()));
         Self((0..values).map(piece).chain([("\n".into(), None)]).collect())
     }
 
     pub(super) fn values(&self) -> usize {
-        self.0.iter().filter(|it| it.1.is_some()).count()
+        self.0.iter().filter(|(_, conversion)| conversion.is_some()).count()
     }
 
     /// The control characters of values are escaped, and those of the format are not.

@@ -1,43 +1,51 @@
 //! Statements.
 
 use super::emit::{Compiler, instruction, require_room};
-use super::expression::{OPERATORS, Target};
+use super::expression::{BUILTINS, OPERATORS, Target};
 use super::lex::Token;
-use super::{Action, Aggregate, Format, Mistake, Span, mistake, suggest};
-use crate::Value;
-use crate::aggregate::{Function, MAX_STEPS};
+use super::printf::Format;
+use super::{Action, Aggregate, Mistake, Span, mistake, suggest};
+use crate::aggregate::{Aggregator, MAX_STEPS};
 use crate::code::{Binary, Builtin, Instruction, Op};
+use crate::value::Value;
 
 const ACTIONS: [&str; 8] =
     ["printf", "print", "printa", "clear", "trunc", "delete", "exit", "snapshot"];
-const AGGREGATING: [(&str, Function); 11] = [
-    ("count", Function::Count),
-    ("sum", Function::Sum),
-    ("avg", Function::Avg),
-    ("min", Function::Min),
-    ("max", Function::Max),
-    ("stddev", Function::Stddev),
-    ("quantize", Function::Quantize),
-    ("hist", Function::Quantize),
-    ("percentile", Function::Percentile),
+const AGGREGATING: [(&str, Aggregator); 11] = [
+    ("count", Aggregator::Count),
+    ("sum", Aggregator::Sum),
+    ("avg", Aggregator::Avg),
+    ("min", Aggregator::Min),
+    ("max", Aggregator::Max),
+    ("stddev", Aggregator::Stddev),
+    ("quantize", Aggregator::Quantize),
+    ("hist", Aggregator::Quantize),
+    ("percentile", Aggregator::Percentile),
     ("lquantize", LINEAR),
     ("lhist", LINEAR),
 ];
-const LINEAR: Function = Function::Lquantize { low: 0, step: 0, steps: 0 };
+const LINEAR: Aggregator = Aggregator::Lquantize { low: 0, step: 0, steps: 0 };
 
 impl Compiler<'_> {
-    /// Up to and with their `}`.
+    /// Reads statements, and the `}` after them.
     pub fn statements(&mut self) -> Result<(), Mistake> {
-        while !self.takes("}")? {
-            if !self.takes(";")? {
+        while !self.accept("}")? {
+            if !self.accept(";")? {
                 self.statement()?;
             }
         }
         Ok(())
     }
 
+    /// Reads an expression and its `end`, and returns the place of a skip for when it is false.
+    pub fn condition(&mut self, end: &str) -> Result<usize, Mistake> {
+        let span = self.expression(0)?.span;
+        self.expect(end)?;
+        self.emit(instruction(Op::SkipIfFalse, 0), span)
+    }
+
     fn branch(&mut self) -> Result<(), Mistake> {
-        self.nested(|it| if it.takes("{")? { it.statements() } else { it.statement() })
+        self.nested(|it| if it.accept("{")? { it.statements() } else { it.statement() })
     }
 
     fn statement(&mut self) -> Result<(), Mistake> {
@@ -48,23 +56,23 @@ impl Compiler<'_> {
         if word == "if" {
             let mut skip = self.expect("(").and_then(|()| self.condition(")"))?;
             self.branch()?;
-            if self.takes("else")? {
+            if self.accept("else")? {
                 let to_end = self.emit(instruction(Op::Skip, 0), span)?;
-                self.land(std::mem::replace(&mut skip, to_end));
+                self.jump_here(std::mem::replace(&mut skip, to_end));
                 self.branch()?;
             }
-            self.land(skip);
+            self.jump_here(skip);
             return Ok(());
         } else if ["for", "while", "do"].contains(&word) {
             return mistake(&span, "there are no loops, so that every probe ends");
         } else if word.starts_with('@') {
             self.aggregation(word, span)?;
-        } else if self.takes("(")? {
+        } else if self.accept("(")? {
             self.action(word, span)?;
         } else {
             self.assignment(word, span.start)?;
         }
-        if self.peek()?.0 == Token::Sign("}") { Ok(()) } else { self.expect(";") }
+        if self.peek_token()? == Token::Sign("}") { Ok(()) } else { self.expect(";") }
     }
 
     fn assignment(&mut self, word: &str, start: usize) -> Result<(), Mistake> {
@@ -73,8 +81,9 @@ impl Compiler<'_> {
         let (token, span) = self.peek()?;
         let sign = if let Token::Sign(sign) = token { sign } else { "" };
         let applied = ["++", "--"].contains(&sign).then(|| &sign[1..]).or(sign.strip_suffix('='));
-        let operator =
-            OPERATORS[..Binary::Equal as usize].iter().position(|it| Some(it.0) == applied);
+        let operator = OPERATORS[..Binary::Equal as usize]
+            .iter()
+            .position(|&(known, _)| Some(known) == applied);
         if operator.is_none() && sign != "=" {
             return self.unexpected("`=`, `+=`, `++` or the like");
         }
@@ -112,16 +121,18 @@ impl Compiler<'_> {
                 percent: 0.0,
                 span,
             });
-            self.program.bytecode.aggregates.push(Function::Count);
+            self.program.bytecode.aggregates.push(Aggregator::Count);
         }
         Ok(place)
     }
 
-    /// A `,` and a number that is written out.
+    /// Reads a `,` and a number that is written out.
     fn parameter(&mut self) -> Result<Value, Mistake> {
-        let is_negative = self.expect(",").and_then(|()| self.takes("-"))?;
-        let (Token::Number(value, _), span) = self.peek()? else {
-            return self.unexpected("a number, written out");
+        let is_negative = self.expect(",").and_then(|()| self.accept("-"))?;
+        let (value, span) = match self.peek()? {
+            (Token::Number(value), span) => (value, span),
+            (Token::Duration { ns }, span) => (ns.into(), span),
+            _ => return self.unexpected("a number, written out"),
         };
         self.lexer.next()?;
         let value = if is_negative { value.unary(crate::code::Unary::Negate) } else { Ok(value) };
@@ -137,15 +148,15 @@ impl Compiler<'_> {
         )
     }
 
-    fn linear(&mut self, start: usize) -> Result<Function, Mistake> {
+    fn linear(&mut self, start: usize) -> Result<Aggregator, Mistake> {
         let (low, high) = (self.integer()?, self.integer()?);
-        let step = if self.peek()?.0 == Token::Sign(",") {
+        let step = if self.peek_token()? == Token::Sign(",") {
             self.integer()?.max(0).cast_unsigned()
         } else {
             1
         };
         match (step > 0 && high > low).then(|| high.abs_diff(low).div_ceil(step)) {
-            Some(steps @ ..=MAX_STEPS) => Ok(Function::Lquantize { low, step, steps }),
+            Some(steps @ ..=MAX_STEPS) => Ok(Aggregator::Lquantize { low, step, steps }),
             _ => mistake(
                 &self.since(start),
                 "write `lquantize(VALUE, LOW, HIGH, STEP)`, with from 1 to 1,000 steps",
@@ -153,27 +164,31 @@ impl Compiler<'_> {
         }
     }
 
-    /// Whether the source there is just that built-in.
-    fn is(&self, span: &Span, builtin: Builtin) -> bool {
-        self.program.source[span.clone()] == *super::expression::BUILTINS[builtin as usize]
+    /// Whether the source at `span` is nothing but `builtin`.
+    fn is_builtin(&self, span: &Span, builtin: Builtin) -> bool {
+        self.program.source[span.clone()] == *BUILTINS[builtin as usize]
     }
 
     fn aggregation(&mut self, word: &str, span: Span) -> Result<(), Mistake> {
         let place = self.aggregate(word, &span)?;
-        let keys = if self.takes("[")? { self.list(0, "]")? } else { Vec::new() };
+        let keys = if self.accept("[")? { self.list(0, "]")? } else { Vec::new() };
         let (count, mut percent, mut value, mut function) =
-            (keys.len() as u8, 0.0, None, Function::Count);
-        if !self.takes("++")? {
-            let (at, name) = (self.expect("=").and_then(|()| self.peek())?.1, self.peek()?.0);
-            let Some(&(_, found)) = AGGREGATING.iter().find(|it| name == Token::Word(it.0)) else {
-                let near = suggest(&self.program.source[at.clone()], AGGREGATING.map(|it| it.0));
+            (keys.len() as u8, 0.0, None, Aggregator::Count);
+        if !self.accept("++")? {
+            self.expect("=")?;
+            let (name, at) = self.peek()?;
+            let Some(&(_, found)) =
+                AGGREGATING.iter().find(|(known, _)| name == Token::Word(known))
+            else {
+                let near =
+                    suggest(&self.program.source[at.clone()], AGGREGATING.map(|(name, _)| name));
                 return mistake(&at, format!("an aggregate takes an aggregating function{near}"));
             };
             function = self.word().and_then(|_| self.expect("(")).map(|()| found)?;
-            value = (function != Function::Count).then(|| self.expression(count)).transpose()?;
+            value = (function != Aggregator::Count).then(|| self.expression(count)).transpose()?;
             if function == LINEAR {
                 function = self.linear(at.start)?;
-            } else if function == Function::Percentile {
+            } else if function == Aggregator::Percentile {
                 percent = self.parameter()?.real().unwrap_or(f64::NAN);
                 if !(0.0..=100.0).contains(&percent) {
                     return mistake(&self.since(at.start), "a percentile is from 0 to 100");
@@ -181,10 +196,12 @@ impl Compiler<'_> {
             }
             self.expect(")")?;
         }
-        let (span, stack_key) =
-            (self.since(span.start), keys.iter().position(|it| self.is(&it.span, Builtin::Stack)));
-        let is_inclusive = function == Function::Sum
-            && value.as_ref().is_some_and(|it| self.is(&it.span, Builtin::Duration));
+        let (span, stack_key) = (
+            self.since(span.start),
+            keys.iter().position(|it| self.is_builtin(&it.span, Builtin::Stack)),
+        );
+        let is_inclusive = function == Aggregator::Sum
+            && value.as_ref().is_some_and(|it| self.is_builtin(&it.span, Builtin::Duration));
         let (known, known_function) =
             (&mut self.program.aggregates[place], &mut self.program.bytecode.aggregates[place]);
         if known.keys.is_some_and(|keys| {
@@ -206,7 +223,7 @@ impl Compiler<'_> {
             .map(drop)
     }
 
-    /// Reads what follows its `(`.
+    /// Reads the rest of an action, after its `(`.
     fn action(&mut self, name: &str, span: Span) -> Result<(), Mistake> {
         let ((first, at), mut values) = (self.peek()?, 0);
         let action = match (name, first) {
@@ -240,7 +257,7 @@ impl Compiler<'_> {
                     .lexer
                     .next()
                     .and_then(|_| Format::parse(&text).or_else(|cause| mistake(&at, cause)))?;
-                values = if self.takes(",")? {
+                values = if self.accept(",")? {
                     self.list(0, ")")?.len()
                 } else {
                     self.expect(")").map(|()| 0)?
@@ -260,14 +277,14 @@ impl Compiler<'_> {
                 if word.starts_with('@') =>
             {
                 let place = self.word().and_then(|word| self.aggregate(word, &at))?;
-                let rows = (name != "clear" && self.peek()?.0 == Token::Sign(","))
+                let rows = (name != "clear" && self.peek_token()? == Token::Sign(","))
                     .then(|| self.integer())
                     .transpose()?;
                 self.expect(")")?;
                 if name.starts_with("print") {
-                    Action::Print(place, rows)
+                    Action::Print { aggregate: place, rows }
                 } else {
-                    Action::Keep(place, rows.unwrap_or(0))
+                    Action::Truncate { aggregate: place, rows: rows.unwrap_or(0) }
                 }
             }
             ("print", _) => {
@@ -281,7 +298,7 @@ impl Compiler<'_> {
             ("printa" | "clear" | "trunc", _) => {
                 return self.unexpected("an aggregate, such as `@calls`,");
             }
-            _ if AGGREGATING.iter().any(|it| it.0 == name) => {
+            _ if AGGREGATING.iter().any(|&(known, _)| known == name) => {
                 return mistake(&span, format!("write `@ = {name}(…)`, or `@name[key] =`"));
             }
             _ => return mistake(&span, format!("`{name}` is no action{}", suggest(name, ACTIONS))),

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use num_bigint::BigInt;
 use num_traits::ToPrimitive;
 
-use crate::aggregate::{FINE_BITS, Function, word};
-use crate::{Kind, Value};
+use crate::aggregate::{Aggregator, FINE_BITS, word};
+use crate::value::{Kind, Value};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Summary {
     Integer(i128),
     Real(f64),
-    /// Those that have any, in order.
+    /// The buckets that are not empty, in order.
     Buckets(Vec<Bucket>),
 }
 
@@ -25,7 +25,7 @@ pub struct Bucket {
 }
 
 impl Summary {
-    /// What rows are sorted by.
+    /// What rows are sorted by: a float, and then an exact integer for those that floats cannot tell apart.
     pub fn weight(&self) -> (f64, i128) {
         match self {
             Self::Integer(number) => (*number as f64, *number),
@@ -35,21 +35,24 @@ impl Summary {
     }
 }
 
-/// Some numbers: how many, their mean, and the sum of their squared distances from it.
+/// What the variance of some numbers follows from.
 #[derive(Clone, Copy, Debug, Default)]
-struct Spread(f64, f64, f64);
+struct Spread {
+    count: f64,
+    mean: f64,
+    /// The sum of the numbers' squared distances from their mean.
+    squares: f64,
+}
 
 impl Spread {
-    fn and(self, other: Self) -> Self {
-        if self.0 == 0.0 || other.0 == 0.0 {
-            return if self.0 == 0.0 { other } else { self };
+    fn merge(self, other: Self) -> Self {
+        if self.count == 0.0 || other.count == 0.0 {
+            return if self.count == 0.0 { other } else { self };
         }
-        let (count, distance) = (self.0 + other.0, other.1 - self.1);
-        Self(
-            count,
-            self.1 + distance * (other.0 / count),
-            self.2 + other.2 + distance * distance * (self.0 * other.0 / count),
-        )
+        let (count, distance) = (self.count + other.count, other.mean - self.mean);
+        let between = distance * distance * (self.count * other.count / count);
+        let mean = self.mean + distance * (other.count / count);
+        Self { count, mean, squares: self.squares + other.squares + between }
     }
 }
 
@@ -70,10 +73,10 @@ pub enum State {
     Buckets(BTreeMap<i64, u64>),
 }
 
-fn limits(function: Function, bucket: i64) -> [Option<i128>; 2] {
+fn limits(function: Aggregator, bucket: i64) -> [Option<i128>; 2] {
     let size = bucket.unsigned_abs() as u32;
     let [least, greatest] = match function {
-        Function::Lquantize { low, step, steps } => {
+        Aggregator::Lquantize { low, step, steps } => {
             let start = |bucket: i64| {
                 i128::from(low).saturating_add(i128::from(bucket).saturating_mul(step.into()))
             };
@@ -82,7 +85,7 @@ fn limits(function: Function, bucket: i64) -> [Option<i128>; 2] {
                 (bucket < steps.cast_signed()).then(|| start(bucket + 1) - 1),
             ];
         }
-        Function::Percentile => {
+        Aggregator::Percentile => {
             let (leading, dropped) =
                 (i128::from(size % (1 << FINE_BITS)), (size >> FINE_BITS).min(64));
             [leading << dropped, ((leading + 1) << dropped) - 1]
@@ -93,17 +96,17 @@ fn limits(function: Function, bucket: i64) -> [Option<i128>; 2] {
 }
 
 impl State {
-    pub fn new(function: Function) -> Self {
+    pub fn new(function: Aggregator) -> Self {
         match function {
-            Function::Count => Self::Count(0),
-            Function::Min | Function::Max => Self::Extreme(None),
+            Aggregator::Count => Self::Count(0),
+            Aggregator::Min | Aggregator::Max => Self::Extreme(None),
             _ if function.has_buckets() => Self::Buckets(BTreeMap::new()),
             _ => Self::Moments(Box::default()),
         }
     }
 
-    /// `words` are one thread's state for that function.
-    pub fn add(&mut self, function: Function, bucket: i64, words: &[u64]) {
+    /// Merges `words`, which are one thread's state for `function`.
+    pub fn add(&mut self, function: Aggregator, bucket: i64, words: &[u64]) {
         let at = |place: usize| words.get(place).copied().unwrap_or(0);
         let count = |count: &mut u64| *count = count.saturating_add(at(0));
         match self {
@@ -123,17 +126,14 @@ impl State {
                 all.squares +=
                     (0..3).rev().fold(BigInt::ZERO, |sum, it| (sum << 64) + at(word::SQUARES + it));
                 let (reals, sum) = (at(word::REALS) as f64, f64::from_bits(at(word::REAL_SUM)));
-                all.reals = all.reals.and(Spread(
-                    reals,
-                    sum / reals,
-                    f64::from_bits(at(word::REAL_SPREAD)),
-                ));
+                let squares = f64::from_bits(at(word::REAL_SPREAD));
+                all.reals = all.reals.merge(Spread { count: reals, mean: sum / reals, squares });
                 all.real_sum += sum;
             }
         }
     }
 
-    pub fn summary(&self, function: Function, percent: f64) -> Summary {
+    pub fn summary(&self, function: Aggregator, percent: f64) -> Summary {
         match self {
             Self::Count(count) => Summary::Integer((*count).into()),
             Self::Extreme(value) => match value.and_then(Value::integer) {
@@ -141,12 +141,18 @@ impl State {
                 None => Summary::Real(value.and_then(|it| it.real().ok()).unwrap_or(f64::NAN)),
             },
             Self::Moments(all) => all.summary(function),
-            Self::Buckets(all) if function == Function::Percentile => {
+            Self::Buckets(all) if function == Aggregator::Percentile => {
                 let total: f64 = all.values().map(|&it| it as f64).sum();
                 let mut left = (total * percent / 100.0).ceil().max(1.0);
-                let found = all.iter().find(|(_, count)| (left -= **count as f64, left <= 0.0).1);
-                let [least, greatest] =
-                    limits(function, found.map_or(0, |it| *it.0)).map(Option::unwrap_or_default);
+                let mut found = 0;
+                for (&bucket, &count) in all {
+                    left -= count as f64;
+                    if left <= 0.0 {
+                        found = bucket;
+                        break;
+                    }
+                }
+                let [least, greatest] = limits(function, found).map(Option::unwrap_or_default);
                 Summary::Integer((least + greatest) / 2)
             }
             Self::Buckets(all) => {
@@ -161,19 +167,20 @@ impl State {
 }
 
 impl Moments {
-    fn summary(&self, function: Function) -> Summary {
+    fn summary(&self, function: Aggregator) -> Summary {
         let (integers, sum) = (self.integers as f64, self.sum as f64 + self.real_sum);
         Summary::Real(match function {
-            Function::Sum if self.reals.0 == 0.0 => return Summary::Integer(self.sum),
-            Function::Sum => sum,
-            Function::Avg => sum / (integers + self.reals.0),
+            Aggregator::Sum if self.reals.count == 0.0 => return Summary::Integer(self.sum),
+            Aggregator::Sum => sum,
+            Aggregator::Avg => sum / (integers + self.reals.count),
             _ => {
                 let spread = (&self.squares * self.integers - BigInt::from(self.sum).pow(2))
                     .to_f64()
                     .unwrap_or(f64::NAN);
-                let Spread(count, _, spread) =
-                    Spread(integers, self.sum as f64 / integers, spread / integers).and(self.reals);
-                (spread / count).sqrt()
+                let mean = self.sum as f64 / integers;
+                let all =
+                    Spread { count: integers, mean, squares: spread / integers }.merge(self.reals);
+                (all.squares / all.count).sqrt()
             }
         })
     }

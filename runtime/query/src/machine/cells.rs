@@ -1,36 +1,25 @@
-//! Variables. Nobody waits for long: a firing that cannot get its turn is abandoned.
+//! Variables that threads share. No thread waits for long: a firing that keeps losing a race is abandoned.
+//!
+//! The tests check this file with loom, so its atomics come from `sync`.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 
-use zerocopy::FromZeros;
-
-use crate::{Buffer, Fault, Kind, Memory, Value};
+use super::sync::{AtomicBool, AtomicU64, ELEMENTS_PER_BUCKET, FromZeros, fence, spin_loop};
+use crate::{Fault, Kind, Value};
 
 /// Room for the longest argument, and the mark of its cut.
 pub const TEXT_WORDS: usize = 17;
-const BUCKETS: usize = 4096;
-const BUCKET_SLOTS: usize = 16;
 const TRIES: usize = 4096;
 
-/// Tries `step` until it gives something.
-fn persist<T>(mut step: impl FnMut() -> Option<T>) -> Result<T, Fault> {
-    for _ in 0..TRIES {
-        match step() {
-            Some(result) => return Ok(result),
-            None => std::hint::spin_loop(),
-        }
-    }
-    Err(Fault::Contended)
-}
-
-/// An integer of 63 bits lies in `state` itself, so counting takes no turn. Otherwise that is odd:
-/// [`Cell::BUSY`], or a number that no earlier value had. Text has its length as its bits.
+/// One variable. An integer of 63 bits lies in `state` itself, so that counting is one compare-and-swap.
+/// For any other value the cell is a seqlock.
 #[derive(FromZeros)]
 pub struct Cell {
+    /// An even state is twice the integer. An odd one is [`Cell::BUSY`], or twice `writes` plus one.
     state: AtomicU64,
     writes: AtomicU64,
     kind: AtomicU64,
+    /// The bits of a number, or the length of `text` in bytes.
     bits: AtomicU64,
     text: [AtomicU64; TEXT_WORDS],
 }
@@ -38,149 +27,187 @@ pub struct Cell {
 impl Cell {
     const BUSY: u64 = 1;
 
-    /// Its state and its value, unless that is being changed.
-    fn try_read(&self, text: &mut [u64]) -> Option<(u64, Value)> {
-        let state = self.state.load(Acquire);
+    /// The value that goes with `state`, which the caller has acquired; `None` if it is being changed.
+    fn try_read(&self, state: u64, text: &mut [u64]) -> Option<Value> {
         if state & 1 == 0 {
-            return Some((state, (state.cast_signed() >> 1).into()));
+            return Some((state.cast_signed() >> 1).into());
         }
-        let value = Value {
-            kind: Kind::from_number(self.kind.load(Relaxed) as u8)?,
-            bits: self.bits.load(Relaxed),
-        };
-        text.iter_mut().zip(&self.text).for_each(|(to, from)| *to = from.load(Relaxed));
+        let kind = Kind::from_number(self.kind.load(Relaxed) as u8)?;
+        let bits = self.bits.load(Relaxed);
+        for (to, from) in text.iter_mut().zip(&self.text) {
+            *to = from.load(Relaxed);
+        }
+        // If a load above saw a later write, this fence makes the next load see that write's `BUSY`.
         fence(Acquire);
-        (state != Self::BUSY && state == self.state.load(Relaxed)).then_some((state, value))
+        (state != Self::BUSY && state == self.state.load(Relaxed)).then_some(Value { kind, bits })
     }
 
-    fn try_replace(&self, state: u64, value: Value, text: &[u64]) -> Option<()> {
-        let doubled = value
-            .integer()
-            .filter(|_| value.kind <= Kind::Negative)
-            .and_then(|it| i64::try_from(2 * it).ok());
-        self.state
-            .compare_exchange(
-                state,
-                doubled.map_or(Self::BUSY, i64::cast_unsigned),
-                AcqRel,
-                Relaxed,
-            )
-            .ok()?;
-        if doubled.is_none() {
+    /// Returns `false` if the cell has left `state` meanwhile.
+    fn try_write(&self, state: u64, value: Value, text: &[u64]) -> bool {
+        let new_state = Self::integer_state(value).unwrap_or(Self::BUSY);
+        if self.state.compare_exchange(state, new_state, AcqRel, Relaxed).is_err() {
+            return false;
+        }
+        if new_state == Self::BUSY {
             fence(Release);
             self.kind.store(value.kind as u64, Relaxed);
             self.bits.store(value.bits, Relaxed);
-            self.text.iter().zip(text).for_each(|(to, &word)| to.store(word, Relaxed));
+            for (to, &word) in self.text.iter().zip(text) {
+                to.store(word, Relaxed);
+            }
             let writes = self.writes.load(Relaxed) + 1;
             self.writes.store(writes, Relaxed);
             self.state.store(writes << 1 | 1, Release);
         }
-        Some(())
+        true
     }
 
+    /// The state that holds `value` by itself, if there is one.
+    #[inline]
+    fn integer_state(value: Value) -> Option<u64> {
+        let signed = value.bits.cast_signed();
+        let fits = (value.kind == Kind::Unsigned && signed >= 0) || value.kind == Kind::Negative;
+        signed.checked_mul(2).filter(|_| fits).map(i64::cast_unsigned)
+    }
+
+    /// Returns the value, and copies any text to `text`.
     pub fn read(&self, text: &mut [u64]) -> Result<Value, Fault> {
-        persist(|| self.try_read(text)).map(|(_, value)| value)
+        for _ in 0..TRIES {
+            if let Some(value) = self.try_read(self.state.load(Acquire), text) {
+                return Ok(value);
+            }
+            spin_loop();
+        }
+        Err(Fault::Contended)
     }
 
-    /// Replaces its value with what `change` makes of it, and any `text`, in one step.
+    /// Replaces the value with what `change` makes of it, and the text with `text`, in one step.
     pub fn change(
         &self,
         text: &[u64],
         change: &dyn Fn(Value) -> Result<Value, Fault>,
     ) -> Result<(), Fault> {
-        persist(|| {
-            let (state, value) = self.try_read(&mut [])?;
-            change(value).map(|new| self.try_replace(state, new, text)).transpose()
-        })?
+        for _ in 0..TRIES {
+            let state = self.state.load(Acquire);
+            if let Some(value) = self.try_read(state, &mut [])
+                && self.try_write(state, change(value)?, text)
+            {
+                return Ok(());
+            }
+            spin_loop();
+        }
+        Err(Fault::Contended)
+    }
+
+    /// A shortcut for adding one small integer to another. Returns `false` if that takes [`Cell::change`].
+    #[inline]
+    pub fn try_add(&self, amount: Value) -> bool {
+        let state = self.state.load(Relaxed);
+        if let Some(amount) = Self::integer_state(amount)
+            && state & 1 == 0
+            && let Some(sum) = state.cast_signed().checked_add(amount.cast_signed())
+        {
+            return self
+                .state
+                .compare_exchange(state, sum.cast_unsigned(), AcqRel, Relaxed)
+                .is_ok();
+        }
+        false
     }
 }
 
-/// The bits of a tag: how many threads use the element, a part of its key's hash, and how often it
-/// has been used, lest its last user miss one that came and went.
+// An element's tag has three fields. The count of uses keeps the last user from freeing an element that
+// another thread has joined, set and left meanwhile.
+//
+//  63           39 38                  15 14      0
+// | count of uses | a part of the hash   | users   |
 const USERS: u64 = (1 << 15) - 1;
 const HASH: u64 = ONE_USE - 1 - USERS;
 const ONE_USE: u64 = 1 << 39;
 
+/// What an array's key is known by.
+#[derive(Clone, Copy)]
+pub struct KeyHash {
+    /// Chooses the bucket, and goes into the tag.
+    pub first: u64,
+    pub second: u64,
+}
+
+impl KeyHash {
+    /// The hash's field of a tag, which is never zero.
+    fn in_tag(self) -> u64 {
+        self.first & HASH | (USERS + 1)
+    }
+}
+
+/// A bucket of the hash table that holds the elements of all arrays. An element is freed once it is zero
+/// and no thread uses it.
 #[derive(FromZeros)]
-struct Bucket {
-    /// Held to add an element, so that no key gets two.
+pub struct HashBucket {
+    /// A thread holds this lock to add an element, so that no key gets two.
     is_locked: AtomicBool,
-    /// Zero if free.
-    tags: [AtomicU64; BUCKET_SLOTS],
-    /// With the rest of the hash.
-    slots: [(AtomicU64, Cell); BUCKET_SLOTS],
+    /// A free element's tag is zero.
+    tags: [AtomicU64; ELEMENTS_PER_BUCKET],
+    second_hashes: [AtomicU64; ELEMENTS_PER_BUCKET],
+    cells: [Cell; ELEMENTS_PER_BUCKET],
 }
 
-impl Bucket {
-    /// Becomes a user of the element, if there is one.
-    fn find(&self, [hash, rest]: [u64; 2]) -> Option<usize> {
-        let join = |tag: u64| (tag & HASH == hash).then(|| tag.wrapping_add(ONE_USE + 1));
-        (0..BUCKET_SLOTS)
-            .filter(|&at| self.tags[at].fetch_update(AcqRel, Acquire, join).is_ok())
-            .find(|&at| {
-                let is_it = self.slots[at].0.load(Relaxed) == rest;
-                if !is_it {
-                    self.leave(at);
+impl HashBucket {
+    /// The element of `key`, if there is one.
+    pub fn find(&self, key: KeyHash) -> Option<Element<'_>> {
+        let join = |tag: u64| (tag & HASH == key.in_tag()).then(|| tag.wrapping_add(ONE_USE + 1));
+        for (index, tag) in self.tags.iter().enumerate() {
+            if tag.fetch_update(AcqRel, Acquire, join).is_ok() {
+                let element = Element { bucket: self, index };
+                if self.second_hashes[index].load(Relaxed) == key.second {
+                    return Some(element);
                 }
-                is_it
-            })
+            }
+        }
+        None
     }
 
-    fn try_add(&self, key: [u64; 2]) -> Option<Result<usize, Fault>> {
-        (!self.is_locked.swap(true, Acquire)).then_some(())?;
-        let at = self.find(key).or_else(|| {
-            let at = self.tags.iter().position(|it| it.load(Acquire) == 0)?;
-            self.slots[at].0.store(key[1], Relaxed);
-            self.tags[at].store(key[0] + 1, Release);
-            Some(at)
-        });
-        self.is_locked.store(false, Release);
-        Some(at.ok_or(Fault::ArrayFull))
+    /// The element of `key`, which is made if need be.
+    pub fn find_or_add(&self, key: KeyHash) -> Result<Element<'_>, Fault> {
+        for _ in 0..TRIES {
+            if let Some(element) = self.find(key) {
+                return Ok(element);
+            }
+            if self.is_locked.compare_exchange(false, true, Acquire, Relaxed).is_ok() {
+                let element = self.find(key).or_else(|| self.add(key));
+                self.is_locked.store(false, Release);
+                return element.ok_or(Fault::ArrayFull);
+            }
+            spin_loop();
+        }
+        Err(Fault::Contended)
     }
 
-    fn leave(&self, at: usize) {
-        let is_zero = || self.slots[at].1.state.load(Acquire) == 0;
-        let leave = |tag: u64| Some(if tag & USERS == 1 && is_zero() { 0 } else { tag - 1 });
-        let _ = self.tags[at].fetch_update(AcqRel, Acquire, leave);
+    /// The caller holds the lock.
+    fn add(&self, key: KeyHash) -> Option<Element<'_>> {
+        let index = self.tags.iter().position(|tag| tag.load(Acquire) == 0)?;
+        self.second_hashes[index].store(key.second, Relaxed);
+        self.tags[index].store(key.in_tag() + 1, Release);
+        Some(Element { bucket: self, index })
     }
 }
 
-/// The elements of all arrays. A key is known by 99 bits of its hash, and an element is freed once it
-/// is zero and nobody uses it.
-#[derive(FromZeros)]
-pub struct Arrays<M: Memory>(M::Buffer<Bucket, 0, BUCKETS>);
-
-/// It is not freed while this lives.
-pub struct Element<'a>(&'a Bucket, usize);
-
-impl<M: Memory> Arrays<M> {
-    /// Makes room for the elements. That cannot wait, because all threads use them at once.
-    pub fn reserve(&mut self) -> Result<(), Fault> {
-        self.0.grow(BUCKETS, Fault::ArrayFull)
-    }
-
-    /// With `adds`, there always is one.
-    pub fn element(&self, hashes: [u64; 2], adds: bool) -> Result<Option<Element<'_>>, Fault> {
-        let bucket = self.0.get(hashes[0] as usize % BUCKETS).ok_or(Fault::NoMemory)?;
-        let key = [hashes[0] & HASH | (USERS + 1), hashes[1]];
-        let at = match bucket.find(key) {
-            None if adds => {
-                Some(persist(|| bucket.find(key).map(Ok).or_else(|| bucket.try_add(key)))??)
-            }
-            found => found,
-        };
-        Ok(at.map(|at| Element(bucket, at)))
-    }
+/// One thread's use of an array's element, which keeps the element from being freed.
+pub struct Element<'a> {
+    bucket: &'a HashBucket,
+    index: usize,
 }
 
 impl Element<'_> {
     pub fn cell(&self) -> &Cell {
-        &self.0.slots[self.1].1
+        &self.bucket.cells[self.index]
     }
 }
 
 impl Drop for Element<'_> {
     fn drop(&mut self) {
-        self.0.leave(self.1);
+        let is_zero = || self.cell().state.load(Acquire) == 0;
+        let leave = |tag: u64| Some(if tag & USERS == 1 && is_zero() { 0 } else { tag - 1 });
+        let _ = self.bucket.tags[self.index].fetch_update(AcqRel, Acquire, leave);
     }
 }

@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut, Range};
 
 use zerocopy::FromZeros;
 
-use crate::Fault;
+use crate::value::Fault;
 
 /// A family of buffers.
 pub trait Memory: 'static {

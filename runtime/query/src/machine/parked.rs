@@ -3,41 +3,37 @@
 use zerocopy::FromZeros;
 
 use super::cells::Cell;
-use super::{Frame, Own};
+use super::state::{Frame, Own};
 use crate::code::MAX_NAMES;
 
 /// What an [`Own`] holds between two events of its thread. The default is a new thread's state.
+///
+/// A trace has no stack pointers, so the sites with abandoned calls make no difference and are not kept.
 #[derive(Default)]
 pub struct Parked {
     frames: Vec<Frame>,
     values: Vec<u8>,
-    /// The thread's variables, in order of their numbers. Empty until it has been parked.
+    /// The thread's variables, in order of their numbers. The list is empty until the thread is first parked.
     locals: Vec<Cell>,
     too_deep: u64,
-    has_left_open: bool,
 }
 
 impl Own {
-    /// How many bytes of the values belong to open calls.
-    fn open_value_bytes(&self) -> usize {
-        self.open().last().map_or(0, |frame| frame.values[1] as usize)
-    }
-
     /// How many bytes [`park`](Self::park) would copy.
     pub fn stack_bytes(&self) -> usize {
-        size_of_val(self.open()) + self.open_value_bytes()
+        size_of_val(self.open_calls()) + self.open_value_bytes() as usize
     }
 
     /// Moves the thread's state to `parked`, and leaves that of a new thread. `thread_locals` is the
     /// [bytecode's](crate::Bytecode::thread_locals).
     pub fn park(&mut self, thread_locals: u64, parked: &mut Parked) {
-        self.open().clone_into(&mut parked.frames);
-        self.values[..self.open_value_bytes()].clone_into(&mut parked.values);
+        self.open_calls().clone_into(&mut parked.frames);
+        self.values[..self.open_value_bytes() as usize].clone_into(&mut parked.values);
         self.depth = 0;
         self.swap_rest(thread_locals, parked);
     }
 
-    /// Takes back the state that was parked. This must hold that of a new thread.
+    /// Takes back the state that was parked. `self` must hold the state of a new thread.
     pub fn resume(&mut self, thread_locals: u64, parked: &mut Parked) {
         self.depth = parked.frames.len();
         self.frames[..parked.frames.len()].copy_from_slice(&parked.frames);
@@ -48,13 +44,12 @@ impl Own {
     /// Exchanges all but the open calls.
     fn swap_rest(&mut self, thread_locals: u64, parked: &mut Parked) {
         std::mem::swap(&mut self.too_deep, &mut parked.too_deep);
-        std::mem::swap(&mut self.has_left_open, &mut parked.has_left_open);
         let count = thread_locals.count_ones() as usize;
         parked.locals.reserve_exact(count - parked.locals.len());
         parked.locals.resize_with(count, Cell::new_zeroed);
         let numbers = (0..MAX_NAMES).filter(|number| thread_locals >> number & 1 != 0);
         for (cell, number) in parked.locals.iter_mut().zip(numbers) {
-            std::mem::swap(cell, &mut self.locals[number]);
+            std::mem::swap(cell, &mut self.thread_locals[number]);
         }
     }
 }

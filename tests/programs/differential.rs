@@ -3,6 +3,7 @@
 //!
 //! Usage: `differential SEED MIN_DURATION_NS|default KIND...`, where each kind allows some [`Step`]s.
 //! Each run is a forked child, so both have the same addresses. The script alone moves their clocks.
+//! With `outside` for the minimum duration, the script runs once on the real clock, for the command to trace.
 
 use std::cell::Cell;
 use std::ffi::c_char;
@@ -32,6 +33,8 @@ mod clock {
     /// Outside the script, each read of the system's clock takes time, so that calibration ends.
     pub static IS_SCRIPTED: AtomicBool = AtomicBool::new(false);
 
+    static IS_TAKEN_OVER: AtomicBool = AtomicBool::new(false);
+
     /// An instruction that has read the counter during the script.
     struct Reader {
         address: AtomicU64,
@@ -42,7 +45,10 @@ mod clock {
 
     /// Takes the place of the C library's function, which would read the real counter in the vDSO.
     #[unsafe(no_mangle)]
-    extern "C" fn clock_gettime(_: libc::clockid_t, time: &mut libc::timespec) -> i32 {
+    extern "C" fn clock_gettime(clock: libc::clockid_t, time: &mut libc::timespec) -> i32 {
+        if !IS_TAKEN_OVER.load(Relaxed) {
+            return unsafe { libc::syscall(libc::SYS_clock_gettime, clock, time) } as i32;
+        }
         let ns = NOW_NS.fetch_add(if IS_SCRIPTED.load(Relaxed) { 0 } else { 10_000 }, Relaxed);
         (time.tv_sec, time.tv_nsec) = ((ns / 1_000_000_000) as i64, (ns % 1_000_000_000) as i64);
         0
@@ -68,6 +74,7 @@ mod clock {
 
     /// Has the kernel trap each read of the counter.
     pub fn take_over() {
+        IS_TAKEN_OVER.store(true, Relaxed);
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
             (action.sa_sigaction, action.sa_flags) = (emulate_rdtsc as *const () as usize, libc::SA_SIGINFO);
@@ -384,6 +391,13 @@ fn open_at_the_end_traced(word: u64, inside: &dyn Fn()) {
     inside();
 }
 
+fn run_script() {
+    while STEPS_LEFT.get() > 0 {
+        PLACE.set(Place::OUTERMOST);
+        take_step();
+    }
+}
+
 fn record(run: &str, min_duration: Option<Duration>) -> ! {
     luge::__private::FORCE_RUST_PATHS.store(run == "rust", Relaxed);
     clock::take_over();
@@ -393,10 +407,7 @@ fn record(run: &str, min_duration: Option<Duration>) -> ! {
     let recording = builder.flight().unwrap();
 
     clock::IS_SCRIPTED.store(true, Relaxed);
-    while STEPS_LEFT.get() > 0 {
-        PLACE.set(Place::OUTERMOST);
-        take_step();
-    }
+    run_script();
     clock::COUNTER_ERROR.store(0, Relaxed);
     open_at_the_end_traced(random(), &|| {
         clock::IS_SCRIPTED.store(false, Relaxed);
@@ -413,7 +424,11 @@ fn main() {
     STEPS.set(Vec::from_iter(kinds.iter().flat_map(|kind| steps_of_kind(kind)).copied()).leak());
     let coroutines = [new_coroutine(), new_coroutine()];
     SUSPENDED.with(|all| all.iter().zip(coroutines).for_each(|(slot, it)| slot.set(Some(it))));
-    for run in ["fast", "rust"] {
+    if min_duration_ns == "outside" {
+        run_script();
+        open_at_the_end_traced(0, &|| ());
+    }
+    for run in ["fast", "rust"].into_iter().filter(|_| min_duration_ns != "outside") {
         let (child, mut status) = (unsafe { libc::fork() }, 0);
         if child == 0 {
             record(run, min_duration_ns.parse().ok().map(Duration::from_nanos));
@@ -422,5 +437,5 @@ fn main() {
         assert_eq!(status, 0, "the {run} run failed");
     }
     // Dropping a coroutine would unwind it.
-    unsafe { libc::_exit(0) }
+    SUSPENDED.with(|all| all.iter().for_each(|slot| std::mem::forget(slot.take())));
 }

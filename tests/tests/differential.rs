@@ -1,11 +1,12 @@
 //! The Rust paths define what is recorded, and the assembly is only a speed-up. So a random script with a
-//! scripted clock must give the same blocks and counters through either.
+//! scripted clock must give the same blocks and counters through either. A query must also end the same
+//! calls of such a script as a recording does.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use luge_format::Ticks;
-use luge_format::block::{self, HEADER_BYTES, Kind};
+use luge_format::block::{self, HEADER_BYTES, Header, Kind};
 use luge_format::checkpoint::{Checkpoint, Mishap, Mishaps};
 use luge_format::record::{Record, Records, Type};
 use luge_tests::{Built, Profile, Program, Run, root, tool};
@@ -108,15 +109,21 @@ fn assert_same<T: PartialEq + Debug>(fast: &[T], rust: &[T], case: &str) {
     assert_eq!(fast, rust, "{case}: the fast paths (left) differ after {same} items");
 }
 
-fn compare_paths(profile: Profile, min_durations_ns: &[&str]) {
+/// Builds the program, and the library of its imports beside it.
+fn build(profile: Profile) -> Built {
     let folder = tempfile::tempdir().unwrap();
     let relay = folder.path().join("librelay.so");
     let mut cc = tool("cc");
-    cc.args(["-O2", "-shared", "-fPIC", "-fexceptions"]).arg(root().join("tests/programs/relay.c"));
-    cc.arg("-o").arg(&relay).succeeds();
-    let link = format!("-Clink-arg={}", relay.display());
+    cc.args(["-O2", "-shared", "-fPIC", "-fexceptions", "-Wl,-soname,librelay.so", "-o"]);
+    cc.arg(&relay).arg(root().join("tests/programs/relay.c")).succeeds();
+    let link = format!("-Clink-args={} -Wl,-rpath,$ORIGIN", relay.display());
     let program = Program::new("differential").profile(profile).with_xray().flags(&[&link]).build();
+    std::fs::copy(relay, program.file("librelay.so")).unwrap();
+    program
+}
 
+fn compare_paths(profile: Profile, min_durations_ns: &[&str]) {
+    let program = build(profile);
     let mut mishaps = Mishaps::default();
     let mut fast_readers = BTreeMap::new();
     let (mut all_reads, mut reads_after_giving_up) = (0, 0);
@@ -169,4 +176,39 @@ fn assembly_and_rust_record_the_same_in_an_optimised_build() {
 #[test]
 fn assembly_and_rust_record_the_same_in_a_debug_build() {
     compare_paths(Profile::Debug, &["default"]);
+}
+
+/// A query fires no `return` for a call whose end a recording guesses, or that it abandons.
+#[test]
+fn a_query_and_a_recording_end_the_same_calls() {
+    for profile in [Profile::Release, Profile::Debug] {
+        let program = build(profile);
+        for seed in ["1", "2", "3"] {
+            let arguments =
+                [seed, "outside", "calls", "values", "compiled", "panics", "coroutines"];
+            let (_, report) = program.record(&["--only", "*_traced"], &arguments);
+            let mut recorded = report.calls();
+            for (name, calls) in &mut recorded {
+                *calls -= report.number(name, "guessed_calls");
+            }
+            let trace = std::fs::read(program.file("trace.luge")).unwrap();
+            let is_checkpoint = |header: &Header| {
+                header.kind() == Some(Kind::Checkpoint) && header.source().thread == 1
+            };
+            let (_, last) =
+                block::split(&trace).filter(|(it, _)| is_checkpoint(it)).last().unwrap();
+            let mishaps = Checkpoint::decode(&last[HEADER_BYTES..]).unwrap().mishaps;
+            let left_open = [Mishap::Guessed, Mishap::Abandoned].map(|it| mishaps.of(it));
+            assert!(!left_open.contains(&0), "{arguments:?}");
+
+            let source = "return:*_traced { @[func] = count(); }";
+            let mut query = program.luge(&["query", "--json", source, "--", "./differential"]);
+            let answer = query.args(arguments).succeeds().json();
+            let rows = answer["aggregates"][""].as_array().unwrap().iter();
+            let queried =
+                rows.map(|row| (row["key"][0].as_str().unwrap(), row["value"].as_u64().unwrap()));
+            assert_eq!(BTreeMap::from_iter(queried), recorded, "{profile:?} {arguments:?}");
+            assert_eq!(answer["abandoned"]["left_open"], left_open.iter().sum::<u64>());
+        }
+    }
 }

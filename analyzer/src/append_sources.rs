@@ -18,7 +18,7 @@ use crate::trace::stored_sources;
 
 /// A block whose payload has not been read.
 #[derive(Clone, Copy)]
-struct Block {
+struct UnreadBlock {
     header: Header,
     payload_offset: u64,
 }
@@ -26,15 +26,15 @@ struct Block {
 /// The blocks that tell which functions one thread called.
 #[derive(Default)]
 struct LastBlocks {
-    checkpoint: Option<Block>,
+    checkpoint: Option<UnreadBlock>,
     /// The last one that the checkpoint covers, which has the calls that were still open, and all later ones.
-    events: Vec<Block>,
+    events: Vec<UnreadBlock>,
 }
 
 /// The blocks of a trace that are worth reading.
 #[derive(Default)]
 struct Outline {
-    functions: Vec<Block>,
+    functions: Vec<UnreadBlock>,
     /// By recording and thread.
     threads: FxHashMap<(u64, u32), LastBlocks>,
 }
@@ -48,7 +48,7 @@ fn read_at(mut file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
     file.read_exact(buffer)
 }
 
-impl Block {
+impl UnreadBlock {
     fn payload(&self, file: &File) -> io::Result<Vec<u8>> {
         let mut payload = vec![0; self.header.payload_bytes()];
         read_at(file, self.payload_offset, &mut payload)?;
@@ -67,13 +67,13 @@ impl Outline {
             let header = Header::parse(&bytes).filter(|it| it.payload_bytes() <= MAX_PAYLOAD_BYTES);
             let header = header.ok_or_else(not_whole)?;
             let payload_offset = offset + HEADER_BYTES as u64;
-            outline.add(Block { header, payload_offset });
+            outline.add(UnreadBlock { header, payload_offset });
             offset = payload_offset + header.payload_bytes() as u64;
         }
         if offset == file_bytes { Ok(outline) } else { Err(not_whole()) }
     }
 
-    fn add(&mut self, block: Block) {
+    fn add(&mut self, block: UnreadBlock) {
         let thread = (block.header.source().recording, block.header.source().thread);
         match block.header.kind() {
             Some(Kind::Functions) => self.functions.push(block),

@@ -41,6 +41,7 @@
 
 mod append_sources;
 mod binary;
+mod cursor;
 mod error;
 pub mod export;
 mod post_link;
@@ -69,7 +70,7 @@ pub use views::diff::{Breach, Diff, FunctionDiff, Rule};
 pub use views::flame::{FlameGraph, Weight};
 pub use views::listing::{ListedFunction, Listing};
 pub use views::log::{Batch, Level, Log, LogFilter, Message, Tail};
-pub use views::query::{Aggregate, Answer, Asking, Gap, Heard, Peer, Printed, Query};
+pub use views::query::{Aggregate, Answer, Gap, Printed, Query, QueryClient, Reported, SiteNames};
 pub use views::report::{
     Bucket, FunctionReport, Futures, Histogram, Metric, ProcessReport, Report,
 };

@@ -113,13 +113,9 @@ pub fn write_line(f: &mut fmt::Formatter, text: &str) -> fmt::Result {
     for (number, word) in printable(text).split(' ').enumerate() {
         let word = shorten(word, limit);
         let is_broken = number > 0 && used + 1 + word.width() > limit;
-        f.write_str(if is_broken {
-            "\n"
-        } else if number > 0 {
-            " "
-        } else {
-            ""
-        })?;
+        if number > 0 {
+            f.write_str(if is_broken { "\n" } else { " " })?;
+        }
         used = word.width() + if is_broken || number == 0 { 0 } else { used + 1 };
         f.write_str(&word)?;
     }

@@ -16,7 +16,7 @@ pub fn duration(ns: u64) -> String {
     format!("{value:.places$}{unit}")
 }
 
-/// With a `~` if it is a guess or an estimate.
+/// A duration, with a `~` if it is a guess or an estimate.
 pub fn marked_duration(ns: u64, is_inexact: bool) -> String {
     format!("{}{}", if is_inexact { "~" } else { "" }, duration(ns))
 }
@@ -75,7 +75,7 @@ pub fn polls(counts_polls: bool) -> &'static str {
     if counts_polls { " [polls]" } else { "" }
 }
 
-/// What a table says below it, if any of its rows has that mark.
+/// What a table says below its rows, if any row is marked `[polls]`.
 pub const POLLS_NOTE: &str = "[polls] marks async code: each of its calls is one poll of a future.";
 
 /// A call with its values.

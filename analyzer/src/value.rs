@@ -73,7 +73,7 @@ impl Value {
         exactly.or_else(|| self.to_string().parse::<f64>().ok()?.partial_cmp(&text.parse().ok()?))
     }
 
-    /// Its type, and its bits if it is no longer than a word.
+    /// The value's type, and its bits if it is no longer than a word.
     pub(crate) fn as_word(&self) -> (Type, u64) {
         (self.of, self.bits() as u64)
     }

@@ -31,13 +31,13 @@ fn kind_of(warning: &str) -> Vec<&str> {
 
 /// `warnings` by kind, in order of each kind's first.
 fn by_kind(warnings: &[String]) -> Vec<Vec<&String>> {
-    let (mut kinds, mut places) = (Vec::<Vec<_>>::new(), BTreeMap::new());
+    let (mut kinds, mut indexes) = (Vec::<Vec<_>>::new(), BTreeMap::new());
     for warning in warnings {
-        let place = *places.entry(kind_of(warning)).or_insert(kinds.len());
-        if place == kinds.len() {
+        let index = *indexes.entry(kind_of(warning)).or_insert(kinds.len());
+        if index == kinds.len() {
             kinds.push(Vec::new());
         }
-        kinds[place].push(warning);
+        kinds[index].push(warning);
     }
     kinds
 }

@@ -1,8 +1,9 @@
 //! What the compiler's sleds and imports cost, in programs that others wrote.
 //!
-//! Give `import`, `zlib`, `ripgrep` or `builds` to run only that part.
+//! Give `import`, `zlib`, `ripgrep`, `builds` or `names` to run only that part.
 
 mod builds;
+mod names;
 mod ripgrep;
 #[path = "../table.rs"]
 mod table;
@@ -18,6 +19,7 @@ fn main() {
         ("zlib", zlib),
         ("ripgrep", ripgrep::run),
         ("builds", builds::run),
+        ("names", names::run),
     ]);
 }
 

@@ -33,7 +33,7 @@ pub(crate) type LinesByBuild = BTreeMap<Arc<str>, FxHashMap<u64, SourceLine>>;
 const MAX_PATHS_PER_BUILD: usize = 16;
 
 impl Declared {
-    /// Its line, given the `lines` that have been found.
+    /// The function's line, among the `lines` that have been found.
     pub fn source(&self, lines: &LinesByBuild) -> Option<SourceLine> {
         match self {
             Self::Unknown => None,
@@ -44,7 +44,7 @@ impl Declared {
 }
 
 impl Builds {
-    /// How many there are.
+    /// How many builds there are.
     pub fn count(&self) -> usize {
         self.0.len()
     }

@@ -12,31 +12,32 @@ use crate::binary::symbols::file_name;
 /// A function that may be an instance of a generic one.
 pub(crate) struct Instance<'a> {
     pub name: &'a str,
-    /// Where it is declared, as far as that is known. Each build of the program may have another line.
+    /// Where the instance is declared, as far as that is known. Each build of the program may have another
+    /// line.
     pub lines: Vec<SourceLine>,
 }
 
 /// The instances of one function that was written.
 struct Written<'a> {
     lines: Vec<&'a SourceLine>,
-    /// Their places among all instances.
-    places: Vec<usize>,
+    /// The indexes of these instances among all.
+    indexes: Vec<usize>,
 }
 
-/// Sorts the instances at `places` by where they were written. One that has no line is left out.
-fn sort_by_line<'a>(instances: &'a [Instance], places: &[usize]) -> Vec<Written<'a>> {
+/// Sorts the instances at `indexes` by where they were written. An instance that has no line is left out.
+fn sort_by_line<'a>(instances: &'a [Instance], indexes: &[usize]) -> Vec<Written<'a>> {
     let mut all = Vec::<Written>::new();
-    for &place in places {
-        let lines = &instances[place].lines;
+    for &index in indexes {
+        let lines = &instances[index].lines;
         if lines.is_empty() {
             continue;
         }
-        let mut joined = Written { lines: lines.iter().collect(), places: vec![place] };
+        let mut joined = Written { lines: lines.iter().collect(), indexes: vec![index] };
         let shares_a_line = |it: &mut Written| lines.iter().any(|line| it.lines.contains(&line));
         for mut known in all.extract_if(.., shares_a_line) {
             joined.lines.retain(|line| !known.lines.contains(line));
             known.lines.append(&mut joined.lines);
-            known.places.append(&mut joined.places);
+            known.indexes.append(&mut joined.indexes);
             joined = known;
         }
         all.push(joined);
@@ -55,8 +56,8 @@ fn name_in_impl(name: &str) -> String {
 fn distinct_names(instances: &[Instance], written: &[Written], merged: &str) -> Vec<String> {
     let mut names = Vec::new();
     for function in written {
-        let name = name_in_impl(instances[function.places[0]].name);
-        let fits_all = function.places.iter().all(|&it| name_in_impl(instances[it].name) == name);
+        let name = name_in_impl(instances[function.indexes[0]].name);
+        let fits_all = function.indexes.iter().all(|&it| name_in_impl(instances[it].name) == name);
         names.push(if fits_all { name } else { merged.into() });
     }
     // Where the arguments do not tell them apart, the line does, and failing that the whole path.
@@ -77,20 +78,20 @@ fn distinct_names(instances: &[Instance], written: &[Written], merged: &str) -> 
 /// For each of the `instances`, the name of the row that adds it up with the others of its function.
 pub(crate) fn merged_names(instances: &[Instance]) -> Vec<String> {
     let mut groups = FxHashMap::<String, Vec<usize>>::default();
-    for (place, instance) in instances.iter().enumerate() {
-        groups.entry(merged_name(instance.name)).or_default().push(place);
+    for (index, instance) in instances.iter().enumerate() {
+        groups.entry(merged_name(instance.name)).or_default().push(index);
     }
     let mut names = vec![String::new(); instances.len()];
-    for (merged, places) in groups {
-        let written = sort_by_line(instances, &places);
-        for &place in &places {
-            names[place].clone_from(&merged);
+    for (merged, indexes) in groups {
+        let written = sort_by_line(instances, &indexes);
+        for &index in &indexes {
+            names[index].clone_from(&merged);
         }
         if written.len() > 1 {
             for (function, name) in written.iter().zip(distinct_names(instances, &written, &merged))
             {
-                for &place in &function.places {
-                    names[place].clone_from(&name);
+                for &index in &function.indexes {
+                    names[index].clone_from(&name);
                 }
             }
         }

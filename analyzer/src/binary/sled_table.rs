@@ -64,7 +64,7 @@ pub(crate) fn attribute_sleds(
 }
 
 /// A value for one byte of the table.
-pub(crate) struct Mark {
+pub(crate) struct ByteEdit {
     /// The index of the entry.
     pub entry: usize,
     /// Where the byte lies in the entry.
@@ -79,18 +79,18 @@ pub(crate) fn sleds(path: &Path) -> Option<Vec<xray::Sled>> {
     Some(xray::sleds(binary.contents(xray::SECTION)?, address).collect())
 }
 
-/// Sets those bytes of the table in the file at `path`, with one write.
-pub(crate) fn write_marks(path: &Path, marks: &[Mark]) -> io::Result<()> {
-    if marks.is_empty() {
+/// Makes `edits` to the table in the file at `path`, with one write.
+pub(crate) fn write_edits(path: &Path, edits: &[ByteEdit]) -> io::Result<()> {
+    if edits.is_empty() {
         return Ok(());
     }
     let changed = || io::Error::other("its sled table changed while it was read");
     let mut binary = Binary::new(File::open(path)?).ok_or_else(changed)?;
     let table_offset = binary.section(xray::SECTION).ok_or_else(changed)?.sh_offset;
     let mut table = binary.contents(xray::SECTION).ok_or_else(changed)?.to_vec();
-    for mark in marks {
-        let at = mark.entry * xray::ENTRY_BYTES + mark.offset;
-        *table.get_mut(at).ok_or_else(changed)? = mark.value;
+    for edit in edits {
+        let at = edit.entry * xray::ENTRY_BYTES + edit.offset;
+        *table.get_mut(at).ok_or_else(changed)? = edit.value;
     }
     let mut file = File::options().write(true).open(path)?;
     file.seek(SeekFrom::Start(table_offset))?;
@@ -104,7 +104,7 @@ pub(crate) fn leave_out(
     is_left_out: impl Fn(u64) -> bool,
 ) -> io::Result<()> {
     let left_out = sleds.iter().filter(|sled| is_left_out(sled.function));
-    let mark =
-        |sled: &xray::Sled| Mark { entry: sled.index, offset: xray::LEFT_OUT_OFFSET, value: 1 };
-    write_marks(path, &Vec::from_iter(left_out.map(mark)))
+    let edit =
+        |sled: &xray::Sled| ByteEdit { entry: sled.index, offset: xray::LEFT_OUT_OFFSET, value: 1 };
+    write_edits(path, &Vec::from_iter(left_out.map(edit)))
 }

@@ -20,24 +20,20 @@ pub(crate) struct SourceLine {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Definition {
-    /// Its source file. `None` if that is unknown, or the row stands for functions from several places.
+    /// The function's source file. `None` if that is unknown, or the row stands for functions from several
+    /// places.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<Arc<str>>,
-    /// The line of its declaration in that file.
+    /// The line of the function's declaration in that file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub line: Option<u32>,
-    /// Whether it is the body of an `async fn` or an `async` block with the compiler's sleds. Each of its
-    /// calls is then one poll, and nothing says how many futures there were.
+    /// Whether the function is the body of an `async fn` or an `async` block with the compiler's sleds.
+    /// Each of its calls is then one poll, and nothing says how many futures there were.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub counts_polls: bool,
 }
 
 impl Definition {
-    pub(crate) fn new(source: Option<SourceLine>, counts_polls: bool) -> Self {
-        let (file, line) = source.map(|it| (it.file, it.line)).unzip();
-        Self { file, line, counts_polls }
-    }
-
     pub(crate) fn source(&self) -> Option<SourceLine> {
         Some(SourceLine { file: self.file.clone()?, line: self.line? })
     }

@@ -37,13 +37,13 @@ fn open_regular(path: &Path) -> Option<File> {
 
 /// One function of a file.
 struct Defined {
-    /// Its link addresses.
+    /// The function's link addresses.
     range: Range<u64>,
     symbol: String,
-    /// The name and the index of its [`SourceFile`].
+    /// The name and the index of the function's [`SourceFile`].
     source_file: Option<(String, usize)>,
     is_weak: bool,
-    /// What its sleds say that it is the body of; `None` if it has none, or the file has no table.
+    /// What the function's sleds say it is the body of; `None` if it has no sleds, or the file no table.
     body: Option<Body>,
 }
 
@@ -81,7 +81,7 @@ impl NameTable {
 
 pub(crate) struct Symbols {
     pub path: PathBuf,
-    /// As [`xray::identity`] has it.
+    /// The build's [`xray::identity`].
     pub identity: String,
     /// In order of link address.
     functions: Vec<Defined>,
@@ -92,7 +92,7 @@ pub(crate) struct Symbols {
 }
 
 impl Symbols {
-    /// Those of the file at `path`, or of its debug file.
+    /// The symbols of the file at `path`, or of its debug file.
     pub fn of(path: &Path) -> Result<Self, Error> {
         let file = File::open(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
         let mut binary =
@@ -106,17 +106,17 @@ impl Symbols {
             (binary.with_symbols(&real_path, &open_regular), Vec::new());
         binary.symbols(&mut |symbol| {
             if symbol.is_function {
-                let place = instrumented.binary_search_by_key(&symbol.range.start, |it| it.start);
+                let index = instrumented.binary_search_by_key(&symbol.range.start, |it| it.start);
                 functions.push(Defined {
                     range: symbol.range,
                     symbol: String::from_utf8_lossy(symbol.name).into(),
                     source_file: symbol.source_file.map(|it| (it.name.into(), it.index)),
                     is_weak: symbol.is_weak,
-                    body: place.ok().map(|place| instrumented[place].body),
+                    body: index.ok().map(|index| instrumented[index].body),
                 });
             }
         });
-        // Of several for one function, the last is the best.
+        // Of several symbols for one function, the last is the best.
         functions.reverse();
         functions.sort_by_key(|it| it.range.start);
         functions.dedup_by_key(|it| it.range.start);
@@ -146,8 +146,9 @@ impl Symbols {
         self.look_up(address).map(|(name, _)| name.clone())
     }
 
-    /// The same, with the address as its tag if it is one of several copies. A recording that knew only
-    /// their addresses has counted their times apart, and where they nest, the sum would be too much.
+    /// The name from [`Self::name_at`], tagged with the address if the function has several copies. A
+    /// recording that knew only their addresses has timed the copies apart, and where they nest, the sum
+    /// would be too much.
     pub fn unique_name_at(&self, address: u64) -> Option<String> {
         let (name, table) = self.look_up(address)?;
         Some(if table.shared.contains(name) { with_tag(name, address) } else { name.clone() })

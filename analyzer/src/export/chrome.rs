@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use serde_json::json;
 
 use super::tracks::{self, Clock, Track, tracks};
-use crate::replay::messages::Found;
-use crate::replay::{Call, Entry, Life, Pass, Visitor};
+use crate::replay::messages::LoggedMessage;
+use crate::replay::{Call, EndedFuture, Entry, Pass, Visitor};
 use crate::trace::Process;
 use crate::{Error, Trace, Values};
 use luge_format::stack::MAX_OPEN_CALLS;
@@ -21,8 +21,8 @@ impl std::fmt::Display for Micros {
 }
 
 /// A call that has ended, and is yet to be written.
-struct Ended {
-    /// How many entries of its thread came before.
+struct EndedCall {
+    /// How many entries of the thread came before this call's.
     number: u64,
     function: usize,
     start_ns: u64,
@@ -34,18 +34,18 @@ struct Ended {
 /// Writes one thread's calls. The format does not say which call is inside which: viewers go by times,
 /// and where those are equal, by the order in the file. A window, a gap or a panic gives a caller and its
 /// callee the same times. So the calls that end at one moment are held back, and written callers first.
-struct Events<'a, W> {
+struct ThreadWriter<'a, W> {
     out: &'a mut W,
     /// Each function's name, as JSON.
     names: &'a [String],
     process: &'a Process,
     clock: Clock<'a>,
     /// The fields that name the process and thread.
-    place: String,
+    ids: String,
     /// When the thread's first call began.
     first_ns: Option<u64>,
     /// The calls that ended at `end_ns`.
-    ended: Vec<Ended>,
+    ended: Vec<EndedCall>,
     end_ns: u64,
     /// Whether a call also began then.
     is_start_at_end: bool,
@@ -64,7 +64,7 @@ fn duration_without_drift(first_ns: u64, start_ns: u64, end_ns: u64) -> f64 {
     if start + duration == end { duration } else { end - start }
 }
 
-impl<W: Write> Events<'_, W> {
+impl<W: Write> ThreadWriter<'_, W> {
     /// Writes the calls that were held back. `is_followed` says whether the thread has later calls.
     fn write_ended(&mut self, is_followed: bool) {
         let mut ended = std::mem::take(&mut self.ended);
@@ -79,10 +79,10 @@ impl<W: Write> Events<'_, W> {
     }
 
     /// With `has_tie`, another call begins or ends just when this one ends, and more calls follow.
-    fn write_call(&mut self, call: &Ended, has_tie: bool) -> io::Result<()> {
-        let Ended { function, start_ns, is_partial, counts_polls, ref values, .. } = *call;
-        let (name, place, start) = (&self.names[function], &self.place, Micros(start_ns));
-        write!(self.out, ",\n{{\"ph\":\"X\",\"name\":{name},{place},\"ts\":{start},\"dur\":")?;
+    fn write_call(&mut self, call: &EndedCall, has_tie: bool) -> io::Result<()> {
+        let EndedCall { function, start_ns, is_partial, counts_polls, ref values, .. } = *call;
+        let (name, ids, start) = (&self.names[function], &self.ids, Micros(start_ns));
+        write!(self.out, ",\n{{\"ph\":\"X\",\"name\":{name},{ids},\"ts\":{start},\"dur\":")?;
         if has_tie {
             let first_ns = self.first_ns.unwrap_or(0);
             write!(self.out, "{:?}", duration_without_drift(first_ns, start_ns, self.end_ns))?;
@@ -102,24 +102,25 @@ impl<W: Write> Events<'_, W> {
         self.out.write_all(b"}")
     }
 
-    fn write_life(&mut self, life: &Life) -> io::Result<()> {
-        let (name, place) = (&self.names[life.symbol.function], &self.place);
-        let id = format!("{:x}.{:x}.{:x}", self.process.recording, life.id.address, life.id.born.0);
-        let outcome = json!({ "cancelled": life.is_cancelled });
+    fn write_future(&mut self, future: &EndedFuture) -> io::Result<()> {
+        let (name, ids) = (&self.names[future.symbol.function], &self.ids);
+        let id =
+            format!("{:x}.{:x}.{:x}", self.process.recording, future.id.address, future.id.born.0);
+        let outcome = json!({ "cancelled": future.is_cancelled });
         for (phase, time, args) in
-            [('b', life.seen_from, outcome), ('e', life.end.max(life.seen_from), json!({}))]
+            [('b', future.seen_from, outcome), ('e', future.end.max(future.seen_from), json!({}))]
         {
             let time = Micros(self.process.time_ns(time));
             write!(self.out, ",\n{{\"ph\":\"{phase}\",\"cat\":\"future\",\"id\":\"{id}\",")?;
-            write!(self.out, "\"name\":{name},{place},\"ts\":{time},\"args\":{args}}}")?;
+            write!(self.out, "\"name\":{name},{ids},\"ts\":{time},\"args\":{args}}}")?;
         }
         Ok(())
     }
 }
 
-impl<W: Write> Visitor for Events<'_, W> {
-    /// Its start.
-    type Mark = u64;
+impl<W: Write> Visitor for ThreadWriter<'_, W> {
+    /// The call's start, in nanoseconds.
+    type CallState = u64;
     const WANTS_VALUES: bool = true;
 
     fn enter(&mut self, entry: &Entry, _: Option<u64>) -> u64 {
@@ -136,7 +137,7 @@ impl<W: Write> Visitor for Events<'_, W> {
             self.write_ended(true);
             (self.end_ns, self.is_start_at_end) = (end_ns, false);
         }
-        self.ended.push(Ended {
+        self.ended.push(EndedCall {
             number: call.number,
             function: call.symbol.function,
             start_ns,
@@ -146,9 +147,9 @@ impl<W: Write> Visitor for Events<'_, W> {
         });
     }
 
-    fn future_ended(&mut self, life: &Life) {
+    fn future_ended(&mut self, future: &EndedFuture) {
         if self.result.is_ok() {
-            self.result = self.write_life(life);
+            self.result = self.write_future(future);
         }
     }
 
@@ -157,17 +158,19 @@ impl<W: Write> Visitor for Events<'_, W> {
     }
 }
 
-fn write_message(out: &mut impl Write, track: &Track, found: Found, ns: u64) -> io::Result<()> {
+fn write_message(
+    out: &mut impl Write,
+    track: &Track,
+    found: LoggedMessage,
+    ns: u64,
+) -> io::Result<()> {
     let (phase, name, args) = match found.sample() {
-        // JSON has no number for these.
+        // JSON has no number for an infinity or NaN.
         Some(it) if !it.value.real().is_finite() => return Ok(()),
         Some(it) => {
             let value = it.value.whole().map_or(json!(it.value.real()), |it| json!(it));
-            (
-                'C',
-                json!(it.name),
-                json!({ if it.unit.is_empty() { "value" } else { it.unit }: value }),
-            )
+            let key = if it.unit.is_empty() { "value" } else { it.unit };
+            ('C', json!(it.name), json!({ key: value }))
         }
         None => ('i', json!(found.text()), json!({ "level": found.level_name() })),
     };
@@ -176,8 +179,8 @@ fn write_message(out: &mut impl Write, track: &Track, found: Found, ns: u64) -> 
     write!(out, "\"pid\":{pid},\"tid\":{tid},\"ts\":{time},\"args\":{args}}}")
 }
 
-/// Writes every stored call and poll with its values, each future's life on a track of its own,
-/// and the messages and counters.
+/// Writes every stored call and poll with its values, each future on a track of its own, and the messages
+/// and counters.
 ///
 /// # Errors
 /// If `out` fails, or the trace's files can no longer be read.
@@ -190,31 +193,27 @@ pub fn chrome(trace: &Trace, mut out: impl Write) -> Result<(), Error> {
     for (index, &Track { process, thread, pid, tid, is_first_of_process }) in
         tracks.iter().enumerate()
     {
-        write!(
-            out,
-            "{}\n{}",
-            if index == 0 { "" } else { "," },
-            label("thread_name", pid, tid, &thread.name)
-        )?;
+        let comma = if index == 0 { "" } else { "," };
+        write!(out, "{comma}\n{}", label("thread_name", pid, tid, &thread.name))?;
         if is_first_of_process {
             write!(out, ",\n{}", label("process_name", pid, pid, process.program()))?;
         }
-        let (place, clock) = (format!("\"pid\":{pid},\"tid\":{tid}"), Clock::of(process));
-        let mut events = Events {
+        let (ids, clock) = (format!("\"pid\":{pid},\"tid\":{tid}"), Clock::of(process));
+        let mut writer = ThreadWriter {
             out: &mut out,
             names: &names,
             process,
             clock,
-            place,
+            ids,
             first_ns: None,
             ended: Vec::new(),
             end_ns: 0,
             is_start_at_end: false,
             result: Ok(()),
         };
-        pass.selected_calls(process, thread, &mut events)?;
-        events.write_ended(false);
-        events.check()?;
+        pass.selected_calls(process, thread, &mut writer)?;
+        writer.write_ended(false);
+        writer.check()?;
     }
     tracks::messages(trace, &tracks, |track, found, ns| {
         Ok(write_message(&mut out, track, found, ns)?)

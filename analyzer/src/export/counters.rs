@@ -23,17 +23,8 @@ pub fn counters(trace: &Trace, out: impl Write) -> Result<u64, Error> {
         let [name, unit, host] = [&*sample.name, sample.unit, &found.black_box.host].map(plain);
         let (message, value) = (found.message, sample.value.to_string());
         rows += 1;
-        out.serialize((
-            message.wall_ns(),
-            time_ns,
-            name,
-            value,
-            unit,
-            host,
-            process.pid,
-            message.writer.tid,
-        ))
-        .map_err(failure)
+        let (wall_ns, pid, tid) = (message.wall_ns(), process.pid, message.writer.tid);
+        out.serialize((wall_ns, time_ns, name, value, unit, host, pid, tid)).map_err(failure)
     })?;
     out.flush()?;
     Ok(rows)

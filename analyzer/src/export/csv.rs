@@ -52,59 +52,43 @@ pub fn failure(error: csv::Error) -> Error {
     }
 }
 
+#[derive(Default, serde::Serialize)]
+struct ThreadColumns {
+    recording: String,
+    host: String,
+    pid: u32,
+    tid: u32,
+    thread: String,
+    labels: String,
+}
+
 struct Sheet<W: Write> {
     out: csv::Writer<W>,
     names: Vec<String>,
-    of_thread: (String, String, u32, u32, String, String),
+    of_thread: ThreadColumns,
     result: csv::Result<()>,
 }
 
 impl<W: Write> RowSink for Sheet<W> {
     fn begin_thread(&mut self, process: &Process, thread: &Thread) {
         let labels: BTreeMap<_, _> = process.described.labels.iter().cloned().collect();
-        let (recording, labels) =
-            (format!("r{:016x}", process.recording), serde_json::json!(labels).to_string());
-        self.of_thread = (
-            recording,
-            plain(&process.described.host),
-            process.pid,
-            thread.tid,
-            plain(&thread.name),
-            plain_json(&labels),
-        );
+        self.of_thread = ThreadColumns {
+            recording: format!("r{:016x}", process.recording),
+            host: plain(&process.described.host),
+            pid: process.pid,
+            tid: thread.tid,
+            thread: plain(&thread.name),
+            labels: plain_json(&serde_json::json!(labels).to_string()),
+        };
     }
 
     fn add(&mut self, row: Row) {
-        let Row {
-            id,
-            parent_id,
-            depth,
-            function,
-            start_ns,
-            duration_ns,
-            self_ns,
-            is_partial,
-            is_poll,
-            future,
-            args,
-            results,
-        } = row;
-        let [args, results] = [args, results].map(|it| it.as_deref().map(plain_json));
-        let own = (
-            id,
-            parent_id,
-            depth,
-            &self.names[function],
-            start_ns,
-            duration_ns,
-            self_ns,
-            is_partial,
-            future,
-            args,
-            results,
-        );
+        let call = (row.id, row.parent_id, row.depth, &self.names[row.function]);
+        let times = (row.start_ns, row.duration_ns, row.self_ns, row.is_partial);
+        let values = [row.args, row.results].map(|json| json.as_deref().map(plain_json));
+        let columns = (call, times, row.future, values, &self.of_thread, row.is_poll);
         if self.result.is_ok() {
-            self.result = self.out.serialize((own, &self.of_thread, is_poll));
+            self.result = self.out.serialize(columns);
         }
     }
 
@@ -119,10 +103,8 @@ impl<W: Write> RowSink for Sheet<W> {
 /// If `out` fails, or the trace's files can no longer be read.
 pub fn csv(trace: &Trace, out: impl Write) -> Result<(), Error> {
     let mut out = csv::WriterBuilder::new().has_headers(false).from_writer(out);
-    let (names, result) = (
-        trace.names().functions.iter().map(|name| plain(name)).collect(),
-        out.write_record(HEADING),
-    );
+    let names = trace.names().functions.iter().map(|name| plain(name)).collect();
+    let result = out.write_record(HEADING);
     let mut sheet = Sheet { out, names, of_thread: Default::default(), result };
     rows::write(trace, &mut sheet)?;
     sheet.drain()?;

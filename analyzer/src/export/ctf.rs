@@ -6,7 +6,7 @@ use luge_format::printable;
 
 use super::time_order::{self, EncodeMessage, Encoder};
 use super::tracks::{self, Track};
-use crate::replay::messages::Found;
+use crate::replay::messages::LoggedMessage;
 use crate::replay::{Call, Entry};
 use crate::{Error, Trace};
 
@@ -27,8 +27,8 @@ event { name = "luge:message"; id = 2; fields := struct { string channel; string
 event { name = "luge:counter"; id = 3; fields := struct { string name; double value; string unit; }; };
 "#;
 
-/// Each function's name.
-struct Events(Vec<String>);
+/// Holds the name of each function.
+struct CtfEncoder(Vec<String>);
 
 fn put_text(out: &mut Vec<u8>, text: &str) {
     out.extend(text.as_bytes());
@@ -43,7 +43,7 @@ fn head(out: &mut Vec<u8>, id: u8, track: &Track, ns: u64, name: &str) {
     put_text(out, name);
 }
 
-fn message(out: &mut Vec<u8>, track: &Track, ns: u64, found: Found) {
+fn message(out: &mut Vec<u8>, track: &Track, ns: u64, found: LoggedMessage) {
     if let Some(sample) = found.sample() {
         head(out, 3, track, ns, &printable(&sample.name));
         out.extend(sample.value.real().to_le_bytes());
@@ -55,7 +55,7 @@ fn message(out: &mut Vec<u8>, track: &Track, ns: u64, found: Found) {
     }
 }
 
-impl Encoder for Events {
+impl Encoder for CtfEncoder {
     const WANTS_VALUES: bool = true;
     const IS_WHOLE: bool = false;
     const MESSAGE: Option<EncodeMessage> = Some(message);
@@ -92,9 +92,6 @@ pub fn ctf(trace: &Trace, mut metadata: impl Write, mut stream: impl Write) -> R
     )?;
     metadata.flush()?;
     stream.write_all(&MAGIC.to_le_bytes())?;
-    time_order::write(
-        trace,
-        &Events(trace.names().functions.iter().map(|name| printable(name)).collect()),
-        stream,
-    )
+    let names = trace.names().functions.iter().map(|name| printable(name)).collect();
+    time_order::write(trace, &CtfEncoder(names), stream)
 }

@@ -39,13 +39,13 @@ const SCHEMA: &str = "message calls {
     }
     required boolean poll;
 }";
-/// These rise, or vary without repeating.
+/// These columns rise, or vary without repeating.
 const DELTA_COLUMNS: [&str; 6] = ["id", "parent_id", "time", "start_ns", "duration_ns", "self_ns"];
 /// A group of rows ends at about this much memory.
 const GROUP_BYTES: usize = 24 << 20;
 
 /// What all rows of one thread share.
-struct Owner {
+struct ThreadValues {
     recording: ByteArray,
     host: ByteArray,
     pid: i64,
@@ -56,12 +56,12 @@ struct Owner {
     start_wall_ns: Option<u64>,
 }
 
-struct Table<W: Write + Send> {
+struct ParquetWriter<W: Write + Send> {
     out: SerializedFileWriter<W>,
     names: Vec<ByteArray>,
     start_wall_ns: u64,
-    /// The last is that of the next row.
-    owners: Vec<Owner>,
+    /// The last thread is that of the next row.
+    threads: Vec<ThreadValues>,
     rows: Vec<(Row, usize)>,
     bytes: usize,
 }
@@ -77,7 +77,7 @@ fn failed(error: ParquetError) -> Error {
 
 struct Columns<'a, W: Write + Send> {
     group: SerializedRowGroupWriter<'a, W>,
-    rows: Vec<(&'a Row, &'a Owner)>,
+    rows: Vec<(&'a Row, &'a ThreadValues)>,
 }
 
 impl<W: Write + Send> Columns<'_, W> {
@@ -94,20 +94,18 @@ impl<W: Write + Send> Columns<'_, W> {
 
     fn required<T: DataType>(
         &mut self,
-        value: impl Fn(&Row, &Owner) -> T::T,
+        value: impl Fn(&Row, &ThreadValues) -> T::T,
     ) -> Result<(), ParquetError> {
-        self.write::<T>(
-            &self.rows.iter().map(|(row, owner)| value(row, owner)).collect::<Vec<_>>(),
-            [None; 2],
-        )
+        let values = Vec::from_iter(self.rows.iter().map(|(row, thread)| value(row, thread)));
+        self.write::<T>(&values, [None; 2])
     }
 
     fn optional<T: DataType>(
         &mut self,
-        value: impl Fn(&Row, &Owner) -> Option<T::T>,
+        value: impl Fn(&Row, &ThreadValues) -> Option<T::T>,
     ) -> Result<(), ParquetError> {
         let (mut values, mut defined) = (Vec::new(), Vec::new());
-        for found in self.rows.iter().map(|(row, owner)| value(row, owner)) {
+        for found in self.rows.iter().map(|(row, thread)| value(row, thread)) {
             defined.push(found.is_some().into());
             values.extend(found);
         }
@@ -117,21 +115,21 @@ impl<W: Write + Send> Columns<'_, W> {
     /// The keys, or the values.
     fn labels(&mut self, side: usize) -> Result<(), ParquetError> {
         let (mut values, mut defined, mut repeated) = (Vec::new(), Vec::new(), Vec::new());
-        for (_, Owner { labels, .. }) in &self.rows {
+        for (_, ThreadValues { labels, .. }) in &self.rows {
             values.extend(labels.iter().map(|label| label[side].clone()));
             defined.extend(std::iter::repeat_n(i16::from(!labels.is_empty()), labels.len().max(1)));
-            repeated.extend((0..labels.len().max(1)).map(|place| i16::from(place > 0)));
+            repeated.extend((0..labels.len().max(1)).map(|index| i16::from(index > 0)));
         }
         self.write::<ByteArrayType>(&values, [Some(&defined), Some(&repeated)])
     }
 }
 
-impl<W: Write + Send> Table<W> {
+impl<W: Write + Send> ParquetWriter<W> {
     fn write_group(&mut self) -> Result<(), ParquetError> {
         if self.rows.is_empty() {
             return Ok(());
         }
-        let rows = self.rows.iter().map(|(row, owner)| (row, &self.owners[*owner])).collect();
+        let rows = self.rows.iter().map(|(row, thread)| (row, &self.threads[*thread])).collect();
         let mut columns = Columns { group: self.out.next_row_group()?, rows };
         let signed = |number: u64| i64::try_from(number).unwrap_or(i64::MAX);
         let text = |text: &Option<String>| text.as_deref().map(ByteArray::from);
@@ -139,8 +137,8 @@ impl<W: Write + Send> Table<W> {
         columns.optional::<Int64Type>(|row, _| row.parent_id.map(signed))?;
         columns.required::<Int32Type>(|row, _| row.depth as i32)?;
         columns.required::<ByteArrayType>(|row, _| self.names[row.function].clone())?;
-        columns.optional::<Int64Type>(|row, owner| {
-            Some(signed(owner.start_wall_ns?.saturating_add(row.start_ns)))
+        columns.optional::<Int64Type>(|row, thread| {
+            Some(signed(thread.start_wall_ns?.saturating_add(row.start_ns)))
         })?;
         columns.required::<Int64Type>(|row, _| signed(row.start_ns))?;
         columns.required::<Int64Type>(|row, _| signed(row.duration_ns))?;
@@ -149,26 +147,26 @@ impl<W: Write + Send> Table<W> {
         columns.optional::<ByteArrayType>(|row, _| text(&row.future))?;
         columns.optional::<ByteArrayType>(|row, _| text(&row.args))?;
         columns.optional::<ByteArrayType>(|row, _| text(&row.results))?;
-        columns.required::<ByteArrayType>(|_, owner| owner.recording.clone())?;
-        columns.required::<ByteArrayType>(|_, owner| owner.host.clone())?;
-        columns.required::<Int64Type>(|_, owner| owner.pid)?;
-        columns.required::<Int64Type>(|_, owner| owner.tid)?;
-        columns.required::<ByteArrayType>(|_, owner| owner.thread.clone())?;
+        columns.required::<ByteArrayType>(|_, thread| thread.recording.clone())?;
+        columns.required::<ByteArrayType>(|_, thread| thread.host.clone())?;
+        columns.required::<Int64Type>(|_, thread| thread.pid)?;
+        columns.required::<Int64Type>(|_, thread| thread.tid)?;
+        columns.required::<ByteArrayType>(|_, thread| thread.thread.clone())?;
         (0..2).try_for_each(|side| columns.labels(side))?;
         columns.required::<BoolType>(|row, _| row.is_poll)?;
         { columns }.group.close()?;
-        self.owners.drain(..self.owners.len() - 1);
+        self.threads.drain(..self.threads.len() - 1);
         self.rows.clear();
         self.bytes = 0;
         Ok(())
     }
 }
 
-impl<W: Write + Send> RowSink for Table<W> {
+impl<W: Write + Send> RowSink for ParquetWriter<W> {
     fn begin_thread(&mut self, process: &Process, thread: &Thread) {
         let labels: BTreeMap<_, _> =
             process.described.labels.iter().map(|(key, value)| (&**key, &**value)).collect();
-        self.owners.push(Owner {
+        self.threads.push(ThreadValues {
             recording: format!("r{:016x}", process.recording).as_str().into(),
             host: process.described.host.as_str().into(),
             pid: process.pid.into(),
@@ -182,11 +180,11 @@ impl<W: Write + Send> RowSink for Table<W> {
     fn add(&mut self, row: Row) {
         let texts =
             [&row.future, &row.args, &row.results].into_iter().flatten().map(String::capacity);
-        let owner = self.owners.len() - 1;
+        let thread = self.threads.len() - 1;
         self.bytes += size_of::<Row>()
             + texts.sum::<usize>()
-            + self.owners[owner].labels.len() * size_of::<ByteArray>();
-        self.rows.push((row, owner));
+            + self.threads[thread].labels.len() * size_of::<ByteArray>();
+        self.rows.push((row, thread));
     }
 
     fn drain(&mut self) -> Result<(), Error> {
@@ -200,10 +198,8 @@ impl<W: Write + Send> RowSink for Table<W> {
 /// # Errors
 /// If `out` fails, or the trace's files can no longer be read.
 pub fn parquet(trace: &Trace, out: impl Write + Send) -> Result<(), Error> {
-    let health = KeyValue::new(
-        "luge.health".into(),
-        serde_json::json!(trace.health().of_stored_calls()).to_string(),
-    );
+    let health = serde_json::json!(trace.health().of_stored_calls()).to_string();
+    let health = KeyValue::new("luge.health".into(), health);
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_key_value_metadata(Some(vec![health]));
@@ -212,16 +208,16 @@ pub fn parquet(trace: &Trace, out: impl Write + Send) -> Result<(), Error> {
         properties = properties.set_column_encoding(column.into(), Encoding::DELTA_BINARY_PACKED);
     }
     let schema = Arc::new(parse_message_type(SCHEMA).map_err(failed)?);
-    let mut table = Table {
+    let mut writer = ParquetWriter {
         out: SerializedFileWriter::new(out, schema, Arc::new(properties.build()))
             .map_err(failed)?,
         names: trace.names().functions.iter().map(|name| name.as_str().into()).collect(),
         start_wall_ns: trace.start_wall_ns(),
-        owners: Vec::new(),
+        threads: Vec::new(),
         rows: Vec::new(),
         bytes: 0,
     };
-    rows::write(trace, &mut table)?;
-    table.write_group().map_err(failed)?;
-    Ok(table.out.into_inner().map_err(failed)?.flush()?)
+    rows::write(trace, &mut writer)?;
+    writer.write_group().map_err(failed)?;
+    Ok(writer.out.into_inner().map_err(failed)?.flush()?)
 }

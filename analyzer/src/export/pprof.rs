@@ -11,7 +11,7 @@ use crate::replay::Pass;
 use crate::views::tree::{Nodes, Period};
 use crate::{Error, Trace};
 
-/// Text is a place in its `strings`.
+/// A field that holds text has an index into `strings`.
 #[derive(Message)]
 struct Profile {
     #[prost(message, repeated, tag = "1")]
@@ -78,52 +78,43 @@ struct Location {
 /// # Errors
 /// If `out` fails, or the trace's files can no longer be read.
 pub fn pprof(trace: &Trace, out: impl Write) -> Result<(), Error> {
-    let (mut strings, mut places) = (Vec::<String>::new(), FxHashMap::default());
+    let (mut strings, mut indexes) = (Vec::<String>::new(), FxHashMap::default());
     let mut text = |text: &str| {
-        *places.entry(text.to_owned()).or_insert_with(|| {
+        *indexes.entry(text.to_owned()).or_insert_with(|| {
             strings.push(text.into());
             strings.len() as u64 - 1
         })
     };
     text("");
     let time = Pair(text("wall"), text("nanoseconds"));
+    let health = trace.health().of_stored_calls();
     let mut profile = Profile {
         sample_types: vec![Pair(text("calls"), text("count")), time],
         period_type: Some(time),
         period: 1,
-        comments: trace
-            .health()
-            .of_stored_calls()
-            .warnings
-            .iter()
-            .map(|warning| text(warning))
-            .collect(),
+        comments: health.warnings.iter().map(|warning| text(warning)).collect(),
         ..Profile::default()
     };
     let (pass, mut is_used) = (Pass::over(trace), vec![false; trace.names().functions.len()]);
     // Fields may come in any order, so samples need not all be held.
     let mut out = GzEncoder::new(out, Compression::fast());
     let mut period = Period::EMPTY;
-    for part in trace.parts() {
-        let (nodes, described) = (Nodes::of_process(&pass, &part)?, &part.process.described);
+    for selected in trace.processes() {
+        let (nodes, described) =
+            (Nodes::of_process(&pass, &selected)?, &selected.process.described);
         period.cover(nodes.period);
-        let own = [("host", &*described.host), ("pid", &part.process.pid.to_string())];
+        let own = [("host", &*described.host), ("pid", &selected.process.pid.to_string())];
         let labels =
             own.into_iter().chain(described.labels.iter().map(|(key, value)| (&**key, &**value)));
-        let labels: Vec<_> = labels
-            .filter(|it| !it.1.is_empty())
-            .map(|(key, value)| Pair(text(key), text(value)))
-            .collect();
+        let labels = labels.filter(|(_, value)| !value.is_empty());
+        let labels = Vec::from_iter(labels.map(|(key, value)| Pair(text(key), text(value))));
         for index in nodes.in_order(&trace.names().functions) {
             let node = &nodes.all[index];
             is_used[node.function as usize] = true;
             let locations =
                 nodes.stack(index).map(|it| u64::from(nodes.all[it].function) + 1).collect();
-            let samples = vec![Sample {
-                locations,
-                values: vec![node.calls, node.own],
-                labels: labels.clone(),
-            }];
+            let values = vec![node.calls, node.self_time];
+            let samples = vec![Sample { locations, values, labels: labels.clone() }];
             out.write_all(&Profile { samples, ..Profile::default() }.encode_to_vec())?;
         }
     }

@@ -5,7 +5,7 @@ use crate::replay::{Call, Entry, Pass, Visitor};
 use crate::trace::{Process, Thread};
 use crate::{Error, Trace, Values};
 
-/// A call's id is its number on its thread, and above so many bits the thread's.
+/// A call's id has its number on its thread in this many low bits, and the thread's number above.
 const NUMBER_BITS: u32 = 36;
 
 /// A call, or one poll of a future.
@@ -18,9 +18,9 @@ pub struct Row {
     pub duration_ns: u64,
     pub self_ns: u64,
     pub is_partial: bool,
-    /// Whether it is a poll, of a function with the attribute or with the compiler's sleds.
+    /// Whether the call is a poll, of a function with the attribute or with the compiler's sleds.
     pub is_poll: bool,
-    /// The same for all polls of one future.
+    /// Names the future, alike in all of its polls.
     pub future: Option<String>,
     /// JSON objects, unless they would be empty.
     pub args: Option<String>,
@@ -40,8 +40,13 @@ struct Rows<'a, S> {
     process: &'a Process,
     clock: Clock<'a>,
     first_id: u64,
-    /// Of each open call, its id, its start, and the time in its callees.
-    open: Vec<(u64, u64, u64)>,
+    open: Vec<OpenRow>,
+}
+
+struct OpenRow {
+    id: u64,
+    start_ns: u64,
+    in_callees_ns: u64,
 }
 
 fn json(values: &Values) -> Option<String> {
@@ -49,19 +54,20 @@ fn json(values: &Values) -> Option<String> {
 }
 
 impl<S: RowSink> Visitor for Rows<'_, S> {
-    type Mark = ();
+    type CallState = ();
     const WANTS_VALUES: bool = true;
 
     fn enter(&mut self, entry: &Entry, _: Option<()>) {
-        self.open.push((self.first_id + entry.number, self.clock.ns(entry.seen_from), 0));
+        let (id, start_ns) = (self.first_id + entry.number, self.clock.ns(entry.seen_from));
+        self.open.push(OpenRow { id, start_ns, in_callees_ns: 0 });
     }
 
     fn leave(&mut self, call: &Call, (): ()) {
-        let Some((id, start_ns, in_callees_ns)) = self.open.pop() else { return };
+        let Some(OpenRow { id, start_ns, in_callees_ns }) = self.open.pop() else { return };
         let duration_ns = self.clock.ns(call.end) - start_ns;
-        let parent_id = self.open.last_mut().map(|(id, _, in_callees_ns)| {
-            *in_callees_ns += duration_ns;
-            *id
+        let parent_id = self.open.last_mut().map(|caller| {
+            caller.in_callees_ns += duration_ns;
+            caller.id
         });
         self.sink.add(Row {
             id,

@@ -7,14 +7,14 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 
 use super::tracks::{self, Clock, Track, tracks};
-use crate::replay::messages::Found;
+use crate::replay::messages::LoggedMessage;
 use crate::replay::{Call, Entry, Pass, Visitor};
 use crate::{By, Error, Trace};
 
 /// The threads' buffers for reading back share this much, unless there are thousands.
 const BUFFERS_BYTES: usize = 16 << 20;
 
-pub type EncodeMessage = fn(&mut Vec<u8>, &Track, u64, Found);
+pub type EncodeMessage = fn(&mut Vec<u8>, &Track, u64, LoggedMessage);
 
 /// The bytes of one format's events. Times are since the trace began.
 pub trait Encoder {
@@ -29,7 +29,7 @@ pub trait Encoder {
 }
 
 /// Writes one thread's events, each after its time and length.
-struct Run<'a, E> {
+struct ThreadEncoder<'a, E> {
     encoder: &'a E,
     track: &'a Track<'a>,
     clock: Clock<'a>,
@@ -45,8 +45,8 @@ fn put(pending: &mut Vec<u8>, ns: u64, fill: impl FnOnce(&mut Vec<u8>)) {
     pending[start - 4..start].copy_from_slice(&len.to_le_bytes());
 }
 
-impl<E: Encoder> Visitor for Run<'_, E> {
-    type Mark = ();
+impl<E: Encoder> Visitor for ThreadEncoder<'_, E> {
+    type CallState = ();
     const WANTS_VALUES: bool = E::WANTS_VALUES;
 
     fn enter(&mut self, entry: &Entry, _: Option<()>) {
@@ -74,13 +74,16 @@ fn no_room(cause: io::Error) -> Error {
 }
 
 /// A part of a file that others read too.
-struct Stretch<'a>(&'a File, Range<u64>);
+struct FileRange<'a> {
+    file: &'a File,
+    unread: Range<u64>,
+}
 
-impl Read for Stretch<'_> {
+impl Read for FileRange<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.seek(SeekFrom::Start(self.1.start))?;
-        let len = self.0.take(self.1.end - self.1.start).read(buffer)?;
-        self.1.start += len as u64;
+        self.file.seek(SeekFrom::Start(self.unread.start))?;
+        let len = self.file.take(self.unread.end - self.unread.start).read(buffer)?;
+        self.unread.start += len as u64;
         Ok(len)
     }
 }
@@ -97,17 +100,21 @@ fn next_head(run: &mut impl io::BufRead) -> io::Result<Option<(u64, u32)>> {
 
 pub fn write<E: Encoder>(trace: &Trace, encoder: &E, mut out: impl Write) -> Result<(), Error> {
     let (pass, tracks, mut runs) = (Pass::over(trace), tracks(trace), Vec::new());
-    let mut file = &tempfile::tempfile().map_err(no_room)?;
+    let shared = &tempfile::tempfile().map_err(no_room)?;
+    let mut file = shared;
     let capacity = (BUFFERS_BYTES / tracks.len().max(1)).clamp(512, 64 << 10);
+    let read_back = |unread| BufReader::with_capacity(capacity, FileRange { file: shared, unread });
     for track in &tracks {
         let start = file.stream_position()?;
-        let mut run =
-            Run { encoder, track, clock: Clock::of(track.process), file, pending: Vec::new() };
+        let mut run = ThreadEncoder {
+            encoder,
+            track,
+            clock: Clock::of(track.process),
+            file,
+            pending: Vec::new(),
+        };
         pass.selected_calls(track.process, track.thread, &mut run)?;
-        runs.push(BufReader::with_capacity(
-            capacity,
-            Stretch(file, start..file.stream_position()?),
-        ));
+        runs.push(read_back(start..file.stream_position()?));
     }
     if let Some(encode) = E::MESSAGE {
         for (_, of_process) in trace.split(&By::Process)? {
@@ -120,21 +127,18 @@ pub fn write<E: Encoder>(trace: &Trace, encoder: &E, mut out: impl Write) -> Res
                 run.write_all(&pending).map_err(no_room)
             })?;
             run.flush().map_err(no_room)?;
-            runs.push(BufReader::with_capacity(
-                capacity,
-                Stretch(file, start..file.stream_position()?),
-            ));
+            runs.push(read_back(start..file.stream_position()?));
         }
     }
     let (mut heads, mut event) = (BinaryHeap::new(), Vec::new());
-    for (place, run) in runs.iter_mut().enumerate() {
-        heads.extend(next_head(run)?.map(|(ns, len)| Reverse((ns, place, len))));
+    for (index, run) in runs.iter_mut().enumerate() {
+        heads.extend(next_head(run)?.map(|(ns, len)| Reverse((ns, index, len))));
     }
-    while let Some(Reverse((_, place, len))) = heads.pop() {
+    while let Some(Reverse((_, index, len))) = heads.pop() {
         event.resize(len as usize, 0);
-        runs[place].read_exact(&mut event)?;
+        runs[index].read_exact(&mut event)?;
         out.write_all(&event)?;
-        heads.extend(next_head(&mut runs[place])?.map(|(ns, len)| Reverse((ns, place, len))));
+        heads.extend(next_head(&mut runs[index])?.map(|(ns, len)| Reverse((ns, index, len))));
     }
     Ok(out.flush()?)
 }

@@ -3,7 +3,7 @@
 use luge_format::Ticks;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::replay::messages::{self, Found};
+use crate::replay::messages::{self, LoggedMessage};
 use crate::trace::{Process, Thread};
 use crate::{Error, Health, Trace};
 
@@ -21,32 +21,32 @@ pub struct Track<'a> {
 }
 
 /// Gives out each id once.
-struct Ids(FxHashSet<u32>, u32);
+#[derive(Default)]
+struct UniqueIds {
+    taken: FxHashSet<u32>,
+    spares_taken: u32,
+}
 
-impl Ids {
+impl UniqueIds {
     fn claim(&mut self, mut id: u32) -> u32 {
-        while id == 0 || id > i32::MAX as u32 || !self.0.insert(id) {
-            (id, self.1) = (self.1, self.1 + 1);
+        while id == 0 || id > i32::MAX as u32 || !self.taken.insert(id) {
+            id = FIRST_SPARE_ID + self.spares_taken;
+            self.spares_taken += 1;
         }
         id
     }
 }
 
 pub fn tracks(trace: &Trace) -> Vec<Track<'_>> {
-    let [mut pids, mut tids] = [(); 2].map(|()| Ids(FxHashSet::default(), FIRST_SPARE_ID));
+    let (mut pids, mut tids) = (UniqueIds::default(), UniqueIds::default());
     let mut tracks: Vec<Track> = Vec::new();
     let threads = trace.all_threads();
     for (process, thread) in threads.filter(|(_, it)| !it.blocks.is_empty() || it.has_messages) {
         let known =
             tracks.last().filter(|last| std::ptr::eq(last.process, process)).map(|last| last.pid);
         let pid = known.unwrap_or_else(|| pids.claim(process.pid));
-        tracks.push(Track {
-            process,
-            thread,
-            pid,
-            tid: tids.claim(thread.tid),
-            is_first_of_process: known.is_none(),
-        });
+        let tid = tids.claim(thread.tid);
+        tracks.push(Track { process, thread, pid, tid, is_first_of_process: known.is_none() });
     }
     tracks
 }
@@ -55,7 +55,7 @@ pub fn tracks(trace: &Trace) -> Vec<Track<'_>> {
 pub fn messages(
     trace: &Trace,
     tracks: &[Track],
-    mut visit: impl FnMut(&Track, Found, u64) -> Result<(), Error>,
+    mut visit: impl FnMut(&Track, LoggedMessage, u64) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let tracks: FxHashMap<_, _> =
         tracks.iter().map(|it| ((it.process.recording, it.thread.tid), it)).collect();
@@ -76,7 +76,7 @@ pub fn health(trace: &Trace) -> Health {
             process.message_window.contains(&it) && process.signed_time_ns(it) < 0
         })
     };
-    if trace.parts().iter().any(|it| has_earlier(it.process)) {
+    if trace.processes().iter().any(|it| has_earlier(it.process)) {
         health.warnings.push(
             "messages from before the recording began are left out; `luge log` has them".into(),
         );

@@ -19,7 +19,7 @@ const FUNCTION_BYTES: u64 = 16;
 
 struct Basic;
 
-/// A function's id is its place plus one.
+/// A function's id is its index plus one.
 fn record(out: &mut Vec<u8>, track: &Track, ns: u64, function: usize, kind: u8) {
     out.extend([0, 0, 0, kind]);
     out.extend((function as u32 + 1).to_le_bytes());
@@ -48,14 +48,11 @@ impl Encoder for Basic {
 pub fn xray(trace: &Trace, mut out: impl Write) -> Result<(), Error> {
     // The version, the kind, and that the clock is steady; then its rate.
     out.write_all(&[[3, 0, 0, 0, 3, 0, 0, 0], SECOND_NS.to_le_bytes(), [0; 8], [0; 8]].concat())?;
-    time_order::write(
-        &trace.with_filter(CallFilter { is_finished_only: true, ..trace.filter.clone() }),
-        &Basic,
-        out,
-    )
+    let finished = CallFilter { is_finished_only: true, ..trace.filter.clone() };
+    time_order::write(&trace.with_filter(finished), &Basic, out)
 }
 
-/// Writes the ELF file that gives those calls their names, as `llvm-xray --instr_map=FILE`.
+/// Writes the ELF file that gives the calls of [`xray`] their names, as `llvm-xray --instr_map=FILE`.
 ///
 /// # Errors
 /// If `out` fails.
@@ -78,11 +75,8 @@ pub fn xray_instr_map(trace: &Trace, mut out: impl Write) -> Result<(), Error> {
             flags: SymbolFlags::None,
         });
         // An entry sled, of the version whose addresses are absolute.
-        elf.append_section_data(
-            map,
-            [address, address, 0, 0].map(u64::to_le_bytes).as_flattened(),
-            8,
-        );
+        let sled = [address, address, 0, 0].map(u64::to_le_bytes);
+        elf.append_section_data(map, sled.as_flattened(), 8);
     }
     out.write_all(&elf.write().map_err(io::Error::other)?)?;
     Ok(out.flush()?)

@@ -21,10 +21,8 @@ const NEVER: &str = "LUGE_NEVER";
 
 /// `name` without the closures that it ends in.
 fn outside_closures(name: &str) -> &str {
-    name.match_indices("::{")
-        .map(|it| it.0)
-        .find(|&at| !name[at..].contains('>'))
-        .map_or(name, |at| &name[..at])
+    let first = name.match_indices("::{").find(|&(at, _)| !name[at..].contains('>'));
+    first.map_or(name, |(at, _)| &name[..at])
 }
 
 /// Whether `compiled` is, or is an instance of, the function that a static's path calls `declared`.
@@ -48,7 +46,7 @@ struct Annotations<'a> {
     sleds: Vec<(Site, Function<'a>)>,
     /// The functions whose closures are left out too, by their last segments: `never`, and those
     /// whose bodies the attribute has moved into one.
-    whole: FxHashMap<String, Vec<String>>,
+    with_closures: FxHashMap<String, Vec<String>>,
 }
 
 fn declared_name(symbol: &[u8]) -> String {
@@ -58,30 +56,26 @@ fn declared_name(symbol: &[u8]) -> String {
 impl Annotations<'_> {
     fn leaves_out(&self, symbol: &str, code: &Range<u64>) -> bool {
         let name = demangle(symbol);
-        let from = |address| self.sleds.partition_point(|it| it.0.address < address);
+        let from = |address| self.sleds.partition_point(|(site, _)| site.address < address);
         let inside = &self.sleds[from(code.start)..from(code.end)];
-        let is_entered = |exit: &Function| {
-            inside.iter().any(|it| {
-                matches!(it.0.role, Role::Enter | Role::PollEnter) && it.1.symbol == exit.symbol
-            })
+        let with_role = |roles: [Role; 2]| {
+            let sleds = inside.iter().filter(move |(site, _)| roles.contains(&site.role));
+            sleds.map(|(_, function)| function.symbol)
         };
+        let is_entered = |symbol| with_role([Role::Enter, Role::PollEnter]).any(|it| it == symbol);
         // An exit sled must not pass inside a call that began after its entry, as in its guard's drop.
-        let is_glue = inside
-            .iter()
-            .any(|it| matches!(it.0.role, Role::Exit | Role::PollExit) && !is_entered(&it.1))
+        let is_glue = !with_role([Role::Exit, Role::PollExit]).all(is_entered)
             || format!("{:#}", rustc_demangle::demangle(symbol)).contains("drop_in_place::<luge::");
         let outer = outside_closures(&name);
+        let mut holders = self.with_closures.get(last_segment(outer)).into_iter().flatten();
         is_glue
             || name.trim_start_matches('<').starts_with("luge::")
             || inside.iter().any(|it| is_instance(&name, &declared_name(it.1.symbol)))
-            || self
-                .whole
-                .get(last_segment(outer))
-                .is_some_and(|all| all.iter().any(|it| is_instance(outer, it)))
+            || holders.any(|holder| is_instance(outer, holder))
     }
 }
 
-/// Marks those functions' entries in the XRay table of the file at `path`, if it has any.
+/// Leaves the attribute's functions out of the XRay table of the file at `path`, if it has one.
 pub fn leave_to_attribute(path: &Path) -> io::Result<()> {
     let (Some(compiled), Some(mut binary)) =
         (sled_table::sleds(path), Binary::new(File::open(path)?))
@@ -92,26 +86,22 @@ pub fn leave_to_attribute(path: &Path) -> io::Result<()> {
     let mut sleds = attribute_sleds(&file).map_err(io::Error::other)?;
     sleds.sort_by_key(|it| it.0.address);
     let has_moved_body = |it: &&Function| it.is_async || !it.value_names()[1].is_empty();
-    let mut whole: FxHashSet<_> = sleds
-        .iter()
-        .map(|it| &it.1)
-        .filter(has_moved_body)
-        .map(|it| declared_name(it.symbol))
-        .collect();
+    let moved = sleds.iter().map(|(_, function)| function).filter(has_moved_body);
+    let mut with_closures = FxHashSet::from_iter(moved.map(|it| declared_name(it.symbol)));
     binary.symbols(&mut |symbol| {
         if memchr::memmem::find(symbol.name, NEVER.as_bytes()).is_some() {
-            whole.extend(
+            with_closures.extend(
                 declared_name(symbol.name).strip_suffix(&format!("::{NEVER}")).map(String::from),
             );
         }
     });
-    if sleds.is_empty() && whole.is_empty() {
+    if sleds.is_empty() && with_closures.is_empty() {
         return Ok(());
     }
-    let mut annotations = Annotations { sleds, whole: FxHashMap::default() };
-    whole.into_iter().for_each(|name| {
-        annotations.whole.entry(last_segment(&name).into()).or_default().push(name)
-    });
+    let mut annotations = Annotations { sleds, with_closures: FxHashMap::default() };
+    for name in with_closures {
+        annotations.with_closures.entry(last_segment(&name).into()).or_default().push(name);
+    }
 
     let (starts, mut left_out) =
         (FxHashSet::from_iter(compiled.iter().map(|it| it.function)), FxHashSet::default());

@@ -17,14 +17,14 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::binary::debug_info::{DebugInfo, Subprogram, Units};
-use crate::binary::sled_table::{self, Mark};
+use crate::binary::sled_table::{self, ByteEdit};
 
 /// What the debug information says of a function that has sleds, or is the body of an `async fn`.
 struct Described<'a> {
-    /// `None` if it has no sleds, as a body that was inlined.
+    /// `None` if the function has no sleds, as a body that was inlined.
     start: Option<u64>,
     body: Body,
-    /// Its name with no path and no generic arguments.
+    /// The function's name with no path and no generic arguments.
     identifier: &'a [u8],
     symbol: &'a [u8],
 }
@@ -113,13 +113,17 @@ pub fn mark(path: &Path) -> io::Result<()> {
     let bodies = functions.iter().filter(|it| it.body != Body::Plain);
     let bodies: FxHashMap<_, _> = bodies.filter_map(|it| Some((it.start?, it.body))).collect();
 
-    let mut marks = Vec::new();
+    let mut edits = Vec::new();
     for sled in &sleds {
         if let Some(&body) = bodies.get(&sled.function) {
-            marks.push(Mark { entry: sled.index, offset: xray::BODY_OFFSET, value: body as u8 });
+            edits.push(ByteEdit {
+                entry: sled.index,
+                offset: xray::BODY_OFFSET,
+                value: body as u8,
+            });
         } else if constructors.contains(&sled.function) {
-            marks.push(Mark { entry: sled.index, offset: xray::LEFT_OUT_OFFSET, value: 1 });
+            edits.push(ByteEdit { entry: sled.index, offset: xray::LEFT_OUT_OFFSET, value: 1 });
         }
     }
-    sled_table::write_marks(path, &marks)
+    sled_table::write_edits(path, &edits)
 }

@@ -25,7 +25,7 @@ pub struct SledChoice {
     pub min_instructions: u32,
     /// The crates whose functions are exempt from that.
     pub crates_of_any_size: BTreeSet<String>,
-    /// If there are any, only these crates' functions are kept, and generic functions that they use.
+    /// Unless this is empty, only these crates' functions are kept, and generic functions that they use.
     pub only_crates: BTreeSet<String>,
     /// The crates that have sleds only because they may hold instances of those crates' functions.
     pub other_crates: BTreeSet<String>,
@@ -53,18 +53,19 @@ fn is_before_main(symbol: &str) -> bool {
     path.starts_with("std::rt::lang_start") && !path.contains("{closure")
 }
 
-/// The places in `instructions` that the one at `place` can be followed by. An indirect jump may lead anywhere.
-fn successors(instructions: &[Instruction], place: usize) -> Vec<usize> {
-    let instruction = &instructions[place];
+/// The indexes of the `instructions` that can follow the one at `index`. An indirect jump may lead
+/// anywhere.
+fn successors(instructions: &[Instruction], index: usize) -> Vec<usize> {
+    let instruction = &instructions[index];
     let target = instructions.binary_search_by_key(&instruction.near_branch_target(), |it| it.ip());
-    let next = Some(place + 1).filter(|&next| next < instructions.len());
+    let next = Some(index + 1).filter(|&next| next < instructions.len());
     match instruction.flow_control() {
         FlowControl::Return | FlowControl::Exception | FlowControl::Interrupt => Vec::new(),
         FlowControl::UnconditionalBranch => target.into_iter().collect(),
         FlowControl::ConditionalBranch => target.into_iter().chain(next).collect(),
         // A jump through the global offset table is a tail call.
         FlowControl::IndirectBranch if instruction.is_ip_rel_memory_operand() => Vec::new(),
-        FlowControl::IndirectBranch => (place + 1..instructions.len()).collect(),
+        FlowControl::IndirectBranch => (index + 1..instructions.len()).collect(),
         _ => next.into_iter().collect(),
     }
 }
@@ -74,11 +75,11 @@ fn successors(instructions: &[Instruction], place: usize) -> Vec<usize> {
 fn has_loop(instructions: &[Instruction]) -> bool {
     let successors = Vec::from_iter((0..instructions.len()).map(|it| successors(instructions, it)));
     let mut ways_in = vec![0; instructions.len()];
-    successors.iter().flatten().for_each(|&place| ways_in[place] += 1);
+    successors.iter().flatten().for_each(|&index| ways_in[index] += 1);
     // Take away instructions that nothing leads to, for as long as there are any. Only loops remain.
-    let mut unreached = Vec::from_iter((0..ways_in.len()).filter(|&place| ways_in[place] == 0));
-    while let Some(place) = unreached.pop() {
-        for &next in &successors[place] {
+    let mut unreached = Vec::from_iter((0..ways_in.len()).filter(|&index| ways_in[index] == 0));
+    while let Some(index) = unreached.pop() {
+        for &next in &successors[index] {
             ways_in[next] -= 1;
             if ways_in[next] == 0 {
                 unreached.push(next);

@@ -14,35 +14,24 @@ use luge_format::{Anchor, TickRate, Ticks, image};
 use rustc_hash::FxHashMap;
 
 use crate::trace::{
-    BlackBox, Block, BlockPlace, Ids, Incident, LastCheckpoint, Names, Process, StoredSources,
-    Thread,
+    BlackBox, Block, BlockLocation, FunctionIds, Incident, LastCheckpoint, Names, Process, Store,
+    StoredSources, Thread,
 };
 
 #[derive(Default)]
 pub struct Index {
-    recordings: BTreeMap<u64, Recording>,
+    recordings: BTreeMap<u64, FoundRecording>,
     boxes: BTreeMap<u64, BlackBox>,
     pub names: Names,
     pub sources: StoredSources,
     /// What the writers of the files found damaged, by whose data it was.
     damaged_blocks: BTreeMap<(u64, u32), u64>,
-    /// Whether it has met blocks that only a ring file or a core dump has.
+    /// Whether a file had blocks that only a ring file or a core dump has.
     pub has_met_image: bool,
 }
 
-/// All that an [`Index`] has found.
-pub struct Resolved {
-    pub names: Names,
-    pub sources: StoredSources,
-    /// In order of starting.
-    pub processes: Vec<Process>,
-    /// How many recordings lack their first block.
-    pub headless: u64,
-    pub damaged_blocks: u64,
-}
-
 #[derive(Default)]
-struct Recording {
+struct FoundRecording {
     pid: u32,
     process: Option<process::Process>,
     symbols: FxHashMap<u32, u32>,
@@ -50,24 +39,24 @@ struct Recording {
     incidents: Vec<Incident>,
     partial: FxHashMap<u32, Option<Ticks>>,
     skipped: BTreeMap<u32, Skipped>,
-    /// The earliest of its statuses' window starts.
+    /// The earliest window start among the recording's statuses.
     window_start: Option<Ticks>,
     threads: BTreeMap<u32, Thread>,
     /// Each snapshot counts from the start of the recording, so only the latest one's counts hold.
-    earlier: Counted,
-    current: Counted,
+    earlier: LatestCounts,
+    current: LatestCounts,
 }
 
 /// The counts of one stream or snapshot.
 #[derive(Default)]
-struct Counted {
+struct LatestCounts {
     status: Option<Status>,
     checkpoints: BTreeMap<u32, LastCheckpoint>,
 }
 
-impl Recording {
+impl FoundRecording {
     fn keep_latest(&mut self) {
-        let reach = |it: &Counted| {
+        let reach = |it: &LatestCounts| {
             (it.status.map(|it| (it.complete, it.anchor.ticks)), it.checkpoints.len())
         };
         let current = std::mem::take(&mut self.current);
@@ -115,14 +104,19 @@ impl Recording {
 }
 
 impl Index {
+    pub fn new() -> Self {
+        Self { names: Names::new(), ..Self::default() }
+    }
+
     /// Takes in a block of file number `file`; `None` if it cannot be decoded.
-    pub fn add(&mut self, file: u32, Block { header, payload, len, offset }: Block) -> Option<()> {
+    pub fn add(&mut self, file: u32, block: Block) -> Option<()> {
+        let Block { header, payload, .. } = block;
         // A later release may add kinds that this one can do without.
         let Some(kind) = header.kind() else { return Some(()) };
         let source = header.source();
         if BlackBox::has(kind) {
             let black_box = self.boxes.entry(source.recording).or_default();
-            return black_box.add(file, Block { header, payload, len, offset });
+            return black_box.add(file, block);
         } else if kind == Kind::Damage {
             let known = self.damaged_blocks.entry((source.recording, source.thread)).or_default();
             *known = image::number(payload)?.max(*known);
@@ -135,8 +129,8 @@ impl Index {
         let (sequence, time) = (header.sequence(), header.time());
         match kind {
             Kind::Process => {
-                (recording.process, recording.pid) =
-                    (Some(process::Process::decode(payload)?), header.source().pid);
+                recording.process = Some(process::Process::decode(payload)?);
+                recording.pid = source.pid;
                 recording.keep_latest();
             }
             Kind::Functions => {
@@ -154,35 +148,20 @@ impl Index {
                         thread.name = String::from_utf8_lossy(name).into();
                     }
                 }
-                thread.blocks.push(BlockPlace {
-                    file,
-                    offset,
-                    len: len as u32,
-                    lists_all,
-                    sequence,
-                    time,
-                });
+                thread.blocks.push(BlockLocation { lists_all, ..block.location(file) });
             }
             Kind::Checkpoint => {
                 let new = LastCheckpoint { sequence, time, state: Checkpoint::decode(payload)? };
                 recording.thread(&header);
-                let (checkpoints, thread) =
-                    (&mut recording.current.checkpoints, header.source().thread);
-                if checkpoints.get(&thread).is_none_or(|old| old.sequence <= sequence) {
-                    checkpoints.insert(thread, new);
+                let checkpoints = &mut recording.current.checkpoints;
+                if checkpoints.get(&source.thread).is_none_or(|old| old.sequence <= sequence) {
+                    checkpoints.insert(source.thread, new);
                 }
             }
             Kind::Switches => {
                 let (lost, thread) = (Switches::decode(payload)?.lost, recording.thread(&header));
                 thread.lost_switches = thread.lost_switches.saturating_add(lost);
-                thread.switches.push(BlockPlace {
-                    file,
-                    offset,
-                    len: len as u32,
-                    lists_all: false,
-                    sequence,
-                    time,
-                });
+                thread.switches.push(block.location(file));
             }
             Kind::Status => {
                 let status = Status::decode(payload)?;
@@ -210,7 +189,8 @@ impl Index {
         Some(())
     }
 
-    pub fn resolve(mut self) -> Resolved {
+    /// Returns all that was found, in a store that has no files yet.
+    pub fn resolve(mut self) -> (Store, Names) {
         let mut unlinked = Vec::new();
         for (&id, black_box) in &mut self.boxes {
             black_box.resolve();
@@ -234,9 +214,10 @@ impl Index {
         for process in &mut processes {
             process.offset_ns = process.start_wall_ns().saturating_sub(start_ns);
         }
-        let headless = (found - processes.len()) as u64;
+        let recordings_without_start = (found - processes.len()) as u64;
         let damaged_blocks = self.damaged_blocks.into_values().fold(0, u64::saturating_add);
-        Resolved { names: self.names, sources: self.sources, processes, headless, damaged_blocks }
+        let store = Store { sources: self.sources, processes, damaged_blocks, ..Store::default() };
+        (Store { recordings_without_start, ..store }, self.names)
     }
 }
 
@@ -245,8 +226,8 @@ fn share<'a>(black_box: BlackBox, processes: impl Iterator<Item = &'a mut Proces
     let (black_box, mut processes) = (Arc::new(black_box), Vec::from_iter(processes));
     processes.sort_by_key(|it| it.start());
     let mut end = Ticks(u64::MAX);
-    for (place, process) in processes.into_iter().enumerate().rev() {
-        let start = if place == 0 { Ticks(0) } else { process.start() };
+    for (index, process) in processes.into_iter().enumerate().rev() {
+        let start = if index == 0 { Ticks(0) } else { process.start() };
         process.message_window = start..std::mem::replace(&mut end, start);
         process.black_box = Some(black_box.clone());
         let mut others = black_box.threads.clone();
@@ -264,33 +245,21 @@ fn share<'a>(black_box: BlackBox, processes: impl Iterator<Item = &'a mut Proces
     }
 }
 
-fn resolve((id, mut recording): (u64, Recording)) -> Option<Process> {
+fn resolve((id, mut recording): (u64, FoundRecording)) -> Option<Process> {
     recording.keep_latest();
-    let Recording {
-        pid,
-        process,
-        symbols,
-        warnings,
-        mut incidents,
-        partial,
-        skipped,
-        threads,
-        window_start,
-        earlier: mut counted,
-        ..
-    } = recording;
+    let (mut incidents, mut counted) = (recording.incidents, recording.earlier);
     incidents.sort();
     incidents.dedup();
-    let described = process?;
+    let described = recording.process?;
     let [first, start] = described.calibration;
     let rough = TickRate::between(first, start)?;
-    // The longer span is more exact, unless one of the clocks jumped or slept during it.
+    // The longer interval is more exact, unless one of the clocks jumped or slept during it.
     let exact = counted.status.and_then(|status| TickRate::between(first, status.anchor));
     let rate = exact.filter(|exact| exact.agrees_with(rough)).unwrap_or(rough);
 
     let mut end = counted.status.map_or(Ticks(0), |status| status.anchor.ticks).max(start.ticks);
     let mut resolved = Vec::new();
-    for (number, mut thread) in threads {
+    for (number, mut thread) in recording.threads {
         // A block may have been copied while it was still growing.
         thread.blocks.sort_by_key(|block| (block.sequence, std::cmp::Reverse(block.len)));
         thread.blocks.dedup_by_key(|block| block.sequence);
@@ -300,31 +269,28 @@ fn resolve((id, mut recording): (u64, Recording)) -> Option<Process> {
         end = times.chain(thread.checkpoint.iter().map(|it| it.time)).fold(end, Ticks::max);
         resolved.push(thread);
     }
-    let steps = resolved
-        .iter()
-        .flat_map(|it| &it.checkpoint)
-        .map(|it| it.state.mishaps.of(Mishap::ClockStep));
+    let has_stepped = resolved.iter().any(|thread| thread.mishaps().of(Mishap::ClockStep) > 0);
     let has_drifted = counted.status.is_some() && exact != Some(rate);
     let mut longest = Ticks(u64::MAX);
-    if let Some(status) = counted.status.filter(|_| has_drifted || steps.max() > Some(0)) {
+    if let Some(status) = counted.status.filter(|_| has_drifted || has_stepped) {
         longest = rate.ticks(status.anchor.monotonic_ns.saturating_sub(start.monotonic_ns));
         end = end.min(Ticks(start.ticks.0.saturating_add(longest.0)));
     }
     let status = counted.status.unwrap_or_default();
     Some(Process {
         recording: id,
-        pid,
-        warnings,
+        pid: recording.pid,
+        warnings: recording.warnings,
         described,
         rate,
         end,
         longest,
         has_drifted,
         status,
-        window_start: window_start.filter(|&it| it > start.ticks).unwrap_or_default(),
-        ids: Ids::new(symbols),
-        partial,
-        skipped: skipped.into_values().collect(),
+        window_start: recording.window_start.filter(|&it| it > start.ticks).unwrap_or_default(),
+        ids: FunctionIds::new(recording.symbols),
+        partial: recording.partial,
+        skipped: recording.skipped.into_values().collect(),
         threads: resolved,
         offset_ns: 0,
         black_box: None,

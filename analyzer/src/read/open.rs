@@ -8,12 +8,12 @@ use std::sync::{Arc, Mutex};
 
 use luge_format::block::MAGIC;
 
-use super::index::{Index, Resolved};
+use super::index::Index;
 use super::recover::{self, Image};
-use super::scan::{self, Findings};
+use super::scan::{self, ScanResult};
 use super::xray::{self, InstrumentationMap};
 use crate::binary::symbols::{Symbols, identity_of};
-use crate::trace::{Block, Progress, Store, TraceFile};
+use crate::trace::{Block, Progress, TraceFile};
 use crate::{Error, Trace};
 
 /// How to open a [`Trace`].
@@ -44,22 +44,22 @@ fn remedy(start: &[u8]) -> &'static str {
 }
 
 /// The state of one call of [`OpenOptions::open`].
-struct Opening<'a> {
+struct Opener<'a> {
     map: Option<InstrumentationMap>,
     index: Index,
     files: Vec<TraceFile>,
-    /// Hears of each so many bytes that have been read.
+    /// Is told the number of bytes of each read.
     advance: &'a (dyn Fn(usize) + Sync),
 }
 
-impl Opening<'_> {
+impl Opener<'_> {
     /// Indexes one file. Returns what else it held, and any copy that later reads are to use.
     fn read(
         &mut self,
         path: &Path,
         file: &File,
         start: &[u8],
-    ) -> io::Result<(Findings, Option<File>)> {
+    ) -> io::Result<(ScanResult, Option<File>)> {
         let add = |block: Block| self.index.add(self.files.len() as u32, block).is_some();
         let (metadata, advance, mut stream) = (file.metadata()?, self.advance, start.chain(file));
         let Some(header) = xray::Header::parse(start) else {
@@ -86,21 +86,21 @@ impl Opening<'_> {
         }
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let damaged = xray::convert(&log, header, self.map.as_ref(), &name, &converted, advance)?;
-        let findings =
+        let scanned =
             scan::scan(&mut |offset, buffer| scan::read_at(&converted, offset, buffer), &[], add)?;
-        Ok((Findings { damaged, ..findings }, Some(converted)))
+        Ok((ScanResult { damaged, ..scanned }, Some(converted)))
     }
 
-    /// The same for a ring file or a core dump.
-    fn read_image(&mut self, image: &Image) -> Result<(Findings, Option<File>), Error> {
+    /// Indexes a ring file or a core dump, by way of a trace that is recovered from it.
+    fn read_image(&mut self, image: &Image) -> Result<(ScanResult, Option<File>), Error> {
         let add = |block: Block| self.index.add(self.files.len() as u32, block).is_some();
         let copy = tempfile::tempfile()?;
         image.recover(&mut io::BufWriter::new(&copy), self.advance)?;
-        let findings = scan::scan(&mut |at, buffer| scan::read_at(&copy, at, buffer), &[], add)?;
-        Ok((findings, Some(copy)))
+        let scanned = scan::scan(&mut |at, buffer| scan::read_at(&copy, at, buffer), &[], add)?;
+        Ok((scanned, Some(copy)))
     }
 
-    /// Returns how many of its blocks are damaged.
+    /// Indexes the file at `path`, and returns how many of its blocks are damaged.
     fn add(&mut self, path: PathBuf) -> Result<u64, Error> {
         let failed = |cause| Error::Read { path: path.clone(), cause };
         let (file, mut start) = (File::open(&path).map_err(failed)?, Vec::new());
@@ -109,7 +109,7 @@ impl Opening<'_> {
         if let Some(problem) = log.and_then(xray::Header::problem) {
             return Err(Error::XRay { path, problem });
         }
-        let (findings, copy) = if recover::is_image(&start) {
+        let (scanned, copy) = if recover::is_image(&start) {
             self.read_image(&Image::of(&path, &file, &start)?)?
         } else {
             self.read(&path, &file, &start).map_err(failed)?
@@ -118,7 +118,7 @@ impl Opening<'_> {
             let remedy = "It is a damaged ring file or core dump; use `luge recover`";
             return Err(Error::NotATrace { path, remedy });
         }
-        match (findings.newer_version, findings.blocks) {
+        match (scanned.newer_version, scanned.blocks) {
             (Some(version), _) => return Err(Error::NewerFormat { path, version }),
             (None, 0) if start.is_empty() => return Err(Error::Empty { path }),
             (None, 0) if log.is_some() => {
@@ -127,7 +127,7 @@ impl Opening<'_> {
             (None, 0) => return Err(Error::NotATrace { path, remedy: remedy(&start) }),
             _ => self.files.push(TraceFile { path, copy: copy.map(Mutex::new) }),
         }
-        Ok(findings.damaged)
+        Ok(scanned.damaged)
     }
 }
 
@@ -177,7 +177,7 @@ impl OpenOptions {
         self
     }
 
-    /// As [`Trace::open`].
+    /// Opens the files at `paths` as [`Trace::open`] does, with these options.
     ///
     /// # Errors
     /// As there, or if the binary has no map of XRay's, or symbols are of another build.
@@ -186,26 +186,26 @@ impl OpenOptions {
         let all = 1 + paths.iter().flat_map(|it| it.metadata()).map(|it| it.len()).sum::<u64>();
         let tell = |done: u64| self.progress.iter().for_each(|progress| progress(done, all));
         let done = AtomicU64::new(0);
-        let mut opening = Opening {
+        let mut opener = Opener {
             map: self.instr_map.as_deref().map(InstrumentationMap::of).transpose()?,
-            index: Index::default(),
+            index: Index::new(),
             files: Vec::new(),
             advance: &|bytes| tell(done.fetch_add(bytes as u64, Relaxed).min(all - 1)),
         };
-        opening.index.names.is_without_sources = self.is_without_sources;
-        opening.index.names.files =
+        opener.index.names.is_without_sources = self.is_without_sources;
+        opener.index.names.files =
             self.symbols.iter().map(|it| Symbols::of(it)).collect::<Result<_, _>>()?;
-        let damaged: Result<u64, _> = paths.into_iter().map(|path| opening.add(path)).sum();
+        let damaged: Result<u64, _> = paths.into_iter().map(|path| opener.add(path)).sum();
         tell(all);
 
-        let Resolved { mut names, sources, processes, headless, damaged_blocks } =
-            opening.index.resolve();
-        let damaged_blocks = damaged?.saturating_add(damaged_blocks);
-        if processes.is_empty() {
+        let (mut store, mut names) = opener.index.resolve();
+        store.damaged_blocks = damaged?.saturating_add(store.damaged_blocks);
+        (store.files, store.progress) = (opener.files, self.progress.clone());
+        if store.processes.is_empty() {
             return Err(Error::NoProcess);
         }
         let is_used = |file: &&Symbols| {
-            let mut objects = processes.iter().flat_map(|it| &it.described.objects);
+            let mut objects = store.processes.iter().flat_map(|it| &it.described.objects);
             names.stripped.contains_key(&file.identity)
                 || objects.any(|it| identity_of(it) == file.identity)
         };
@@ -213,8 +213,6 @@ impl OpenOptions {
             let problem = "is not a build that was recorded; give the one with the same build id, which `readelf -n` shows";
             return Err(Error::Binary { path: other.path.clone(), problem });
         }
-        let (files, progress) = (opening.files, self.progress.clone());
-        let store = Store { files, sources, processes, damaged_blocks, headless, progress };
         names.separate_namesakes(&store);
         let trace = Trace::whole(store, names);
         Ok(if self.merges_generics { trace.merging_generics() } else { trace })

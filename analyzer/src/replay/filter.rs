@@ -7,19 +7,19 @@ use std::ops::Range;
 
 use luge_format::Ticks;
 
-use super::{Call, Entry, Fate, Life, Pass, Span, Visitor, thread};
+use super::{Call, Chunk, EndedFuture, Ending, Entry, Pass, Visitor, thread};
 use crate::Error;
 use crate::trace::{CallFilter, Process};
 
-struct Judge<'a> {
+struct Selector<'a> {
     filter: &'a CallFilter,
     process: &'a Process,
     window: Range<Ticks>,
-    /// By each call's number, whether its times are taken; `None` if all are.
-    verdicts: Option<Vec<u64>>,
+    /// A bit for each call, by its number, says whether its times pass the filter; `None` if all pass.
+    taken_by_time: Option<Vec<u64>>,
 }
 
-impl Judge<'_> {
+impl Selector<'_> {
     fn takes_times(&self, start: Ticks, seen: Range<Ticks>) -> bool {
         let is_in_window = seen.start < self.window.end && seen.end >= self.window.start;
         is_in_window
@@ -32,87 +32,89 @@ impl Judge<'_> {
             bits.get(entry.number as usize / 64)
                 .is_some_and(|it| it >> (entry.number % 64) & 1 != 0)
         };
-        self.filter.takes_function(entry.symbol.function) && self.verdicts.as_ref().is_none_or(bit)
+        self.filter.takes_function(entry.symbol.function)
+            && self.taken_by_time.as_ref().is_none_or(bit)
     }
 
-    fn cut(&self, time: Ticks) -> Ticks {
+    fn clamp(&self, time: Ticks) -> Ticks {
         time.max(self.window.start).min(self.window.end)
     }
 }
 
-impl Visitor for Judge<'_> {
-    type Mark = ();
+impl Visitor for Selector<'_> {
+    type CallState = ();
+    const WANTS_SELF_TIME: bool = false;
 
     fn enter(&mut self, _: &Entry, _: Option<()>) {}
 
     #[inline]
     fn leave(&mut self, call: &Call, (): ()) {
-        let is_finished = call.fate == Fate::Finished && call.end < self.window.end;
+        let is_finished = call.ending == Ending::Finished && call.end < self.window.end;
         if self.takes_times(call.start, call.seen_from..call.end)
             && (is_finished || !self.filter.is_finished_only)
         {
-            let (bits, word) = (self.verdicts.get_or_insert_default(), call.number as usize / 64);
+            let (bits, word) =
+                (self.taken_by_time.get_or_insert_default(), call.number as usize / 64);
             bits.resize(bits.len().max(word + 1), 0);
             bits[word] |= 1 << (call.number % 64);
         }
     }
 }
 
-struct Sieve<'a, V> {
-    judge: Judge<'a>,
+struct Filtering<'a, V> {
+    selector: Selector<'a>,
     visitor: &'a mut V,
     /// For each open call that is taken, the time in its taken callees.
     in_callees: Vec<u64>,
 }
 
-impl<V: Visitor> Visitor for Sieve<'_, V> {
-    /// Whether the call is taken, and the mark of the innermost that is.
-    type Mark = (bool, Option<V::Mark>);
+#[derive(Clone, Copy)]
+struct FilteredCall<S> {
+    is_taken: bool,
+    /// The visitor's state for this call if it is taken, and otherwise for its nearest caller that is.
+    innermost: Option<S>,
+}
+
+impl<V: Visitor> Visitor for Filtering<'_, V> {
+    type CallState = FilteredCall<V::CallState>;
     const WANTS_VALUES: bool = V::WANTS_VALUES;
+    const WANTS_SELF_TIME: bool = false;
 
     #[inline]
-    fn enter(&mut self, entry: &Entry, caller: Option<Self::Mark>) -> Self::Mark {
-        let caller = caller.and_then(|(_, mark)| mark);
-        if !self.judge.takes(entry) {
-            return (false, caller);
+    fn enter(&mut self, entry: &Entry, caller: Option<Self::CallState>) -> Self::CallState {
+        let caller = caller.and_then(|caller| caller.innermost);
+        if !self.selector.takes(entry) {
+            return FilteredCall { is_taken: false, innermost: caller };
         }
         self.in_callees.push(0);
-        (
-            true,
-            Some(
-                self.visitor
-                    .enter(&Entry { seen_from: self.judge.cut(entry.seen_from), ..*entry }, caller),
-            ),
-        )
+        let entry = Entry { seen_from: self.selector.clamp(entry.seen_from), ..*entry };
+        FilteredCall { is_taken: true, innermost: Some(self.visitor.enter(&entry, caller)) }
     }
 
     #[inline]
-    fn leave(&mut self, call: &Call, mark: Self::Mark) {
-        let (true, Some(mark)) = mark else { return };
+    fn leave(&mut self, call: &Call, state: Self::CallState) {
+        let FilteredCall { is_taken: true, innermost: Some(state) } = state else { return };
         let (mut call, in_callees) = (*call, self.in_callees.pop().unwrap_or(0));
-        if call.end >= self.judge.window.end && call.fate != Fate::Unknown {
-            call.fate = Fate::Open;
+        if call.end >= self.selector.window.end && call.ending != Ending::Unknown {
+            call.ending = Ending::Open;
         }
-        (call.entry.seen_from, call.end) =
-            (self.judge.cut(call.seen_from), self.judge.cut(call.end));
+        call.entry.seen_from = self.selector.clamp(call.seen_from);
+        call.end = self.selector.clamp(call.end);
         let seen = call.end.since(call.seen_from).0.max(in_callees);
-        call.own = Ticks(seen - in_callees);
+        call.self_time = Ticks(seen - in_callees);
         if let Some(of_caller) = self.in_callees.last_mut() {
             *of_caller = of_caller.saturating_add(seen);
         }
-        self.visitor.leave(&call, mark);
+        self.visitor.leave(&call, state);
     }
 
-    fn future_ended(&mut self, life: &Life) {
-        let judge = &self.judge;
-        if judge.filter.takes_function(life.symbol.function)
-            && judge.takes_times(life.id.born, life.id.born..life.end)
+    fn future_ended(&mut self, future: &EndedFuture) {
+        let selector = &self.selector;
+        if selector.filter.takes_function(future.symbol.function)
+            && selector.takes_times(future.id.born, future.id.born..future.end)
         {
-            self.visitor.future_ended(&Life {
-                seen_from: judge.cut(life.seen_from),
-                end: judge.cut(life.end),
-                ..*life
-            });
+            let (seen_from, end) = (selector.clamp(future.seen_from), selector.clamp(future.end));
+            self.visitor.future_ended(&EndedFuture { seen_from, end, ..*future });
         }
     }
 
@@ -128,25 +130,27 @@ impl<V: Visitor> Visitor for Sieve<'_, V> {
 pub fn replay(
     pass: &Pass,
     process: &Process,
-    span: Span,
+    chunk: Chunk,
     visitor: &mut impl Visitor,
 ) -> Result<Ticks, Error> {
     let (trace, filter) = (pass.trace, &pass.trace.filter);
     let earliest = if filter.cuts_snapshots { process.window_start } else { Ticks(0) };
-    let needs_verdicts = filter.is_by_time() || filter.is_finished_only || earliest > Ticks(0);
-    if !needs_verdicts && filter.functions.is_none() {
-        return thread::replay(trace, process, span, visitor, &|bytes| pass.advance(bytes));
+    let needs_first_pass = filter.is_by_time() || filter.is_finished_only || earliest > Ticks(0);
+    if !needs_first_pass && filter.functions.is_none() {
+        return thread::replay(trace, process, chunk, visitor, &|bytes| pass.advance(bytes));
     }
     let window =
         process.moment(filter.window_ns.start).max(earliest)..process.moment(filter.window_ns.end);
     if window.start > window.end {
         return Ok(window.end);
     }
-    let mut judge = Judge { filter, process, window, verdicts: needs_verdicts.then(Vec::new) };
-    let advance = |bytes| pass.advance(if needs_verdicts { bytes / 2 } else { bytes });
-    if needs_verdicts {
-        thread::replay(trace, process, span.clone(), &mut judge, &advance)?;
+    let mut selector =
+        Selector { filter, process, window, taken_by_time: needs_first_pass.then(Vec::new) };
+    let advance = |bytes| pass.advance(if needs_first_pass { bytes / 2 } else { bytes });
+    if needs_first_pass {
+        thread::replay(trace, process, chunk.clone(), &mut selector, &advance)?;
     }
-    let mut sieve = Sieve { judge, visitor, in_callees: Vec::new() };
-    thread::replay(trace, process, span, &mut sieve, &advance).map(|end| sieve.judge.cut(end))
+    let mut filtering = Filtering { selector, visitor, in_callees: Vec::new() };
+    thread::replay(trace, process, chunk, &mut filtering, &advance)
+        .map(|end| filtering.selector.clamp(end))
 }

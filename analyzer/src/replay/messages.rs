@@ -9,7 +9,7 @@ use luge_format::Ticks;
 use luge_format::message::{Form, Message, Messages, Statement, Text, Value, Writer};
 use rustc_hash::FxHashSet;
 
-use crate::trace::{BlackBox, BlockReader, Channel, MessageBlock, Part, Process};
+use crate::trace::{BlackBox, BlockReader, Channel, MessageBlock, Process, SelectedProcess};
 use crate::{Error, Trace};
 
 /// Widths can make far more text of a message than it has bytes.
@@ -17,7 +17,7 @@ const MAX_TEXT_BYTES: usize = 1 << 20;
 
 /// A message, with what it takes to show it.
 #[derive(Clone, Copy)]
-pub struct Found<'a> {
+pub struct LoggedMessage<'a> {
     pub black_box: &'a BlackBox,
     pub channel: &'a str,
     pub message: Message<'a>,
@@ -25,7 +25,7 @@ pub struct Found<'a> {
 
 /// The value that a message gives a counter.
 pub struct Sample<'a> {
-    /// With its channel's.
+    /// The channel's name and the counter's.
     pub name: String,
     pub unit: &'a str,
     pub value: Number,
@@ -62,16 +62,16 @@ impl fmt::Display for Number {
     }
 }
 
-struct Limited(String);
+struct LimitedText(String);
 
-impl Write for Limited {
+impl Write for LimitedText {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.0.push_str(text);
         if self.0.len() > MAX_TEXT_BYTES { Err(fmt::Error) } else { Ok(()) }
     }
 }
 
-impl<'a> Found<'a> {
+impl<'a> LoggedMessage<'a> {
     pub fn statement(&self) -> Option<Statement<'a>> {
         self.black_box.statement(self.message.statement)
     }
@@ -81,7 +81,7 @@ impl<'a> Found<'a> {
     }
 
     pub fn text(&self) -> String {
-        let mut text = Limited(String::new());
+        let mut text = LimitedText(String::new());
         let whole = write!(text, "{}", Text(&self.message, &|id| self.black_box.statement(id)));
         text.0 + if whole.is_ok() { "" } else { "…" }
     }
@@ -96,66 +96,63 @@ impl<'a> Found<'a> {
             Value::F64(number) => Number::Real(number),
             _ => return None,
         };
-        Some(Sample {
-            name: format!("{}.{}", self.channel, statement.name()),
-            unit: statement.detail,
-            value,
-        })
+        let name = format!("{}.{}", self.channel, statement.name());
+        Some(Sample { name, unit: statement.detail, value })
     }
 }
 
 /// A block that has been read, from its next message on.
-struct Cursor<'a> {
+struct OpenBlock<'a> {
     channel: &'a str,
     bytes: Box<[u8]>,
     writer: Writer,
     remaining: usize,
 }
 
-impl Cursor<'_> {
+impl OpenBlock<'_> {
     fn messages(&self) -> Messages<'_> {
         Messages::resume(self.writer, &self.bytes[self.bytes.len() - self.remaining..])
     }
 }
 
 /// One process's messages, by its processors' clock, which no change of the date disturbs.
-struct Run<'a> {
+struct ProcessMessages<'a> {
     process: &'a Process,
     black_box: &'a BlackBox,
     threads: FxHashSet<u32>,
     /// The latest first.
     unread: Vec<(&'a str, &'a MessageBlock)>,
-    cursors: Vec<Cursor<'a>>,
+    open_blocks: Vec<OpenBlock<'a>>,
     free: Vec<usize>,
-    /// The time of each cursor's next message, and its place.
+    /// The time of each open block's next message, and the block's index.
     heads: BinaryHeap<Reverse<(Ticks, usize)>>,
 }
 
-impl<'a> Run<'a> {
-    fn new(part: &Part<'a>, takes: &dyn Fn(&Channel) -> bool) -> Option<Self> {
-        let (process, window) = (part.process, &part.process.message_window);
+impl<'a> ProcessMessages<'a> {
+    fn new(selected: &SelectedProcess<'a>, takes: &dyn Fn(&Channel) -> bool) -> Option<Self> {
+        let (process, window) = (selected.process, &selected.process.message_window);
         let black_box = process.black_box.as_deref()?;
         let channels = black_box.channels.values().filter(|it| takes(it));
         let blocks = channels.flat_map(|it| it.blocks.iter().map(|block| (it.name(), block)));
         let mut unread: Vec<_> =
             blocks.filter(|(_, it)| it.first < window.end && it.last >= window.start).collect();
         unread.sort_by_key(|(_, block)| Reverse(block.first));
-        let threads = part.threads.iter().map(|it| it.tid).collect();
-        let (cursors, free, heads) = Default::default();
-        Some(Self { process, black_box, threads, unread, cursors, free, heads })
+        let threads = selected.threads.iter().map(|it| it.tid).collect();
+        let (open_blocks, free, heads) = Default::default();
+        Some(Self { process, black_box, threads, unread, open_blocks, free, heads })
     }
 
-    fn queue(&mut self, place: usize) {
-        match self.cursors[place].messages().next() {
-            Some(next) => self.heads.push(Reverse((next.time, place))),
-            None => self.free.push(place),
+    fn queue(&mut self, index: usize) {
+        match self.open_blocks[index].messages().next() {
+            Some(next) => self.heads.push(Reverse((next.time, index))),
+            None => self.free.push(index),
         }
     }
 
-    fn peek(&self) -> Option<Found<'_>> {
-        let cursor = &self.cursors[self.heads.peek()?.0.1];
-        let message = cursor.messages().next()?;
-        Some(Found { black_box: self.black_box, channel: cursor.channel, message })
+    fn peek(&self) -> Option<LoggedMessage<'_>> {
+        let open = &self.open_blocks[self.heads.peek()?.0.1];
+        let message = open.messages().next()?;
+        Some(LoggedMessage { black_box: self.black_box, channel: open.channel, message })
     }
 
     /// Reads each block that may have the next message, and returns that one's time of day.
@@ -163,27 +160,27 @@ impl<'a> Run<'a> {
         while let Some((channel, block)) =
             self.unread.pop_if(|it| self.heads.peek().is_none_or(|head| it.1.first <= head.0.0))
         {
-            let bytes = Box::from(reader.read(&block.place)?);
+            let bytes = Box::from(reader.read(&block.index)?);
             let remaining = Messages::of_block(&bytes).map_or(0, |it| it.1.remaining());
-            let cursor = Cursor { channel, bytes, writer: Writer::default(), remaining };
-            let place = self.free.pop().unwrap_or(self.cursors.len());
-            self.cursors.splice(place..self.cursors.len().min(place + 1), [cursor]);
-            self.queue(place);
+            let open = OpenBlock { channel, bytes, writer: Writer::default(), remaining };
+            let index = self.free.pop().unwrap_or(self.open_blocks.len());
+            self.open_blocks.splice(index..self.open_blocks.len().min(index + 1), [open]);
+            self.queue(index);
         }
         Ok(self.peek().map(|found| found.message.wall_ns()))
     }
 
     fn advance(&mut self) {
-        let Some(Reverse((_, place))) = self.heads.pop() else { return };
-        let cursor = &mut self.cursors[place];
-        let mut messages = cursor.messages();
+        let Some(Reverse((_, index))) = self.heads.pop() else { return };
+        let open = &mut self.open_blocks[index];
+        let mut messages = open.messages();
         let writer = messages.next().map(|it| it.writer).unwrap_or_default();
-        (cursor.remaining, cursor.writer) = (messages.remaining(), writer);
-        self.queue(place);
+        (open.remaining, open.writer) = (messages.remaining(), writer);
+        self.queue(index);
     }
 }
 
-pub type Visit<'a, 'b> = &'b mut dyn FnMut(&'a Process, Found) -> Result<(), Error>;
+pub type Visit<'a, 'b> = &'b mut dyn FnMut(&'a Process, LoggedMessage) -> Result<(), Error>;
 
 /// Shows `visit` each message of the trace's threads, in the channels that it `takes`.
 pub fn for_each<'a>(
@@ -191,20 +188,23 @@ pub fn for_each<'a>(
     takes: &dyn Fn(&Channel) -> bool,
     visit: Visit<'a, '_>,
 ) -> Result<(), Error> {
-    let mut runs: Vec<_> = trace.parts().iter().filter_map(|it| Run::new(it, takes)).collect();
+    let mut processes: Vec<_> =
+        trace.processes().iter().filter_map(|it| ProcessMessages::new(it, takes)).collect();
     let (mut reader, mut heads) = (trace.block_reader(), BinaryHeap::new());
-    for (place, run) in runs.iter_mut().enumerate() {
-        heads.extend(run.prepare(&mut reader)?.map(|wall_ns| Reverse((wall_ns, place))));
+    for (index, messages) in processes.iter_mut().enumerate() {
+        heads.extend(messages.prepare(&mut reader)?.map(|wall_ns| Reverse((wall_ns, index))));
     }
     while let Some(mut head) = heads.peek_mut() {
-        let run = &mut runs[head.0.1];
-        let is_selected = |Found { message, .. }: &Found| {
-            run.threads.contains(&message.writer.tid)
-                && run.process.message_window.contains(&message.time)
+        let messages = &mut processes[head.0.1];
+        let is_selected = |LoggedMessage { message, .. }: &LoggedMessage| {
+            messages.threads.contains(&message.writer.tid)
+                && messages.process.message_window.contains(&message.time)
         };
-        run.peek().filter(is_selected).map(|found| visit(run.process, found)).transpose()?;
-        run.advance();
-        match run.prepare(&mut reader)? {
+        if let Some(found) = messages.peek().filter(is_selected) {
+            visit(messages.process, found)?;
+        }
+        messages.advance();
+        match messages.prepare(&mut reader)? {
             Some(wall_ns) => head.0.0 = wall_ns,
             None => _ = PeekMut::pop(head),
         }

@@ -12,51 +12,36 @@ use luge_format::Ticks;
 use luge_format::import::CALLER;
 use luge_format::record::{FutureId, Outcome, Slot};
 use rayon::prelude::*;
-pub use thread::skip_to_innermost;
 
-use crate::trace::{BlockPlace, Part, Process, Symbol, Thread};
+pub use crate::cursor::Ending;
+use crate::trace::{BlockLocation, Process, SelectedProcess, Symbol, Thread};
 use crate::{Error, Trace, Value, Values};
 
-/// A thread is read in spans of so many blocks, however many processors there are.
-const SPAN_BLOCKS: usize = 64;
-
-/// How a call left the stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
-    /// It returned or unwound.
-    Finished,
-    /// It was jumped out of.
-    Abandoned,
-    /// It was still open at the end of the trace, or of the window.
-    Open,
-    /// It seems so, but its function was unpatched, so it may have returned unseen.
-    Unknown,
-    /// The next block is missing. If it is still open after the gap, it is visited again.
-    Interrupted,
-}
+/// A thread is read in chunks of this many blocks, however many processors there are.
+const CHUNK_BLOCKS: usize = 64;
 
 /// The beginning of a stored call, or of one poll of a future.
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     pub symbol: &'a Symbol,
-    /// How many entries of its thread came before, selected or not.
+    /// How many entries of the thread came before this one, selected or not.
     pub number: u64,
     pub start: Ticks,
-    /// When the view of it begins: later than `start` if blocks are missing, or the window does.
+    /// When the visible part begins: after `start` if blocks are missing, or the window opens later.
     pub seen_from: Ticks,
 }
 
-/// The whole of one.
+/// A whole stored call, or a whole poll.
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
     pub entry: Entry<'a>,
     pub end: Ticks,
-    /// The time since `seen_from` that it spent outside the callees that were visited.
-    pub own: Ticks,
-    pub fate: Fate,
-    /// Whether the thread's checkpoint has counted it.
+    /// The time since `seen_from` that the call spent outside the callees that were visited.
+    pub self_time: Ticks,
+    pub ending: Ending,
+    /// Whether the thread's checkpoint has counted the call.
     pub is_counted: bool,
-    /// Whether it was left without an exit, and `end` is when that was noticed.
+    /// Whether the call was left without an exit, and `end` is when that was noticed.
     pub is_guessed: bool,
     pub poll: Option<(FutureId, Outcome)>,
     values: &'a [(Slot, Value)],
@@ -64,10 +49,10 @@ pub struct Call<'a> {
 
 /// A future that completed or was cancelled, and whose first poll was recorded.
 #[derive(Clone, Copy)]
-pub struct Life<'a> {
+pub struct EndedFuture<'a> {
     pub symbol: &'a Symbol,
     pub id: FutureId,
-    /// Its birth, or the start of the window.
+    /// The future's first poll, or the start of the window.
     pub seen_from: Ticks,
     pub end: Ticks,
     pub is_cancelled: bool,
@@ -89,12 +74,12 @@ impl Call<'_> {
         self.end.since(self.start)
     }
 
-    /// Whether only a part of it is seen.
+    /// Whether only a part of the call is seen.
     pub fn is_partial(&self) -> bool {
-        self.fate != Fate::Finished || self.seen_from != self.start || self.is_guessed
+        self.ending != Ending::Finished || self.seen_from != self.start || self.is_guessed
     }
 
-    /// Its arguments or results, with their names.
+    /// The call's arguments or results, with their names.
     pub fn values(&self, is_result: bool) -> impl Iterator<Item = (&str, &Value)> {
         let names = if is_result { &self.symbol.results } else { &self.symbol.arguments };
         let wanted = self.values.iter().filter(move |(slot, _)| slot.is_result == is_result);
@@ -102,7 +87,7 @@ impl Call<'_> {
             .filter_map(|(slot, value)| Some((names.get(usize::from(slot.index))?.as_str(), value)))
     }
 
-    /// For an import, where it returned to.
+    /// For an import, the address that the call returned to.
     pub fn caller_address(&self) -> Option<u64> {
         let caller = self.values(false).find(|it| self.symbol.is_import && it.0 == CALLER);
         caller.map(|(_, address)| address.as_word().1)
@@ -116,7 +101,7 @@ impl Call<'_> {
         Values(self.values(true).map(|(name, value)| (name.into(), value.clone())).collect())
     }
 
-    /// Both in one list. A result with the name of an argument gets `ret.` before it.
+    /// Arguments and results in one list. A result with the name of an argument gets `ret.` before it.
     #[inline]
     pub fn all_values(&self) -> Values {
         if self.values.is_empty() {
@@ -131,18 +116,18 @@ impl Call<'_> {
     }
 }
 
-/// Hears of a thread's calls in order. Every `enter` gets its `leave`.
+/// Is shown a thread's calls in order. Every `enter` gets its `leave`.
 pub trait Visitor {
-    /// What it keeps with each open call.
-    type Mark: Copy;
+    /// What the visitor keeps with each open call.
+    type CallState: Copy;
     const WANTS_VALUES: bool = false;
-    /// Without it, [`Call::own`] means nothing.
-    const WANTS_OWN_TIME: bool = true;
+    /// Whether to compute [`Call::self_time`], which otherwise means nothing.
+    const WANTS_SELF_TIME: bool = true;
 
-    fn enter(&mut self, entry: &Entry, caller: Option<Self::Mark>) -> Self::Mark;
-    fn leave(&mut self, call: &Call, mark: Self::Mark);
-    fn future_ended(&mut self, _: &Life) {}
-    /// So many more calls are open at the end, and the trace does not say of what.
+    fn enter(&mut self, entry: &Entry, caller: Option<Self::CallState>) -> Self::CallState;
+    fn leave(&mut self, call: &Call, state: Self::CallState);
+    fn future_ended(&mut self, _: &EndedFuture) {}
+    /// Is told how many more calls are open at the end, of functions that the trace does not name.
     fn unlisted_at_end(&mut self, _: u32) {}
     /// Asked after each block. An error ends the replay.
     fn check(&mut self) -> Result<(), Error> {
@@ -150,22 +135,22 @@ pub trait Visitor {
     }
 }
 
-/// A run of one thread's blocks. Calls that are open at its end, if that is not the thread's, are
-/// [interrupted](Fate::Interrupted).
+/// Consecutive blocks of one thread. Unless they are its last, calls that are open at their end are
+/// [interrupted](Ending::Interrupted).
 #[derive(Clone)]
-pub struct Span<'a> {
+pub struct Chunk<'a> {
     pub thread: &'a Thread,
     blocks: Range<usize>,
 }
 
-impl<'a> From<&'a Thread> for Span<'a> {
+impl<'a> From<&'a Thread> for Chunk<'a> {
     fn from(thread: &'a Thread) -> Self {
         Self { thread, blocks: 0..thread.blocks.len() }
     }
 }
 
-impl Span<'_> {
-    /// Whether a checkpoint counts all the calls that end in it.
+impl Chunk<'_> {
+    /// Whether a checkpoint counts all the calls that end in this chunk.
     pub fn is_counted(&self, process: &Process) -> bool {
         self.thread.blocks[self.blocks.clone()]
             .last()
@@ -177,7 +162,7 @@ impl Span<'_> {
     }
 }
 
-/// One reading of a trace's events, whose progress is told.
+/// One reading of a trace's events, which reports its progress.
 pub struct Pass<'a> {
     pub trace: &'a Trace,
     done_bytes: AtomicU64,
@@ -200,45 +185,45 @@ impl<'a> Pass<'a> {
     pub fn every_call<'b>(
         &self,
         process: &Process,
-        span: impl Into<Span<'b>>,
+        chunk: impl Into<Chunk<'b>>,
         visitor: &mut impl Visitor,
     ) -> Result<Ticks, Error> {
-        thread::replay(self.trace, process, span.into(), visitor, &|bytes| self.advance(bytes))
+        thread::replay(self.trace, process, chunk.into(), visitor, &|bytes| self.advance(bytes))
     }
 
-    /// The same for the calls that the trace's filter takes, cut to its window. The time of those
-    /// that are left out stays with their callers.
+    /// Shows `visitor` the calls that the trace's filter takes, cut to its window. The time of those that
+    /// are left out stays with their callers.
     pub fn selected_calls<'b>(
         &self,
         process: &Process,
-        span: impl Into<Span<'b>>,
+        chunk: impl Into<Chunk<'b>>,
         visitor: &mut impl Visitor,
     ) -> Result<Ticks, Error> {
-        filter::replay(self, process, span.into(), visitor)
+        filter::replay(self, process, chunk.into(), visitor)
     }
 
-    /// Has `visit` add each span of a process to a sum, on all processors. A span starts only with a
+    /// Has `visit` add each chunk of a process to a sum, on all processors. A chunk starts only with a
     /// block that `may_start` one. The result must not depend on how sums are split and `merge`d.
-    pub fn sum_spans<T: Send>(
-        part: &Part,
-        may_start: impl Fn(&Thread, &BlockPlace) -> bool,
+    pub fn sum_chunks<T: Send>(
+        selected: &SelectedProcess,
+        may_start: impl Fn(&Thread, &BlockLocation) -> bool,
         empty: impl Fn() -> T + Sync,
-        visit: impl Fn(&mut T, Span) -> Result<(), Error> + Sync,
+        visit: impl Fn(&mut T, Chunk) -> Result<(), Error> + Sync,
         merge: impl Fn(T, T) -> T + Sync,
     ) -> Result<T, Error> {
-        let mut spans = Vec::new();
-        for &thread in &part.threads {
+        let mut chunks = Vec::new();
+        for &thread in &selected.threads {
             let mut start = 0;
             for (end, block) in thread.blocks.iter().enumerate() {
-                if end - start >= SPAN_BLOCKS && block.lists_all && may_start(thread, block) {
-                    spans.push(Span { thread, blocks: std::mem::replace(&mut start, end)..end });
+                if end - start >= CHUNK_BLOCKS && block.lists_all && may_start(thread, block) {
+                    chunks.push(Chunk { thread, blocks: std::mem::replace(&mut start, end)..end });
                 }
             }
-            spans.push(Span { thread, blocks: start..thread.blocks.len() });
+            chunks.push(Chunk { thread, blocks: start..thread.blocks.len() });
         }
-        let sums = spans
+        let sums = chunks
             .into_par_iter()
-            .try_fold(&empty, |mut sum, span| visit(&mut sum, span).map(|()| sum));
+            .try_fold(&empty, |mut sum, chunk| visit(&mut sum, chunk).map(|()| sum));
         sums.try_reduce_with(|a, b| Ok(merge(a, b))).unwrap_or_else(|| Ok(empty()))
     }
 }

@@ -30,7 +30,7 @@ pub fn stretches(
                 .since(process.rate.ticks(before))
         };
         if open.is_none() || since_ns > known_ns {
-            // Either it has just opened its log, or the first switch is at this very time.
+            // Either the thread has just opened its log, or the first switch is at this very time.
             let earlier = open.replace((ticks(since_ns)..ticks(since_ns), State::Running));
             earlier.map_or(Ok(()), |(range, state)| visit(range, state))?;
         }
@@ -55,7 +55,7 @@ pub struct OffCpu(Vec<Stretch>);
 struct Stretch {
     range: Range<Ticks>,
     state: State,
-    /// The ticks that it was in each state before this.
+    /// The ticks that the thread spent in each state before this stretch.
     before: [u64; 3],
 }
 
@@ -69,7 +69,7 @@ impl Stretch {
 }
 
 impl OffCpu {
-    /// Keeps those that `is_wanted`.
+    /// Keeps the stretches of `thread` for which `is_wanted` holds.
     pub fn of(
         trace: &Trace,
         process: &Process,
@@ -81,18 +81,15 @@ impl OffCpu {
             if is_wanted(&range) {
                 let (before, end) =
                     all.last().map(|it| (it.until(it.range.end), it.range.end)).unwrap_or_default();
-                all.push(Stretch {
-                    range: range.start.max(end)..range.end.max(end),
-                    state,
-                    before,
-                });
+                let range = range.start.max(end)..range.end.max(end);
+                all.push(Stretch { range, state, before });
             }
             Ok(())
         })?;
         Ok(Self(all))
     }
 
-    /// How long it waited and was preempted during `range`, if all of that is known.
+    /// How long the thread waited and was preempted during `range`, if all of that is known.
     pub fn during(&self, range: Range<Ticks>) -> Option<[Ticks; 2]> {
         let until = |time| {
             let earlier = &self.0[..self.0.partition_point(|it| it.range.start <= time)];

@@ -7,7 +7,7 @@ use luge_format::message::{self, Messages, Opening, Statement, UNDESCRIBED, Writ
 use luge_format::{Anchor, TickRate, Ticks};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Block, BlockPlace};
+use super::{Block, BlockLocation};
 
 #[derive(Default)]
 pub(crate) struct BlackBox {
@@ -19,7 +19,7 @@ pub(crate) struct BlackBox {
     statements: FxHashMap<u32, Box<[u8]>>,
     /// The ids of the statements that have any messages.
     used: FxHashSet<u32>,
-    /// The name of each thread that has any.
+    /// The name of each thread that has messages.
     pub threads: BTreeMap<u32, String>,
     /// The first and the last record of a writer.
     pub writers: Option<[Writer; 2]>,
@@ -33,10 +33,10 @@ pub(crate) struct Channel {
 }
 
 pub(crate) struct MessageBlock {
-    pub place: BlockPlace,
+    pub index: BlockLocation,
     pub opening: Opening,
     pub count: u64,
-    /// The times of its first and last message.
+    /// The times of the block's first and last message.
     pub first: Ticks,
     pub last: Ticks,
 }
@@ -46,7 +46,7 @@ impl Channel {
         self.name.as_deref().unwrap_or("[name lost]")
     }
 
-    /// How many messages it took, or had to drop, that its blocks do not hold.
+    /// How many messages the channel took, or had to drop, that its blocks do not hold.
     pub fn lost_messages(&self) -> u64 {
         let mut taken = FxHashMap::<u32, u64>::default();
         for MessageBlock { opening, count, .. } in &self.blocks {
@@ -64,7 +64,7 @@ impl BlackBox {
         matches!(kind, Kind::BlackBox | Kind::Channel | Kind::Statement | Kind::Messages)
     }
 
-    /// Takes in a block that describes it; `None` if that cannot be decoded.
+    /// Takes in a block that describes the black box; `None` if that cannot be decoded.
     pub fn describe(&mut self, header: &Header, payload: &[u8]) -> Option<()> {
         self.pid = header.source().pid;
         match header.kind()? {
@@ -89,18 +89,17 @@ impl BlackBox {
         Some(())
     }
 
-    /// Takes in any of its blocks, from file number `file`.
+    /// Takes in any block of the black box, from file number `file`.
     pub(crate) fn add(&mut self, file: u32, block: Block) -> Option<()> {
-        let Block { header, payload, len, offset } = block;
+        let Block { header, payload, .. } = block;
         self.describe(&header, payload)?;
         if header.kind() != Some(Kind::Messages) {
             return Some(());
         }
-        let (sequence, time) = (header.sequence(), header.time());
-        let place = BlockPlace { file, offset, len: len as u32, lists_all: false, sequence, time };
+        let (sequence, index) = (header.sequence(), block.location(file));
         let (opening, messages) = Messages::of_block(payload)?;
         let mut block =
-            MessageBlock { place, opening, count: 0, first: Ticks(u64::MAX), last: Ticks(0) };
+            MessageBlock { index, opening, count: 0, first: Ticks(u64::MAX), last: Ticks(0) };
         let mut last_writer = None;
         for message in messages {
             if last_writer.replace(message.writer) != Some(message.writer) {
@@ -114,7 +113,7 @@ impl BlackBox {
         let channel = self.channels.entry(header.source().thread).or_default();
         channel.dropped = channel.dropped.max(opening.dropped);
         // A stream has a block again each time that it has grown.
-        channel.blocks.pop_if(|last| last.place.sequence == sequence && last.count <= block.count);
+        channel.blocks.pop_if(|last| last.index.sequence == sequence && last.count <= block.count);
         channel.blocks.push(block);
         Some(())
     }
@@ -130,8 +129,8 @@ impl BlackBox {
     /// Keeps the longest copy of each block.
     pub(crate) fn resolve(&mut self) {
         for Channel { blocks, .. } in self.channels.values_mut() {
-            blocks.sort_by_key(|it| (it.place.sequence, std::cmp::Reverse(it.count)));
-            blocks.dedup_by_key(|it| it.place.sequence);
+            blocks.sort_by_key(|it| (it.index.sequence, std::cmp::Reverse(it.count)));
+            blocks.dedup_by_key(|it| it.index.sequence);
         }
     }
 
@@ -152,7 +151,7 @@ impl BlackBox {
         self.channels.values().flat_map(|it| &it.blocks).map(|block| block.last).max()
     }
 
-    /// The most exact that its threads knew.
+    /// The most exact rate of the clock that the process's threads knew.
     pub fn rate(&self) -> Option<TickRate> {
         self.writers?[1].rate
     }

@@ -13,34 +13,50 @@ use crate::Error;
 /// A block that has just been found in a file.
 pub(crate) struct Block<'a> {
     pub header: Header,
-    /// Of an event block, perhaps only the first record.
+    /// The payload, or for an event block perhaps only its first record.
     pub payload: &'a [u8],
     pub len: usize,
     /// Where the payload starts in the file.
     pub offset: u64,
 }
 
-pub(crate) struct BlockPlace {
+pub(crate) struct BlockLocation {
     pub file: u32,
-    /// Where its payload lies.
+    /// Where the block's payload lies.
     pub offset: u64,
     pub len: u32,
-    /// Whether it opens with every call that is open.
+    /// Whether the block opens with every call that is open.
     pub lists_all: bool,
     pub sequence: u64,
     pub time: Ticks,
 }
 
+impl Block<'_> {
+    /// Where the block lies, if it was found in file number `file`.
+    pub fn location(&self, file: u32) -> BlockLocation {
+        let Self { header, offset, len, .. } = *self;
+        let (sequence, time) = (header.sequence(), header.time());
+        BlockLocation { file, offset, len: len as u32, lists_all: false, sequence, time }
+    }
+}
+
+/// The bytes of a block with this `header`, and the payload that `fill` appends.
+pub(crate) fn encode_block(header: Header, fill: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    let mut block = Vec::new();
+    header.write(&mut block, fill);
+    block
+}
+
 pub(crate) struct TraceFile {
     pub path: PathBuf,
-    /// Of a pipe or a converted log. Other files are opened anew, as a fleet has more of them than
+    /// A copy of a pipe, or a converted log. Other files are opened anew, as a fleet has more of them than
     /// a process may have descriptors.
     pub copy: Option<Mutex<File>>,
 }
 
 pub(crate) struct BlockReader<'a> {
     files: &'a [TraceFile],
-    /// The file that it read last, and its place.
+    /// The file that was read last, and its index.
     last: Option<(usize, File)>,
     buffer: Vec<u8>,
 }
@@ -51,7 +67,7 @@ impl<'a> BlockReader<'a> {
     }
 
     /// The block's payload.
-    pub fn read(&mut self, block: &BlockPlace) -> Result<&[u8], Error> {
+    pub fn read(&mut self, block: &BlockLocation) -> Result<&[u8], Error> {
         let TraceFile { path, copy } = &self.files[block.file as usize];
         self.buffer.resize(HEADER_BYTES + block.len as usize, 0);
         let mut read_from = |mut file: &File| {
@@ -63,7 +79,7 @@ impl<'a> BlockReader<'a> {
         };
         let read = match (copy, &self.last) {
             (Some(copy), _) => read_from(&copy.lock().unwrap_or_else(PoisonError::into_inner)),
-            (None, Some((place, file))) if *place == block.file as usize => read_from(file),
+            (None, Some((index, file))) if *index == block.file as usize => read_from(file),
             _ => File::open(path)
                 .and_then(|it| read_from(&self.last.insert((block.file as usize, it)).1)),
         };

@@ -34,7 +34,7 @@ impl CallFilter {
         self.functions.as_ref().is_none_or(|taken| taken[function])
     }
 
-    /// Whether it takes a call that ended at `end_ns`, in views that count calls whole.
+    /// Whether the filter takes a call that ended at `end_ns`, in views that count calls whole.
     #[inline]
     pub fn takes_whole(&self, end_ns: u64, duration_ns: u64) -> bool {
         self.window_ns.contains(&end_ns) && self.duration_ns.contains(&duration_ns)
@@ -47,7 +47,7 @@ impl CallFilter {
         (self.functions.is_some() || self.duration_ns != whole.duration_ns).then_some(whole)
     }
 
-    /// Whether it goes by times, which only stored calls have.
+    /// Whether the filter goes by times, which only stored calls have.
     pub fn is_by_time(&self) -> bool {
         self.window_ns != (0..u64::MAX) || self.duration_ns != (0..=u64::MAX)
     }

@@ -5,26 +5,6 @@ use std::path::PathBuf;
 use super::{Names, Store, Symbol, Trace};
 use crate::binary::{Declared, Definition, LinesByBuild, SourceLine};
 
-/// What the symbols that share one name say of their source.
-#[derive(Clone, Default)]
-enum Agreement {
-    #[default]
-    Unknown,
-    Same(SourceLine),
-    /// They are from several places, as merged functions or two builds may be, so no line is right.
-    Different,
-}
-
-impl Agreement {
-    fn add(&mut self, source: SourceLine) {
-        match self {
-            Self::Unknown => *self = Self::Same(source),
-            Self::Same(known) if *known != source => *self = Self::Different,
-            Self::Same(_) | Self::Different => {}
-        }
-    }
-}
-
 impl Names {
     /// The lines that `store` has, and those of the `wanted` symbols that only debug information has.
     pub(crate) fn lines<'a>(
@@ -50,39 +30,41 @@ impl Names {
 }
 
 impl Trace {
-    /// What is known of the function at this place among the names. The first call may read the debug
+    /// What is known of the function at this index among the names. The first call may read the debug
     /// information of the programs that were recorded.
     pub(crate) fn definition(&self, function: usize) -> &Definition {
         &self.definitions()[function]
     }
 
-    /// The same for all functions.
     pub(crate) fn definitions(&self) -> &[Definition] {
-        self.names().definitions.get_or_init(|| {
-            let mut definitions = Vec::new();
-            for source in self.source_of_each_function() {
-                definitions.push(Definition::new(source, false));
+        let names = self.names();
+        names.definitions.get_or_init(|| {
+            let mut definitions = vec![Definition::default(); names.functions.len()];
+            if !names.is_without_sources {
+                for (definition, lines) in definitions.iter_mut().zip(self.lines_of_each_function())
+                {
+                    // Merged functions, or two builds, may have several lines, and then none is right.
+                    if let [SourceLine { file, line }] = &lines[..] {
+                        (definition.file, definition.line) = (Some(file.clone()), Some(*line));
+                    }
+                }
             }
-            for symbol in self.names().symbols() {
+            for symbol in names.symbols() {
                 definitions[symbol.function].counts_polls |= symbol.counts_polls;
             }
             definitions
         })
     }
 
-    fn source_of_each_function(&self) -> Vec<Option<SourceLine>> {
-        let names = self.names();
-        if names.is_without_sources {
-            return vec![None; names.functions.len()];
-        }
-        let lines = names.lines(&self.store, names.symbols().iter());
-        let mut agreements = vec![Agreement::Unknown; names.functions.len()];
+    /// For each function, the distinct lines at which its symbols are declared.
+    pub(super) fn lines_of_each_function(&self) -> Vec<Vec<SourceLine>> {
+        let (names, store) = (self.names(), &self.store);
+        let lines = store.lines.get_or_init(|| names.lines(store, names.symbols().iter()));
+        let mut by_function = vec![Vec::new(); names.functions.len()];
         for symbol in names.symbols() {
-            if let Some(source) = symbol.declared.source(&lines) {
-                agreements[symbol.function].add(source);
-            }
+            let known = &mut by_function[symbol.function];
+            known.extend(symbol.declared.source(lines).filter(|line| !known.contains(line)));
         }
-        let agreed = |it| if let Agreement::Same(source) = it { Some(source) } else { None };
-        agreements.into_iter().map(agreed).collect()
+        by_function
     }
 }

@@ -8,7 +8,7 @@ use luge_format::checkpoint::{Mishap, Mishaps};
 use serde::{Deserialize, Serialize};
 
 use super::skipped::{self, SkippedFunction};
-use super::{Names, Part, Process, Store};
+use super::{Names, Process, SelectedProcess, Store};
 use crate::text;
 use crate::warnings::Abridged;
 
@@ -16,15 +16,15 @@ use crate::warnings::Abridged;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Health {
-    /// From the start of its first recording to the end of its last.
+    /// From the start of the first recording to the end of the last.
     pub duration_ns: u64,
-    /// Entries and exits that should be in it and are not.
+    /// Entries and exits that should be in the trace and are not.
     pub lost_events: u64,
-    /// Stretches of its files that could not be read.
+    /// Stretches of the files that could not be read.
     pub damaged_blocks: u64,
     /// Blocks of events that were overwritten, dropped or damaged. Counts may still be exact.
     pub missing_blocks: u64,
-    /// Whether every process in it finished its recording.
+    /// Whether every process finished its recording.
     pub complete: bool,
     /// How long threads waited for room in the buffer, in all.
     pub waited_ns: u64,
@@ -33,10 +33,10 @@ pub struct Health {
     /// The functions that were to be traced and could not be, in order of name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skipped: Vec<SkippedFunction>,
-    /// All of that which a reader should know, in words.
+    /// What a reader should know of all this, in words.
     pub warnings: Vec<String>,
-    /// Of many warnings of one kind, [`warnings`](Self::warnings) has a count and a few. These are the
-    /// others, and the whole text of any that it cuts short.
+    /// [`warnings`](Self::warnings) has a count and a few of many warnings of one kind. This field has the
+    /// others, and the whole text of any that was cut short.
     #[serde(default)]
     pub omitted_warnings: Vec<String>,
     /// Whether the end of any call is a guess.
@@ -49,7 +49,7 @@ pub struct Health {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Shed {
-    /// Its name.
+    /// The function's name.
     pub name: String,
     /// When that first happened, since the trace began.
     pub at_ns: u64,
@@ -76,7 +76,7 @@ impl Health {
         self.complete && self.lost_events == 0 && self.damaged_blocks == 0
     }
 
-    /// The same, with the warning that a view of stored calls needs if some are not there.
+    /// This health, with the warning that a view of stored calls needs if some are not there.
     pub fn of_stored_calls(&self) -> Self {
         let mut health = self.clone();
         if self.missing_blocks > 0 {
@@ -88,14 +88,22 @@ impl Health {
         health
     }
 
-    pub(super) fn of(parts: &[Part], store: &Store, names: &Names) -> Self {
-        let Store { damaged_blocks, headless, .. } = *store;
-        let processes: Vec<_> = parts.iter().map(|part| part.process).collect();
+    pub(super) fn of(selected_processes: &[SelectedProcess], store: &Store, names: &Names) -> Self {
+        let Store { damaged_blocks, recordings_without_start, .. } = *store;
+        let processes: Vec<_> =
+            selected_processes.iter().map(|selected| selected.process).collect();
         let mut warnings: Vec<_> = processes.iter().flat_map(|it| it.warnings.clone()).collect();
         let (mut all, mut unbuffered, mut waited_ns) = (Mishaps::default(), 0u64, 0u64);
-        for Part { process, threads } in parts {
+        let (mut missing_blocks, mut lost_switches) = (0u64, 0u64);
+        for SelectedProcess { process, threads } in selected_processes {
             let mut mishaps = Mishaps::default();
-            threads.iter().for_each(|thread| mishaps += thread.mishaps());
+            for thread in threads {
+                mishaps += thread.mishaps();
+                missing_blocks = missing_blocks.saturating_add(thread.missing_blocks());
+                if !process.described.flight {
+                    lost_switches = lost_switches.saturating_add(thread.lost_switches);
+                }
+            }
             all += mishaps;
             unbuffered = unbuffered.saturating_add(process.status.unbuffered_events);
             waited_ns =
@@ -130,7 +138,7 @@ impl Health {
                 "processes whose time-stamp counter and system clock differ by over 1%: #. The \
                  counter jumped or changed speed, or the machine slept, so times may be wrong",
             ),
-            (headless, "processes left out, as their first block is missing: #"),
+            (recordings_without_start, "processes left out, as their first block is missing: #"),
             (
                 cut_off,
                 "processes whose trace is cut off: #. They were killed, called `exec` or `_exit`, \
@@ -170,12 +178,7 @@ impl Health {
                 "threads whose context switches the kernel would not record: #. Each locks 68 KiB; raise `ulimit -l`",
             ),
             (
-                parts
-                    .iter()
-                    .filter(|it| !it.process.described.flight)
-                    .flat_map(|it| &it.threads)
-                    .map(|it| it.lost_switches)
-                    .fold(0, u64::saturating_add),
+                lost_switches,
                 "context switches lost, as they came too fast: #. Calls at those times have no waiting time",
             ),
             (
@@ -218,12 +221,8 @@ impl Health {
             duration_ns: processes.iter().map(|it| it.time_ns(it.end)).max().unwrap_or(0),
             lost_events: all.lost_events().saturating_add(unbuffered),
             damaged_blocks,
-            missing_blocks: parts
-                .iter()
-                .flat_map(|it| &it.threads)
-                .map(|it| it.missing_blocks())
-                .fold(0, u64::saturating_add),
-            complete: cut_off + died + headless == 0,
+            missing_blocks,
+            complete: cut_off + died + recordings_without_start == 0,
             waited_ns,
             warnings,
             omitted_warnings,

@@ -14,22 +14,12 @@ impl Trace {
         if names.merges_generics {
             return names.functions.clone();
         }
-        let mut instances = Vec::new();
-        for name in &names.functions {
-            instances.push(Instance { name, lines: Vec::new() });
-        }
-        let lines = names.lines(&self.store, names.symbols().iter());
-        for symbol in names.symbols() {
-            if let Some(line) = symbol.declared.source(&lines)
-                && !instances[symbol.function].lines.contains(&line)
-            {
-                instances[symbol.function].lines.push(line);
-            }
-        }
+        let functions = names.functions.iter().zip(self.lines_of_each_function());
+        let instances = Vec::from_iter(functions.map(|(name, lines)| Instance { name, lines }));
         generics::merged_names(&instances)
     }
 
-    /// The same calls, with one function for all instances of each generic function.
+    /// This trace, with one function for all instances of each generic function.
     pub(crate) fn merging_generics(&self) -> Self {
         let merged = self.merged_names();
         let mut names = self.names().renamed(|function, _| merged[function].clone());
@@ -42,7 +32,7 @@ impl Trace {
         self.with_names(names)
     }
 
-    /// The same calls, with the functions for which `is_chosen` holds as one that has this `name`.
+    /// This trace, with the functions for which `is_chosen` holds as one that has this `name`.
     pub(crate) fn merging(&self, is_chosen: &[bool], name: &str) -> Self {
         let new_name =
             |function: usize, own: &str| if is_chosen[function] { name } else { own }.into();
@@ -60,6 +50,6 @@ impl Trace {
             functions = Some(is_taken.into());
         }
         let filter = CallFilter { functions, ..self.filter.clone() };
-        Self::new(self.store.clone(), Arc::new(names), self.places.clone(), filter)
+        Self::new(self.store.clone(), Arc::new(names), self.indexes.clone(), filter)
     }
 }

@@ -17,11 +17,11 @@ pub(crate) mod stored_sources;
 use std::sync::Arc;
 
 pub(crate) use black_box::{BlackBox, Channel, MessageBlock};
-pub(crate) use blocks::{Block, BlockPlace, BlockReader, TraceFile};
+pub(crate) use blocks::{Block, BlockLocation, BlockReader, TraceFile, encode_block};
 pub(crate) use call_filter::CallFilter;
 pub use health::{Health, Shed};
 pub(crate) use names::{Names, Symbol};
-pub(crate) use process::{Ids, Incident, LastCheckpoint, Part, Process, Thread};
+pub(crate) use process::{FunctionIds, Incident, LastCheckpoint, Process, SelectedProcess, Thread};
 pub(crate) use select::some_of;
 pub use select::{By, Selection};
 pub use skipped::SkippedFunction;
@@ -34,8 +34,8 @@ pub(crate) use stored_sources::StoredSources;
 pub struct Trace {
     store: Arc<Store>,
     names: Arc<Names>,
-    /// The place of each selected process, and those of its selected threads.
-    places: Vec<(usize, Vec<usize>)>,
+    /// The index of each selected process, and the indexes of its selected threads.
+    indexes: Vec<(usize, Vec<usize>)>,
     pub(crate) filter: CallFilter,
     health: Health,
 }
@@ -43,28 +43,28 @@ pub struct Trace {
 impl Trace {
     /// The trace of all that `store` holds.
     pub(crate) fn whole(store: Store, names: Names) -> Self {
-        let places = store.processes.iter().map(|it| (0..it.threads.len()).collect());
-        let places = places.enumerate().collect();
-        Self::new(Arc::new(store), Arc::new(names), places, CallFilter::default())
+        let indexes = store.processes.iter().map(|it| (0..it.threads.len()).collect());
+        let indexes = indexes.enumerate().collect();
+        Self::new(Arc::new(store), Arc::new(names), indexes, CallFilter::default())
     }
 
     fn new(
         store: Arc<Store>,
         names: Arc<Names>,
-        places: Vec<(usize, Vec<usize>)>,
+        indexes: Vec<(usize, Vec<usize>)>,
         filter: CallFilter,
     ) -> Self {
-        let mut trace = Self { store, names, places, filter, health: Health::default() };
-        trace.health = Health::of(&trace.parts(), &trace.store, &trace.names);
+        let mut trace = Self { store, names, indexes, filter, health: Health::default() };
+        trace.health = Health::of(&trace.processes(), &trace.store, &trace.names);
         trace
     }
 
-    /// How long it is, and how whole.
+    /// How long the trace is, and how whole.
     pub fn health(&self) -> &Health {
         &self.health
     }
 
-    /// What its reader should know, in words: what was lost, damaged or cut off.
+    /// What the trace's reader should know, in words: what was lost, damaged or cut off.
     pub fn warnings(&self) -> &[String] {
         &self.health.warnings
     }
@@ -77,12 +77,15 @@ impl Trace {
         BlockReader::new(&self.store.files)
     }
 
-    pub(crate) fn parts(&self) -> Vec<Part<'_>> {
-        let part = |(process, threads): &(usize, Vec<usize>)| {
+    pub(crate) fn processes(&self) -> Vec<SelectedProcess<'_>> {
+        let selected = |(process, threads): &(usize, Vec<usize>)| {
             let process = &self.store.processes[*process];
-            Part { process, threads: threads.iter().map(|&at| &process.threads[at]).collect() }
+            SelectedProcess {
+                process,
+                threads: threads.iter().map(|&at| &process.threads[at]).collect(),
+            }
         };
-        self.places.iter().map(part).collect()
+        self.indexes.iter().map(selected).collect()
     }
 
     /// Each selected thread that has stored calls, with its process.
@@ -90,10 +93,11 @@ impl Trace {
         self.all_threads().filter(|(_, thread)| !thread.blocks.is_empty())
     }
 
-    /// Also those that have only totals or messages.
+    /// Each selected thread, even one that has only totals or messages.
     pub(crate) fn all_threads(&self) -> impl Iterator<Item = (&Process, &Thread)> {
-        let parts = self.parts().into_iter();
-        parts.flat_map(|it| it.threads.into_iter().map(move |thread| (it.process, thread)))
+        let selected_processes = self.processes().into_iter();
+        selected_processes
+            .flat_map(|it| it.threads.into_iter().map(move |thread| (it.process, thread)))
     }
 
     /// When the first recording began, since the Unix epoch; zero if none says.
@@ -101,9 +105,9 @@ impl Trace {
         self.store.processes.iter().map(Process::start_wall_ns).find(|&it| it != 0).unwrap_or(0)
     }
 
-    /// The greatest minimum duration of its recordings.
+    /// The greatest minimum duration of the selected recordings.
     pub(crate) fn min_duration_ns(&self) -> u64 {
-        self.parts().iter().map(|it| it.process.described.min_duration_ns).max().unwrap_or(0)
+        self.processes().iter().map(|it| it.process.described.min_duration_ns).max().unwrap_or(0)
     }
 
     pub(crate) fn tell_progress(&self, done: u64, all: u64) {

@@ -14,6 +14,7 @@ use crate::Error;
 use crate::binary::symbols::{Symbols, demangle};
 use crate::binary::{Builds, Declared, Definition};
 
+#[derive(Default)]
 pub(crate) struct Names {
     pub functions: Vec<String>,
     by_name: FxHashMap<String, usize>,
@@ -28,9 +29,9 @@ pub(crate) struct Names {
     pub builds: Builds,
     /// Whether no view will show files and lines, so that they are looked up only to tell functions apart.
     pub is_without_sources: bool,
-    /// That of each function, once a view has asked.
+    /// The definition of each function, once a view has asked.
     pub(crate) definitions: OnceLock<Vec<Definition>>,
-    /// Whether each function stands for several that were counted apart. Empty unless renamed.
+    /// Whether each function stands for several that were counted apart. Empty until any is renamed.
     is_merged: Vec<bool>,
     /// Whether names have lost their generic arguments.
     pub merges_generics: bool,
@@ -38,7 +39,7 @@ pub(crate) struct Names {
     pub(crate) given_by_source: FxHashSet<String>,
 }
 
-/// All that a process says of a function. Two builds may have one symbol at different places.
+/// All that a process says of a function. Two builds may have one symbol at different addresses.
 #[derive(PartialEq, Eq, Hash)]
 struct Description {
     symbol: Vec<u8>,
@@ -50,29 +51,25 @@ struct Description {
 /// A function as one program described it.
 #[derive(Clone, Default)]
 pub(crate) struct Symbol {
-    /// Its own place in [`Names::symbols`].
-    pub place: usize,
-    /// Its place in [`Names::functions`].
+    /// The symbol's own index in [`Names::symbols`].
+    pub index: usize,
+    /// The index of the symbol's function in [`Names::functions`].
     pub function: usize,
     pub is_async: bool,
-    /// Whether it is async code with the compiler's sleds, whose calls are polls.
+    /// Whether the function is async code with the compiler's sleds, whose calls are polls.
     pub counts_polls: bool,
     pub declared: Declared,
     pub has_chosen_name: bool,
-    /// If so, its last argument is its caller's address.
+    /// An import's last argument is its caller's address.
     pub is_import: bool,
     pub arguments: Vec<String>,
     pub results: Vec<String>,
 }
 
-impl Default for Names {
-    fn default() -> Self {
-        let mut names = Self::empty();
-        for name in ["[name lost]", "[outer calls]", "[deeper calls]"] {
-            let function = names.intern(name.into());
-            names.symbols.push(Symbol { place: function, function, ..Symbol::default() });
-        }
-        names
+impl Symbol {
+    /// The names of the arguments and then of the results.
+    pub fn value_names(&self) -> impl Iterator<Item = &str> {
+        self.arguments.iter().chain(&self.results).map(String::as_str)
     }
 }
 
@@ -84,25 +81,18 @@ impl Names {
     /// Stands for the calls beyond the greatest depth of a tree.
     pub const DEEPER: usize = 2;
 
-    fn empty() -> Self {
-        Self {
-            functions: Vec::new(),
-            by_name: FxHashMap::default(),
-            symbols: Vec::new(),
-            by_description: FxHashMap::default(),
-            files: Arc::default(),
-            stripped: BTreeMap::new(),
-            builds: Builds::default(),
-            is_without_sources: false,
-            definitions: OnceLock::new(),
-            is_merged: Vec::new(),
-            merges_generics: false,
-            given_by_source: FxHashSet::default(),
+    /// Names that have only the three stand-ins above.
+    pub fn new() -> Self {
+        let mut names = Self::default();
+        for name in ["[name lost]", "[outer calls]", "[deeper calls]"] {
+            let function = names.intern(name.into());
+            names.symbols.push(Symbol { index: function, function, ..Symbol::default() });
         }
+        names
     }
 
-    /// The same symbols, with the `new_name` of each function, given its place and its name. Functions
-    /// that get one name become one.
+    /// These symbols, with the `new_name` of each function, given its index and its name. Functions that
+    /// get one name become one.
     pub(crate) fn renamed(&self, new_name: impl Fn(usize, &str) -> String) -> Self {
         let mut renamed = Self {
             symbols: self.symbols.clone(),
@@ -112,35 +102,35 @@ impl Names {
             is_without_sources: self.is_without_sources,
             merges_generics: self.merges_generics,
             given_by_source: self.given_by_source.clone(),
-            ..Self::empty()
+            ..Self::default()
         };
-        let mut new_places = Vec::new();
+        let mut new_indexes = Vec::new();
         for (function, name) in self.functions.iter().enumerate() {
             let is_traced = function > Self::DEEPER;
-            let place =
+            let index =
                 renamed.intern(if is_traced { new_name(function, name) } else { name.clone() });
-            match renamed.is_merged.get_mut(place) {
+            match renamed.is_merged.get_mut(index) {
                 Some(is_merged) => *is_merged = true,
                 None => renamed.is_merged.push(self.is_merged(function)),
             }
-            new_places.push(place);
+            new_indexes.push(index);
         }
         for symbol in &mut renamed.symbols {
-            symbol.function = new_places[symbol.function];
+            symbol.function = new_indexes[symbol.function];
         }
         renamed
     }
 
-    /// Moves the symbols at some places to the functions of these `new_names`. A function that is left
+    /// Moves the symbols at some indexes to the functions of these `new_names`. A function that is left
     /// without a symbol is gone.
     pub(crate) fn rename_symbols(&mut self, mut new_names: FxHashMap<usize, String>) {
         self.given_by_source.extend(new_names.values().cloned());
         let old_names = std::mem::take(&mut self.functions);
         self.by_name.clear();
-        for place in 0..self.symbols.len() {
-            let old_name = || old_names[self.symbols[place].function].clone();
-            let name = new_names.remove(&place).unwrap_or_else(old_name);
-            self.symbols[place].function = self.intern(name);
+        for index in 0..self.symbols.len() {
+            let old_name = || old_names[self.symbols[index].function].clone();
+            let name = new_names.remove(&index).unwrap_or_else(old_name);
+            self.symbols[index].function = self.intern(name);
         }
     }
 
@@ -189,7 +179,7 @@ impl Names {
         }
     }
 
-    /// Returns the symbol's place.
+    /// Adds the symbol of `function` unless it is known, and returns its index.
     pub(crate) fn add(&mut self, function: &Function) -> u32 {
         let description = Description {
             symbol: function.symbol.to_vec(),
@@ -200,10 +190,10 @@ impl Names {
         if let Some(&known) = self.by_description.get(&description) {
             return known;
         }
-        let ([arguments, results], place) = (function.value_names(), self.symbols.len() as u32);
+        let ([arguments, results], index) = (function.value_names(), self.symbols.len() as u32);
         let name = self.name(function);
         let symbol = Symbol {
-            place: place as usize,
+            index: index as usize,
             function: self.intern(name),
             is_async: function.is_async,
             counts_polls: function.counts_polls,
@@ -214,8 +204,8 @@ impl Names {
             results,
         };
         self.symbols.push(symbol);
-        self.by_description.insert(description, place);
-        place
+        self.by_description.insert(description, index);
+        index
     }
 
     #[inline]
@@ -225,10 +215,6 @@ impl Names {
 
     pub fn symbols(&self) -> &[Symbol] {
         &self.symbols
-    }
-
-    pub fn outer(&self) -> &Symbol {
-        &self.symbols[Self::OUTER]
     }
 
     /// The names of the functions that were traced.

@@ -18,7 +18,7 @@ type FilePath<'a> = Vec<&'a str>;
 /// One of several symbols that have the same name once generics are merged.
 struct Member<'a> {
     symbol: &'a Symbol,
-    /// Its name, without a note of its crate.
+    /// The function's name, without a note of its crate.
     name: String,
     path: &'a [&'a str],
 }
@@ -63,7 +63,7 @@ fn comparable_paths<'a>(files: &[&'a str]) -> Vec<FilePath<'a>> {
 /// the same wherever the project was built.
 fn distinct_ends<'a>(paths: &BTreeSet<&'a [&'a str]>) -> BTreeMap<&'a [&'a str], String> {
     let (Some(first), Some(last)) = (paths.first(), paths.last()) else { return BTreeMap::new() };
-    // They are sorted, so all share what the first and the last do.
+    // The paths are sorted, so all share what the first and the last do.
     let shared = first.iter().zip(*last).take_while(|(a, b)| a == b).count();
     let mut uses = FxHashMap::<&[&str], usize>::default();
     for path in paths {
@@ -104,8 +104,7 @@ impl Names {
         groups
     }
 
-    /// The new name for the place of each symbol of `group` that needs one. They were written in these
-    /// `files`.
+    /// The index and the new name of each symbol of `group` that needs one. `files` has each symbol's file.
     fn names_by_file(&self, group: &[&Symbol], files: &[&str]) -> Vec<(usize, String)> {
         let paths = comparable_paths(files);
         let mut members = Vec::new();
@@ -137,9 +136,9 @@ impl Names {
             let new_name = if keeps_crate { &self.functions[symbol.function] } else { name };
             // If one instance needs a note, all get it, or they would not be added up when generics are.
             if needs_notes {
-                new_names.push((symbol.place, with_note(new_name, &ends[path])));
+                new_names.push((symbol.index, with_note(new_name, &ends[path])));
             } else if named_twice.contains(&(name, *path)) {
-                new_names.push((symbol.place, new_name.clone()));
+                new_names.push((symbol.index, new_name.clone()));
             }
         }
         new_names

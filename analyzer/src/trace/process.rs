@@ -5,50 +5,50 @@ use std::sync::Arc;
 
 use luge_format::checkpoint::{Checkpoint, Mishaps};
 use luge_format::process::{self, Status};
-use luge_format::record::{Record, Records};
 use luge_format::{TickRate, Ticks};
 use rustc_hash::FxHashMap;
 
-use super::{BlackBox, BlockPlace};
+use super::{BlackBox, BlockLocation};
 
 pub(crate) struct Process {
     pub recording: u64,
     pub pid: u32,
     pub described: process::Process,
     pub rate: TickRate,
-    /// The last moment that it is known to have been recording.
+    /// The last moment that the process is known to have been recording.
     pub end: Ticks,
-    /// If its counter was unsteady, how long it ran by the system's clock. Else there is no limit.
+    /// How long the process ran by the system's clock, if its counter was unsteady. No call is longer.
     pub longest: Ticks,
-    /// Whether its counter and the system's clock disagree about how long it ran.
+    /// Whether the counter and the system's clock disagree about how long the process ran.
     pub has_drifted: bool,
     pub status: Status,
-    /// If its files are all snapshots of a last part, when the earliest part begins; otherwise zero.
+    /// If the recording's files are all snapshots of a last part, when the earliest part begins; otherwise
+    /// zero.
     pub window_start: Ticks,
-    pub ids: Ids,
+    pub ids: FunctionIds,
     /// The ids that were traced for only a part of the recording, and when the budget shed each.
     pub partial: FxHashMap<u32, Option<Ticks>>,
     /// The functions that could not be traced, for all or a part of it.
     pub skipped: Vec<luge_format::skipped::Skipped>,
     pub warnings: Vec<String>,
     pub threads: Vec<Thread>,
-    /// How long after the first recording it started.
+    /// How long after the first recording this one started.
     pub offset_ns: u64,
-    /// Its messages, which it shares with any other recordings of the same process.
+    /// The process's messages, which all of its recordings share.
     pub black_box: Option<Arc<BlackBox>>,
-    /// Those of this time are its own.
+    /// The messages of this time belong to this recording.
     pub message_window: Range<Ticks>,
     /// In order of time.
     pub incidents: Vec<Incident>,
 }
 
 /// A selected process, and its selected threads.
-pub(crate) struct Part<'a> {
+pub(crate) struct SelectedProcess<'a> {
     pub process: &'a Process,
     pub threads: Vec<&'a Thread>,
 }
 
-impl Part<'_> {
+impl SelectedProcess<'_> {
     /// Whether the counts of `thread` are in a selected checkpoint. A flight recorder has one sum for all
     /// the threads that have ended.
     pub fn has_counters(&self, thread: &Thread) -> bool {
@@ -59,13 +59,13 @@ impl Part<'_> {
 }
 
 /// Maps each function id of one process to the index of its symbol. An unknown id has symbol 0.
-pub(crate) struct Ids {
+pub(crate) struct FunctionIds {
     /// The low ids, as far as a table of them is not much larger than the map.
     low: Vec<u32>,
     all: FxHashMap<u32, u32>,
 }
 
-impl Ids {
+impl FunctionIds {
     pub fn new(all: FxHashMap<u32, u32>) -> Self {
         let len = all.keys().max().map_or(0, |id| id + 1).min(8 * all.len() as u32 + 64);
         Self { low: (0..len).map(|id| all.get(&id).copied().unwrap_or(0)).collect(), all }
@@ -97,16 +97,16 @@ pub(crate) struct Incident {
 
 #[derive(Default)]
 pub(crate) struct Thread {
-    /// Its number in the recording. A flight recorder counts the threads that ended under 0.
+    /// The thread's number in the recording. A flight recorder counts the threads that ended under 0.
     pub number: u32,
     pub tid: u32,
     pub name: String,
     /// In order, perhaps with gaps.
-    pub blocks: Vec<BlockPlace>,
+    pub blocks: Vec<BlockLocation>,
     pub checkpoint: Option<LastCheckpoint>,
     pub has_messages: bool,
     /// In order of time.
-    pub switches: Vec<BlockPlace>,
+    pub switches: Vec<BlockLocation>,
     pub lost_switches: u64,
 }
 
@@ -116,38 +116,29 @@ pub(crate) struct LastCheckpoint {
     pub state: Checkpoint,
 }
 
-impl LastCheckpoint {
-    /// No call that was open at the checkpoint began later than this.
-    pub fn last_entry(&self) -> Ticks {
-        Records::new(&self.state.tail).fold(self.time, |now, record| match record {
-            Record::Enter { delta, .. } => Ticks(now.0.wrapping_add(delta.into())),
-            Record::Time(time) => time,
-            _ => now,
-        })
-    }
-}
-
 impl Thread {
-    /// Whether it has stored calls, or counts of any.
+    /// Whether the thread has stored calls, or counts of any.
     pub fn has_calls(&self) -> bool {
         !self.blocks.is_empty() || self.checkpoint.is_some()
+    }
+
+    /// The thread's checkpoint, if its tail continues the block that has this `sequence` number.
+    pub fn checkpoint_after(&self, sequence: Option<u64>) -> Option<&LastCheckpoint> {
+        self.checkpoint.as_ref().filter(|checkpoint| Some(checkpoint.sequence) == sequence)
     }
 
     pub fn mishaps(&self) -> Mishaps {
         self.checkpoint.as_ref().map_or_else(Mishaps::default, |it| it.state.mishaps)
     }
 
-    /// How many of its event blocks are not in the trace, as far as that can be known.
+    /// How many of the thread's event blocks are not in the trace, as far as that can be known.
     pub fn missing_blocks(&self) -> u64 {
-        let known = self
-            .blocks
-            .last()
-            .map(|it| it.sequence)
-            .max(self.checkpoint.as_ref().map(|it| it.sequence));
+        let last = self.blocks.last().map(|block| block.sequence);
+        let known = last.max(self.checkpoint.as_ref().map(|checkpoint| checkpoint.sequence));
         known.unwrap_or(0).saturating_sub(self.blocks.len() as u64)
     }
 
-    /// Its name and id.
+    /// The thread's name and id.
     pub fn label(&self) -> String {
         format!("{}/{}", if self.name.is_empty() { "thread" } else { &self.name }, self.tid)
     }
@@ -168,7 +159,7 @@ impl Process {
         self.offset_ns.saturating_add(self.rate.ns(time.since(self.start()).min(self.longest)))
     }
 
-    /// The same, and negative before the trace began.
+    /// A moment as time since the trace began, which is negative before that.
     pub fn signed_time_ns(&self, time: Ticks) -> i64 {
         let early_ns = self.rate.ns(self.start().since(time));
         let ns = i128::from(self.time_ns(time)) - i128::from(early_ns);
@@ -186,7 +177,7 @@ impl Process {
     }
 
     /// Whether a checkpoint counts the calls that end in `block`.
-    pub fn has_counted(&self, thread: &Thread, block: &BlockPlace) -> bool {
+    pub fn has_counted(&self, thread: &Thread, block: &BlockLocation) -> bool {
         // A flight recorder counts threads that have ended under no thread of their own.
         !self.status.is_recovered
             && (self.described.flight
@@ -198,7 +189,7 @@ impl Process {
         self.described.command.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
     }
 
-    /// Its program, id and host.
+    /// The process's program, id and host.
     pub fn label(&self) -> String {
         let at = if self.described.host.is_empty() { "" } else { "@" };
         format!("{}/{}{at}{}", self.program(), self.pid, self.described.host)

@@ -86,7 +86,7 @@ impl Selection {
         self
     }
 
-    /// Its choice of functions, unless it chooses by anything else too.
+    /// The choice of functions, unless the selection goes by anything else too.
     pub(crate) fn by_function_alone(&self) -> Option<Filter> {
         let is_timeless = (self.since + self.min_duration).is_zero()
             && self.until.or(self.max_duration).is_none();
@@ -95,18 +95,25 @@ impl Selection {
     }
 }
 
-/// Says which of `what`, each known by an id, a name and a label, the `globs` take. Each must take one.
-fn choose(what: &str, globs: &[String], known: &[(u32, &str, String)]) -> Result<Vec<bool>, Error> {
+/// A process or a thread, with all that a user may call it.
+struct Choice<'a> {
+    id: u32,
+    name: &'a str,
+    label: String,
+}
+
+/// Says which of the `known` processes or threads the `globs` take. Each glob must take one.
+fn choose(what: &str, globs: &[String], known: &[Choice]) -> Result<Vec<bool>, Error> {
     let mut is_taken = vec![globs.is_empty(); known.len()];
     for text in globs {
         let (glob, mut is_any) = (Glob::new(text), false);
-        for (is_taken, (id, name, label)) in is_taken.iter_mut().zip(known) {
+        for (is_taken, Choice { id, name, label }) in is_taken.iter_mut().zip(known) {
             if *text == id.to_string() || text == label || glob.matches(name) {
                 (*is_taken, is_any) = (true, true);
             }
         }
         if !is_any {
-            let labels = known.iter().filter(|it| it.0 != 0).map(|it| it.2.clone());
+            let labels = known.iter().filter(|it| it.id != 0).map(|it| it.label.clone());
             return Err(Error::NoMatch(format!("no {what} matches `{text}`. {}", some_of(labels))));
         }
     }
@@ -118,30 +125,36 @@ pub(crate) fn some_of(known: impl Iterator<Item = String>) -> String {
 }
 
 impl Trace {
-    /// The part of it that `selection` takes.
+    /// The part of this trace that `selection` takes.
     ///
     /// # Errors
     /// If a glob that picks functions, processes or threads matches none, or a range is empty.
     pub fn select(&self, selection: &Selection) -> Result<Self, Error> {
-        let (parts, mut places) = (self.parts(), self.places.clone());
-        let known: Vec<_> = parts
-            .iter()
-            .map(|it| (it.process.pid, it.process.program(), it.process.label()))
-            .collect();
+        let (selected_processes, mut indexes) = (self.processes(), self.indexes.clone());
+        let processes = selected_processes.iter().map(|it| it.process);
+        let known = Vec::from_iter(processes.map(|it| Choice {
+            id: it.pid,
+            name: it.program(),
+            label: it.label(),
+        }));
         let mut is_taken = choose("process", &selection.processes, &known)?.into_iter();
-        places.retain(|_| is_taken.next() == Some(true));
+        indexes.retain(|_| is_taken.next() == Some(true));
         if !selection.threads.is_empty() {
-            let threads = places.iter().flat_map(|(process, threads)| {
+            let threads = indexes.iter().flat_map(|(process, threads)| {
                 threads.iter().map(|&at| &self.store.processes[*process].threads[at])
             });
-            let known: Vec<_> = threads.map(|it| (it.tid, it.name.as_str(), it.label())).collect();
+            let known = Vec::from_iter(threads.map(|it| Choice {
+                id: it.tid,
+                name: &it.name,
+                label: it.label(),
+            }));
             let mut is_taken = choose("thread", &selection.threads, &known)?.into_iter();
-            places
-                .iter_mut()
-                .for_each(|(_, threads)| threads.retain(|_| is_taken.next() == Some(true)));
-            places.retain(|(_, threads)| !threads.is_empty());
+            for (_, threads) in &mut indexes {
+                threads.retain(|_| is_taken.next() == Some(true));
+            }
+            indexes.retain(|(_, threads)| !threads.is_empty());
         }
-        Ok(Self::new(self.store.clone(), self.names.clone(), places, self.narrow(selection)?))
+        Ok(Self::new(self.store.clone(), self.names.clone(), indexes, self.narrow(selection)?))
     }
 
     fn narrow(&self, selection: &Selection) -> Result<CallFilter, Error> {
@@ -173,7 +186,7 @@ impl Trace {
     /// # Errors
     /// If no process has that label.
     pub fn split(&self, by: &By) -> Result<Vec<(String, Self)>, Error> {
-        let labels = || self.parts().into_iter().flat_map(|it| &it.process.described.labels);
+        let labels = || self.processes().into_iter().flat_map(|it| &it.process.described.labels);
         if let By::Label(key) = by
             && labels().all(|label| label.0 != *key)
         {
@@ -194,23 +207,24 @@ impl Trace {
             }
         };
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for (place, threads) in &self.places {
-            let process = &self.store.processes[*place];
+        for (index, threads) in &self.indexes {
+            let process = &self.store.processes[*index];
             if *by != By::Thread {
-                groups.entry(name(process, None)).or_default().push((*place, threads.clone()));
+                groups.entry(name(process, None)).or_default().push((*index, threads.clone()));
                 continue;
             }
             for &thread in threads.iter().filter(|&&at| process.threads[at].number != 0) {
                 let group = groups.entry(name(process, Some(&process.threads[thread])));
-                group.or_default().push((*place, vec![thread]));
+                group.or_default().push((*index, vec![thread]));
             }
         }
-        let trace =
-            |places| Self::new(self.store.clone(), self.names.clone(), places, self.filter.clone());
-        Ok(groups.into_iter().map(|(name, places)| (name, trace(places))).collect())
+        let trace = |indexes| {
+            Self::new(self.store.clone(), self.names.clone(), indexes, self.filter.clone())
+        };
+        Ok(groups.into_iter().map(|(name, indexes)| (name, trace(indexes))).collect())
     }
 
-    /// The same threads, with another filter.
+    /// This trace's threads, with another filter.
     pub(crate) fn with_filter(&self, filter: CallFilter) -> Self {
         Self { filter, ..self.clone() }
     }
@@ -220,6 +234,6 @@ impl Trace {
         let all = |&(process, _): &(usize, _)| {
             (process, (0..self.store.processes[process].threads.len()).collect())
         };
-        Self { places: self.places.iter().map(all).collect(), ..self.clone() }
+        Self { indexes: self.indexes.iter().map(all).collect(), ..self.clone() }
     }
 }

@@ -11,7 +11,7 @@ use super::{Names, Process};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SkippedFunction {
-    /// Its name.
+    /// The function's name.
     pub name: String,
     /// A word for why, such as `uprobe`.
     pub cause: String,
@@ -41,7 +41,7 @@ pub(crate) fn functions(processes: &[&Process], names: &Names) -> Vec<SkippedFun
     named(processes, names, false).into_iter().map(describe).collect()
 }
 
-/// The warnings about those that were found while they were being traced. The recording has warned of the rest.
+/// The warnings about functions that were skipped midway. The recording has warned of the rest.
 pub(crate) fn warnings(processes: &[&Process], names: &Names) -> Vec<String> {
     skipped::warnings(&Vec::from_iter(named(processes, names, true)), true, &String::from)
 }

@@ -8,9 +8,10 @@ use luge_format::block::{Header, Kind, Source};
 use luge_format::sources::{FunctionSource, Sources};
 use rustc_hash::FxHashMap;
 
+use super::encode_block;
 use crate::binary::{LinesByBuild, SourceLine};
 
-/// So many fit a block even if each has a file of its own, with the longest of paths.
+/// This many functions fit a block even if each has a file of its own, with the longest of paths.
 const FUNCTIONS_PER_BLOCK: usize = 4000;
 
 /// The blocks of sources that the files of a trace hold. They are decoded only for a view that shows lines.
@@ -62,10 +63,8 @@ pub(crate) fn blocks(lines: &LinesByBuild) -> Vec<Vec<u8>> {
                 });
                 sources.functions.push(FunctionSource { address, file, line: source.line });
             }
-            let mut block = Vec::new();
             let header = Header::new(Kind::Sources, Source::default(), 0, Ticks(0));
-            header.write(&mut block, |out| sources.encode(out));
-            blocks.push(block);
+            blocks.push(encode_block(header, |out| sources.encode(out)));
         }
     }
     blocks

@@ -41,20 +41,20 @@ pub struct Listing {
 pub struct ListedFunction {
     /// The name that globs match and reports show.
     pub name: String,
-    /// Its source file. If the line is not known, this is its program or library.
+    /// The function's source file, or its program or library if the line is not known.
     pub file: String,
-    /// The line of its name; zero if that is not known.
+    /// The line of the function's name; zero if that is not known.
     pub line: u32,
-    /// How many sleds it has, in all its inlined and generic copies.
+    /// How many sleds the function has, in all its inlined and generic copies.
     pub sleds: usize,
-    /// Whether it is traced poll by poll.
+    /// Whether the function is traced poll by poll.
     #[serde(rename = "async")]
     pub is_async: bool,
-    /// Whether it is async code with the compiler's sleds, each of whose calls is one poll.
+    /// Whether the function is async code with the compiler's sleds, each of whose calls is one poll.
     pub counts_polls: bool,
-    /// The names of the values that it records on entry.
+    /// The names of the values that the function records on entry.
     pub args: Vec<String>,
-    /// The names of the values that it records on return.
+    /// The names of the values that the function records on return.
     pub results: Vec<String>,
 }
 
@@ -99,7 +99,7 @@ impl ListedFunction {
         Self { name: function.name(), file, line, sleds, is_async, counts_polls, args, results }
     }
 
-    /// Makes it stand for another `instance` of the same generic function too.
+    /// Makes this row stand for another `instance` of the same generic function too.
     fn add_instance(&mut self, instance: &Self) {
         self.sleds += instance.sleds;
         self.counts_polls |= instance.counts_polls;
@@ -108,7 +108,8 @@ impl ListedFunction {
         }
     }
 
-    /// Its file and line. For a terminal, a path that leads into a crate starts at the crate's folder.
+    /// The function's file and line. For a terminal, a path that leads into a crate starts at the crate's
+    /// folder.
     fn source(&self, is_for_terminal: bool) -> String {
         let crate_folder = self.file.rfind("/src/").and_then(|at| self.file[..at].rfind('/'));
         let start = crate_folder.filter(|_| is_for_terminal).map_or(0, |slash| slash + 1);

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::table::write_line;
 use crate::{By, Error, SCHEMA, Trace};
 
-/// The same view of each part of a trace. It displays them one after another.
+/// One view of each part of a trace. The views display one after another.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Split<V> {
@@ -23,7 +23,7 @@ pub struct Group<V> {
     /// The host, process, thread or value.
     #[serde(rename = "group")]
     pub name: String,
-    /// The view of it.
+    /// The view of this part.
     #[serde(flatten)]
     pub view: V,
 }
@@ -41,8 +41,8 @@ impl<V> Split<V> {
         view: impl Fn(&Trace) -> Result<V, Error>,
     ) -> Result<Self, Error> {
         let (mut groups, mut miss) = (Vec::new(), None);
-        for (name, part) in trace.split(by)? {
-            match view(&part) {
+        for (name, selected) in trace.split(by)? {
+            match view(&selected) {
                 Err(error @ Error::NoMatch(_)) => miss = Some(error),
                 view => groups.push(Group { name, view: view? }),
             }
@@ -53,8 +53,8 @@ impl<V> Split<V> {
 
 impl<V: fmt::Display> fmt::Display for Split<V> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for (place, Group { name, view }) in self.groups.iter().enumerate() {
-            f.write_str(if place == 0 { "" } else { "\n" })?;
+        for (index, Group { name, view }) in self.groups.iter().enumerate() {
+            f.write_str(if index == 0 { "" } else { "\n" })?;
             write_line(f, &format!("== {name}"))?;
             view.fmt(f)?;
         }

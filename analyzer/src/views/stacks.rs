@@ -5,7 +5,7 @@ use std::fmt;
 use luge_format::Ticks;
 use serde::Serialize;
 
-use crate::replay::{Call, Entry, Fate, Pass, Visitor};
+use crate::replay::{Call, Ending, Entry, Pass, Visitor};
 use crate::table::{Table, write_line};
 use crate::trace::{Process, Thread};
 use crate::{Definition, Error, Health, SCHEMA, Trace, Values, text};
@@ -26,17 +26,17 @@ pub struct Stacks {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ThreadStack {
-    /// Its process's host.
+    /// The host of the thread's process.
     pub host: String,
-    /// Its process.
+    /// The id of the thread's process.
     pub pid: u32,
-    /// Its id.
+    /// The thread's id.
     pub tid: u32,
-    /// Its name.
+    /// The thread's name.
     pub thread: String,
-    /// When this was its stack, since the trace began.
+    /// When the thread had this stack, since the trace began.
     pub at_ns: u64,
-    /// The crash or panic that it had then, if any.
+    /// The crash or panic that the thread had then, if any.
     pub incident: Option<String>,
     /// How many calls are open outside those listed, of functions that the trace does not name.
     pub unlisted_calls: u64,
@@ -48,23 +48,23 @@ pub struct ThreadStack {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct OpenCall {
-    /// Its function.
+    /// The name of the call's function.
     pub name: String,
     /// Where the function was written, and whether its calls are polls.
     #[serde(flatten)]
     pub definition: Definition,
-    /// When it began, since the trace did.
+    /// When the call began, since the trace did.
     pub start_ns: u64,
-    /// For how long it had been open.
+    /// For how long the call had been open.
     pub open_ns: u64,
-    /// Whether its function was unpatched for a time, so that it may have returned unseen.
+    /// Whether the function was unpatched for a time, so that the call may have returned unseen.
     #[serde(rename = "uncertain")]
     pub is_uncertain: bool,
-    /// Its recorded arguments.
+    /// The call's recorded arguments.
     pub args: Values,
 }
 
-struct Finder<'a> {
+struct OpenCallFinder<'a> {
     trace: &'a Trace,
     process: &'a Process,
     until: Ticks,
@@ -73,14 +73,16 @@ struct Finder<'a> {
     calls: Vec<OpenCall>,
 }
 
-impl Visitor for Finder<'_> {
-    type Mark = ();
+impl Visitor for OpenCallFinder<'_> {
+    type CallState = ();
     const WANTS_VALUES: bool = true;
+    const WANTS_SELF_TIME: bool = false;
 
     fn enter(&mut self, _: &Entry, _: Option<()>) {}
 
     fn leave(&mut self, call: &Call, (): ()) {
-        let is_open = matches!(call.fate, Fate::Open | Fate::Unknown) || call.end >= self.until;
+        let is_open =
+            matches!(call.ending, Ending::Open | Ending::Unknown) || call.end >= self.until;
         if !is_open
             || call.seen_from >= self.until
             || !self.trace.filter.takes_function(call.symbol.function)
@@ -92,7 +94,7 @@ impl Visitor for Finder<'_> {
             definition: self.trace.definition(call.symbol.function).clone(),
             start_ns: self.process.time_ns(call.start),
             open_ns: 0,
-            is_uncertain: call.fate == Fate::Unknown,
+            is_uncertain: call.ending == Ending::Unknown,
             args: call.arguments(),
         });
     }
@@ -111,16 +113,14 @@ fn stack(
     // A panic has unwound by the time of the dump, and a signal that follows it tells less.
     let is_at_end = trace.filter.window_ns.end == u64::MAX;
     let incident = process.incidents.iter().find(|it| it.tid == thread.tid && is_at_end);
-    let until = incident.map_or_else(
-        || process.moment(trace.filter.window_ns.end),
-        |it| Ticks(it.time.0.saturating_add(1)),
-    );
+    let after_incident = incident.map(|incident| Ticks(incident.time.0.saturating_add(1)));
+    let until = after_incident.unwrap_or_else(|| process.moment(trace.filter.window_ns.end));
     let is_at_end = is_at_end && incident.is_none_or(|it| !it.text.contains("panicked"));
     let mut finder =
-        Finder { trace, process, until, is_at_end, unlisted_calls: 0, calls: Vec::new() };
+        OpenCallFinder { trace, process, until, is_at_end, unlisted_calls: 0, calls: Vec::new() };
     let end = pass.every_call(process, thread, &mut finder)?;
     let at_ns = process.time_ns(incident.map_or(end, |it| it.time)).min(trace.filter.window_ns.end);
-    let Finder { unlisted_calls, mut calls, .. } = finder;
+    let OpenCallFinder { unlisted_calls, mut calls, .. } = finder;
     calls.reverse();
     calls.iter_mut().for_each(|call| call.open_ns = at_ns.saturating_sub(call.start_ns));
     calls.retain(|call| {
@@ -140,7 +140,7 @@ fn stack(
 }
 
 impl Stacks {
-    /// Those of `trace`.
+    /// The stacks of the threads of `trace`.
     ///
     /// # Errors
     /// If its files can no longer be read.
@@ -161,34 +161,24 @@ impl fmt::Display for Stacks {
         if self.threads.is_empty() {
             return write_line(f, "No traced call was open.");
         }
-        for (place, ThreadStack { pid, tid, thread, at_ns, incident, unlisted_calls, calls, .. }) in
+        for (index, ThreadStack { pid, tid, thread, at_ns, incident, unlisted_calls, calls, .. }) in
             self.threads.iter().enumerate()
         {
-            f.write_str(if place == 0 { "" } else { "\n" })?;
-            write_line(
-                f,
-                &format!("Thread {thread}/{tid} of process {pid}, at {}", text::duration(*at_ns)),
-            )?;
+            f.write_str(if index == 0 { "" } else { "\n" })?;
+            let at = text::duration(*at_ns);
+            write_line(f, &format!("Thread {thread}/{tid} of process {pid}, at {at}"))?;
             incident.iter().try_for_each(|text| write_line(f, &text.replace('\n', " ")))?;
             let mut table = Table::new(&["open for", "since", "call"], &["since"]);
             if *unlisted_calls > 0 {
-                table.push([
-                    String::new(),
-                    String::new(),
-                    format!("[{} outer calls]", text::count(*unlisted_calls)),
-                ]);
+                let outer = format!("[{} outer calls]", text::count(*unlisted_calls));
+                table.push([String::new(), String::new(), outer]);
             }
             for (depth, call) in calls.iter().enumerate() {
                 let signature = text::signature(&call.name, &call.args, &Values::default());
                 let doubt = if call.is_uncertain { " [may have returned]" } else { "" };
-                table.push([
-                    text::duration(call.open_ns),
-                    text::duration(call.start_ns),
-                    text::indent(depth)
-                        + &signature
-                        + text::polls(call.definition.counts_polls)
-                        + doubt,
-                ]);
+                let polls = text::polls(call.definition.counts_polls);
+                let name = text::indent(depth) + &signature + polls + doubt;
+                table.push([text::duration(call.open_ns), text::duration(call.start_ns), name]);
             }
             table.write(f)?;
         }

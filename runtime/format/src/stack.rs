@@ -131,6 +131,12 @@ pub fn find_entry<Place>(
     nearest.map(|(_, place)| place)
 }
 
+/// How many calls lie inside the one that an exit of `function` ends, for events that have no stack
+/// pointer. `open` has the functions of the open calls, innermost first.
+pub fn find_entry_by_function(open: impl Iterator<Item = u32>, function: u32) -> Option<usize> {
+    open.take(SEARCHED_FRAMES).position(|of_frame| of_frame == function)
+}
+
 /// Whether the frame that keeps `of_frame` lies at `stack`, or at most `largest_gap` bytes below it.
 #[inline]
 pub fn is_just_below(of_frame: u32, stack: u32, largest_gap: u32) -> bool {

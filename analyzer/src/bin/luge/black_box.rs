@@ -10,14 +10,12 @@ use crate::{Result, output, reading};
 
 pub fn log(arguments: &cli::Log, files: &[impl AsRef<Path>]) -> Result {
     let (selection, filter) = arguments.filters();
-    let log = Log::of(
-        &reading::open(files, &Reading::default(), reading::Sources::Unused)?.select(&selection)?,
-        &filter,
-    )?;
+    let trace = reading::open(files, &Reading::default(), reading::Sources::Unused)?;
+    let log = Log::of(&trace.select(&selection)?, &filter)?;
     output::write_file("-".as_ref(), &[], |out| {
         if arguments.json { log.write_json(out) } else { log.write(out) }
     })?;
-    // Last, where they are not scrolled away.
+    // Warnings come last, so that the messages do not scroll them away.
     log.health.warnings.iter().for_each(output::warn);
     Ok(())
 }
@@ -39,9 +37,9 @@ pub fn recover(cli::Recover { file, output: path, json, jobs }: cli::Recover) ->
     if json {
         return output::print(&found, true);
     }
-    output::tell(
-        "",
-        format_args!("wrote `{}`: {found}. Try `luge stacks` and `luge log`", path.display()),
-    );
+    output::note(format_args!(
+        "wrote `{}`: {found}. Try `luge stacks` and `luge log`",
+        path.display()
+    ));
     Ok(())
 }

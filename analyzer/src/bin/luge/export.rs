@@ -49,7 +49,9 @@ pub fn run(traces: &Traces, format: Format, path: &Path) -> Result {
     match format {
         Format::Folded => {
             let tree = one_tree(&trace, traces, CallTree::of)?;
-            tree.rows.is_empty().then(|| output::warn(NONE_STORED));
+            if tree.rows.is_empty() {
+                output::warn(NONE_STORED);
+            }
             output::write_file(path, &traces.files, |out| export::folded(&tree, out))
         }
         Format::Perfetto => write(|trace, out| export::perfetto(trace, out)),
@@ -104,22 +106,17 @@ fn write_ctf(trace: &Trace, folder: &Path, sources: &[PathBuf]) -> Result {
     output::write_file(&folder.join(CTF_STREAM), sources, |out| {
         export::ctf(trace, &mut metadata, out)
     })?;
-    output::write_file(&folder.join(CTF_METADATA), sources, |out| {
-        out.write_all(&metadata)?;
-        Ok(out.flush()?)
-    })
+    output::write_bytes(&folder.join(CTF_METADATA), sources, &metadata)
 }
 
 fn write_names(trace: &Trace, log: &Path, sources: &[PathBuf]) -> Result {
-    if !matches!(private::Target::of(log), Ok(private::Target::File(_))) {
+    if !matches!(private::OutputKind::of(log), Ok(private::OutputKind::File(_))) {
         output::warn("the log has no names; write it to a file, and they go beside it");
         return Ok(());
     }
     let map = xray_map_path(log);
     output::write_file(&map, sources, |out| export::xray_instr_map(trace, out))?;
-    output::tell(
-        "",
-        format_args!("now try: llvm-xray account {} --instr_map={}", log.display(), map.display()),
-    );
+    let (log, map) = (log.display(), map.display());
+    output::note(format_args!("now try: llvm-xray account {log} --instr_map={map}"));
     Ok(())
 }

@@ -10,11 +10,15 @@ use serde::Serialize;
 use terminal_size::{Height, Width, terminal_size_of};
 
 use crate::Result;
-use crate::private::{self, Mode, Target};
+use crate::private::{self, Mode, OutputKind};
 
 pub fn tell(level: &str, message: impl Display) {
     let message = luge_format::printable(&message.to_string());
     let _ = writeln!(io::stderr(), "luge: {level}{message}");
+}
+
+pub fn note(message: impl Display) {
+    tell("", message);
 }
 
 pub fn warn(message: impl Display) {
@@ -106,6 +110,11 @@ pub fn write_file(
     write_with_mode(path, Mode::for_output(path, &sources), write)
 }
 
+/// Writes `bytes` as [`write_file`] does.
+pub fn write_bytes(path: &Path, sources: &[PathBuf], bytes: &[u8]) -> Result {
+    write_file(path, sources, |out| Ok(out.write_all(bytes).and_then(|()| out.flush())?))
+}
+
 /// Has `write` fill `path`, which gets this `mode`.
 pub fn write_with_mode(
     path: &Path,
@@ -127,7 +136,7 @@ fn replace(
     mode: Mode,
     write: impl FnOnce(&mut (dyn Write + Send)) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let Target::File(path) = Target::of(path)? else {
+    let OutputKind::File(path) = OutputKind::of(path)? else {
         return write(&mut BufWriter::new(private::open_stream(path)?));
     };
     let create = |path: &Path| mode.options().write(true).create_new(true).open(path);

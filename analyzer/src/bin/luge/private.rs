@@ -46,7 +46,7 @@ impl Mode {
         Self(bits)
     }
 
-    /// The same mode, with the right to write for the owner and for the classes in `others`.
+    /// This mode, with the right to write for the owner and for the classes in `others`.
     #[cfg(target_os = "linux")]
     pub fn writable_by(self, others: u32) -> Self {
         Self(self.0 | OWNER_WRITES | others)
@@ -96,7 +96,7 @@ fn check_owner(link: &fs::Metadata) -> io::Result<()> {
 }
 
 /// What an output's path leads to.
-pub enum Target {
+pub enum OutputKind {
     /// A regular file at this path without links. The file need not exist yet.
     File(PathBuf),
     /// A device, a pipe, or a descriptor that the caller opened, such as `/dev/stdout`. It is
@@ -104,7 +104,7 @@ pub enum Target {
     Stream,
 }
 
-impl Target {
+impl OutputKind {
     /// Follows the symbolic links in `path`, even to a file that does not exist yet. It refuses
     /// to follow another user's link to the file.
     pub fn of(path: &Path) -> io::Result<Self> {
@@ -138,7 +138,7 @@ impl Target {
     }
 }
 
-/// Opens a [`Target::Stream`]. A file that the shell opened with `>>` keeps what it holds.
+/// Opens a [`OutputKind::Stream`]. A file that the shell opened with `>>` keeps what it holds.
 pub fn open_stream(path: &Path) -> io::Result<File> {
     OpenOptions::new().append(true).open(path)
 }

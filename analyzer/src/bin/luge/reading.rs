@@ -36,7 +36,7 @@ pub fn source(path: &Path) -> &Path {
 }
 
 pub fn use_threads(count: impl Into<usize>) {
-    // It fails only when it has been done for an earlier trace.
+    // This fails only if the pool was made for an earlier trace.
     let _ = rayon::ThreadPoolBuilder::new().num_threads(count.into()).build_global();
 }
 
@@ -48,7 +48,7 @@ pub enum Sources {
 }
 
 impl Sources {
-    /// Tables have no room for them.
+    /// Tables have no room for files and lines.
     pub fn only_in_json(is_json: bool) -> Self {
         if is_json { Self::Shown } else { Self::Unused }
     }
@@ -80,25 +80,27 @@ pub fn report(path: &Path, reading: &Reading, sources: Sources) -> Result<Report
         let (mut file, mut bytes) = (std::fs::File::open(source(path))?, Vec::new());
         (&file).take(SNIFFED_BYTES).read_to_end(&mut bytes)?;
         if encoding_rs::UTF_8.decode(&bytes).0.trim_start().starts_with('{') {
-            return file.read_to_end(&mut bytes).map(|_| Found::Report(bytes));
+            return file.read_to_end(&mut bytes).map(|_| InputKind::Report(bytes));
         } else if file.metadata()?.is_file() {
-            return Ok(Found::Trace);
+            return Ok(InputKind::Trace);
         }
         let mut copy = tempfile::NamedTempFile::new()?;
-        std::io::copy(&mut bytes.chain(file), &mut copy).map(|_| Found::Piped(copy))
+        std::io::copy(&mut bytes.chain(file), &mut copy).map(|_| InputKind::Piped(copy))
     };
     match read() {
-        Ok(Found::Report(bytes)) => {
+        Ok(InputKind::Report(bytes)) => {
             let report = Report::from_json(&bytes, path, &reading.selection())?;
             if reading.merge_generics { report.with_merged_names(path) } else { Ok(report) }
         }
-        Ok(Found::Piped(copy)) => Report::of(&open(&[copy], reading, sources)?),
-        // Opening it as a trace says what is wrong.
-        Ok(Found::Trace) | Err(_) => Report::of(&open(&[PathBuf::from(path)], reading, sources)?),
+        Ok(InputKind::Piped(copy)) => Report::of(&open(&[copy], reading, sources)?),
+        // Opening the file as a trace says what is wrong.
+        Ok(InputKind::Trace) | Err(_) => {
+            Report::of(&open(&[PathBuf::from(path)], reading, sources)?)
+        }
     }
 }
 
-enum Found {
+enum InputKind {
     Report(Vec<u8>),
     Trace,
     /// A trace that cannot be read from its start again.

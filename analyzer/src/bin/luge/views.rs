@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::Path;
-use std::process::ExitCode;
 
 use luge_analyzer::warnings::Abridged;
 use luge_analyzer::{
@@ -49,13 +48,10 @@ fn show<V: Display + Serialize>(
         let shown =
             if views.len() > 1 { Abridged::of(&warnings, "--json").shown } else { warnings };
         shown.into_iter().for_each(output::warn);
-        views
-            .into_iter()
-            .map(|view| notes(view).1)
-            .min()
-            .flatten()
-            .into_iter()
-            .for_each(output::warn);
+        // A view is called empty only if every group is.
+        if let Some(Some(note)) = views.iter().map(|view| notes(view).1).min() {
+            output::warn(note);
+        }
     };
     match &traces.by {
         None => output::print(&view(&trace).inspect(|it| warn(vec![it]))?, json),
@@ -150,19 +146,17 @@ pub fn flame(
     let sources: Vec<_> = traces.files.iter().chain(diff).cloned().collect();
     output::write_file(path, &sources, |out| graph.write(out))?;
     if path != Path::new("-") {
-        output::tell("", format_args!("wrote `{}`; open it in a browser", path.display()));
+        output::note(format_args!("wrote `{}`; open it in a browser", path.display()));
     }
     Ok(())
 }
 
-pub fn diff(cli::Diff { before, after, fail_if, json, reading }: &cli::Diff) -> Result<ExitCode> {
+pub fn diff(cli::Diff { before, after, fail_if, json, reading }: &cli::Diff) -> Result<u8> {
     let read = |path: &Path| {
         let report = reading::report(path, reading, Sources::only_in_json(*json))?;
-        report
-            .health
-            .warnings
-            .iter()
-            .for_each(|warning| output::warn(format_args!("`{}`: {warning}", path.display())));
+        for warning in &report.health.warnings {
+            output::warn(format_args!("`{}`: {warning}", path.display()));
+        }
         Ok::<_, Error>(report)
     };
     let mut diff = Diff::between(read(before)?, read(after)?);
@@ -171,8 +165,8 @@ pub fn diff(cli::Diff { before, after, fail_if, json, reading }: &cli::Diff) -> 
     output::print(&diff, *json)
         .or_else(|error| if output::is_closed_pipe(&*error) { Ok(()) } else { Err(error) })?;
     if diff.breaches.is_empty() {
-        return Ok(ExitCode::SUCCESS);
+        return Ok(0);
     }
-    output::tell("", format_args!("functions that break a rule: {}", diff.breaches.len()));
-    Ok(RULE_BROKEN.into())
+    output::note(format_args!("functions that break a rule: {}", diff.breaches.len()));
+    Ok(RULE_BROKEN)
 }

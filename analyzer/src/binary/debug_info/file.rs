@@ -65,7 +65,7 @@ impl Section {
         Some(Self { name, offset, stored_bytes, format, bytes: compression.ch_size.get(LE) })
     }
 
-    /// The most memory that reading it takes.
+    /// The most memory that reading the section takes.
     fn memory_bytes(&self) -> u64 {
         match self.format {
             CompressionFormat::None => self.bytes,
@@ -154,7 +154,7 @@ impl DebugInfo {
         })
     }
 
-    /// Whether any name in it holds `text`. This is far quicker than a walk through its entries.
+    /// Whether any name holds `text`. This is far quicker than a walk through the entries.
     pub fn has_text(&self, text: &str) -> bool {
         let names = self.sections.borrow(|bytes| EndianSlice::new(bytes, LittleEndian)).debug_str;
         memchr::memmem::find(gimli::Section::reader(&names), text.as_bytes()).is_some()

@@ -85,7 +85,7 @@ impl UnitLines<'_> {
             let line = entry.attr_value(gimli::DW_AT_call_line).and_then(|it| it.udata_value());
             while let Ok(Some(range)) = ranges.next() {
                 for &address in within(addresses, range) {
-                    // The first is the outermost, whose call is in the function itself.
+                    // The first entry is the outermost, whose call is in the function itself.
                     call_lines.entry(address).or_insert(file.zip(line));
                 }
             }

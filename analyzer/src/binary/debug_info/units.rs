@@ -101,7 +101,7 @@ impl<'a> Units<'a> {
     }
 
     /// What `pick` makes of the subprograms of the units that hold code at any of the sorted `addresses`.
-    /// It is also given the address that a subprogram starts at, if that is one of them.
+    /// `pick` is also given the address that a subprogram starts at, if that is one of them.
     pub fn pick_subprograms<T: Send>(
         &'a self,
         addresses: &[u64],
@@ -168,12 +168,12 @@ impl<'a> Subprogram<'a> {
         Some(unit.attr_string(value).ok()?.slice())
     }
 
-    /// Its name with no path, such as `parse<u8>` or `{async_fn#0}`.
+    /// The function's name with no path, such as `parse<u8>` or `{async_fn#0}`.
     pub fn name(&self) -> Option<&'a [u8]> {
         self.text(gimli::DW_AT_name)
     }
 
-    /// Its mangled symbol.
+    /// The function's mangled symbol.
     pub fn linkage_name(&self) -> Option<&'a [u8]> {
         self.text(gimli::DW_AT_linkage_name)
     }

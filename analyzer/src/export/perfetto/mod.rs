@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 use self::wire::field::{self, event, interned, owner, packet, source_location, track};
 use self::wire::{BEGIN, END, Fields, INSTANT, NEEDS_STATE, STATE_CLEARED};
 use super::tracks::{self, Clock, Track, tracks};
-use crate::replay::{Call, Entry, Life, Pass, Visitor, off_cpu};
+use crate::replay::{Call, EndedFuture, Entry, Pass, Visitor, off_cpu};
 use crate::{Definition, Error, Trace};
 
 struct Sequence<'a, W> {
@@ -19,8 +19,10 @@ struct Sequence<'a, W> {
     pending: Fields,
     names: &'a [String],
     definitions: &'a [Definition],
-    /// The functions whose names it has sent, and the one that it used last.
-    interned: (FxHashSet<usize>, usize),
+    /// The functions whose names have been sent.
+    interned: FxHashSet<usize>,
+    /// The function of the last slice, which saves most look-ups in `interned`.
+    last_function: usize,
     clock: Clock<'a>,
     track: &'a Track<'a>,
     id: u64,
@@ -68,8 +70,8 @@ impl<W: Write> Sequence<'_, W> {
     #[inline(always)]
     fn function_id(&mut self, function: usize) -> u64 {
         let id = function as u64 + 1;
-        if std::mem::replace(&mut self.interned.1, function) != function
-            && self.interned.0.insert(function)
+        if std::mem::replace(&mut self.last_function, function) != function
+            && self.interned.insert(function)
         {
             self.intern(function, id);
         }
@@ -121,10 +123,9 @@ impl<W: Write> Sequence<'_, W> {
                 process.described.labels.iter().map(|(key, value)| format!("{key}={value}"));
             let describe = |it: &mut Fields| {
                 it.number(owner::PID, pid.into()).text(owner::PROCESS_NAME, process.program());
-                [process.label()]
-                    .into_iter()
-                    .chain(labels)
-                    .for_each(|label| _ = it.text(owner::LABEL, &label));
+                for label in [process.label()].into_iter().chain(labels) {
+                    it.text(owner::LABEL, &label);
+                }
             };
             self.describe_track(process_uuid(self.track), |it| {
                 _ = it.message(track::PROCESS, describe)
@@ -175,7 +176,7 @@ impl<W: Write> Sequence<'_, W> {
 }
 
 impl<W: Write> Visitor for Sequence<'_, W> {
-    type Mark = ();
+    type CallState = ();
     const WANTS_VALUES: bool = true;
 
     #[inline]
@@ -203,16 +204,16 @@ impl<W: Write> Visitor for Sequence<'_, W> {
         });
     }
 
-    fn future_ended(&mut self, life: &Life) {
-        let (process, function) = (self.track.process, life.symbol.function);
+    fn future_ended(&mut self, future: &EndedFuture) {
+        let (process, function) = (self.track.process, future.symbol.function);
         let uuid = self.async_track(&self.names[function]);
-        self.begin_slice(process.time_ns(life.seen_from), function, |it| {
+        self.begin_slice(process.time_ns(future.seen_from), function, |it| {
             it.number(event::TRACK, uuid);
-            if life.is_cancelled {
+            if future.is_cancelled {
                 it.flag("luge.cancelled");
             }
         });
-        self.event(process.time_ns(life.end.max(life.seen_from)), END, |it| {
+        self.event(process.time_ns(future.end.max(future.seen_from)), END, |it| {
             _ = it.number(event::TRACK, uuid)
         });
     }
@@ -224,8 +225,8 @@ impl<W: Write> Visitor for Sequence<'_, W> {
     }
 }
 
-/// Writes every call and poll with its values, each future's life on a track of its own, any context
-/// switches, and the messages and counters. Times count from the start of the trace.
+/// Writes every call and poll with its values, each future on a track of its own, any context switches, and
+/// the messages and counters. Times count from the start of the trace.
 ///
 /// # Errors
 /// If `out` fails, or the trace's files can no longer be read.
@@ -237,7 +238,8 @@ pub fn perfetto(trace: &Trace, mut out: impl Write) -> Result<(), Error> {
             pending: Fields::default(),
             names: &trace.names().functions,
             definitions: trace.definitions(),
-            interned: (FxHashSet::default(), usize::MAX),
+            interned: FxHashSet::default(),
+            last_function: usize::MAX,
             clock: Clock::of(track.process),
             track,
             // Perfetto's service keeps the first for itself.

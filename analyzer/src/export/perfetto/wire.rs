@@ -36,7 +36,7 @@ pub mod field {
         pub const PARENT: u32 = 5;
         pub const COUNTER: u32 = 8;
     }
-    /// Of both `ProcessDescriptor` and `ThreadDescriptor`.
+    /// The fields of both `ProcessDescriptor` and `ThreadDescriptor`.
     pub mod owner {
         pub const PID: u32 = 1;
         pub const TID: u32 = 2;

@@ -10,27 +10,28 @@ use luge_format::process::{Process, Status};
 use luge_format::{Anchor, Sink, TickRate, Ticks};
 
 use super::Recovered;
-use super::damage::{self, Counted};
-use super::search::{Candidate, Reader, State};
-use super::stack::{self, Reached};
+use super::damage::{self, CountKey};
+use super::search::{Candidate, ImageReader, State};
+use super::stack;
 use crate::Error;
-use crate::trace::BlackBox;
+use crate::cursor::RecordCursor;
+use crate::trace::{BlackBox, encode_block};
 
 pub struct Assembler<'a> {
-    pub reader: Reader,
+    pub reader: ImageReader,
     pub out: &'a mut dyn Write,
     pub failed: &'a dyn Fn(io::Error) -> Error,
     pub result: Recovered,
     pub is_ring_file: bool,
-    /// The thread that took a fatal signal, and which.
-    pub death: Option<(u32, &'a str)>,
+    /// The thread that took a fatal signal, and the name of that signal.
+    pub fatal_signal: Option<(u32, &'a str)>,
 }
 
 /// What is known once the blocks have been copied.
 #[derive(Default)]
-struct Seen {
+struct Copied {
     processes: BTreeMap<u64, (Source, Process)>,
-    /// Those of recordings that were stopped.
+    /// The statuses of the recordings that were stopped.
     statuses: BTreeMap<u64, Status>,
     boxes: BTreeMap<u64, Source>,
     described_boxes: BTreeSet<u64>,
@@ -40,8 +41,11 @@ struct Seen {
     time: Ticks,
 }
 
-fn tallies(reader: &mut Reader, all: &[Candidate]) -> io::Result<BTreeMap<Counted, u32>> {
-    let mut tallies = BTreeMap::new();
+fn expected_counts(
+    reader: &mut ImageReader,
+    all: &[Candidate],
+) -> io::Result<BTreeMap<CountKey, u32>> {
+    let mut expected_counts = BTreeMap::new();
     for block in all.iter().filter(|it| it.is(Kind::Tally)) {
         let word = reader.read(block.end(), 8)?.first_chunk().copied();
         let Some(count) = word.and_then(|word| tally::read(u64::from_le_bytes(word))) else {
@@ -49,23 +53,28 @@ fn tallies(reader: &mut Reader, all: &[Candidate]) -> io::Result<BTreeMap<Counte
         };
         let (source, kind) = (block.header.source(), block.header.sequence());
         // Threads are taken off before they go, and all else is added after it has come.
-        let known = tallies.entry((source.recording, source.thread, kind)).or_insert(count);
+        let counted = CountKey { owner: source.recording, channel: source.thread, kind };
+        let known = expected_counts.entry(counted).or_insert(count);
         *known = if kind == Kind::Stack as u64 { count.min(*known) } else { count.max(*known) };
     }
-    Ok(tallies)
+    Ok(expected_counts)
 }
 
 impl Assembler<'_> {
     /// Leaves out the blocks of a parent, of earlier recordings, and of traces that it only read.
-    fn own(&self, mut all: Vec<Candidate>, tallies: &BTreeMap<Counted, u32>) -> Vec<Candidate> {
-        let is_tally_of_box = |it: &Counted| it.2 == Kind::Messages as u64;
-        let is_tallied =
-            [false, true].map(|it| tallies.keys().any(|key| is_tally_of_box(key) == it));
-        let mut own: BTreeSet<_> = tallies.keys().map(|it| it.0).collect();
+    fn own(
+        &self,
+        mut all: Vec<Candidate>,
+        expected_counts: &BTreeMap<CountKey, u32>,
+    ) -> Vec<Candidate> {
+        let is_count_of_box = |it: &CountKey| it.kind == Kind::Messages as u64;
+        let is_counted =
+            [false, true].map(|it| expected_counts.keys().any(|key| is_count_of_box(key) == it));
+        let mut own: BTreeSet<_> = expected_counts.keys().map(|it| it.owner).collect();
         for it in all.iter().filter(|it| it.state == State::Sound) {
             let is_of_box = BlackBox::has(it.kind);
-            let is_telling = is_of_box || self.is_ring_file || it.kind == Kind::Stack;
-            if is_telling && !is_tallied[usize::from(is_of_box)] && it.kind != Kind::RingFile {
+            let shows_owner = is_of_box || self.is_ring_file || it.kind == Kind::Stack;
+            if shows_owner && !is_counted[usize::from(is_of_box)] && it.kind != Kind::RingFile {
                 own.insert(it.header.source().recording);
             }
         }
@@ -74,12 +83,10 @@ impl Assembler<'_> {
     }
 
     fn write(&mut self, header: Header, fill: impl FnOnce(&mut Vec<u8>)) -> Result<(), Error> {
-        let mut block = Vec::new();
-        header.write(&mut block, fill);
-        Ok(self.out.write_all(&block)?)
+        Ok(self.out.write_all(&encode_block(header, fill))?)
     }
 
-    fn copy(&mut self, own: &[Candidate]) -> Result<Seen, Error> {
+    fn copy(&mut self, own: &[Candidate]) -> Result<Copied, Error> {
         use Kind::*;
         let mut blocks: Vec<_> = own.iter().filter(|it| it.state == State::Sound).collect();
         // The first of each is the longest.
@@ -91,52 +98,52 @@ impl Assembler<'_> {
         };
         blocks.sort_by_key(|it| (order(it), std::cmp::Reverse(it.header.payload_bytes())));
         blocks.dedup_by_key(|it| order(it));
-        let mut seen = Seen::default();
+        let mut copied = Copied::default();
         for candidate @ Candidate { header, kind, .. } in blocks {
             let Some(block) = self.reader.block(candidate).map_err(self.failed)? else { continue };
             let (payload, source) = (&block[HEADER_BYTES..], header.source());
             match kind {
                 Process => {
                     let process = self::Process::decode(payload);
-                    seen.processes.extend(process.map(|it| (source.recording, (source, it))));
+                    copied.processes.extend(process.map(|it| (source.recording, (source, it))));
                 }
                 Events => {
-                    seen.last_blocks.insert((source.recording, source.thread), *candidate);
-                    seen.time = seen.time.max(Reached::by(header, payload).time);
+                    copied.last_blocks.insert((source.recording, source.thread), *candidate);
+                    copied.time = copied.time.max(RecordCursor::after(header.time(), payload).now);
                     self.result.event_blocks += 1;
                 }
                 Messages => {
                     for message in self::Messages::of_block(payload).into_iter().flat_map(|it| it.1)
                     {
-                        seen.time = seen.time.max(message.time);
-                        seen.last_writer =
-                            std::cmp::max_by_key(seen.last_writer, message.writer, |it| it.ticks);
+                        copied.time = copied.time.max(message.time);
+                        copied.last_writer =
+                            std::cmp::max_by_key(copied.last_writer, message.writer, |it| it.ticks);
                         self.result.messages += 1;
                     }
-                    seen.boxes.insert(source.recording, Source { thread: 0, ..source });
+                    copied.boxes.insert(source.recording, Source { thread: 0, ..source });
                 }
                 BlackBox => {
-                    seen.boxes.insert(source.recording, source);
-                    seen.described_boxes.insert(source.recording);
+                    copied.boxes.insert(source.recording, source);
+                    copied.described_boxes.insert(source.recording);
                 }
                 Functions | Partial | Warning | Channel | Statement => {}
                 Status if self.is_ring_file => {
                     let status = self::Status::decode(payload).filter(|it| it.complete);
-                    seen.statuses.extend(status.map(|it| (source.recording, it)));
+                    copied.statuses.extend(status.map(|it| (source.recording, it)));
                     continue;
                 }
                 _ => continue,
             }
             self.out.write_all(block)?;
         }
-        Ok(seen)
+        Ok(copied)
     }
 
     /// Returns how many threads each recording has.
     fn add_stacks(
         &mut self,
         own: &[Candidate],
-        seen: &mut Seen,
+        copied: &mut Copied,
     ) -> Result<BTreeMap<u64, u64>, Error> {
         let (mut counts, mut done) = (BTreeMap::new(), BTreeSet::new());
         let current = |label: &Candidate| {
@@ -152,13 +159,13 @@ impl Assembler<'_> {
             if done.contains(&thread) {
                 continue;
             }
-            let last = seen.last_blocks.get(&thread);
+            let last = copied.last_blocks.get(&thread);
             let stack = stack::rebuild(&mut self.reader, label, current(label), last);
             let Some(stack) = stack.map_err(self.failed)? else { continue };
             self.out.write_all(&stack.blocks)?;
             done.insert(thread);
             *counts.entry(source.recording).or_default() += 1;
-            seen.time = seen.time.max(stack.time);
+            copied.time = copied.time.max(stack.time);
             self.result.threads += 1;
             self.result.damaged_blocks += u64::from(stack.is_damaged);
             if stack.is_too_deep {
@@ -173,18 +180,18 @@ impl Assembler<'_> {
     }
 
     /// Ends each recording at the last moment of which anything is known.
-    fn add_statuses(&mut self, seen: &Seen) -> Result<(), Error> {
-        for (id, (source, process)) in &seen.processes {
+    fn add_statuses(&mut self, copied: &Copied) -> Result<(), Error> {
+        for (id, (source, process)) in &copied.processes {
             let [first, start] = process.calibration;
             let Some(rough) = TickRate::between(first, start) else { continue };
-            let rate = seen.last_writer.rate.filter(|it| it.agrees_with(rough));
-            let rate = rate.filter(|_| seen.last_writer.ticks > start.ticks).unwrap_or(rough);
-            let ticks = seen.time.max(start.ticks);
+            let rate = copied.last_writer.rate.filter(|it| it.agrees_with(rough));
+            let rate = rate.filter(|_| copied.last_writer.ticks > start.ticks).unwrap_or(rough);
+            let ticks = copied.time.max(start.ticks);
             let [monotonic_ns, wall_ns] = [first.monotonic_ns, first.wall_ns]
                 .map(|ns| ns.saturating_add(rate.ns(ticks.since(first.ticks))));
             let died =
                 Status { anchor: Anchor { ticks, monotonic_ns, wall_ns }, ..Status::default() };
-            let status = Status { is_recovered: true, ..*seen.statuses.get(id).unwrap_or(&died) };
+            let status = Status { is_recovered: true, ..*copied.statuses.get(id).unwrap_or(&died) };
             self.write(Header::new(Kind::Status, *source, 0, Ticks(0)), |out| status.encode(out))?;
         }
         Ok(())
@@ -192,33 +199,33 @@ impl Assembler<'_> {
 
     /// Returns `None` if the process left nothing.
     pub fn run(mut self, all: Vec<Candidate>) -> Result<Option<Recovered>, Error> {
-        let mut tallies = tallies(&mut self.reader, &all).map_err(self.failed)?;
+        let mut expected_counts = expected_counts(&mut self.reader, &all).map_err(self.failed)?;
         // A core dump leaves out what is in a file, and has only the process's note of that.
         let used_ring_file = !self.is_ring_file
             && all.iter().any(|it| it.is(Kind::RingFile))
             && !all
                 .iter()
                 .any(|it| it.is(Kind::Tally) && it.header.sequence() == Kind::Events as u64);
-        let own = self.own(all, &tallies);
-        let mut seen = self.copy(&own)?;
-        let stacks = self.add_stacks(&own, &mut seen)?;
-        self.add_statuses(&seen)?;
-        let recordings = seen.processes.values().map(|it| it.0);
-        let Some(source) = recordings.chain(seen.boxes.values().copied()).next() else {
+        let own = self.own(all, &expected_counts);
+        let mut copied = self.copy(&own)?;
+        let stacks = self.add_stacks(&own, &mut copied)?;
+        self.add_statuses(&copied)?;
+        let recordings = copied.processes.values().map(|it| it.0);
+        let Some(source) = recordings.chain(copied.boxes.values().copied()).next() else {
             return Ok(None);
         };
 
         if used_ring_file && self.result.messages == 0 {
             self.result.warn("the process kept a ring file, whose pages a core dump leaves out; recover that file");
-            tallies.clear();
+            expected_counts.clear();
         }
         let boxes =
-            seen.processes.values().map(|it| it.1.black_box).chain(seen.boxes.keys().copied());
+            copied.processes.values().map(|it| it.1.black_box).chain(copied.boxes.keys().copied());
         let boxes: BTreeSet<_> = boxes.filter(|&id| id != 0).collect();
-        let recordings: BTreeSet<_> = seen.last_blocks.keys().map(|it| it.0).collect();
-        self.result.damaged_blocks += damage::count(&own, &tallies, &stacks)
-            + boxes.difference(&seen.described_boxes).count() as u64
-            + recordings.iter().filter(|id| !seen.processes.contains_key(id)).count() as u64;
+        let recordings: BTreeSet<_> = copied.last_blocks.keys().map(|it| it.0).collect();
+        self.result.damaged_blocks += damage::count(&own, &expected_counts, &stacks)
+            + boxes.difference(&copied.described_boxes).count() as u64
+            + recordings.iter().filter(|id| !copied.processes.contains_key(id)).count() as u64;
 
         let Recovered { damaged_blocks, warnings, .. } = self.result.clone();
         let header = |kind| Header::new(kind, source, 0, Ticks(0));
@@ -228,8 +235,8 @@ impl Assembler<'_> {
         for warning in warnings {
             self.write(header(Kind::Warning), |out| out.put(warning.as_bytes()))?;
         }
-        if let Some((tid, signal)) = self.death {
-            let header = Header::new(Kind::Incident, Source { tid, ..source }, 0, seen.time);
+        if let Some((tid, signal)) = self.fatal_signal {
+            let header = Header::new(Kind::Incident, Source { tid, ..source }, 0, copied.time);
             self.write(header, |out| out.put(signal.as_bytes()))?;
         }
         self.out.flush()?;

@@ -9,7 +9,7 @@ use object::{LittleEndian, ReadCache};
 /// Where `elf_prstatus` has its signal and its thread's id.
 const SIGNAL_OFFSET: usize = 12;
 const TID_OFFSET: usize = 32;
-/// Those that end a process with a core dump, less the one that a debugger stops it with.
+/// The signals that end a process with a core dump, less the one that a debugger stops it with.
 const SIGNALS: [(u8, &str); 9] = [
     (3, "SIGQUIT"),
     (4, "SIGILL"),
@@ -28,10 +28,10 @@ pub fn is_core(start: &[u8]) -> bool {
 
 #[derive(Default)]
 pub struct Core {
-    /// How long it should be.
+    /// How long the file should be.
     pub bytes: u64,
     /// The thread that took the signal which ended it, and that signal.
-    pub death: Option<(u32, &'static str)>,
+    pub fatal_signal: Option<(u32, &'static str)>,
 }
 
 impl Core {
@@ -42,7 +42,7 @@ impl Core {
         let segments = header.program_headers(LittleEndian, data).ok()?;
         let ranges = segments.iter().map(|it| it.file_range(LittleEndian)).filter(|it| it.1 > 0);
         let bytes = ranges.map(|(start, len)| start.saturating_add(len)).max()?;
-        let death = || {
+        let fatal_signal = || {
             let mut notes = segments.iter().find_map(|it| it.notes(LittleEndian, data).ok()?)?;
             let is_status = |it: &object::read::elf::Note<_>| {
                 it.name() == b"CORE" && it.n_type(LittleEndian) == NT_PRSTATUS
@@ -52,6 +52,6 @@ impl Core {
             let signal = SIGNALS.into_iter().find(|it| status.get(SIGNAL_OFFSET) == Some(&it.0))?;
             Some((u32::from_le_bytes(*status.get(TID_OFFSET..)?.first_chunk()?), signal.1))
         };
-        Some(Self { bytes, death: death() })
+        Some(Self { bytes, fatal_signal: fatal_signal() })
     }
 }

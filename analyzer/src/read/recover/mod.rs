@@ -17,7 +17,7 @@ use tempfile::NamedTempFile;
 
 use self::assemble::Assembler;
 use self::core::Core;
-use self::search::{Findings, Reader};
+use self::search::{ImageReader, SearchResult};
 use crate::{Error, SCHEMA};
 
 /// What [`recover`] found.
@@ -33,7 +33,7 @@ pub struct Recovered {
     pub messages: u64,
     /// Blocks that the process had and that are damaged or gone, as far as that can be known.
     pub damaged_blocks: u64,
-    /// What else its reader should know. The trace holds these too.
+    /// Anything else that the user should know. The trace holds these warnings too.
     pub warnings: Vec<String>,
 }
 
@@ -55,10 +55,8 @@ impl std::fmt::Display for Recovered {
 
 fn is_ring_file(start: &[u8]) -> bool {
     // A later version is refused after the search.
-    start.starts_with(&MAGIC)
-        && start
-            .get(MAGIC.len() + size_of_val(&VERSION)..)
-            .is_some_and(|it| it.starts_with(&(Kind::RingFile as u16).to_le_bytes()))
+    let kind = start.strip_prefix(&MAGIC).and_then(|rest| rest.get(size_of_val(&VERSION)..));
+    kind.is_some_and(|kind| kind.starts_with(&(Kind::RingFile as u16).to_le_bytes()))
 }
 
 /// Whether a file that starts so is a ring file or a core dump.
@@ -69,7 +67,7 @@ pub(crate) fn is_image(start: &[u8]) -> bool {
 pub(crate) struct Image<'a> {
     path: &'a Path,
     start: &'a [u8],
-    /// Of a pipe.
+    /// A copy of the file, if that is a pipe.
     copy: Option<NamedTempFile>,
 }
 
@@ -83,11 +81,8 @@ impl<'a> Image<'a> {
             let mut copy = NamedTempFile::new()?;
             io::copy(&mut start.chain(file), &mut copy).map(|_| Some(copy))
         };
-        Ok(Self {
-            path,
-            start,
-            copy: copy().map_err(|cause| Error::Read { path: path.into(), cause })?,
-        })
+        let copy = copy().map_err(|cause| Error::Read { path: path.into(), cause })?;
+        Ok(Self { path, start, copy })
     }
 
     fn nothing(&self, has_blocks: bool) -> Error {
@@ -118,9 +113,9 @@ impl<'a> Image<'a> {
         let failed = &|cause| Error::Read { path: self.path.into(), cause };
         let path = self.copy.as_ref().map_or(self.path, NamedTempFile::path);
         let (file, mut reader) =
-            (File::open(path).map_err(failed)?, Reader::open(path).map_err(failed)?);
+            (File::open(path).map_err(failed)?, ImageReader::open(path).map_err(failed)?);
         let len = file.metadata().map_err(failed)?.len();
-        let Findings { candidates, newer_version } =
+        let SearchResult { candidates, newer_version } =
             search::search(path, len, advance).map_err(failed)?;
         if let Some(version) =
             newer_version.filter(|_| !candidates.iter().any(|it| it.is(Kind::Tally)))
@@ -135,7 +130,7 @@ impl<'a> Image<'a> {
         let ring_bytes = label.map(|it| reader.payload(it).map(image::number)).transpose();
         let ring_bytes = ring_bytes.map_err(failed)?.flatten();
         let ring_bytes = ring_bytes.filter(|&bytes| !core::is_core(self.start) && len <= bytes);
-        let Core { bytes, death } = Core::read(&file).unwrap_or_default();
+        let Core { bytes, fatal_signal } = Core::read(&file).unwrap_or_default();
 
         let mut result = Recovered { schema: SCHEMA, ..Recovered::default() };
         if let missing @ 1.. = ring_bytes.unwrap_or(bytes).saturating_sub(len) {
@@ -154,7 +149,7 @@ impl<'a> Image<'a> {
             .iter()
             .any(|it| it.header.source().pid != 0 && it.state == search::State::Sound);
         let is_ring_file = ring_bytes.is_some();
-        let assembler = Assembler { reader, out, failed, result, is_ring_file, death };
+        let assembler = Assembler { reader, out, failed, result, is_ring_file, fatal_signal };
         assembler.run(candidates)?.ok_or_else(|| self.nothing(has_blocks))
     }
 }

@@ -15,13 +15,13 @@ const PART_BYTES: u64 = 8 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Sound,
-    /// It was being replaced.
+    /// The block was being replaced.
     Vacant,
-    /// Its checksum fails.
+    /// The block's checksum fails.
     Broken,
 }
 
-/// What has a header.
+/// Bytes that start with the header of a block.
 #[derive(Clone, Copy)]
 pub struct Candidate {
     pub offset: u64,
@@ -40,17 +40,17 @@ impl Candidate {
     }
 }
 
-pub struct Reader {
+pub struct ImageReader {
     file: File,
     buffer: Vec<u8>,
 }
 
-impl Reader {
+impl ImageReader {
     pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self { file: File::open(path)?, buffer: Vec::new() })
     }
 
-    /// So many bytes, or as many as there are.
+    /// Reads `len` bytes, or as many as there are.
     pub fn read(&mut self, offset: u64, len: usize) -> io::Result<&[u8]> {
         self.buffer.resize(self.buffer.len().max(len), 0);
         self.file.seek(SeekFrom::Start(offset))?;
@@ -66,7 +66,7 @@ impl Reader {
         let len = (candidate.end() - candidate.offset) as usize;
         self.read(candidate.offset, len)?;
         let block = &mut self.buffer[..len];
-        // It may have grown, and its old length and checksum are still right.
+        // The block may have grown, and its old length and checksum are still right.
         block[..HEADER_BYTES].copy_from_slice(candidate.header.bytes());
         Ok(Some(&*block).filter(|it| candidate.header.verifies(&it[HEADER_BYTES..])))
     }
@@ -76,13 +76,13 @@ impl Reader {
     }
 }
 
-pub struct Findings {
+pub struct SearchResult {
     /// In order of offset.
     pub candidates: Vec<Candidate>,
     pub newer_version: Option<u16>,
 }
 
-fn headers(reader: &mut Reader, start: u64, len: u64) -> io::Result<Vec<u64>> {
+fn headers(reader: &mut ImageReader, start: u64, len: u64) -> io::Result<Vec<u64>> {
     let (finder, mut offsets) = (memchr::memmem::Finder::new(PREFIX), Vec::new());
     for offset in (start..len.min(start + PART_BYTES)).step_by(READ_BYTES) {
         let bytes = reader.read(offset, READ_BYTES + HEADER_BYTES)?;
@@ -96,17 +96,17 @@ fn headers(reader: &mut Reader, start: u64, len: u64) -> io::Result<Vec<u64>> {
     Ok(offsets)
 }
 
-pub fn search(path: &Path, len: u64, advance: &(dyn Fn(usize) + Sync)) -> io::Result<Findings> {
+pub fn search(path: &Path, len: u64, advance: &(dyn Fn(usize) + Sync)) -> io::Result<SearchResult> {
     let parts = (0..len.div_ceil(PART_BYTES)).into_par_iter().map_init(
-        || Reader::open(path),
+        || ImageReader::open(path),
         |reader, part| {
             advance(PART_BYTES as usize);
             headers(reader.as_mut().map_err(|it| it.kind())?, part * PART_BYTES, len)
         },
     );
     let offsets = parts.collect::<io::Result<Vec<_>>>()?;
-    let mut findings = Findings { candidates: Vec::new(), newer_version: None };
-    let (mut reader, mut covered, mut wasted_bytes) = (Reader::open(path)?, 0, 0);
+    let mut findings = SearchResult { candidates: Vec::new(), newer_version: None };
+    let (mut reader, mut covered, mut wasted_bytes) = (ImageReader::open(path)?, 0, 0);
     for offset in offsets.into_iter().flatten() {
         // A message's own bytes may look like a block.
         if offset < covered {

@@ -8,53 +8,29 @@ use luge_format::image::{Frame, StackLabel};
 use luge_format::record::{self, Record, Records};
 use luge_format::{Sink, Ticks};
 
-use super::search::{Candidate, Reader, State};
+use super::search::{Candidate, ImageReader, State};
+use crate::cursor::RecordCursor;
 use luge_format::stack::MAX_OPEN_CALLS;
 
 const FRAMES_AT_ONCE: usize = 256;
 /// More than all the values of one call.
 const MAX_VALUE_WORDS: u32 = 1024;
 
-/// Where a block leaves its thread.
-pub struct Reached {
-    depth: usize,
-    pub time: Ticks,
-}
-
-impl Reached {
-    pub fn by(header: &Header, payload: &[u8]) -> Self {
-        let (mut depth, mut time) = (0usize, header.time());
-        for record in Records::new(payload) {
-            match record {
-                Record::Thread { unlisted_calls, .. } => depth = unlisted_calls as usize,
-                Record::Open { .. } | Record::Enter { .. } => depth += 1,
-                Record::Exit { .. } | Record::Abandon { .. } => depth = depth.saturating_sub(1),
-                Record::Time(new) => time = new,
-                _ => {}
-            }
-            if let Record::Enter { delta, .. } | Record::Exit { delta, .. } = record {
-                time.0 = time.0.wrapping_add(delta.into());
-            }
-        }
-        Self { depth, time }
-    }
-}
-
 /// What was found of one thread.
 #[derive(Default)]
-pub struct Stack {
+pub struct RecoveredStack {
     /// A checkpoint, after any block that stands in for a lost one.
     pub blocks: Vec<u8>,
     pub time: Ticks,
     pub is_damaged: bool,
-    /// Whether it went on beyond what a ring file holds.
+    /// Whether the stack is deeper than a ring file holds.
     pub is_too_deep: bool,
     pub has_unchecked_values: bool,
 }
 
 /// Each frame up to the innermost that is sealed; and how many the thread claims.
 fn frames(
-    reader: &mut Reader,
+    reader: &mut ImageReader,
     label: &Candidate,
     (offset, count): (u64, u64),
 ) -> io::Result<(Vec<Option<Frame>>, usize)> {
@@ -74,7 +50,7 @@ fn frames(
 
 /// The records of the values of `frame`, if they lie in the file and look like any.
 fn values(
-    reader: &mut Reader,
+    reader: &mut ImageReader,
     (offset, words): (u64, u64),
     first: u32,
     frame: Frame,
@@ -92,46 +68,43 @@ fn values(
 /// `current` is what lies where the thread's block should, and `last` is its latest sound block.
 /// Returns `None` for a stray copy of a label.
 pub fn rebuild(
-    reader: &mut Reader,
+    reader: &mut ImageReader,
     label: &Candidate,
     current: Option<State>,
     last: Option<&Candidate>,
-) -> io::Result<Option<Stack>> {
+) -> io::Result<Option<RecoveredStack>> {
     let Some(layout) = StackLabel::decode(reader.payload(label)?) else { return Ok(None) };
     let (frames, top) = frames(reader, label, layout.frames)?;
     if current.is_none() && frames.len() == 1 {
         return Ok(None);
     }
-    let (source, mut stack) = (label.header.source(), Stack::default());
+    let (source, mut stack) = (label.header.source(), RecoveredStack::default());
     let mut sequence = last.map_or(0, |it| it.header.sequence());
     // A thread that was beginning a block had just handed over the one before.
     let reached = match last.filter(|_| current.is_some_and(|it| it != State::Broken)) {
-        Some(last) => Reached::by(&last.header, reader.payload(last)?),
+        Some(last) => RecordCursor::after(last.header.time(), reader.payload(last)?),
         None => {
             let time = frames.iter().flatten().map(|it| it.start).min().unwrap_or_default();
             sequence = sequence.saturating_add(2);
             Header::new(Kind::Events, source, sequence, time).write(&mut stack.blocks, |out| {
-                record::thread([0; 2], 0).into_iter().for_each(|word| out.put(&word.to_le_bytes()));
+                out.put(record::thread([0; 2], 0).map(u64::to_le_bytes).as_flattened());
             });
             // Others may have overwritten that one since.
             stack.is_damaged = current != Some(State::Vacant);
-            Reached { depth: 0, time }
+            RecordCursor::after(time, &[])
         }
     };
-    let (mut tail, mut time) = (Vec::new(), reached.time);
+    let (mut tail, mut time) = (Vec::new(), reached.now);
     let value_words = (label.offset.saturating_add(layout.values.0), layout.values.1);
-    for (depth, frame) in frames.iter().enumerate().skip(reached.depth.saturating_add(1)) {
+    for (depth, frame) in frames.iter().enumerate().skip(reached.depth() + 1) {
         // An exit may have been written, and its frame not yet unsealed.
-        if frame.is_some_and(|it| it.start < reached.time) && depth + 1 == frames.len() {
+        if frame.is_some_and(|it| it.start < reached.now) && depth + 1 == frames.len() {
             break;
         }
         let callee = || frames[depth..].iter().flatten().next().map_or(time, |it| it.start);
         time = frame.map_or_else(callee, |it| it.start);
         let entry = record::event(record::ENTER, frame.map_or(0, |it| it.key), 0);
-        record::time(time)
-            .into_iter()
-            .chain([entry])
-            .for_each(|word| tail.put(&word.to_le_bytes()));
+        tail.extend(record::time(time).into_iter().chain([entry]).flat_map(u64::to_le_bytes));
         let first = if depth == 1 { Some(0) } else { frames[depth - 1].map(|it| it.values_end) };
         if let Some((first, frame)) = first.zip(*frame) {
             let values = values(reader, value_words, first, frame)?;
@@ -141,11 +114,11 @@ pub fn rebuild(
         stack.is_damaged |= frame.is_none();
     }
     // One frame may be between its seal and the stack's top.
-    let known = frames.len().max(reached.depth.saturating_add(1));
+    let known = frames.len().max(reached.depth() + 1);
     stack.is_too_deep = frames.len() as u64 >= layout.frames.1 && top >= known;
     stack.is_damaged |= top > known && !stack.is_too_deep;
-    stack.time = time.max(reached.time);
-    Header::new(Kind::Checkpoint, source, sequence, reached.time).write(&mut stack.blocks, |out| {
+    stack.time = time.max(reached.now);
+    Header::new(Kind::Checkpoint, source, sequence, reached.now).write(&mut stack.blocks, |out| {
         Checkpoint::encode_head(out, false, Mishaps::default(), std::iter::empty());
         out.put(&tail);
     });

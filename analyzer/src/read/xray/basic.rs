@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 
-use super::{Event, TraceWriter, field};
+use super::{Event, ThreadId, TraceWriter, field};
 
 const RECORD_BYTES: usize = 32;
 
@@ -20,11 +20,12 @@ pub fn read(
         for record in records {
             let half = |at| field(record, at, 4) as u32;
             let (id, ticks) = (half(4), field(record, 8, 8));
+            let thread_at = |at| ThreadId { tid: half(at), pid: half(at + 4) };
             let (thread, event) = match (field(record, 0, 2), record[3]) {
                 // Ids count from 1, so this is not a run of zeros.
-                (0, 0 | 3) if id != 0 => ((half(20), half(16)), Event::Enter { id, ticks }),
-                (0, 1 | 2) => ((half(20), half(16)), Event::Exit { id, ticks }),
-                (1, _) => ((half(12), half(8)), Event::Argument(field(record, 16, 8))),
+                (0, 0 | 3) if id != 0 => (thread_at(16), Event::Enter { id, ticks }),
+                (0, 1 | 2) => (thread_at(16), Event::Exit { id, ticks }),
+                (1, _) => (thread_at(8), Event::Argument(field(record, 16, 8))),
                 _ => {
                     damaged += u64::from(!std::mem::replace(&mut is_in_damage, true));
                     continue;

@@ -26,7 +26,7 @@ const fn first_byte(kind: u8) -> u8 {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Buffer {
     ticks: u64,
-    /// Where its records lie, after the opening.
+    /// Where the buffer's records lie, after the opening.
     offset: u64,
     len: u64,
     thread: ThreadId,
@@ -41,14 +41,11 @@ fn find_buffers(log: &mut BufReader<&File>) -> io::Result<(Vec<Buffer>, u64)> {
         let searched = (window.len() + 1).saturating_sub(OPENING_BYTES);
         for at in memchr::memchr_iter(first_byte(EXTENT), &window[..searched]) {
             let (opening, offset) = (&window[at..], offset + (at + OPENING_BYTES) as u64);
-            if (0..)
-                .step_by(METADATA_BYTES)
-                .zip(OPENING)
-                .all(|(at, kind)| opening[at] == first_byte(kind))
-            {
+            let first_bytes = opening.iter().copied().step_by(METADATA_BYTES).take(OPENING.len());
+            if first_bytes.eq(OPENING.map(first_byte)) {
                 let of = |record: usize, at, len| field(opening, record * METADATA_BYTES + at, len);
                 let len = of(0, 1, 8).saturating_sub((OPENING_BYTES - METADATA_BYTES) as u64);
-                let thread = (of(3, 1, 4) as u32, of(1, 1, 4) as u32);
+                let thread = ThreadId { pid: of(3, 1, 4) as u32, tid: of(1, 1, 4) as u32 };
                 buffers.push(Buffer { ticks: of(4, 3, 8), offset, len, thread });
             }
         }

@@ -34,12 +34,15 @@ enum Event {
         id: u32,
         ticks: u64,
     },
-    /// Of the call that has just begun.
+    /// An argument of the call that has just begun.
     Argument(u64),
 }
 
-/// A process's id and a thread's.
-type ThreadId = (u32, u32);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct ThreadId {
+    pid: u32,
+    tid: u32,
+}
 
 /// The little-endian number in `len` bytes at `at`.
 #[inline]

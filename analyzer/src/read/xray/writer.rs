@@ -15,29 +15,28 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use super::map::{is_in_library, placeholder};
 use super::{Event, InstrumentationMap, ThreadId};
 use crate::text;
-use luge_format::stack::MAX_OPEN_CALLS;
+use crate::trace::encode_block;
+use luge_format::stack::{MAX_OPEN_CALLS, find_entry_by_function};
 
 const BLOCK_BYTES: usize = 32 << 10;
 /// All threads' unwritten records together stay under this.
 const PENDING_BYTES: usize = 8 << 20;
-/// How far down the stack an exit looks for its entry.
-const SEARCHED_CALLS: usize = 256;
 const SECOND_NS: u64 = 1_000_000_000;
 
 #[derive(Default)]
-struct Thread {
+struct ThreadLog {
     source: Source,
-    /// The keys of its open calls.
+    /// The keys of the thread's open calls.
     stack: Vec<u32>,
     /// How many more are open.
     too_deep: u64,
-    /// The ids that it has called.
+    /// The ids that the thread has called.
     entered: FxHashSet<u32>,
-    /// Of the call that began last, while that takes arguments.
+    /// The index of the last call's next argument, while that call takes any.
     next_argument: Option<u8>,
     records: Vec<u8>,
     sequence: u64,
-    /// When it began, when its unwritten records begin, and when they end.
+    /// When the thread began, when its unwritten records begin, and when they end.
     first: Ticks,
     written: Ticks,
     last: Ticks,
@@ -51,25 +50,16 @@ pub struct TraceWriter<'a> {
     ids: FxHashMap<u32, u32>,
     /// Each process's recording.
     recordings: FxHashMap<u32, u64>,
-    threads: Vec<Thread>,
-    places: FxHashMap<ThreadId, usize>,
-    /// The thread of the last event, and its place.
+    threads: Vec<ThreadLog>,
+    thread_indexes: FxHashMap<ThreadId, usize>,
+    /// The thread of the last event, and its index.
     current: Option<(ThreadId, usize)>,
     /// The threads that may have unwritten records, and how many bytes those were at most.
-    pending: (Vec<usize>, usize),
+    pending_threads: Vec<usize>,
+    pending_bytes: usize,
 }
 
-fn write_block(
-    out: &mut impl Write,
-    header: Header,
-    fill: impl FnOnce(&mut Vec<u8>),
-) -> io::Result<()> {
-    let mut block = Vec::new();
-    header.write(&mut block, fill);
-    out.write_all(&block)
-}
-
-impl Thread {
+impl ThreadLog {
     fn put(&mut self, words: impl IntoIterator<Item = u64>) {
         words.into_iter().for_each(|word| self.records.put(&word.to_le_bytes()));
     }
@@ -101,8 +91,7 @@ impl Thread {
             self.too_deep = fewer;
             return;
         }
-        let Some(left) = self.stack.iter().rev().take(SEARCHED_CALLS).position(|&it| it == key)
-        else {
+        let Some(left) = find_entry_by_function(self.stack.iter().rev().copied(), key) else {
             self.mishaps.0[Mishap::UnmatchedExit as usize] += 1;
             return;
         };
@@ -115,7 +104,7 @@ impl Thread {
         self.put_event(EXIT, key, time);
     }
 
-    /// No block of these is ever lost, so none needs to list the calls that are open.
+    /// No converted block is ever lost, so none needs to list the calls that are open.
     fn flush(&mut self, out: &mut impl Write) -> io::Result<()> {
         if self.records.is_empty() {
             return Ok(());
@@ -124,14 +113,25 @@ impl Thread {
         let header = Header::new(Kind::Events, self.source, self.sequence, self.written);
         let records = std::mem::take(&mut self.records);
         self.written = self.last;
-        write_block(out, header, |out| out.put(&records))
+        out.write_all(&encode_block(header, |out| out.put(&records)))
     }
 }
 
 impl<'a> TraceWriter<'a> {
     pub fn new(out: BufWriter<&'a File>, ticks_per_second: u64) -> Self {
-        let (ids, recordings, threads, places, current, pending) = Default::default();
-        Self { out, ticks_per_second, ids, recordings, threads, places, current, pending }
+        let (ids, recordings, threads, thread_indexes, current) = Default::default();
+        let (pending_threads, pending_bytes) = Default::default();
+        Self {
+            out,
+            ticks_per_second,
+            ids,
+            recordings,
+            threads,
+            thread_indexes,
+            current,
+            pending_threads,
+            pending_bytes,
+        }
     }
 
     /// The anchors need a moment that lies a second before any event.
@@ -139,74 +139,75 @@ impl<'a> TraceWriter<'a> {
         Ticks(ticks.saturating_add(self.ticks_per_second))
     }
 
-    fn place(&mut self, (pid, tid): ThreadId, time: Ticks) -> usize {
-        *self.places.entry((pid, tid)).or_insert_with(|| {
+    /// The index of a thread, which is added if its first event is at `time`.
+    fn thread_index(&mut self, id @ ThreadId { pid, tid }: ThreadId, time: Ticks) -> usize {
+        *self.thread_indexes.entry(id).or_insert_with(|| {
             let recording =
                 *self.recordings.entry(pid).or_insert(FxBuildHasher.hash_one((pid, time)));
             let source = Source { recording, pid, thread: self.threads.len() as u32 + 1, tid };
-            self.threads.push(Thread {
-                source,
-                first: time,
-                written: time,
-                last: time,
-                ..Thread::default()
-            });
+            let (first, written, last) = (time, time, time);
+            self.threads.push(ThreadLog { source, first, written, last, ..ThreadLog::default() });
             self.threads.len() - 1
         })
     }
 
+    /// The key for one of XRay's ids. The functions for which no id is left share 0, and have no name.
+    #[inline]
+    fn key(&mut self, xray_id: u32) -> u32 {
+        let next = self.ids.len() + 1;
+        let id = match self.ids.get(&xray_id) {
+            Some(&id) => id,
+            None if next < MAX_IDS => *self.ids.entry(xray_id).or_insert(next as u32),
+            None => 0,
+        };
+        id << ID_SHIFT
+    }
+
     #[inline]
     pub(super) fn add(&mut self, of: ThreadId, event: Event) -> io::Result<()> {
-        let place = match (self.current, event) {
-            (Some((current, place)), _) if current == of => place,
+        let thread_index = match (self.current, event) {
+            (Some((current, thread_index)), _) if current == of => thread_index,
             (_, Event::Enter { ticks, .. } | Event::Exit { ticks, .. }) => {
-                self.place(of, self.time(ticks))
+                self.thread_index(of, self.time(ticks))
             }
-            _ => match self.places.get(&of) {
-                Some(&place) => place,
+            _ => match self.thread_indexes.get(&of) {
+                Some(&thread_index) => thread_index,
                 None => return Ok(()),
             },
         };
-        self.current = Some((of, place));
-        let (before, argument) =
-            (self.threads[place].records.len(), self.threads[place].next_argument.take());
-        match event {
-            Event::Enter { id, ticks } | Event::Exit { id, ticks } => {
-                // Any beyond the last that there is room for have no name.
-                let next = (self.ids.len() + 1 < MAX_IDS).then_some(self.ids.len() as u32 + 1);
-                let known = self.ids.get(&id).copied();
-                let id = known
-                    .or_else(|| next.inspect(|&next| _ = self.ids.insert(id, next)))
-                    .unwrap_or(0);
-                let record =
-                    if matches!(event, Event::Enter { .. }) { Thread::enter } else { Thread::exit };
-                let time = self.time(ticks);
-                record(&mut self.threads[place], id << ID_SHIFT, time);
+        self.current = Some((of, thread_index));
+        let before = self.threads[thread_index].records.len();
+        match (event, self.threads[thread_index].next_argument.take()) {
+            (Event::Enter { id, ticks }, _) => {
+                let (key, time) = (self.key(id), self.time(ticks));
+                self.threads[thread_index].enter(key, time);
             }
-            Event::Argument(value) => {
-                if let Some(index) = argument {
-                    let head = record::value(
-                        Slot { is_result: false, index },
-                        Type::Unsigned as u8,
-                        8,
-                        false,
-                    );
-                    self.threads[place].put([head, value]);
-                }
+            (Event::Exit { id, ticks }, _) => {
+                let (key, time) = (self.key(id), self.time(ticks));
+                self.threads[thread_index].exit(key, time);
             }
+            (Event::Argument(value), Some(index)) => {
+                let slot = Slot { is_result: false, index };
+                self.threads[thread_index]
+                    .put([record::value(slot, Type::Unsigned as u8, 8, false), value]);
+            }
+            (Event::Argument(_), None) => {}
         }
-        let thread = &mut self.threads[place];
-        self.pending.0.extend((before == 0 && !thread.records.is_empty()).then_some(place));
-        self.pending.1 += thread.records.len() - before;
+        let thread = &mut self.threads[thread_index];
+        if before == 0 && !thread.records.is_empty() {
+            self.pending_threads.push(thread_index);
+        }
+        self.pending_bytes += thread.records.len() - before;
         // An argument stays in the block of its entry.
         if thread.records.len() >= BLOCK_BYTES && thread.next_argument.is_none()
             || thread.records.len() >= 2 * BLOCK_BYTES
         {
             thread.flush(&mut self.out)?;
         }
-        if self.pending.1 >= PENDING_BYTES {
-            for place in std::mem::take(&mut self.pending).0 {
-                self.threads[place].flush(&mut self.out)?;
+        if self.pending_bytes >= PENDING_BYTES {
+            self.pending_bytes = 0;
+            for thread_index in self.pending_threads.drain(..) {
+                self.threads[thread_index].flush(&mut self.out)?;
             }
         }
         Ok(())
@@ -222,11 +223,11 @@ impl<'a> TraceWriter<'a> {
         for threads in threads.chunk_by_mut(|a, b| a.source.pid == b.source.pid) {
             for thread in threads.iter_mut() {
                 thread.flush(&mut self.out)?;
-                // It comes before every event block, so it counts none of their calls.
+                // The checkpoint comes before every event block, so it counts none of their calls.
                 let header = Header::new(Kind::Checkpoint, thread.source, 0, Ticks(0));
-                write_block(&mut self.out, header, |out| {
+                self.out.write_all(&encode_block(header, |out| {
                     Checkpoint::encode_head(out, false, thread.mishaps, std::iter::empty());
-                })?;
+                }))?;
             }
             self.describe_process(threads, first, name)?;
             self.name_functions(threads, &xray_ids, map)?;
@@ -236,15 +237,20 @@ impl<'a> TraceWriter<'a> {
 
     fn write_for(
         &mut self,
-        threads: &[Thread],
+        threads: &[ThreadLog],
         kind: Kind,
         fill: impl FnOnce(&mut Vec<u8>),
     ) -> io::Result<()> {
         let source = Source { thread: 0, tid: 0, ..threads[0].source };
-        write_block(&mut self.out, Header::new(kind, source, 0, Ticks(0)), fill)
+        self.out.write_all(&encode_block(Header::new(kind, source, 0, Ticks(0)), fill))
     }
 
-    fn describe_process(&mut self, threads: &[Thread], first: Ticks, name: &str) -> io::Result<()> {
+    fn describe_process(
+        &mut self,
+        threads: &[ThreadLog],
+        first: Ticks,
+        name: &str,
+    ) -> io::Result<()> {
         let (origin, rate) = (first.0 - self.ticks_per_second, u128::from(self.ticks_per_second));
         let anchor = |ticks: Ticks| {
             let monotonic_ns = u128::from(ticks.0 - origin) * u128::from(SECOND_NS) / rate;
@@ -256,21 +262,21 @@ impl<'a> TraceWriter<'a> {
         let status = Status { anchor: anchor(last), complete: true, ..Status::default() };
         self.write_for(threads, Kind::Status, |out| status.encode(out))?;
         self.write_for(threads, Kind::Process, |out| process.encode(out))?;
-        match threads.iter().map(|thread| thread.mishaps.of(Mishap::UnmatchedExit)).sum() {
-            0 => Ok(()),
-            exits => self.write_for(threads, Kind::Warning, |out| {
-                let exits = text::count(exits);
-                out.put(
-                    format!("calls left out, as their entries are not in XRay's log: {exits}")
-                        .as_bytes(),
-                );
-            }),
+        let exits = threads.iter().map(|thread| thread.mishaps.of(Mishap::UnmatchedExit)).sum();
+        if exits > 0 {
+            let cause = "calls left out, as their entries are not in XRay's log";
+            self.warn(threads, &format!("{cause}: {}", text::count(exits)))?;
         }
+        Ok(())
+    }
+
+    fn warn(&mut self, threads: &[ThreadLog], warning: &str) -> io::Result<()> {
+        self.write_for(threads, Kind::Warning, |out| out.put(warning.as_bytes()))
     }
 
     fn name_functions(
         &mut self,
-        threads: &[Thread],
+        threads: &[ThreadLog],
         xray_ids: &FxHashMap<u32, u32>,
         map: Option<&InstrumentationMap>,
     ) -> io::Result<()> {
@@ -298,7 +304,7 @@ impl<'a> TraceWriter<'a> {
                  record with `luge record`",
                 text::count(in_libraries)
             );
-            self.write_for(threads, Kind::Warning, |out| out.put(warning.as_bytes()))?;
+            self.warn(threads, &warning)?;
         }
         let warning = match map {
             _ if !is_unnamed => return Ok(()),
@@ -307,6 +313,6 @@ impl<'a> TraceWriter<'a> {
             }
             None => "XRay's log has no names; give its program as `--instr-map BINARY`",
         };
-        self.write_for(threads, Kind::Warning, |out| out.put(warning.as_bytes()))
+        self.warn(threads, warning)
     }
 }

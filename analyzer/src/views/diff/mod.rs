@@ -18,7 +18,7 @@ pub struct Diff {
     schema: u32,
     /// How long the first trace is, and how whole.
     pub before: Health,
-    /// The same for the second.
+    /// How long the second trace is, and how whole.
     pub after: Health,
     /// The greatest change in self time first.
     pub functions: Vec<FunctionDiff>,
@@ -33,11 +33,11 @@ pub struct Diff {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct FunctionDiff {
-    /// Its name.
+    /// The function's name.
     pub name: String,
-    /// `None` if it was not called.
+    /// The function in the first report; `None` if it was not called.
     pub before: Option<FunctionReport>,
-    /// `None` if it was not called.
+    /// The function in the second report; `None` if it was not called.
     pub after: Option<FunctionReport>,
 }
 
@@ -50,7 +50,7 @@ impl FunctionDiff {
         self.sides().into_iter().flatten().any(|it| it.definition.counts_polls)
     }
 
-    /// Its two values, where a function that was not called has zero of any sum.
+    /// The metric in both reports. A function that was not called has zero of any sum.
     fn values(&self, metric: Metric) -> [Option<u64>; 2] {
         let is_sum = metric.percent().is_none() && metric != Metric::Mean;
         let applies = self.sides().into_iter().flatten().any(|it| metric.of(it).is_some());
@@ -59,7 +59,7 @@ impl FunctionDiff {
 }
 
 impl Diff {
-    /// Compares them by function name.
+    /// Compares two reports by function name.
     pub fn between(mut before: Report, mut after: Report) -> Self {
         let mut by_name = BTreeMap::<_, [_; 2]>::new();
         for (side, report) in [&mut before, &mut after].into_iter().enumerate() {

@@ -39,9 +39,9 @@ pub struct Breach {
     pub rule: String,
     /// The function.
     pub name: String,
-    /// Its first value; `None` if it has none, or that falls among the short calls.
+    /// The first report's value; `None` if it has none, or that falls among the short calls.
     pub before: Option<u64>,
-    /// Its second.
+    /// The second report's value, likewise.
     pub after: Option<u64>,
     #[serde(skip)]
     shown: [String; 2],
@@ -114,7 +114,7 @@ impl Rule {
         }
     }
 
-    /// Whether `function` breaks it; `None` if there is nothing to compare.
+    /// Whether `function` breaks the rule; `None` if there is nothing to compare.
     fn judge(&self, diff: &Diff, function: &FunctionDiff) -> Result<Option<bool>, String> {
         let (name, values) = (&function.name, function.values(self.metric));
         let bounds = |side: usize| -> Result<Option<RangeInclusive<u64>>, String> {
@@ -140,11 +140,9 @@ impl Rule {
         else {
             return Ok(None);
         };
-        match [
-            self.is_broken(*before.start(), *after.end()),
-            self.is_broken(*before.end(), *after.start()),
-        ] {
-            [one, other] if one == other => Ok(Some(one)),
+        let at_greatest_rise = self.is_broken(*before.start(), *after.end());
+        match self.is_broken(*before.end(), *after.start()) {
+            at_least_rise if at_least_rise == at_greatest_rise => Ok(Some(at_least_rise)),
             _ if values == [None; 2] && !is_absolute => Ok(None),
             _ => Err(format!(
                 "that of `{name}` falls among the short calls, or depends on them; record with `--min-duration 0`"
@@ -184,17 +182,10 @@ impl Rule {
             let verdict = self.judge(diff, function).map_err(undecided)?;
             is_judged |= verdict.is_some();
             if verdict == Some(true) {
-                let ([before, after], shown) = (
-                    function.values(self.metric),
-                    [0, 1].map(|side| diff.cell(function, side, self.metric)),
-                );
-                breaches.push(Breach {
-                    rule: self.text.clone(),
-                    name: function.name.clone(),
-                    before,
-                    after,
-                    shown,
-                });
+                let [before, after] = function.values(self.metric);
+                let shown = [0, 1].map(|side| diff.cell(function, side, self.metric));
+                let (rule, name) = (self.text.clone(), function.name.clone());
+                breaches.push(Breach { rule, name, before, after, shown });
             }
         }
         let cause = "no function that it matches has that figure in both. If their calls were short, record with `--min-duration 0`";

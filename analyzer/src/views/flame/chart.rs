@@ -10,17 +10,17 @@ use crate::{Error, Trace};
 
 /// A chart has every entry and exit if there are no more than this.
 const MOST_EVENTS: u64 = 20_000;
-/// Otherwise it has about so many runs of events, each merged by stack.
+/// Otherwise a chart has about this many runs of events, each merged by stack.
 const RUNS: u64 = 1000;
 /// A run has its heaviest stacks, and one more for the rest, inside the caller that they share.
 const STACKS_PER_RUN: usize = 16;
-/// The function of that one.
+/// The function of the stack that stands for the rest.
 const OTHERS: u32 = u32::MAX - 1;
 
-struct Counter(u64);
+struct EventCounter(u64);
 
-impl Visitor for Counter {
-    type Mark = ();
+impl Visitor for EventCounter {
+    type CallState = ();
 
     fn enter(&mut self, _: &Entry, _: Option<()>) {}
 
@@ -37,9 +37,17 @@ struct Chart {
     /// The stacks that are open, and when the last event was.
     open: Vec<usize>,
     last: Option<Ticks>,
-    /// For each stack of this run, its time, and the event at which it first had any.
-    run: FxHashMap<usize, (u64, u64)>,
-    runs: Vec<Vec<(usize, u64)>>,
+    /// The stacks of the current run, by node.
+    run: FxHashMap<usize, StackTime>,
+    /// The stacks of all earlier runs, from left to right.
+    done: Vec<StackTime>,
+}
+
+struct StackTime {
+    node: usize,
+    ticks: u64,
+    /// The event at which the stack first had any time.
+    first_event: u64,
 }
 
 impl Chart {
@@ -47,10 +55,9 @@ impl Chart {
         let passed = self.last.map_or(0, |last| time.since(last).0);
         self.last = self.last.max(Some(time));
         if passed > 0 {
-            self.run
-                .entry(self.open.last().copied().unwrap_or(ROOT))
-                .or_insert((0, self.events))
-                .0 += passed;
+            let (node, first_event) = (self.open.last().copied().unwrap_or(ROOT), self.events);
+            self.run.entry(node).or_insert(StackTime { node, ticks: 0, first_event }).ticks +=
+                passed;
         }
         self.events += 1;
         if self.events.is_multiple_of(self.events_per_run) {
@@ -59,46 +66,36 @@ impl Chart {
     }
 
     fn end_run(&mut self) {
-        let mut run: Vec<_> = self.run.drain().collect();
-        run.sort_by_key(|&(node, (ticks, _))| (std::cmp::Reverse(ticks), node));
+        let mut run = Vec::from_iter(self.run.drain().map(|(_, stack)| stack));
+        run.sort_by_key(|stack| (std::cmp::Reverse(stack.ticks), stack.node));
         let rest = run.split_off(run.len().min(STACKS_PER_RUN));
-        // A caller's node always comes before its callees'.
-        let shared = rest.iter().map(|it| it.0).reduce(|mut a, mut b| {
-            while a != b {
-                (a, b) = (a.min(b), self.nodes.all[a.max(b)].parent as usize);
-            }
-            a
+        let others = rest.into_iter().reduce(|a, b| StackTime {
+            node: self.nodes.common_caller(a.node, b.node),
+            ticks: a.ticks + b.ticks,
+            first_event: a.first_event.min(b.first_event),
         });
-        let sums = (
-            rest.iter().map(|(_, it)| it.0).sum(),
-            rest.iter().map(|(_, it)| it.1).min().unwrap_or(0),
-        );
-        run.extend(shared.map(|node| (self.nodes.child(node, OTHERS), sums)));
+        run.extend(others.map(|it| StackTime { node: self.nodes.child(it.node, OTHERS), ..it }));
 
         // A frame's stacks stay together, where the first of them was.
         let mut began = FxHashMap::default();
-        for &(node, (_, event)) in &run {
-            self.nodes.stack(node).for_each(|frame| {
-                _ = began
-                    .entry(frame)
-                    .and_modify(|it: &mut u64| *it = event.min(*it))
-                    .or_insert(event)
-            });
+        for stack in &run {
+            for frame in self.nodes.stack(stack.node) {
+                let first_event = began.entry(frame).or_insert(u64::MAX);
+                *first_event = stack.first_event.min(*first_event);
+            }
         }
-        run.sort_by_cached_key(|&(node, (_, event))| {
-            let mut order: Vec<_> = [event]
-                .into_iter()
-                .chain(self.nodes.stack(node).map(|frame| began[&frame]))
-                .collect();
+        run.sort_by_cached_key(|stack| {
+            let mut order = Vec::from_iter(self.nodes.stack(stack.node).map(|frame| began[&frame]));
             order.reverse();
+            order.push(stack.first_event);
             order
         });
-        self.runs.push(run.into_iter().map(|(node, (ticks, _))| (node, ticks)).collect());
+        self.done.extend(run);
     }
 }
 
 impl Visitor for Chart {
-    type Mark = usize;
+    type CallState = usize;
 
     fn enter(&mut self, entry: &Entry, caller: Option<usize>) -> usize {
         self.advance(entry.seen_from);
@@ -115,10 +112,10 @@ impl Visitor for Chart {
 
 /// Each stack under its thread, with its nanoseconds; and whether none are merged.
 pub fn stacks(trace: &Trace) -> Result<(Vec<(String, u64)>, bool), Error> {
-    let (pass, mut counter, mut stacks) = (Pass::over(trace), Counter(0), Vec::new());
-    trace.threads().try_for_each(|(process, thread)| {
-        pass.selected_calls(process, thread, &mut counter).map(drop)
-    })?;
+    let (pass, mut counter, mut stacks) = (Pass::over(trace), EventCounter(0), Vec::new());
+    for (process, thread) in trace.threads() {
+        pass.selected_calls(process, thread, &mut counter)?;
+    }
     drop(pass);
     let (pass, events_per_run) =
         (Pass::over(trace), if counter.0 <= MOST_EVENTS { 1 } else { counter.0 / RUNS });
@@ -137,11 +134,8 @@ pub fn stacks(trace: &Trace) -> Result<(Vec<(String, u64)>, bool), Error> {
             frames.reverse();
             frames.join(";")
         };
-        for run in &chart.runs {
-            stacks.extend(
-                run.iter().map(|&(node, ticks)| (text(node), process.rate.ns(Ticks(ticks)))),
-            );
-        }
+        stacks
+            .extend(chart.done.iter().map(|it| (text(it.node), process.rate.ns(Ticks(it.ticks)))));
     }
     Ok((stacks, events_per_run == 1))
 }

@@ -26,26 +26,35 @@ const SEMICOLON: &str = "\u{91}";
 /// An SVG that can be zoomed and searched in a browser.
 #[must_use]
 pub struct FlameGraph {
-    /// From left to right, each stack's frames, its time in any earlier trace, and its time.
-    stacks: Vec<(String, Option<u64>, u64)>,
+    /// From left to right.
+    stacks: Vec<Stack>,
     title: String,
     subtitle: String,
     direction: Direction,
     unit: &'static str,
     warnings: Vec<String>,
-    /// The time that its percentages are of, if a filter has left out some of that.
+    /// The time that the percentages are of, if a filter has left out some of that.
     whole_ns: Option<u64>,
     /// What follows the figures in the tooltips, by name.
     remarks: FxHashMap<String, String>,
 }
 
-fn frame(name: &str) -> String {
-    luge_format::printable(name).replace(';', SEMICOLON)
+struct Stack {
+    /// The frames' names, joined by `;`.
+    frames: String,
+    weight: u64,
+    /// The stack's weight in the earlier trace of a comparison.
+    before: Option<u64>,
 }
 
-fn stacks(tree: &CallTree) -> impl Iterator<Item = (String, u64)> {
-    let least_ns = tree.total_ns() / FINEST_SHARE;
-    tree.folded_stacks(frame, move |ns| ns >= least_ns)
+impl Stack {
+    fn new((frames, weight): (String, u64)) -> Self {
+        Self { frames, weight, before: None }
+    }
+}
+
+fn frame(name: &str) -> String {
+    luge_format::printable(name).replace(';', SEMICOLON)
 }
 
 /// Keeps a frame's stacks together, which the order of their whole text would not.
@@ -67,11 +76,7 @@ fn caveats(health: &Health) -> String {
 }
 
 impl FlameGraph {
-    fn new(
-        stacks: Vec<(String, Option<u64>, u64)>,
-        subtitle: String,
-        tree_is_reversed: bool,
-    ) -> Self {
+    fn new(stacks: Vec<Stack>, subtitle: String, tree_is_reversed: bool) -> Self {
         let direction = if tree_is_reversed { Direction::Inverted } else { Direction::Straight };
         Self {
             stacks,
@@ -105,7 +110,7 @@ impl FlameGraph {
         self.with_definitions(trace.names().functions.iter().zip(trace.definitions()))
     }
 
-    /// Makes its percentages shares of the whole that `tree` is a part of.
+    /// Makes the percentages shares of the whole that `tree` is a part of.
     fn with_shares_of(mut self, tree: &CallTree) -> Self {
         if tree.total_ns() < tree.whole_ns {
             let whole = text::whole_of_shares(tree.whole_ns, "traced");
@@ -115,63 +120,58 @@ impl FlameGraph {
         self
     }
 
-    /// That of `tree`, with a colour for each module. A tree of callers hangs from the top.
+    /// The graph of `tree`, with a colour for each module. A tree of callers hangs from the top.
     pub fn of(tree: &CallTree) -> Self {
-        let mut stacks: Vec<_> = stacks(tree).map(|(stack, ns)| (stack, None, ns)).collect();
-        stacks.sort_by_cached_key(|it| by_frames(&it.0));
+        let least_ns = tree.total_ns() / FINEST_SHARE;
+        let mut stacks =
+            Vec::from_iter(tree.folded_stacks(frame, |ns| ns >= least_ns).map(Stack::new));
+        stacks.sort_by_cached_key(|stack| by_frames(&stack.frames));
         let (traced, took) =
             (text::duration(tree.total_ns()), text::duration(tree.health.duration_ns));
-        let subtitle = format!(
-            "{traced} in traced calls, during {took}. Click to zoom.{}",
-            caveats(&tree.health)
-        );
+        let caveats = caveats(&tree.health);
+        let subtitle = format!("{traced} in traced calls, during {took}. Click to zoom.{caveats}");
         Self::new(stacks, subtitle, tree.is_reversed)
             .with_shares_of(tree)
             .with_definitions_in_tree(tree)
     }
 
-    /// That of `after`, in red where a stack's own time grew since `before`, and in blue where it fell.
+    /// The graph of `after`, in red where a stack's own time grew since `before`, and in blue where it
+    /// fell.
     pub fn of_change(before: &CallTree, after: &CallTree) -> Self {
         let mut merged = BTreeMap::new();
-        // Both are cut alike, so that a stack does not seem to change by crossing the limit.
+        // Both trees are cut alike, so that a stack does not seem to change by crossing the limit.
         let least_ns = before.total_ns().min(after.total_ns()) / FINEST_SHARE;
-        for (side, tree) in [before, after].into_iter().enumerate() {
-            for (stack, ns) in tree.folded_stacks(frame, |ns| ns >= least_ns) {
-                merged.entry(by_frames(&stack)).or_insert((stack, [0; 2])).1[side] += ns;
-            }
+        for (frames, ns) in before.folded_stacks(frame, |ns| ns >= least_ns) {
+            let stack = merged.entry(by_frames(&frames)).or_insert(Stack::new((frames, 0)));
+            *stack.before.get_or_insert(0) += ns;
         }
-        let gone_ns = merged
-            .values()
-            .filter(|(_, ns)| ns[1] == 0)
-            .map(|(_, ns)| ns[0])
-            .fold(0, u64::saturating_add);
+        for (frames, ns) in after.folded_stacks(frame, |ns| ns >= least_ns) {
+            let stack = merged.entry(by_frames(&frames));
+            stack.or_insert(Stack { frames, weight: 0, before: Some(0) }).weight += ns;
+        }
+        let gone = merged.values().filter(|stack| stack.weight == 0);
+        let gone_ns = gone.filter_map(|stack| stack.before).fold(0, u64::saturating_add);
         let [from, to, gone] = [before.total_ns(), after.total_ns(), gone_ns].map(text::duration);
         let gone =
             if gone_ns == 0 { String::new() } else { format!(" Stacks of {gone} are gone.") };
         let caveats =
             [caveats(&before.health), caveats(&after.health)].into_iter().max_by_key(String::len);
-        let subtitle = format!(
-            "From {from} to {to}. Red grew and blue fell.{gone}{}",
-            caveats.unwrap_or_default()
-        );
-        let stacks =
-            merged.into_values().map(|(stack, [before, after])| (stack, Some(before), after));
-        Self::new(stacks.collect(), subtitle, after.is_reversed)
+        let caveats = caveats.unwrap_or_default();
+        let subtitle = format!("From {from} to {to}. Red grew and blue fell.{gone}{caveats}");
+        Self::new(merged.into_values().collect(), subtitle, after.is_reversed)
             .with_shares_of(after)
             .with_definitions_in_tree(after)
     }
 
-    /// That of `stacks`, each with its own weight.
+    /// The graph of `stacks`, each with its own weight.
     pub(crate) fn of_stacks(
         stacks: BTreeMap<&[String], u64>,
         unit: &'static str,
         subtitle: String,
     ) -> Self {
         let line = |frames: &[String]| Vec::from_iter(frames.iter().map(|it| frame(it))).join(";");
-        let stacks = stacks
-            .into_iter()
-            .filter(|it| it.1 > 0)
-            .map(|(frames, weight)| (line(frames), None, weight));
+        let stacks = stacks.into_iter().filter(|&(_, weight)| weight > 0);
+        let stacks = stacks.map(|(frames, weight)| Stack::new((line(frames), weight)));
         Self { unit, ..Self::new(stacks.collect(), subtitle, false) }
     }
 
@@ -185,16 +185,14 @@ impl FlameGraph {
         let sum = text::count(stacks.values().copied().fold(0, u64::saturating_add));
         let of = Vec::from_iter(weights.iter().map(Weight::to_string)).join(" + ");
         let partial = if warning.is_some() { " Some calls are not weighed." } else { "" };
-        let subtitle = luge_format::printable(&format!(
-            "{of}: {sum} in all.{partial}{}",
-            caveats(trace.health())
-        ));
+        let caveats = caveats(trace.health());
+        let subtitle = luge_format::printable(&format!("{of}: {sum} in all.{partial}{caveats}"));
         let stacks = stacks.iter().map(|(stack, &weight)| (stack.as_slice(), weight)).collect();
         let graph = Self::of_stacks(stacks, "in all", subtitle).with_definitions_in_trace(trace);
         Ok(Self { warnings: Vec::from_iter(warning), ..graph })
     }
 
-    /// What its reader should know, beyond the [trace's](Trace::warnings).
+    /// What the graph's reader should know, beyond the [trace's](Trace::warnings).
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
@@ -211,11 +209,11 @@ impl FlameGraph {
             " Neighbouring calls are merged; a shorter window shows each."
         };
         let subtitle = format!("Each thread in order of time.{merged}{}", caveats(trace.health()));
-        let stacks = stacks.into_iter().map(|(stack, ns)| (stack, None, ns)).collect();
+        let stacks = stacks.into_iter().map(Stack::new).collect();
         Ok(Self::new(stacks, subtitle, false).with_definitions_in_trace(trace))
     }
 
-    /// Gives it this heading.
+    /// Gives the graph this heading.
     pub fn title(self, title: &str) -> Self {
         Self { title: luge_format::printable(title), ..self }
     }
@@ -225,12 +223,12 @@ impl FlameGraph {
     /// # Errors
     /// If it has no time to draw, or `out` fails.
     pub fn write(&self, mut out: impl Write) -> Result<(), Error> {
-        let sum = |of: fn(&(String, Option<u64>, u64)) -> u64| {
-            self.stacks.iter().map(of).fold(0, u64::saturating_add)
-        };
-        if sum(|it| it.2) == 0 {
+        let total = self.stacks.iter().map(|stack| stack.weight).fold(0, u64::saturating_add);
+        let before =
+            self.stacks.iter().filter_map(|stack| stack.before).fold(0, u64::saturating_add);
+        if total == 0 {
             return Err(Error::NoCalls);
-        } else if sum(|it| it.2).max(sum(|it| it.1.unwrap_or(0))) > i64::MAX as u64 / 1000 {
+        } else if total.max(before) > i64::MAX as u64 / 1000 {
             return Err(Error::Invalid(
                 "the trace holds over 100 days of calls, or as great a weight; draw a part of it"
                     .into(),
@@ -245,32 +243,32 @@ impl FlameGraph {
         (options.frame_height, options.min_width, options.direction) = (20, 0.0, self.direction);
         options.bgcolors = Some(BackgroundColor::Flat(Color { r: 252, g: 252, b: 250 }));
         options.palette_map = Some(&mut colours);
-        if self.stacks.iter().any(|it| it.1.is_some()) {
+        if self.stacks.iter().any(|it| it.before.is_some()) {
             // What has not changed is white.
             options.stroke_color = StrokeColor::Color(Color { r: 200, g: 200, b: 200 });
         }
-        // It then keeps our order, but for reversing it.
+        // inferno then keeps our order, but for reversing it.
         options.flame_chart = true;
 
         let mut svg = Vec::new();
         flamegraph::from_lines(&mut options, lines.iter().rev().map(String::as_str), &mut svg)?;
         let mut svg = String::from_utf8_lossy(&svg).into_owned();
         if let Some(whole_ns) = self.whole_ns {
-            svg = shares::rescale(&svg, sum(|it| it.2) as f64 / whole_ns as f64);
+            svg = shares::rescale(&svg, total as f64 / whole_ns as f64);
         }
         let svg = frames.label(&svg, &self.remarks);
         Ok(out.write_all(svg.as_bytes()).and_then(|()| out.flush())?)
     }
 
-    /// Its stacks as inferno reads them, with a placeholder for each name, which is added to `frames`.
+    /// The stacks as inferno reads them, with a placeholder for each name, which is added to `frames`.
     fn folded_lines(&self, frames: &mut Frames) -> Vec<String> {
         let mut lines = Vec::new();
-        for (stack, before, ns) in &self.stacks {
+        for Stack { frames: stack, weight, before } in &self.stacks {
             let numbers = stack.split(';').map(|name| frames.number(&name.replace(SEMICOLON, ";")));
             let stack = Vec::from_iter(numbers.map(frames::placeholder)).join(";");
             lines.push(match before {
-                Some(before) => format!("{stack} {before} {ns}"),
-                None => format!("{stack} {ns}"),
+                Some(before) => format!("{stack} {before} {weight}"),
+                None => format!("{stack} {weight}"),
             });
         }
         lines

@@ -8,7 +8,7 @@ use luge_format::record::Type;
 use rustc_hash::FxHashMap;
 
 use crate::binary::symbols::Callers;
-use crate::replay::{Call, Entry, Fate, Pass, Visitor};
+use crate::replay::{Call, Ending, Entry, Pass, Visitor};
 use crate::views::tree::Nodes;
 use crate::{Error, Report, Trace, text};
 
@@ -41,14 +41,14 @@ impl fmt::Display for Weight {
     }
 }
 
-/// Each stack's weight, and what its reader should know.
+/// Each stack's weight, and what the graph's reader should know.
 pub struct Weighed {
     pub stacks: BTreeMap<Vec<String>, u64>,
     pub warning: Option<String>,
 }
 
-struct Scales<'a> {
-    /// That of each function.
+struct WeightAdder<'a> {
+    /// The weight of each function.
     weights: &'a [Option<&'a Weight>],
     nodes: Nodes,
     /// By node, and by the address that an import returned to.
@@ -69,8 +69,8 @@ fn weigh(call: &Call, weight: &Weight) -> Option<u64> {
     })
 }
 
-impl Visitor for Scales<'_> {
-    type Mark = usize;
+impl Visitor for WeightAdder<'_> {
+    type CallState = usize;
     const WANTS_VALUES: bool = true;
 
     fn enter(&mut self, entry: &Entry, caller: Option<usize>) -> usize {
@@ -78,12 +78,13 @@ impl Visitor for Scales<'_> {
     }
 
     fn leave(&mut self, call: &Call, node: usize) {
-        // One that is interrupted comes again.
-        let weight = self.weights[call.symbol.function].filter(|_| call.fate != Fate::Interrupted);
+        // A call that is interrupted is visited again.
+        let weight =
+            self.weights[call.symbol.function].filter(|_| call.ending != Ending::Interrupted);
         if let Some(weight) = weight.and_then(|it| weigh(call, it)) {
             let sum = self.sums.entry((node, call.caller_address())).or_default();
             *sum = sum.saturating_add(weight);
-            self.finished_calls += u64::from(call.fate == Fate::Finished);
+            self.finished_calls += u64::from(call.ending == Ending::Finished);
         }
     }
 }
@@ -96,18 +97,15 @@ fn by_function<'a>(trace: &Trace, weights: &'a [Weight]) -> Result<Vec<Option<&'
         let symbols = trace.names().symbols().iter().filter(|it| matches[it.function]);
         let (mut known, mut is_used) = (Vec::new(), false);
         for symbol in symbols {
-            let names = || symbol.arguments.iter().chain(&symbol.results);
-            known.extend(names().map(String::as_str));
-            if weight.values.iter().all(|value| names().any(|it| it == value)) {
+            known.extend(symbol.value_names());
+            if weight.values.iter().all(|value| symbol.value_names().any(|name| name == value)) {
                 (all[symbol.function], is_used) = (Some(weight), true);
             }
         }
         if !is_used {
             let known = crate::text::choices(known);
-            return Err(Error::NoMatch(format!(
-                "`{weight}` is not recorded; the values of `{}` are {known}",
-                weight.glob
-            )));
+            let values = format!("the values of `{}` are {known}", weight.glob);
+            return Err(Error::NoMatch(format!("`{weight}` is not recorded; {values}")));
         }
     }
     Ok(all)
@@ -117,24 +115,22 @@ pub fn stacks(trace: &Trace, weights: &[Weight]) -> Result<Weighed, Error> {
     let (names, weights) = (&trace.names().functions, by_function(trace, weights)?);
     let (mut stacks, mut weighed_calls) = (BTreeMap::<_, u64>::new(), 0);
     let (pass, mut callers) = (Pass::over(trace), Callers::new(&trace.names().files));
-    for part in trace.parts() {
-        let mut scales = Scales {
+    for selected in trace.processes() {
+        let mut adder = WeightAdder {
             weights: &weights,
             nodes: Nodes::default(),
             sums: FxHashMap::default(),
             finished_calls: 0,
         };
-        for &thread in &part.threads {
-            pass.selected_calls(part.process, thread, &mut scales)?;
+        for &thread in &selected.threads {
+            pass.selected_calls(selected.process, thread, &mut adder)?;
         }
-        let Scales { nodes, sums, finished_calls, .. } = scales;
+        let WeightAdder { nodes, sums, finished_calls, .. } = adder;
         weighed_calls += finished_calls;
         for ((node, address), weight) in sums {
-            let mut stack: Vec<_> = nodes
-                .stack(node)
-                .map(|it| names[nodes.all[it].function as usize].clone())
-                .collect();
-            let caller = address.map(|it| callers.name(&part.process.described.objects, it));
+            let name = |node: usize| names[nodes.all[node].function as usize].clone();
+            let mut stack = Vec::from_iter(nodes.stack(node).map(name));
+            let caller = address.map(|it| callers.name(&selected.process.described.objects, it));
             let caller = caller.map(|name| trace.names().untraced_name(name));
             let is_on_stack = |caller: &str| {
                 stack.get(1).is_some_and(|name| trace.names().is_same_function(name, caller))

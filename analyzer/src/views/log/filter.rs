@@ -8,7 +8,7 @@ use luge_format::{message, saturating_ns};
 use serde::Serialize;
 
 use crate::Error;
-use crate::replay::messages::Found;
+use crate::replay::messages::LoggedMessage;
 
 /// How much a message matters. The order is that of the `log` crate: `Error` is the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -73,17 +73,17 @@ impl LogFilter {
         Self { since_wall_ns: wall_ns(time), ..self }
     }
 
-    /// Leaves out those from then on.
+    /// Leaves out messages from this time of day on.
     pub fn until(self, time: SystemTime) -> Self {
         Self { until_wall_ns: Some(wall_ns(time)), ..self }
     }
 
-    /// Leaves out those from more than this long before the end of the trace.
+    /// Leaves out messages from more than this long before the end of the trace.
     pub fn last(self, span: Duration) -> Self {
         Self { last: Some(span), ..self }
     }
 
-    /// Whether it takes a channel of that name. Each glob must take one of the `known`.
+    /// Returns a test of a channel's name. Each glob must take one of the `known`.
     pub(super) fn channels<'a, I: Iterator<Item = &'a str> + Clone>(
         &self,
         known: I,
@@ -98,7 +98,7 @@ impl LogFilter {
     }
 
     /// A message whose level is lost may have been an error, and is taken.
-    pub(super) fn takes(&self, found: &Found) -> bool {
+    pub(super) fn takes(&self, found: &LoggedMessage) -> bool {
         let (wall_ns, level) = (found.message.wall_ns(), found.statement().map(|it| it.level));
         wall_ns >= self.since_wall_ns
             && self.until_wall_ns.is_none_or(|until| wall_ns < until)

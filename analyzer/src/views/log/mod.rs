@@ -13,7 +13,7 @@ use luge_format::{printable, saturating_ns};
 use serde::Serialize;
 pub use tail::{Batch, Tail};
 
-use crate::replay::messages::{self, Found};
+use crate::replay::messages::{self, LoggedMessage};
 use crate::trace::{BlackBox, Channel};
 use crate::{Error, Health, SCHEMA, Trace, text};
 
@@ -21,32 +21,32 @@ use crate::{Error, Health, SCHEMA, Trace, text};
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Message {
-    /// When it was logged, since the Unix epoch.
+    /// When the message was logged, since the Unix epoch.
     pub wall_ns: u64,
-    /// The same since the trace began, which a message may be older than.
+    /// When the message was logged, since the trace began. Negative if it is older than the trace.
     pub time_ns: i64,
-    /// `None` if its statement is lost.
+    /// `None` if the message's statement is lost.
     pub level: Option<Level>,
-    /// Its channel's name.
+    /// The name of the message's channel.
     pub channel: String,
-    /// Its process's host.
+    /// The host of the process that logged the message.
     pub host: String,
-    /// Its process.
+    /// The id of that process.
     pub pid: u32,
-    /// Its thread's id.
+    /// The id of the thread that logged the message.
     pub tid: u32,
-    /// Its thread's name.
+    /// The name of that thread.
     pub thread: String,
-    /// What `format!` would have made of it.
+    /// What `format!` would have made of the message.
     pub text: String,
-    /// Its statement's source file; empty if it has none.
+    /// The statement's source file; empty if it has none.
     pub file: String,
-    /// Its line there.
+    /// The statement's line in that file.
     pub line: u32,
 }
 
 impl Message {
-    pub(crate) fn new(found: &Found, time_ns: i64) -> Self {
+    pub(crate) fn new(found: &LoggedMessage, time_ns: i64) -> Self {
         let (statement, writer) = (found.statement(), found.message.writer);
         Self {
             wall_ns: found.message.wall_ns(),
@@ -86,7 +86,7 @@ pub struct Log {
     pub health: Health,
     /// How many messages the chosen channels took that have been overwritten, dropped or damaged.
     pub lost_messages: u64,
-    /// The same for each channel that has lost any, by its name.
+    /// The number of lost messages of each channel that has lost any, by its name.
     pub lost_by_channel: BTreeMap<String, u64>,
     #[serde(skip)]
     trace: Trace,
@@ -97,7 +97,7 @@ pub struct Log {
 /// Each black box of the trace's processes, once.
 fn boxes(trace: &Trace) -> Vec<&BlackBox> {
     let mut boxes: Vec<_> =
-        trace.parts().iter().filter_map(|it| it.process.black_box.as_deref()).collect();
+        trace.processes().iter().filter_map(|it| it.process.black_box.as_deref()).collect();
     boxes.sort_by_key(|&it| std::ptr::from_ref(it));
     boxes.dedup_by_key(|it| std::ptr::from_ref(*it));
     boxes
@@ -140,14 +140,8 @@ impl Log {
             ));
         }
         let lost_messages = lost.values().copied().fold(0, u64::saturating_add);
-        Ok(Self {
-            schema: SCHEMA,
-            health,
-            lost_messages,
-            lost_by_channel: lost,
-            trace: trace.clone(),
-            filter: filter.clone(),
-        })
+        let (trace, filter) = (trace.clone(), filter.clone());
+        Ok(Self { schema: SCHEMA, health, lost_messages, lost_by_channel: lost, trace, filter })
     }
 
     /// Gives `visit` each message, in order of time.
@@ -190,7 +184,7 @@ impl Log {
         Ok(out.flush()?)
     }
 
-    /// Writes it as JSON, with its `messages`.
+    /// Writes the log as JSON, with its `messages`.
     ///
     /// # Errors
     /// As for [`Log::write`].

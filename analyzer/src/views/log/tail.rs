@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::{LogFilter, Message};
-use crate::replay::messages::Found;
+use crate::replay::messages::LoggedMessage;
 use crate::trace::{BlackBox, Channel};
 use crate::{Error, SCHEMA};
 
@@ -31,7 +31,7 @@ pub struct Tail<R> {
 #[derive(Serialize)]
 pub struct Batch {
     schema: u32,
-    /// How many were overwritten before they could be sent.
+    /// How many messages were overwritten before they could be sent.
     pub lost_messages: u64,
     pub messages: Vec<Message>,
 }
@@ -80,26 +80,21 @@ impl<R: Read> Tail<R> {
             *passed = opening.before.max(*passed);
             for message in messages.skip((*passed - opening.before) as usize) {
                 *passed = passed.saturating_add(1);
-                found.push(Found { black_box, channel: channel.name(), message });
+                found.push(LoggedMessage { black_box, channel: channel.name(), message });
             }
         }
         let dropped = black_box.channels.keys().filter_map(|&it| channel(it)).map(|it| it.dropped);
         let dropped = dropped.fold(0, u64::saturating_add);
         // What was lost before the first batch is not missed by a tail.
-        let lost_messages = self
-            .dropped
-            .replace(dropped)
-            .map_or(0, |before| missed.saturating_add(dropped - before));
+        let before = self.dropped.replace(dropped);
+        let lost_messages = before.map_or(0, |before| missed.saturating_add(dropped - before));
         found.retain(|it| self.filter.takes(it));
         found.sort_by_key(|it| it.message.time);
         let origin = black_box.origin.unwrap_or_default().wall_ns;
         let message =
-            |it: &Found| Message::new(it, it.message.wall_ns().wrapping_sub(origin) as i64);
-        Ok(Some(Batch {
-            schema: SCHEMA,
-            lost_messages,
-            messages: found.iter().map(message).collect(),
-        }))
+            |it: &LoggedMessage| Message::new(it, it.message.wall_ns().wrapping_sub(origin) as i64);
+        let messages = found.iter().map(message).collect();
+        Ok(Some(Batch { schema: SCHEMA, lost_messages, messages }))
     }
 }
 

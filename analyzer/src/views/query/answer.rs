@@ -13,7 +13,7 @@ use crate::{Error, FlameGraph, SCHEMA, text};
 
 const BAR_WIDTH: f64 = 40.0;
 
-/// A query's aggregates at its end. It displays as those that it has not printed itself.
+/// A query's aggregates at its end. Displaying an answer shows those that the query has not printed.
 #[derive(Clone, Debug, serde::Serialize)]
 #[non_exhaustive]
 pub struct Answer {
@@ -102,12 +102,8 @@ impl Serialize for Aggregate {
             key: Vec<Json<'a, Key>>,
             value: Json<'a, Summary>,
         }
-        to.collect_seq(
-            self.rows.iter().rev().map(|(keys, value)| Row {
-                key: keys.iter().map(Json).collect(),
-                value: Json(value),
-            }),
-        )
+        let rows = self.rows.iter().rev().map(|(keys, value)| (keys.iter().map(Json), Json(value)));
+        to.collect_seq(rows.map(|(keys, value)| Row { key: keys.collect(), value }))
     }
 }
 
@@ -130,21 +126,17 @@ impl Aggregate {
         Self { described: described.clone(), rows, is_printed }
     }
 
-    /// Without its `@`.
+    /// The aggregate's name, without its `@`.
     pub fn name(&self) -> &str {
         &self.described.name
     }
 
     /// Each row's keys as text, and its value, or how many its histogram has. The greatest is first.
     pub fn rows(&self) -> impl Iterator<Item = (Vec<String>, f64)> {
-        self.rows.iter().rev().map(|(keys, value)| {
-            (
-                keys.iter()
-                    .map(|it| if let Key::Text(text) = it { text.clone() } else { it.to_string() })
-                    .collect(),
-                value.weight().0,
-            )
-        })
+        let text =
+            |key: &Key| if let Key::Text(text) = key { text.clone() } else { key.to_string() };
+        let rows = self.rows.iter().rev();
+        rows.map(move |(keys, value)| (keys.iter().map(text).collect(), value.weight().0))
     }
 
     fn number(&self, number: i128) -> String {
@@ -164,12 +156,8 @@ impl Aggregate {
                 table.push([show(next), show(least), "0".into(), String::new()]);
             }
             next = greatest.map(|it| it + 1);
-            table.push([
-                show(least),
-                show(next),
-                text::count(count),
-                "█".repeat((count as f64 / most * BAR_WIDTH).ceil() as usize),
-            ]);
+            let bar = "█".repeat((count as f64 / most * BAR_WIDTH).ceil() as usize);
+            table.push([show(least), show(next), text::count(count), bar]);
         }
         table.write(f)
     }
@@ -179,10 +167,8 @@ impl Aggregate {
 impl fmt::Display for Aggregate {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (name, mut has_table) = (format!("@{}", printable(self.name())), self.rows.is_empty());
-        let mut table = Table::new(
-            &[&name, if self.rows.iter().all(|it| it.0.is_empty()) { "" } else { "key" }],
-            &[],
-        );
+        let has_keys = self.rows.iter().any(|(keys, _)| !keys.is_empty());
+        let mut table = Table::new(&[&name, if has_keys { "key" } else { "" }], &[]);
         for (keys, value) in &self.rows {
             let keys = Vec::from_iter(keys.iter().map(Key::to_string)).join(", ");
             let value = match *value {
@@ -195,10 +181,8 @@ impl fmt::Display for Aggregate {
                 }
                 Summary::Real(number) => format!("{number:?}"),
                 Summary::Buckets(ref buckets) => {
-                    write_line(
-                        f,
-                        &if keys.is_empty() { name.clone() } else { format!("{name}[{keys}]") },
-                    )?;
+                    let keys = if keys.is_empty() { keys } else { format!("[{keys}]") };
+                    write_line(f, &format!("{name}{keys}"))?;
                     self.write_histogram(f, buckets).and_then(|()| writeln!(f))?;
                     continue;
                 }
@@ -221,10 +205,8 @@ impl fmt::Display for Printed {
 
 impl fmt::Display for Answer {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.aggregates
-            .iter()
-            .filter(|it| !it.is_printed && !it.rows.is_empty())
-            .try_for_each(|it| it.fmt(f))
+        let mut shown = self.aggregates.iter().filter(|it| !it.is_printed && !it.rows.is_empty());
+        shown.try_for_each(|aggregate| aggregate.fmt(f))
     }
 }
 
@@ -234,17 +216,15 @@ impl Answer {
         self.gaps.contains_key(gaps::of_gap(luge_query::protocol::Gap::CutShort).key)
     }
 
-    /// That of the first aggregate that has `stack` as a key. A `sum(duration)` includes callees, so
+    /// The graph of the first aggregate that has `stack` as a key. A `sum(duration)` includes callees, so
     /// theirs is taken off; any other value is the stack's own.
     ///
     /// # Errors
     /// If there is none, or it is empty.
     pub fn flame_graph(&self) -> Result<FlameGraph, Error> {
-        let found = self
-            .aggregates
-            .iter()
-            .find_map(|it| Some((it, it.described.stack_key?)).filter(|_| !it.rows.is_empty()));
-        let (aggregate, place) = found.ok_or_else(|| {
+        let mut filled = self.aggregates.iter().filter(|it| !it.rows.is_empty());
+        let found = filled.find_map(|it| Some((it, it.described.stack_key?)));
+        let (aggregate, index) = found.ok_or_else(|| {
             Error::NoMatch(
                 "there are no stacks to draw, as no probe fired that has `@[stack]`".into(),
             )
@@ -252,7 +232,7 @@ impl Answer {
         let mut own = BTreeMap::<&[String], u64>::new();
         for (keys, value) in &aggregate.rows {
             if let Some(Key::Stack(frames)) =
-                keys.get(place).filter(|it| **it != Key::Stack(Vec::new()))
+                keys.get(index).filter(|it| **it != Key::Stack(Vec::new()))
             {
                 let weight = own.entry(frames).or_default();
                 *weight = weight.saturating_add(value.weight().0 as u64);
@@ -260,26 +240,17 @@ impl Answer {
         }
         if aggregate.described.is_inclusive {
             for (frames, total) in own.clone() {
-                let caller = (1..frames.len())
-                    .rev()
-                    .map(|len| &frames[..len])
-                    .find(|it| own.contains_key(it));
-                caller
-                    .and_then(|it| own.get_mut(it))
-                    .into_iter()
-                    .for_each(|it| *it = it.saturating_sub(total));
+                let mut callers = (1..frames.len()).rev().map(|len| &frames[..len]);
+                let caller = callers.find(|caller| own.contains_key(caller));
+                if let Some(weight) = caller.and_then(|caller| own.get_mut(caller)) {
+                    *weight = weight.saturating_sub(total);
+                }
             }
         }
         let is_whole = self.complete && self.abandoned.is_empty() && self.lost_events == 0;
-        let subtitle = format!(
-            "@{}. Click to zoom.{}",
-            printable(aggregate.name()),
-            if is_whole { "" } else { " It is partial." }
-        );
-        Ok(FlameGraph::of_stacks(
-            own,
-            if aggregate.described.is_time { "ns" } else { "in all" },
-            subtitle,
-        ))
+        let partial = if is_whole { "" } else { " It is partial." };
+        let subtitle = format!("@{}. Click to zoom.{partial}", printable(aggregate.name()));
+        let unit = if aggregate.described.is_time { "ns" } else { "in all" };
+        Ok(FlameGraph::of_stacks(own, unit, subtitle))
     }
 }

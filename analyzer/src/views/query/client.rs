@@ -15,7 +15,7 @@ use super::{Aggregate, Answer, Printed, Query};
 use crate::{Error, SCHEMA, text};
 
 #[doc(hidden)]
-pub struct Asking<'a> {
+pub struct QueryClient<'a> {
     query: &'a Query,
     pub(super) results: Results<'a>,
     pub warnings: Vec<String>,
@@ -33,16 +33,16 @@ pub struct Asking<'a> {
     /// What the program names and no process has had so far. `None` before the first process.
     unbound: Option<BTreeMap<Unbound, Mistake>>,
     /// Each launched process as it began, which is how its forked children begin.
-    families: HashMap<u64, Peer>,
+    families: HashMap<u64, SiteNames>,
 }
 
 /// One process's names of its sites.
 #[doc(hidden)]
 #[derive(Clone, Default)]
-pub struct Peer(Arc<Vec<String>>);
+pub struct SiteNames(Arc<Vec<String>>);
 
 #[doc(hidden)]
-pub enum Heard {
+pub enum Reported {
     Nothing,
     /// Probes fire in the process.
     Armed,
@@ -68,7 +68,7 @@ fn provider(catalog: &Catalog, functions: &[(u32, Function)]) -> Provider {
     }
 }
 
-impl<'a> Asking<'a> {
+impl<'a> QueryClient<'a> {
     pub fn new(query: &'a Query) -> Self {
         Self {
             query,
@@ -137,7 +137,7 @@ impl<'a> Asking<'a> {
     }
 
     /// What to send to a process that has sent this catalog.
-    pub fn offer(&mut self, catalog: &[u8], budget: Budget) -> Result<(Vec<u8>, Peer), Error> {
+    pub fn offer(&mut self, catalog: &[u8], budget: Budget) -> Result<(Vec<u8>, SiteNames), Error> {
         let catalog = Catalog::decode(catalog).ok_or_else(damaged)?;
         let functions = Function::decode_all(catalog.functions).ok_or_else(damaged)?;
         let provider = provider(&catalog, &functions);
@@ -158,37 +158,41 @@ impl<'a> Asking<'a> {
         binding.bytecode.encode(&mut body);
         // Most processes of a command are of one program, and can share their names.
         let same = self.families.values().find(|it| *it.0 == binding.names).cloned();
-        let peer = same.unwrap_or_else(|| Peer(Arc::new(binding.names)));
+        let site_names = same.unwrap_or_else(|| SiteNames(Arc::new(binding.names)));
         if is_launched {
-            self.families.insert(catalog.family, peer.clone());
+            self.families.insert(catalog.family, site_names.clone());
         }
-        Ok((body, peer))
+        Ok((body, site_names))
     }
 
-    /// Takes one report of a process. That of a forked child begins as a default [`Peer`].
-    pub fn hear(&mut self, peer: &mut Peer, report: &[u8]) -> Result<Heard, Error> {
-        self.try_to_hear(peer, report).ok_or_else(damaged)
+    /// Takes one report of a process. That of a forked child begins as a default [`SiteNames`].
+    pub fn take_report(
+        &mut self,
+        site_names: &mut SiteNames,
+        report: &[u8],
+    ) -> Result<Reported, Error> {
+        self.decode_report(site_names, report).ok_or_else(damaged)
     }
 
-    fn try_to_hear(&mut self, peer: &mut Peer, report: &[u8]) -> Option<Heard> {
+    fn decode_report(&mut self, site_names: &mut SiteNames, report: &[u8]) -> Option<Reported> {
         let (&kind, body) = report.split_first()?;
         let from = &mut Cursor(body);
         let rest_as_text = |from: &Cursor| String::from_utf8_lossy(from.0).into_owned();
         match Report::from_number(kind)? {
-            Report::Armed => return Some(Heard::Armed),
+            Report::Armed => return Some(Reported::Armed),
             Report::Forked => {
-                *peer = self.families.get(&from.number()?)?.clone();
-                return Some(Heard::Armed);
+                *site_names = self.families.get(&from.number()?)?.clone();
+                return Some(Reported::Armed);
             }
-            Report::Settled => return Some(Heard::Settled),
-            Report::Last => return Some(Heard::Last),
-            Report::Round => return Some(Heard::Printed(self.end_round())),
+            Report::Settled => return Some(Reported::Settled),
+            Report::Last => return Some(Reported::Last),
+            Report::Round => return Some(Reported::Printed(self.end_round())),
             Report::Warning => self.warn(rest_as_text(from)),
-            Report::Table => self.results.add(body, &peer.0)?,
+            Report::Table => self.results.add(body, &site_names.0)?,
             Report::Shed => {
                 self.has_shed = true;
                 while !from.0.is_empty() {
-                    self.shed.insert(peer.0.get(from.small::<usize>()?)?.clone());
+                    self.shed.insert(site_names.0.get(from.small::<usize>()?)?.clone());
                 }
             }
             Report::Lost => {
@@ -201,21 +205,21 @@ impl<'a> Asking<'a> {
             }
             Report::Site => {
                 let is_async = from.flag()?;
-                self.add_site(peer, rest_as_text(from), is_async);
+                self.add_site(site_names, rest_as_text(from), is_async);
             }
         }
-        Some(Heard::Nothing)
+        Some(Reported::Nothing)
     }
 
     /// Takes in a function of a library that the process has loaded.
-    fn add_site(&mut self, peer: &mut Peer, name: String, is_async: bool) {
+    fn add_site(&mut self, site_names: &mut SiteNames, name: String, is_async: bool) {
         if let Some(unbound) = &mut self.unbound {
             unbound.retain(|&it, _| !self.query.0.is_bound_by(it, &name));
         }
         if is_async {
             self.async_functions.insert(name.clone());
         }
-        Arc::make_mut(&mut peer.0).push(name);
+        Arc::make_mut(&mut site_names.0).push(name);
     }
 
     pub(super) fn end_round(&mut self) -> Vec<Printed> {
@@ -228,7 +232,7 @@ impl<'a> Asking<'a> {
         self.results.end_round().into_iter().map(printed).collect()
     }
 
-    /// How many warnings [`Asking::gap_warnings`] has.
+    /// How many warnings [`QueryClient::gap_warnings`] has.
     pub fn gap_kinds(&self) -> usize {
         self.gaps.len() + usize::from(self.has_shed)
     }
@@ -256,12 +260,9 @@ impl<'a> Asking<'a> {
             let place = program
                 .place_of(instruction)
                 .map(|it| format!(", as in `{:.60}` on line {},", it.text, it.line));
-            self.warnings.push(format!(
-                "firings that were abandoned: {}{} for {}",
-                text::count(count),
-                place.unwrap_or_default(),
-                cause.words
-            ));
+            let (firings, place, why) =
+                (text::count(count), place.unwrap_or_default(), cause.words);
+            self.warnings.push(format!("firings that were abandoned: {firings}{place} for {why}"));
             abandoned.insert(cause.key, count);
             self.is_complete &= !gaps::is_loss(fault);
         }

@@ -3,239 +3,207 @@
 use std::collections::VecDeque;
 
 use luge_format::Ticks;
-use luge_format::record::{self, Outcome, Record, Records};
+use luge_format::record::{self, Outcome, Records};
 use luge_query::{Machine, Poll};
 
 use crate::Error;
+use crate::cursor::{Beginning, Ending, Exit, ExitNote, Handler, RecordCursor, ValueRecord};
 use crate::replay::{Call, Entry, Pass, Visitor};
 use crate::trace::{BlockReader, Process, Thread};
-use luge_format::stack::MAX_OPEN_CALLS;
 
 enum Event {
-    Enter(u32, Ticks, Poll),
-    Values(u32, Vec<u8>),
-    Exit(u32, Ticks, Poll),
+    Enter {
+        site: u32,
+        start: Ticks,
+        poll: Poll,
+    },
+    Values {
+        site: u32,
+        records: Vec<u8>,
+    },
+    Exit {
+        site: u32,
+        poll: Poll,
+    },
     /// Blocks are missing.
     Gap,
 }
 
-/// A symbol's site, if it has one, and whether it is async.
-pub type Sites = [(Option<u32>, bool)];
-
-/// A place in a block's records.
+/// What a query needs to know of a symbol.
 #[derive(Clone, Copy)]
-enum Bookmark {
-    /// If the block `follows` the one before, its list of open calls is skipped.
-    Start { follows: bool },
-    /// So many bytes before its end.
-    Remaining(usize),
+pub struct SymbolSite {
+    /// `None` if the query has no probe for the symbol.
+    pub site: Option<u32>,
+    pub is_async: bool,
 }
 
-pub struct Events<'a> {
+/// Decodes a thread's events a batch at a time, so that many threads can be merged in little memory.
+pub struct ThreadEvents<'a> {
     pub process: &'a Process,
     pub thread: &'a Thread,
-    sites: &'a Sites,
-    /// How many blocks have been read. The checkpoint's tail comes after the last.
-    read: usize,
-    /// Where to go on in the last of those blocks, if only a part of it has been decoded.
-    bookmark: Option<Bookmark>,
-    now: Ticks,
-    /// The site of each open call.
-    open: Vec<Option<u32>>,
-    poll: Poll,
-    /// When each future's first poll began, which only its exit tells.
-    births: VecDeque<Ticks>,
+    /// How many blocks have been begun. The checkpoint's tail counts as one more after the last.
+    begun_blocks: usize,
+    /// How many bytes of the current block are left, if decoding has paused in it.
+    remaining_bytes: Option<usize>,
+    cursor: RecordCursor<Decoder<'a>>,
+}
+
+struct Decoder<'a> {
+    process: &'a Process,
+    sites: &'a [SymbolSite],
+    batch: usize,
+    /// When each future's first poll began, which only the poll's exit tells.
+    first_polls: VecDeque<Ticks>,
     waiting: VecDeque<(Ticks, Event)>,
 }
 
-struct Births(Vec<Ticks>);
+#[derive(Default)]
+struct FirstPolls(Vec<Ticks>);
 
-impl Visitor for Births {
-    type Mark = ();
+impl Visitor for FirstPolls {
+    type CallState = ();
 
     fn enter(&mut self, _: &Entry, _: Option<()>) {}
 
     fn leave(&mut self, call: &Call, (): ()) {
-        self.0.extend(call.poll.map(|it| it.0.born).filter(|&it| it == call.start));
+        if call.poll.is_some_and(|(future, _)| future.born == call.start) {
+            self.0.push(call.start);
+        }
     }
 }
 
-impl<'a> Events<'a> {
+impl<'a> ThreadEvents<'a> {
+    /// `sites` has an entry for each symbol of the trace.
     pub fn new(
         pass: &Pass,
         process: &'a Process,
         thread: &'a Thread,
-        sites: &'a Sites,
+        sites: &'a [SymbolSite],
     ) -> Result<Self, Error> {
-        let mut births = Births(Vec::new());
-        if sites.iter().any(|it| it.0.is_some() && it.1) {
-            pass.every_call(process, thread, &mut births)?;
-            births.0.sort();
-            births.0.shrink_to_fit();
+        let mut found = FirstPolls::default();
+        if sites.iter().any(|symbol| symbol.site.is_some() && symbol.is_async) {
+            pass.every_call(process, thread, &mut found)?;
+            found.0.sort();
+            found.0.shrink_to_fit();
         }
-        let (open, waiting) = Default::default();
-        Ok(Self {
-            process,
-            thread,
-            sites,
-            read: 0,
-            bookmark: None,
-            now: Ticks(0),
-            open,
-            poll: Poll::Whole,
-            births: births.0.into(),
-            waiting,
-        })
+        let (first_polls, waiting) = (found.0.into(), VecDeque::new());
+        let cursor = RecordCursor::new(Decoder { process, sites, batch: 0, first_polls, waiting });
+        Ok(Self { process, thread, begun_blocks: 0, remaining_bytes: None, cursor })
     }
 
-    /// No event that is left is earlier.
+    /// A time that no remaining event comes before; `None` if no event remains.
     pub fn next_time(&self) -> Option<Ticks> {
-        let tail =
-            self.thread.checkpoint.as_ref().filter(|_| self.read == self.thread.blocks.len());
-        let unread = self.thread.blocks.get(self.read).map(|it| it.time).or(tail.map(|it| it.time));
-        self.waiting.front().map(|it| it.0).or(self.bookmark.map(|_| self.now)).or(unread)
+        let Thread { blocks, checkpoint, .. } = self.thread;
+        let waiting = self.cursor.handler.waiting.front().map(|&(time, _)| time);
+        let paused = self.remaining_bytes.map(|_| self.cursor.now);
+        let block = blocks.get(self.begun_blocks).map(|block| block.time);
+        let tail = checkpoint.as_ref().filter(|_| self.begun_blocks == blocks.len());
+        waiting.or(paused).or(block).or(tail.map(|checkpoint| checkpoint.time))
     }
 
     pub fn has_begun(&self) -> bool {
-        self.read > 0
+        self.begun_blocks > 0
     }
 
-    /// Frees its buffers, once no event is left.
+    /// Frees the buffers, once no event remains.
     pub fn free(&mut self) {
-        (self.open, self.births, self.waiting) = Default::default();
+        let (first_polls, waiting) = Default::default();
+        self.cursor = RecordCursor::new(Decoder { first_polls, waiting, ..self.cursor.handler });
     }
 
     /// Whether a decoded event is waiting.
     pub fn is_waiting(&self) -> bool {
-        !self.waiting.is_empty()
+        !self.cursor.handler.waiting.is_empty()
     }
 
     /// Gives `machine` the event that is waiting.
     pub fn feed(&mut self, machine: &mut Machine) {
-        match self.waiting.pop_front().map(|it| it.1) {
-            Some(Event::Enter(site, time, poll)) => machine.enter(site, time, poll, 0),
-            Some(Event::Values(site, records)) => machine.values(site, &records),
-            Some(Event::Exit(site, time, poll)) => machine.exit(site, time, poll, 0),
-            Some(Event::Gap) => machine.own.forget(&|_| true),
-            None => {}
+        let Some((time, event)) = self.cursor.handler.waiting.pop_front() else { return };
+        match event {
+            Event::Enter { site, start, poll } => machine.enter(site, start, poll, 0),
+            Event::Values { site, records } => machine.values(site, &records),
+            Event::Exit { site, poll } => machine.exit(site, time, poll, 0),
+            Event::Gap => machine.own.forget(&|_| true),
         }
     }
 
     /// Decodes about `batch` more events.
     pub fn read_on(&mut self, reader: &mut BlockReader, batch: usize) -> Result<(), Error> {
-        self.waiting.shrink_to_fit();
-        let Some(bookmark) = self.bookmark.take().or_else(|| self.begin_block()) else {
-            return Ok(());
+        let cursor = &mut self.cursor;
+        cursor.handler.waiting.shrink_to_fit();
+        cursor.handler.batch = batch;
+        self.begun_blocks += usize::from(self.remaining_bytes.is_none());
+        let block = self.thread.blocks.get(self.begun_blocks - 1);
+        let (time, payload) = match (block, self.thread.checkpoint_after(cursor.sequence)) {
+            (Some(block), _) => (block.time, reader.read(block)?),
+            (None, Some(checkpoint)) => (checkpoint.time, &checkpoint.state.tail[..]),
+            (None, None) => return Ok(()),
         };
-        let thread = self.thread;
-        let payload = match (thread.blocks.get(self.read - 1), &thread.checkpoint) {
-            (Some(block), _) => reader.read(block)?,
-            (None, Some(checkpoint)) => &checkpoint.state.tail,
-            (None, None) => &[],
+        let records = match (self.remaining_bytes, block) {
+            (Some(bytes), _) => Records::new(&payload[payload.len() - bytes..]),
+            (None, Some(block)) => cursor.begin_block(block.sequence, time, payload),
+            (None, None) => cursor.continue_with(time, payload),
         };
-        let mut records = Records::new(payload);
-        match bookmark {
-            Bookmark::Start { follows: true } => crate::replay::skip_to_innermost(&mut records),
-            Bookmark::Start { follows: false } => {}
-            Bookmark::Remaining(bytes) => records = Records::new(&payload[payload.len() - bytes..]),
-        }
-        self.decode(records, batch);
+        self.remaining_bytes = cursor.run(records);
         Ok(())
     }
+}
 
-    /// Moves on to the next block, or to the checkpoint's tail if that continues the last block.
-    fn begin_block(&mut self) -> Option<Bookmark> {
-        let thread = self.thread;
-        let before = self.read.checked_sub(1).map(|it| thread.blocks[it].sequence);
-        self.read += 1;
-        let Some(block) = thread.blocks.get(self.read - 1) else {
-            self.now = thread.checkpoint.as_ref().filter(|it| Some(it.sequence) == before)?.time;
-            return Some(Bookmark::Start { follows: true });
-        };
-        let follows = before.is_some_and(|it| it.checked_add(1) == Some(block.sequence))
-            && self.now == block.time;
-        self.now = block.time;
-        if !follows && before.is_some() {
-            self.open.clear();
-            self.waiting.push_back((self.now, Event::Gap));
-        }
-        Some(Bookmark::Start { follows })
-    }
+impl Handler for Decoder<'_> {
+    /// The call's site, if the query probes it.
+    type Frame = Option<u32>;
 
-    /// Decodes `records` until about `batch` events are waiting.
-    fn decode(&mut self, mut records: Records, batch: usize) {
-        loop {
-            let remaining = records.remaining_bytes();
-            let Some(record) = records.next() else { return };
-            // A call's values must stay together.
-            if self.waiting.len() >= batch && !matches!(record, Record::Value { .. }) {
-                self.bookmark = Some(Bookmark::Remaining(remaining));
-                return;
+    fn enter(
+        &mut self,
+        id: u32,
+        how: Beginning,
+        now: Ticks,
+        _: Option<&Option<u32>>,
+    ) -> Option<u32> {
+        let SymbolSite { site, is_async } = self.sites[self.process.ids.symbol_index(id)];
+        let (start, poll) = match how {
+            Beginning::Entered => {
+                while self.first_polls.front().is_some_and(|&first| first < now) {
+                    self.first_polls.pop_front();
+                }
+                let is_later_poll = is_async && self.first_polls.front() != Some(&now);
+                (now, if is_later_poll { Poll::Other } else { Poll::Whole })
             }
-            let event = match record {
-                Record::Enter { id, delta } => {
-                    self.now.0 = self.now.0.wrapping_add(delta.into());
-                    while self.births.front().is_some_and(|&it| it < self.now) {
-                        self.births.pop_front();
-                    }
-                    let is_later_poll = self.site(id).1 && self.births.front() != Some(&self.now);
-                    self.enter(id, self.now, if is_later_poll { Poll::Other } else { Poll::Whole })
-                }
-                Record::Open { id, start } => self.enter(id, start, Poll::Other),
-                Record::Exit { id, delta } => {
-                    self.now.0 = self.now.0.wrapping_add(delta.into());
-                    let poll = std::mem::replace(&mut self.poll, Poll::Whole);
-                    self.leave(id, poll)
-                }
-                Record::Abandon { id } => self.leave(id, Poll::Other),
-                Record::Value { slot, of, bytes, cut } => {
-                    let head = record::value(slot, of as u8, bytes.len() as u8, cut).to_le_bytes();
-                    self.value(
-                        [&head, bytes, &[0; 8][..bytes.len().next_multiple_of(8) - bytes.len()]]
-                            .concat(),
-                    )
-                }
-                other => {
-                    match other {
-                        Record::Time(time) => self.now = time,
-                        Record::Future { outcome: Outcome::Ready, future, .. } => {
-                            self.poll = Poll::Ready(future.born)
-                        }
-                        // As in a live process, a call that has no exit fires no `return:`.
-                        Record::Future { outcome: Outcome::Pending, .. } | Record::Guess => {
-                            self.poll = Poll::Other
-                        }
-                        _ => {}
-                    }
-                    None
-                }
-            };
-            self.waiting.extend(event.map(|it| (self.now, it)));
+            Beginning::Listed { start } => (start, Poll::Other),
+            Beginning::Unlisted => return None,
+        };
+        self.waiting.push_back((now, Event::Enter { site: site?, start, poll }));
+        site
+    }
+
+    fn exit(&mut self, site: Option<u32>, exit: Exit, _: Option<&mut Option<u32>>) {
+        let Some(site) = site else { return };
+        let event = match (exit.ending, exit.note) {
+            (Ending::Interrupted, _) => Event::Gap,
+            (Ending::Finished, None) => Event::Exit { site, poll: Poll::Whole },
+            (Ending::Finished, Some(ExitNote::Poll(future, Outcome::Ready))) => {
+                Event::Exit { site, poll: Poll::Ready(future.born) }
+            }
+            // As in a live process, a call that has no exit fires no `return:`.
+            _ => Event::Exit { site, poll: Poll::Other },
+        };
+        self.waiting.push_back((exit.time, event));
+    }
+
+    fn value(&mut self, site: &Option<u32>, value: ValueRecord, now: Ticks) {
+        let (&Some(site), ValueRecord { slot, of, bytes, is_cut }) = (site, value) else { return };
+        let mut record =
+            record::value(slot, of as u8, bytes.len() as u8, is_cut).to_le_bytes().to_vec();
+        record.extend(bytes);
+        record.resize(record.len().next_multiple_of(8), 0);
+        // The machine takes all of a call's arguments at once.
+        match self.waiting.back_mut() {
+            Some((_, Event::Values { records, .. })) => records.extend(record),
+            _ => self.waiting.push_back((now, Event::Values { site, records: record })),
         }
     }
 
-    fn site(&self, id: u32) -> (Option<u32>, bool) {
-        self.sites[self.process.ids.symbol_index(id)]
-    }
-
-    fn enter(&mut self, id: u32, start: Ticks, poll: Poll) -> Option<Event> {
-        let site = self.site(id).0;
-        self.open.extend((self.open.len() <= MAX_OPEN_CALLS).then_some(site));
-        Some(Event::Enter(site?, start, poll))
-    }
-
-    fn leave(&mut self, id: u32, poll: Poll) -> Option<Event> {
-        self.open.pop();
-        Some(Event::Exit(self.site(id).0?, self.now, poll))
-    }
-
-    /// A call's arguments must come together.
-    fn value(&mut self, record: Vec<u8>) -> Option<Event> {
-        let site = (*self.open.last()?)?;
-        let Some((_, Event::Values(_, records))) = self.waiting.back_mut() else {
-            return Some(Event::Values(site, record));
-        };
-        records.extend(record);
-        None
+    fn is_full(&self) -> bool {
+        self.waiting.len() >= self.batch
     }
 }

@@ -9,6 +9,6 @@ mod saved;
 mod states;
 
 pub use answer::{Aggregate, Answer, Printed};
-pub use client::{Asking, Heard, Peer};
+pub use client::{QueryClient, Reported, SiteNames};
 pub use gaps::Gap;
 pub use program::Query;

@@ -29,7 +29,8 @@ impl Query {
         Program::compile(source).map(|it| Self(it.into())).map_err(|it| error_in(source, it))
     }
 
-    /// Whether it has an aggregate that [`Answer::flame_graph`](crate::Answer::flame_graph) can draw.
+    /// Whether the query has an aggregate that [`Answer::flame_graph`](crate::Answer::flame_graph) can
+    /// draw.
     pub fn has_stacks(&self) -> bool {
         self.0.aggregates.iter().any(|it| it.stack_key.is_some())
     }

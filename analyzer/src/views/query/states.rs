@@ -25,18 +25,18 @@ enum Waiting {
     Deep(Box<Own>),
 }
 
-/// The states of all threads, by the threads' places.
+/// The states of all threads, by the threads' indexes.
 pub struct ThreadStates {
     own: Box<Own>,
-    /// The place of the thread whose state `own` holds. If there is none, it holds a new thread's.
+    /// The index of the thread whose state `own` holds. If there is none, `own` holds a new thread's.
     current: Option<usize>,
-    /// One that holds a new thread's state, to take the place of `own` when a deep thread keeps that.
+    /// A new thread's state, to replace `own` when a deep thread keeps that.
     spare: Option<Box<Own>>,
     /// Where the current thread parks, kept so that a turn allocates nothing.
     parking: Option<Box<Parked>>,
     /// `None` for the current thread, and for those that have not begun or have ended.
     waiting: Vec<Option<Waiting>>,
-    /// As the query's bytecode has them.
+    /// The thread-local variables that the query uses, as its bytecode has them.
     thread_locals: u64,
 }
 
@@ -53,15 +53,15 @@ impl ThreadStates {
         })
     }
 
-    /// The state of `thread`, which has this `place`.
+    /// The state of `thread`, which has this `index`.
     pub fn of(
         &mut self,
-        place: usize,
+        index: usize,
         process: &Process,
         thread: &Thread,
     ) -> Result<&mut Own, Error> {
-        if self.current != Some(place) {
-            self.switch_to(place)?;
+        if self.current != Some(index) {
+            self.switch_to(index)?;
             let own = &mut self.own;
             (own.pid, own.tid, own.name) = (process.pid, thread.tid, Default::default());
             own.name.iter_mut().zip(thread.name.bytes()).for_each(|(to, byte)| *to = byte);
@@ -69,11 +69,11 @@ impl ThreadStates {
         Ok(&mut self.own)
     }
 
-    fn switch_to(&mut self, place: usize) -> Result<(), Error> {
-        if let Some(previous) = self.current.replace(place) {
+    fn switch_to(&mut self, index: usize) -> Result<(), Error> {
+        if let Some(previous) = self.current.replace(index) {
             self.waiting[previous] = Some(self.suspend()?);
         }
-        match self.waiting[place].take() {
+        match self.waiting[index].take() {
             Some(Waiting::Parked(mut parked)) => {
                 self.own.resume(self.thread_locals, &mut parked);
                 self.parking = Some(parked);
@@ -95,11 +95,11 @@ impl ThreadStates {
         Ok(Waiting::Parked(parked))
     }
 
-    /// Frees the state of the thread at `place`.
-    pub fn release(&mut self, place: usize) {
-        if self.current.take_if(|current| *current == place).is_some() {
+    /// Frees the state of the thread at `index`.
+    pub fn release(&mut self, index: usize) {
+        if self.current.take_if(|current| *current == index).is_some() {
             self.own.park(self.thread_locals, &mut Parked::default());
         }
-        self.waiting[place] = None;
+        self.waiting[index] = None;
     }
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 pub const OCTAVE: usize = 64;
 
 #[derive(Clone)]
-pub struct Spread {
+pub struct Durations {
     first: usize,
     counts: Vec<u64>,
     pub min_ns: u64,
@@ -28,13 +28,13 @@ pub fn floor_ns(bucket: usize) -> u64 {
     u64::try_from(((bucket - shift * OCTAVE) as u128) << shift).unwrap_or(u64::MAX)
 }
 
-impl Default for Spread {
+impl Default for Durations {
     fn default() -> Self {
         Self { first: 0, counts: Vec::new(), min_ns: u64::MAX, max_ns: 0 }
     }
 }
 
-impl Spread {
+impl Durations {
     #[inline]
     pub fn add(&mut self, ns: u64) {
         if ns < self.min_ns || ns > self.max_ns {
@@ -57,10 +57,11 @@ impl Spread {
         if !other.counts.is_empty() {
             self.widen(other.min_ns);
             self.widen(other.max_ns);
-            self.counts[other.first - self.first..]
-                .iter_mut()
-                .zip(&other.counts)
-                .for_each(|(sum, count)| *sum += count);
+            for (sum, count) in
+                self.counts[other.first - self.first..].iter_mut().zip(&other.counts)
+            {
+                *sum += count;
+            }
         }
     }
 

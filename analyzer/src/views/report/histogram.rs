@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::durations::{OCTAVE, floor_ns};
-use super::totals::{Tallies, Tally};
+use super::totals::{FunctionTotals, Totals};
 use super::{FunctionReport, health, totals};
 use crate::table::{Table, write_line};
 use crate::{Error, Health, SCHEMA, Trace, text};
@@ -35,54 +35,55 @@ pub struct Histogram {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Bucket {
-    /// Its calls took at least this long.
+    /// The bucket's calls took at least this long.
     pub from_ns: u64,
-    /// And less than this.
+    /// The bucket's calls took less than this.
     pub to_ns: u64,
-    /// Exactly how many there were.
+    /// Exactly how many such calls there were.
     pub calls: u64,
 }
 
 /// A function that the glob matches, and that has finished calls.
 struct Called<'a> {
-    /// Its place among the trace's functions.
-    place: usize,
+    /// The function's index among the trace's.
+    index: usize,
     function: FunctionReport,
-    tally: &'a totals::Tally,
+    sums: &'a totals::FunctionTotals,
 }
 
 impl Histogram {
-    /// That of the one called function which `glob` names or matches. If it matches several
+    /// The histogram of the one called function which `glob` names or matches. If it matches several
     /// instances of one generic function, they are merged.
     ///
     /// # Errors
     /// If it matches none or several, or the trace's files can no longer be read.
     pub fn of(trace: &Trace, glob: &str) -> Result<Self, Error> {
-        let (is_wanted, tallies) = (trace.names().matching(glob)?, totals::tally(trace)?);
+        let (is_wanted, all_totals) = (trace.names().matching(glob)?, totals::add_up(trace)?);
         let mut called = Vec::new();
-        for (place, tally) in tallies.by_function.iter().enumerate().filter(|it| is_wanted[it.0]) {
-            let Some(tally) = tally else { continue };
-            let function = FunctionReport::new(trace, place, tally);
+        for (index, sums) in all_totals.by_function.iter().enumerate().filter(|it| is_wanted[it.0])
+        {
+            let Some(sums) = sums else { continue };
+            let function = FunctionReport::new(trace, index, sums);
             if function.calls > 0 {
-                called.push(Called { place, function, tally });
+                called.push(Called { index, function, sums });
             }
         }
-        // Finding these may read debug information, which a single function can do without.
+        // Finding the merged names may read debug information, which a single function can do without.
         let merged = if called.len() > 1 { trace.merged_names() } else { Vec::new() };
         // The name of a generic function with no arguments means all of its instances.
         if called.iter().any(|it| it.function.name == glob) {
-            called.retain(|it| it.function.name == glob || merged[it.place] == glob);
+            called.retain(|it| it.function.name == glob || merged[it.index] == glob);
         }
-        let (function, tally) = match &called[..] {
-            [only] => (only.function.clone(), only.tally),
+        let (function, sums) = match &called[..] {
+            [only] => (only.function.clone(), only.sums),
             [] => {
                 return Err(Error::NoMatch(format!(
                     "no finished call matches `{glob}`; see `luge report`"
                 )));
             }
             [first, others @ ..] => {
-                let generic = &merged[first.place];
-                let Some(other) = others.iter().find(|it| merged[it.place] != *generic) else {
+                let generic = &merged[first.index];
+                let Some(other) = others.iter().find(|it| merged[it.index] != *generic) else {
                     return Self::of_instances(trace, glob, &is_wanted, &merged, generic);
                 };
                 let (a, b) = (&first.function.name, &other.function.name);
@@ -91,11 +92,11 @@ impl Histogram {
                 )));
             }
         };
-        Ok(Self::new(trace, &tallies, function, tally))
+        Ok(Self::new(trace, &all_totals, function, sums))
     }
 
-    /// That of the instances of `generic` for which `is_wanted` holds, as `glob` matches them. Each function's
-    /// `merged` name says what it is an instance of.
+    /// The histogram of the instances of `generic` for which `is_wanted` holds, as `glob` matches them.
+    /// Each function's `merged` name says what it is an instance of.
     fn of_instances(
         trace: &Trace,
         glob: &str,
@@ -104,38 +105,43 @@ impl Histogram {
         generic: &str,
     ) -> Result<Self, Error> {
         let (mut is_chosen, mut has_all) = (Vec::new(), true);
-        for (place, name) in merged.iter().enumerate() {
+        for (index, name) in merged.iter().enumerate() {
             let is_instance = name == generic;
-            is_chosen.push(is_instance && is_wanted[place] && trace.filter.takes_function(place));
-            has_all &= is_chosen[place] == is_instance;
+            is_chosen.push(is_instance && is_wanted[index] && trace.filter.takes_function(index));
+            has_all &= is_chosen[index] == is_instance;
         }
         // Only some of the instances must not pass for the whole function.
         let name = if has_all { generic.into() } else { format!("{glob} [some instances]") };
         let trace = &trace.merging(&is_chosen, &name);
-        let tallies = totals::tally(trace)?;
-        let place = trace.names().functions.iter().position(|it| *it == name);
+        let all_totals = totals::add_up(trace)?;
+        let index = trace.names().functions.iter().position(|it| *it == name);
         let found =
-            place.and_then(|place| Some((place, tallies.by_function.get(place)?.as_ref()?)));
-        let (place, tally) = found.ok_or(Error::NoCalls)?;
-        Ok(Self::new(trace, &tallies, FunctionReport::new(trace, place, tally), tally))
+            index.and_then(|index| Some((index, all_totals.by_function.get(index)?.as_ref()?)));
+        let (index, sums) = found.ok_or(Error::NoCalls)?;
+        Ok(Self::new(trace, &all_totals, FunctionReport::new(trace, index, sums), sums))
     }
 
-    fn new(trace: &Trace, tallies: &Tallies, function: FunctionReport, tally: &Tally) -> Self {
-        let (spread, whole_calls) =
-            (&tally.spread, function.calls.saturating_add(tally.left_out_calls));
-        let (all, short_ns) = (spread.buckets(), trace.min_duration_ns());
+    fn new(
+        trace: &Trace,
+        all_totals: &Totals,
+        function: FunctionReport,
+        sums: &FunctionTotals,
+    ) -> Self {
+        let (durations, whole_calls) =
+            (&sums.durations, function.calls.saturating_add(sums.left_out_calls));
+        let (all, short_ns) = (durations.buckets(), trace.min_duration_ns());
         let bars = |step: usize| all.start / step..all.end.div_ceil(step);
         let mut steps = (0..OCTAVE.ilog2()).map(|power| 1 << power);
         let step = steps.find(|&step| bars(step).len() <= MOST_BUCKETS).unwrap_or(OCTAVE);
         let bucket = |bar: usize| Bucket {
-            from_ns: floor_ns(bar * step).max(short_ns.min(spread.min_ns)),
+            from_ns: floor_ns(bar * step).max(short_ns.min(durations.min_ns)),
             to_ns: floor_ns((bar + 1) * step),
-            calls: spread.count_in(bar * step..(bar + 1) * step),
+            calls: durations.count_in(bar * step..(bar + 1) * step),
         };
         let short = Bucket { from_ns: 0, to_ns: short_ns, calls: function.short_calls };
         let buckets =
             (short.calls > 0).then_some(short).into_iter().chain(bars(step).map(bucket)).collect();
-        Self { schema: SCHEMA, health: health(trace, tallies), function, buckets, whole_calls }
+        Self { schema: SCHEMA, health: health(trace, all_totals), function, buckets, whole_calls }
     }
 }
 
@@ -150,24 +156,17 @@ impl fmt::Display for Histogram {
             let bar = "#".repeat(
                 (u128::from(count) * u128::from(BAR_WIDTH)).div_ceil(tallest.into()) as usize,
             );
-            table.push([
-                text::duration(from_ns),
-                text::duration(to_ns),
-                text::count(count),
-                text::share(count, self.whole_calls),
-                bar,
-            ]);
+            let [from, to] = [from_ns, to_ns].map(text::duration);
+            table.push([from, to, text::count(count), text::share(count, self.whole_calls), bar]);
         }
         table.write(f)?;
         if self.whole_calls > *calls {
             write_line(f, &format!("Shares are of all {} calls.", text::count(self.whole_calls)))?;
         }
-        match missing_calls {
-            0 => Ok(()),
-            _ => write_line(
-                f,
-                &format!("{} more calls were overwritten or lost.", text::count(*missing_calls)),
-            ),
+        if *missing_calls > 0 {
+            let missing = text::count(*missing_calls);
+            write_line(f, &format!("{missing} more calls were overwritten or lost."))?;
         }
+        Ok(())
     }
 }

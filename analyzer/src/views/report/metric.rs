@@ -49,25 +49,23 @@ const NAMES: [(Metric, &str); 15] = [
 ];
 
 impl Metric {
-    /// Its short name.
+    /// The metric's short name.
     pub fn name(self) -> &'static str {
         NAMES[self as usize].1
     }
 
-    /// Whether it is in nanoseconds, and not a count.
+    /// Whether the metric is in nanoseconds, and not a count.
     pub fn is_time(self) -> bool {
         matches!(self, Total | SelfTime | Mean | Wall) || self.percent().is_some()
     }
 
-    /// If it is the duration of one call, the percentage of calls that take no longer.
+    /// If the metric is the duration of one call, the percentage of calls that take no longer.
     pub(crate) fn percent(self) -> Option<u8> {
-        [(Min, 0), (P50, 50), (P90, 90), (P99, 99), (Max, 100)]
-            .into_iter()
-            .find(|it| it.0 == self)
-            .map(|it| it.1)
+        let percents = [(Min, 0), (P50, 50), (P90, 90), (P99, 99), (Max, 100)];
+        percents.into_iter().find_map(|(metric, percent)| (metric == self).then_some(percent))
     }
 
-    /// Its value; `None` if the function has none, or it falls among the short calls.
+    /// The metric's value; `None` if the function has none, or it falls among the short calls.
     pub fn of(self, function: &FunctionReport) -> Option<u64> {
         let futures = function.futures.as_ref();
         match self {
@@ -97,10 +95,8 @@ impl FromStr for Metric {
         let name = text.trim().to_ascii_lowercase().replace('-', "_");
         let found = NAMES.iter().find(|it| it.1 == name.strip_suffix("_ns").unwrap_or(&name));
         found.map(|it| it.0).ok_or_else(|| {
-            Error::Invalid(format!(
-                "`{text}` is not a metric; choose from {}",
-                NAMES.map(|it| it.1).join(", ")
-            ))
+            let names = NAMES.map(|(_, name)| name).join(", ");
+            Error::Invalid(format!("`{text}` is not a metric; choose from {names}"))
         })
     }
 }

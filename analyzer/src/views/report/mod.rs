@@ -15,8 +15,8 @@ use luge_format::checkpoint::Counts;
 pub use metric::Metric;
 use serde::{Deserialize, Serialize};
 
-use self::totals::{Tallies, Tally};
-use crate::trace::{Part, Process};
+use self::totals::{FunctionTotals, Totals};
+use crate::trace::{Process, SelectedProcess};
 use crate::{Definition, Error, Health, SCHEMA, Trace};
 
 /// What each function cost. It displays as a table.
@@ -30,7 +30,7 @@ pub struct Report {
     /// Calls shorter than this are *short*: counted and timed, but not stored. If the trace's
     /// recordings differ, it is the greatest of theirs.
     pub min_duration_ns: u64,
-    /// Whether it leaves out calls that the filters would take, as they were not stored.
+    /// Whether the report leaves out calls that the filters would take, as they were not stored.
     #[serde(rename = "stored_only")]
     pub is_stored_only: bool,
     /// The processes that were recorded, in order of starting.
@@ -63,13 +63,13 @@ struct Rest {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ProcessReport {
-    /// Its id, as it saw that itself.
+    /// The process's id, in its own namespace.
     pub pid: u32,
-    /// Its host's name.
+    /// The name of the process's host.
     pub host: String,
-    /// Its program and arguments.
+    /// The process's program and arguments.
     pub command: Vec<String>,
-    /// Its program's GNU build id, in hexadecimal; empty if it has none.
+    /// The program's GNU build id, in hexadecimal; empty if it has none.
     pub build_id: String,
     /// The labels that the recording was given.
     pub labels: BTreeMap<String, String>,
@@ -93,29 +93,29 @@ impl ProcessReport {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct FunctionReport {
-    /// Its path, or the name that the attribute gave it.
+    /// The function's path, or the name that the attribute gave it.
     pub name: String,
     /// Where the function was written, and whether its calls are polls.
     #[serde(flatten)]
     pub definition: Definition,
     /// Finished calls. For an async function, futures that completed or were cancelled.
     pub calls: u64,
-    /// How many of those were short.
+    /// How many of those calls were short.
     pub short_calls: u64,
-    /// How many were not short, and yet are not stored: a flight recorder overwrote them, or they
+    /// How many calls were not short, and yet are not stored: a flight recorder overwrote them, or they
     /// were lost. Unless this is zero, the least, greatest and percentiles are estimates.
     pub missing_calls: u64,
     /// Calls that began and did not finish. No other figure includes them. It is zero for a
     /// partial function, whose calls may have finished unseen.
     pub unfinished: u64,
-    /// How many of its stored calls a panic, an exception or a `longjmp` left without an exit. Their
-    /// ends are guessed, and unless this is zero so are its times.
+    /// How many stored calls a panic, an exception or a `longjmp` left without an exit. Their ends are
+    /// guessed, and unless this is zero so are its times.
     #[serde(default)]
     pub guessed_calls: u64,
-    /// Whether it was traced for only a part of the recording, which is all that it counts.
+    /// Whether the function was traced for only a part of the recording, which is all that this counts.
     #[serde(rename = "partial")]
     pub is_partial: bool,
-    /// Time in its calls or polls, counted once however deep it recursed.
+    /// The time in the function's calls or polls, counted once however deep it recursed.
     pub total_ns: u64,
     /// For merged instances of a generic function, whose short calls may have been inside each other: the
     /// most that the total can be, of which `total_ns` is then the least. `None` if the total is exact.
@@ -142,11 +142,11 @@ pub struct FunctionReport {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Futures {
-    /// How often its futures were polled.
+    /// How often the function's futures were polled.
     pub polls: u64,
-    /// The sum of their times from first poll to end.
+    /// The sum of the futures' times from first poll to end.
     pub wall_ns: u64,
-    /// How many were dropped before they completed.
+    /// How many futures were dropped before they completed.
     pub cancelled: u64,
 }
 
@@ -156,11 +156,11 @@ impl Report {
     /// # Errors
     /// If its files can no longer be read.
     pub fn of(trace: &Trace) -> Result<Self, Error> {
-        let tallies = totals::tally(trace)?;
-        let reports = tallies.by_function.iter().enumerate();
+        let all_totals = totals::add_up(trace)?;
+        let reports = all_totals.by_function.iter().enumerate();
         let mut functions: Vec<_> = reports
-            .filter_map(|(function, tally)| {
-                Some(FunctionReport::new(trace, function, tally.as_ref()?))
+            .filter_map(|(function, sums)| {
+                Some(FunctionReport::new(trace, function, sums.as_ref()?))
             })
             .filter(|it| it.calls > 0 || it.unfinished > 0 || it.futures.is_some())
             .collect();
@@ -168,12 +168,12 @@ impl Report {
         let self_times = functions.iter().map(|function| function.self_ns);
         Ok(Self {
             schema: SCHEMA,
-            whole_ns: self_times.fold(tallies.left_out_own.0, u64::saturating_add),
-            health: health(trace, &tallies),
+            whole_ns: self_times.fold(all_totals.left_out_self_time.0, u64::saturating_add),
+            health: health(trace, &all_totals),
             min_duration_ns: trace.min_duration_ns(),
             is_stored_only: why_stored_only(trace).is_some()
                 && (trace.health().missing_blocks > 0 || takes_short_calls(trace)),
-            processes: trace.parts().iter().map(|it| ProcessReport::new(it.process)).collect(),
+            processes: trace.processes().iter().map(|it| ProcessReport::new(it.process)).collect(),
             functions,
             merged_generics: trace.names().merges_generics,
             rest: Rest::default(),
@@ -202,11 +202,12 @@ fn takes_short_calls(trace: &Trace) -> bool {
 
 /// Why the trace's counters cannot be used, if they cannot.
 fn why_stored_only(trace: &Trace) -> Option<&'static str> {
-    let lacks_counters = |part: &Part| {
-        part.threads.iter().any(|it| it.number != 0 && it.has_calls() && !part.has_counters(it))
+    let lacks_counters = |selected: &SelectedProcess| {
+        let mut threads = selected.threads.iter();
+        threads.any(|it| it.number != 0 && it.has_calls() && !selected.has_counters(it))
     };
-    let lacking = trace.parts().into_iter().find(lacks_counters);
-    match lacking.map(|part| part.process.status.is_recovered) {
+    let lacking = trace.processes().into_iter().find(lacks_counters);
+    match lacking.map(|selected| selected.process.status.is_recovered) {
         _ if trace.filter.is_by_time() => Some("only stored calls have times to filter by"),
         Some(true) => Some("only stored calls can be recovered"),
         Some(false) => Some("a flight recorder counts the threads that have ended as one"),
@@ -214,8 +215,8 @@ fn why_stored_only(trace: &Trace) -> Option<&'static str> {
     }
 }
 
-/// The trace's, with what a reader must then know.
-fn health(trace: &Trace, tallies: &Tallies) -> Health {
+/// The trace's health, with a warning if the report has only stored calls.
+fn health(trace: &Trace, all_totals: &Totals) -> Health {
     let cause = why_stored_only(trace);
     let mut health =
         if cause.is_some() { trace.health().of_stored_calls() } else { trace.health().clone() };
@@ -223,7 +224,7 @@ fn health(trace: &Trace, tallies: &Tallies) -> Health {
         let short = crate::text::setting(trace.min_duration_ns());
         health.warnings.push(format!("{cause}, so most calls under {short} are left out here, and their time is part of their callers' own"));
     }
-    health.duration_ns = health.duration_ns.max(tallies.end_ns);
+    health.duration_ns = health.duration_ns.max(all_totals.end_ns);
     health
 }
 
@@ -249,58 +250,58 @@ impl FunctionReport {
         }
     }
 
-    /// Its name, with the marks that say what its figures count.
+    /// The function's name, with the marks that say what its figures count.
     pub(crate) fn marked_name(&self) -> String {
         let polls = crate::text::polls(self.definition.counts_polls);
         format!("{}{polls}{}", self.name, crate::text::partial(self.is_partial))
     }
 
-    fn new(trace: &Trace, function: usize, tally: &Tally) -> Self {
-        let Tally { calls, polls, ended, spread, .. } = tally;
+    fn new(trace: &Trace, function: usize, sums: &FunctionTotals) -> Self {
+        let FunctionTotals { calls, polls, ended, durations, .. } = sums;
         let (short, long) =
             (calls.short.saturating_add(ended.short), calls.long.saturating_add(ended.long));
-        let moved = tally.short_elsewhere.min(long);
+        let moved = sums.short_elsewhere.min(long);
         let (short, long) = (short.saturating_add(moved), long - moved);
-        let stored = spread.count();
-        let spread = Some(spread).filter(|_| long > 0 && stored > 0);
+        let stored = durations.count();
+        let durations = Some(durations).filter(|_| long > 0 && stored > 0);
         let count = |counts: &Counts| counts.short.saturating_add(counts.long);
         let percentile = |percent| {
             let among_long = rank(short.saturating_add(long), percent)
                 .checked_sub(short)
                 .filter(|&it| it > 0)?;
-            spread?.at(among_long, long)
+            durations?.at(among_long, long)
         };
-        let unfinished = tally.unfinished.saturating_add(tally.begun.saturating_sub(count(ended)));
-        let is_async = count(polls) > 0 || tally.begun > 0 || count(ended) > 0;
+        let unfinished = sums.unfinished.saturating_add(sums.begun.saturating_sub(count(ended)));
+        let is_async = count(polls) > 0 || sums.begun > 0 || count(ended) > 0;
         let total_ns = calls.total.0.saturating_add(polls.total.0);
-        let uncertain_ns = Some(tally.uncertain_total.0).filter(|&ns| ns > 0);
+        let uncertain_ns = Some(sums.uncertain_total.0).filter(|&ns| ns > 0);
         Self {
             name: trace.names().functions[function].clone(),
             definition: trace.definition(function).clone(),
             calls: short.saturating_add(long),
             short_calls: short,
-            is_partial: tally.is_partial,
+            is_partial: sums.is_partial,
             missing_calls: long.saturating_sub(stored),
-            guessed_calls: tally.guessed,
-            unfinished: if tally.is_partial { 0 } else { unfinished },
+            guessed_calls: sums.guessed,
+            unfinished: if sums.is_partial { 0 } else { unfinished },
             total_ns,
             total_at_most_ns: uncertain_ns.map(|ns| total_ns.saturating_add(ns)),
             self_ns: calls.own.0.saturating_add(polls.own.0),
-            min_ns: spread.filter(|_| short == 0).map(|it| it.min_ns),
+            min_ns: durations.filter(|_| short == 0).map(|it| it.min_ns),
             p50_ns: percentile(50),
             p90_ns: percentile(90),
             p99_ns: percentile(99),
-            max_ns: spread.map(|it| it.max_ns),
+            max_ns: durations.map(|it| it.max_ns),
             futures: is_async.then(|| Futures {
                 polls: count(polls),
                 wall_ns: ended.total.0,
-                cancelled: tally.cancelled,
+                cancelled: sums.cancelled,
             }),
         }
     }
 }
 
-/// The place, from 1, of the call that `percent` of `calls` do not exceed.
+/// The rank, from 1, of the call that `percent` of `calls` do not exceed.
 fn rank(calls: u64, percent: u8) -> u64 {
     (u128::from(calls) * u128::from(percent)).div_ceil(100) as u64
 }

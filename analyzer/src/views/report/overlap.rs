@@ -15,8 +15,8 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::Error;
-use crate::replay::{Call, Entry, Fate, Pass, Visitor};
-use crate::trace::{Names, Part, Process, Thread};
+use crate::replay::{Call, Ending, Entry, Pass, Visitor};
+use crate::trace::{Names, Process, SelectedProcess, Thread};
 
 /// How much the sum of the totals of a function's instances exceeds the time in any of them.
 #[derive(Clone, Copy, Default)]
@@ -28,7 +28,7 @@ pub struct Overlap {
 /// The time in the finished calls that are stored, each moment counted once.
 #[derive(Default)]
 struct StoredTotals {
-    /// By the place of a symbol.
+    /// The time in each instance, by the index of its symbol.
     of_instances: FxHashMap<usize, u64>,
     of_functions: FxHashMap<usize, u64>,
 }
@@ -40,30 +40,31 @@ struct TotalsBefore {
     function: u64,
 }
 
-struct Replayer<'a> {
+struct StoredTimeCounter<'a> {
     names: &'a Names,
     totals: &'a mut StoredTotals,
 }
 
-impl Visitor for Replayer<'_> {
+impl Visitor for StoredTimeCounter<'_> {
     /// `None` for a function that is not merged.
-    type Mark = Option<TotalsBefore>;
-    const WANTS_OWN_TIME: bool = false;
+    type CallState = Option<TotalsBefore>;
+    const WANTS_SELF_TIME: bool = false;
 
-    fn enter(&mut self, entry: &Entry, _: Option<Self::Mark>) -> Self::Mark {
+    fn enter(&mut self, entry: &Entry, _: Option<Self::CallState>) -> Self::CallState {
         self.names.is_merged(entry.symbol.function).then(|| TotalsBefore {
-            instance: *self.totals.of_instances.entry(entry.symbol.place).or_default(),
+            instance: *self.totals.of_instances.entry(entry.symbol.index).or_default(),
             function: *self.totals.of_functions.entry(entry.symbol.function).or_default(),
         })
     }
 
-    fn leave(&mut self, call: &Call, before: Self::Mark) {
-        let Some(before) = before.filter(|_| call.fate == Fate::Finished && call.is_counted) else {
+    fn leave(&mut self, call: &Call, before: Self::CallState) {
+        let Some(before) = before.filter(|_| call.ending == Ending::Finished && call.is_counted)
+        else {
             return;
         };
         // As in the recorder, a call's time replaces that of the calls inside it.
         let seen = call.end.since(call.seen_from).0;
-        self.totals.of_instances.insert(call.symbol.place, before.instance.saturating_add(seen));
+        self.totals.of_instances.insert(call.symbol.index, before.instance.saturating_add(seen));
         self.totals.of_functions.insert(call.symbol.function, before.function.saturating_add(seen));
     }
 }
@@ -95,7 +96,7 @@ fn on_threads(
     let (names, mut stored) = (pass.trace.names(), StoredTotals::default());
     let mut functions = FxHashMap::<usize, Instances>::default();
     for &thread in threads {
-        pass.every_call(process, thread, &mut Replayer { names, totals: &mut stored })?;
+        pass.every_call(process, thread, &mut StoredTimeCounter { names, totals: &mut stored })?;
         let counts = thread.checkpoint.iter().flat_map(|it| &it.state.counts);
         for (id, counts) in counts.filter(|(id, _)| process.ids.contains(*id)) {
             let function = names.symbol(process, *id).function;
@@ -107,8 +108,8 @@ fn on_threads(
             }
         }
     }
-    for (place, total) in stored.of_instances {
-        let all = functions.entry(names.symbols()[place].function).or_default();
+    for (index, total) in stored.of_instances {
+        let all = functions.entry(names.symbols()[index].function).or_default();
         all.sum_of_stored_totals = all.sum_of_stored_totals.saturating_add(total);
     }
     let mut overlaps = Vec::new();
@@ -119,11 +120,11 @@ fn on_threads(
     Ok(overlaps)
 }
 
-/// The overlaps in the counters of the threads of `part`. A function has one for each thread that called it.
-pub fn overlaps(pass: &Pass, part: &Part) -> Result<Vec<(usize, Overlap)>, Error> {
+/// The overlaps in the counters of the threads of `selected`. A function has one for each thread that called it.
+pub fn overlaps(pass: &Pass, selected: &SelectedProcess) -> Result<Vec<(usize, Overlap)>, Error> {
     // A flight recorder sums the counters of all the threads that have ended.
     let (mut groups, mut ended) = (Vec::new(), Vec::new());
-    for &thread in part.threads.iter().filter(|thread| part.has_counters(thread)) {
+    for &thread in selected.threads.iter().filter(|thread| selected.has_counters(thread)) {
         if thread.number != 0 && thread.checkpoint.is_some() {
             groups.push(vec![thread]);
         } else {
@@ -131,6 +132,6 @@ pub fn overlaps(pass: &Pass, part: &Part) -> Result<Vec<(usize, Overlap)>, Error
         }
     }
     groups.push(ended);
-    let each = groups.par_iter().map(|threads| on_threads(pass, part.process, threads));
+    let each = groups.par_iter().map(|threads| on_threads(pass, selected.process, threads));
     Ok(each.collect::<Result<Vec<_>, _>>()?.concat())
 }

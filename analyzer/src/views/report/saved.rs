@@ -20,10 +20,8 @@ impl Report {
         let mut report: Self =
             serde_json::from_str(&text).map_err(|cause| invalid(cause.to_string()))?;
         if report.schema != SCHEMA {
-            return Err(invalid(format!(
-                "it has schema {}, and this luge reads {SCHEMA}",
-                report.schema
-            )));
+            let schema = report.schema;
+            return Err(invalid(format!("it has schema {schema}, and this luge reads {SCHEMA}")));
         } else if report.rest.functions > 0 {
             return Err(invalid("`--top` has left functions out of it".into()));
         }

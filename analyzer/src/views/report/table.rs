@@ -9,16 +9,20 @@ use crate::text::{self, count, duration};
 const SPARE_COLUMNS: &[&str] =
     &["cancelled", "p90", "polls", "self%", "wall", "p50", "max", "p99", "unfinished", "total"];
 
+const LOWER_BOUND_NOTE: &str = "~ on a merged total is a lower bound: short calls of its instances may or \
+                                may not have nested. Record with `--min-duration 0`.";
+const ASYNC_NOTE: &str =
+    "An async function's total is its busy time; its percentiles are of wall time.";
+const GUESS_NOTE: &str = "~ is a guess: some of that function's calls were left without an exit.";
+
 impl Report {
     /// One figure, marked if it is an estimate or only a bound.
     pub(crate) fn cell(&self, function: &FunctionReport, metric: Metric) -> String {
+        let is_inexact = function.is_estimate(metric) || function.upper_bound(metric).is_some();
         match metric.of(function) {
-            Some(ns) if metric.is_time() => text::marked_duration(
-                ns,
-                function.is_estimate(metric)
-                    || function.upper_bound(metric).is_some()
-                    || function.guessed_calls > 0,
-            ),
+            Some(ns) if metric.is_time() => {
+                text::marked_duration(ns, is_inexact || function.guessed_calls > 0)
+            }
             Some(number) => count(number),
             None if function.is_short(metric) => {
                 format!("<{}", text::setting(self.min_duration_ns))
@@ -64,36 +68,21 @@ impl fmt::Display for Report {
             // Unlike a tree, a report has no time for a call that has not ended.
             write_line(f, &text::whole_of_shares(self.whole_ns, "finished"))?;
         }
-        if has_futures {
-            write_line(
-                f,
-                "An async function's total is its busy time; its percentiles are of wall time.",
-            )?;
+        let any = |test: fn(&FunctionReport) -> bool| self.functions.iter().any(test);
+        let missing = count(sum(MissingCalls));
+        let estimate =
+            format!("~ is an estimate: {missing} calls are counted, but overwritten or lost.");
+        for (applies, note) in [
+            (has_futures, ASYNC_NOTE),
+            (any(|it| it.definition.counts_polls), text::POLLS_NOTE),
+            (any(|it| it.total_at_most_ns.is_some()), LOWER_BOUND_NOTE),
+            (any(|it| it.guessed_calls > 0), GUESS_NOTE),
+            (sum(MissingCalls) > 0, &estimate),
+        ] {
+            if applies {
+                write_line(f, note)?;
+            }
         }
-        if self.functions.iter().any(|it| it.definition.counts_polls) {
-            write_line(f, text::POLLS_NOTE)?;
-        }
-        if self.functions.iter().any(|it| it.total_at_most_ns.is_some()) {
-            write_line(
-                f,
-                "~ on a merged total is a lower bound: short calls of its instances may or may not have nested. Record with `--min-duration 0`.",
-            )?;
-        }
-        if self.functions.iter().any(|it| it.guessed_calls > 0) {
-            write_line(
-                f,
-                "~ is a guess: some of that function's calls were left without an exit.",
-            )?;
-        }
-        match sum(MissingCalls) {
-            0 => Ok(()),
-            missing => write_line(
-                f,
-                &format!(
-                    "~ is an estimate: {} calls are counted, but overwritten or lost.",
-                    count(missing)
-                ),
-            ),
-        }
+        Ok(())
     }
 }

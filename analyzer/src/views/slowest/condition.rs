@@ -63,7 +63,7 @@ impl Condition {
         })
     }
 
-    /// Whether it tests an argument of `symbol`, and not a result.
+    /// Whether the condition tests an argument of `symbol`, and not a result.
     pub(super) fn is_of_argument(&self, symbol: &Symbol) -> bool {
         symbol.arguments.contains(&self.name)
     }

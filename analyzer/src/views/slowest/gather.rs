@@ -1,15 +1,17 @@
 //! What happened inside the slowest calls.
 
+use std::cmp::Reverse;
+
 use luge_format::Ticks;
 use rustc_hash::FxHashMap;
 
-use super::rank::{Candidate, Identity};
+use super::rank::{Identity, RankedCall};
 use super::{CallRow, SlowCall};
 use crate::binary::symbols::Callers;
 use crate::replay::off_cpu::OffCpu;
 use crate::replay::{Call, Entry, Pass, Visitor};
-use crate::trace::{CallFilter, Part, Process, Thread};
-use crate::{Error, Trace, Values};
+use crate::trace::{CallFilter, Process, SelectedProcess, Thread};
+use crate::{Error, Trace};
 
 /// The slow calls share so many rows equally. Those of a recursive function all hold the same ones.
 const ROWS_IN_ALL: usize = 200_000;
@@ -23,7 +25,7 @@ struct PollFinder<'a> {
 }
 
 impl Visitor for PollFinder<'_> {
-    type Mark = ();
+    type CallState = ();
 
     fn enter(&mut self, _: &Entry, _: Option<()>) {}
 
@@ -37,7 +39,7 @@ impl Visitor for PollFinder<'_> {
     }
 }
 
-struct Gathering<'a, 'b> {
+struct RowCollector<'a, 'b> {
     trace: &'a Trace,
     process: &'a Process,
     thread: &'a Thread,
@@ -46,27 +48,45 @@ struct Gathering<'a, 'b> {
     entries: FxHashMap<u64, usize>,
     found: &'a mut [SlowCall],
     most_rows: usize,
-    /// For each open call, where its part of `rows` starts, and how many calls came before it.
-    stack: Vec<(usize, u64)>,
-    /// The slow call and the place of each row that awaits its end.
-    rows: Vec<(usize, usize)>,
-    /// The slow calls that are open and have room, each with its depth in `stack`.
-    filling: Vec<(usize, usize)>,
+    depth: usize,
+    /// The rows that wait for the ends of their calls.
+    rows: Vec<PendingRow>,
+    /// The slow calls that are open and have room for more rows.
+    filling: Vec<OpenSlowCall>,
     entered: u64,
 }
 
-impl Visitor for Gathering<'_, '_> {
-    type Mark = Option<usize>;
+struct PendingRow {
+    slow_call: usize,
+    row: usize,
+}
+
+struct OpenSlowCall {
+    index: usize,
+    depth: usize,
+}
+
+#[derive(Clone, Copy)]
+struct AtEntry {
+    /// The slow call that this call is, or is a poll of.
+    slow_call: Option<usize>,
+    open_rows: usize,
+    entered: u64,
+}
+
+impl Visitor for RowCollector<'_, '_> {
+    type CallState = AtEntry;
     const WANTS_VALUES: bool = true;
 
-    fn enter(&mut self, entry: &Entry, _: Option<Option<usize>>) -> Option<usize> {
-        let (own, depth) = (self.entries.get(&entry.number).copied(), self.stack.len());
-        self.filling.extend(own.map(|index| (index, depth)));
-        self.filling.retain(|&(index, _)| self.found[index].rows.len() < self.most_rows);
-        self.stack.push((self.rows.len(), self.entered));
+    fn enter(&mut self, entry: &Entry, _: Option<AtEntry>) -> AtEntry {
+        let (slow_call, depth) = (self.entries.get(&entry.number).copied(), self.depth);
+        self.filling.extend(slow_call.map(|index| OpenSlowCall { index, depth }));
+        self.filling.retain(|open| self.found[open.index].rows.len() < self.most_rows);
+        let at_entry = AtEntry { slow_call, open_rows: self.rows.len(), entered: self.entered };
+        self.depth += 1;
         self.entered += 1;
-        for &(index, outer_depth) in &self.filling {
-            self.rows.push((index, self.found[index].rows.len()));
+        for &OpenSlowCall { index, depth: outer_depth } in &self.filling {
+            self.rows.push(PendingRow { slow_call: index, row: self.found[index].rows.len() });
             self.found[index].rows.push(CallRow {
                 depth: depth - outer_depth,
                 name: self.trace.names().functions[entry.symbol.function].clone(),
@@ -74,63 +94,49 @@ impl Visitor for Gathering<'_, '_> {
                 tid: self.thread.tid,
                 thread: self.thread.name.clone(),
                 start_ns: self.process.time_ns(entry.start),
-                duration_ns: 0,
-                self_ns: 0,
-                is_partial: false,
-                is_guessed: false,
-                waiting_ns: None,
-                preempted_ns: None,
-                called_from: None,
-                args: Values::default(),
-                results: Values::default(),
-                messages: Vec::new(),
+                ..CallRow::default()
             });
         }
-        own
+        at_entry
     }
 
-    fn leave(&mut self, call: &Call, own: Option<usize>) {
-        let Some((first_row, entered_before)) = self.stack.pop() else { return };
+    fn leave(&mut self, call: &Call, at_entry: AtEntry) {
+        self.depth -= 1;
         let ns = |ticks: Ticks| self.process.rate.ns(ticks);
-        for (index, row) in self.rows.drain(first_row..) {
-            let row = &mut self.found[index].rows[row];
-            (row.duration_ns, row.self_ns, row.is_partial) =
-                (ns(call.duration()), ns(call.own), call.is_partial());
-            (row.args, row.results, row.is_guessed) =
-                (call.arguments(), call.results(), call.is_guessed);
+        for PendingRow { slow_call, row } in self.rows.drain(at_entry.open_rows..) {
+            let row = &mut self.found[slow_call].rows[row];
+            (row.duration_ns, row.self_ns) = (ns(call.duration()), ns(call.self_time));
+            (row.args, row.results) = (call.arguments(), call.results());
+            (row.is_partial, row.is_guessed) = (call.is_partial(), call.is_guessed);
             let off_cpu = self.off_cpu.during(call.start..call.end);
             (row.waiting_ns, row.preempted_ns) = off_cpu.map(|[a, b]| (ns(a), ns(b))).unzip();
             let objects = &self.process.described.objects;
             let caller = call.caller_address().map(|it| self.callers.name(objects, it));
             row.called_from = caller.map(|name| self.trace.names().untraced_name(name));
         }
-        if let Some(index) = own {
-            self.filling.pop_if(|&mut (_, depth)| depth == self.stack.len());
-            // Those that have rows are taken off at the end.
-            self.found[index].omitted_calls += self.entered - entered_before;
+        if let Some(index) = at_entry.slow_call {
+            self.filling.pop_if(|open| open.depth == self.depth);
+            // The calls that have rows are taken off at the end.
+            self.found[index].omitted_calls += self.entered - at_entry.entered;
         }
     }
 }
 
-fn describe(trace: &Trace, process: &Process, candidate: &Candidate) -> SlowCall {
+fn describe(trace: &Trace, process: &Process, ranked: &RankedCall) -> SlowCall {
     SlowCall {
-        name: trace.names().functions[candidate.function].clone(),
-        definition: trace.definition(candidate.function).clone(),
+        name: trace.names().functions[ranked.function].clone(),
+        definition: trace.definition(ranked.function).clone(),
         pid: process.pid,
-        start_ns: process.time_ns(candidate.start.0),
-        duration_ns: candidate.duration_ns,
-        is_async: matches!(candidate.identity, Identity::Future(_)),
-        is_cancelled: candidate.is_cancelled,
-        args: Values::default(),
-        results: Values::default(),
-        omitted_calls: 0,
-        omits_messages: false,
-        rows: Vec::new(),
+        start_ns: process.time_ns(ranked.start.0),
+        duration_ns: ranked.duration_ns,
+        is_async: matches!(ranked.identity, Identity::Future(_)),
+        is_cancelled: ranked.is_cancelled,
+        ..SlowCall::default()
     }
 }
 
 /// Each of `slowest` in full. Of the trace's filter, only its choice of functions applies inside them.
-pub fn gather(trace: &Trace, slowest: &[Candidate]) -> Result<Vec<SlowCall>, Error> {
+pub fn gather(trace: &Trace, slowest: &[RankedCall]) -> Result<Vec<SlowCall>, Error> {
     let functions = trace.filter.functions.clone();
     let trace = &trace.with_all_threads().with_filter(CallFilter {
         functions,
@@ -138,28 +144,23 @@ pub fn gather(trace: &Trace, slowest: &[Candidate]) -> Result<Vec<SlowCall>, Err
         ..CallFilter::default()
     });
     let most_rows = (ROWS_IN_ALL / slowest.len().max(1)).max(LEAST_ROWS_EACH);
-    let (pass, parts) = (Pass::over(trace), trace.parts());
+    let (pass, processes) = (Pass::over(trace), trace.processes());
     let mut found: Vec<_> =
-        slowest.iter().map(|it| describe(trace, parts[it.process].process, it)).collect();
+        slowest.iter().map(|it| describe(trace, processes[it.process].process, it)).collect();
     let callers = &mut Callers::new(&trace.names().files);
-    for (place, Part { process, threads }) in parts.iter().enumerate() {
-        let wanted = slowest.iter().enumerate().filter(|(_, it)| it.process == place);
+    for (process_index, SelectedProcess { process, threads }) in processes.iter().enumerate() {
+        let wanted = slowest.iter().enumerate().filter(|(_, it)| it.process == process_index);
         let wanted: FxHashMap<_, _> = wanted.map(|(index, it)| (it.identity, index)).collect();
-        let span = |it: &Candidate| {
-            it.start.0
-                ..Ticks(
-                    it.start
-                        .0
-                        .0
-                        .saturating_add(process.rate.ticks(it.duration_ns.saturating_add(1)).0),
-                )
-        };
-        let spans = wanted.values().map(|&index| span(&slowest[index]));
-        let span = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default();
+        let times = wanted.values().map(|&index| {
+            let (Reverse(start), duration_ns) = (slowest[index].start, slowest[index].duration_ns);
+            start
+                ..Ticks(start.0.saturating_add(process.rate.ticks(duration_ns.saturating_add(1)).0))
+        });
+        let time = times.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default();
         let has_futures = wanted.keys().any(|it| matches!(it, Identity::Future(_)));
         for &thread in threads {
             let own = |(identity, &index): (&Identity, &usize)| match *identity {
-                Identity::Call(of, number) if of == thread.number => Some((number, index)),
+                Identity::Call { thread: of, entry } if of == thread.number => Some((entry, index)),
                 _ => None,
             };
             let mut finder =
@@ -170,9 +171,9 @@ pub fn gather(trace: &Trace, slowest: &[Candidate]) -> Result<Vec<SlowCall>, Err
             if !finder.entries.is_empty() {
                 let (entries, found) = (finder.entries, &mut found[..]);
                 let off_cpu = OffCpu::of(trace, process, thread, |it| {
-                    it.end >= span.start && it.start <= span.end
+                    it.end >= time.start && it.start <= time.end
                 })?;
-                let mut gathering = Gathering {
+                let mut collector = RowCollector {
                     off_cpu,
                     callers,
                     trace,
@@ -181,12 +182,12 @@ pub fn gather(trace: &Trace, slowest: &[Candidate]) -> Result<Vec<SlowCall>, Err
                     entries,
                     found,
                     most_rows,
-                    stack: Vec::new(),
+                    depth: 0,
                     rows: Vec::new(),
                     filling: Vec::new(),
                     entered: 0,
                 };
-                pass.selected_calls(process, thread, &mut gathering)?;
+                pass.selected_calls(process, thread, &mut collector)?;
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::rank::Candidate;
+use super::rank::RankedCall;
 use super::{CallRow, SlowCall};
 use crate::replay::messages;
 use crate::{Error, Message, Trace};
@@ -12,10 +12,10 @@ const MESSAGES_IN_ALL: usize = 100_000;
 const LEAST_MESSAGES_EACH: usize = 20;
 
 /// A slow call, or one of its polls.
-struct Outer {
+struct TopLevelCall {
     call: usize,
     first_row: usize,
-    /// Of each of its rows, the place of its caller among them.
+    /// For each row of this call, the index of its caller among those rows.
     callers: Vec<usize>,
     start_ns: u64,
     end_ns: u64,
@@ -25,13 +25,13 @@ fn end_ns(row: &CallRow) -> u64 {
     row.start_ns.saturating_add(row.duration_ns)
 }
 
-impl Outer {
+impl TopLevelCall {
     fn new(call: usize, first_row: usize, rows: &[CallRow]) -> Self {
         let mut open = Vec::new();
-        let caller = |(place, row): (usize, &CallRow)| {
+        let caller = |(index, row): (usize, &CallRow)| {
             open.truncate(row.depth);
             let caller = open.last().copied().unwrap_or(0);
-            open.push(place);
+            open.push(index);
             caller
         };
         let callers = rows.iter().enumerate().map(caller).collect();
@@ -41,28 +41,28 @@ impl Outer {
     /// The deepest row that was open at that time.
     fn innermost<'a>(&self, call: &'a mut SlowCall, ns: u64) -> &'a mut CallRow {
         let rows = &mut call.rows[self.first_row..][..self.callers.len()];
-        let mut place = rows.partition_point(|row| row.start_ns <= ns).saturating_sub(1);
-        while place > 0 && end_ns(&rows[place]) < ns {
-            place = self.callers[place];
+        let mut index = rows.partition_point(|row| row.start_ns <= ns).saturating_sub(1);
+        while index > 0 && end_ns(&rows[index]) < ns {
+            index = self.callers[index];
         }
-        &mut rows[place]
+        &mut rows[index]
     }
 }
 
 #[derive(Default)]
-struct OnThread {
+struct ThreadCalls {
     /// The latest first.
-    coming: Vec<Outer>,
-    open: Vec<Outer>,
+    coming: Vec<TopLevelCall>,
+    open: Vec<TopLevelCall>,
 }
 
-pub fn attach(trace: &Trace, slowest: &[Candidate], calls: &mut [SlowCall]) -> Result<(), Error> {
-    let (parts, mut threads) = (trace.parts(), FxHashMap::<_, OnThread>::default());
-    for (place, (candidate, call)) in slowest.iter().zip(&*calls).enumerate() {
-        let (recording, mut first_row) = (parts[candidate.process].process.recording, 0);
+pub fn attach(trace: &Trace, slowest: &[RankedCall], calls: &mut [SlowCall]) -> Result<(), Error> {
+    let (processes, mut threads) = (trace.processes(), FxHashMap::<_, ThreadCalls>::default());
+    for (index, (ranked, call)) in slowest.iter().zip(&*calls).enumerate() {
+        let (recording, mut first_row) = (processes[ranked.process].process.recording, 0);
         for rows in call.rows.chunk_by(|_, next| next.depth > 0) {
             let thread = threads.entry((recording, rows[0].tid)).or_default();
-            thread.coming.push(Outer::new(place, first_row, rows));
+            thread.coming.push(TopLevelCall::new(index, first_row, rows));
             first_row += rows.len();
         }
     }
@@ -72,7 +72,7 @@ pub fn attach(trace: &Trace, slowest: &[Candidate], calls: &mut [SlowCall]) -> R
     messages::for_each(&trace.with_all_threads(), &|_| true, &mut |process, found| {
         let thread = threads.get_mut(&(process.recording, found.message.writer.tid));
         let time_ns = process.signed_time_ns(found.message.time);
-        let (Some(OnThread { coming, open }), Ok(ns)) = (thread, u64::try_from(time_ns)) else {
+        let (Some(ThreadCalls { coming, open }), Ok(ns)) = (thread, u64::try_from(time_ns)) else {
             return Ok(());
         };
         open.extend(std::iter::from_fn(|| coming.pop_if(|it| it.start_ns <= ns)));

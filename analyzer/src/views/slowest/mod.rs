@@ -30,78 +30,78 @@ pub struct Slowest {
 }
 
 /// One call, or one future from its first poll to its end.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct SlowCall {
-    /// Its function.
+    /// The name of the call's function.
     pub name: String,
     /// Where the function was written, and whether its calls are polls.
     #[serde(flatten)]
     pub definition: Definition,
-    /// Its process.
+    /// The id of the call's process.
     pub pid: u32,
-    /// When it began, since the trace did.
+    /// When the call began, since the trace did.
     pub start_ns: u64,
-    /// How long it took.
+    /// How long the call took.
     pub duration_ns: u64,
-    /// Whether it is a future.
+    /// Whether this is a future and not a plain call.
     #[serde(rename = "async")]
     pub is_async: bool,
-    /// Whether it is a future that was dropped before it completed.
+    /// Whether this is a future that was dropped before it completed.
     #[serde(rename = "cancelled")]
     pub is_cancelled: bool,
-    /// Its recorded arguments.
+    /// The call's recorded arguments.
     pub args: Values,
-    /// Its recorded results.
+    /// The call's recorded results.
     pub results: Values,
     /// How many stored calls are left out of its rows. All the slow calls share 200,000.
     pub omitted_calls: u64,
-    /// Whether it logged more than its rows hold. All the slow calls share 100,000 messages.
+    /// Whether the call logged more than its rows hold. All the slow calls share 100,000 messages.
     pub omits_messages: bool,
-    /// Itself, or each of its stored polls, followed by the stored calls inside, in order.
+    /// The call itself, or each of its stored polls, followed by the stored calls inside, in order.
     #[serde(rename = "calls")]
     pub rows: Vec<CallRow>,
 }
 
 /// One call or poll within a [`SlowCall`].
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct CallRow {
-    /// How deep inside the slow call it is.
+    /// How deep inside the slow call this call is.
     pub depth: usize,
-    /// Its function.
+    /// The name of the call's function.
     pub name: String,
     /// Where the function was written, and whether its calls are polls.
     #[serde(flatten)]
     pub definition: Definition,
-    /// Its thread's id.
+    /// The id of the call's thread.
     pub tid: u32,
-    /// Its thread's name.
+    /// The name of the call's thread.
     pub thread: String,
-    /// When it began, since the trace did.
+    /// When the call began, since the trace did.
     pub start_ns: u64,
-    /// How long it took.
+    /// How long the call took.
     pub duration_ns: u64,
     /// The part of that outside the rows below it.
     pub self_ns: u64,
-    /// Whether the trace holds only a part of it. Then `self_ns` covers only that part.
+    /// Whether the trace holds only a part of the call. Then `self_ns` covers only that part.
     #[serde(rename = "partial")]
     pub is_partial: bool,
-    /// Whether it was left without an exit, so that its end is a guess. It is partial too.
+    /// Whether the call was left without an exit, so that its end is a guess. Such a call is also partial.
     #[serde(rename = "guessed")]
     pub is_guessed: bool,
-    /// How much of its duration its thread was asleep or blocked. `None` unless the trace has the
-    /// context switches of all that time.
+    /// How much of the duration the thread was asleep or blocked. `None` unless the trace has the context
+    /// switches of all that time.
     pub waiting_ns: Option<u64>,
-    /// Likewise, how much its thread could have run, and the kernel ran another.
+    /// How much of the duration the thread could have run while the kernel ran another; `None` likewise.
     pub preempted_ns: Option<u64>,
-    /// For an import, the function that called it.
+    /// For an import, the function that made the call.
     pub called_from: Option<String>,
-    /// Its recorded arguments.
+    /// The call's recorded arguments.
     pub args: Values,
-    /// Its recorded results.
+    /// The call's recorded results.
     pub results: Values,
-    /// What it logged, itself or in calls that have no row.
+    /// What the call logged, itself or in calls that have no row.
     pub messages: Vec<Message>,
 }
 
@@ -118,15 +118,11 @@ impl Slowest {
         conditions: &[Condition],
     ) -> Result<Self, Error> {
         let mut is_wanted = trace.names().matching(glob)?;
-        is_wanted
-            .iter_mut()
-            .enumerate()
-            .for_each(|(function, it)| *it &= trace.filter.takes_function(function));
+        for (function, is_wanted) in is_wanted.iter_mut().enumerate() {
+            *is_wanted &= trace.filter.takes_function(function);
+        }
         let symbols = trace.names().symbols().iter().filter(|it| is_wanted[it.function]);
-        let known: BTreeSet<_> = symbols
-            .flat_map(|it| it.arguments.iter().chain(&it.results))
-            .map(String::as_str)
-            .collect();
+        let known = BTreeSet::from_iter(symbols.flat_map(|symbol| symbol.value_names()));
         if let Some(Condition { name, .. }) =
             conditions.iter().find(|it| !known.contains(it.name.as_str()))
         {
@@ -138,7 +134,7 @@ impl Slowest {
         let slowest =
             rank::rank(trace, &rank::Search { is_wanted: &is_wanted, conditions, count })?;
         let mut calls = gather::gather(trace, &slowest)?;
-        calls.iter_mut().for_each(SlowCall::stitch);
+        calls.iter_mut().for_each(SlowCall::order_polls);
         messages::attach(trace, &slowest, &mut calls)?;
         Ok(Self { schema: SCHEMA, health: trace.health().of_stored_calls(), calls })
     }
@@ -146,7 +142,7 @@ impl Slowest {
 
 impl SlowCall {
     /// Puts polls, which were found thread by thread, in order of time.
-    fn stitch(&mut self) {
+    fn order_polls(&mut self) {
         let mut polls: Vec<_> = self.rows.chunk_by(|_, next| next.depth > 0).collect();
         polls.sort_by_key(|poll| poll[0].start_ns);
         self.rows = polls.concat();
@@ -161,7 +157,7 @@ impl CallRow {
         text::marked_duration(self.duration_ns, self.is_guessed)
     }
 
-    /// Its time running, waiting and preempted.
+    /// The call's time running, waiting and preempted.
     fn in_states(&self) -> [String; 3] {
         let off_ns = self.waiting_ns.zip(self.preempted_ns).map(|(a, b)| a.saturating_add(b));
         let running_ns = off_ns.map(|it| self.duration_ns.saturating_sub(it));
@@ -188,7 +184,7 @@ impl CallRow {
 }
 
 impl SlowCall {
-    /// `number` comes before its heading.
+    /// Writes the call's heading, which starts with `number`, and its rows.
     fn write(&self, f: &mut fmt::Formatter, number: &str) -> fmt::Result {
         let (took, at) = (duration(self.duration_ns), duration(self.start_ns));
         let poll = if self.definition.counts_polls { "one poll of " } else { "" };
@@ -199,13 +195,13 @@ impl SlowCall {
         let offset = |ns: u64| format!("+{}", duration(ns.saturating_sub(self.start_ns)));
         let has_switches = self.rows.iter().any(|row| row.waiting_ns.is_some());
         let states = if has_switches { &["running", "waiting", "preempted"][..] } else { &[] };
-        let aside = |table: &mut Table, start, duration, text| {
+        let push_note = |table: &mut Table, start, duration, text| {
             let blanks = std::iter::repeat_n(String::new(), 2 + states.len());
             table.push([start, duration].into_iter().chain(blanks).chain([text]));
         };
         let wait = |table: &mut Table, from: u64, to: u64| {
             if self.is_async && self.omitted_calls == 0 && to > from.saturating_add(1) {
-                aside(table, offset(from), duration(to - from), "[waiting]".into());
+                push_note(table, offset(from), duration(to - from), "[waiting]".into());
             }
         };
         let heading = [&["start", "duration", "self"], states, &["thread", "call"]].concat();
@@ -217,11 +213,8 @@ impl SlowCall {
         let mut log_until = |table: &mut Table, ns: u64| {
             while let Some((depth, it)) = logged.next_if(|it| it.1.time_ns.unsigned_abs() < ns) {
                 let (indent, level) = (text::indent(depth + 1), it.level_name());
-                let (start, text) = (
-                    offset(it.time_ns.unsigned_abs()),
-                    format!("{indent}[{} {level}] {}", it.channel, it.text),
-                );
-                aside(table, start, String::new(), text);
+                let text = format!("{indent}[{} {level}] {}", it.channel, it.text);
+                push_note(table, offset(it.time_ns.unsigned_abs()), String::new(), text);
             }
         };
         let mut busy_until = self.start_ns;
@@ -243,16 +236,12 @@ impl SlowCall {
         if self.omits_messages {
             write_line(f, "Its later messages are not shown; `luge log` has them all.")?;
         }
-        match self.omitted_calls {
-            0 => Ok(()),
-            more => write_line(
-                f,
-                &format!(
-                    "{} more calls are not shown; ask for fewer, or leave some out with `--skip`.",
-                    text::count(more)
-                ),
-            ),
+        if self.omitted_calls > 0 {
+            let remedy = "ask for fewer, or leave some out with `--skip`";
+            let more = text::count(self.omitted_calls);
+            write_line(f, &format!("{more} more calls are not shown; {remedy}."))?;
         }
+        Ok(())
     }
 }
 
@@ -264,9 +253,9 @@ impl fmt::Display for SlowCall {
 
 impl fmt::Display for Slowest {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for (place, call) in self.calls.iter().enumerate() {
-            f.write_str(if place == 0 { "" } else { "\n" })?;
-            call.write(f, &format!("#{}: ", place + 1))?;
+        for (index, call) in self.calls.iter().enumerate() {
+            f.write_str(if index == 0 { "" } else { "\n" })?;
+            call.write(f, &format!("#{}: ", index + 1))?;
         }
         Ok(())
     }

@@ -2,30 +2,30 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::Range;
 
 use luge_format::Ticks;
 use luge_format::record::{FutureId, Outcome};
 use rustc_hash::FxHashSet;
 
 use super::Condition;
-use crate::replay::{Call, Entry, Fate, Life, Pass, Visitor};
-use crate::trace::{CallFilter, Part, Process, Symbol};
+use crate::replay::{Call, EndedFuture, Ending, Entry, Pass, Visitor};
+use crate::trace::{CallFilter, Process, SelectedProcess, Symbol};
 use crate::{Error, Trace};
 
 /// Tells a call, or a future, from all others of its process.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Identity {
-    /// The numbers of its thread and its entry.
-    Call(u32, u64),
+    Call { thread: u32, entry: u64 },
     Future(FutureId),
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Candidate {
+pub struct RankedCall {
     pub duration_ns: u64,
     pub start: Reverse<Ticks>,
     pub end: Ticks,
-    /// Its place among the trace's parts.
+    /// The index of the call's process among the selected ones.
     pub process: usize,
     pub identity: Identity,
     pub function: usize,
@@ -40,7 +40,7 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Whether the conditions on its arguments, or on its results, hold for `call`.
+    /// Whether the conditions on the arguments, or else those on the results, hold for `call`.
     fn holds(&self, call: &Call, of_arguments: bool) -> bool {
         let mut these =
             self.conditions.iter().filter(|it| it.is_of_argument(call.symbol) == of_arguments);
@@ -50,21 +50,24 @@ impl Search<'_> {
 
 /// Finds the futures whose first poll had the right arguments and did not end them. They may end
 /// on any thread.
-struct Picker<'a>(&'a Search<'a>, FxHashSet<FutureId>);
+struct FutureFinder<'a> {
+    search: &'a Search<'a>,
+    matching_futures: FxHashSet<FutureId>,
+}
 
-impl Visitor for Picker<'_> {
-    type Mark = ();
+impl Visitor for FutureFinder<'_> {
+    type CallState = ();
     const WANTS_VALUES: bool = true;
 
     fn enter(&mut self, _: &Entry, _: Option<()>) {}
 
     fn leave(&mut self, call: &Call, (): ()) {
         if let Some((future, Outcome::Pending)) = call.poll
-            && self.0.is_wanted[call.symbol.function]
+            && self.search.is_wanted[call.symbol.function]
             && call.values(false).next().is_some()
-            && self.0.holds(call, true)
+            && self.search.holds(call, true)
         {
-            self.1.insert(future);
+            self.matching_futures.insert(future);
         }
     }
 }
@@ -72,9 +75,10 @@ impl Visitor for Picker<'_> {
 struct Ranking<'a, const HAS_CONDITIONS: bool> {
     search: &'a Search<'a>,
     filter: &'a CallFilter,
-    picked: &'a FxHashSet<FutureId>,
-    slowest: &'a mut BinaryHeap<Reverse<Candidate>>,
-    process: (usize, &'a Process),
+    matching_futures: &'a FxHashSet<FutureId>,
+    slowest: &'a mut BinaryHeap<Reverse<RankedCall>>,
+    process: &'a Process,
+    process_index: usize,
     thread: u32,
     /// Whether the arguments and the results of the last poll were right.
     of_last_poll: [bool; 2],
@@ -86,25 +90,18 @@ impl<const HAS_CONDITIONS: bool> Ranking<'_, HAS_CONDITIONS> {
         &mut self,
         function: usize,
         identity: Identity,
-        start: Ticks,
-        end: Ticks,
+        time: Range<Ticks>,
         is_cancelled: bool,
     ) {
-        let (process, duration_ns) = (self.process.0, self.process.1.rate.ns(end.since(start)));
+        let (duration_ns, end) = (self.process.rate.ns(time.end.since(time.start)), time.end);
         let is_full = self.slowest.len() >= self.search.count;
         if (!is_full || self.slowest.peek().is_some_and(|least| least.0.duration_ns < duration_ns))
-            && self.filter.takes_whole(self.process.1.time_ns(end), duration_ns)
+            && self.filter.takes_whole(self.process.time_ns(end), duration_ns)
         {
-            let start = Reverse(start);
-            self.slowest.push(Reverse(Candidate {
-                duration_ns,
-                start,
-                end,
-                process,
-                identity,
-                function,
-                is_cancelled,
-            }));
+            let (start, process) = (Reverse(time.start), self.process_index);
+            let call =
+                RankedCall { duration_ns, start, end, process, identity, function, is_cancelled };
+            self.slowest.push(Reverse(call));
             if is_full {
                 self.slowest.pop();
             }
@@ -113,45 +110,36 @@ impl<const HAS_CONDITIONS: bool> Ranking<'_, HAS_CONDITIONS> {
 }
 
 impl<const HAS_CONDITIONS: bool> Visitor for Ranking<'_, HAS_CONDITIONS> {
-    type Mark = ();
+    type CallState = ();
     const WANTS_VALUES: bool = HAS_CONDITIONS;
+    const WANTS_SELF_TIME: bool = false;
 
     fn enter(&mut self, _: &Entry, _: Option<()>) {}
 
     #[inline]
     fn leave(&mut self, call: &Call, (): ()) {
         let Symbol { function, is_async, .. } = *call.symbol;
-        if !self.search.is_wanted[function] || call.fate != Fate::Finished {
+        if !self.search.is_wanted[function] || call.ending != Ending::Finished {
             return;
         }
         self.of_last_poll = [true, false].map(|it| !HAS_CONDITIONS || self.search.holds(call, it));
         if !is_async && self.of_last_poll == [true; 2] {
-            self.offer(
-                function,
-                Identity::Call(self.thread, call.number),
-                call.start,
-                call.end,
-                false,
-            );
+            let identity = Identity::Call { thread: self.thread, entry: call.number };
+            self.offer(function, identity, call.start..call.end, false);
         }
     }
 
-    fn future_ended(&mut self, life: &Life) {
+    fn future_ended(&mut self, future: &EndedFuture) {
         let is_untested =
-            |it| self.search.conditions.iter().all(|c| c.is_of_argument(life.symbol) != it);
+            |it| self.search.conditions.iter().all(|c| c.is_of_argument(future.symbol) != it);
         let [arguments, results] =
-            if life.is_cancelled { [true, false].map(is_untested) } else { self.of_last_poll };
-        if self.search.is_wanted[life.symbol.function]
+            if future.is_cancelled { [true, false].map(is_untested) } else { self.of_last_poll };
+        if self.search.is_wanted[future.symbol.function]
             && results
-            && (arguments || self.picked.contains(&life.id))
+            && (arguments || self.matching_futures.contains(&future.id))
         {
-            self.offer(
-                life.symbol.function,
-                Identity::Future(life.id),
-                life.id.born,
-                life.end,
-                life.is_cancelled,
-            );
+            let (identity, time) = (Identity::Future(future.id), future.id.born..future.end);
+            self.offer(future.symbol.function, identity, time, future.is_cancelled);
         }
     }
 }
@@ -160,25 +148,25 @@ fn rank_process<const HAS_CONDITIONS: bool>(
     trace: &Trace,
     pass: &Pass,
     search: &Search,
-    (place, Part { process, threads }): (usize, &Part),
-    slowest: &mut BinaryHeap<Reverse<Candidate>>,
+    (index, SelectedProcess { process, threads }): (usize, &SelectedProcess),
+    slowest: &mut BinaryHeap<Reverse<RankedCall>>,
 ) -> Result<(), Error> {
-    let mut picker = Picker(search, FxHashSet::default());
+    let mut finder = FutureFinder { search, matching_futures: FxHashSet::default() };
     if HAS_CONDITIONS
         && trace.names().symbols().iter().any(|it| it.is_async && search.is_wanted[it.function])
     {
-        process
-            .threads
-            .iter()
-            .try_for_each(|thread| pass.every_call(process, thread, &mut picker).map(drop))?;
+        for thread in &process.threads {
+            pass.every_call(process, thread, &mut finder)?;
+        }
     }
     for &thread in threads {
         let mut ranking = Ranking::<HAS_CONDITIONS> {
             search,
             filter: &trace.filter,
-            picked: &picker.1,
+            matching_futures: &finder.matching_futures,
             slowest,
-            process: (place, process),
+            process,
+            process_index: index,
             thread: thread.number,
             of_last_poll: [false; 2],
         };
@@ -188,14 +176,12 @@ fn rank_process<const HAS_CONDITIONS: bool>(
 }
 
 /// The slowest finished calls, slowest first.
-pub fn rank(trace: &Trace, search: &Search) -> Result<Vec<Candidate>, Error> {
+pub fn rank(trace: &Trace, search: &Search) -> Result<Vec<RankedCall>, Error> {
     let (pass, mut slowest) = (Pass::over(trace), BinaryHeap::new());
     let rank =
         if search.conditions.is_empty() { rank_process::<false> } else { rank_process::<true> };
-    trace
-        .parts()
-        .iter()
-        .enumerate()
-        .try_for_each(|part| rank(trace, &pass, search, part, &mut slowest))?;
+    for selected in trace.processes().iter().enumerate() {
+        rank(trace, &pass, search, selected, &mut slowest)?;
+    }
     Ok(slowest.into_sorted_vec().into_iter().map(|Reverse(it)| it).collect())
 }

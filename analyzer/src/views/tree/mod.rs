@@ -12,7 +12,7 @@ use crate::{Definition, Error, Health, SCHEMA, Split, Trace, text};
 
 /// Who called whom, and for how long, over all threads. It displays as an indented table.
 ///
-/// It is made of stored calls, so a short call's time stays with its caller. A call that is still
+/// A tree is made of stored calls, so a short call's time stays with its caller. A call that is still
 /// open counts up to the end of the trace. An async function's calls are its polls.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -34,23 +34,23 @@ pub struct CallTree {
 }
 
 /// One stack of a [`CallTree`].
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct TreeRow {
-    /// How many callers it has. They are the nearest rows above of each lesser depth.
+    /// How many callers the stack has. They are the nearest rows above of each lesser depth.
     pub depth: usize,
     /// The innermost function.
     pub name: String,
     /// Where the function was written, and whether its calls are polls.
     #[serde(flatten)]
     pub definition: Definition,
-    /// Its stored calls with this stack, unfinished ones included.
+    /// The stored calls with this stack, unfinished ones included.
     pub calls: u64,
-    /// The time in them.
+    /// The time in those calls.
     pub total_ns: u64,
     /// The part of that outside the rows below it.
     pub self_ns: u64,
-    /// Whether any of them was left without an exit, so that these times are guesses.
+    /// Whether any of those calls was left without an exit, so that these times are guesses.
     #[serde(rename = "guessed")]
     pub is_guessed: bool,
 }
@@ -99,7 +99,7 @@ impl CallTree {
     /// If the trace's files can no longer be read.
     pub fn inverted(trace: &Trace) -> Result<Self, Error> {
         let nodes = Nodes::of(trace)?;
-        let weights: Vec<_> = nodes.all.iter().map(|node| Some(node.own)).collect();
+        let weights: Vec<_> = nodes.all.iter().map(|node| Some(node.self_time)).collect();
         Ok(Self::new(trace, &nodes.reversed(&weights), true, whole_ns(trace, &nodes)?))
     }
 
@@ -110,15 +110,7 @@ impl CallTree {
         let mut joined = Self::new(trace, &Nodes::default(), is_reversed, whole_ns);
         for group in split.groups.into_iter().filter(|it| !it.view.rows.is_empty()) {
             let total_ns = group.view.total_ns();
-            joined.rows.push(TreeRow {
-                depth: 0,
-                name: group.name,
-                definition: Definition::default(),
-                calls: 0,
-                total_ns,
-                self_ns: 0,
-                is_guessed: false,
-            });
+            joined.rows.push(TreeRow { name: group.name, total_ns, ..TreeRow::default() });
             joined.rows.extend(
                 group.view.rows.into_iter().map(|row| TreeRow { depth: row.depth + 1, ..row }),
             );
@@ -134,17 +126,12 @@ impl CallTree {
             definition: trace.definition(all[index].function as usize).clone(),
             calls: all[index].calls,
             total_ns: totals[index],
-            self_ns: all[index].own,
+            self_ns: all[index].self_time,
             is_guessed: all[index].is_guessed,
         };
         let rows = nodes.in_order(names).into_iter().map(row).collect();
-        Self {
-            schema: SCHEMA,
-            health: trace.health().of_stored_calls(),
-            rows,
-            is_reversed,
-            whole_ns,
-        }
+        let health = trace.health().of_stored_calls();
+        Self { schema: SCHEMA, health, rows, is_reversed, whole_ns }
     }
 
     /// Each stack whose total time `is_shown`, as frames joined by `;`, with its self time. The time of
@@ -174,7 +161,7 @@ impl CallTree {
         })
     }
 
-    /// The time in its rows.
+    /// The time in all rows.
     pub fn total_ns(&self) -> u64 {
         self.rows.iter().map(|row| row.self_ns).fold(0, u64::saturating_add)
     }

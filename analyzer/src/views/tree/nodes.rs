@@ -4,8 +4,8 @@ use luge_format::Ticks;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::replay::{Call, Entry, Fate, Pass, Span, Visitor};
-use crate::trace::{Names, Part};
+use crate::replay::{Call, Chunk, Ending, Entry, Pass, Visitor};
+use crate::trace::{Names, SelectedProcess};
 use crate::{Error, Trace};
 
 /// Calls that nest deeper are merged into one row. Folded stacks grow with the square of depth.
@@ -15,18 +15,18 @@ pub const ROOT: usize = 0;
 #[derive(Clone, Copy, Default)]
 pub struct Node {
     pub function: u32,
-    /// It always comes before its callees.
+    /// A parent always comes before its callees.
     pub parent: u32,
     pub depth: u32,
-    /// The callee that it entered last, and the one that came after this one then. They are likely
-    /// to be the next.
+    /// The callee that was entered last, and the sibling that was entered after this node last time. Both
+    /// are likely to be entered next, which saves a look-up.
     last_child: u32,
     next_sibling: u32,
-    /// Whether any of its calls was left without an exit.
+    /// Whether any of the node's calls was left without an exit.
     pub is_guessed: bool,
     pub calls: u64,
     /// In ticks while one process is replayed, and in nanoseconds afterwards.
-    pub own: u64,
+    pub self_time: u64,
 }
 
 /// A stretch of time that grows to cover others.
@@ -79,9 +79,10 @@ impl Nodes {
     }
 
     #[inline]
-    fn add(&mut self, index: usize, Node { calls, own, is_guessed, .. }: Node) {
+    fn add(&mut self, index: usize, Node { calls, self_time, is_guessed, .. }: Node) {
         let node = &mut self.all[index];
-        (node.calls, node.own) = (node.calls.saturating_add(calls), node.own.saturating_add(own));
+        (node.calls, node.self_time) =
+            (node.calls.saturating_add(calls), node.self_time.saturating_add(self_time));
         node.is_guessed |= is_guessed;
     }
 
@@ -91,15 +92,24 @@ impl Nodes {
             .take_while(|&it| it != ROOT)
     }
 
+    /// The innermost node that is on the stacks of both `a` and `b`.
+    pub fn common_caller(&self, mut a: usize, mut b: usize) -> usize {
+        // A caller's node always comes before its callees'.
+        while a != b {
+            (a, b) = (a.min(b), self.all[a.max(b)].parent as usize);
+        }
+        a
+    }
+
     fn merge(mut self, mut other: Self) -> Self {
         if self.all.len() < other.all.len() {
             std::mem::swap(&mut self, &mut other);
         }
         self.period.cover(other.period);
-        let mut places = vec![ROOT];
+        let mut new_indexes = vec![ROOT];
         for node in &other.all[1..] {
-            places.push(self.child(places[node.parent as usize], node.function));
-            self.add(places[places.len() - 1], *node);
+            new_indexes.push(self.child(new_indexes[node.parent as usize], node.function));
+            self.add(new_indexes[new_indexes.len() - 1], *node);
         }
         self
     }
@@ -119,34 +129,33 @@ impl Nodes {
         child
     }
 
-    /// Those of one process, with times in nanoseconds.
-    pub fn of_process(pass: &Pass, part: &Part) -> Result<Self, Error> {
-        let visit =
-            |nodes: &mut Self, span: Span| pass.selected_calls(part.process, span, nodes).map(drop);
-        let mut nodes = Pass::sum_spans(
-            part,
-            |_, _| !pass.trace.filter.is_by_time(),
-            Self::default,
-            visit,
-            Self::merge,
-        )?;
-        nodes.all.iter_mut().for_each(|node| node.own = part.process.rate.ns(Ticks(node.own)));
+    /// The nodes of one process, with times in nanoseconds.
+    pub fn of_process(pass: &Pass, selected: &SelectedProcess) -> Result<Self, Error> {
+        let visit = |nodes: &mut Self, chunk: Chunk| {
+            pass.selected_calls(selected.process, chunk, nodes).map(drop)
+        };
+        let may_start = |_: &_, _: &_| !pass.trace.filter.is_by_time();
+        let mut nodes = Pass::sum_chunks(selected, may_start, Self::default, visit, Self::merge)?;
+        for node in &mut nodes.all {
+            node.self_time = selected.process.rate.ns(Ticks(node.self_time));
+        }
         if !nodes.period.is_empty() {
-            nodes.period.start = part.process.time_ns(Ticks(nodes.period.start));
-            nodes.period.end = part.process.time_ns(Ticks(nodes.period.end));
+            nodes.period.start = selected.process.time_ns(Ticks(nodes.period.start));
+            nodes.period.end = selected.process.time_ns(Ticks(nodes.period.end));
         }
         Ok(nodes)
     }
 
     pub fn of(trace: &Trace) -> Result<Self, Error> {
         let pass = Pass::over(trace);
-        let each = trace.parts().into_par_iter().map(|part| Self::of_process(&pass, &part));
+        let each =
+            trace.processes().into_par_iter().map(|selected| Self::of_process(&pass, &selected));
         each.try_reduce(Self::default, |a, b| Ok(a.merge(b)))
     }
 
     /// The time in each node and its callees.
     pub fn totals(&self) -> Vec<u64> {
-        let mut totals: Vec<_> = self.all.iter().map(|node| node.own).collect();
+        let mut totals: Vec<_> = self.all.iter().map(|node| node.self_time).collect();
         for (index, node) in self.all.iter().enumerate().skip(1).rev() {
             totals[node.parent as usize] =
                 totals[node.parent as usize].saturating_add(totals[index]);
@@ -176,13 +185,13 @@ impl Nodes {
 
     /// The outermost calls of the wanted functions, and all inside them.
     pub fn callees(&self, is_wanted: &[bool]) -> Self {
-        let (mut callees, mut places) = (Self::default(), vec![ROOT]);
+        let (mut callees, mut new_indexes) = (Self::default(), vec![ROOT]);
         for node in &self.all[1..] {
-            let parent = places[node.parent as usize];
+            let parent = new_indexes[node.parent as usize];
             let is_inside = parent != ROOT || is_wanted[node.function as usize];
-            places.push(if is_inside { callees.child(parent, node.function) } else { ROOT });
+            new_indexes.push(if is_inside { callees.child(parent, node.function) } else { ROOT });
             if is_inside {
-                callees.add(places[places.len() - 1], *node);
+                callees.add(new_indexes[new_indexes.len() - 1], *node);
             }
         }
         callees
@@ -191,15 +200,14 @@ impl Nodes {
     /// Each stack reversed, with its calls all along it and its `weights` at its end.
     pub fn reversed(&self, weights: &[Option<u64>]) -> Self {
         let mut reversed = Self::default();
-        for (index, weight) in
-            weights.iter().enumerate().skip(1).filter_map(|(at, it)| Some((at, (*it)?)))
-        {
+        for (index, &weight) in weights.iter().enumerate().skip(1) {
+            let Some(weight) = weight else { continue };
             let outermost = self.stack(index).fold(ROOT, |callee, caller| {
-                let place = reversed.child(callee, self.all[caller].function);
-                reversed.add(place, Node { own: 0, ..self.all[index] });
-                place
+                let node = reversed.child(callee, self.all[caller].function);
+                reversed.add(node, Node { self_time: 0, ..self.all[index] });
+                node
             });
-            reversed.add(outermost, Node { own: weight, ..Node::default() });
+            reversed.add(outermost, Node { self_time: weight, ..Node::default() });
         }
         reversed
     }
@@ -223,7 +231,7 @@ impl Nodes {
 }
 
 impl Visitor for Nodes {
-    type Mark = usize;
+    type CallState = usize;
 
     #[inline(always)]
     fn enter(&mut self, entry: &Entry, caller: Option<usize>) -> usize {
@@ -243,10 +251,8 @@ impl Visitor for Nodes {
     #[inline(always)]
     fn leave(&mut self, call: &Call, index: usize) {
         self.period.cover(Period { start: call.seen_from.0, end: call.end.0 });
-        let calls = u64::from(!matches!(call.fate, Fate::Interrupted | Fate::Unknown));
-        self.add(
-            index,
-            Node { calls, own: call.own.0, is_guessed: call.is_guessed, ..Node::default() },
-        );
+        let calls = u64::from(!matches!(call.ending, Ending::Interrupted | Ending::Unknown));
+        let (self_time, is_guessed) = (call.self_time.0, call.is_guessed);
+        self.add(index, Node { calls, self_time, is_guessed, ..Node::default() });
     }
 }

@@ -35,7 +35,8 @@ pub fn extract_for_rust(library: &Path, output: &Path) -> Result {
         if member.header().identifier().starts_with(b"luge_c") {
             member.read_to_end(&mut bytes)?;
             weaken_symbols(&mut bytes)?;
-            // By its first name, `rustc` would take it for the output of a crate, and want its bitcode.
+            // Under its first name, `rustc` would take the object for a crate's output, and want its
+            // bitcode.
             let name = b"luge.o".to_vec();
             let header = ar::Header::new(name.clone(), bytes.len() as u64);
             let mut builder = ar::GnuBuilder::new(File::create(output)?, vec![name]);

@@ -47,7 +47,7 @@ pub fn build(arguments: cli::Build) -> Result<u8> {
     let formats = values(&project.cargo.arguments, "--message-format").concat().to_lowercase();
     if formats.contains("json") {
         // Cargo's own messages have the paths.
-        return Ok(record::as_a_shell_has_it(record::spawn(&mut project.command()?)?.wait()?));
+        return Ok(record::shell_status(record::spawn(&mut project.command()?)?.wait()?));
     }
 
     remove_values(&mut project.cargo.arguments, "--message-format", |_| true);
@@ -60,11 +60,11 @@ pub fn build(arguments: cli::Build) -> Result<u8> {
         if let Ok(artifact) = serde_json::from_slice(&line) {
             files.extend(wanted_files(artifact, &project.graph));
         } else if !line.starts_with(b"{\"reason\":") {
-            // A procedural macro has printed it.
+            // A procedural macro has printed this line.
             let _ = io::stderr().write_all(&[&line[..], b"\n"].concat());
         }
     }
-    let status = record::as_a_shell_has_it(cargo.wait()?);
+    let status = record::shell_status(cargo.wait()?);
     if status == 0 {
         files.sort();
         files.dedup();

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use crate::{Result, record};
 
 pub struct Cargo {
-    /// As in `+nightly`.
+    /// The toolchain that a word such as `+nightly` names.
     pub toolchain: Option<OsString>,
     /// Cargo's own arguments, less any `--target-dir`.
     pub arguments: Vec<OsString>,
@@ -48,7 +48,7 @@ pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-/// The places of `--flag VALUE` or `--flag=VALUE` among `words`, each with its value. A flag of one
+/// The positions of `--flag VALUE` or `--flag=VALUE` among `words`, each with its value. A flag of one
 /// letter may also be joined to its value, as in `-Copt-level=3`.
 fn find_values(words: &[OsString], flag: &str) -> Vec<(Range<usize>, OsString)> {
     let mut found = Vec::new();
@@ -75,9 +75,9 @@ pub fn remove_values(
     is_unwanted: impl Fn(&str) -> bool,
 ) -> Vec<OsString> {
     let mut removed = Vec::new();
-    for (place, value) in find_values(words, flag).into_iter().rev() {
-        if is_unwanted(&value.to_string_lossy()) && place.end <= words.len() {
-            words.drain(place);
+    for (index, value) in find_values(words, flag).into_iter().rev() {
+        if is_unwanted(&value.to_string_lossy()) && index.end <= words.len() {
+            words.drain(index);
             removed.insert(0, value);
         }
     }

@@ -28,9 +28,9 @@ pub fn clib(folder: &Path) -> Result {
         write(name, &fs::read(runtime.join(name))?)?;
     }
     write("luge.h", sources::c_header())?;
-    output::tell(
-        "",
-        format_args!("wrote `luge.h`, `libluge.a` and `libluge.so` in `{}`", folder.display()),
-    );
+    output::note(format_args!(
+        "wrote `luge.h`, `libluge.a` and `libluge.so` in `{}`",
+        folder.display()
+    ));
     Ok(())
 }

@@ -37,7 +37,7 @@ fn command_words(value: &Value, is_from_file: bool) -> Vec<OsString> {
 
 impl Config {
     pub fn of(cargo: &Cargo) -> Result<Self> {
-        // What it says beside the answer lists the user's own variables, which may hold a token.
+        // Cargo's standard error lists the user's own variables, which may hold a token.
         let mut command = cargo.unstable_command("config");
         command.args(["get", "--quiet", "--format=json"]).args(cargo.uses(&["--config"]));
         Ok(Self(serde_json::from_slice(&output_of(&mut command)?)?))
@@ -103,7 +103,7 @@ impl Config {
         texts.chain([self.0.to_string()]).any(|text| text.contains("--sysroot"))
     }
 
-    /// Whether it sets `build-std`, which would give the runtime a second standard library.
+    /// Whether the configuration sets `build-std`, which would give the runtime a second standard library.
     pub fn builds_standard_library(&self) -> bool {
         !self.0["unstable"]["build-std"].is_null()
     }

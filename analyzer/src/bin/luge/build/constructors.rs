@@ -1,6 +1,6 @@
 //! Has a recording start only when the program's own constructors have run.
 //!
-//! They may set up the program's allocator, which the runtime tries out. The runtime also takes the first
+//! Constructors may set up the program's allocator, which the runtime tries out. The runtime also takes the first
 //! event for a sign that Rust has installed its signal handlers. A linker runs constructors in the order
 //! of their objects, and only an object on its command line comes after every crate's.
 

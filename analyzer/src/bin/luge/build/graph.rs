@@ -20,7 +20,7 @@ const WRONG_USAGE: i32 = 1;
 #[derive(Deserialize)]
 pub struct Graph {
     pub units: Vec<Unit>,
-    /// The places of the units that the command asks for.
+    /// The indexes of the units that the command asks for.
     pub roots: Vec<usize>,
 }
 
@@ -30,11 +30,11 @@ pub struct Unit {
     #[serde(rename = "pkg_id")]
     pub package_id: String,
     pub target: Target,
-    /// The triple that it is for, unless that is the host's.
+    /// The target triple, unless that is the host's.
     pub platform: Option<String>,
     mode: String,
     features: Vec<String>,
-    /// Whether it is a crate of the standard library, under `-Zbuild-std`.
+    /// Whether the unit is a crate of the standard library, under `-Zbuild-std`.
     #[serde(default)]
     pub is_std: bool,
     dependencies: Vec<Dependency>,
@@ -72,20 +72,20 @@ impl Unit {
         }
     }
 
-    /// Whether its code runs during the build, and is no part of any program.
+    /// Whether the target's code runs during the build, and is no part of any program.
     fn runs_in_build(&self) -> bool {
         self.target.kind == ["custom-build"]
             || (self.target.kind == ["proc-macro"] && self.mode == "build")
     }
 
-    /// Whether it is a program, or a library that other languages can link.
+    /// Whether the target is a program, or a library that other languages can link.
     pub fn is_linked(&self) -> bool {
         let has_linked_type =
             self.target.crate_types.iter().any(|it| super::unit::LINKED_TYPES.contains(&&**it));
         self.mode == "test" || (self.mode == "build" && has_linked_type)
     }
 
-    /// Whether it is the project's own copy of luge's runtime.
+    /// Whether the unit is the project's own copy of luge's runtime.
     pub fn is_runtime(&self) -> bool {
         self.package_name() == "luge" && self.features.iter().any(|it| it == "runtime")
     }
@@ -121,15 +121,15 @@ impl Graph {
             Err(cause) if output.status.success() => {
                 Err(format!("cannot read Cargo's `--unit-graph`: {cause}. Update luge").into())
             }
-            // Its message would show luge's options too, so Cargo refuses the user's words again.
+            // This run's message would show luge's options too, so Cargo refuses the user's words again.
             Err(_) if output.status.code() == Some(WRONG_USAGE) => {
                 let mut command = cargo.command(subcommand);
                 let status = command.args(&cargo.arguments).args(&cargo.trailing).status()?;
-                Ok(Err(Refusal { status: record::as_a_shell_has_it(status), message }))
+                Ok(Err(Refusal { status: record::shell_status(status), message }))
             }
             Err(_) => {
                 io::stderr().write_all(message.as_bytes())?;
-                Ok(Err(Refusal { status: record::as_a_shell_has_it(output.status), message }))
+                Ok(Err(Refusal { status: record::shell_status(output.status), message }))
             }
         }
     }

@@ -19,9 +19,9 @@ const LUGE_PACKAGES: [&str; 4] = ["luge", "luge-format", "luge-patcher", "luge-q
 pub struct Plan {
     /// The crates that are compiled with sleds.
     pub with_sleds: BTreeSet<String>,
-    /// Those of them in which even the smallest functions get sleds.
+    /// The crates in which even the smallest functions get sleds.
     pub with_all_sleds: BTreeSet<String>,
-    /// Which of their functions keep them.
+    /// Which functions keep their sleds after linking.
     pub choice: SledChoice,
     /// The host's triple.
     pub host: String,

@@ -88,8 +88,8 @@ impl Project {
         let Self { graph, plan, .. } = self;
         let with_runtime = graph.users_of(Unit::is_runtime);
         let mut targets = BTreeSet::new();
-        for &place in graph.program_units(&graph.roots).difference(&with_runtime) {
-            let unit = &graph.units[place];
+        for &index in graph.program_units(&graph.roots).difference(&with_runtime) {
+            let unit = &graph.units[index];
             let target = unit.platform.as_deref().unwrap_or(&plan.host);
             if unit.is_linked() && can_record(target) {
                 targets.insert(target);
@@ -99,7 +99,7 @@ impl Project {
             if !targets.is_empty() && !self.layout.folder.join("wrappers").exists() {
                 let message =
                     "the first link also compiles luge's runtime, for your standard library";
-                output::tell("", message);
+                output::note(message);
             }
             return Ok(());
         }

@@ -12,7 +12,7 @@ use super::cargo::values;
 use super::project::Project;
 use super::runner::Runner;
 use crate::cli::{self, Flame, Traces};
-use crate::private::Target;
+use crate::private::OutputKind;
 use crate::reading::{self, Sources};
 use crate::record::{self, Recording};
 use crate::{Result, output, settings, views};
@@ -118,7 +118,7 @@ pub fn run(subcommand: &'static str, arguments: cli::Run) -> Result<u8> {
         cli::misuse("standard output is the program's own; name a file");
     }
     // A long run must not end in an error that could be known now.
-    Target::of(&flame).map_err(|cause| output::cannot_write(&flame, &cause))?;
+    OutputKind::of(&flame).map_err(|cause| output::cannot_write(&flame, &cause))?;
     if subcommand == "run" {
         refuse_tests(&build.cargo);
     }
@@ -128,7 +128,7 @@ pub fn run(subcommand: &'static str, arguments: cli::Run) -> Result<u8> {
         Err(refusal) => {
             if refusal.message.contains("a bin target must be available") {
                 let choices = "`luge test`, `luge bench` or `luge run --example NAME`";
-                output::tell("", format_args!("a library is traced with {choices}"));
+                output::note(format_args!("a library is traced with {choices}"));
             }
             return Ok(refusal.status);
         }
@@ -154,7 +154,8 @@ pub fn run(subcommand: &'static str, arguments: cli::Run) -> Result<u8> {
     let Some((program, runner)) = programs.first() else { return Ok(recorded.status) };
     let status = recorded.complain(|has_started| explain_silence(program, runner, has_started));
     // What has gone into a pipe or a device cannot be read back.
-    let trace = recorded.trace.filter(|trace| matches!(Target::of(trace), Ok(Target::File(_))));
+    let trace =
+        recorded.trace.filter(|trace| matches!(OutputKind::of(trace), Ok(OutputKind::File(_))));
     if let Some(Err(error)) = trace.map(|trace| show(trace, flame, merge_generics)) {
         output::fail(&*error);
         return Ok(if status == 0 { record::FAILED } else { status });

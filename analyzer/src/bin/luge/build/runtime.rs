@@ -1,6 +1,6 @@
 //! Compiles the runtime once for each toolchain and target, and keeps it in the user's cache.
 //!
-//! It is machine code with a standard library of its own, for Rust programs too. As a Rust crate, it would
+//! The runtime is machine code with a standard library of its own, for Rust programs too. As a Rust crate, it would
 //! be optimised again at each link with LTO, and would allocate through the program's allocator.
 
 use std::ffi::OsString;
@@ -108,10 +108,10 @@ impl Recipe {
         if !is_quiet {
             let (target, folder) = (&platform.target, entry.parent().unwrap_or(&entry).display());
             let once = format!("once for this toolchain and {target}, into `{folder}`");
-            output::tell("", format_args!("compiling luge's runtime, {once}"));
+            output::note(format_args!("compiling luge's runtime, {once}"));
         }
         lock.lock()?;
-        // Another process may have built it while this one waited.
+        // Another process may have built the runtime while this one waited.
         if !is_built(&entry) {
             self.build(platform, &entry, is_quiet)
                 .map_err(|cause| format!("cannot compile luge's runtime: {cause}"))?;
@@ -140,7 +140,7 @@ impl Recipe {
             // In another folder, rustup might choose another toolchain.
             None => cargo.env("RUSTUP_TOOLCHAIN", &self.toolchain.sysroot),
         };
-        // These replace the user's flags. Cargo learns from a warning that musl has no `cdylib`, and
+        // These flags replace the user's flags. Cargo learns from a warning that musl has no `cdylib`, and
         // `--cap-lints=allow` would hide it.
         let mut flags = String::from("--cap-lints=warn\x1f-Awarnings");
         flags.extend(platform.sysroot.iter().map(|folder| format!("\x1f--sysroot={folder}")));

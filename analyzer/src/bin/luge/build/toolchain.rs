@@ -75,7 +75,7 @@ impl Toolchain {
         self.version.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default()
     }
 
-    /// Whether it refuses `#![feature]` by itself.
+    /// Whether the compiler refuses `#![feature]` by itself.
     pub fn is_stable(&self) -> bool {
         let release = self.field("release: ");
         !(release.ends_with("-nightly") || release.ends_with("-dev"))
@@ -97,7 +97,7 @@ impl Toolchain {
         probe.env("RUSTC_BOOTSTRAP", "1");
         probe.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut probe = record::spawn(&mut probe)?;
-        // If it has refused the flags already, it says so below.
+        // A compiler that has refused the flags already says so below.
         let _ = probe.stdin.take().map(|mut input| input.write_all(SAMPLE));
         let output = probe.wait_with_output()?;
         if std::fs::read_to_string(assembly).is_ok_and(|it| it.contains(luge_format::xray::SECTION))

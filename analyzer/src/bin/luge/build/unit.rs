@@ -54,7 +54,7 @@ impl Unit {
         self.values("--crate-type").iter().any(|it| it == wanted)
     }
 
-    /// Whether any of its outputs needs the runtime. A test has no type.
+    /// Whether any of the unit's outputs needs the runtime. A test has no type.
     pub fn is_linked(&self) -> bool {
         self.values("--crate-type").is_empty() || LINKED_TYPES.iter().any(|it| self.is_of_type(it))
     }
@@ -85,7 +85,7 @@ impl Unit {
         });
     }
 
-    /// Whether it is a crate of the standard library, which `-Zbuild-std` has Cargo compile.
+    /// Whether the unit is a crate of the standard library, which `-Zbuild-std` has Cargo compile.
     pub fn is_standard_library(&self) -> bool {
         self.values("-Z").iter().any(|it| it == "force-unstable-if-unmarked")
     }
@@ -114,7 +114,7 @@ impl Unit {
         flags
     }
 
-    /// One of its outputs.
+    /// The path of one of the unit's outputs.
     pub fn file(&self, prefix: &str, suffix: &str) -> PathBuf {
         let (folder, extra) = (self.values("--out-dir").pop(), self.codegen("extra-filename"));
         let name = format!("{prefix}{}{}{suffix}", self.name(), extra.unwrap_or_default());

@@ -91,7 +91,7 @@ struct Compiler<'a> {
 }
 
 impl Compiler<'_> {
-    /// Returns its status, and what it said if that went to a pipe.
+    /// Returns the compiler's status, and its messages if they went to a pipe.
     fn run(&self, unit: &Unit, is_unstable: bool, stderr: Stdio) -> Result<(u8, Vec<u8>)> {
         let mut command = Command::new(&self.program);
         command.args(&self.leading_arguments).stderr(stderr);
@@ -111,7 +111,7 @@ impl Compiler<'_> {
             command.args(&unit.arguments);
         }
         let output = record::spawn(&mut command)?.wait_with_output()?;
-        Ok((record::as_a_shell_has_it(output.status), output.stderr))
+        Ok((record::shell_status(output.status), output.stderr))
     }
 
     /// Compiles, in `folder`, the crate that brings the cached `runtime` into `unit`. Returns its `rlib`.

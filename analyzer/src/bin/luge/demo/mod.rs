@@ -38,16 +38,15 @@ pub fn run(folder: &Path) -> Result {
 
     let (documents, queries) =
         (THREADS * u64::from(DOCUMENTS_PER_SHARD), THREADS as usize * QUERIES_PER_THREAD);
-    output::tell(
-        "",
-        format_args!("indexed {documents} documents, and found {hits} hits for {queries} queries"),
-    );
+    output::note(format_args!(
+        "indexed {documents} documents, and found {hits} hits for {queries} queries"
+    ));
     let traces = || Traces { files: vec![trace.clone()], ..Traces::default() };
     let title = Some("luge demo: a small search engine".into());
     views::flame(&Flame { traces: traces(), output: flame, title, ..Flame::default() }, &[])?;
     views::report(&Report { traces: traces(), ..Report::default() })?;
     let trace = trace.display();
-    output::tell("", format_args!("now try: luge tree {trace} --slowest 1 '*::search'"));
+    output::note(format_args!("now try: luge tree {trace} --slowest 1 '*::search'"));
     Ok(())
 }
 

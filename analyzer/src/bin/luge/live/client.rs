@@ -20,11 +20,11 @@ use crate::sys::peer_credentials;
 use crate::{Result, output, settings};
 
 /// Longer than a stop may wait for another client, and than a quiet stream stays silent.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Client {
     pub stream: UnixStream,
-    /// As this process sees it; zero if it cannot.
+    /// The process's id in this command's namespace; zero if it has none there.
     pub pid: u32,
     /// To be passed with the request.
     pub passed: Vec<File>,
@@ -85,7 +85,7 @@ impl Client {
     fn current_user(&self) -> io::Result<u32> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid));
         let status = status.unwrap_or_default();
-        // They are the real, effective, saved and file system user.
+        // The four numbers are the real, effective, saved and file system user.
         let users = status.lines().find_map(|line| line.strip_prefix("Uid:"));
         match users.and_then(|users| users.split_whitespace().nth(3)?.parse().ok()) {
             Some(user) => Ok(user),
@@ -135,7 +135,7 @@ impl Client {
 
     /// Sends `request`, and waits for the first byte of the answer.
     fn send(&self, request: &Request) -> Result<BufReader<&UnixStream>> {
-        self.stream.set_read_timeout(self.stream.read_timeout()?.or(Some(PATIENCE)))?;
+        self.stream.set_read_timeout(self.stream.read_timeout()?.or(Some(TIMEOUT)))?;
         // A refusal may have closed the socket already, and is still there to be read.
         let _ = self.write(request);
         let mut answer = BufReader::with_capacity(256 << 10, &self.stream);

@@ -34,7 +34,7 @@ pub fn log(arguments @ &cli::Log { ref target, follow, json, .. }: &cli::Log) ->
             output::print(&batch, json)?;
         }
     }
-    output::tell("", "the process has ended, or this end read too slowly");
+    output::note("the process has ended, or this end read too slowly");
     Ok(())
 }
 
@@ -52,7 +52,7 @@ struct Channel {
     print: &'static str,
     copy: &'static str,
     forward: &'static str,
-    /// Why its copy has stopped.
+    /// Why the channel's copy to a file has stopped.
     failure: Option<String>,
 }
 

@@ -38,8 +38,8 @@ pub fn run(command: Live) -> Result {
             globs::require_matches(&target, &options)?;
             let mut client = Client::connect(&target)?;
             client.pass_folders(&options)?;
-            let told = client.ask(&Request::Start(text_of(&options)?))?;
-            String::from_utf8_lossy(&told).lines().for_each(|line| output::tell("", line));
+            let shown = client.ask(&Request::Start(text_of(&options)?))?;
+            String::from_utf8_lossy(&shown).lines().for_each(output::note);
             Ok(())
         }
         Live::Channels(arguments) => messages::channels(arguments),
@@ -92,7 +92,7 @@ pub fn record(Record { output, settings, target, duration, .. }: Record) -> Resu
     let trace = client.ask_for_trace(&Request::Record(text_of(&options)?))?;
     let (began, stream) = (Instant::now(), client.stream.try_clone()?);
     if duration.is_none() {
-        output::tell("", "recording; press Ctrl-C to finish");
+        output::note("recording; press Ctrl-C to finish");
     }
     std::thread::spawn(move || {
         while !is_asked_to_end.load(Relaxed) && duration.is_none_or(|it| began.elapsed() < it) {
@@ -136,11 +136,11 @@ fn save(mut trace: impl Read, path: &Path, pid: u32, max_size: Option<u64>) -> R
         }
         Ok(out.flush()?)
     })?;
-    if let Ok(private::Target::File(file)) = private::Target::of(&path) {
+    if let Ok(private::OutputKind::File(file)) = private::OutputKind::of(&path) {
         luge_analyzer::append_sources(&file, max_size);
         bytes = file.metadata().map_or(bytes, |it| it.len());
     }
-    output::tell("", format_args!("wrote {} to `{}`", bytesize::ByteSize(bytes), path.display()));
+    output::note(format_args!("wrote {} to `{}`", bytesize::ByteSize(bytes), path.display()));
     let cut_off = "the trace is cut off: the process was killed or stopped, or this end read too \
                    slowly. What came can be read";
     if ends_a_trace(&tail) { Ok(()) } else { Err(cut_off.into()) }

@@ -14,7 +14,7 @@ pub struct Rates {
     pub calls_per_second: u64,
     /// How much more processor time the process takes for the same work than it would untraced.
     pub overhead_percent: f64,
-    /// The same cost, as a share of one processor.
+    /// The cost of tracing, as a share of one processor.
     pub processor_percent: f64,
 }
 

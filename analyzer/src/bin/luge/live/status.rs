@@ -15,7 +15,7 @@ use crate::cli::Target;
 /// Rates are taken over this long, which is more than lies between a stream's counts.
 const SAMPLE: Duration = Duration::from_millis(500);
 /// A stopped process should not hold up the list of the others.
-const PS_PATIENCE: Duration = Duration::from_secs(1);
+const PS_TIMEOUT: Duration = Duration::from_secs(1);
 
 fn ask(client: Client) -> Result<Status> {
     Ok(Status::decode(&client.ask(&Request::Status)?).ok_or("the process's answer is damaged")?)
@@ -30,7 +30,7 @@ fn mode(status: &Status) -> &'static str {
 }
 
 #[derive(Serialize)]
-pub struct Shown {
+pub struct StatusView {
     schema: u32,
     pid: u32,
     mode: &'static str,
@@ -40,7 +40,7 @@ pub struct Shown {
     calls_per_second: Option<u64>,
     /// How much more processor time the process takes for the same work than it would untraced.
     overhead_percent: Option<f64>,
-    /// The same cost, as a share of one processor.
+    /// The cost of tracing, as a share of one processor.
     processor_percent: Option<f64>,
     budget_percent: f64,
     /// The functions that the budget keeps unpatched.
@@ -50,7 +50,7 @@ pub struct Shown {
     snapshots: u64,
 }
 
-pub fn status(target: &Target) -> Result<Shown> {
+pub fn status(target: &Target) -> Result<StatusView> {
     let client = Client::connect(target)?;
     let (pid, mut before) = (client.pid, ask(client)?);
     let mut now = before.clone();
@@ -66,7 +66,7 @@ pub fn status(target: &Target) -> Result<Shown> {
     if !now.snapshot_failure.is_empty() {
         crate::output::warn(&now.snapshot_failure);
     }
-    Ok(Shown {
+    Ok(StatusView {
         schema: 1,
         pid,
         mode: mode(&now),
@@ -83,7 +83,7 @@ pub fn status(target: &Target) -> Result<Shown> {
     })
 }
 
-impl fmt::Display for Shown {
+impl fmt::Display for StatusView {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "mode               {}", self.mode)?;
         writeln!(f, "functions patched  {}", self.functions)?;
@@ -120,11 +120,11 @@ impl fmt::Display for Shown {
 #[derive(Serialize)]
 pub struct Processes {
     schema: u32,
-    processes: Vec<Listening>,
+    processes: Vec<ListedProcess>,
 }
 
 #[derive(Serialize)]
-struct Listening {
+struct ListedProcess {
     pid: u32,
     mode: &'static str,
     command: String,
@@ -135,10 +135,10 @@ pub fn processes() -> Result<Processes> {
     let describe = |pid: u32| {
         client::sockets(pid).ok()?.first()?;
         let client = Client::to_process(pid).ok()?;
-        client.stream.set_read_timeout(Some(PS_PATIENCE)).ok()?;
+        client.stream.set_read_timeout(Some(PS_TIMEOUT)).ok()?;
         let command = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
         let command = String::from_utf8_lossy(&command).trim_end_matches('\0').replace('\0', " ");
-        Some(Listening { pid, mode: ask(client).map_or("silent", |it| mode(&it)), command })
+        Some(ListedProcess { pid, mode: ask(client).map_or("silent", |it| mode(&it)), command })
     };
     let pids = std::fs::read_dir("/proc")?
         .flatten()
@@ -149,7 +149,7 @@ pub fn processes() -> Result<Processes> {
 impl fmt::Display for Processes {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "    pid  mode     command")?;
-        let row = |it: &Listening| {
+        let row = |it: &ListedProcess| {
             writeln!(f, "{:>7}  {:7}  {}", it.pid, it.mode, printable(&it.command))
         };
         self.processes.iter().try_for_each(row)

@@ -7,12 +7,12 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use luge_analyzer::table::{Table, write_line};
-use luge_analyzer::{Asking, Printed, Query, text};
+use luge_analyzer::{Printed, Query, QueryClient, text};
 use luge_format::first_few;
 use luge_format::options::Options;
 use serde::Serialize;
 
-use super::query::{Talks, ask_process};
+use super::query::{Connections, ask_process};
 use crate::cli::{self, misuse};
 use crate::{Result, output};
 
@@ -27,7 +27,7 @@ struct Top {
     /// The busiest first.
     functions: Vec<Row>,
     shed: Vec<String>,
-    /// Of the terminal, which it then fills.
+    /// The height of the terminal, which the table then fills.
     #[serde(skip)]
     height: Option<usize>,
 }
@@ -38,14 +38,14 @@ struct Row {
     /// For an async function, the futures that completed.
     calls: u64,
     calls_per_second: f64,
-    /// The time that threads spent in it. For an async function, that of its polls.
+    /// The time that threads spent in the function, or in the polls of an async function.
     total_ns: u64,
     /// An async function has none, since a future's polls are not summed.
     p99_ns: Option<u64>,
     /// For an async function, the time from first poll to completion.
     wall: Option<WallTime>,
     partial: bool,
-    /// Whether it is async code with the compiler's sleds, each of whose calls is one poll.
+    /// Whether the function is async code with the compiler's sleds, each of whose calls is one poll.
     counts_polls: bool,
 }
 
@@ -110,11 +110,11 @@ struct Tick {
 }
 
 impl Tick {
-    fn row(&self, name: &String, asking: &Asking) -> Row {
+    fn row(&self, name: &String, client: &QueryClient) -> Row {
         let value = |aggregate: &str| {
             self.aggregates.get(aggregate).and_then(|it| it.get(name)).map_or(0, |&it| it as u64)
         };
-        let (calls, is_async) = (value("calls"), asking.async_functions.contains(name));
+        let (calls, is_async) = (value("calls"), client.async_functions.contains(name));
         Row {
             name: name.clone(),
             calls,
@@ -122,14 +122,14 @@ impl Tick {
             total_ns: value(if is_async { "polled" } else { "time" }),
             p99_ns: (!is_async).then(|| value("p99")),
             wall: is_async.then(|| WallTime { total_ns: value("time"), p99_ns: value("p99") }),
-            partial: asking.shed.contains(name),
-            counts_polls: asking.counting_polls.contains(name),
+            partial: client.shed.contains(name),
+            counts_polls: client.counting_polls.contains(name),
         }
     }
 
-    fn table(&self, asking: &Asking) -> Top {
+    fn table(&self, client: &QueryClient) -> Top {
         let names = BTreeSet::from_iter(self.aggregates.values().flat_map(HashMap::keys));
-        let mut functions = Vec::from_iter(names.into_iter().map(|name| self.row(name, asking)));
+        let mut functions = Vec::from_iter(names.into_iter().map(|name| self.row(name, client)));
         functions.sort_by_key(|row| Reverse(row.total_ns));
         let size = terminal_size::terminal_size_of(std::io::stdout())
             .filter(|_| std::io::stdout().is_terminal());
@@ -137,13 +137,13 @@ impl Tick {
             schema: 1,
             interval_ns: self.interval_ns,
             functions,
-            shed: asking.shed.iter().cloned().collect(),
+            shed: client.shed.iter().cloned().collect(),
             height: size.map(|(_, height)| height.0.into()),
         }
     }
 }
 
-/// Its clauses only aggregate by `func` and `duration`, so none is interpreted.
+/// The program's clauses only aggregate by `func` and `duration`, so none is interpreted.
 fn program(arguments: &cli::Top) -> String {
     let probes = |kind: &str| {
         let globs = arguments.only.iter().chain(arguments.import.iter().map(|it| &it.glob));
@@ -173,14 +173,14 @@ pub fn run(arguments: cli::Top) -> Result {
     let query = Query::compile(&program(&arguments))?;
     let cli::Top { target, import, duration, budget, json, .. } = arguments;
     let mut tick = Tick::default();
-    let mut print = |talks: &mut Talks, printed| {
+    let mut print = |connections: &mut Connections, printed| {
         match printed {
             Printed::Text(text) => tick.interval_ns = text.parse()?,
             Printed::Aggregate(aggregate) => {
                 let values = aggregate.rows().map(|(keys, value)| (keys.concat(), value));
                 tick.aggregates.insert(aggregate.name().into(), values.collect());
                 if aggregate.name() == LAST_AGGREGATE {
-                    output::print(&tick.table(&talks.asking), json)?;
+                    output::print(&tick.table(&connections.client), json)?;
                 }
             }
             _ => {}

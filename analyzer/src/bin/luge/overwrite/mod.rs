@@ -1,33 +1,33 @@
 //! Refuses, before any work is done, a command that would write over a file that must be kept.
 
-mod plan;
+mod uses;
 
 use std::path::{Path, PathBuf};
 
 use luge_analyzer::FileKind;
 
-use self::plan::{Content, Output, Plan};
+use self::uses::{Content, FileUses, Output};
 use crate::Result;
 use crate::cli::Command;
-use crate::private::Target;
+use crate::private::OutputKind;
 
 /// Fails if an output of `command` is one of its inputs, another of its outputs, or a file that holds
 /// evidence of another kind than the output's.
 pub fn check(command: Command) -> Result {
-    let plan = Plan::of(command);
-    for (place, output) in plan.outputs.iter().enumerate() {
+    let uses = FileUses::of(command);
+    for (place, output) in uses.outputs.iter().enumerate() {
         let (name, flag) = (output.path.display(), output.flag);
         let file = match output.path.to_str() {
             Some("-") => Path::new("/dev/stdout"),
             _ => &output.path,
         };
-        for input in &plan.inputs {
+        for input in &uses.inputs {
             if is_same_file(file, &input.path) {
                 let role = input.role;
                 return Err(format!("`{name}` is {role}; choose another file for `{flag}`").into());
             }
         }
-        for earlier in &plan.outputs[..place] {
+        for earlier in &uses.outputs[..place] {
             if is_same_output(&earlier.path, &output.path) {
                 let other_flag = earlier.flag;
                 return Err(format!(
@@ -36,7 +36,7 @@ pub fn check(command: Command) -> Result {
                 .into());
             }
         }
-        if let Some(kind) = FileKind::of(file).filter(|&kind| !may_replace(&plan, output, kind)) {
+        if let Some(kind) = FileKind::of(file).filter(|&kind| !may_replace(&uses, output, kind)) {
             let noun = kind.noun();
             return Err(format!(
                 "`{name}` is {noun}, which this output would destroy. Name the output right after \
@@ -50,13 +50,13 @@ pub fn check(command: Command) -> Result {
 
 /// Whether `output` may take the place of a file of this `kind`: only if the same command could have
 /// written that file.
-fn may_replace(plan: &Plan, output: &Output, kind: FileKind) -> bool {
+fn may_replace(uses: &FileUses, output: &Output, kind: FileKind) -> bool {
     match (output.content, kind) {
         (Content::Trace, FileKind::Trace) | (Content::Rings, FileKind::RingFile) => true,
         // An earlier export has its names beside it. If an input has too, a glob gave both.
         (Content::XRayLog, FileKind::XRayLog) => {
             let is_export = |log: &Path| crate::export::xray_map_path(log).exists();
-            is_export(&output.path) && !plan.inputs.iter().any(|input| is_export(&input.path))
+            is_export(&output.path) && !uses.inputs.iter().any(|input| is_export(&input.path))
         }
         _ => false,
     }
@@ -76,11 +76,11 @@ fn is_same_file(a: &Path, b: &Path) -> bool {
     of_a.is_file() && of_b.is_file() && is_same()
 }
 
-/// The same for two outputs, which need not exist yet.
+/// Whether two outputs, which need not exist yet, are one file.
 fn is_same_output(a: &Path, b: &Path) -> bool {
     let place = |path| -> Option<PathBuf> {
-        match Target::of(path) {
-            Ok(Target::File(place)) => Some(place),
+        match OutputKind::of(path) {
+            Ok(OutputKind::File(place)) => Some(place),
             _ => None,
         }
     };

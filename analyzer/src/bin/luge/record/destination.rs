@@ -19,11 +19,11 @@ use super::write_bits_for_descendants;
 use crate::Result;
 use crate::cli::DEFAULT_TRACE;
 use crate::output::{cannot_write, refuse_terminal, warn};
-use crate::private::{self, Mode, Target};
+use crate::private::{self, Mode, OutputKind};
 use crate::settings::expand;
 
 pub struct Destination {
-    /// As the user named it.
+    /// The output's name as the user gave it.
     name: PathBuf,
     path_for_programs: String,
     route: Route,
@@ -96,12 +96,10 @@ impl Drop for Replacement {
             }
         }
         if !self.is_kept {
-            // If it cannot be put back, it stays under its other name.
-            let _ = self
-                .old
-                .take()
-                .and_then(|old| old.keep().ok())
-                .map(|old| fs::rename(old, &self.path));
+            // If the old file cannot be put back, it stays under its other name.
+            if let Some(Ok(old)) = self.old.take().map(TempPath::keep) {
+                let _ = fs::rename(old, &self.path);
+            }
         }
     }
 }
@@ -116,7 +114,7 @@ fn relay(mut pipe: File, name: &Path) -> io::Result<u64> {
         let stdout = std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?;
         return io::copy(&mut pipe, &mut File::from(stdout));
     }
-    let Target::File(path) = Target::of(name)? else {
+    let OutputKind::File(path) = OutputKind::of(name)? else {
         return io::copy(&mut pipe, &mut private::open_stream(name)?);
     };
     let mut replacement = Replacement::new(path)?;
@@ -133,15 +131,12 @@ impl Destination {
             let expanded = expand(name, 0);
             let needs_pid = name.to_string_lossy().replace("%%", "").contains("%p");
             if !needs_pid
-                && let Target::File(path) = Target::of(&expanded)?
+                && let OutputKind::File(path) = OutputKind::of(&expanded)?
                 && let Some(text) = path.to_str()
             {
                 let path_for_programs = text.into();
-                return Ok(Self {
-                    name: expanded,
-                    path_for_programs,
-                    route: Route::Direct(Replacement::new(path)?),
-                });
+                let route = Route::Direct(Replacement::new(path)?);
+                return Ok(Self { name: expanded, path_for_programs, route });
             }
             let pipe = folder.join("trace");
             rustix::fs::mkfifoat(CWD, &pipe, rustix::fs::Mode::RUSR | rustix::fs::Mode::WUSR)?;
@@ -203,7 +198,7 @@ impl Destination {
                 let relayed = relay.join().map_err(|_| "the relay of the trace panicked")?;
                 let bytes = relayed.map_err(|cause| cannot_write(&self.name, &cause))?;
                 if !is_stdout(&self.name)
-                    && let Ok(Target::File(path)) = Target::of(&self.name)
+                    && let Ok(OutputKind::File(path)) = OutputKind::of(&self.name)
                 {
                     append_sources(&path, max_size);
                 }
@@ -211,11 +206,9 @@ impl Destination {
             }
             Route::Piped(..) | Route::Done => 0,
         };
-        let written = format!(
-            "wrote {} to `{}`; read it with `luge report` or `luge flame`",
-            ByteSize(bytes),
-            self.name.display()
-        );
+        let (size, name) = (ByteSize(bytes), self.name.display());
+        let written =
+            format!("wrote {size} to `{name}`; read it with `luge report` or `luge flame`");
         Ok((written, self.name))
     }
 }

@@ -12,7 +12,7 @@ use std::process::Command;
 use luge_format::options::{Mode, OnFull, Options, VARIABLE};
 
 use self::destination::Destination;
-use self::notices::{Heard, Listener};
+use self::notices::{Listener, NoticeSummary};
 use crate::cli::Record;
 use crate::sys::signals;
 use crate::{Result, output, private, settings};
@@ -45,14 +45,12 @@ pub fn socket_folder() -> Result<tempfile::TempDir> {
 
 pub fn spawn(command: &mut Command) -> Result<std::process::Child> {
     Ok(command.spawn().map_err(|cause| {
-        format!(
-            "cannot run `{}`: {cause}. Check its path; one in this folder needs `./`",
-            command.get_program().display()
-        )
+        let program = command.get_program().display();
+        format!("cannot run `{program}`: {cause}. Check its path; one in this folder needs `./`")
     })?)
 }
 
-pub fn as_a_shell_has_it(status: std::process::ExitStatus) -> u8 {
+pub fn shell_status(status: std::process::ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
 }
 
@@ -87,7 +85,7 @@ pub struct Recorded {
     pub status: u8,
     /// The trace's file, if anything was traced.
     pub trace: Option<PathBuf>,
-    heard: Heard,
+    summary: NoticeSummary,
 }
 
 impl Recording {
@@ -124,18 +122,18 @@ impl Recording {
         forwarding.to(child.id());
         destination.started(child.id());
         let listening = listener.listen(child.id());
-        let status = as_a_shell_has_it(child.wait()?);
+        let status = shell_status(child.wait()?);
         drop(forwarding);
 
-        let heard = listening.finish();
-        let (written, path) = destination.finish(heard.traced_any(), max_size)?;
-        if let Some(failure) = heard.failure() {
+        let summary = listening.finish();
+        let (written, path) = destination.finish(summary.traced_any(), max_size)?;
+        if let Some(failure) = summary.failure() {
             return Err(failure.into());
         }
-        if heard.traced_any() {
-            output::tell("", written);
+        if summary.traced_any() {
+            output::note(written);
         }
-        Ok(Recorded { status, trace: heard.traced_any().then_some(path), heard })
+        Ok(Recorded { status, trace: summary.traced_any().then_some(path), summary })
     }
 }
 
@@ -143,7 +141,7 @@ impl Recorded {
     /// Says why the trace is not of what was asked for, if it is not, and returns the status to exit with.
     /// If no process had sleds, `explain_silence` is told whether any had the runtime, and says why.
     pub fn complain(&self, explain_silence: impl FnOnce(bool) -> String) -> u8 {
-        let complaints = self.heard.complaints(explain_silence);
+        let complaints = self.summary.complaints(explain_silence);
         complaints.iter().for_each(|complaint| output::tell("error: ", complaint));
         // A command that failed, such as a build, says more than that there was nothing to trace.
         if self.status == 0 && !complaints.is_empty() { FAILED } else { self.status }

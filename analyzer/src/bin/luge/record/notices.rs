@@ -19,11 +19,11 @@ pub struct Listener {
 
 pub struct Listening {
     path: String,
-    thread: JoinHandle<Heard>,
+    thread: JoinHandle<NoticeSummary>,
 }
 
 #[derive(Default)]
-pub struct Heard {
+pub struct NoticeSummary {
     /// Whether any process had the runtime and no sleds.
     has_runtime: bool,
     has_sleds: bool,
@@ -49,29 +49,30 @@ impl Listener {
     pub fn listen(self, child: u32) -> Listening {
         let Self { socket, path } = self;
         let thread = thread::spawn(move || {
-            let (mut heard, mut datagram) = (Heard::default(), vec![0; MAX_BYTES]);
+            let (mut summary, mut datagram) = (NoticeSummary::default(), vec![0; MAX_BYTES]);
             while let Ok(len @ 1..) = socket.recv(&mut datagram) {
                 if let Some((pid, notice)) = Notice::decode(&datagram[..len]) {
-                    heard.add(notice, pid == child);
+                    summary.add(notice, pid == child);
                 }
             }
-            heard
+            summary
         });
         Listening { path, thread }
     }
 }
 
 impl Listening {
-    pub fn finish(self) -> Heard {
+    pub fn finish(self) -> NoticeSummary {
         // An empty datagram queues up behind all that were sent, and ends the loop.
         let ended = UnixDatagram::unbound().and_then(|socket| socket.send_to(&[], &self.path));
         // If the command removed the socket, nothing is known against the trace.
-        let unknown = Heard { has_sleds: true, traced_any: true, ..Heard::default() };
+        let unknown =
+            NoticeSummary { has_sleds: true, traced_any: true, ..NoticeSummary::default() };
         ended.ok().and_then(|_| self.thread.join().ok()).unwrap_or(unknown)
     }
 }
 
-impl Heard {
+impl NoticeSummary {
     fn add(&mut self, notice: Notice, is_from_child: bool) {
         match notice {
             Notice::Started { available: 0, .. } => self.has_runtime = true,

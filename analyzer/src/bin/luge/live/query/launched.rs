@@ -1,4 +1,4 @@
-//! Puts a query to every process of a command.
+//! Runs a query in every process of a command.
 
 use std::io::ErrorKind;
 use std::os::unix::net::UnixListener;
@@ -12,23 +12,23 @@ use luge_analyzer::Answer;
 use luge_format::options::VARIABLE;
 use luge_query::protocol::{socket_for_children, stall_marker};
 
-use super::connections::{Message, Origin, Print, Talks};
+use super::connections::{Connections, Incoming, Origin, Print};
 use crate::{Result, cli, record, sys};
 
 const ACCEPT_INTERVAL: Duration = Duration::from_millis(2);
 /// How long the descendants of a command have to end by themselves after it.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// What the thread that lets processes in shares with the one that talks to them.
+/// What the thread that accepts connections shares with the thread that serves them.
 #[derive(Default)]
-struct Admission {
-    /// How often it has passed on all the processes that were waiting.
+struct Acceptor {
+    /// How often the accepting thread has passed on all the processes that were waiting.
     passes: AtomicU64,
     is_closing: AtomicBool,
 }
 
-/// Lets processes in on a thread of its own, so that none waits for another's query to be bound.
-fn let_in(socket: &Path, talks: &mut Talks) -> Result<Arc<Admission>> {
+/// Accepts connections on a thread of its own, so that none waits for another's query to be bound.
+fn start_accepting(socket: &Path, connections: &mut Connections) -> Result<Arc<Acceptor>> {
     let mut listeners = Vec::new();
     for (path, origin) in [(socket, Origin::Asked), (&socket_for_children(socket), Origin::Forked)]
     {
@@ -36,10 +36,10 @@ fn let_in(socket: &Path, talks: &mut Talks) -> Result<Arc<Admission>> {
         listener.set_nonblocking(true)?;
         listeners.push((listener, origin));
     }
-    let admission = Arc::new(Admission::default());
+    let acceptor = Arc::new(Acceptor::default());
     let (shared, request, sender) =
-        (admission.clone(), talks.request.clone(), talks.sender.clone());
-    talks.expects_more = true;
+        (acceptor.clone(), connections.request.clone(), connections.sender.clone());
+    connections.expects_more = true;
     std::thread::spawn(move || {
         loop {
             let (is_last_time, mut has_all) = (shared.is_closing.load(SeqCst), true);
@@ -53,19 +53,19 @@ fn let_in(socket: &Path, talks: &mut Talks) -> Result<Arc<Admission>> {
                         // If the process has gone, reading from it tells.
                         let _ = request.send(&stream);
                     }
-                    let _ = sender.send(Message::Connected(stream, *origin));
+                    let _ = sender.send(Incoming::Connected(stream, *origin));
                 };
                 has_all &= failure.kind() == ErrorKind::WouldBlock;
             }
             if is_last_time {
                 drop(listeners);
-                return sender.send(Message::NoMore { has_all });
+                return sender.send(Incoming::NoMore { has_all });
             }
             shared.passes.fetch_add(1, SeqCst);
             std::thread::sleep(ACCEPT_INTERVAL);
         }
     });
-    Ok(admission)
+    Ok(acceptor)
 }
 
 fn command(arguments: &cli::Query, socket: &Path) -> Result<Command> {
@@ -85,36 +85,36 @@ fn command(arguments: &cli::Query, socket: &Path) -> Result<Command> {
 struct Launched<'a> {
     child: Child,
     socket: &'a Path,
-    admission: &'a Admission,
+    acceptor: &'a Acceptor,
     duration: Option<Duration>,
 }
 
 impl Launched<'_> {
-    fn talk(&mut self, talks: &mut Talks, print: Print) -> Result {
+    fn serve(&mut self, connections: &mut Connections, print: Print) -> Result {
         let (marker, mut ended) = (stall_marker(self.socket), None);
         // How many passes there had been when the command and all known processes had ended.
         let mut quiet_since = None;
-        while talks.expects_more || talks.is_talking() {
+        while connections.expects_more || connections.any_open() {
             let _ = std::fs::remove_file(&marker);
             if ended.is_none() && self.child.try_wait()?.is_some() {
                 ended = Some(Instant::now());
             }
-            let is_due = talks.is_due(self.duration);
+            let is_due = connections.is_due(self.duration);
             let is_past_grace = ended.is_some_and(|ended| ended.elapsed() > GRACE);
             if is_due || is_past_grace {
-                self.admission.is_closing.store(true, SeqCst);
-                talks.end(!is_due);
+                self.acceptor.is_closing.store(true, SeqCst);
+                connections.end(!is_due);
             }
-            let passes = self.admission.passes.load(SeqCst);
-            talks.listen(print)?;
-            if ended.is_none() || talks.is_talking() {
+            let passes = self.acceptor.passes.load(SeqCst);
+            connections.listen(print)?;
+            if ended.is_none() || connections.any_open() {
                 quiet_since = None;
                 continue;
             }
             // A child connects before it lets go of its parent's connection, so a whole pass finds it.
-            let since = *quiet_since.get_or_insert_with(|| self.admission.passes.load(SeqCst));
+            let since = *quiet_since.get_or_insert_with(|| self.acceptor.passes.load(SeqCst));
             if passes >= since + 2 {
-                self.admission.is_closing.store(true, SeqCst);
+                self.acceptor.is_closing.store(true, SeqCst);
             }
         }
         Ok(())
@@ -122,18 +122,22 @@ impl Launched<'_> {
 }
 
 /// Returns the command's status too. The command runs on to its end, even if the query ends first.
-pub fn ask(mut talks: Talks, arguments: &cli::Query, print: Print) -> Result<(Result<Answer>, u8)> {
+pub fn ask(
+    mut connections: Connections,
+    arguments: &cli::Query,
+    print: Print,
+) -> Result<(Result<Answer>, u8)> {
     let folder = record::socket_folder()?;
     let socket = folder.path().join("query");
-    let admission = let_in(&socket, &mut talks)?;
+    let acceptor = start_accepting(&socket, &mut connections)?;
     let forwarding = sys::signals::Forwarding::start();
     let child = record::spawn(&mut command(arguments, &socket)?)?;
     forwarding.to(child.id());
     let duration = arguments.duration;
-    let mut launched = Launched { child, socket: &socket, admission: &admission, duration };
-    let talked = launched.talk(&mut talks, print);
-    admission.is_closing.store(true, SeqCst);
-    talks.hang_up();
-    let answer = talked.and_then(move |()| talks.finish());
-    Ok((answer, record::as_a_shell_has_it(launched.child.wait()?)))
+    let mut launched = Launched { child, socket: &socket, acceptor: &acceptor, duration };
+    let served = launched.serve(&mut connections, print);
+    acceptor.is_closing.store(true, SeqCst);
+    connections.close_all();
+    let answer = served.and_then(move |()| connections.finish());
+    Ok((answer, record::shell_status(launched.child.wait()?)))
 }

@@ -1,4 +1,4 @@
-//! Puts a query to a live process, or to every process of a command.
+//! Runs a query in a live process, or in every process of a command.
 
 mod connections;
 mod launched;
@@ -10,7 +10,7 @@ use luge_analyzer::{Answer, Query};
 use luge_format::Budget;
 use luge_format::options::Options;
 
-pub use self::connections::Talks;
+pub use self::connections::Connections;
 use self::connections::{Origin, Print};
 use super::client::Client;
 use crate::cli::{self, Target};
@@ -25,22 +25,22 @@ pub fn ask_process(
     armed: &dyn Fn(),
     print: Print,
 ) -> Result<Answer> {
-    let (client, mut talks, is_asked_to_end) =
-        (Client::connect(target)?, Talks::new(query, options)?, super::on_signal()?);
+    let (client, mut connections, is_asked_to_end) =
+        (Client::connect(target)?, Connections::new(query, options)?, super::on_signal()?);
     // A refusal may have closed the socket already, and is still there to be read.
-    let _ = talks.request.send(&client.stream);
-    talks.add(client.stream, Origin::Asked)?;
-    while talks.is_talking() {
-        let was_armed = talks.armed.is_some();
-        talks.listen(print)?;
-        if talks.armed.is_some() && !was_armed {
+    let _ = connections.request.send(&client.stream);
+    connections.add(client.stream, Origin::Asked)?;
+    while connections.any_open() {
+        let was_armed = connections.armed.is_some();
+        connections.listen(print)?;
+        if connections.armed.is_some() && !was_armed {
             armed();
         }
-        if is_asked_to_end.load(Relaxed) || talks.is_due(duration) {
-            talks.end(false);
+        if is_asked_to_end.load(Relaxed) || connections.is_due(duration) {
+            connections.end(false);
         }
     }
-    talks.finish()
+    connections.finish()
 }
 
 fn options(arguments: &cli::Query, default_budget: Budget) -> Result<Options> {
@@ -54,27 +54,17 @@ pub fn query(
     arguments: &cli::Query,
     show: &dyn Fn(&Answer) -> Result,
 ) -> Result<u8> {
-    let print = &mut |_: &mut Talks, printed| output::print(&printed, arguments.json);
+    let print = &mut |_: &mut Connections, printed| output::print(&printed, arguments.json);
     if arguments.command.is_empty() {
         let cli::Query { target, duration, .. } = arguments;
-        let armed = || {
-            output::tell(
-                "",
-                if duration.is_some() { "asking" } else { "asking; press Ctrl-C to finish" },
-            )
-        };
-        let answer = ask_process(
-            query,
-            target,
-            &options(arguments, Budget::DEFAULT)?,
-            *duration,
-            &armed,
-            print,
-        )?;
+        let note = if duration.is_some() { "asking" } else { "asking; press Ctrl-C to finish" };
+        let armed = || output::note(note);
+        let options = options(arguments, Budget::DEFAULT)?;
+        let answer = ask_process(query, target, &options, *duration, &armed, print)?;
         return show(&answer).map(|()| u8::from(answer.is_cut_short()));
     }
     let asked = options(arguments, Budget::UNLIMITED)
-        .and_then(|options| launched::ask(Talks::new(query, &options)?, arguments, print));
+        .and_then(|options| launched::ask(Connections::new(query, &options)?, arguments, print));
     let (answer, status) = asked.unwrap_or_else(|error| (Err(error), 0));
     match answer.and_then(|it| show(&it)) {
         Err(error) if !output::is_closed_pipe(&*error) => {

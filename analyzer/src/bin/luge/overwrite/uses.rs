@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use luge_analyzer::FileKind;
 
 use crate::cli::{self, Command, Format, Live, Settings, Traces, View};
-use crate::private::Target;
+use crate::private::OutputKind;
 use crate::{demo, export, reading};
 
 const TRACE: &str = "the trace itself";
@@ -38,67 +38,67 @@ pub struct Output {
 
 impl Output {
     fn names_a_file(&self) -> bool {
-        self.path != Path::new("-") && matches!(Target::of(&self.path), Ok(Target::File(_)))
+        self.path != Path::new("-") && matches!(OutputKind::of(&self.path), Ok(OutputKind::File(_)))
     }
 }
 
 /// The inputs and outputs of one command.
 #[derive(Default)]
-pub struct Plan {
+pub struct FileUses {
     pub inputs: Vec<Input>,
     pub outputs: Vec<Output>,
 }
 
-impl Plan {
+impl FileUses {
     pub fn of(command: Command) -> Self {
-        let mut plan = Self::default();
+        let mut uses = Self::default();
         match command {
             Command::Demo { output } => {
-                plan.writes(output.join(demo::TRACE_NAME), "-o", Content::Trace);
-                plan.writes(output.join(demo::FLAME_NAME), "-o", Content::Other);
+                uses.writes(output.join(demo::TRACE_NAME), "-o", Content::Trace);
+                uses.writes(output.join(demo::FLAME_NAME), "-o", Content::Other);
             }
             Command::Run(run) | Command::Test(run) | Command::Bench(run) => {
-                plan.writes(expand(&run.output, None), "-o", Content::Trace);
-                plan.writes(run.flame, "--flame", Content::Other);
-                plan.records_with(run.settings, None);
-                plan.passes_arguments(&run.build.cargo);
-                plan.runs_cargo();
+                uses.writes(expand(&run.output, None), "-o", Content::Trace);
+                uses.writes(run.flame, "--flame", Content::Other);
+                uses.records_with(run.settings, None);
+                uses.passes_arguments(&run.build.cargo);
+                uses.runs_cargo();
             }
             Command::Record(record) => {
-                plan.writes(expand(&record.output, record.target.pid), "-o", Content::Trace);
-                plan.records_with(record.settings, record.target.pid);
-                plan.runs(&record.command);
+                uses.writes(expand(&record.output, record.target.pid), "-o", Content::Trace);
+                uses.records_with(record.settings, record.target.pid);
+                uses.runs(&record.command);
             }
             Command::Live(Live::Start { target, settings, .. }) => {
-                plan.records_with(settings, target.pid);
+                uses.records_with(settings, target.pid);
             }
             Command::Live(Live::Snapshot { target, output, .. }) => {
-                plan.writes(expand(&output, target.pid), "-o", Content::Trace);
+                uses.writes(expand(&output, target.pid), "-o", Content::Trace);
             }
             Command::Live(Live::Channels(channels)) => {
                 if let Some(file) = channels.copy.and_then(|rule| rule.file) {
                     let path = expand(file.as_ref(), channels.target.pid);
-                    plan.writes(path, "--copy", Content::Other);
+                    uses.writes(path, "--copy", Content::Other);
                 }
             }
             Command::View(View::Flame(flame)) => {
-                plan.writes(flame.output, "-o", Content::Other);
-                plan.reads_traces(&flame.traces);
-                plan.reads(&flame.diff, "the trace to compare with");
+                uses.writes(flame.output, "-o", Content::Other);
+                uses.reads_traces(&flame.traces);
+                uses.reads(&flame.diff, "the trace to compare with");
             }
             Command::View(View::Export { to, output, traces, .. }) => {
-                plan.exports(to, output);
-                plan.reads_traces(&traces);
+                uses.exports(to, output);
+                uses.reads_traces(&traces);
             }
-            Command::Query(query) => plan.queries(query),
+            Command::Query(query) => uses.queries(query),
             Command::Recover(recover) => {
-                plan.writes(recover.output, "-o", Content::Trace);
-                plan.reads([recover.file], "the file to recover from");
+                uses.writes(recover.output, "-o", Content::Trace);
+                uses.reads([recover.file], "the file to recover from");
             }
             // The other commands write only to standard output, or to a folder of build products.
             _ => {}
         }
-        plan
+        uses
     }
 
     fn reads(&mut self, paths: impl IntoIterator<Item = impl AsRef<Path>>, role: &'static str) {

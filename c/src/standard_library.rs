@@ -1,1 +1,1 @@
-../../runtime/src/engine/standard_library.rs
+../../runtime/src/host/standard_library.rs

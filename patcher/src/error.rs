@@ -1,5 +1,7 @@
 use std::{fmt, io};
 
+use luge_sys::barrier;
+
 /// Why sleds could not be switched. Every sled is still a valid instruction.
 #[derive(Debug)]
 pub enum Error {
@@ -13,6 +15,15 @@ pub enum Error {
     MemoryFile(io::Error),
     /// No free addresses lie within a jump's reach of the code.
     NoRoom(io::Error),
+}
+
+impl From<barrier::Error> for Error {
+    fn from(error: barrier::Error) -> Self {
+        match error {
+            barrier::Error::Failed(errno) => Self::Barrier(errno.into()),
+            barrier::Error::Forbidden => Self::BarrierForbidden,
+        }
+    }
 }
 
 impl From<region::Error> for Error {

@@ -10,7 +10,6 @@
 
 #[path = "arch/x86_64/mod.rs"]
 mod arch;
-pub mod barrier;
 mod compiled;
 mod dynamic;
 mod error;
@@ -23,18 +22,13 @@ mod needs;
 mod object;
 mod object_file;
 mod patcher;
-mod proc_status;
-pub mod seccomp;
 mod segment;
 mod sleds;
 mod slots;
 mod text;
-mod trial;
 
-pub use arch::own;
 pub use error::Error;
 pub use imports::{Imported, imports, is_linked_statically};
 pub use needs::may_call_any;
 pub use object::{Object, build_id, is_in_program, loaded, loads, pin_object_at};
 pub use patcher::{Hook, Patcher, Skipped, Trampoline, disarm, find_obstacles, is_in_use};
-pub use slots::Link;

@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use libc::{Elf64_Phdr, dl_phdr_info};
 use luge_format::process::Loaded;
 use luge_format::sites::{self, Image, Note};
+use luge_sys::arch::own_mark;
 
-use crate::{compiled, own};
+use crate::compiled;
 
 /// `__cxa_demangle`.
 type Demangle =
@@ -213,7 +214,7 @@ pub(crate) fn pinned(wanted: &dyn Fn(&CStr, Layout) -> bool) -> Vec<Object> {
         // SAFETY: `path` is a C string. `RTLD_NOLOAD` loads nothing. From within a `dlopen`, it runs
         // early any constructors that are yet to run, unless the library has sleds of the attribute's.
         *is_permanent
-            || !own::without_mark(|| unsafe { libc::dlopen(path.as_ptr(), flags) }).is_null()
+            || !own_mark::without_mark(|| unsafe { libc::dlopen(path.as_ptr(), flags) }).is_null()
     });
 
     let mut objects = Vec::new();

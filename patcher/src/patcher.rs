@@ -9,12 +9,13 @@ use luge_format::function::{Function, Origin};
 use luge_format::sites::Role;
 use luge_format::skipped::Obstacle;
 use luge_format::symbol::{bare_name, with_note};
+use luge_sys::{barrier, proc_status};
 use rustc_hash::FxBuildHasher;
 
 use crate::segment::{Segment, Site};
 use crate::slots::Slots;
 use crate::text::{self, Text};
-use crate::{Error, Imported, Object, barrier, compiled, proc_status, sleds};
+use crate::{Error, Imported, Object, compiled, sleds};
 
 /// Code that a stub may call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

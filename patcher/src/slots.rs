@@ -10,21 +10,13 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use hashbrown::HashTable;
 use luge_format::skipped::Obstacle;
+use luge_format::sled::Link;
 use region::Protection;
 
 use crate::arch::stub::{self, DIVERSION_BYTES};
 use crate::memory_file::MemoryFile;
 use crate::object::Layout;
 use crate::{Error, Hook, Skipped, near};
-
-/// What the stub of an import pushes before it jumps to its trampoline. It is never freed.
-#[repr(C)]
-pub struct Link {
-    /// Where the slot would lead.
-    pub target: AtomicU64,
-    /// That of the [`Hook::Divert`].
-    pub argument: usize,
-}
 
 /// An aligned word of an object that is never unmapped.
 #[derive(Clone, Copy)]

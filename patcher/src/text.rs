@@ -6,10 +6,11 @@ use std::ops::Range;
 use luge_format::xray;
 use region::Protection;
 
+use luge_sys::barrier::Barrier;
+
 use crate::Error;
 use crate::arch::form::{Form, Store, XRAY_BYTES};
 use crate::arch::sled::{self, Sled, Step};
-use crate::barrier::Barrier;
 use crate::memory_file::MemoryFile;
 use crate::segment::{Segment, Site};
 
@@ -216,7 +217,7 @@ pub(crate) fn rewrite(segments: &mut [Segment], uses_file: bool) -> Result<(), E
     let found = if arms_any { Barrier::find_patiently() } else { Barrier::find() };
     let barrier = match found.and_then(|barrier| barrier.pass().map(|()| barrier)) {
         Ok(barrier) => barrier,
-        Err(error) if arms_any => return Err(error),
+        Err(error) if arms_any => return Err(error.into()),
         Err(_) => {
             let is_unwanted = |site: &Site| site.change().is_some();
             return segments.into_iter().try_for_each(|it| disarm(it, uses_file, &is_unwanted));

@@ -33,6 +33,24 @@ impl Error {
         Self { kind, message: message.into() }
     }
 
+    /// The process cannot get `what` from the system.
+    pub(crate) fn lacking(what: &str, cause: io::Error) -> Self {
+        let remedy = "Raise the process's limits, or choose a smaller buffer";
+        Self::new(ErrorKind::Io, format!("cannot get {what} to record with: {cause}. {remedy}"))
+    }
+
+    pub(crate) fn stopped() -> Self {
+        let cause = "no recording is on: it has ended, or is the parent process's. Start one first";
+        Self::new(ErrorKind::Stopped, cause)
+    }
+
+    /// What was asked for needs a Cargo `feature` that this build lacks.
+    pub(crate) fn left_out(feature: &str) -> Self {
+        let remedy = format!("Add \"{feature}\" to the features of `luge` in Cargo.toml");
+        let cause = format!("the program was built without luge's `{feature}` feature. {remedy}");
+        Self::new(ErrorKind::Unsupported, cause)
+    }
+
     /// What kind of error this is.
     pub fn kind(&self) -> ErrorKind {
         self.kind

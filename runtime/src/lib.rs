@@ -23,55 +23,67 @@
 //!
 //! # Features and targets
 //!
-//! A library should depend on luge with `default-features = false`. That leaves out the `runtime`
-//! feature: the crate is then `no_std` and has sleds only, which the final program may record. Its
-//! messages are kept if that program has the runtime. The features `log` and `tracing` feed the black
+//! A library should depend on luge with `default-features = false`. The crate is then `no_std` and has
+//! sleds only, which the final program may record. Its messages are kept if that program keeps messages.
+//!
+//! The default feature, `runtime`, has all that a program can do. A smaller program takes `record`, which
+//! is `Recording`, `LUGE_OPTIONS` and `luge record`, and adds any of `budget`, `crashes`, `handlers`,
+//! `imports`, `live`, `messages`, `queries` and `triggers`. The features `log` and `tracing` feed the black
 //! box from those crates.
 //!
 //! Luge records on x86-64 Linux. On any other target, under Miri, and with `--cfg luge_off` in
 //! `RUSTFLAGS`, there are no sleds or messages, and starting a recording fails as unsupported.
-#![cfg_attr(not(feature = "runtime"), no_std)]
+#![cfg_attr(not(feature = "record"), no_std)]
+#![cfg_attr(
+    not(all(
+        feature = "runtime",
+        target_arch = "x86_64",
+        target_os = "linux",
+        not(miri),
+        not(luge_off)
+    )),
+    allow(dead_code, reason = "the layers have parts that only some features use")
+)]
+#![allow(
+    named_asm_labels,
+    reason = "Rust 1.89 objects even in naked functions, which are never copied"
+)]
 
 #[cfg(feature = "alloc")]
 extern crate alloc;
 
-pub use luge_macros::{Loggable, instrument_sled};
-#[cfg(feature = "log")]
-pub use messages::from_log::Logger;
-#[cfg(feature = "tracing")]
-pub use messages::from_tracing::TracingLayer;
-pub use messages::loggable::Loggable;
-pub use messages::{Channel, Counter, Level};
-
-#[cfg(feature = "runtime")]
-#[cfg_attr(
-    not(all(target_arch = "x86_64", target_os = "linux", not(miri), not(luge_off))),
-    path = "unsupported.rs"
-)]
-#[allow(
-    named_asm_labels,
-    reason = "Rust 1.89 objects even in naked functions, which are never copied"
-)]
-mod engine;
-#[cfg(feature = "runtime")]
-mod error;
-mod expose;
-#[cfg(feature = "runtime")]
-mod handler;
 #[macro_use]
-mod messages;
-#[cfg(feature = "runtime")]
+mod api;
+#[cfg(feature = "record")]
+mod error;
+#[cfg(feature = "record")]
+mod event;
+mod expose;
+mod features;
+mod host;
+mod loggable;
+mod output;
 mod recording;
+mod sites;
 mod sleds;
-#[cfg(feature = "runtime")]
+#[cfg(feature = "record")]
 mod summary;
 
-#[cfg(feature = "runtime")]
+#[cfg(feature = "log")]
+pub use api::messages::from_log::Logger;
+#[cfg(feature = "tracing")]
+pub use api::messages::from_tracing::TracingLayer;
+pub use api::messages::{Channel, Counter};
+pub use loggable::Level;
+pub use loggable::values::Loggable;
+pub use luge_macros::{Loggable, instrument_sled};
+#[cfg(feature = "record")]
 pub use {
+    api::handler::Handler,
+    api::recording::{Builder, Recording},
     error::{Error, ErrorKind},
-    handler::{Event, Handler},
+    event::Event,
     luge_format::options::OnFull,
-    recording::{Builder, Recording},
     summary::Summary,
 };
 
@@ -83,27 +95,27 @@ pub use {
 ///
 /// # Errors
 /// If the socket or the thread cannot be made.
-#[cfg(feature = "runtime")]
+#[cfg(feature = "record")]
 pub fn listen() -> Result<(), Error> {
-    engine::listen(None)
+    api::runtime::listen()
 }
 
 /// Has a snapshot taken, if a flight recorder with a trigger or a snapshot folder is on and is not
 /// in its cooldown. The snapshot holds the first 200 bytes of `why`.
 ///
 /// It never waits or allocates, so it may be called from anywhere, even a signal handler.
-#[cfg(feature = "runtime")]
+#[cfg(feature = "record")]
 pub fn trigger(why: &str) {
-    engine::trigger(why);
+    api::runtime::trigger(why);
 }
 
 /// Writes the black box to `path`, with what a flight recorder holds if one is on. No thread waits.
 ///
 /// # Errors
 /// If there is neither a channel nor a flight recorder, or the file cannot be written.
-#[cfg(feature = "runtime")]
+#[cfg(feature = "record")]
 pub fn dump(path: impl AsRef<std::path::Path>) -> Result<(), Error> {
-    engine::dump(path.as_ref())
+    api::runtime::dump(path.as_ref())
 }
 
 /// Runs the examples in the manual.
@@ -126,28 +138,30 @@ pub mod __private {
 
     pub use luge_macros::{__instrument, __log, __unlinted_names};
 
+    pub use crate::api::constructor::init;
+    pub use crate::api::messages::on::exported::*;
+    #[cfg(feature = "record")]
+    pub use crate::api::{
+        recording::start_with_options,
+        runtime::{as_own_code, ignore_environment},
+    };
+    pub use crate::expose::Exposed;
+    pub use crate::loggable::values::{Address, Pen, code_of, loggable, require_plain};
+    pub use crate::sleds::awaiting::{Resume, Try};
+    pub use crate::sleds::future::{Life, PollSleds, traced, traced_with_results};
+    pub use crate::sleds::value::{RecordableValue, ToValue, Value};
+    pub use crate::sleds::{Never, call_once};
     #[cfg(all(
-        feature = "runtime",
+        feature = "record",
         target_arch = "x86_64",
         target_os = "linux",
         not(miri),
         not(luge_off)
     ))]
-    pub use crate::engine::{
-        FORCE_RUST_PATHS, StandardLibrary, set_standard_library, set_start_postponed,
+    pub use {
+        crate::host::program::set_standard_library, crate::host::standard_library::StandardLibrary,
+        crate::host::start_up::set_start_postponed, luge_recorder::record::FORCE_RUST_PATHS,
     };
-    #[cfg(feature = "runtime")]
-    pub use crate::engine::{as_own_code, ignore_environment};
-    pub use crate::expose::Exposed;
-    pub use crate::messages::loggable::{Address, Pen, code_of, loggable, require_plain};
-    pub use crate::messages::on::exported::*;
-    #[cfg(feature = "runtime")]
-    pub use crate::recording::start_with_options;
-    pub use crate::sleds::arch::init;
-    pub use crate::sleds::awaiting::{Resume, Try};
-    pub use crate::sleds::future::{Life, PollSleds, traced, traced_with_results};
-    pub use crate::sleds::value::{RecordableValue, ToValue, Value};
-    pub use crate::sleds::{Never, call_once};
 
     /// Imported by glob beside a container, so that its items may name the attribute bare.
     pub mod attribute {

@@ -139,7 +139,7 @@ fn a_backtrace_from_inside_the_recorder_is_whole() {
     ]);
     gdb.args([
         "-ex",
-        "rbreak ^luge::engine::thread::hooks::event",
+        "rbreak ^luge_recorder::arch::entry_points::recording::event",
         "-ex",
         "run some 1",
         "-ex",

@@ -8,7 +8,8 @@
 //! children may not both do that: they would reach each other through the type, which then belongs in a
 //! module of its own.
 //!
-//! Only paths are seen, in macros too. Calls of methods are not, and `#[cfg(test)]` code is left out.
+//! Only paths are seen, in macros too. Calls of methods are not, and `#[cfg(test)]` code is left out. So are
+//! the paths of an exported macro, which is code of the crate that calls it.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
@@ -21,12 +22,76 @@ use syn::visit::Visit;
 use syn::{Attribute, Item, ItemMod, ItemUse, UseTree};
 
 /// Packages that are being rebuilt, and do not pass yet.
-const NOT_CHECKED_YET: &[&str] = &["luge", "luge-patcher"];
+const NOT_CHECKED_YET: &[&str] = &["luge-patcher"];
 
 /// The modules of each package that may say `unsafe`. A name covers the module's submodules, but `crate`
 /// covers only the root.
-const UNSAFE_MODULES: &[(&str, &[&str])] =
-    &[("luge-analyzer", &["crate::sys"]), ("luge-c", &["crate"])];
+const UNSAFE_MODULES: &[(&str, &[&str])] = &[
+    ("luge-analyzer", &["crate::sys"]),
+    ("luge-c", &["crate"]),
+    (
+        "luge-sys",
+        &[
+            "crate::address_space",
+            "crate::arch",
+            "crate::barrier",
+            "crate::buffer",
+            "crate::clock",
+            "crate::descriptor",
+            "crate::errno",
+            "crate::lock",
+            "crate::memory",
+            "crate::own_code",
+            "crate::peek",
+            "crate::perf",
+            "crate::proc_status",
+            "crate::process",
+            "crate::seccomp",
+            "crate::signal_chain",
+            "crate::signals",
+            "crate::socket",
+            "crate::spare_stack",
+            "crate::thread",
+            "crate::trial",
+            "crate::wait",
+        ],
+    ),
+    (
+        "luge-recorder",
+        &[
+            "crate::arch",
+            "crate::record::recorder",
+            "crate::ring",
+            "crate::shared",
+            "crate::thread",
+            "crate::thread_list",
+            "crate::value",
+        ],
+    ),
+    (
+        "luge",
+        &[
+            "crate::api::constructor",
+            "crate::api::handler",
+            "crate::api::messages::on",
+            "crate::features::crashes::faults",
+            "crate::features::crashes::ring_file",
+            "crate::features::crashes::truncation",
+            "crate::features::handlers",
+            "crate::features::imports",
+            "crate::features::messages::channel_ring",
+            "crate::features::messages::journal",
+            "crate::features::messages::slot",
+            "crate::features::queries",
+            "crate::output::files::directory",
+            "crate::recording::catalog",
+            "crate::recording::collection",
+            "crate::recording::lifecycle",
+            "crate::sites::selection",
+            "crate::sleds",
+        ],
+    ),
+];
 
 /// The names that lead to a module, starting with `crate`.
 type ModulePath = Vec<String>;
@@ -224,6 +289,11 @@ impl Visit<'_> for Collector<'_> {
     }
 }
 
+fn is_exported_macro(item: &Item) -> bool {
+    let is_export = |attribute: &Attribute| attribute.path().is_ident("macro_export");
+    matches!(item, Item::Macro(definition) if definition.attrs.iter().any(is_export))
+}
+
 impl Crate {
     fn read(root_file: &Path) -> Self {
         let mut found = Self::default();
@@ -248,7 +318,12 @@ impl Crate {
             {
                 self.add_items(path, &inner.items, source);
             } else {
-                self.modules.get_mut(path).unwrap().add_item(item, source);
+                let module = self.modules.get_mut(path).unwrap();
+                let known = module.mentions.len();
+                module.add_item(item, source);
+                if is_exported_macro(item) {
+                    module.mentions.truncate(known);
+                }
             }
         }
     }

@@ -2,17 +2,16 @@
 //! runtime's own source files, built on loom's atomics.
 
 #[allow(dead_code)]
-#[path = "../../runtime/src/engine/thread/handshake.rs"]
+#[path = "../../runtime/recorder/src/thread/handshake.rs"]
 mod handshake;
 #[allow(dead_code)]
-#[path = "../../runtime/src/engine/ring/slots.rs"]
+#[path = "../../runtime/recorder/src/ring/slots.rs"]
 mod slots;
 
 mod sync {
     /// With `membarrier` on the other side, the owner's compiler fence acts as a full one.
     pub use loom::sync::atomic::fence as owner_fence;
     pub use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize};
-    pub type CachePadded<T> = T;
 }
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
@@ -20,9 +19,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use handshake::{Handshake, Progress};
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
-use loom::sync::atomic::{AtomicUsize, fence};
+use loom::sync::atomic::{AtomicU32, AtomicUsize, fence};
 use loom::thread;
-use slots::Slots;
+use slots::{Cursors, Slots};
 
 /// Loom fails the test if two threads use one of these without ordering between them.
 #[derive(Default)]
@@ -42,13 +41,19 @@ impl<T: Copy> Unguarded<T> {
 }
 
 struct Ring {
-    slots: Slots,
+    states: Vec<AtomicU32>,
+    cursors: Cursors,
     blocks: [Unguarded<u32>; 2],
 }
 
 impl Ring {
     fn new(count: usize) -> Arc<Self> {
-        Arc::new(Self { slots: Slots::new(count), blocks: Default::default() })
+        let states = (0..count).map(|_| AtomicU32::new(0)).collect();
+        Arc::new(Self { states, cursors: Cursors::default(), blocks: Default::default() })
+    }
+
+    fn slots(&self) -> Slots<'_> {
+        Slots { states: &self.states, cursors: &self.cursors }
     }
 
     /// A block is as long as its number, so that a reader can check the two agree.
@@ -70,11 +75,11 @@ fn a_stream_takes_each_queued_block_exactly_once() {
             let ring = Ring::new(count);
             let producers = [1, 2].map(|block| {
                 let ring = ring.clone();
-                thread::spawn(move || ring.slots.fill_free(ring.fill(block)).map(|_| block))
+                thread::spawn(move || ring.slots().fill_free(ring.fill(block)).map(|_| block))
             });
             let mut taken = Vec::new();
             let mut drain = || {
-                ring.slots.drain(|index, len| {
+                ring.slots().drain(|index, len| {
                     assert_eq!(ring.blocks[index].get(), len);
                     taken.push(len);
                 });
@@ -84,7 +89,7 @@ fn a_stream_takes_each_queued_block_exactly_once() {
                 producers.into_iter().filter_map(|it| it.join().unwrap()).collect();
             drain();
             taken.sort();
-            assert!(taken == queued && queued.len() >= count && ring.slots.backlog() == 0);
+            assert!(taken == queued && queued.len() >= count && ring.slots().backlog() == 0);
         });
     }
 }
@@ -95,10 +100,10 @@ fn a_snapshot_never_sees_a_block_that_is_being_overwritten() {
         let ring = Ring::new(2);
         let writer = ring.clone();
         let writer = thread::spawn(move || {
-            (1..=3).all(|block| writer.slots.fill_oldest(writer.fill(block)))
+            (1..=3).all(|block| writer.slots().fill_oldest(writer.fill(block)))
         });
-        if let Some(index) = ring.slots.newest_first().next() {
-            ring.slots.peek(index, |len| assert_eq!(ring.blocks[index].get(), len));
+        if let Some(index) = ring.slots().newest_first().next() {
+            ring.slots().peek(index, |len| assert_eq!(ring.blocks[index].get(), len));
         }
         assert!(writer.join().unwrap());
     });

@@ -14,7 +14,7 @@ pub const VERSION: u16 = 1;
 /// The size of a [`Header`].
 pub const HEADER_BYTES: usize = size_of::<Header>();
 /// Where the length and checksum lie. They share one aligned word, so one store commits both.
-pub const COMMIT_OFFSET: usize = std::mem::offset_of!(Header, length);
+pub const COMMIT_OFFSET: usize = core::mem::offset_of!(Header, length);
 /// No payload is longer.
 pub const MAX_PAYLOAD_BYTES: usize = 16 << 20;
 
@@ -152,7 +152,7 @@ impl Header {
     /// The words before the commit word, for a writer that keeps a running checksum.
     pub fn fixed_words(&self) -> [u64; COMMIT_OFFSET / 8] {
         let words: [U64; HEADER_BYTES / 8] = zerocopy::transmute!(*self);
-        std::array::from_fn(|at| words[at].get())
+        core::array::from_fn(|at| words[at].get())
     }
 
     /// Whether `payload` is the one that this header was written for.
@@ -210,7 +210,7 @@ impl Header {
 
 /// Splits bytes known to be whole blocks in a row into headers and blocks.
 pub fn split(mut bytes: &[u8]) -> impl Iterator<Item = (Header, &[u8])> {
-    std::iter::from_fn(move || {
+    core::iter::from_fn(move || {
         let header = Header::parse(bytes)?;
         Some((header, bytes.split_off(..HEADER_BYTES + header.payload_bytes())?))
     })

@@ -1,7 +1,9 @@
 //! A thread's running totals, and the open calls that its events do not show yet.
 
 use crate::Ticks;
-use crate::wire::{Cursor, Sink};
+#[cfg(feature = "std")]
+use crate::wire::Cursor;
+use crate::wire::Sink;
 
 /// Totals for one id since the recording began.
 ///
@@ -25,7 +27,7 @@ pub const ENDED: u32 = 1;
 /// From an async function's id to that of its begun and cancelled futures.
 pub const FATES: u32 = 2;
 
-impl std::ops::AddAssign for Counts {
+impl core::ops::AddAssign for Counts {
     fn add_assign(&mut self, other: Self) {
         self.short = self.short.saturating_add(other.short);
         self.long = self.long.saturating_add(other.long);
@@ -82,7 +84,7 @@ impl Mishaps {
     }
 }
 
-impl std::ops::AddAssign for Mishaps {
+impl core::ops::AddAssign for Mishaps {
     fn add_assign(&mut self, other: Self) {
         for (sum, count) in self.0.iter_mut().zip(other.0) {
             *sum = sum.saturating_add(count);
@@ -98,8 +100,10 @@ pub struct Checkpoint {
     /// What went wrong so far.
     pub mishaps: Mishaps,
     /// The ids that have any counts.
+    #[cfg(feature = "std")]
     pub counts: Vec<(u32, Counts)>,
     /// [Records](crate::record) that continue the last event block: entries not yet written.
+    #[cfg(feature = "std")]
     pub tail: Vec<u8>,
 }
 
@@ -124,6 +128,7 @@ impl Checkpoint {
     }
 
     /// Reads a payload.
+    #[cfg(feature = "std")]
     pub fn decode(payload: &[u8]) -> Option<Self> {
         let mut from = Cursor(payload);
         let mut checkpoint = Self { exited: from.flag()?, ..Self::default() };

@@ -1,22 +1,8 @@
 //! What a function id stands for.
 
+pub use crate::sled::{MAX_IDS, Origin};
 use crate::wire::{Cursor, Sink};
 use crate::{Ticks, symbol, text, xray};
-
-/// Ids are below this.
-pub const MAX_IDS: usize = 1 << 18;
-
-/// How a function comes to be traced.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Origin {
-    /// The function has the attribute.
-    #[default]
-    Attribute,
-    /// The compiler gave the function XRay's sleds.
-    Compiler,
-    /// The function is called through the global offset table.
-    Import,
-}
 
 /// A function as its provider described it. One of the attribute's is kept raw, so that a recording
 /// starts without demangling it.

@@ -237,3 +237,9 @@ impl<'a> Iterator for Records<'a> {
         Some(record)
     }
 }
+
+/// How many entries and exits the `payload` of an event block has.
+pub fn count_events(payload: &[u8]) -> u64 {
+    let is_event = |record: &Record| matches!(record, Record::Enter { .. } | Record::Exit { .. });
+    Records::new(payload).filter(is_event).count() as u64
+}

@@ -5,6 +5,7 @@
 use std::ffi::CStr;
 
 use crate::function::{Function, Origin};
+pub use crate::sled::Role;
 use crate::xray;
 
 /// The type of the note that finds the site table. A new table layout takes a new number.
@@ -70,27 +71,6 @@ pub fn build_id(segment: &[u8]) -> Option<&[u8]> {
         let is_it = field(note, 0)? == 4 && note.get(8..16)? == b"\x03\0\0\0GNU\0";
         note.get(16..)?.get(..field(note, 1)? as usize).filter(|_| is_it)
     })
-}
-
-/// What passing a sled means.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// A call begins. Every register is live.
-    Enter,
-    /// A call ends. Every register is live.
-    Exit,
-    /// Switched on, it jumps to the code that evaluates values.
-    Gate,
-    /// Arguments are ready. This and the roles below follow the C calling convention.
-    Arguments,
-    /// Results are ready.
-    Results,
-    /// A poll begins.
-    PollEnter,
-    /// A poll ends.
-    PollExit,
-    /// A future is dropped unfinished.
-    Cancel,
 }
 
 impl xray::Kind {

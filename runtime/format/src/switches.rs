@@ -1,7 +1,9 @@
 //! When a thread left its processor, and when it came back.
 
 use crate::Anchor;
-use crate::wire::{Cursor, Sink};
+#[cfg(feature = "std")]
+use crate::wire::Cursor;
+use crate::wire::Sink;
 
 /// What a thread does from a switch on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +27,7 @@ pub struct Switches {
     /// How many switches were overwritten between the block before and this.
     pub lost: u64,
     /// In order.
+    #[cfg(feature = "std")]
     pub all: Vec<(u64, State)>,
 }
 
@@ -48,6 +51,7 @@ impl Switches {
     }
 
     /// Reads a payload.
+    #[cfg(feature = "std")]
     pub fn decode(payload: &[u8]) -> Option<Self> {
         let mut from = Cursor(payload);
         let (anchor, since_ns, lost) = (Anchor::decode(&mut from)?, from.number()?, from.number()?);

@@ -1,6 +1,8 @@
 //! Time as the processor counts it, and the way back to nanoseconds.
 
-use crate::wire::{Cursor, Sink};
+#[cfg(feature = "std")]
+use crate::wire::Cursor;
+use crate::wire::Sink;
 
 /// A reading of the time-stamp counter, or the distance between two.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -14,7 +16,7 @@ impl Ticks {
 }
 
 /// `duration` in nanoseconds; the most that there can be if it is over some 584 years.
-pub fn saturating_ns(duration: std::time::Duration) -> u64 {
+pub fn saturating_ns(duration: core::time::Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
@@ -36,6 +38,7 @@ impl Anchor {
         }
     }
 
+    #[cfg(feature = "std")]
     pub(crate) fn decode(from: &mut Cursor) -> Option<Self> {
         let ticks = Ticks(from.number()?);
         Some(Self { ticks, monotonic_ns: from.number()?, wall_ns: from.number()? })

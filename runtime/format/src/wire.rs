@@ -28,6 +28,7 @@ pub trait Sink {
     }
 }
 
+#[cfg(feature = "std")]
 impl Sink for Vec<u8> {
     fn put(&mut self, bytes: &[u8]) {
         self.extend_from_slice(bytes);
@@ -68,6 +69,7 @@ impl<'a> Cursor<'a> {
         self.0.split_off(..len)
     }
 
+    #[cfg(feature = "std")]
     pub fn text(&mut self) -> Option<String> {
         Some(String::from_utf8_lossy(self.bytes()?).into_owned())
     }
@@ -77,6 +79,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// A count, then that many items. Memory follows the items found, never the count claimed.
+    #[cfg(feature = "std")]
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         (0..self.number()?).map(|_| item(self)).collect()
     }

@@ -3,7 +3,5 @@
 pub(crate) mod back_edge;
 pub(crate) mod decode;
 pub(crate) mod form;
-pub mod own;
 pub(crate) mod sled;
 pub(crate) mod stub;
-pub(crate) mod trial;

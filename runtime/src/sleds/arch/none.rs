@@ -1,9 +1,5 @@
 //! Where luge cannot trace, a sled is nothing at all.
 
-/// There is nothing to start.
-#[doc(hidden)]
-pub extern "C" fn init() {}
-
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __sled {

@@ -87,7 +87,7 @@ impl Unit {
 
     /// Whether the unit is the project's own copy of luge's runtime.
     pub fn is_runtime(&self) -> bool {
-        self.package_name() == "luge" && self.features.iter().any(|it| it == "runtime")
+        self.package_name() == "luge" && self.features.iter().any(|it| it == "record")
     }
 }
 

@@ -13,7 +13,8 @@ use crate::Result;
 /// The least size of a dependency's function with sleds, unless the user chooses one.
 const MIN_INSTRUCTIONS: u32 = 200;
 /// The runtime must not be traced.
-const LUGE_PACKAGES: [&str; 4] = ["luge", "luge-format", "luge-patcher", "luge-query"];
+const LUGE_PACKAGES: [&str; 6] =
+    ["luge", "luge-format", "luge-patcher", "luge-query", "luge-recorder", "luge-sys"];
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {

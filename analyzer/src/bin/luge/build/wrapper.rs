@@ -73,7 +73,7 @@ fn target_of(unit: &Unit, plan: &Plan) -> String {
 fn project_runtime(unit: &Unit) -> Option<PathBuf> {
     if env::var_os("CARGO_PKG_NAME").is_some_and(|name| name == "luge")
         && unit.is_of_type("lib")
-        && unit.values("--cfg").iter().any(|it| it == r#"feature="runtime""#)
+        && unit.values("--cfg").iter().any(|it| it == r#"feature="record""#)
     {
         return Some(unit.file("lib", ".rlib"));
     }

@@ -1,21 +1,7 @@
-//! Sleds as assembly, and the constructor of an object that has some.
+//! Sleds as assembly.
 #![allow(unsafe_code)]
 
 pub(crate) mod peer;
-
-/// For an object that has the runtime and no sleds. One that has sleds lists `init` again.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static INIT: extern "C" fn() = init;
-
-/// Runs, once or more, when the program starts or a library is loaded.
-#[doc(hidden)]
-pub extern "C" fn init() {
-    if !peer::announce_object() {
-        #[cfg(feature = "runtime")]
-        crate::engine::start_from_environment();
-    }
-}
 
 /// A six-byte nop, and its entry in the table that `luge_format::sites` reads.
 ///

@@ -74,7 +74,7 @@ unsafe extern "C" fn walk_objects(visit: Visit, data: *mut c_void) {
         "jmp rax",
         "2: ret",
         ".cfi_endproc",
-        weak = const !cfg!(feature = "runtime") as u8,
+        weak = const !cfg!(feature = "record") as u8,
     )
 }
 
@@ -119,7 +119,7 @@ pub(crate) fn claim_other_than(ignored: *const AtomicUsize) -> usize {
 }
 
 /// Tells the copy that is recording, if there is one, that an object has been loaded.
-pub(super) fn announce_object() -> bool {
+pub(crate) fn announce_object() -> bool {
     claim().fetch_max(IDLE, Ordering::SeqCst);
     let claim = claim_other_than(core::ptr::null());
     // SAFETY: this is zero or such a function, in an object that was pinned before it claimed.

@@ -1,0 +1,46 @@
+//! What the patcher and the recorder agree on about a sled.
+
+/// Ids are below this.
+pub const MAX_IDS: usize = 1 << 18;
+
+/// How a function comes to be traced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Origin {
+    /// It has the attribute.
+    #[default]
+    Attribute,
+    /// The compiler gave it XRay's sleds.
+    Compiler,
+    /// It is called through the global offset table.
+    Import,
+}
+
+/// What passing a sled means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// A call begins. Every register is live.
+    Enter,
+    /// A call ends. Every register is live.
+    Exit,
+    /// Switched on, it jumps to the code that evaluates values.
+    Gate,
+    /// Arguments are ready. This and the roles below follow the C calling convention.
+    Arguments,
+    /// Results are ready.
+    Results,
+    /// A poll begins.
+    PollEnter,
+    /// A poll ends.
+    PollExit,
+    /// A future is dropped unfinished.
+    Cancel,
+}
+
+/// What the stub of an import pushes before it jumps to its trampoline. It is never freed.
+#[repr(C)]
+pub struct Link {
+    /// Where the import's slot would lead.
+    pub target: core::sync::atomic::AtomicU64,
+    /// What the trampoline's owner has given the patcher for this import.
+    pub argument: usize,
+}

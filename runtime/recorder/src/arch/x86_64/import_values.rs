@@ -1,0 +1,196 @@
+//! Where the values of an import's call lie, and how they become records.
+
+use core::mem::offset_of;
+
+use luge_format::record::{self, ID_SHIFT, MAX_VALUE_BYTES, Slot, Type};
+use luge_sys::peek;
+
+use crate::thread::state::FIRST_VALUE_WORDS;
+use crate::value::{ImportValues, Value};
+
+/// The most arguments of an import that are recorded.
+pub const MAX_IMPORT_ARGUMENTS: usize = 10;
+/// The arguments, and the caller.
+const MAX_VALUES: usize = MAX_IMPORT_ARGUMENTS + 1;
+
+/// The type of an argument or a result.
+#[derive(Clone, Copy)]
+pub struct ValueType {
+    /// How the value is stored.
+    pub stored_as: Type,
+    /// How many bits of its register count.
+    pub bits: u32,
+}
+
+/// The stack, as a fast path has it. At an exit, only the results' registers are valid.
+#[repr(C)]
+pub struct SavedRegisters {
+    rdi: u64,
+    rsi: u64,
+    rdx: u64,
+    rcx: u64,
+    rax: u64,
+    _into_trampoline: u64,
+    _key: u32,
+    pub(super) stack: u32,
+    pub(super) layout: &'static ImportLayout,
+    caller: u64,
+    pub(super) r8: u64,
+    r9: u64,
+    floats: [u64; 8],
+    _link: u64,
+    /// The arguments that are passed on the stack follow it.
+    _return_address: u64,
+}
+
+/// Where one value lies, and how it becomes a word: `((bits & mask) ^ sign) - sign`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct ValueSource {
+    /// The first word of its record; zero if there is no such value.
+    pub head: u64,
+    /// From the start of a [`SavedRegisters`].
+    pub offset: usize,
+    pub mask: u64,
+    pub sign: u64,
+    /// A value that has none of these bits takes one word, which starts with this.
+    pub large: u64,
+    pub small_head: u64,
+}
+
+/// One import, as its trampoline sees it.
+#[repr(C)]
+pub struct ImportLayout {
+    pub(super) key: u32,
+    /// The fast paths take the arguments, and the result, if fewer words of values are in use.
+    /// Text is for Rust to read, and makes it zero.
+    pub(super) room: [u32; 2],
+    pub(super) has_floats: bool,
+    pub(super) is_of_allocator: bool,
+    pub(super) result: ValueSource,
+    /// At least one more than there are.
+    pub(super) arguments: [ValueSource; MAX_VALUES + 1],
+}
+
+impl ValueSource {
+    fn new(slot: Slot, of: ValueType, offset: usize) -> Self {
+        let mask = u64::MAX >> (64 - of.bits);
+        let sign = if of.stored_as == Type::Signed { mask ^ mask >> 1 } else { 0 };
+        let (code, large) = (of.stored_as as u8, sign | u64::MAX << 48);
+        let (head, small_head) =
+            (record::value(slot, code, 8, false), record::small_value(slot, code).into());
+        Self { head, offset, mask, sign, large, small_head }
+    }
+
+    fn code(&self) -> u8 {
+        (self.head >> 8) as u8
+    }
+}
+
+fn is_float(of: ValueType) -> bool {
+    matches!(of.stored_as, Type::F32 | Type::F64)
+}
+
+impl ImportLayout {
+    /// Lays the values out as the System V ABI does.
+    pub fn new(
+        id: u32,
+        argument_types: &[ValueType],
+        result: Option<ValueType>,
+        is_of_allocator: bool,
+    ) -> Self {
+        let mut integers = [
+            offset_of!(SavedRegisters, rdi),
+            offset_of!(SavedRegisters, rsi),
+            offset_of!(SavedRegisters, rdx),
+            offset_of!(SavedRegisters, rcx),
+            offset_of!(SavedRegisters, r8),
+            offset_of!(SavedRegisters, r9),
+        ]
+        .into_iter();
+        let mut floats = (offset_of!(SavedRegisters, floats)..).step_by(8).take(8);
+        let mut on_stack = (size_of::<SavedRegisters>()..).step_by(8);
+        let places = argument_types.iter().take(MAX_IMPORT_ARGUMENTS).map(|&of| {
+            let register = if is_float(of) { floats.next() } else { integers.next() };
+            (of, register.or_else(|| on_stack.next()).unwrap_or_default())
+        });
+        let mut arguments = [ValueSource::default(); MAX_VALUES + 1];
+        for ((of, offset), index) in places
+            .chain([(
+                ValueType { stored_as: Type::Pointer, bits: usize::BITS },
+                offset_of!(SavedRegisters, caller),
+            )])
+            .zip(0..)
+        {
+            arguments[usize::from(index)] =
+                ValueSource::new(Slot { is_result: false, index }, of, offset);
+        }
+        let result = result.map_or(ValueSource::default(), |of| {
+            let offset = if is_float(of) {
+                offset_of!(SavedRegisters, floats)
+            } else {
+                offset_of!(SavedRegisters, rax)
+            };
+            ValueSource::new(Slot { is_result: true, index: 0 }, of, offset)
+        });
+        let room = |all: &[ValueSource]| {
+            let has_text = all.iter().any(|it| it.code() == Type::Str as u8);
+            if has_text { 0 } else { (FIRST_VALUE_WORDS - 2 * all.len()) as u32 }
+        };
+        Self {
+            key: id << ID_SHIFT,
+            room: [room(&arguments), room(&[result])],
+            has_floats: argument_types.iter().copied().any(is_float),
+            is_of_allocator,
+            result,
+            arguments,
+        }
+    }
+}
+
+/// One entry or exit of an import.
+#[derive(Clone, Copy)]
+pub struct ImportEvent(*const SavedRegisters);
+
+impl ImportEvent {
+    /// # Safety
+    /// `registers` is from a fast path of an import, which waits for as long as this is used.
+    pub unsafe fn new(registers: *const SavedRegisters) -> Self {
+        Self(registers)
+    }
+
+    fn word(self, offset: usize) -> u64 {
+        // SAFETY: the offset is within the `SavedRegisters`, or of an argument on the stack above it.
+        unsafe { self.0.byte_add(offset).cast::<u64>().read_volatile() }
+    }
+
+    /// The stack pointer that the call's frame keeps.
+    pub fn stack(&self) -> u32 {
+        // SAFETY: the trampoline pushed it.
+        unsafe { (*self.0).stack }
+    }
+}
+
+impl ImportValues for ImportEvent {
+    fn with(&self, is_result: bool, use_values: &dyn Fn(&[Value])) {
+        // SAFETY: the trampoline pushed it, from a hook.
+        let layout = unsafe { (*self.0).layout };
+        let all = if is_result { core::slice::from_ref(&layout.result) } else { &layout.arguments };
+        let all = all.split(|it| it.head == 0).next().unwrap_or_default();
+        let values: [Value; MAX_VALUES] = core::array::from_fn(|at| {
+            let Some(source) = all.get(at) else { return Value::word(Type::Unit as u8, 0) };
+            let word =
+                ((self.word(source.offset) & source.mask) ^ source.sign).wrapping_sub(source.sign);
+            if source.code() != Type::Str as u8 {
+                return Value::word(source.code(), word);
+            }
+            // SAFETY: the function is about to read it, or has just returned it. One byte more shows
+            // whether it is cut.
+            let text = unsafe { peek::text_at(word as usize, MAX_VALUE_BYTES + 1) };
+            text.map_or(Value::word(Type::Pointer as u8, word), Value::text)
+        });
+        if let Some(values @ [_, ..]) = values.get(..all.len()) {
+            use_values(values);
+        }
+    }
+}

@@ -1,0 +1,805 @@
+// The fast paths: the common case of each `Recorder` method, in a few registers and with no call.
+// For anything else they give up before they have changed any state, and the Rust runs instead.
+// `trampoline.rs` supplies the names in braces.
+//
+// A stub leaves the function's key at [rsp+8] and the sled's end at [rsp+16]. The frame is
+// described as if the sled had called us, so that backtraces pass through.
+//
+// A plain sled stands in the middle of a function, where every register is live. The others are
+// C calls, whose two arguments are kept at [rsp-8] and [rsp-16].
+//
+// The compiler's sleds are plain ones that also keep the flags. An import's paths are plain too, and
+// are called by `import.s`, below a `SavedRegisters`. The frames of both are *exact*; see
+// `luge_format::stack`.
+//
+// On every path:   rcx  the thread, which is busy
+//                  rsi  the offset of the innermost frame
+//                  8f   gives up
+
+// Saves registers, unless the sled is a C call.
+.macro luge_save registers:vararg
+  .if !{is_c_call}
+    .irp register, \registers
+      push \register
+      .cfi_adjust_cfa_offset 8
+      .cfi_rel_offset \register, 0
+    .endr
+  .endif
+.endm
+
+.macro luge_restore registers:vararg
+  .if !{is_c_call}
+    .irp register, \registers
+      pop \register
+      .cfi_adjust_cfa_offset -8
+      .cfi_restore \register
+    .endr
+  .endif
+.endm
+
+// So many more registers are saved.
+.macro luge_load_key register, registers=0
+    mov \register, [rsp + 8 + {saved} + 8 * \registers]
+.endm
+
+// The stack pointer that a frame keeps.
+.macro luge_load_stack register
+  .if {is_import}
+    mov \register, [rsp + {saved_stack}]
+  .elseif {is_compiled}
+    mov \register, [rsp + 4]
+  .else
+    lea \register, [rsp + {base} + {saved}]
+  .endif
+.endm
+
+// The last two arguments of a hook.
+.macro luge_describe tag
+    luge_load_key esi
+    or esi, \tag | {is_import} * {of_import}
+  .if {is_import}
+    mov rdi, rsp
+  .else
+    luge_load_stack edi
+  .endif
+.endm
+
+// LLVM forgets its running offset at `.cfi_restore_state`, so it is told how many more are saved.
+.macro luge_restore_frame registers
+    .cfi_restore_state
+    .cfi_def_cfa_offset {base} + {saved} + 8 * \registers * (1 - {is_c_call})
+.endm
+
+.macro luge_return
+    .cfi_remember_state
+  .if {is_compiled}
+    pop rax
+    .cfi_adjust_cfa_offset -8
+    add al, 127
+    sahf
+  .endif
+    luge_restore rdi, rsi, rdx, rcx, rax
+  .if {is_import}
+    ret
+  .else
+    ret 144
+  .endif
+    luge_restore_frame 0
+.endm
+
+.macro luge_done
+    mov byte ptr [rcx + {busy}], 0
+    luge_return
+.endm
+
+.macro luge_trampoline path
+    .p2align 6
+    .cfi_startproc
+  .if !{is_import}
+    .cfi_def_cfa_offset 152
+    .cfi_offset rip, -136
+  .endif
+    luge_save rax, rcx, rdx, rsi, rdi
+  .if {is_compiled}
+    lahf
+    seto al
+    push rax
+    .cfi_adjust_cfa_offset 8
+    fnstcw [rsp + 2]
+    test byte ptr [rsp + 3], {own_mark} >> 8
+    jnz 27f
+    // `stack_at_edge`, which is kept beside the flags.
+    mov rax, [rsp + {base} + {saved}]
+    lea rdx, [rip + {divert}]
+    sub rax, rdx
+    cmp rax, {divert_bytes}
+    sbb rax, rax
+    lea eax, [rsp + 8 * rax + {base} + {saved} - 1]
+    mov [rsp + 4], eax
+  .endif
+  .if {is_c_call}
+    mov [rsp - 8], rdi
+    mov [rsp - 16], rsi
+  .endif
+    mov rax, [rip + {shortcut}]
+    test rax, rax
+    jz 40f
+21: mov rcx, fs:[rax]
+    cmp rcx, {unbuffered}
+    jbe 23f
+2:  cmp byte ptr [rcx + {busy}], 0
+    jne 24f
+    mov byte ptr [rcx + {busy}], 1
+    mov rax, [rip + {shared} + {epoch}]
+    cmp rax, [rcx + {seen_epoch}]
+    jne 25f
+    mov rsi, [rcx + {top}]
+    luge_\path
+
+  .if {is_c_call}
+25:
+8:  mov byte ptr [rcx + {busy}], 0
+22:
+23:
+24: mov rdi, [rsp - 8]
+    mov rsi, [rsp - 16]
+    mov rax, [rip + {hook}@GOTPCREL]
+    jmp {as_c_call}
+  .else
+    .macro luge_slowly
+      .ifc \path, enter
+        luge_describe {enter_tag}
+      .else
+        luge_describe {exit_tag}
+      .endif
+      call {saving_everything}
+    .endm
+    // The epoch is new. If that is because nothing records, there is nothing to save for.
+25: cmp byte ptr [rip + {shared} + {wants_events}], 0
+    je 26f
+8:  luge_slowly
+26: luge_done
+    // The thread-local word has no fixed offset, so only Rust can find it; or see `Shortcut`.
+22: cmp byte ptr [rip + {shared} + {wants_events}], 0
+    je 27f
+    xor ecx, ecx
+    luge_slowly
+27: luge_return
+23: mov rcx, rax
+    call {attach}
+    cmp rcx, {unbuffered}
+    ja 2b
+    luge_return
+    // A signal handler has interrupted the recorder.
+24: inc qword ptr [rcx + {reentered}]
+    luge_return
+    .purgem luge_slowly
+  .endif
+
+41: mov rax, [rip + {shared} + {tls_offset}]
+    test rax, rax
+    jnz 21b
+    jmp 22b
+40: cmp byte ptr [rip + {shortcut} + {has_plans}], 0
+    je 22b
+    luge_load_plan
+    test esi, {queried}
+    jz 42f
+  .if {is_c_call}
+    .ifc \path, enter
+      luge_queue_poll {enter_tag}, {entry_now}, {batch}
+    .endif
+    .ifc \path, exit
+      luge_queue_poll {exit_tag}, {exit_now}, (2*{batch})
+    .endif
+    mov rsi, [rsp - 16]
+    mov rax, [rip + {query_hook}@GOTPCREL]
+    jmp {as_c_call}
+42: test esi, {recorded}
+    jnz 41b
+    luge_return
+  .else
+    .ifc \path, enter
+      luge_queue {enter_tag}, ({entry_now}|{is_import}*{values_wanted}), {batch}
+    .else
+      // A batch is run at an entry if one comes, where it adds nothing to that call's time.
+      luge_queue {exit_tag}, ({exit_now}|{is_import}*{values_wanted}), (2*{batch})
+    .endif
+  .endif
+    .cfi_endproc
+.endm
+
+// Leaves the function's plan in esi.
+.macro luge_load_plan
+    luge_load_key esi
+    shr esi, {id_shift}
+    lea rax, [rip + {plans}]
+    movzx esi, byte ptr [rax + rsi]
+.endm
+
+// `Queue::push`, unless the event cannot wait or `most` are waiting. Then on to the recorder, if
+// that wants it too. Here rcx is the thread's `Queue`.
+.macro luge_queue tag, now, most
+    mov rcx, [rip + {shared} + {tls_offset}]
+    test rcx, rcx
+    jz 45f
+    mov rcx, fs:[rcx + 8]
+    cmp rcx, {unbuffered}
+    jbe 44f
+    cmp byte ptr [rcx + {probing}], 0
+    jne 47f
+    mov byte ptr [rcx + {probing}], 1
+    mov rdi, [rcx + {queued}]
+    mov rax, rdi
+    sub rax, [rcx + {taken}]
+    add rax, [rcx + {hurry}]
+    cmp rax, \most
+    jae 46f
+    xor eax, eax
+    test esi, \now | {clock}
+    jz 43f
+    test esi, \now
+    jnz 46f
+    rdtsc
+    shl rdx, 32
+    or rax, rdx
+43: mov edx, edi
+    and edx, {queue_mask}
+    shl edx, 4
+    mov [rcx + rdx + {queue} + 8], rax
+    luge_load_key eax
+    or eax, \tag
+    mov [rcx + rdx + {queue}], eax
+    luge_load_stack eax
+    mov [rcx + rdx + {queue} + 4], eax
+    inc rdi
+    mov [rcx + {queued}], rdi
+    mov byte ptr [rcx + {probing}], 0
+42: test esi, {recorded}
+    jnz 41b
+    luge_return
+44: cmp rcx, {untraced}
+    je 42b
+    ja 48f
+45: xor ecx, ecx
+46: luge_describe \tag
+    call {to_queries}
+    luge_load_plan
+    test rcx, rcx
+    jz 42b
+    mov byte ptr [rcx + {probing}], 0
+    jmp 42b
+    // The event is counted as lost to the queries that wanted it.
+47: lea rcx, [rip + {query_losses} + {lost_by_reentry}]
+    jmp 49f
+48: lea rcx, [rip + {query_losses} + {lost_without_memory}]
+49: luge_load_key eax
+    shr eax, {id_shift}
+    lea rdx, [rip + {wanted_by}]
+    movzx eax, byte ptr [rdx + 2 * rax + \tag - {enter_tag}]
+    lock inc qword ptr [rcx + 8 * rax]
+    jmp 42b
+.endm
+
+// The same for a poll, whose future's `life` rdi leads to. For anything unusual, it goes on to the
+// code that follows it. Here r8 is the count of queued events, r9 the `life`, and r10 the event.
+.macro luge_queue_poll tag, now, most
+    test esi, \now
+    jnz 46f
+    mov rcx, [rip + {shared} + {tls_offset}]
+    test rcx, rcx
+    jz 46f
+    mov rcx, fs:[rcx + 8]
+    cmp rcx, {unbuffered}
+    jbe 46f
+    cmp byte ptr [rcx + {probing}], 0
+    jne 46f
+    mov r9, [rdi]
+  .if \tag == {exit_tag}
+    test r9, r9
+    jz 46f
+  .endif
+    mov byte ptr [rcx + {probing}], 1
+    mov r8, [rcx + {queued}]
+    mov rax, r8
+    sub rax, [rcx + {taken}]
+    add rax, [rcx + {hurry}]
+    cmp rax, \most
+    jae 45f
+    rdtsc
+    shl rdx, 32
+    or rax, rdx
+    mov edx, r8d
+    and edx, {queue_mask}
+    shl edx, 4
+    mov [rcx + rdx + {queue} + 8], rax
+    luge_load_key r10d
+    or r10d, \tag | {of_poll}
+  .if \tag == {exit_tag}
+    cmp byte ptr [rsp - 16], 0
+    je 43f
+    or r10d, {of_first_or_last_poll}
+    inc r8
+    mov eax, r8d
+    and eax, {queue_mask}
+    shl eax, 4
+    mov qword ptr [rcx + rax + {queue}], 0
+    mov [rcx + rax + {queue} + 8], r9
+  .else
+    test r9, r9
+    jnz 43f
+    or r10d, {of_first_or_last_poll}
+    // A recording notes the birth itself.
+    test esi, {recorded}
+    jnz 43f
+    bts rax, {not_recorded_bit}
+    mov [rdi], rax
+  .endif
+43: mov [rcx + rdx + {queue}], r10d
+    luge_load_stack eax
+    mov [rcx + rdx + {queue} + 4], eax
+    inc r8
+    mov [rcx + {queued}], r8
+    mov byte ptr [rcx + {probing}], 0
+    jmp 42f
+45: mov byte ptr [rcx + {probing}], 0
+46:
+.endm
+
+.macro luge_nothing
+.endm
+
+// `Recorder::enter`, and for a poll `enter_poll`.
+.macro luge_enter
+    cmp rsi, [rcx + {deepest}]
+    jae 8f
+  .if {is_c_call}
+    mov r8, rdi
+  .endif
+    // `luge_format::stack::is_above`.
+    test byte ptr [rcx + rsi + {stack}], 1
+  .if {is_compiled}
+    jz 51f
+    luge_load_stack eax
+    sub eax, [rcx + rsi + {stack}]
+    jns 8f
+  .else
+    jnz 50f
+  .endif
+51:
+  .if {is_import}
+    mov edx, [rcx + rsi + {values_end}]
+    mov rdi, [rsp + {saved_layout}]
+    cmp edx, [rdi + {layout_room}]
+    jae 8f
+  .endif
+    // The clock comes first: the processor does what follows a read of it while it waits.
+    rdtsc
+    shl rdx, 32
+    or rax, rdx
+    cmp rax, [rcx + {deadline}]
+    jae 8f
+    add rsi, {frame}
+    mov edx, [rcx + rsi + {values_end} - {frame}]
+    mov [rcx + rsi + {start}], rax
+  .if {is_import}
+    luge_take_arguments
+    mov rax, [rcx + rsi + {start}]
+  .endif
+    mov [rcx + rsi + {values_end}], edx
+    luge_load_key edi
+    mov [rcx + rsi + {key}], edi
+    luge_load_stack edx
+    mov [rcx + rsi + {stack}], edx
+    neg rdi
+    mov rdx, [rcx + rdi + {total}]
+    mov [rcx + rsi + {total_before}], rdx
+    mov qword ptr [rcx + rsi + {child}], 0
+    luge_load_key edx
+    crc32 rdx, rax
+    mov [rcx + rsi + {seal}], edx
+    mov [rcx + {top}], rsi
+  .if {is_c_call}
+    cmp qword ptr [r8], 0
+    jne 3f
+    cmp rax, [rcx + {started}]
+    cmovb rax, [rcx + {started}]
+    mov [r8], rax
+    inc qword ptr [rcx + rdi + {fates} + {short}]
+3:
+  .endif
+    luge_done
+
+  .if {is_import}
+    luge_take_large rdi, rdx
+  .endif
+  .if !{is_compiled}
+50: luge_load_stack eax
+    sub eax, [rcx + rsi + {stack}]
+    cmp eax, 2 * (1 - {is_import})
+    jl 51b
+    jmp 8f
+  .endif
+.endm
+
+// Puts the value that `source` describes at word `at` of the values, and moves that on. So many more
+// registers are saved. `luge_take_large` must follow, out of line.
+.macro luge_take source, at, registers
+    mov eax, [\source + {source_offset}]
+    mov rax, [rsp + rax + 8 * \registers]
+    and rax, [\source + {source_mask}]
+    test rax, [\source + {source_large}]
+    jnz 53f
+    shl rax, 16
+    or rax, [\source + {source_small_head}]
+54: mov [rcx + \at * 8 + {values}], rax
+    inc \at
+.endm
+
+.macro luge_take_large source, at
+53: push [\source + {source_head}]
+    .cfi_adjust_cfa_offset 8
+    pop [rcx + \at * 8 + {values}]
+    .cfi_adjust_cfa_offset -8
+    inc \at
+    xor rax, [\source + {source_sign}]
+    sub rax, [\source + {source_sign}]
+    jmp 54b
+.endm
+
+// Puts the arguments of the import that rdi describes from word rdx on. There is always at least one.
+.macro luge_take_arguments
+    add rdi, {layout_arguments}
+52: luge_take rdi, rdx, 0
+    add rdi, {source_bytes}
+    cmp byte ptr [rdi + {source_head}], 0
+    jne 52b
+.endm
+
+// `Recorder::exit`, and for a poll `exit_poll`.
+//
+// rdi: the key. rdx: the duration. For a poll, [rsp-8] is the future's address, [rsp-16] whether
+// it is ready, [rsp-24] its birth, and if it is ready [rsp-32] its age.
+.macro luge_exit
+  .if {is_c_call}
+    mov r8, [rdi]
+    xor eax, eax
+    cmp r8, [rcx + {started}]
+    cmovl r8, rax
+    mov [rsp - 24], r8
+  .endif
+    luge_load_key edi
+    cmp edi, [rcx + rsi + {key}]
+    jne 8f
+    rdtsc
+    shl rdx, 32
+    or rdx, rax
+  .if {is_c_call}
+    mov r9, rdx
+  .endif
+    luge_load_stack eax
+    cmp eax, [rcx + rsi + {stack}]
+  .if {is_compiled} || {is_import}
+    jne 8f
+  .else
+    jne 36f
+  .endif
+37: sub rdx, [rcx + rsi + {start}]
+    // Less than the callees took means that the clock stepped back.
+    cmp rdx, [rcx + rsi + {child}]
+    jl 8f
+  .if {is_c_call}
+    cmp byte ptr [rsp - 16], 0
+    jne 33f
+    mov eax, [rcx + rsi + {values_end}]
+    cmp eax, [rcx + rsi + {values_end} - {frame}]
+    jne 4f
+34:
+  .endif
+  .if {is_import}
+    // Most are stored, and short.
+    cmp rdx, [rcx + {least_stored_import}]
+    jb 57f
+  .else
+    cmp rdx, [rcx + {min_duration}]
+    jae 4f
+    cmp rsi, [rcx + {written}]
+    jbe 4f
+3:  luge_count {short}
+  .endif
+
+4:  cmp rdx, [rcx + {least_checked}]
+    jae 8f
+  .if {is_import}
+    cmp rsi, [rcx + {written}]
+    jbe 8f
+    mov rdi, [rsp + {saved_layout}]
+    mov eax, [rcx + rsi + {values_end}]
+    cmp eax, [rdi + {layout_room} + 4]
+    jae 8f
+  .endif
+    luge_store
+    cmp rdx, [rcx + {min_duration}]
+  .if {is_import}
+    jae 58f
+3:  luge_count {short}
+57: cmp rsi, [rcx + {written}]
+    ja 3b
+    jmp 8f
+58:
+  .else
+    jb 3b
+  .endif
+    luge_count {long}
+    luge_store_rarely
+
+  .if !({is_compiled} || {is_import})
+    // `ExitDistances::contains`.
+36: shr edi, {id_shift}
+    lea rax, [rip + {exit_distances}]
+    mov rdi, [rax + 8 * rdi]
+39: movsx eax, di
+    lea eax, [rsp + 8 * rax + {base} + {saved}]
+    cmp eax, [rcx + rsi + {stack}]
+    jne 30f
+    luge_load_key edi
+    jmp 37b
+30: shr rdi, 16
+    jnz 39b
+    jmp 8f
+  .endif
+
+  .if {is_c_call}
+33: test r8, r8
+    jz 8f
+    sub r9, r8
+    jb 8f
+    cmp r9, [rcx + {least_checked}]
+    jae 8f
+    mov [rsp - 32], r9
+    cmp r9, [rcx + {min_duration}]
+    jae 4b
+    jmp 34b
+  .endif
+.endm
+
+// Counts the call in that field of its counter, adds its time to its function and its caller, and
+// pops it. Counters lie below the thread, so the key is negated.
+.macro luge_count field
+    neg rdi
+    inc qword ptr [rcx + rdi + \field]
+    add [rcx + rsi + {child} - {frame}], rdx
+    mov rax, [rcx + rsi + {total_before}]
+    add rax, rdx
+    mov [rcx + rdi + {total}], rax
+    sub rdx, [rcx + rsi + {child}]
+    add [rcx + rdi + {own}], rdx
+    sub rsi, {frame}
+    mov [rcx + {top}], rsi
+    mov dword ptr [rcx + rsi + {seal} + {frame}], 0
+  .if {is_c_call}
+    cmp byte ptr [rsp - 16], 0
+    jne 35f
+    luge_done
+35: mov rax, [rsp - 32]
+    add [rcx + rdi + {ended} + {total}], rax
+    // One more in `short` if that borrows, and in `long` if not.
+    cmp rax, [rcx + {min_duration}]
+    setb al
+    movzx eax, al
+    add [rcx + rdi + {ended} + {short}], rax
+    xor eax, 1
+    add [rcx + rdi + {ended} + {long}], rax
+  .endif
+    luge_done
+.endm
+
+// Writes a word past the end of the block's payload, which only the commit makes part of it.
+.macro luge_put word, at=0
+    mov [rcx + r8 + {payload} + 8 * \at], \word
+    crc32 r9, \word
+.endm
+
+// Gives up unless an entry, a future, an exit and one more word fit.
+.macro luge_need_room
+    cmp r8d, {payload_bytes} - 48
+    jae 7f
+.endm
+
+// Turns the time in rax into a record's delta, and makes it the last.
+.macro luge_delta
+    sub rax, r10
+    add r10, rax
+    rol rax, 32
+    test eax, eax
+    jnz 7f
+.endm
+
+// Stores the entries above r11, of which there is at least one.
+.macro luge_store_entries
+5:  luge_need_room
+    add r11, {frame}
+    mov rax, [rcx + r11 + {start}]
+    luge_delta
+    mov edi, [rcx + r11 + {key}]
+    lea rax, [rax + rdi + {enter_tag}]
+    luge_put rax
+    add r8d, 8
+    mov eax, [rcx + r11 + {values_end} - {frame}]
+    cmp eax, [rcx + r11 + {values_end}]
+    jb 9f
+32: cmp r11, rsi
+    jb 5b
+.endm
+
+// Stores the unwritten entries with their values, and then the exit.
+//
+// r8: the payload's length. r9: its checksum. r10: the last record's time. r11: the last frame
+// whose entry is written.
+.macro luge_store
+    luge_save r8, r9, r10, r11
+  .if {is_import}
+    // The result joins the arguments, whose end is kept in case the block is full.
+    mov [rsp + 32 + {saved_spare}], eax
+    cmp byte ptr [rdi + {layout_result} + {source_head}], 0
+    je 55f
+    mov r8d, eax
+    add rdi, {layout_result}
+    luge_take rdi, r8, 4
+    mov [rcx + rsi + {values_end}], r8d
+55:
+  .endif
+    mov r8d, [rcx + {commit}]
+    mov r9d, [rcx + {commit} + 4]
+    mov r10, [rcx + {last}]
+    mov r11, [rcx + {written}]
+  .if {is_import}
+    // Most imports' callers are written, and what is left needs no loop over frames.
+    lea rax, [r11 + {frame}]
+    cmp rax, rsi
+    jne 5f
+    mov eax, [rcx + rsi + {values_end}]
+    sub eax, [rcx + r11 + {values_end}]
+    jz 5f
+    lea eax, [r8 + rax * 8]
+    cmp eax, {payload_bytes} - 48
+    jae 7f
+    mov rax, [rcx + rsi + {start}]
+    luge_delta
+    luge_load_key edi, 4
+    lea rax, [rax + rdi + {enter_tag}]
+    luge_put rax
+    mov r11d, [rcx + r11 + {values_end}]
+56: mov rax, [rcx + r11 * 8 + {values}]
+    add r8d, 8
+    luge_put rax
+    inc r11d
+    cmp r11d, [rcx + rsi + {values_end}]
+    jb 56b
+    add r8d, 8
+  .else
+    cmp r11, rsi
+    jae 31f
+    luge_store_entries
+  .endif
+6:
+  .if {is_c_call}
+    mov rax, [rsp - 16]
+    shl rax, 32
+    lea rax, [rax + rdi + {future_tag}]
+    luge_put rax
+    mov rax, [rsp - 8]
+    luge_put rax, 1
+    mov rax, [rsp - 24]
+    luge_put rax, 2
+  .endif
+    mov rax, [rcx + rsi + {start}]
+    add rax, rdx
+    luge_delta
+    lea rax, [rax + rdi + {exit_tag}]
+    luge_put rax, (3*{is_c_call})
+    shl r9, 32
+    lea r8, [r8 + r9 + 8 + 24 * {is_c_call}]
+    mov [rcx + {commit}], r8
+    mov [rcx + {last}], r10
+    lea rax, [rsi - {frame}]
+    mov [rcx + {written}], rax
+    .cfi_remember_state
+    luge_restore r11, r10, r9, r8
+.endm
+
+// The branches of `luge_store` that are out of its straight line.
+.macro luge_store_rarely
+    luge_restore_frame 4
+  .if {is_import}
+    luge_take_large rdi, r8
+    luge_store_entries
+    jmp 6b
+  .endif
+31: luge_need_room
+    jmp 6b
+9:  mov edi, [rcx + r11 + {values_end}]
+    sub edi, eax
+    lea edi, [r8 + rdi * 8]
+    cmp edi, {payload_bytes} - 48
+    jae 7f
+38: mov rdi, [rcx + rax * 8 + {values}]
+    luge_put rdi
+    add r8d, 8
+    inc eax
+    cmp eax, [rcx + r11 + {values_end}]
+    jb 38b
+    mov edi, [rcx + r11 + {key}]
+    jmp 32b
+7:
+  .if {is_import}
+    mov eax, [rsp + 32 + {saved_spare}]
+    mov [rcx + rsi + {values_end}], eax
+  .endif
+    luge_restore r11, r10, r9, r8
+    jmp 8f
+.endm
+
+// `Recorder::attach`, for values of one word each. There is always at least one.
+//
+// rdi: the next value. r8: how many are left. r9: the next record's head. rdx: the next free word.
+.macro luge_values head
+    luge_load_key eax
+    cmp eax, [rcx + rsi + {key}]
+    jne 8f
+    cmp rsi, [rcx + {written}]
+    jbe 8f
+    mov r8, [rsp - 16]
+    mov edx, [rcx + rsi + {values_end}]
+    lea rax, [rdx + r8 * 2]
+    cmp rax, [rcx + {value_words}]
+    ja 8f
+    sub eax, [rcx + rsi + {values_end} - {frame}]
+    cmp eax, {call_value_words}
+    ja 8f
+    mov r9, \head
+3:  mov rax, [rdi]
+    cmp rax, {last_word_type}
+    ja 8f
+    shl eax, 8
+    or rax, r9
+    mov [rcx + rdx * 8 + {values}], rax
+    mov rax, [rdi + 8]
+    mov [rcx + rdx * 8 + {values} + 8], rax
+    add edx, 2
+    add rdi, {value_bytes}
+    add r9, {next_head}
+    dec r8
+    jg 3b
+    mov [rcx + rsi + {values_end}], edx
+    luge_done
+.endm
+
+.macro luge_arguments
+    sub qword ptr [rcx + {arguments_left}], 1
+    jb 39f
+    luge_values {argument_head}
+    // Now and then, Rust charges the budget for the time since the entry.
+39: rdtsc
+    mov [rcx + {arguments_passed_at}], eax
+    mov [rcx + {arguments_passed_at} + 4], edx
+    mov qword ptr [rcx + {arguments_left}], 0
+.endm
+
+.macro luge_results
+    luge_values {result_head}
+.endm
+
+// This file is read once for each trampoline, and all may land in one object.
+.macro luge_forget_macros
+  .irp name, save, restore, load_key, return, done, trampoline, nothing, enter, exit, count, put
+    .purgem luge_\name
+  .endr
+  .irp name, restore_frame, need_room, delta, store, store_rarely, values, arguments, results
+    .purgem luge_\name
+  .endr
+  .irp name, load_plan, queue, load_stack, describe, take, take_large, take_arguments, store_entries
+    .purgem luge_\name
+  .endr
+  .purgem luge_queue_poll
+.endm

@@ -1,0 +1,87 @@
+//! What the recorder asks of the layers above it. Each is set once, and is never on a fast path.
+//!
+//! All of these run inside traced calls, so their implementations must keep this crate's rules.
+
+use core::ops::Range;
+use core::time::Duration;
+
+use luge_format::Ticks;
+use luge_format::sled::Role;
+use luge_sys::memory::Backing;
+use once_cell::race::OnceRef;
+
+use crate::session::Session;
+use crate::value::{SlowEvent, Value};
+
+/// The events that the owner of recordings hears of.
+pub struct Callbacks {
+    /// A thread has tried to queue a block of a stream, and so many slots are queued now, if it could.
+    pub on_block_queued: fn(&Session, Option<usize>),
+    /// A thread has joined the session.
+    pub on_thread_joined: fn(&Session),
+    /// A thread that has been traced is exiting.
+    pub on_thread_exit: fn(),
+    /// A thread is catching up with a new epoch. Returns whether it may take the fast paths afterwards.
+    pub on_new_epoch: fn() -> bool,
+    /// A thread has passed its deadline. Returns how long until the next one.
+    pub on_deadline: fn(&Session) -> Duration,
+    /// A call of the function with this id, or its future, has taken that long.
+    pub on_slow_call: fn(u32, Ticks),
+    /// A thread has passed a sled, and found no session.
+    pub on_idle_event: fn(),
+    /// A child has passed a sled before luge's fork handler has run. Returns whether that is still to come.
+    pub on_unhandled_fork: fn() -> bool,
+    /// Does the work of `record::request_work`, on a spare stack. Returns `false` to be tried again.
+    pub do_requested_work: fn() -> bool,
+}
+
+/// It is set before any sled is patched.
+pub static CALLBACKS: OnceRef<Callbacks> = OnceRef::new();
+
+/// The events that queries want, and that a fast path did not queue. Except for `event`, each also serves
+/// the recording.
+pub struct QueryCallbacks {
+    /// An entry or exit, and whether the fast path has marked the thread's queue as busy.
+    pub event: fn(SlowEvent, bool),
+    /// The values of the call with this key, and whether they are its results.
+    pub values: fn(u32, &[Value], bool),
+    /// The start of a poll, with its key, its future's word and its stack pointer.
+    pub poll_enter: fn(u32, &mut u64, u32),
+    /// The end of a poll, with the same, and whether the future is ready.
+    pub poll_exit: fn(u32, &mut u64, u32, bool),
+}
+
+/// It is set before any plan has a query's bit.
+pub static QUERY_CALLBACKS: OnceRef<QueryCallbacks> = OnceRef::new();
+
+/// Calls the program's own handlers for the sled of this function's id and role.
+pub static HANDLER_CALLBACK: OnceRef<fn(u32, Role)> = OnceRef::new();
+
+/// A *room* of a ring file, which holds one thread's block and open calls.
+pub struct Room {
+    /// Which room it is.
+    pub number: usize,
+    /// The room's pages.
+    pub pages: Backing,
+}
+
+/// A file whose pages take the place of a part of each thread's state, and that may be lost at any time.
+pub trait ThreadFile: Sync {
+    /// Gives a thread a room for the pages at these addresses, if a file is open and has one left.
+    fn take_room(&self, pages: [Range<usize>; 2]) -> Option<Room>;
+    /// The thread's pages are no longer those of the room.
+    fn leave_room(&self, number: usize);
+    /// The room's thread has ended.
+    fn free_room(&self, number: usize);
+    /// Whether a file is in use, lost or not.
+    fn is_open(&self) -> bool;
+    /// Whether the file is known to be lost.
+    fn is_lost(&self) -> bool;
+    /// Looks for a truncation, and returns whether the file is lost.
+    fn check(&self) -> bool;
+    /// A thread has found its own part of the file overwritten.
+    fn report_damage(&self);
+}
+
+/// It is set by the first ring file.
+pub static THREAD_FILE: OnceRef<&'static dyn ThreadFile> = OnceRef::new();

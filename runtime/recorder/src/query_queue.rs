@@ -1,0 +1,177 @@
+//! The part of a thread's state for queries that the trampolines use.
+//!
+//! A sled only adds its event to the thread's queue, in a few registers. Rust, which needs all registers
+//! saved, runs the probes of a batch at a time.
+
+use core::ops::Range;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+
+use luge_format::Ticks;
+use luge_format::record::{ENTER, EXIT, ID_SHIFT};
+use luge_sys::arch::cpu::SaveArea;
+use zerocopy::FromZeros;
+
+use crate::by_id;
+use crate::ids::ById;
+
+/// The most queries that a process has at a time. A *set* of queries has a bit for each.
+pub const MAX_QUERIES: usize = 6;
+/// How many events are run together, which is about a microsecond's work.
+pub const BATCH: u64 = 64;
+/// How many items a queue holds.
+pub const CAPACITY: usize = 256;
+/// Set in a queued event that begins or ends a poll.
+pub(crate) const OF_POLL: u32 = 8;
+/// Set as well if the poll is its future's first, at an entry, or its last, at an exit. Such an exit is
+/// followed by one more item of the queue, whose time is the future's birth.
+pub(crate) const OF_FIRST_OR_LAST_POLL: u32 = 16;
+/// Marks a future's birth, so that a recording does not take it for one that it counted.
+pub const NOT_RECORDED: u64 = 1 << 63;
+
+/// For each set of queries, how many events that they wanted were lost.
+pub type LossCounts = [AtomicU64; 1 << MAX_QUERIES];
+
+/// The events that the trampolines could not give to queries.
+#[repr(C)]
+pub struct Losses {
+    /// The events of a signal handler that interrupted a probe.
+    pub by_reentry: LossCounts,
+    /// The events of threads that have no queue.
+    pub without_memory: LossCounts,
+    /// The events of the imports that `import.s` had no record for, whichever queries wanted them.
+    pub of_imports: AtomicU64,
+}
+
+pub(crate) static LOSSES: Losses = Losses {
+    by_reentry: [const { AtomicU64::new(0) }; _],
+    without_memory: [const { AtomicU64::new(0) }; _],
+    of_imports: AtomicU64::new(0),
+};
+
+pub(crate) static WANTED_BY: ById<[AtomicU8; 2]> = by_id!([const { AtomicU8::new(0) }; 2]);
+
+/// The counts of lost events.
+#[inline(never)]
+pub fn losses() -> &'static Losses {
+    &LOSSES
+}
+
+/// The set of queries that want the entries of a function, or its exits. It says whose loss a lost event is.
+#[inline(never)]
+pub fn wanted_by(id: u32, is_exit: bool) -> &'static AtomicU8 {
+    &WANTED_BY.of(id)[usize::from(is_exit)]
+}
+
+/// One item of a queue.
+#[derive(FromZeros)]
+#[repr(C)]
+struct Item {
+    /// A key with its record's tag and the flags of a poll, and above that the stack pointer.
+    head: AtomicU64,
+    /// Zero unless the function's plan has a clock.
+    time: AtomicU64,
+}
+
+/// One thread's queue. The thread-local word for queries leads to it.
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct Queue {
+    /// Whether the thread is inside a probe, so that a signal handler's events are lost.
+    pub busy: AtomicBool,
+    /// How many items the thread has queued.
+    pub(crate) queued: AtomicU64,
+    /// How many items have been taken.
+    pub(crate) taken: AtomicU64,
+    /// The trampolines add this to the number of waiting items. [`CAPACITY`] has each event run at once.
+    pub hurry: AtomicU64,
+    items: [Item; CAPACITY],
+    pub(crate) registers: SaveArea,
+}
+
+pub(crate) const ITEMS_OFFSET: usize = core::mem::offset_of!(Queue, items);
+
+/// Which poll of its future an event belongs to.
+#[derive(Clone, Copy)]
+pub enum QueuedPoll {
+    /// The event is of a plain call, or it begins a future's first poll.
+    FirstOrNone,
+    /// The event ends the last poll of a future that was born at this time.
+    Last(Ticks),
+    /// The event is of any other poll.
+    Other,
+}
+
+/// An event that waits in a queue.
+pub struct Queued {
+    /// The function's id.
+    pub id: u32,
+    /// Whether the call begins here. Otherwise it ends.
+    pub is_entry: bool,
+    /// The stack pointer that the call's frame keeps.
+    pub stack: u32,
+    /// Zero unless the function's plan has a clock.
+    pub time: Ticks,
+    /// The event's place in the life of a future.
+    pub poll: QueuedPoll,
+}
+
+impl Queue {
+    #[inline(always)]
+    fn item(&self, number: u64) -> &Item {
+        &self.items[number as usize % CAPACITY]
+    }
+
+    /// The numbers of the items that wait, for whoever is to take them.
+    #[inline(always)]
+    pub fn waiting(&self) -> Range<u64> {
+        self.taken.load(Relaxed)..self.queued.load(Acquire)
+    }
+
+    /// Frees the room of the items before the one of that `number`.
+    #[inline(always)]
+    pub fn mark_taken(&self, number: u64) {
+        self.taken.store(number, Release);
+    }
+
+    /// Reads the first event of those that are `waiting`, and moves that range on.
+    #[inline(always)]
+    pub fn next(&self, waiting: &mut Range<u64>) -> Option<Queued> {
+        let item = self.item(waiting.next()?);
+        let (head, time) = (item.head.load(Relaxed), Ticks(item.time.load(Relaxed)));
+        let (bits, is_entry) = (head as u32, head & ENTER != 0);
+        let poll = if bits & OF_POLL == 0 {
+            QueuedPoll::FirstOrNone
+        } else if bits & OF_FIRST_OR_LAST_POLL == 0 {
+            QueuedPoll::Other
+        } else if is_entry {
+            QueuedPoll::FirstOrNone
+        } else {
+            QueuedPoll::Last(Ticks(self.item(waiting.next()?).time.load(Relaxed) & !NOT_RECORDED))
+        };
+        Some(Queued { id: bits >> ID_SHIFT, is_entry, stack: (head >> 32) as u32, time, poll })
+    }
+
+    /// Adds a plain call's event, for the thread itself while it is busy. Returns `false` if the queue is full.
+    #[inline]
+    pub fn push(&self, key: u32, is_entry: bool, stack: u32, time: Ticks) -> bool {
+        let queued = self.queued.load(Relaxed);
+        if queued - self.taken.load(Acquire) >= CAPACITY as u64 {
+            return false;
+        }
+        let (item, tag) = (self.item(queued), if is_entry { ENTER } else { EXIT });
+        item.head.store(u64::from(stack) << 32 | u64::from(key) | tag, Relaxed);
+        item.time.store(time.0, Relaxed);
+        self.queued.store(queued + 1, Release);
+        true
+    }
+
+    /// When the function with this `key` was entered, if that is the last event that waits.
+    #[inline]
+    pub fn time_of_last_entry(&self, key: u32) -> Option<Ticks> {
+        let item = self.item(self.waiting().next_back()?);
+        let (head, time) = (item.head.load(Relaxed), item.time.load(Relaxed));
+        let is_entry = head & ENTER != 0 && head as u32 >> ID_SHIFT == key >> ID_SHIFT;
+        (is_entry && time != 0).then_some(Ticks(time))
+    }
+}

@@ -1,0 +1,269 @@
+//! Entries and exits.
+//!
+//! An entry only pushes a frame. An exit adds to its function's counter. Only if the call was long
+//! enough does it store its callers' entries that are still unwritten, its own, and itself.
+
+use core::sync::atomic::Ordering::{Relaxed, Release};
+use core::sync::atomic::{AtomicU64, compiler_fence};
+
+use luge_format::Ticks;
+use luge_format::checkpoint::Mishap;
+use luge_format::record::{self, ID_SHIFT};
+use luge_format::stack::{self, ExitDistances, OpenCall};
+use luge_sys::arch::cpu;
+use luge_sys::{clock, signals};
+
+use super::recorder::Recorder;
+use super::stale::is_off;
+use crate::by_id;
+use crate::callbacks::CALLBACKS;
+use crate::ids::ById;
+use crate::thread::records::{EVENT_WORDS, RecordWriter};
+use crate::thread::state::{FRAME_BYTES, ON_STALE, frames_above};
+use crate::thread::totals::Word;
+
+/// How far down the stack an exit looks for its entry.
+const SEARCHED_FRAMES: usize = 4096;
+
+/// The [`ExitDistances`] of each id. They belong to the function's code, so all threads share them.
+pub(crate) static EXIT_DISTANCES: ById<AtomicU64> = by_id!(AtomicU64::new(0));
+
+fn exit_distances(key: u32) -> &'static AtomicU64 {
+    EXIT_DISTANCES.of(key >> ID_SHIFT)
+}
+
+/// The innermost call, about to be popped.
+#[derive(Clone, Copy)]
+pub(super) struct Ending {
+    pub offset: u64,
+    pub time: Ticks,
+    pub duration: u64,
+}
+
+impl Recorder<'_> {
+    /// Pushes a call that starts now, at that `stack` pointer. Returns the time, unless it is not followed.
+    #[inline(always)]
+    pub fn enter(self, key: u32, stack: u32) -> Option<Ticks> {
+        self.meet_deadline_if_due();
+        if stack::is_above(stack, self.stack(self.top.get())) {
+            self.end_unwound_calls(stack, clock::now());
+        }
+        let below = self.top.get();
+        if is_off(key) {
+            return None;
+        }
+        if below >= self.extent.deepest.get() && (self.too_deep.get() != 0 || !self.grow_frames()) {
+            self.count(Mishap::TooDeep, 1);
+            self.too_deep.add(1);
+            self.epoch.set(0);
+            return None;
+        }
+        let frame = self.frame(below + FRAME_BYTES);
+        frame.values_end.store(self.frame(below).values_end.load(Relaxed), Relaxed);
+        frame.key.store(key, Relaxed);
+        frame.total_before.set(self.totals().counter(key >> ID_SHIFT).total.get());
+        frame.child.set(0);
+        frame.stack.store(stack, Relaxed);
+        let now = clock::now();
+        frame.start.set(now.0);
+        // The process may be killed between any two stores.
+        compiler_fence(Release);
+        frame.seal.store(cpu::checksum(key.into(), now.0) as u32, Relaxed);
+        compiler_fence(Release);
+        self.top.set(below + FRAME_BYTES);
+        Some(now)
+    }
+
+    /// Tells the callbacks of a call, or a future, that took `duration`, if they want to hear of it.
+    pub fn report_if_slow(self, key: u32, duration: u64) {
+        if duration >= self.least_checked.get()
+            && self.session().settings.slow_call.is_some()
+            && let Some(callbacks) = CALLBACKS.get()
+        {
+            (callbacks.on_slow_call)(key >> ID_SHIFT, Ticks(duration));
+        }
+    }
+
+    /// Makes the call of `key` the innermost, if it is open.
+    #[inline(always)]
+    pub fn ending(self, key: u32, stack: u32, now: Ticks) -> Option<Ending> {
+        let top = self.top.get();
+        let is_innermost = self.key(top) == key && self.stack(top) == stack;
+        if (self.too_deep.get() != 0 || !is_innermost) && !self.unwind_to(key, stack, now) {
+            return None;
+        }
+        if self.is_stale(self.top.get()) {
+            self.drop_stale_calls();
+            return None;
+        }
+        Some(self.innermost_ending(now))
+    }
+
+    #[inline(always)]
+    fn innermost_ending(self, now: Ticks) -> Ending {
+        let offset = self.top.get();
+        let (start, child) = (self.frame(offset).start.get(), self.frame(offset).child.get());
+        let mut duration = now.0.wrapping_sub(start);
+        if duration.cast_signed() < child.cast_signed() || self.is_absurd(duration) {
+            self.count(Mishap::ClockStep, 1);
+            duration = child;
+        }
+        Ending { offset, time: Ticks(start.wrapping_add(duration)), duration }
+    }
+
+    /// Makes the innermost call the one at `below`, from the one above it.
+    #[inline(always)]
+    fn pop_to(self, below: u64) {
+        self.top.set(below);
+        compiler_fence(Release);
+        self.frame(below + FRAME_BYTES).seal.store(0, Relaxed);
+    }
+
+    /// Whether only a jump of the clock can explain `duration`.
+    #[inline(always)]
+    pub fn is_absurd(self, duration: u64) -> bool {
+        duration >= self.least_checked.get() && self.session().is_younger_than(Ticks(duration))
+    }
+
+    /// Counts and pops the innermost call. If it is stored, `before_exit` is stored with it.
+    #[inline(always)]
+    pub fn end<const N: usize>(self, key: u32, call: Ending, store: bool, before_exit: [u64; N]) {
+        let Ending { offset, time, duration } = call;
+        let below = offset.wrapping_sub(FRAME_BYTES);
+        let is_long = duration >= self.min_duration.get();
+        if is_long || store || offset <= self.written.get() {
+            self.store_entries();
+            let mut writer = self.append(N + EVENT_WORDS);
+            writer.put_all(before_exit);
+            writer.put_event(record::EXIT, key, time.0);
+            self.written.set(below);
+        }
+        let (frame, counter) = (self.frame(offset), self.totals().counter(key >> ID_SHIFT));
+        counter.count_call(is_long);
+        counter.total.set(frame.total_before.get().wrapping_add(duration));
+        counter.own.add(duration.wrapping_sub(frame.child.get()));
+        self.frame(below).child.add(duration);
+        self.pop_to(below);
+        if frame.key.load(Relaxed) & ON_STALE != 0 {
+            self.drop_stale_calls();
+        }
+    }
+
+    #[inline(always)]
+    pub fn store_entries(self) {
+        for offset in frames_above(self.written.get(), self.top.get()) {
+            self.append(EVENT_WORDS + self.values_of(offset).len()).put_entry(&self, offset);
+            self.written.set(offset);
+        }
+    }
+
+    fn abandoned_bit(&self, key: u32) -> (&Word, u64) {
+        let id = (key >> ID_SHIFT) as usize;
+        (&self.abandoned[id / 64 % self.abandoned.len()], 1 << (id % 64))
+    }
+
+    /// Ends the calls that one which begins at `stack` cannot be inside.
+    #[cold]
+    #[inline(never)]
+    fn end_unwound_calls(self, stack: u32, now: Ticks) {
+        let open = frames_above(0, self.top.get()).rev().map(|offset| self.stack(offset));
+        let count = stack::count_unwound(open, stack) as u64;
+        // A handler's own stack may lie just above the thread's.
+        if count > 0 && signals::alternate_stack_room().is_none() {
+            self.too_deep.set(0);
+            self.leave_calls_above(self.top.get() - count * FRAME_BYTES, stack, now);
+        }
+    }
+
+    /// Pops the calls whose exits an event at `stack` has passed over.
+    ///
+    /// An exact frame just below the event was unwound, and counts as ending `now`. Any other may be a
+    /// suspended coroutine's, or was left by a `longjmp`. Its end is unknown, so it is abandoned.
+    fn leave_calls_above(self, offset: u64, stack: u32, now: Ticks) {
+        if self.top.get() == offset {
+            return;
+        }
+        let largest_gap = self.largest_gap_in_stack();
+        let left = frames_above(offset, self.top.get()).map(|offset| self.stack(offset));
+        let last_unwound =
+            offset + stack::count_nested(left, stack, largest_gap) as u64 * FRAME_BYTES;
+        while let Some(top) = Some(self.top.get()).filter(|&top| top > offset) {
+            let is_unwound =
+                top <= last_unwound || stack::is_just_below(self.stack(top), stack, largest_gap);
+            if self.is_stale(top) {
+                self.abandon_innermost();
+            } else if is_unwound && stack::is_exact(self.stack(top)) {
+                self.guess_end_of_innermost(now);
+            } else {
+                self.count(Mishap::Abandoned, 1);
+                let (word, bit) = self.abandoned_bit(self.key(top));
+                word.set(word.get() | bit);
+                self.abandoned_at.set(now.0);
+                self.store_entries();
+                self.abandon_innermost();
+            }
+        }
+    }
+
+    /// Counts and pops the innermost call, which has been left without an exit by `now`.
+    pub fn guess_end_of_innermost(self, now: Ticks) {
+        self.count(Mishap::Guessed, 1);
+        self.end(self.key(self.top.get()), self.innermost_ending(now), true, [record::GUESS]);
+    }
+
+    /// Leaves the calls above that of `key`, and returns whether that is open.
+    #[cold]
+    #[inline(never)]
+    fn unwind_to(self, key: u32, stack: u32, now: Ticks) -> bool {
+        if is_off(key) {
+            return false;
+        }
+        if stack::is_exact(stack)
+            && stack::is_above(stack.wrapping_sub(2), self.stack(self.top.get()))
+        {
+            // However many there are, and even if this call began before the recording.
+            self.end_unwound_calls(stack.wrapping_sub(2), now);
+        }
+        if let Some(fewer) = self.too_deep.get().checked_sub(1) {
+            self.count(Mishap::TooDeep, 1);
+            self.too_deep.set(fewer);
+            return false;
+        }
+        let (word, bit) = self.abandoned_bit(key);
+        let has_abandoned = word.get() & bit != 0;
+        let open = frames_above(0, self.top.get())
+            .rev()
+            .take(SEARCHED_FRAMES)
+            .filter(|&offset| self.key(offset) == key)
+            .map(|offset| OpenCall {
+                place: offset,
+                stack: self.stack(offset),
+                may_have_lost_callee: has_abandoned
+                    && self.frame(offset).start.get() < self.abandoned_at.get(),
+            });
+        let distances = ExitDistances(exit_distances(key).load(Relaxed));
+        let found = stack::find_entry(open, stack, distances, has_abandoned);
+        // The exit of a call that was dropped as stale must not be taken for an outer one's.
+        let Some(found) = found.filter(|&offset| !self.is_stale(offset)) else {
+            self.count(Mishap::UnmatchedExit, 1);
+            return false;
+        };
+        let learned = distances.with(self.stack(found), stack);
+        if learned != distances {
+            exit_distances(key).store(learned.0, Relaxed);
+        }
+        self.leave_calls_above(found, stack, now);
+        true
+    }
+
+    /// Pops a call without counting it. Its own time stays with its caller.
+    pub fn abandon_innermost(self) {
+        let (offset, below) = (self.top.get(), self.top.get().saturating_sub(FRAME_BYTES));
+        if offset <= self.written.get() {
+            self.append(1).put(record::abandon(self.key(offset)));
+            self.written.set(below);
+        }
+        self.frame(below).child.add(self.frame(offset).child.get());
+        self.pop_to(below);
+    }
+}

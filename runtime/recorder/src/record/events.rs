@@ -1,0 +1,138 @@
+//! The events that a thread can record, as the trampolines and the layers above pass them in.
+
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use luge_sys::{OwnCode, clock, spare_stack};
+
+use super::cost::SlowPath;
+use super::recorder::{Busy, Recorder};
+use crate::callbacks::CALLBACKS;
+use crate::thread::registry;
+use crate::value::{SlowEvent, Value};
+
+static IS_WORK_REQUESTED: AtomicBool = AtomicBool::new(false);
+
+impl Recorder<'_> {
+    #[inline(always)]
+    fn record(self, SlowEvent { key, is_entry, stack, time, import }: SlowEvent) {
+        self.on_slow_path(SlowPath::SavingEverything, key, || match (is_entry, import) {
+            (true, None) => _ = self.enter(key, stack),
+            // Reading text takes a system call, which is not to count as the function's time. There is
+            // always a value, the caller.
+            (true, Some(import)) => import.with(false, &|values| {
+                if self.enter(key, stack).is_some() {
+                    self.attach(key, false, values);
+                }
+            }),
+            (false, _) => {
+                let Some(ending) = self.ending(key, stack, time) else { return };
+                if let Some(import) = import {
+                    import.with(true, &|values| self.attach(key, true, values));
+                }
+                let is_always_stored = import.is_some() && self.least_stored_import.get() == 0;
+                self.end(key, ending, is_always_stored, []);
+                self.report_if_slow(key, ending.duration);
+            }
+        });
+    }
+}
+
+/// Records an entry or exit that a fast path has given up on, and whose thread it has marked as busy.
+#[inline(always)]
+pub(crate) fn event_of_busy_thread(thread: Busy, event: SlowEvent) {
+    let _own = event.import.map(|_| OwnCode::enter());
+    if let Some(recorder) = thread.recorder() {
+        recorder.record(event);
+    }
+    if IS_WORK_REQUESTED.load(Relaxed) {
+        do_work_now();
+    }
+}
+
+/// Records an entry or exit.
+#[inline(never)]
+pub fn event(event: SlowEvent) {
+    let _own = event.import.map(|_| OwnCode::enter());
+    // The thread was not yet busy, so it may have run a signal handler since the event's time.
+    Recorder::with(|recorder| recorder.record(SlowEvent { time: clock::now(), ..event }));
+    do_requested_work();
+}
+
+/// Runs `record` for a sled of `key` that is a C call, if the calling thread can record now.
+#[inline(always)]
+fn as_c_call(key: u32, record: impl FnOnce(Recorder)) {
+    Recorder::with(|recorder| recorder.on_slow_path(SlowPath::CCall, key, || record(recorder)));
+    do_requested_work();
+}
+
+/// Gives the innermost call, which is of `key`, its arguments or its results.
+#[inline(never)]
+pub fn values(key: u32, values: &[Value], is_result: bool) {
+    as_c_call(key, |recorder| {
+        if !is_result {
+            recorder.charge_evaluation(key);
+        }
+        recorder.attach(key, is_result, values);
+    });
+}
+
+/// Records the start of a poll. `life` is the word that the future keeps for its sleds.
+#[inline(never)]
+pub fn poll_enter(key: u32, life: &mut u64, stack: u32) {
+    as_c_call(key, |recorder| recorder.enter_poll(key, stack, life));
+}
+
+/// Records the end of a poll.
+#[inline(never)]
+pub fn poll_exit(key: u32, life: &u64, stack: u32, is_ready: bool) {
+    as_c_call(key, |recorder| recorder.exit_poll(key, stack, life, is_ready));
+}
+
+/// Records that a future was dropped before it was ready.
+#[inline(never)]
+pub fn cancel(key: u32, life: &u64) {
+    as_c_call(key, |recorder| recorder.cancel(key, life));
+}
+
+/// Stores the entries of the caller's open calls, however short those turn out.
+#[inline(never)]
+pub fn store_open_calls() {
+    if registry::current().is_some_and(|thread| !thread.handshake.is_busy()) {
+        Recorder::with(|recorder| recorder.store_entries());
+    }
+}
+
+/// Has the next thread that finishes a slow path call `Callbacks::do_requested_work`. It is for a process
+/// that has no thread of luge's.
+pub fn request_work() {
+    IS_WORK_REQUESTED.store(true, Release);
+}
+
+/// Does any work that has been requested, unless the caller has interrupted the recorder.
+#[inline]
+pub fn do_requested_work() {
+    if IS_WORK_REQUESTED.load(Relaxed) && !registry::is_caller_busy() {
+        do_work_now();
+    }
+}
+
+/// If the caller is busy, it has finished its event.
+#[cold]
+#[inline(never)]
+fn do_work_now() {
+    let (_own, Some(callbacks)) = (OwnCode::enter(), CALLBACKS.get()) else { return };
+    // Signals are blocked there, so no handler finds the thread out of the recorder.
+    spare_stack::run(&mut || {
+        if !IS_WORK_REQUESTED.swap(false, Acquire) {
+            return;
+        }
+        // A snapshot waits for every thread to leave the recorder.
+        let busy = registry::current().filter(|thread| thread.handshake.is_busy());
+        busy.inspect(|thread| thread.handshake.leave());
+        if !(callbacks.do_requested_work)() {
+            request_work();
+        }
+        busy.inspect(|thread| _ = thread.handshake.enter());
+    });
+}

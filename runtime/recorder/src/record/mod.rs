@@ -1,0 +1,22 @@
+//! What a thread does at each event. This is the definition: the assembly in `arch/` is only a speed-up.
+
+mod block;
+pub(crate) mod calls;
+mod cost;
+mod events;
+mod file;
+mod join;
+mod polls;
+mod recorder;
+mod stale;
+mod unwound;
+mod values;
+
+pub(crate) use events::event_of_busy_thread;
+pub use events::{
+    cancel, do_requested_work, event, poll_enter, poll_exit, request_work, store_open_calls, values,
+};
+pub use join::FORCE_RUST_PATHS;
+pub(crate) use recorder::Busy;
+pub use stale::{begin_change, end_any_change, end_change, forget_changes};
+pub(crate) use unwound::end_unwound_calls;

@@ -1,0 +1,193 @@
+//! The process's bounded store of full blocks: a queue for a stream, a ring for a flight recorder.
+#![allow(unsafe_code)]
+
+mod slots;
+
+use core::ops::Range;
+use core::slice;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicU32, AtomicU64, compiler_fence};
+
+use luge_format::image::VACANT;
+use luge_format::{Sink, Ticks};
+use luge_sys::arch::cpu;
+use luge_sys::lock::Lock;
+use luge_sys::memory::{Mapping, Sparse};
+use luge_sys::wait::CpuYielder;
+use luge_sys::{Errno, OnlyThread, PAGE_BYTES, clock};
+
+use self::slots::{Cursors, Slots};
+
+/// What [`slots`] is built from. Its model check swaps in loom's.
+mod sync {
+    pub use core::sync::atomic::{AtomicU32, AtomicUsize};
+}
+
+/// The size of an event block, and of each slot.
+pub const BLOCK_BYTES: usize = 32 << 10;
+
+/// The slots, and who may touch which.
+pub struct Ring {
+    /// The slots, and then a spare one.
+    memory: Mapping,
+    states: Sparse<AtomicU32>,
+    cursors: Cursors,
+    /// When a flight recorder last wrote each slot; zero if never.
+    written_at: Sparse<AtomicU64>,
+    spare_slot: Lock<()>,
+}
+
+/// What became of a block that a flight recorder stored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stored {
+    InNewSlot,
+    OverOldest,
+    /// Every slot was being copied.
+    Nowhere,
+}
+
+unsafe fn copy_into_caches(bytes: &[u8], to: *mut u8) {
+    // SAFETY: as for `replace`.
+    unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+}
+
+/// Writes `blocks` so that a kill at any point does not look like damage.
+///
+/// # Safety
+/// `to` is the caller's alone for that length, and aligned to a word and as `copy` needs.
+unsafe fn replace(to: *mut u8, blocks: &[u8], copy: unsafe fn(&[u8], *mut u8)) {
+    let Some((line, rest)) = blocks.split_first_chunk::<64>() else { return };
+    let [magic, header @ ..] = line.as_chunks::<8>().0 else { return };
+    // SAFETY: the caller's promise.
+    unsafe {
+        to.cast::<u64>().write_volatile(u64::from_le_bytes(VACANT));
+        compiler_fence(SeqCst);
+        copy_into_caches(header.as_flattened(), to.add(8));
+        copy(rest, to.add(64));
+        compiler_fence(SeqCst);
+        to.cast::<u64>().write_volatile(u64::from_le_bytes(*magic));
+    }
+}
+
+impl Ring {
+    /// Makes room for so many `bytes` of blocks.
+    pub fn new(bytes: u64) -> Result<Self, Errno> {
+        let count = (bytes as usize).div_ceil(BLOCK_BYTES);
+        Ok(Self {
+            memory: Mapping::reserve((count + 1) * BLOCK_BYTES + PAGE_BYTES)?,
+            states: Sparse::new(count)?,
+            cursors: Cursors::default(),
+            written_at: Sparse::new(count)?,
+            spare_slot: Lock::new(()),
+        })
+    }
+
+    fn slots(&self) -> Slots<'_> {
+        Slots { states: &self.states, cursors: &self.cursors }
+    }
+
+    /// The addresses of the slots, which a ring file may take over.
+    pub fn addresses(&self) -> Range<usize> {
+        self.memory.addresses()
+    }
+
+    fn address(&self, index: usize) -> *mut u8 {
+        self.memory.as_ptr().wrapping_add(index * BLOCK_BYTES)
+    }
+
+    /// Queues whole blocks if there is room, and returns how many slots are now queued.
+    pub(crate) fn enqueue(&self, blocks: &[u8]) -> Option<usize> {
+        let blocks = blocks.get(..BLOCK_BYTES).unwrap_or(blocks);
+        self.slots().fill_free(|index| {
+            // SAFETY: `Slots` holds the slot during the call, and it is `BLOCK_BYTES` long.
+            unsafe { replace(self.address(index), blocks, copy_into_caches) };
+            blocks.len() as u32
+        })
+    }
+
+    /// Takes out what is queued.
+    pub fn drain(&self, take: &mut dyn FnMut(&[u8])) {
+        self.slots().drain(|index, len| {
+            // SAFETY: `Slots` holds the slot during the call, and this much was written.
+            take(unsafe { slice::from_raw_parts(self.address(index), len as usize) });
+        });
+    }
+
+    /// Stores whole blocks over the oldest.
+    pub(crate) fn overwrite(&self, blocks: &[u8]) -> Stored {
+        let (blocks, mut stored) = (blocks.get(..BLOCK_BYTES).unwrap_or(blocks), Stored::Nowhere);
+        self.slots().fill_oldest(|index| {
+            // SAFETY: `Slots` holds the slot during the call. It is `BLOCK_BYTES` long, and starts a page.
+            unsafe { replace(self.address(index), blocks, cpu::copy_past_caches) };
+            let is_new = self.written_at(index) == Ticks(0);
+            stored = if is_new { Stored::InNewSlot } else { Stored::OverOldest };
+            if let Some(time) = self.written_at.get(index) {
+                time.store(clock::now().0, Relaxed);
+            }
+            blocks.len() as u32
+        });
+        stored
+    }
+
+    /// Puts `block` at that `offset` in the spare slot, where only the reader of a dead process finds it.
+    pub fn put_spare(&self, offset: usize, block: &[u8]) {
+        let fits = offset.saturating_add(block.len()) <= BLOCK_BYTES && offset.is_multiple_of(8);
+        if let Some(_held) = self.spare_slot.try_lock().filter(|_| fits) {
+            // Off the start of a page, which is how a reader tells the other slots.
+            let to = self.address(self.states.len()).wrapping_add(8 + offset);
+            // SAFETY: the range is aligned and in the spare slot, which is held and has a page more.
+            unsafe { replace(to, block, copy_into_caches) };
+        }
+    }
+
+    /// The index of every slot.
+    pub fn all(&self) -> Range<usize> {
+        0..self.states.len()
+    }
+
+    /// The slots to [`copy`](Self::copy). In this order only the oldest can be overwritten first.
+    pub fn newest_first(&self) -> impl Iterator<Item = usize> + use<> {
+        self.slots().newest_first()
+    }
+
+    /// No event in the slot is later than this.
+    pub fn written_at(&self, index: usize) -> Ticks {
+        Ticks(self.written_at.get(index).map_or(0, |time| time.load(Relaxed)))
+    }
+
+    /// No event later than this has been overwritten.
+    pub fn whole_since(&self) -> Ticks {
+        self.all().map(|index| self.written_at(index)).min().unwrap_or_default()
+    }
+
+    /// Appends the blocks of a slot to `out`, and leaves them in the slot.
+    pub fn copy(&self, index: usize, out: &mut impl Sink) {
+        self.slots().peek(index, |len| {
+            // SAFETY: `Slots` holds the slot during the call, and this much was written.
+            out.put(unsafe { slice::from_raw_parts(self.address(index), len as usize) });
+        });
+    }
+
+    /// The backlog at which to wake the writer: late enough that waking it is cheap per block.
+    pub fn wake_at(&self) -> usize {
+        (self.states.len() / 4).clamp(1, 16)
+    }
+
+    /// How many slots are queued.
+    pub fn backlog(&self) -> usize {
+        self.slots().backlog()
+    }
+
+    /// Empties the ring.
+    pub(crate) fn reset(&self, only_thread: OnlyThread) {
+        self.slots().reset();
+        self.spare_slot.reset(only_thread, ());
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        let mut yielder = CpuYielder::start();
+        self.memory.free_in_steps(&mut || yielder.yield_if_due());
+    }
+}

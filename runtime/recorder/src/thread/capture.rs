@@ -1,0 +1,80 @@
+//! A *capture* is a thread's state as blocks: the event block so far, and then a checkpoint.
+
+use luge_format::block::{Header, Kind};
+use luge_format::checkpoint::Checkpoint;
+use luge_format::{Sink, Ticks};
+use luge_sys::buffer::MappedBuffer;
+
+use super::records::RecordWriter;
+use super::state::{Thread, frames_above};
+
+struct BufferWriter<'a> {
+    out: &'a mut MappedBuffer,
+    last_time: u64,
+}
+
+impl RecordWriter for BufferWriter<'_> {
+    fn put(&mut self, word: u64) {
+        self.out.put(&word.to_le_bytes());
+    }
+
+    fn last_time(&mut self) -> &mut u64 {
+        &mut self.last_time
+    }
+}
+
+impl Thread {
+    /// Replaces what `out` holds with a capture. If the thread runs meanwhile, the result is garbage of
+    /// bounded size, which the handshake then discards.
+    pub fn capture(&self, out: &mut MappedBuffer, has_exited: bool) {
+        self.copy_block(out);
+        self.restore_totals();
+        // Without a block, there are no open calls to tell of either.
+        let has_block = !out.written().is_empty();
+        let last_time = if has_block { self.block.last.get() } else { self.started.get() };
+        let (sequence, totals) = (self.sequence.get(), self.totals());
+        Header::new(Kind::Checkpoint, self.source(), sequence, Ticks(last_time)).write(
+            out,
+            |out| {
+                Checkpoint::encode_head(out, has_exited, totals.mishaps(), totals.counts());
+                if !has_block {
+                    return;
+                }
+                let mut tail = BufferWriter { out, last_time };
+                for offset in frames_above(self.written.get(), self.innermost()) {
+                    tail.put_entry(self, offset);
+                }
+            },
+        );
+    }
+
+    /// Replaces what `out` holds with the event block so far, or with nothing if the block has been lost.
+    pub fn copy_block(&self, out: &mut MappedBuffer) {
+        out.clear();
+        if self.has_lost_file() {
+            return;
+        }
+        let payload = self.block.payload.iter().take(self.block.payload_words());
+        for word in self.block.header.iter().chain([&self.block.commit]).chain(payload) {
+            out.put(&word.get().to_le_bytes());
+        }
+        // The file may have been truncated during the copy.
+        if self.has_lost_file() {
+            out.clear();
+        }
+    }
+
+    /// Replaces what `out` holds with a stand-in for the thread's block, which only lists the stored calls
+    /// that are still open. It is for the end of a full stream, and the thread records no more.
+    pub fn list_open_calls(&self, out: &mut MappedBuffer) {
+        out.clear();
+        if self.has_lost_file() || self.top.get() == 0 {
+            return;
+        }
+        let last_time = self.block.last.get();
+        let header =
+            Header::new(Kind::Events, self.source(), self.sequence.get(), Ticks(last_time));
+        let innermost = self.written.get().min(self.innermost());
+        header.write(out, |out| BufferWriter { out, last_time }.put_opening(self, innermost));
+    }
+}

@@ -1,0 +1,272 @@
+//! The memory of a thread's state, which is mapped only as far as it is used.
+//!
+//! The fast paths reach all of it at fixed offsets from one register, so it has a fixed layout in a
+//! *plot* of addresses. Each part grows in place, into a gap that stays unmapped until then:
+//!
+//! ```text
+//!   gap <- totals | Thread, which ends with the first values -> gap | frames -> gap
+//! ```
+//!
+//! The plots lie far below the addresses that the kernel hands out, so that nothing else takes the
+//! gaps. Where no such plot can be had, as under Valgrind, the whole layout is mapped at once.
+#![allow(unsafe_code)]
+
+use core::mem::offset_of;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+
+use luge_sys::memory::{self, Mapping};
+use luge_sys::{PAGE_BYTES, address_space};
+
+use super::state::{Extent, FRAME_BYTES, FRAMES, Frame, Thread, VALUE_WORDS};
+use super::totals::{self, Totals, Word};
+use crate::ids;
+
+const MOST_TOTALS_BYTES: usize = totals::MOST_BYTES.next_multiple_of(PAGE_BYTES);
+const MOST_FRAME_BYTES: usize = FRAMES * size_of::<Frame>();
+/// Where the frames start, from the [`Thread`].
+pub const FRAMES_OFFSET: usize =
+    (offset_of!(Thread, values) + VALUE_WORDS * size_of::<Word>()).next_multiple_of(PAGE_BYTES);
+/// Room for some 600 open calls.
+pub(crate) const FIRST_FRAME_BYTES: usize = 24 << 10;
+
+/// What `attach` maps in a plot: one page of counters, and the [`Thread`].
+pub const FIRST_BYTES: usize = PAGE_BYTES + size_of::<Thread>();
+/// What it maps without one, and where the [`Thread`] lies in that.
+pub const WHOLE_BYTES: usize = MOST_TOTALS_BYTES + FRAMES_OFFSET + MOST_FRAME_BYTES;
+pub const WHOLE_THREAD_OFFSET: usize = MOST_TOTALS_BYTES;
+
+pub const PLOT_BYTES: usize = 16 << 20;
+/// Plots are tried in turn, round and round. A power of two.
+pub const PLOTS: usize = 1 << 16;
+const _: () = assert!(WHOLE_BYTES <= PLOT_BYTES && MOST_FRAME_BYTES.is_multiple_of(PAGE_BYTES));
+
+/// So many states of threads that have ended are kept, as mapping one costs more than starting a thread.
+pub const SPARES: usize = 48;
+
+/// Where `attach` finds memory for a new thread.
+#[repr(C)]
+pub struct Supply {
+    /// Where the first plot's [`FIRST_BYTES`] go; zero if there are no plots.
+    pub first_plot: AtomicUsize,
+    pub plots_tried: AtomicUsize,
+    /// Each is null, or a state that is as good as new. Whoever swaps it out owns it.
+    pub spares: [AtomicPtr<Thread>; SPARES],
+}
+
+pub static SUPPLY: Supply = Supply {
+    first_plot: AtomicUsize::new(0),
+    plots_tried: AtomicUsize::new(0),
+    spares: [const { AtomicPtr::new(ptr::null_mut()) }; SPARES],
+};
+
+static HAVE_SPARES_RUN_OVER: AtomicBool = AtomicBool::new(false);
+
+/// Whether this recording has had to unmap the state of a thread that ended.
+pub(crate) fn have_spares_run_over() -> bool {
+    HAVE_SPARES_RUN_OVER.load(Relaxed)
+}
+
+/// Chooses where the plots lie. Call it before patching.
+pub fn prepare() {
+    address_space::share();
+    HAVE_SPARES_RUN_OVER.store(false, Relaxed);
+    if SUPPLY.first_plot.load(Relaxed) == 0
+        && let Ok(latest) = Mapping::reserve(PAGE_BYTES)
+    {
+        // The kernel fills addresses downwards from there, and has a terabyte to go before the plots.
+        let below = 2 * PLOTS * PLOT_BYTES;
+        let first = latest.as_ptr().addr().saturating_sub(below);
+        let first = first.next_multiple_of(PLOT_BYTES) + MOST_TOTALS_BYTES + 16 * PAGE_BYTES;
+        SUPPLY.first_plot.store(if first > below { first } else { 0 }, Relaxed);
+    }
+}
+
+/// Unmaps the spare states, for a recording that has ended.
+pub fn free_spares() {
+    for spare in &SUPPLY.spares {
+        if let Some(thread) = NonNull::new(spare.swap(ptr::null_mut(), Acquire)) {
+            // SAFETY: the swap made it this caller's.
+            unsafe { unmap(thread) };
+        }
+    }
+}
+
+impl Thread {
+    /// The address at `offset` from this, which may lie outside the struct.
+    #[inline(always)]
+    pub(crate) fn address(&self, offset: isize) -> *mut u8 {
+        // The assembly that mapped the layout exposed all of it.
+        ptr::with_exposed_provenance_mut(ptr::from_ref(self).addr().wrapping_add_signed(offset))
+    }
+
+    /// The thread's counts and mishaps.
+    #[inline(always)]
+    pub fn totals(&self) -> &Totals {
+        // SAFETY: `attach` maps the page below the thread, and zeros are valid totals.
+        unsafe { &*self.address(-(size_of::<Totals>() as isize)).cast() }
+    }
+
+    /// The frame at `offset`. Another thread may read any offset, so it is held to those that are mapped.
+    ///
+    /// Only call it for a thread that has joined a recording.
+    #[inline(always)]
+    pub(crate) fn frame(&self, offset: u64) -> &Frame {
+        let offset =
+            offset.min(self.extent.deepest.0.load(Acquire)) & !(align_of::<Frame>() as u64 - 1);
+        // SAFETY: joining maps the first frames, and `deepest` is raised only after more are.
+        unsafe { &*self.address(FRAMES_OFFSET as isize + offset as isize).cast() }
+    }
+
+    /// The words of values that are mapped.
+    #[inline(always)]
+    pub(crate) fn values(&self) -> &[Word] {
+        let start = self.address(offset_of!(Thread, values) as isize);
+        let words = self.extent.value_words.0.load(Acquire) as usize;
+        // SAFETY: `value_words` is raised only after that many are mapped.
+        unsafe { core::slice::from_raw_parts(start.cast(), words) }
+    }
+
+    /// Where the frames lie in a core dump, which leaves out the gap before them.
+    pub(crate) fn frames_offset_in_core(&self) -> usize {
+        match self.extent.is_whole.load(Relaxed) {
+            true => FRAMES_OFFSET,
+            false => self.extent.body_bytes.load(Relaxed),
+        }
+    }
+
+    /// Whether only `attach` has mapped any of it.
+    pub(crate) fn is_new(&self) -> bool {
+        self.extent.body_bytes.load(Relaxed) == 0
+    }
+
+    fn map(&self, offset: isize, bytes: usize) -> bool {
+        self.extent.is_whole.load(Relaxed) || memory::map_charged_at(self.address(offset), bytes)
+    }
+
+    /// Maps what a recording needs: the first frames, and a counter for each id. Returns whether it could.
+    pub(crate) fn map_for_recording(&self) -> bool {
+        let extent = &self.extent;
+        if self.is_new() {
+            let is_whole = extent.is_whole.load(Relaxed);
+            address_space::charge_regardless(if is_whole { WHOLE_BYTES } else { FIRST_BYTES });
+            self.set_totals_bytes(PAGE_BYTES);
+            self.set_body_bytes(size_of::<Thread>());
+            // A process may have only so many mappings. So unless addresses are scarce, the gap after
+            // the values is closed, which makes one mapping of it all.
+            if address_space::share().is_none() {
+                self.grow_body_to(FRAMES_OFFSET);
+            }
+        }
+        let mapped = extent.totals_bytes.load(Relaxed);
+        let needed = totals::bytes_for(ids::in_use()).next_multiple_of(PAGE_BYTES);
+        if needed > mapped {
+            if !self.map(-(needed as isize), needed - mapped) {
+                return false;
+            }
+            self.set_totals_bytes(needed);
+        }
+        extent.frame_bytes.load(Relaxed) > 0 || self.grow_frames()
+    }
+
+    fn set_totals_bytes(&self, bytes: usize) {
+        self.extent.totals_bytes.store(bytes, Relaxed);
+        // SAFETY: that many bytes below the thread are mapped for as long as it is.
+        unsafe { self.totals().set_mapped_bytes(bytes) };
+    }
+
+    fn set_body_bytes(&self, bytes: usize) {
+        self.extent.body_bytes.store(bytes, Relaxed);
+        let words = (bytes - offset_of!(Thread, values)) / size_of::<Word>();
+        self.extent.value_words.0.store(words.min(VALUE_WORDS) as u64, Release);
+    }
+
+    fn grow_body_to(&self, bytes: usize) -> bool {
+        let mapped = self.extent.body_bytes.load(Relaxed);
+        let has_grown = bytes > mapped && self.map(mapped as isize, bytes - mapped);
+        if has_grown {
+            self.set_body_bytes(bytes);
+        }
+        has_grown
+    }
+
+    /// Makes the state of a thread that has ended as good as new, for another thread.
+    fn renew(&self) {
+        self.leave_file();
+        self.forget_open_calls();
+        self.forget_counts();
+        self.handshake.reset();
+        self.handshake.leave();
+        self.membership.tid.store(0, Relaxed);
+        self.membership.is_exiting.store(false, Relaxed);
+        // Without their magic, the reader of a dead process finds neither the block nor the label.
+        let magics = [&self.block.header[0], &self.label[0]];
+        for word in magics.into_iter().chain([&self.epoch, &self.recording, &self.is_frozen]) {
+            word.set(0);
+        }
+    }
+
+    /// Makes more room for values. Returns whether it could.
+    #[cold]
+    pub(crate) fn grow_values(&self) -> bool {
+        self.grow_body_to(FRAMES_OFFSET.min(2 * self.extent.body_bytes.load(Relaxed)))
+    }
+
+    /// Makes room for more open calls. Returns whether it could.
+    #[cold]
+    pub(crate) fn grow_frames(&self) -> bool {
+        let mapped = self.extent.frame_bytes.load(Relaxed);
+        let bytes = (2 * mapped).clamp(FIRST_FRAME_BYTES, MOST_FRAME_BYTES);
+        let has_grown =
+            bytes > mapped && self.map((FRAMES_OFFSET + mapped) as isize, bytes - mapped);
+        if has_grown {
+            self.extent.frame_bytes.store(bytes, Relaxed);
+            self.extent.deepest.0.store((bytes as u64 / FRAME_BYTES - 1) * FRAME_BYTES, Release);
+        }
+        has_grown
+    }
+}
+
+/// Keeps the state of a thread that has ended for a later thread, or unmaps it.
+///
+/// # Safety
+/// Nothing else uses the state, or leads to it.
+pub(crate) unsafe fn release(address: NonNull<Thread>) {
+    // SAFETY: the caller's promise.
+    let thread = unsafe { address.as_ref() };
+    // One that has grown would hold its pages for nothing.
+    let is_small = thread.extent.frame_bytes.load(Relaxed) == FIRST_FRAME_BYTES;
+    if is_small && SUPPLY.spares.iter().any(|spare| spare.load(Relaxed).is_null()) {
+        thread.renew();
+        for spare in &SUPPLY.spares {
+            if spare.compare_exchange(ptr::null_mut(), address.as_ptr(), AcqRel, Relaxed).is_ok() {
+                return;
+            }
+        }
+    }
+    HAVE_SPARES_RUN_OVER.store(true, Relaxed);
+    // SAFETY: the caller's promise.
+    unsafe { unmap(address) };
+}
+
+/// # Safety
+/// As for [`release`].
+unsafe fn unmap(address: NonNull<Thread>) {
+    // SAFETY: the caller's promise. The gaps may hold mappings of the program's, and are left alone.
+    unsafe {
+        let thread = address.as_ref();
+        let Extent { totals_bytes, body_bytes, frame_bytes, is_whole, .. } = &thread.extent;
+        let [totals_bytes, body_bytes, frame_bytes] =
+            [totals_bytes, body_bytes, frame_bytes].map(|bytes| bytes.load(Relaxed));
+        if is_whole.load(Relaxed) {
+            return memory::unmap_charged(
+                thread.address(-(WHOLE_THREAD_OFFSET as isize)),
+                WHOLE_BYTES,
+            );
+        }
+        // The frames go first, because a plot counts as free once its `Thread` has gone.
+        memory::unmap_charged(thread.address(FRAMES_OFFSET as isize), frame_bytes);
+        memory::unmap_charged(thread.address(-(totals_bytes as isize)), totals_bytes + body_bytes);
+    }
+}

@@ -1,0 +1,25 @@
+//! Each traced thread's state: its layout, its memory, and what other threads may do with it.
+//!
+//! Only the thread writes to its state, and only while it is *busy*. Others read it under the
+//! [`handshake`], which is why every field is atomic.
+
+#[path = "arch/x86_64/attach.rs"]
+pub(crate) mod attach;
+mod capture;
+pub(crate) mod file_pages;
+pub mod handshake;
+pub(crate) mod mapping;
+mod recent_calls;
+pub(crate) mod records;
+pub mod registry;
+pub(crate) mod state;
+pub(crate) mod totals;
+
+pub use file_pages::ROOM_BYTES;
+pub use state::Thread;
+pub use totals::{Sums, Totals};
+
+/// What [`handshake`] is built from. Its model check swaps in loom's.
+mod sync {
+    pub use core::sync::atomic::{AtomicBool, AtomicU8, compiler_fence as owner_fence};
+}

@@ -1,0 +1,59 @@
+//! The calls that a thread has made since the budget last looked, read without the thread's help.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use luge_sys::buffer::MappedList;
+
+use super::state::Thread;
+use crate::ids;
+use crate::ledger::CallTime;
+
+impl Thread {
+    /// The budget holds the lock only for a thread of its recording, which this is not at present.
+    pub(super) fn forget_last_look(&self) {
+        if let Some(mut calls) = self.last_look.calls.try_lock() {
+            *calls = MappedList::new();
+        }
+    }
+
+    /// Whether the thread has passed a sled since this was last asked.
+    pub fn has_run(&self) -> bool {
+        let innermost = self.frame(self.top.get());
+        let mark = innermost.start.get().wrapping_add(innermost.child.get());
+        self.last_look.mark.0.swap(mark, Relaxed) != mark
+    }
+
+    /// The calls of `id` beyond the `seen` ones. It brings `seen`, the low bits of a count, up to date.
+    #[inline]
+    fn calls_since(&self, id: u32, seen: &mut u32) -> CallTime {
+        let counter = self.totals().counter(id);
+        let all = counter.short.get().wrapping_add(counter.long.get());
+        let calls = u64::from((all as u32).wrapping_sub(*seen));
+        if calls == 0 {
+            return CallTime::default();
+        }
+        *seen = all as u32;
+        CallTime { calls, ticks: calls.saturating_mul(counter.total.get() / all.max(1)) }
+    }
+
+    /// Gives `take` the calls of each of the `wanted` ids that has had any since this was last asked.
+    pub fn take_recent_calls(&self, wanted: &[u32], take: &mut dyn FnMut(u32, CallTime)) {
+        let Some(mut seen) = self.last_look.calls.try_lock() else { return };
+        seen.grow_to(ids::in_use(), 0);
+        for &id in wanted {
+            let Some(seen) = seen.get_mut(id as usize) else { return };
+            let recent = self.calls_since(id, seen);
+            if recent.calls > 0 {
+                take(id, recent);
+            }
+        }
+    }
+
+    /// Gives `take` the recent calls of every id, in a thread that has ended.
+    pub fn take_last_calls(&self, take: &mut dyn FnMut(u32, CallTime)) {
+        let Some(seen) = self.last_look.calls.try_lock() else { return };
+        for (id, _) in self.totals().counts() {
+            take(id, self.calls_since(id, &mut seen.get(id as usize).copied().unwrap_or(0)));
+        }
+    }
+}

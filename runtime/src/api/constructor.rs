@@ -1,0 +1,18 @@
+//! The constructor of an object that has sleds, or the runtime.
+
+/// For an object that has the runtime and no sleds. One that has sleds lists `init` again.
+#[cfg(all(target_arch = "x86_64", target_os = "linux", not(miri), not(luge_off)))]
+#[used]
+#[allow(unsafe_code)]
+#[unsafe(link_section = ".init_array")]
+static INIT: extern "C" fn() = init;
+
+/// Runs, once or more, when the program starts or a library is loaded.
+#[doc(hidden)]
+pub extern "C" fn init() {
+    #[cfg(all(target_arch = "x86_64", target_os = "linux", not(miri), not(luge_off)))]
+    if !crate::sleds::arch::peer::announce_object() {
+        #[cfg(feature = "record")]
+        super::runtime::start_from_environment();
+    }
+}

@@ -1,0 +1,282 @@
+//! Weighs a recording's calls over one window of time after another, and sheds what is too hot.
+//!
+//! It neither allocates nor takes the control lock. So no client can hold it up, and a forked child,
+//! which has no thread to spare, can do it inside a traced call.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use luge_format::cost::CallCost;
+use luge_format::{Budget, Ticks};
+
+use luge_recorder::ledger::CallTime;
+use luge_recorder::session::Session;
+use luge_recorder::thread::registry;
+use luge_recorder::{ids, overheads, plan, record};
+use luge_sys::buffer::MappedList;
+use luge_sys::clock;
+use luge_sys::wait::CpuYielder;
+
+use super::limit;
+use crate::features::hot_functions::{LEAST_BUSY, Load, WINDOW_NS, too_hot};
+use crate::recording::{catalog, feature};
+use crate::sites::arming::{self, Switching};
+use crate::sites::partial;
+
+/// Weighing may take one part in this many of the budget.
+const OWN_SHARE: u64 = 5;
+
+/// What is known of one id in this window.
+#[derive(Clone, Copy, Default)]
+struct Function {
+    has_values: bool,
+    is_too_hot: bool,
+    /// Whether a thread that has ended called it.
+    had_ended_thread: bool,
+    /// In all threads.
+    usage: CallTime,
+    cost_ns: u64,
+}
+
+/// Running sums, as they were when a window began.
+#[derive(Clone, Copy, Default)]
+struct Readings {
+    wall_ns: u64,
+    processor_ns: u64,
+    threads_ns: u64,
+    writing_ns: u64,
+}
+
+impl Readings {
+    fn now(session: &Session) -> Self {
+        Self {
+            wall_ns: clock::monotonic_ns(),
+            processor_ns: clock::process_cpu_ns(),
+            threads_ns: session.ledger.threads_ns(session.settings.rate),
+            writing_ns: session.ledger.writing_ns(),
+        }
+    }
+
+    fn since(self, earlier: Self) -> Self {
+        Self {
+            wall_ns: self.wall_ns.saturating_sub(earlier.wall_ns),
+            processor_ns: self.processor_ns.saturating_sub(earlier.processor_ns),
+            threads_ns: self.threads_ns.saturating_sub(earlier.threads_ns),
+            writing_ns: self.writing_ns.saturating_sub(earlier.writing_ns),
+        }
+    }
+}
+
+pub struct Window {
+    /// `None` before the first window.
+    began: Option<Readings>,
+    length_ns: u64,
+    cost_of_1000_ns: u64,
+    /// By id.
+    functions: MappedList<Function>,
+    /// The ids that are recorded now.
+    recorded: MappedList<u32>,
+    /// The loads of each thread that ran, one thread after another, and where each thread's end.
+    loads: MappedList<Load>,
+    thread_ends: MappedList<usize>,
+    to_shed: MappedList<u32>,
+}
+
+impl Window {
+    pub const fn new() -> Self {
+        Self {
+            began: None,
+            length_ns: 0,
+            cost_of_1000_ns: 0,
+            functions: MappedList::new(),
+            recorded: MappedList::new(),
+            loads: MappedList::new(),
+            thread_ends: MappedList::new(),
+            to_shed: MappedList::new(),
+        }
+    }
+
+    /// How long until the window ends.
+    fn remaining(&self) -> Duration {
+        let Some(began) = self.began else { return Duration::ZERO };
+        let passed_ns = clock::monotonic_ns().saturating_sub(began.wall_ns);
+        Duration::from_nanos(self.length_ns.saturating_sub(passed_ns))
+    }
+
+    /// If the window has ended, sheds what is too hot and begins the next. Returns when to call it again.
+    pub fn keep_to_budget(&mut self, session: &Session) -> Duration {
+        /// Whatever was in the way is over soon.
+        const RETRY: Duration = Duration::from_millis(2);
+        if self.to_shed.is_empty() && self.remaining().is_zero() && self.weigh(session).is_none() {
+            return RETRY;
+        }
+        if !self.to_shed.is_empty() && !try_shed(session, &self.to_shed) {
+            return RETRY;
+        }
+        self.to_shed.clear();
+        self.remaining()
+    }
+
+    /// Ends the window, and fills `to_shed`. Returns `None` if another thread was in the way.
+    fn weigh(&mut self, session: &Session) -> Option<()> {
+        let own_clock = || clock::thread_cpu_ns();
+        let (own_before_ns, budget) = (own_clock(), limit::get());
+        self.list_functions()?;
+        let now = Readings::now(session);
+        self.read_threads(session)?;
+        match self.began.replace(now) {
+            Some(began) => {
+                let passed = now.since(began);
+                self.work_out_costs(session, passed);
+                self.fit_threads(session, budget, passed);
+                self.fit_process(session, budget, passed);
+                // Only shedding all that a thread calls saves its set-up, so that is the last resort.
+                if self.to_shed.is_empty() && self.add_cost_of_threads(passed) {
+                    self.fit_process(session, budget, passed);
+                }
+            }
+            // Earlier calls belong to no window.
+            None => {
+                self.cost_of_1000_ns = session.settings.rate.ns(overheads::cost_of_1000_calls());
+                self.recorded.iter().for_each(|&id| _ = session.ledger.take(id));
+            }
+        }
+        // With very many threads and functions, weighing must itself be kept within the budget.
+        let own_ns = own_clock().saturating_sub(own_before_ns);
+        session.ledger.weighing_ns.fetch_add(own_ns, Relaxed);
+        let cheap_ns =
+            own_ns.saturating_mul(OWN_SHARE * Budget::UNLIMITED.millionths()) / budget.millionths();
+        self.length_ns = cheap_ns.clamp(*WINDOW_NS.start(), *WINDOW_NS.end());
+        Some(())
+    }
+
+    fn list_functions(&mut self) -> Option<()> {
+        catalog::with_timeout(Duration::ZERO, |catalog| {
+            self.functions.grow_to(ids::in_use(), Function::default());
+            self.recorded.clear();
+            for (id, described) in catalog.functions.traced() {
+                if let Some(function) = self.functions.get_mut(id as usize)
+                    && plan::is_recorded(id)
+                {
+                    *function =
+                        Function { has_values: described.has_values(), ..Function::default() };
+                    self.recorded.push(id);
+                }
+            }
+        })
+    }
+
+    /// Takes the calls that each thread has made since the last window.
+    fn read_threads(&mut self, session: &Session) -> Option<()> {
+        self.loads.clear();
+        self.thread_ends.clear();
+        let mut yielder = CpuYielder::start();
+        let has_visited = registry::visit_within(Duration::ZERO, &mut |thread| {
+            if !thread.is_in(session) || !thread.has_run() {
+                return;
+            }
+            thread.take_recent_calls(&self.recorded, &mut |id, usage| {
+                self.functions[id as usize].usage += usage;
+                self.loads.push(Load { id, usage, cost_ns: 0, is_precious: false });
+            });
+            self.thread_ends.push(self.loads.len());
+            yielder.yield_if_due();
+        });
+        has_visited.then_some(())
+    }
+
+    /// Gives each function its cost in the whole process.
+    fn work_out_costs(&mut self, session: &Session, passed: Readings) {
+        let mut all_calls = 0;
+        for &id in self.recorded.iter() {
+            let (function, charges) = (&mut self.functions[id as usize], session.ledger.take(id));
+            function.usage += charges.of_ended_threads;
+            function.had_ended_thread = charges.of_ended_threads.calls > 0;
+            let evaluation = charges.evaluation.0.saturating_mul(function.usage.calls);
+            function.cost_ns =
+                session.settings.rate.ns(Ticks(charges.slow.0.saturating_add(evaluation)));
+            all_calls += function.usage.calls;
+        }
+        let fast_path = CallCost::new(self.cost_of_1000_ns, all_calls, passed.processor_ns);
+        for &id in self.recorded.iter() {
+            let function = &mut self.functions[id as usize];
+            let calls = function.usage.calls;
+            function.cost_ns += fast_path.of(calls, if function.has_values { calls } else { 0 });
+            function.cost_ns += share(passed.writing_ns, calls, all_calls);
+        }
+    }
+
+    /// Shares the cost of threads that came and went among the functions that they called. Returns whether
+    /// there were any. A thread that stays is paid for only once, and so does not count.
+    fn add_cost_of_threads(&mut self, passed: Readings) -> bool {
+        let called = |id: &&u32| self.functions[**id as usize].had_ended_thread;
+        let count = self.recorded.iter().filter(called).count() as u64;
+        let Some(each_ns) = passed.threads_ns.checked_div(count) else { return false };
+        for &id in self.recorded.iter() {
+            let function = &mut self.functions[id as usize];
+            function.cost_ns += if function.had_ended_thread { each_ns } else { 0 };
+        }
+        true
+    }
+
+    /// Each thread's cost must fit into the time that passed.
+    fn fit_threads(&mut self, session: &Session, budget: Budget, passed: Readings) {
+        for load in self.loads.iter_mut() {
+            let function = self.functions[load.id as usize];
+            load.cost_ns = share(function.cost_ns, load.usage.calls, function.usage.calls);
+            load.is_precious = is_precious(session, load.id);
+        }
+        let mut start = 0;
+        for thread in 0..self.thread_ends.len() {
+            let end = self.thread_ends[thread];
+            self.fit(start..end, budget, passed.wall_ns);
+            start = end;
+        }
+    }
+
+    /// The whole process's cost must fit into the processor time that it used.
+    fn fit_process(&mut self, session: &Session, budget: Budget, passed: Readings) {
+        self.loads.clear();
+        for &id in self.recorded.iter() {
+            if let Function { usage, cost_ns: cost_ns @ 1.., .. } = self.functions[id as usize] {
+                self.loads.push(Load { id, usage, cost_ns, is_precious: is_precious(session, id) });
+            }
+        }
+        let time_ns = passed.processor_ns.max(passed.wall_ns / LEAST_BUSY);
+        self.fit(0..self.loads.len(), budget, time_ns);
+    }
+
+    fn fit(&mut self, loads: Range<usize>, budget: Budget, time_ns: u64) {
+        let is_shed = |id| self.functions[id as usize].is_too_hot;
+        for load in too_hot(&mut self.loads[loads], budget, time_ns, &is_shed) {
+            self.functions[load.id as usize].is_too_hot = true;
+            self.to_shed.push(load.id);
+        }
+    }
+}
+
+fn is_precious(session: &Session, id: u32) -> bool {
+    session.settings.slow_call.is_some() && feature::all().any(|feature| feature.is_precious(id))
+}
+
+/// Stops recording the functions of `ids`. Returns `false` if another thread was in the way, so that it is
+/// to be called again.
+fn try_shed(session: &Session, ids: &[u32]) -> bool {
+    let Some(_switching) = Switching::try_now() else { return false };
+    // Either may have changed since the functions were weighed.
+    if session.is_over() || limit::get() == Budget::UNLIMITED {
+        return true;
+    }
+    record::begin_change(ids);
+    partial::mark(ids, Some(clock::now()));
+    ids.iter().for_each(|&id| plan::shed(id));
+    let is_done = arming::disarm_unwanted();
+    record::end_change(&[]);
+    catalog::publish_within(Duration::ZERO, session) && is_done
+}
+
+/// The share of `amount` that `part` of `whole` has.
+fn share(amount: u64, part: u64, whole: u64) -> u64 {
+    (u128::from(amount) * u128::from(part) / u128::from(whole.max(1))) as u64
+}

@@ -1,0 +1,214 @@
+//! One channel: a ring of [`MessageSlot`]s, and a few *lanes* that each lead to one being filled.
+//!
+//! Threads keep to different lanes, so they share no cache line. A thread owns nothing, so one that
+//! sleeps or ends holds no memory, and one that a signal interrupts only makes the handler change lane.
+#![allow(unsafe_code)]
+
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+use luge_format::block::{Header, Kind};
+use luge_format::message::{Channel, Opening, Route, SLOT_BYTES};
+
+use luge_recorder::shared;
+use luge_sys::arch::cpu;
+use luge_sys::memory::{self, Backing, Sparse};
+use luge_sys::{clock, wait};
+
+use super::identity::source;
+use super::slot::{CLOSED, HELD, Held, MessageSlot};
+use super::{author, journal};
+use crate::recording::message_store::{FILLING, Follower};
+use crate::recording::writer;
+
+const MAX_LANES: usize = 64;
+const MIN_SLOTS: usize = 8;
+/// How long a move waits for a thread that holds a slot.
+const MOVE_TIMEOUT: Duration = Duration::from_secs(1);
+
+static FIRST: AtomicPtr<ChannelRing> = AtomicPtr::new(ptr::null_mut());
+
+pub struct ChannelRing {
+    /// The level of each [`Route`], or zero.
+    pub(super) levels: [AtomicU8; Route::ALL.len()],
+    pub is_queried: AtomicBool,
+    lane_mask: usize,
+    lanes: [AtomicPtr<MessageSlot>; MAX_LANES],
+    pub name: &'static str,
+    count: usize,
+    opened: OnceLock<Opened>,
+    next: AtomicPtr<ChannelRing>,
+    /// How many blocks have been begun or passed over.
+    cursor: CachePadded<AtomicU64>,
+    dropped: AtomicU64,
+}
+
+pub(super) struct Opened {
+    /// Empty if there was no memory.
+    pub slots: &'static [MessageSlot],
+    pub number: u32,
+    /// The place of its first slot among those of all channels.
+    pub first_slot: usize,
+    /// The journal's count of its slots that have a block.
+    pub tally: u32,
+}
+
+impl ChannelRing {
+    pub const fn new(name: &'static str, bytes: u64) -> Self {
+        let count = (bytes as usize).div_ceil(SLOT_BYTES);
+        let count = if count < MIN_SLOTS { MIN_SLOTS } else { count };
+        Self {
+            levels: [const { AtomicU8::new(0) }; Route::ALL.len()],
+            is_queried: AtomicBool::new(false),
+            // With more, each new block would close another lane's before that was full.
+            lane_mask: ((1 << (count / 4).ilog2()) - 1) & (MAX_LANES - 1),
+            lanes: [const { AtomicPtr::new(ptr::null_mut()) }; MAX_LANES],
+            name,
+            count,
+            opened: OnceLock::new(),
+            next: AtomicPtr::new(ptr::null_mut()),
+            cursor: CachePadded::new(AtomicU64::new(0)),
+            dropped: AtomicU64::new(0),
+        }
+    }
+
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        // SAFETY: the list holds only statics, of objects that are never unloaded.
+        let follow = |link: &AtomicPtr<Self>| unsafe { link.load(Acquire).as_ref() };
+        std::iter::successors(follow(&FIRST), move |ring| follow(&ring.next))
+    }
+
+    pub(super) fn open(&'static self) {
+        static NUMBERS: AtomicU32 = AtomicU32::new(1);
+        static SLOTS: AtomicUsize = AtomicUsize::new(0);
+        self.opened.get_or_init(|| {
+            // Messages need the instruction that sums them.
+            let memory = Sparse::new(self.count).ok().filter(|_| cpu::has_checksum());
+            let slots = memory.map_or(&[][..], Sparse::leak);
+            let number = NUMBERS.fetch_add(1, Relaxed);
+            journal::add(Kind::Channel, number, &|out| self.described().encode(out));
+            let tally = journal::add(Kind::Tally, number, &|_| ()).unwrap_or(0);
+            let _ = FIRST.fetch_update(AcqRel, Acquire, |first| {
+                self.next.store(first, Relaxed);
+                Some(ptr::from_ref(self).cast_mut())
+            });
+            Opened { slots, number, first_slot: SLOTS.fetch_add(self.count, Relaxed), tally }
+        });
+    }
+
+    pub(super) fn opened(&self) -> &Opened {
+        self.opened.get().unwrap_or(&Opened { slots: &[], number: 0, first_slot: 0, tally: 0 })
+    }
+
+    pub(super) fn described(&self) -> Channel<'static> {
+        Channel { name: self.name, dropped: self.dropped.load(Relaxed) }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.count * SLOT_BYTES
+    }
+
+    /// The slots that may have a block.
+    pub(super) fn used(&self) -> &'static [MessageSlot] {
+        let slots = self.opened().slots;
+        slots.get(..self.cursor.load(Relaxed) as usize).unwrap_or(slots)
+    }
+
+    #[inline(always)]
+    fn lane(&self, lane: usize) -> &AtomicPtr<MessageSlot> {
+        &self.lanes[lane & self.lane_mask & (MAX_LANES - 1)]
+    }
+
+    #[inline(always)]
+    pub(super) fn slot_of(&self, lane: usize) -> Option<&'static MessageSlot> {
+        // SAFETY: a lane is null or leads to one of the slots.
+        unsafe { self.lane(lane).load(Acquire).as_ref() }
+    }
+
+    /// Holds a slot that has room for `words`, and gives the token of whoever wrote there last.
+    pub(super) fn hold(&self, words: usize) -> Option<(Held<'static>, u64)> {
+        // Each try that fails is a sign of another's progress, or of a thread that was preempted.
+        for _ in 0..4 * MAX_LANES {
+            let Some(slot) = self.slot_of(author::lane()) else { break };
+            match slot.state() {
+                CLOSED => break,
+                HELD => author::change_lane(),
+                token => match slot.hold(token) {
+                    Some(held) if held.has_room(words) => return Some((held, token)),
+                    Some(held) => held.release(CLOSED),
+                    None => author::change_lane(),
+                },
+            }
+        }
+        let held = self.begin_block();
+        self.dropped.fetch_add(held.is_none().into(), Relaxed);
+        held.map(|held| (held, CLOSED))
+    }
+
+    /// Overwrites the oldest block that nobody holds.
+    fn begin_block(&self) -> Option<Held<'static>> {
+        shared::wait_while_frozen();
+        let (&Opened { slots, number, tally, .. }, count) = (self.opened(), self.count as u64);
+        (0..2 * slots.len()).find_map(|_| {
+            let position = self.cursor.fetch_add(1, Relaxed);
+            // No message goes into the older half, where it would soon be overwritten.
+            slots[((position + count / 2) % count) as usize].close();
+            let (index, slot) = ((position % count) as u32, &slots[(position % count) as usize]);
+            let (held, state) = slot.hold_any()?;
+            // The ring may have come round while this thread was preempted.
+            if self.cursor.load(Relaxed).wrapping_sub(position) > count {
+                held.release(state);
+                return None;
+            }
+            let header = Header::new(Kind::Messages, source(number), position + 1, clock::now());
+            let opening = Opening {
+                slot: index,
+                before: slot.messages(),
+                dropped: self.dropped.load(Relaxed),
+            };
+            if held.begin_block(header, &opening.words()) {
+                journal::count(tally);
+            }
+            self.lane(author::lane()).store(ptr::from_ref(slot).cast_mut(), Release);
+            if Follower::exists() && (position + 1).is_multiple_of(count / 4) {
+                FILLING.wake();
+                writer::wake();
+            }
+            Some(held)
+        })
+    }
+
+    /// Moves each slot to `backing`. Returns whether all could be.
+    pub(super) fn move_to(&self, backing: &mut Backing) -> bool {
+        let move_one = |slot: &MessageSlot| {
+            let Some((held, state)) = wait::wait_for(MOVE_TIMEOUT, || slot.hold_any()) else {
+                return false;
+            };
+            let is_moved = held.move_to(backing);
+            held.release(state);
+            is_moved
+        };
+        self.opened().slots.iter().map(move_one).filter(|is_moved| !is_moved).count() == 0
+    }
+
+    /// Puts empty slots of the process's own in place of those that it has.
+    pub(super) fn wipe(&self) {
+        // SAFETY: the slots are whole pages of atomics, and zeros are a slot.
+        unsafe { memory::wipe(memory::addresses_of(self.opened().slots)) };
+    }
+
+    /// Empties it, in a forked child's only thread.
+    pub(super) fn begin_in_child(&self) {
+        self.wipe();
+        self.cursor.store(0, Relaxed);
+        self.dropped.store(0, Relaxed);
+        // The thread that served these stayed in the parent.
+        [Route::Copy, Route::Forward]
+            .into_iter()
+            .for_each(|it| self.levels[it as usize].store(0, Relaxed));
+    }
+}

@@ -1,0 +1,99 @@
+//! The buffers of a query's machines in a traced process, which begin small and grow on need.
+#![allow(unsafe_code)]
+
+use std::ops::{Deref, DerefMut};
+use std::ptr::{self, NonNull};
+use std::slice;
+
+use luge_query::{Buffer, Fault, Memory};
+use zerocopy::FromZeros;
+
+use luge_sys::{OwnCode, PAGE_BYTES, memory};
+
+/// The memory whose buffers move to pages of their own when they outgrow their first items.
+pub struct Growing;
+
+impl Memory for Growing {
+    type Buffer<T: FromZeros, const FIRST: usize, const MOST: usize> =
+        GrowingBuffer<T, FIRST, MOST>;
+}
+
+/// Its items are never dropped.
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct GrowingBuffer<T, const FIRST: usize, const MOST: usize> {
+    /// Null while the items are `first`, and then a mapping of `mapped_len` items.
+    mapped: *mut T,
+    mapped_len: usize,
+    first: [T; FIRST],
+}
+
+// SAFETY: it owns its items, as a `Vec` does.
+unsafe impl<T: Send, const FIRST: usize, const MOST: usize> Send for GrowingBuffer<T, FIRST, MOST> {}
+// SAFETY: as above.
+unsafe impl<T: Sync, const FIRST: usize, const MOST: usize> Sync for GrowingBuffer<T, FIRST, MOST> {}
+
+impl<T, const FIRST: usize, const MOST: usize> GrowingBuffer<T, FIRST, MOST> {
+    fn unmap(&mut self) {
+        if let Some(mapped) = NonNull::new(std::mem::replace(&mut self.mapped, ptr::null_mut())) {
+            // SAFETY: `grow` mapped that many bytes, and `&mut self` shows that nothing borrows them.
+            unsafe {
+                memory::unmap_charged(mapped.as_ptr().cast(), self.mapped_len * size_of::<T>())
+            };
+        }
+    }
+}
+
+impl<T: FromZeros, const FIRST: usize, const MOST: usize> Buffer<T>
+    for GrowingBuffer<T, FIRST, MOST>
+{
+    #[cold]
+    fn grow(&mut self, len: usize, when_full: Fault) -> Result<(), Fault> {
+        if len > MOST {
+            return Err(when_full);
+        } else if len <= self.len() {
+            return Ok(());
+        }
+        let _own = OwnCode::enter();
+        let new_len = len.max(PAGE_BYTES / size_of::<T>()).next_power_of_two().min(MOST);
+        let new = memory::map_charged_anywhere(new_len * size_of::<T>())
+            .ok_or(Fault::NoMemory)?
+            .cast::<T>();
+        // SAFETY: the new mapping is aligned to a page, and longer than the items that move to it.
+        unsafe { new.as_ptr().copy_from_nonoverlapping(self.as_ptr(), self.len()) };
+        self.unmap();
+        self.mapped = new.as_ptr();
+        self.mapped_len = new_len;
+        Ok(())
+    }
+}
+
+impl<T, const FIRST: usize, const MOST: usize> Deref for GrowingBuffer<T, FIRST, MOST> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        if self.mapped.is_null() {
+            return &self.first;
+        }
+        // SAFETY: `grow` mapped that many items, each moved there or zeros, which are valid.
+        unsafe { slice::from_raw_parts(self.mapped, self.mapped_len) }
+    }
+}
+
+impl<T, const FIRST: usize, const MOST: usize> DerefMut for GrowingBuffer<T, FIRST, MOST> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        if self.mapped.is_null() {
+            return &mut self.first;
+        }
+        // SAFETY: as in `deref`.
+        unsafe { slice::from_raw_parts_mut(self.mapped, self.mapped_len) }
+    }
+}
+
+impl<T, const FIRST: usize, const MOST: usize> Drop for GrowingBuffer<T, FIRST, MOST> {
+    fn drop(&mut self) {
+        self.unmap();
+    }
+}

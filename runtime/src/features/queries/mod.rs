@@ -1,0 +1,81 @@
+//! Queries in a traced process. `luge_query` runs their probes.
+//!
+//! Each query has a *server*: a thread of luge's that gathers what the threads' probes have aggregated,
+//! keeps the query's budget, and reports to the client.
+
+mod armed;
+mod callbacks;
+mod child;
+mod conversation;
+mod cost;
+mod event_costs;
+mod family;
+mod libraries;
+mod losses;
+mod memory;
+mod offer;
+mod outbox;
+mod plans;
+mod reporter;
+mod server;
+mod statics;
+mod stopwatch;
+mod thread;
+mod turn;
+
+use luge_format::options::Options;
+use luge_query::protocol::Gap;
+use luge_sys::signals::Blocked;
+
+#[cfg(feature = "live")]
+pub use self::conversation::serve;
+pub use self::statics::expose;
+use crate::error::Error;
+use crate::recording::feature::{Child, Feature};
+
+pub struct Queries;
+
+impl Feature for Queries {
+    fn on_environment(&self, options: &Options) -> Result<(), Error> {
+        options.query.iter().for_each(|path| conversation::answer_query_at(path.as_ref()));
+        Ok(())
+    }
+
+    fn on_object_loaded(&self) {
+        for query in plans::queries_of_this_process() {
+            if let Err(error) = libraries::cover_new_objects(&query) {
+                let cause = format!("a library that was loaded is not traced: {error}");
+                query.add_gap(Gap::Object, cause);
+                // A child reports only once it has begun, which no event of that library will bring about.
+                let _blocked = Blocked::all();
+                child::before_first_event();
+            }
+        }
+    }
+
+    fn on_sleds_rewritten(&self, ids: &[u32]) {
+        for query in plans::queries_of_this_process() {
+            let mut sites = Vec::from_iter(ids.iter().filter_map(|&id| query.site_of(id, !0)));
+            sites.sort_unstable();
+            for &site in &sites {
+                let name = || query.program.name(site).unwrap_or_default().into();
+                query.add_gap_of_site(site, Gap::Disturbed, name);
+            }
+            // A signal handler's probe would wait in vain for a turn that this thread holds.
+            let _blocked = Blocked::all();
+            turn::with_each(&mut |turn| {
+                turn.run_queue(None);
+                turn.forget_calls(&query, &|site| sites.binary_search(&site).is_ok());
+            });
+        }
+    }
+
+    fn at_exit(&self) {
+        child::at_exit();
+        server::at_exit();
+    }
+
+    fn in_child(&self, child: Child) -> bool {
+        child.was_prepared && child::begin_in_child(child.only_thread)
+    }
+}

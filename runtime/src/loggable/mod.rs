@@ -1,0 +1,8 @@
+//! What a message is made of. It needs only `core`.
+#![allow(dead_code, reason = "a build that keeps no messages needs only a part")]
+
+mod level;
+pub(crate) mod statement;
+pub(crate) mod values;
+
+pub use level::Level;

@@ -1,0 +1,314 @@
+//! The file or pipe that a trace goes to. Several processes may share it, a whole block at a time.
+#![cfg(all(
+    feature = "record",
+    target_arch = "x86_64",
+    target_os = "linux",
+    not(miri),
+    not(luge_off)
+))]
+
+pub mod files;
+pub mod memory_copy;
+mod size_limit;
+
+use std::cell::OnceCell;
+use std::fs::File;
+use std::io::{self, ErrorKind::*};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use luge_format::block::{self, Header};
+use luge_format::options::Options;
+
+use luge_recorder::shared;
+use luge_sys::buffer::MappedBuffer;
+use luge_sys::descriptor::{self, RecordLock, Watched};
+use luge_sys::{Errno, signals, wait};
+
+use self::files::{HeldFile, Purpose, expand, explain};
+use self::memory_copy::MemoryCopy;
+use self::size_limit::SizeLimit;
+use crate::error::Error;
+use crate::host::notices;
+
+/// How long a reader may take nothing, when a thread of the program is waiting on it.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long to wait for a reader that has stalled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StallPolicy {
+    /// For [`TIMEOUT`], once a thread of the program is waiting.
+    Limited,
+    /// The same, but in all: a client that reads slowly must not hold up an exit.
+    LimitedInAll,
+    Endless,
+}
+
+/// Where a trace is to go.
+#[derive(Clone, Copy)]
+pub enum Target<'a> {
+    File(&'a Path),
+    /// A file to which lines of text are added.
+    TextFile(&'a Path),
+    /// A client's socket, or a file that a client passed.
+    Client(BorrowedFd<'a>),
+    /// Memory, from which it is sent to a client.
+    Memory(&'a MemoryCopy),
+}
+
+pub struct Output {
+    /// `None` once it has failed.
+    file: Option<Watched<File>>,
+    /// Takes the place of a file.
+    memory: Option<MemoryCopy>,
+    is_regular: bool,
+    path: PathBuf,
+    stall_policy: StallPolicy,
+    /// Whether the writer thread has it, so that nobody waits until the recording stops.
+    is_in_background: bool,
+    /// When a thread of the program began to wait for it.
+    awaited_since: OnceCell<Instant>,
+    failure: Option<io::Error>,
+    /// Only a stream has one.
+    limit: Option<SizeLimit>,
+    /// A sparse file whose length is what all the processes of `luge record` have written to its pipe.
+    pipe_meter: Option<HeldFile>,
+}
+
+impl Output {
+    pub fn open(target: Target, append: bool, stall_policy: StallPolicy) -> Result<Self, Error> {
+        let named = |path, purpose| {
+            let path = expand(path);
+            (files::open_named(&path, purpose), path)
+        };
+        let (opened, path) = match target {
+            Target::File(path) if append => named(path, Purpose::AppendedTrace),
+            Target::File(path) => named(path, Purpose::NewTrace),
+            Target::TextFile(path) => named(path, Purpose::Text),
+            Target::Client(client) => {
+                (client.try_clone_to_owned().map(File::from), "the client".into())
+            }
+            Target::Memory(copy) => {
+                let mut this = Self::without_file();
+                (this.memory, this.path) = (Some(copy.clone()), "memory".into());
+                return Ok(this);
+            }
+        };
+        let mut this = opened.and_then(Self::of_file).map_err(|cause| explain(&path, &cause))?;
+        (this.path, this.stall_policy) = (path, stall_policy);
+        Ok(this)
+    }
+
+    fn without_file() -> Self {
+        Self {
+            file: None,
+            memory: None,
+            is_regular: true,
+            path: PathBuf::new(),
+            stall_policy: StallPolicy::Limited,
+            is_in_background: false,
+            awaited_since: OnceCell::new(),
+            failure: None,
+            limit: None,
+            pipe_meter: None,
+        }
+    }
+
+    /// It does not allocate.
+    pub fn of_file(file: File) -> io::Result<Self> {
+        let mut this = Self::without_file();
+        this.is_regular = file.metadata()?.is_file();
+        this.file = Some(Watched::new(file));
+        Ok(this)
+    }
+
+    /// The file, unless it has failed or the program has closed it.
+    fn file(&self) -> Option<&File> {
+        self.file.as_ref()?.get()
+    }
+
+    /// Makes this a stream with the size limit of `options`.
+    pub fn limit_size(&mut self, options: &Options) {
+        self.limit = self.file().map(|file| SizeLimit::new(file, options.max_size));
+        if !self.is_regular
+            && self.stall_policy != StallPolicy::LimitedInAll
+            && let Some(socket) = &options.notify
+        {
+            let meter = files::open_named(format!("{socket}.size").as_ref(), Purpose::Text);
+            self.pipe_meter = meter.and_then(|file| HeldFile::new(&file)).ok();
+        }
+    }
+
+    /// A stream's size limit, which knows the file's size as it is now.
+    pub fn limit(&mut self) -> Option<&mut SizeLimit> {
+        let limit = self.limit.as_mut()?;
+        let meter = self.pipe_meter.as_ref().and_then(HeldFile::get);
+        let measured =
+            if self.is_regular { self.file.as_ref().and_then(Watched::get) } else { meter };
+        if let Some(Ok(metadata)) = measured.map(File::metadata) {
+            limit.size = metadata.len();
+        }
+        Some(limit)
+    }
+
+    /// Whether it is a stream that leaves out single calls.
+    pub fn is_full(&self) -> bool {
+        self.limit.as_ref().is_some_and(SizeLimit::is_full)
+    }
+
+    /// The size limit of a stream that is full.
+    pub fn reached_limit(&mut self) -> Option<&mut SizeLimit> {
+        self.limit.as_mut().filter(|limit| limit.is_full())
+    }
+
+    /// Fails if the stream has no room for another process.
+    pub fn check_room_for_process(&mut self) {
+        let Some(limit) = self.limit() else { return };
+        // A forked child has its parent's count.
+        limit.events_left_out = 0;
+        let is_left_out = limit.is_past_ceiling_after(0);
+        notices::set_left_out(is_left_out);
+        if is_left_out {
+            self.close();
+            self.failure = Some(FileTooLarge.into());
+        }
+    }
+
+    /// The default size limit of the file, if the file has grown to that.
+    pub fn reached_default_limit(&self) -> Option<u64> {
+        let file = self.file().filter(|_| self.is_regular)?;
+        let max_size = SizeLimit::new(file, None).max_size;
+        (file.metadata().ok()?.len() >= max_size).then_some(max_size)
+    }
+
+    /// Writes whole blocks, but for those that a full stream leaves out. After a failure it does nothing.
+    pub fn write(&mut self, blocks: Result<&[u8], Errno>) {
+        if let Ok(blocks @ [_, ..]) = blocks
+            && !self.is_full()
+            && let Some(limit) = self.limit()
+        {
+            limit.check_room(blocks.len() as u64);
+        }
+        match blocks {
+            Ok(blocks) if self.is_full() => {
+                for (header, block) in block::split(blocks) {
+                    if self.limit.as_mut().is_some_and(|limit| limit.admit(&header, block)) {
+                        self.write_all(Ok(block));
+                    }
+                }
+            }
+            blocks => self.write_all(blocks),
+        }
+    }
+
+    /// Writes `bytes`, however full the stream is.
+    pub fn write_all(&mut self, bytes: Result<&[u8], Errno>) {
+        let len = bytes.as_ref().map_or(0, |bytes| bytes.len() as u64);
+        let written = match (&self.file, &self.memory) {
+            _ if matches!(bytes, Ok([])) => return,
+            (Some(file), _) => signals::without_raising(|| self.write_to(file, bytes?)),
+            (None, Some(copy)) => {
+                bytes.map_err(io::Error::from).and_then(|bytes| copy.append(bytes))
+            }
+            (None, None) => return,
+        };
+        if let Some(limit) = &mut self.limit {
+            limit.size += len;
+        }
+        if let Err(cause) = written {
+            self.close();
+            self.failure = Some(cause);
+        }
+    }
+
+    /// Writes one block, by way of `buffer`.
+    pub fn write_block(
+        &mut self,
+        buffer: &mut MappedBuffer,
+        header: Header,
+        fill: &dyn Fn(&mut MappedBuffer),
+    ) {
+        buffer.clear();
+        header.write(buffer, fill);
+        self.write(buffer.bytes());
+    }
+
+    fn write_to(&self, file: &Watched<File>, mut blocks: &[u8]) -> io::Result<()> {
+        let file = file.get().ok_or(Errno(libc::EBADF))?;
+        // The kernel keeps an append to a file in one piece, but not a long write to a pipe.
+        let _locked = if self.is_regular { None } else { self.lock_pipe(file)? };
+        if let Some(meter) = self.pipe_meter.as_ref().and_then(HeldFile::get) {
+            let grow = || meter.set_len(meter.metadata()?.len() + blocks.len() as u64);
+            let _ = signals::without_raising(grow);
+        }
+        let mut progressed = Instant::now();
+        while !blocks.is_empty() {
+            match descriptor::write(file.as_raw_fd(), blocks) {
+                Ok(0) => return Err(WriteZero.into()),
+                Ok(written) => {
+                    blocks = blocks.get(written..).unwrap_or_default();
+                    progressed = Instant::now();
+                }
+                Err(cause) if matches!(cause.kind(), WouldBlock | Interrupted) => {
+                    self.check_stall(progressed)?;
+                    descriptor::wait_to_write(file, Duration::from_millis(100));
+                }
+                Err(cause) => return Err(cause),
+            }
+        }
+        Ok(())
+    }
+
+    fn check_stall(&self, progressed: Instant) -> io::Result<()> {
+        let is_patient = self.stall_policy == StallPolicy::Endless
+            || (self.is_in_background && shared::is_active());
+        let since = || match self.stall_policy {
+            StallPolicy::LimitedInAll => *self.awaited_since.get_or_init(Instant::now),
+            _ => progressed,
+        };
+        if is_patient || since().elapsed() < TIMEOUT { Ok(()) } else { Err(TimedOut.into()) }
+    }
+
+    /// Waits until no other process is writing. There is no lock if the file cannot be locked, by anyone.
+    fn lock_pipe<'a>(&self, file: &'a File) -> io::Result<Option<RecordLock<'a>>> {
+        let began = Instant::now();
+        let locked = wait::wait_for(Duration::MAX, || match RecordLock::try_take(file) {
+            Err(cause) if cause.kind() == WouldBlock => self.check_stall(began).err().map(Err),
+            locked => Some(Ok(locked.ok())),
+        });
+        locked.unwrap_or(Ok(None))
+    }
+
+    /// Whether a traced thread may write to it: the user chose to wait, or it has no reader.
+    pub fn may_block_program(&self) -> bool {
+        self.is_regular || self.stall_policy == StallPolicy::Endless
+    }
+
+    /// Whether its reader takes silence for the end of the process.
+    pub fn needs_heartbeat(&self) -> bool {
+        self.stall_policy == StallPolicy::LimitedInAll
+    }
+
+    /// Says whether the writer thread has the output.
+    pub fn set_in_background(&mut self, is_in_background: bool) {
+        self.is_in_background = is_in_background;
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub fn into_failure(mut self) -> Option<io::Error> {
+        self.failure.take()
+    }
+
+    pub fn result(&self) -> Result<(), Error> {
+        self.failure.as_ref().map_or(Ok(()), |cause| Err(explain(&self.path, cause)))
+    }
+
+    /// Closes the descriptor, unless it has become the program's. It does not allocate.
+    pub fn close(&mut self) {
+        (self.file, self.memory, self.pipe_meter) = (None, None, None);
+    }
+}

@@ -1,0 +1,64 @@
+//! What the runtime does when the recorder calls. All of it runs inside traced calls.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use luge_recorder::callbacks::Callbacks;
+use luge_recorder::session::Session;
+use luge_recorder::thread::registry::EXITING;
+use luge_sys::signals::Blocked;
+
+use super::collection::{self, Collection, SWEEP_AT};
+use super::{catalog, control, feature, lifecycle, ring_file, watch, writer};
+use crate::sites::arming;
+
+pub static CALLBACKS: Callbacks = Callbacks {
+    on_block_queued,
+    on_thread_joined,
+    on_thread_exit,
+    on_new_epoch,
+    on_deadline: watch::on_timer,
+    on_slow_call: |id, duration| feature::all().for_each(|it| it.on_slow_call(id, duration)),
+    on_idle_event: arming::on_idle_event,
+    on_unhandled_fork,
+    do_requested_work: || control::try_lock().map(|mut control| control.do_work()).is_some(),
+};
+
+fn on_block_queued(session: &Session, backlog: Option<usize>) {
+    if session.began_in_child() {
+        collection::try_chore(Collection::write_waiting);
+    } else if backlog == Some(session.ring.wake_at()) {
+        writer::wake();
+    }
+}
+
+/// A forked child appears in the trace from its first thread on.
+fn on_thread_joined(session: &Session) {
+    if session.began_in_child() {
+        if session.last_thread_number() == 1 {
+            catalog::publish(session);
+        }
+        collection::try_chore(Collection::write_waiting);
+    }
+}
+
+fn on_thread_exit() {
+    if EXITING.load(Relaxed) >= SWEEP_AT && !writer::hand_over_sweep() {
+        // A traced signal handler might wait for room that only this thread can make.
+        let _blocked = Blocked::all();
+        collection::try_chore(Collection::sweep);
+    }
+}
+
+fn on_new_epoch() -> bool {
+    ring_file::guard_thread();
+    feature::on_sign_of_life()
+}
+
+/// A child that no fork handler will see ends the recording, as nothing would collect its calls.
+fn on_unhandled_fork() -> bool {
+    let is_handler_to_come = lifecycle::is_forking();
+    if !is_handler_to_come {
+        arming::orphan();
+    }
+    is_handler_to_come
+}

@@ -1,0 +1,31 @@
+//! The process's one recording: starting it, gathering its blocks, and stopping it, however the process goes on.
+//!
+//! The writer thread and traced threads run much of this. They must not allocate, because a thread that is
+//! inside a traced allocator may be waiting for them.
+#![cfg(all(
+    feature = "record",
+    target_arch = "x86_64",
+    target_os = "linux",
+    not(miri),
+    not(luge_off)
+))]
+
+mod callbacks;
+pub mod catalog;
+pub mod collection;
+pub mod collector;
+pub mod control;
+pub mod current;
+pub mod environment;
+pub mod feature;
+pub mod flight;
+pub mod lifecycle;
+pub mod message_store;
+mod overflow;
+pub mod patching;
+pub mod ring_file;
+pub mod start;
+mod stream;
+mod switches;
+pub mod watch;
+pub mod writer;

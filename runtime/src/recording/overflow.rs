@@ -1,0 +1,137 @@
+//! What a stream writes once it has reached its size limit: counts, and why
+//! there is nothing else.
+
+use std::fmt::{self, Display};
+
+use luge_format::Ticks;
+use luge_format::block::{self, Header, Kind};
+use luge_format::checkpoint::{Checkpoint, Mishap, Mishaps};
+
+use luge_recorder::session::Session;
+use luge_recorder::thread::{Sums, Thread};
+use luge_sys::buffer::MappedBuffer;
+
+use crate::output::Output;
+
+/// More than a process writes from its last warnings to its end.
+const ENDING_BYTES: u64 = 1024;
+
+#[derive(Default)]
+pub struct Overflow {
+    /// The limit, once the trace says that it has been reached.
+    reached_limit: Option<u64>,
+    /// The entries and exits that have been left out.
+    pub events_left_out: u64,
+    /// The file has nothing of any thread with a higher number.
+    last_listed_thread: Option<u32>,
+    /// The totals of such threads that have ended. They are written as those of thread 0, so that
+    /// threads which come and go take no room.
+    unlisted: Option<Sums>,
+    /// Whether the checkpoint of thread 0 is out of date.
+    has_news: bool,
+    buffer: MappedBuffer,
+}
+
+/// The warning that a stream has reached a limit of so many bytes.
+struct LimitReached(u64);
+
+impl Display for LimitReached {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            f,
+            "the trace reached its size limit of {} bytes, so later calls, messages and context \
+             switches are left out. Counts and totals are still exact, but later threads have no \
+             names and may be counted as one. To keep more, raise `--max-size` (`max_size`) or the \
+             minimum duration, or trace less",
+            self.0
+        )
+    }
+}
+
+impl Overflow {
+    pub fn warning(&self) -> Option<String> {
+        self.reached_limit.map(|limit| LimitReached(limit).to_string())
+    }
+
+    fn warn(&mut self, out: &mut Output, session: &Session, text: fmt::Arguments) {
+        let header = Header::new(Kind::Warning, session.source(), 0, Ticks(0));
+        out.write_block(&mut self.buffer, header, &|out| out.put_text(text));
+    }
+
+    /// Takes note of what `out` has left out, and says so in the trace the first time.
+    pub fn notice(&mut self, out: &mut Output, session: &Session) {
+        let Some(limit) = out.reached_limit() else { return };
+        let (events, max_size) = (std::mem::take(&mut limit.events_left_out), limit.max_size);
+        self.events_left_out += events;
+        self.has_news |= events > 0;
+        if self.reached_limit.replace(max_size).is_none() {
+            self.last_listed_thread = Some(session.last_thread_number());
+            self.warn(out, session, format_args!("{}", LimitReached(max_size)));
+        }
+    }
+
+    /// Writes the `capture` of a thread that has ended, or adds the thread to the unlisted ones.
+    pub fn write_last_capture(
+        &mut self,
+        out: &mut Output,
+        thread: &Thread,
+        capture: &mut MappedBuffer,
+        has_new_events: bool,
+    ) {
+        let blocks = match capture.bytes() {
+            Ok(blocks) => blocks,
+            failure => return out.write(failure),
+        };
+        let is_unlisted = self.last_listed_thread.is_some_and(|last| thread.source().thread > last);
+        if is_unlisted && self.unlisted.is_none() {
+            self.unlisted = Sums::new().ok();
+        }
+        for (header, block) in block::split(blocks) {
+            match (header.kind(), &self.unlisted) {
+                (Some(Kind::Events), _) if !has_new_events => {}
+                (Some(Kind::Checkpoint), Some(unlisted)) if is_unlisted => {
+                    unlisted.add(thread.totals());
+                    self.has_news = true;
+                }
+                _ => out.write(Ok(block)),
+            }
+        }
+    }
+
+    /// Follows a round of checkpoints with that of thread 0. Returns whether there was one to write.
+    pub fn write_checkpoint(&mut self, out: &mut Output, session: &Session) -> bool {
+        self.notice(out, session);
+        if let Some(last) = &mut self.last_listed_thread {
+            *last = session.last_thread_number();
+        }
+        if !std::mem::take(&mut self.has_news) {
+            return false;
+        }
+        let mut mishaps = self.unlisted.as_ref().map_or(Mishaps::default(), |it| it.mishaps());
+        mishaps.0[Mishap::LeftOut as usize] = self.events_left_out;
+        let header = Header::new(Kind::Checkpoint, session.source(), 0, Ticks(0));
+        out.write_block(&mut self.buffer, header, &|out| {
+            let counts = self.unlisted.iter().flat_map(|totals| totals.counts());
+            Checkpoint::encode_head(out, true, mishaps, counts);
+        });
+        true
+    }
+
+    pub fn write_last_warnings(&mut self, out: &mut Output, session: &Session, messages: u64) {
+        self.notice(out, session);
+        if messages > 0 {
+            self.warn(
+                out,
+                session,
+                format_args!("messages left out at the size limit: {messages}"),
+            );
+        }
+        if out.limit().is_some_and(|limit| limit.is_past_ceiling_after(ENDING_BYTES)) {
+            let text = format_args!(
+                "the size limit left no room even for counts, so any process that started after \
+                 that is missing, and is not counted. Raise `--max-size` (`max_size`)"
+            );
+            self.warn(out, session, text);
+        }
+    }
+}

@@ -1,0 +1,336 @@
+//! Which functions there are, under which ids, and the patching of just those that are wanted.
+
+use std::sync::Arc;
+
+use luge_format::filter::Filter;
+use luge_format::function::{Function, MAX_IDS, Origin};
+use luge_format::options::Options;
+use luge_format::record::ID_SHIFT;
+use luge_format::sites::Role;
+use luge_format::skipped::{Obstacle, Skipped, warnings};
+use luge_patcher::{Hook, Imported, Object, Patcher, Trampoline};
+use luge_recorder::{arch, ids, plan, shared};
+
+use super::fork_gate::NoFork;
+use super::functions::Functions;
+use super::imports::{ImportFilter, Provider, Remarks, SUPPORT};
+use super::{arming, claim, skipped};
+use crate::error::{Error, ErrorKind};
+
+/// Who wants sleds. Its value as a number is its bit in a set.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Consumer {
+    Recording = 1,
+    Queries = 2,
+    Handlers = 4,
+}
+
+/// Which functions a recording is to trace.
+pub struct TraceFilter {
+    of_sleds: Filter,
+    /// An import need not match an `only` glob, so this has only the `skip` ones.
+    of_imports: Filter,
+    only_globs: usize,
+    pub imports: ImportFilter,
+}
+
+impl TraceFilter {
+    pub fn of(Options { only, skip, imports, .. }: &Options) -> Self {
+        Self {
+            of_sleds: Filter::new(only, skip),
+            of_imports: Filter::new(&[], skip),
+            only_globs: only.len(),
+            imports: ImportFilter::new(imports),
+        }
+    }
+}
+
+/// What a [`TraceFilter`] takes.
+pub struct Matches {
+    pub functions: Functions,
+    /// How many functions, and globs of imports, there were to choose from.
+    pub available: usize,
+    /// The place and explanation of each glob that matches nothing: those of `only`, then imports.
+    pub misses: Vec<(usize, String)>,
+    pub warnings: Vec<String>,
+}
+
+/// The loaded objects that have sleds, and the slots of some imports.
+pub struct Found {
+    /// How many objects had been loaded before the search.
+    loads: u64,
+    objects: Vec<Object>,
+    imported: Vec<Imported>,
+}
+
+impl Found {
+    /// Takes the loader's lock, under which a library's constructor takes the control lock.
+    pub fn now(imports: &ImportFilter) -> Self {
+        let (loads, objects) = (luge_patcher::loads(), Object::with_sleds());
+        let support = SUPPORT.get().filter(|_| !imports.0.is_empty());
+        Self { loads, objects, imported: support.map_or(Vec::new(), |it| (it.find)(imports)) }
+    }
+}
+
+/// The process's functions, and the patcher that switches their sleds.
+#[derive(Default)]
+pub struct Selection {
+    patcher: Patcher,
+    imports: Option<Box<dyn Provider>>,
+    /// The id of each of the patcher's functions, as far as ids last. They are for good, so stubs are reused.
+    ids: Arc<Vec<u32>>,
+    /// The functions' names, worked out only when a filter needs them.
+    names: Vec<String>,
+    /// How many objects had been loaded when sleds were last looked for.
+    loads: u64,
+    has_new_objects: bool,
+    /// The ids of the functions that are patched for the recording, as in [`Functions::ids`].
+    recorded: Arc<Vec<u32>>,
+    /// A bit for each [`Consumer`].
+    consumers: u8,
+}
+
+/// The hook of a sled while its function is recorded or queried.
+fn tracing_hook(role: Role, origin: Origin, id: u32) -> Hook {
+    let Some(code) = arch::trampoline(role, origin) else { return Hook::Open };
+    // SAFETY: the recorder's object is pinned before anything is patched, and the code suits the role.
+    #[allow(unsafe_code)]
+    Hook::Call(unsafe { Trampoline::new(code) }, id << ID_SHIFT)
+}
+
+impl Selection {
+    /// Gives ids to the functions that are new among those that were `found` for `imports`.
+    pub fn adopt(&mut self, found: Found, imports: &ImportFilter) {
+        self.loads = found.loads;
+        self.has_new_objects |= self.patcher.adopt(found.objects);
+        if let Some(support) = SUPPORT.get().filter(|_| !imports.0.is_empty()) {
+            let provider = self.imports.get_or_insert_with(support.new_provider);
+            self.has_new_objects |= provider.adopt(&mut self.patcher, imports, found.imported);
+        }
+        // Id 0 marks the bottom of a thread's stack.
+        let mut next = ids::in_use().max(1);
+        let ids = Arc::make_mut(&mut self.ids);
+        for function in &self.patcher.functions()[ids.len()..] {
+            if next + function.ids() as usize > MAX_IDS {
+                break;
+            }
+            arming::set_id(ids.len(), next as u32);
+            ids.push(next as u32);
+            next += function.ids() as usize;
+        }
+        if ids::set_in_use(next) {
+            // Each thread then maps counters for the new ids.
+            shared::bump_epoch();
+        }
+        self.imports.iter_mut().for_each(|provider| provider.number(ids));
+    }
+
+    /// How many objects had been loaded when sleds were last looked for.
+    pub fn loads(&self) -> u64 {
+        self.loads
+    }
+
+    /// Why the sleds of some objects cannot be used.
+    pub fn problems(&self) -> &[String] {
+        self.patcher.problems()
+    }
+
+    /// Whether any objects were adopted since a filter was last applied.
+    pub fn has_new_objects(&self) -> bool {
+        self.has_new_objects
+    }
+
+    pub fn matches(&mut self, filter: &TraceFilter) -> Matches {
+        self.has_new_objects = false;
+        let available = self.patcher.functions().len();
+        let mut warnings = self.patcher.problems().to_vec();
+        if let left_out @ 1.. = available - self.ids.len() {
+            warnings.push(format!(
+                "{left_out} functions are left out, as a process has only {MAX_IDS} ids and an \
+                 async function takes three; give fewer sleds"
+            ));
+        }
+        let (all, mut ids) = (self.patcher.functions().clone(), self.ids.clone());
+        let mut misses = Vec::new();
+        if !filter.of_sleds.takes_all() {
+            self.work_out_names();
+            misses = filter.of_sleds.misses(self.names.iter().map(String::as_str));
+        }
+        if !filter.of_sleds.takes_all() || self.imports.is_some() {
+            for (place, id) in Arc::make_mut(&mut ids).iter_mut().enumerate() {
+                let is_import = all[place].origin == Origin::Import;
+                let globs = if is_import { &filter.of_imports } else { &filter.of_sleds };
+                let is_taken = self.is_offered(place, &filter.imports)
+                    && (globs.takes_all() || globs.takes(&self.names[place]));
+                if !is_taken {
+                    *id = 0;
+                }
+            }
+        }
+        let remarks = self.remarks(&filter.imports);
+        warnings.extend(remarks.warnings);
+        for (place, miss) in remarks.misses {
+            misses.push((filter.only_globs + place, miss));
+        }
+        let available = available + filter.imports.0.len();
+        Matches { functions: Functions { all, ids }, available, misses, warnings }
+    }
+
+    /// Whether the function at `place` has sleds, or is one of these `imports`.
+    fn is_offered(&self, place: usize, imports: &ImportFilter) -> bool {
+        let function = &self.patcher.functions()[place];
+        function.origin != Origin::Import
+            || self.imports.as_ref().is_some_and(|it| it.is_taken(imports, place, function))
+    }
+
+    /// The places of the functions that have sleds, and of these `imports`.
+    pub fn offered(&self, imports: &ImportFilter) -> Vec<usize> {
+        (0..self.patcher.functions().len()).filter(|&it| self.is_offered(it, imports)).collect()
+    }
+
+    pub fn remarks(&self, imports: &ImportFilter) -> Remarks {
+        let remarks = self.imports.as_ref().map(|it| it.remarks(imports, self.patcher.functions()));
+        remarks.unwrap_or_default()
+    }
+
+    fn work_out_names(&mut self) {
+        self.names.extend(self.patcher.functions()[self.names.len()..].iter().map(Function::name));
+    }
+
+    /// The function at that place, if it has an id.
+    pub fn function(&self, place: usize) -> Option<(u32, &Function<'static>)> {
+        self.ids.get(place).copied().zip(self.patcher.functions().get(place))
+    }
+
+    fn function_with_id(&self, id: u32) -> Option<&Function<'static>> {
+        self.patcher.functions().get(self.ids.binary_search(&id).ok()?)
+    }
+
+    pub fn is_import(&self, id: u32) -> bool {
+        self.function_with_id(id).is_some_and(|function| function.origin == Origin::Import)
+    }
+
+    /// The function's name, if [`Selection::named`] has been called since it was adopted.
+    pub fn known_name(&self, id: u32) -> &str {
+        let place = self.ids.binary_search(&id).ok();
+        place.and_then(|place| self.names.get(place)).map_or("", String::as_str)
+    }
+
+    /// Every function that has an id, with its name.
+    pub fn named(&mut self) -> impl Iterator<Item = (u32, &str, Origin)> {
+        self.work_out_names();
+        let all = self.ids.iter().zip(&self.names).zip(self.patcher.functions().iter());
+        all.map(|((&id, name), function)| (id, name.as_str(), function.origin))
+    }
+
+    /// The payload of a functions block of those at `places`, with each one's sleds in place of its id.
+    pub fn list(&self, places: &[usize]) -> Vec<u8> {
+        let (mut out, sleds) = (Vec::new(), self.patcher.sled_counts());
+        let entry = |&place: &usize| {
+            (sleds[place].min(MAX_IDS as u32 - 1), self.patcher.functions()[place])
+        };
+        Function::encode_all(places.iter().map(entry), &mut out);
+        out
+    }
+
+    /// Says whether code is written through `/proc/self/mem`. Returns whether it was before.
+    pub fn use_proc_mem(&mut self, uses_it: bool) -> bool {
+        self.patcher.use_memory_file(uses_it)
+    }
+
+    pub fn has_consumer(&self, consumer: Consumer) -> bool {
+        self.consumers & consumer as u8 != 0
+    }
+
+    /// Lets `consumer` have sleds patched. Returns `false` if another copy of luge has patched the process.
+    pub fn add_consumer(&mut self, consumer: Consumer, on_object_loaded: extern "C" fn()) -> bool {
+        let has_claim = claim::stake(on_object_loaded);
+        if has_claim {
+            self.consumers |= consumer as u8;
+        }
+        has_claim
+    }
+
+    /// Switches off the sleds that only `consumer` wanted. It no longer says that it wants any.
+    pub fn remove_consumer(&mut self, consumer: Consumer) -> Result<(), Error> {
+        self.forget_consumer(consumer);
+        if !self.has_consumer(Consumer::Recording) {
+            self.recorded = Arc::default();
+        }
+        let result = self.apply().map(drop);
+        if result.is_ok() && self.consumers & !(Consumer::Handlers as u8) == 0 {
+            shared::set_has_plans(false);
+        }
+        if self.consumers == 0 {
+            claim::release();
+        }
+        result
+    }
+
+    /// Like [`Selection::remove_consumer`], for a forked child. It neither patches nor frees anything.
+    pub fn forget_consumer(&mut self, consumer: Consumer) {
+        self.consumers &= !(consumer as u8);
+    }
+
+    /// Records the `matches` and no other function. Adds a warning for each cause of skipping some.
+    pub fn switch_on(&mut self, matches: &mut Matches) -> Result<(), Error> {
+        let before = std::mem::replace(&mut self.recorded, matches.functions.ids.clone());
+        let mut obstacles = self.patch()?;
+        obstacles.retain(|&(id, _)| plan::is_recorded(id));
+        for &(id, obstacle) in &obstacles {
+            let is_midway =
+                self.ids.binary_search(&id).is_ok_and(|place| before.get(place) == Some(&id));
+            skipped::mark(Skipped { id, obstacle, is_midway });
+        }
+        // The functions that were marked midway are warned of with their marks.
+        obstacles.retain(|&(id, _)| !skipped::is_midway(id));
+        matches.warnings.extend(self.warnings_about(&obstacles));
+        let misleading = self.misleading_imports().into_iter().find(|it| plan::is_recorded(it.0));
+        matches.warnings.extend(misleading.map(|(_, why)| why.into()));
+        Ok(())
+    }
+
+    /// Patches what the consumers want. Says which ids it had to skip, and why.
+    pub fn apply(&mut self) -> Result<Vec<(u32, String)>, Error> {
+        let mut reasons = Vec::new();
+        for (id, obstacle) in self.patch()? {
+            if plan::is_recorded(id) {
+                skipped::mark(Skipped { id, obstacle, is_midway: true });
+            }
+            reasons.push((id, self.warnings_about(&[(id, obstacle)]).concat()));
+        }
+        reasons.extend(self.misleading_imports().into_iter().map(|(id, why)| (id, why.into())));
+        Ok(reasons)
+    }
+
+    fn misleading_imports(&self) -> Vec<(u32, &'static str)> {
+        self.imports.as_ref().map_or(Vec::new(), |provider| provider.misleading(&self.ids))
+    }
+
+    /// One warning for each kind among the `obstacles`.
+    fn warnings_about(&self, obstacles: &[(u32, Obstacle)]) -> Vec<String> {
+        let name = |id| self.function_with_id(id).map(Function::name).unwrap_or_default();
+        warnings(obstacles, false, &name)
+    }
+
+    fn patch(&mut self) -> Result<Vec<(u32, Obstacle)>, Error> {
+        let is_recording = !arming::is_orphaned();
+        for (place, &id) in self.ids.iter().enumerate() {
+            plan::set_recorded(id, is_recording && self.recorded.get(place) == Some(&id));
+        }
+        let functions = self.patcher.functions().clone();
+        let hook = |place: usize, role| {
+            let (id, origin) = (*self.ids.get(place)?, functions.get(place)?.origin);
+            let is_wanted = plan::wants(id, role);
+            if origin == Origin::Import {
+                return self.imports.as_ref()?.hook(place).filter(|_| is_wanted);
+            }
+            let traced = || is_wanted.then(|| tracing_hook(role, origin, id));
+            arming::handler_hook(role, origin, id).or_else(traced)
+        };
+        let _no_fork = NoFork::wait();
+        let skipped = self.patcher.apply(hook);
+        let skipped = skipped.map_err(|cause| Error::new(ErrorKind::Patch, cause.to_string()))?;
+        Ok(skipped.into_iter().map(|it| (self.ids[it.function], it.obstacle)).collect())
+    }
+}

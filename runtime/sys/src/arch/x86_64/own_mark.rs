@@ -1,0 +1,58 @@
+//! The mark of a thread that is running luge's own code.
+//!
+//! Luge shares the C library, and perhaps crates that have the compiler's sleds, with the program.
+//! Its own calls of those are not the program's, but those of a signal handler that interrupts it
+//! are. So the mark is in the x87 control word, which the kernel resets for a handler and then puts
+//! back. Its bit has had no effect since the 80387.
+
+use core::arch::asm;
+
+/// The mark's bit in the control word.
+pub const MARK: u16 = 1 << 12;
+
+/// The control word as it was before a [`mark`].
+#[derive(Clone, Copy)]
+pub struct Saved(u16);
+
+#[inline(always)]
+fn control_word() -> u16 {
+    let mut word = 0u16;
+    // SAFETY: it stores two bytes to a local.
+    unsafe { asm!("fnstcw [{}]", in(reg) &raw mut word, options(nostack, preserves_flags)) };
+    word
+}
+
+/// Whether the calling thread has the mark.
+#[inline(always)]
+pub fn is_marked() -> bool {
+    control_word() & MARK != 0
+}
+
+/// Marks the calling thread.
+#[inline(always)]
+pub fn mark() -> Saved {
+    let before = control_word();
+    set_control_word(before | MARK);
+    Saved(before)
+}
+
+/// Undoes a [`mark`].
+#[inline(always)]
+pub fn restore(saved: Saved) {
+    set_control_word(saved.0);
+}
+
+/// Runs the program's code, from luge's. A thread that it starts would otherwise inherit the mark.
+pub fn without_mark<T>(work: impl FnOnce() -> T) -> T {
+    let before = control_word();
+    set_control_word(before & !MARK);
+    let result = work();
+    set_control_word(control_word() | before & MARK);
+    result
+}
+
+#[inline(always)]
+fn set_control_word(word: u16) {
+    // SAFETY: the word affects only x87 arithmetic, of which Rust has none.
+    unsafe { asm!("fldcw [{}]", in(reg) &raw const word, options(nostack, preserves_flags)) };
+}

@@ -1,0 +1,60 @@
+//! The stack pointer, and running on a thread that was stopped at any point, by a signal or a debugger.
+
+/// The calling function's stack pointer.
+#[inline(always)]
+pub fn pointer() -> usize {
+    let pointer;
+    // SAFETY: the instruction only reads a register.
+    unsafe { core::arch::asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack)) };
+    pointer
+}
+
+/// Calls `work` on the stack that ends at `top`. Backtraces pass through.
+///
+/// # Safety
+/// That stack is the caller's alone, aligned to 16 bytes, and large enough.
+pub unsafe fn call_on(top: *mut u8, mut work: &mut dyn FnMut()) {
+    extern "C" fn run(work: &mut &mut dyn FnMut()) {
+        work();
+    }
+    #[unsafe(naked)]
+    unsafe extern "C" fn switch(work: &mut &mut dyn FnMut(), top: *mut u8) {
+        core::arch::naked_asm!(
+            ".cfi_startproc",
+            "push rbp",
+            ".cfi_def_cfa_offset 16",
+            ".cfi_offset rbp, -16",
+            "mov rbp, rsp",
+            ".cfi_def_cfa_register rbp",
+            "mov rsp, rsi",
+            "call {run}",
+            "leave",
+            ".cfi_def_cfa rsp, 8",
+            "ret",
+            ".cfi_endproc",
+            run = sym run,
+        )
+    }
+    // SAFETY: the caller's promise.
+    unsafe { switch(&mut work, top) };
+}
+
+/// Defines `$keep`, which does nothing but keep `$function` in the program under the plain `$name`.
+/// Unlike `no_mangle`, that is not exported, and does not clash with another version of luge.
+#[macro_export]
+macro_rules! name_for_debuggers {
+    ($keep:ident, $name:literal, $function:ident) => {
+        #[unsafe(naked)]
+        pub extern "C" fn $keep() {
+            core::arch::naked_asm!(
+                "ret",
+                concat!(".ifndef ", $name),
+                concat!(".type ", $name, ", @function"),
+                concat!($name, ": jmp {}"),
+                concat!(".size ", $name, ", . - ", $name),
+                ".endif",
+                sym $function,
+            )
+        }
+    };
+}

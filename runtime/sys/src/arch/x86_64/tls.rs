@@ -1,0 +1,153 @@
+//! Each thread's two thread-local words, which assembly can reach without a call.
+//!
+//! They are found through a TLS descriptor, because the initial-exec model would stop a library from
+//! loading. They have a fixed offset from the thread pointer, except in a library that is loaded late
+//! and has more thread-locals than the loader has spare room for.
+
+use core::arch::{asm, naked_asm};
+use core::sync::atomic::AtomicIsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::own_mark;
+
+/// The value of a word in a thread that has no state yet.
+pub const NEW: usize = 0;
+/// The value of a word in one of luge's own threads.
+pub const UNTRACED: usize = 1;
+/// The value of a word while its state is being made, or if that failed. Any greater value is an address.
+pub const UNBUFFERED: usize = 2;
+
+/// One of the words. Its value as a number is its offset from the first.
+#[derive(Clone, Copy)]
+pub enum ThreadWord {
+    /// Leads to the thread's state for recordings.
+    Recording = 0,
+    /// Leads to the thread's state for queries.
+    Queries = 8,
+}
+
+/// The first word's offset from the thread pointer, once that is known to be the same in every thread.
+static FIXED_OFFSET: AtomicIsize = AtomicIsize::new(0);
+
+#[repr(C)]
+struct Found {
+    offset: isize,
+    is_fixed: usize,
+}
+
+/// The first word's offset from the thread pointer. A thread's first call may use `malloc`.
+#[unsafe(naked)]
+extern "C" fn find() -> Found {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbx",
+        ".cfi_adjust_cfa_offset 8",
+        ".cfi_offset rbx, -16",
+        "lea rax, [rip + luge_thread_{id}@TLSDESC]",
+        "mov rbx, rax",
+        "call [rax + luge_thread_{id}@TLSCALL]",
+        // It is fixed if the linker replaced the call, or if the descriptor just holds the offset.
+        "xor edx, edx",
+        "cmp rbx, rax",
+        "je 2f",
+        "cmp [rbx + 8], rax",
+        "jne 3f",
+        "2: inc edx",
+        "3: pop rbx",
+        ".cfi_adjust_cfa_offset -8",
+        "ret",
+        ".cfi_endproc",
+        ".pushsection .tbss.luge_thread,\"awT\",@nobits",
+        ".balign 8",
+        ".type luge_thread_{id}, @object",
+        "luge_thread_{id}: .zero 16",
+        ".size luge_thread_{id}, 16",
+        ".popsection",
+        // Another version of luge may be assembled into the same object, with words of its own.
+        id = sym ID,
+    )
+}
+
+static ID: () = ();
+
+/// The first word's offset from the thread pointer, if that is the same in every thread.
+pub fn fixed_offset() -> Option<isize> {
+    let Found { offset, is_fixed } = find();
+    (is_fixed != 0).then(|| {
+        FIXED_OFFSET.store(offset, Relaxed);
+        offset
+    })
+}
+
+/// The first word's offset from the calling thread's pointer.
+#[inline(always)]
+pub fn offset() -> isize {
+    match FIXED_OFFSET.load(Relaxed) {
+        0 => find_as_own_code(),
+        fixed => fixed,
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn find_as_own_code() -> isize {
+    // SAFETY: the C library gives each thread a valid `errno`.
+    let (mark_before, errno) = (own_mark::mark(), unsafe { *libc::__errno_location() });
+    let offset = find().offset;
+    // SAFETY: as above.
+    unsafe { *libc::__errno_location() = errno };
+    own_mark::restore(mark_before);
+    offset
+}
+
+impl ThreadWord {
+    /// The word's value in the calling thread.
+    #[inline(always)]
+    pub fn get(self) -> usize {
+        let offset = offset() + self as isize;
+        let value;
+        // SAFETY: the offset is that of one of this thread's words.
+        unsafe {
+            asm!("mov {}, fs:[{}]", out(reg) value, in(reg) offset, options(nostack, readonly))
+        };
+        value
+    }
+
+    /// Sets the word in the calling thread.
+    ///
+    /// # Safety
+    /// `value` is not above [`UNBUFFERED`], or is the address of the state that the word leads to.
+    pub unsafe fn set(self, value: usize) {
+        let offset = offset() + self as isize;
+        // SAFETY: the offset is that of one of this thread's words.
+        unsafe { asm!("mov fs:[{}], {}", in(reg) offset, in(reg) value, options(nostack)) };
+    }
+
+    /// From now on, the word leads to no state, and the calling thread gets none.
+    pub fn make_unbuffered(self) {
+        // SAFETY: the value is no address.
+        unsafe { self.set(UNBUFFERED) };
+    }
+
+    /// Has the calling thread get a new state at its next event, unless it is one of luge's own.
+    pub fn renew(self) {
+        if self.get() != UNTRACED {
+            // SAFETY: the value is no address.
+            unsafe { self.set(NEW) };
+        }
+    }
+}
+
+/// Makes the calling thread one of luge's own.
+pub fn make_untraced() {
+    for word in [ThreadWord::Recording, ThreadWord::Queries] {
+        // SAFETY: the value is no address.
+        unsafe { word.set(UNTRACED) };
+    }
+}
+
+/// Whether the calling thread is one of luge's own.
+#[inline]
+pub fn is_untraced() -> bool {
+    ThreadWord::Recording.get() == UNTRACED
+}

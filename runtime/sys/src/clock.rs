@@ -1,0 +1,60 @@
+//! The processor's tick counter, and the system's clocks.
+
+use core::time::Duration;
+
+use luge_format::{Anchor, Ticks};
+
+use crate::arch::cpu;
+
+/// The processor's tick counter.
+#[inline(always)]
+pub fn now() -> Ticks {
+    Ticks(cpu::ticks())
+}
+
+fn read_ns(clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a local.
+    unsafe { libc::clock_gettime(clock, &raw mut time) };
+    (time.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec as u64)
+}
+
+/// `CLOCK_MONOTONIC`.
+pub fn monotonic_ns() -> u64 {
+    read_ns(libc::CLOCK_MONOTONIC)
+}
+
+/// The time since 1970.
+pub fn wall_ns() -> u64 {
+    read_ns(libc::CLOCK_REALTIME)
+}
+
+/// The CPU time that the calling thread has used.
+pub fn thread_cpu_ns() -> u64 {
+    read_ns(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+/// The CPU time that the whole process has used.
+pub fn process_cpu_ns() -> u64 {
+    read_ns(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+/// The time that has passed since `CLOCK_MONOTONIC` read `earlier_ns`.
+pub fn since(earlier_ns: u64) -> Duration {
+    Duration::from_nanos(monotonic_ns().saturating_sub(earlier_ns))
+}
+
+/// This moment on all three clocks: the tightest of a few tries, in case one is interrupted.
+pub fn anchor() -> Anchor {
+    const TRIES: usize = 4;
+    let (mut tightest, mut least_gap) = (Anchor::default(), u64::MAX);
+    for _ in 0..TRIES {
+        let (before, monotonic_ns, after) = (now().0, monotonic_ns(), now().0);
+        let gap = after.wrapping_sub(before);
+        if gap <= least_gap {
+            least_gap = gap;
+            tightest = Anchor { ticks: Ticks(before.midpoint(after)), monotonic_ns, wall_ns: 0 };
+        }
+    }
+    Anchor { wall_ns: wall_ns(), ..tightest }
+}

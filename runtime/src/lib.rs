@@ -37,6 +37,7 @@
 #![cfg_attr(
     not(all(
         feature = "runtime",
+        feature = "drain",
         target_arch = "x86_64",
         target_os = "linux",
         not(miri),
@@ -54,6 +55,7 @@ extern crate alloc;
 
 #[macro_use]
 mod api;
+mod drain;
 #[cfg(feature = "record")]
 mod error;
 #[cfg(feature = "record")]
@@ -145,6 +147,14 @@ pub mod __private {
         recording::start_with_options,
         runtime::{as_own_code, ignore_environment},
     };
+    #[cfg(all(
+        feature = "drain",
+        target_arch = "x86_64",
+        target_os = "linux",
+        not(miri),
+        not(luge_off)
+    ))]
+    pub use crate::drain::Drain;
     pub use crate::expose::Exposed;
     pub use crate::loggable::values::{Address, Pen, code_of, loggable, require_plain};
     pub use crate::sleds::awaiting::{Resume, Try};

@@ -2,7 +2,8 @@
 
 use crate::Ticks;
 pub use crate::block::VACANT;
-use crate::block::{HEADER_BYTES, MAGIC};
+use crate::block::{HEADER_BYTES, Header, MAGIC};
+use crate::record::{Record, Records};
 use crate::wire::{Cursor, word};
 
 /// What [`VACANT`] and a block's magic both start with.
@@ -79,5 +80,33 @@ impl Frame {
         let is_sealed =
             key != 0 && half(seal)? == !crc32c::crc32c_append(!key, &start.to_le_bytes());
         is_sealed.then_some(Self { key, start: Ticks(start), values_end: half(values_end)? })
+    }
+}
+
+/// Where a block leaves its thread.
+pub struct Reached {
+    /// How many calls are open.
+    pub depth: usize,
+    /// The time of the last record.
+    pub time: Ticks,
+}
+
+impl Reached {
+    /// Where the event block with this `header` and `payload` leaves it.
+    pub fn by(header: &Header, payload: &[u8]) -> Self {
+        let (mut depth, mut time) = (0usize, header.time());
+        for record in Records::new(payload) {
+            match record {
+                Record::Thread { unlisted_calls, .. } => depth = unlisted_calls as usize,
+                Record::Open { .. } | Record::Enter { .. } => depth += 1,
+                Record::Exit { .. } | Record::Abandon { .. } => depth = depth.saturating_sub(1),
+                Record::Time(new) => time = new,
+                _ => {}
+            }
+            if let Record::Enter { delta, .. } | Record::Exit { delta, .. } = record {
+                time.0 = time.0.wrapping_add(delta.into());
+            }
+        }
+        Self { depth, time }
     }
 }

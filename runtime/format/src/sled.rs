@@ -6,12 +6,12 @@ pub const MAX_IDS: usize = 1 << 18;
 /// How a function comes to be traced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Origin {
-    /// It has the attribute.
+    /// The function has the attribute.
     #[default]
     Attribute,
-    /// The compiler gave it XRay's sleds.
+    /// The compiler gave the function XRay's sleds.
     Compiler,
-    /// It is called through the global offset table.
+    /// The function is called through the global offset table.
     Import,
 }
 

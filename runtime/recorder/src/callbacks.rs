@@ -7,7 +7,7 @@ use core::time::Duration;
 
 use luge_format::Ticks;
 use luge_format::sled::Role;
-use luge_sys::memory::Backing;
+use luge_sys::memory::{Backing, Mapping};
 use once_cell::race::OnceRef;
 
 use crate::session::Session;
@@ -17,6 +17,14 @@ use crate::value::{SlowEvent, Value};
 pub struct Callbacks {
     /// A thread has tried to queue a block of a stream, and so many slots are queued now, if it could.
     pub on_block_queued: fn(&Session, Option<usize>),
+    /// Gives a shared room to a thread that is joining a session which is drained.
+    pub take_shared_room: fn(&Session) -> Option<SharedRoom>,
+    /// The shared room of this number is used no more.
+    pub release_shared_room: fn(usize),
+    /// A thread of a session that is drained could get no shared room.
+    pub on_unshared_thread: fn(),
+    /// A thread has made this checkpoint, for the process that drains it.
+    pub on_checkpoint: fn(&[u8]),
     /// A thread has joined the session.
     pub on_thread_joined: fn(&Session),
     /// A thread that has been traced is exiting.
@@ -56,6 +64,14 @@ pub static QUERY_CALLBACKS: OnceRef<QueryCallbacks> = OnceRef::new();
 
 /// Calls the program's own handlers for the sled of this function's id and role.
 pub static HANDLER_CALLBACK: OnceRef<fn(u32, Role)> = OnceRef::new();
+
+/// A shared room that a thread has been given.
+pub struct SharedRoom {
+    /// Which room it is.
+    pub number: usize,
+    /// The room's pages, all of them zeros.
+    pub pages: Mapping,
+}
 
 /// A *room* of a ring file, which holds one thread's block and open calls.
 pub struct Room {

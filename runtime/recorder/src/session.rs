@@ -45,6 +45,8 @@ pub struct Settings {
     pub stores_all_imports: bool,
     /// Whether each thread logs its context switches.
     pub logs_switches: bool,
+    /// Whether another process drains the ring and the threads, through memory that it shares.
+    pub is_drained: bool,
     /// The least duration of a call that `Callbacks::on_slow_call` hears of.
     pub slow_call: Option<Ticks>,
 }
@@ -116,6 +118,9 @@ impl Session {
 
     /// Becomes a new recording, of a forked child, which starts `now`.
     pub fn begin_in_child(&self, only_thread: OnlyThread, now: Ticks) {
+        if self.settings.is_drained {
+            self.ring.leave_to_parent(only_thread);
+        }
         self.ring.reset(only_thread);
         self.take_new_identity(now);
         self.begin_tallies();
@@ -123,8 +128,13 @@ impl Session {
         self.is_in_child.store(true, Relaxed);
     }
 
-    /// Whether the session began in a forked child. That has no thread of luge's, because it may need to
-    /// stay single-threaded. So traced threads write their own blocks, and keep the budget.
+    /// Whether traced threads do the work of luge's own threads, of which there are none. A forked child may
+    /// need to stay single-threaded, and a process that is drained needs none.
+    pub fn is_threadless(&self) -> bool {
+        self.began_in_child() || self.settings.is_drained
+    }
+
+    /// Whether the session began in a forked child.
     pub fn began_in_child(&self) -> bool {
         self.is_in_child.load(Relaxed)
     }

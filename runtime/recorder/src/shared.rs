@@ -66,6 +66,7 @@ pub(crate) static SHORTCUT: Shortcut = Shortcut {
     pid: AtomicU32::new(0),
 };
 
+static IS_WIPED_ON_FORK: AtomicBool = AtomicBool::new(false);
 /// The thread that has [frozen](freeze) the recorder, if any.
 static FROZEN_BY: AtomicU32 = AtomicU32::new(0);
 
@@ -73,15 +74,20 @@ static FROZEN_BY: AtomicU32 = AtomicU32::new(0);
 /// before patching.
 #[inline(never)]
 pub fn prepare() -> bool {
-    static IS_WIPED_ON_FORK: AtomicBool = AtomicBool::new(false);
+    static HAS_ASKED_KERNEL: AtomicBool = AtomicBool::new(false);
     let offset = tls::fixed_offset();
     SHARED.tls_offset.store(offset.unwrap_or(0), Relaxed);
-    if !IS_WIPED_ON_FORK.swap(true, Relaxed) {
+    if !HAS_ASKED_KERNEL.swap(true, Relaxed) {
         // SAFETY: the page holds nothing else, and zeros there send each call to Rust.
-        unsafe { memory::wipe_on_fork(&SHORTCUT) };
+        IS_WIPED_ON_FORK.store(unsafe { memory::wipe_on_fork(&SHORTCUT) }, Relaxed);
     }
     fill_shortcut();
     offset.is_some()
+}
+
+/// Whether even a child that runs no fork handler is noticed. Call it after [`prepare`].
+pub fn notices_every_fork() -> bool {
+    IS_WIPED_ON_FORK.load(Relaxed)
 }
 
 fn fill_shortcut() {

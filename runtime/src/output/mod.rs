@@ -7,6 +7,9 @@
     not(luge_off)
 ))]
 
+pub mod arena;
+pub mod byte_queue;
+pub mod drainer;
 pub mod files;
 pub mod memory_copy;
 mod size_limit;
@@ -26,6 +29,7 @@ use luge_sys::buffer::MappedBuffer;
 use luge_sys::descriptor::{self, RecordLock, Watched};
 use luge_sys::{Errno, signals, wait};
 
+use self::drainer::Drainer;
 use self::files::{HeldFile, Purpose, expand, explain};
 use self::memory_copy::MemoryCopy;
 use self::size_limit::SizeLimit;
@@ -55,6 +59,8 @@ pub enum Target<'a> {
     Client(BorrowedFd<'a>),
     /// Memory, from which it is sent to a client.
     Memory(&'a MemoryCopy),
+    /// The queue of the command that drains this process.
+    Drainer(&'static Drainer),
 }
 
 pub struct Output {
@@ -62,6 +68,8 @@ pub struct Output {
     file: Option<Watched<File>>,
     /// Takes the place of a file.
     memory: Option<MemoryCopy>,
+    /// Takes the place of a file.
+    drainer: Option<&'static Drainer>,
     is_regular: bool,
     path: PathBuf,
     stall_policy: StallPolicy,
@@ -94,6 +102,18 @@ impl Output {
                 (this.memory, this.path) = (Some(copy.clone()), "memory".into());
                 return Ok(this);
             }
+            Target::Drainer(drainer) => {
+                let is_regular =
+                    drainer.table.is_to_pipe.load(std::sync::atomic::Ordering::Relaxed) == 0;
+                let (drainer, path) = (Some(drainer), "luge record".into());
+                return Ok(Self {
+                    drainer,
+                    path,
+                    is_regular,
+                    stall_policy,
+                    ..Self::without_file()
+                });
+            }
         };
         let mut this = opened.and_then(Self::of_file).map_err(|cause| explain(&path, &cause))?;
         (this.path, this.stall_policy) = (path, stall_policy);
@@ -104,6 +124,7 @@ impl Output {
         Self {
             file: None,
             memory: None,
+            drainer: None,
             is_regular: true,
             path: PathBuf::new(),
             stall_policy: StallPolicy::Limited,
@@ -132,6 +153,7 @@ impl Output {
     pub fn limit_size(&mut self, options: &Options) {
         self.limit = self.file().map(|file| SizeLimit::new(file, options.max_size));
         if !self.is_regular
+            && self.file.is_some()
             && self.stall_policy != StallPolicy::LimitedInAll
             && let Some(socket) = &options.notify
         {
@@ -162,12 +184,17 @@ impl Output {
         self.limit.as_mut().filter(|limit| limit.is_full())
     }
 
-    /// Fails if the stream has no room for another process.
+    /// Whether the stream has room for another process.
+    pub fn has_room_for_process(&mut self) -> bool {
+        self.limit().is_none_or(|limit| !limit.is_past_ceiling_after(0))
+    }
+
+    /// Fails if the stream has no room for this process.
     pub fn check_room_for_process(&mut self) {
-        let Some(limit) = self.limit() else { return };
+        let Some(limit) = &mut self.limit else { return };
         // A forked child has its parent's count.
         limit.events_left_out = 0;
-        let is_left_out = limit.is_past_ceiling_after(0);
+        let is_left_out = !self.has_room_for_process();
         notices::set_left_out(is_left_out);
         if is_left_out {
             self.close();
@@ -205,13 +232,15 @@ impl Output {
     /// Writes `bytes`, however full the stream is.
     pub fn write_all(&mut self, bytes: Result<&[u8], Errno>) {
         let len = bytes.as_ref().map_or(0, |bytes| bytes.len() as u64);
-        let written = match (&self.file, &self.memory) {
-            _ if matches!(bytes, Ok([])) => return,
-            (Some(file), _) => signals::without_raising(|| self.write_to(file, bytes?)),
-            (None, Some(copy)) => {
-                bytes.map_err(io::Error::from).and_then(|bytes| copy.append(bytes))
+        let written = match (bytes, &self.file, &self.memory, self.drainer) {
+            (Ok([]), ..) | (_, None, None, None) => return,
+            (Err(errno), ..) => Err(errno.into()),
+            (Ok(bytes), Some(file), ..) => signals::without_raising(|| self.write_to(file, bytes)),
+            (Ok(bytes), _, Some(copy), _) => copy.append(bytes),
+            (Ok(bytes), .., Some(drainer)) => {
+                let wait = &|| wait::sleep(Duration::from_micros(200));
+                self.write_in_parts(bytes, &|bytes| drainer.write(bytes), wait)
             }
-            (None, None) => return,
         };
         if let Some(limit) = &mut self.limit {
             limit.size += len;
@@ -234,7 +263,7 @@ impl Output {
         self.write(buffer.bytes());
     }
 
-    fn write_to(&self, file: &Watched<File>, mut blocks: &[u8]) -> io::Result<()> {
+    fn write_to(&self, file: &Watched<File>, blocks: &[u8]) -> io::Result<()> {
         let file = file.get().ok_or(Errno(libc::EBADF))?;
         // The kernel keeps an append to a file in one piece, but not a long write to a pipe.
         let _locked = if self.is_regular { None } else { self.lock_pipe(file)? };
@@ -242,9 +271,20 @@ impl Output {
             let grow = || meter.set_len(meter.metadata()?.len() + blocks.len() as u64);
             let _ = signals::without_raising(grow);
         }
+        let wait = &|| descriptor::wait_to_write(file, Duration::from_millis(100));
+        self.write_in_parts(blocks, &|bytes| descriptor::write(file.as_raw_fd(), bytes), wait)
+    }
+
+    /// Calls `write` until it has taken all of `blocks`, and `wait` whenever it takes none.
+    fn write_in_parts(
+        &self,
+        mut blocks: &[u8],
+        write: &dyn Fn(&[u8]) -> io::Result<usize>,
+        wait: &dyn Fn(),
+    ) -> io::Result<()> {
         let mut progressed = Instant::now();
         while !blocks.is_empty() {
-            match descriptor::write(file.as_raw_fd(), blocks) {
+            match write(blocks) {
                 Ok(0) => return Err(WriteZero.into()),
                 Ok(written) => {
                     blocks = blocks.get(written..).unwrap_or_default();
@@ -252,7 +292,7 @@ impl Output {
                 }
                 Err(cause) if matches!(cause.kind(), WouldBlock | Interrupted) => {
                     self.check_stall(progressed)?;
-                    descriptor::wait_to_write(file, Duration::from_millis(100));
+                    wait();
                 }
                 Err(cause) => return Err(cause),
             }
@@ -285,6 +325,21 @@ impl Output {
         self.is_regular || self.stall_policy == StallPolicy::Endless
     }
 
+    pub fn is_to_drainer(&self) -> bool {
+        self.drainer.is_some()
+    }
+
+    pub fn is_to_pipe(&self) -> bool {
+        !self.is_regular
+    }
+
+    /// Whether a traced thread should leave its chores for later, as the command that drains it is behind,
+    /// and the user chose not to wait.
+    pub fn is_backed_up(&self) -> bool {
+        let is_filling = self.drainer.is_some_and(|drainer| drainer.queue.is_filling());
+        is_filling && self.stall_policy != StallPolicy::Endless
+    }
+
     /// Whether its reader takes silence for the end of the process.
     pub fn needs_heartbeat(&self) -> bool {
         self.stall_policy == StallPolicy::LimitedInAll
@@ -309,6 +364,6 @@ impl Output {
 
     /// Closes the descriptor, unless it has become the program's. It does not allocate.
     pub fn close(&mut self) {
-        (self.file, self.memory, self.pipe_meter) = (None, None, None);
+        (self.file, self.memory, self.drainer, self.pipe_meter) = (None, None, None, None);
     }
 }

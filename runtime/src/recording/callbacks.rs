@@ -1,6 +1,7 @@
 //! What the runtime does when the recorder calls. All of it runs inside traced calls.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use luge_recorder::callbacks::Callbacks;
 use luge_recorder::session::Session;
@@ -8,23 +9,29 @@ use luge_recorder::thread::registry::EXITING;
 use luge_sys::signals::Blocked;
 
 use super::collection::{self, Collection, SWEEP_AT};
-use super::{catalog, control, feature, lifecycle, ring_file, watch, writer};
+use super::{catalog, control, drained, feature, lifecycle, ring_file, watch, writer};
 use crate::sites::arming;
 
 pub static CALLBACKS: Callbacks = Callbacks {
     on_block_queued,
+    take_shared_room: drained::take_room,
+    release_shared_room: drained::release_room,
+    on_unshared_thread: drained::count_unshared_thread,
+    on_checkpoint: drained::send_checkpoint,
     on_thread_joined,
     on_thread_exit,
     on_new_epoch,
-    on_deadline: watch::on_timer,
+    on_deadline,
     on_slow_call: |id, duration| feature::all().for_each(|it| it.on_slow_call(id, duration)),
     on_idle_event: arming::on_idle_event,
     on_unhandled_fork,
-    do_requested_work: || control::try_lock().map(|mut control| control.do_work()).is_some(),
+    do_requested_work,
 };
 
 fn on_block_queued(session: &Session, backlog: Option<usize>) {
-    if session.began_in_child() {
+    if session.settings.is_drained {
+        drained::on_block_queued(session, backlog);
+    } else if session.began_in_child() {
         collection::try_chore(Collection::write_waiting);
     } else if backlog == Some(session.ring.wake_at()) {
         writer::wake();
@@ -47,6 +54,23 @@ fn on_thread_exit() {
         let _blocked = Blocked::all();
         collection::try_chore(Collection::sweep);
     }
+}
+
+fn on_deadline(session: &Session) -> Duration {
+    let wait = watch::on_timer(session);
+    // The budget may have shed functions, which the trace is to say.
+    if session.settings.is_drained {
+        collection::try_chore(Collection::write_waiting);
+    }
+    wait
+}
+
+fn do_requested_work() -> bool {
+    if drained::drainer().is_some() {
+        drained::do_chores();
+        return true;
+    }
+    control::try_lock().map(|mut control| control.do_work()).is_some()
 }
 
 fn on_new_epoch() -> bool {

@@ -123,7 +123,9 @@ pub fn write_snapshot(out: &mut Output, since: Ticks, warnings: &[&str]) {
 /// Does `chore` if the collection is free. If a stream fails in it, the recording ends.
 pub fn try_chore(chore: fn(&mut Collection)) {
     if let Some(mut collection) = COLLECTION.try_lock() {
-        chore(&mut collection);
+        if !collection.stream().is_some_and(|stream| stream.out.is_backed_up()) {
+            chore(&mut collection);
+        }
         if collection.stream().is_some_and(|it| it.out.has_failed()) && !arming::is_orphaned() {
             arming::orphan();
         }

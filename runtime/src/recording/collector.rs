@@ -101,10 +101,10 @@ impl Collector {
         had_one
     }
 
-    /// Writes the names that `out` lacks, and a stream's full blocks.
+    /// Writes the names that `out` lacks, and the full blocks of a stream that nobody else drains.
     pub fn write_waiting(&mut self, out: &mut Output) {
         while self.announce_one(out) {}
-        if !self.session.is_stream() {
+        if !self.session.is_stream() || self.session.settings.is_drained {
             return;
         }
         self.session.ring.drain(&mut |blocks| {

@@ -17,7 +17,7 @@ use super::current::Recording;
 use super::feature::Ending;
 use super::message_store::{self, Sent};
 use super::start::{NO_SLEDS, Request};
-use super::{catalog, collection};
+use super::{catalog, collection, drained};
 use crate::error::{Error, ErrorKind};
 use crate::host::notices;
 use crate::output::{Output, StallPolicy, Target};
@@ -90,6 +90,7 @@ pub fn begin_in_child(only_thread: OnlyThread, was_active: bool) -> bool {
     }
     forget(std::mem::take(&mut *collection));
     catalog::begin_in_child(only_thread, None);
+    drained::begin_in_child(only_thread, None);
     false
 }
 

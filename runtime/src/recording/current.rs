@@ -14,6 +14,7 @@ use luge_recorder::shared::{self, Activation};
 use luge_recorder::thread::registry::Registry;
 use luge_recorder::{plan, record};
 use luge_sys::perf::SwitchRing;
+use luge_sys::signals::Blocked;
 use luge_sys::{OnlyThread, clock};
 
 use super::collection::{self, Collection};
@@ -21,7 +22,7 @@ use super::collector::STRAGGLER_TIMEOUT;
 use super::feature::{self, Context, Ending, Extension, SharedSession};
 use super::start::{self, Parts, Request};
 use super::writer::Writer;
-use super::{catalog, watch};
+use super::{catalog, drained, watch};
 use crate::error::{Error, ErrorKind};
 use crate::output::{Output, StallPolicy, Target};
 use crate::sites::arming::{self, Switching};
@@ -71,6 +72,7 @@ impl Recording {
             // The old value is dropped once the lock is free.
             let _old = std::mem::take(&mut *collection::lock());
             catalog::replace(None);
+            drained::end();
         })
     }
 
@@ -81,7 +83,9 @@ impl Recording {
     ) -> Result<(Self, Matches), Error> {
         let Parts { mut extensions, session, filter, matches, switch_ring } =
             start::prepare(selection, &mut request)?;
-        let has_watch_thread = extensions.iter().any(|extension| extension.needs_watch());
+        let is_drained = session.settings.is_drained;
+        let has_watch_thread =
+            !is_drained && extensions.iter().any(|extension| extension.needs_watch());
         let is_published_later = has_watch_thread
             && request.options.ring_file.is_none()
             && session.copies.0[0].bytes() > QUICKLY_PUBLISHED_BYTES;
@@ -89,7 +93,8 @@ impl Recording {
             if has_watch_thread {
                 watch::spawn(session.clone(), is_published_later)?;
             }
-            request.stream.map(|_| Writer::spawn(request.options.on_full)).transpose()
+            let needs_writer = request.stream.is_some() && !is_drained;
+            needs_writer.then(|| Writer::spawn(request.options.on_full)).transpose()
         };
         let writer = spawn_threads().map_err(|cause| {
             session.end();
@@ -200,6 +205,15 @@ impl Recording {
         save(target, since, self.late_libraries())
     }
 
+    fn add_to_catalog(&self, matches: &mut Matches) {
+        catalog::add(&self.session, matches);
+        // A kill would otherwise leave the new functions without names.
+        if drained::drainer().is_some() {
+            let _blocked = Blocked::all();
+            collection::lock().write_waiting();
+        }
+    }
+
     fn tell_of_functions(&mut self, selection: &mut Selection) {
         for extension in &mut self.extensions {
             extension.on_functions(selection, self.session.settings.rate);
@@ -216,7 +230,7 @@ impl Recording {
             matches.warnings.push(format!("a library that was loaded is not traced: {error}"));
         }
         self.tell_of_functions(selection);
-        catalog::add(&self.session, &mut matches);
+        self.add_to_catalog(&mut matches);
         self.patched = matches.functions.clone();
         Some(matches)
     }
@@ -276,7 +290,7 @@ impl Recording {
         let switched = selection.switch_on(&mut matches);
         record::end_change(&on);
         drop(switching);
-        catalog::add(&self.session, &mut matches);
+        self.add_to_catalog(&mut matches);
         self.patched = matches.functions.clone();
         switched.map(|()| matches)
     }
@@ -310,6 +324,7 @@ impl Recording {
         if collection.stream().is_some_and(|stream| !stream.is_unused()) {
             collection.write_waiting();
             collection.sweep();
+            quiescent.iter().for_each(|quiescent| Registry::lock().leave_shared_rooms(quiescent));
             collection.stream().into_iter().for_each(|stream| stream.finish(end, warning));
         }
         drop(collection);
@@ -320,6 +335,7 @@ impl Recording {
         let summary = summarise(std::mem::take(&mut *collection), end);
         collection.sweep();
         Registry::lock().end_session(quiescent.as_ref());
+        drained::end();
         drop(collection);
         for extension in &mut self.extensions {
             result = extension.after_stop(end, quiescent.as_ref()).and(result);
@@ -358,6 +374,7 @@ impl Recording {
         let now = clock::anchor();
         catalog::begin_in_child(only_thread, Some(now));
         self.session.begin_in_child(only_thread, now.ticks);
+        drained::begin_in_child(only_thread, Some(&self.session));
         for extension in &mut self.extensions {
             extension.begin_in_child(only_thread, &self.session);
         }

@@ -18,6 +18,7 @@ use luge_sys::{OnlyThread, clock};
 
 use crate::error::{Error, ErrorKind};
 use crate::output::Output;
+use crate::output::drainer::Drainer;
 
 /// It is set by the first channel.
 pub static STORE: OnceLock<&'static dyn MessageStore> = OnceLock::new();
@@ -36,6 +37,11 @@ pub trait MessageStore: Sync {
     fn bytes(&self) -> [usize; 2];
     /// Moves everything, while threads log. Returns whether all of it could be moved.
     fn move_to(&self, backings: [Backing; 2]) -> bool;
+    /// The size of the largest channel, or of the journal.
+    fn largest_part_bytes(&self) -> usize;
+    /// Moves the journal and the channels to memory that the `drainer` shares, as far as they fit. From then
+    /// on, [`MessageStore::export`] leaves them to that.
+    fn share(&self, drainer: &Drainer);
     /// The channel or journal that `address` is in, which a ring file may hold.
     fn range_holding(&self, address: usize) -> Option<Range<usize>>;
     /// Starts over with empty channels of the process's own, as their file has been truncated.

@@ -4,7 +4,7 @@
 use std::fmt::{self, Display};
 
 use luge_format::Ticks;
-use luge_format::block::{self, Header, Kind};
+use luge_format::block::{self, Header, Kind, Source};
 use luge_format::checkpoint::{Checkpoint, Mishap, Mishaps};
 
 use luge_recorder::session::Session;
@@ -15,6 +15,23 @@ use crate::output::Output;
 
 /// More than a process writes from its last warnings to its end.
 const ENDING_BYTES: u64 = 1024;
+
+/// The recording that a stream has, and the highest number of its threads so far.
+#[derive(Clone, Copy, Default)]
+pub struct Recorded {
+    pub source: Source,
+    pub last_thread: u32,
+}
+
+impl Recorded {
+    pub fn of(session: &Session) -> Self {
+        Self { source: session.source(), last_thread: session.last_thread_number() }
+    }
+
+    pub fn note_thread(&mut self, number: u32) {
+        self.last_thread = self.last_thread.max(number);
+    }
+}
 
 #[derive(Default)]
 pub struct Overflow {
@@ -53,20 +70,20 @@ impl Overflow {
         self.reached_limit.map(|limit| LimitReached(limit).to_string())
     }
 
-    fn warn(&mut self, out: &mut Output, session: &Session, text: fmt::Arguments) {
-        let header = Header::new(Kind::Warning, session.source(), 0, Ticks(0));
+    fn warn(&mut self, out: &mut Output, recorded: Recorded, text: fmt::Arguments) {
+        let header = Header::new(Kind::Warning, recorded.source, 0, Ticks(0));
         out.write_block(&mut self.buffer, header, &|out| out.put_text(text));
     }
 
     /// Takes note of what `out` has left out, and says so in the trace the first time.
-    pub fn notice(&mut self, out: &mut Output, session: &Session) {
+    pub fn notice(&mut self, out: &mut Output, recorded: Recorded) {
         let Some(limit) = out.reached_limit() else { return };
         let (events, max_size) = (std::mem::take(&mut limit.events_left_out), limit.max_size);
         self.events_left_out += events;
         self.has_news |= events > 0;
         if self.reached_limit.replace(max_size).is_none() {
-            self.last_listed_thread = Some(session.last_thread_number());
-            self.warn(out, session, format_args!("{}", LimitReached(max_size)));
+            self.last_listed_thread = Some(recorded.last_thread);
+            self.warn(out, recorded, format_args!("{}", LimitReached(max_size)));
         }
     }
 
@@ -82,34 +99,46 @@ impl Overflow {
             Ok(blocks) => blocks,
             failure => return out.write(failure),
         };
-        let is_unlisted = self.last_listed_thread.is_some_and(|last| thread.source().thread > last);
-        if is_unlisted && self.unlisted.is_none() {
-            self.unlisted = Sums::new().ok();
-        }
         for (header, block) in block::split(blocks) {
-            match (header.kind(), &self.unlisted) {
-                (Some(Kind::Events), _) if !has_new_events => {}
-                (Some(Kind::Checkpoint), Some(unlisted)) if is_unlisted => {
-                    unlisted.add(thread.totals());
-                    self.has_news = true;
-                }
-                _ => out.write(Ok(block)),
+            let is_left_out = match header.kind() {
+                Some(Kind::Events) => !has_new_events,
+                _ => self.add_if_unlisted(thread.source().thread, |sums| sums.add(thread.totals())),
+            };
+            if !is_left_out {
+                out.write(Ok(block));
             }
         }
     }
 
-    /// Follows a round of checkpoints with that of thread 0. Returns whether there was one to write.
-    pub fn write_checkpoint(&mut self, out: &mut Output, session: &Session) -> bool {
-        self.notice(out, session);
-        if let Some(last) = &mut self.last_listed_thread {
-            *last = session.last_thread_number();
+    /// If the file has nothing of the `thread` with that number, which has ended, has `add` add its totals
+    /// to those of the unlisted threads. Returns whether it did.
+    pub fn add_if_unlisted(&mut self, thread: u32, add: impl FnOnce(&Sums)) -> bool {
+        let is_unlisted = self.last_listed_thread.is_some_and(|last| thread > last);
+        if is_unlisted && self.unlisted.is_none() {
+            self.unlisted = Sums::new().ok();
         }
+        let is_added = self.unlisted.as_ref().filter(|_| is_unlisted).map(add).is_some();
+        self.has_news |= is_added;
+        is_added
+    }
+
+    /// Any of the threads so far may have a checkpoint in the file from now on.
+    pub fn list_threads(&mut self, recorded: Recorded) {
+        if let Some(last) = &mut self.last_listed_thread {
+            *last = recorded.last_thread;
+        }
+    }
+
+    /// Follows a round of checkpoints with that of thread 0. Returns whether there was one to write.
+    pub fn write_checkpoint(&mut self, out: &mut Output, recorded: Recorded) -> bool {
+        self.notice(out, recorded);
+        self.list_threads(recorded);
         if !std::mem::take(&mut self.has_news) {
             return false;
         }
         let mut mishaps = self.unlisted.as_ref().map_or(Mishaps::default(), |it| it.mishaps());
         mishaps.0[Mishap::LeftOut as usize] = self.events_left_out;
-        let header = Header::new(Kind::Checkpoint, session.source(), 0, Ticks(0));
+        let header = Header::new(Kind::Checkpoint, recorded.source, 0, Ticks(0));
         out.write_block(&mut self.buffer, header, &|out| {
             let counts = self.unlisted.iter().flat_map(|totals| totals.counts());
             Checkpoint::encode_head(out, true, mishaps, counts);
@@ -117,12 +146,12 @@ impl Overflow {
         true
     }
 
-    pub fn write_last_warnings(&mut self, out: &mut Output, session: &Session, messages: u64) {
-        self.notice(out, session);
+    pub fn write_last_warnings(&mut self, out: &mut Output, recorded: Recorded, messages: u64) {
+        self.notice(out, recorded);
         if messages > 0 {
             self.warn(
                 out,
-                session,
+                recorded,
                 format_args!("messages left out at the size limit: {messages}"),
             );
         }
@@ -131,7 +160,7 @@ impl Overflow {
                 "the size limit left no room even for counts, so any process that started after \
                  that is missing, and is not counted. Raise `--max-size` (`max_size`)"
             );
-            self.warn(out, session, text);
+            self.warn(out, recorded, text);
         }
     }
 }

@@ -20,7 +20,7 @@ use super::collector::Collector;
 use super::feature::{self, Extension, Plan, SharedSession};
 use super::flight::Flight;
 use super::stream::Stream;
-use super::{message_store, switches};
+use super::{drained, message_store, switches};
 use crate::error::{Error, ErrorKind};
 use crate::output::files::Folders;
 use crate::output::{Output, StallPolicy, Target};
@@ -148,7 +148,10 @@ pub fn prepare(selection: &mut Selection, request: &mut Request) -> Result<Parts
     skipped::forget();
     // Sleds are patched one by one, so they all do nothing until the session is active.
     selection.switch_on(&mut matches)?;
-    let out = request.stream.map(|target| open_stream(target, options)).transpose()?;
+    let is_launched = request.is_from_environment && is_stream;
+    let drainer = is_launched.then(|| drained::connect(options, &ring)).flatten();
+    let target = drainer.map(Target::Drainer).or(request.stream);
+    let out = target.map(|target| open_stream(target, options)).transpose()?;
     let (process, rate) = catalog::describe(earlier, options, !is_stream)?;
     let settings = Settings {
         delivery: match (is_stream, options.on_full) {
@@ -160,6 +163,7 @@ pub fn prepare(selection: &mut Selection, request: &mut Request) -> Result<Parts
         rate,
         min_duration: process.min_duration,
         stores_all_imports: options.min_duration.is_none(),
+        is_drained: drainer.is_some(),
         logs_switches: switch_ring.is_open(),
         slow_call: slow_call.map(|duration| rate.ticks(saturating_ns(duration))),
     };
@@ -179,7 +183,8 @@ pub fn prepare(selection: &mut Selection, request: &mut Request) -> Result<Parts
 fn install_collection(mut collector: Collector, out: Option<Output>) -> Result<(), Error> {
     let new = match out {
         Some(mut out) => {
-            collector.announce_one(&mut out);
+            // Where there is a writer thread, the start does not wait for the names.
+            while collector.announce_one(&mut out) && collector.session.settings.is_drained {}
             out.result()?;
             Collection::Stream(Stream::new(collector, out))
         }

@@ -10,7 +10,7 @@ use luge_recorder::thread::registry::Registry;
 
 use super::collector::{Collector, Round, STRAGGLER_TIMEOUT, STRAGGLER_WARNING};
 use super::message_store::{self, Sent};
-use super::overflow::Overflow;
+use super::overflow::{Overflow, Recorded};
 use super::ring_file;
 use crate::output::Output;
 
@@ -40,7 +40,7 @@ impl Stream {
     /// Writes the names and full blocks that are waiting.
     pub fn write_waiting(&mut self) {
         self.collector.write_waiting(&mut self.out);
-        self.overflow.notice(&mut self.out, &self.collector.session);
+        self.overflow.notice(&mut self.out, Recorded::of(&self.collector.session));
         if ring_file::is_lost() && !std::mem::replace(&mut self.has_told_truncation, true) {
             self.collector.write_warning(&mut self.out, ring_file::LOSS_WARNING);
         }
@@ -54,7 +54,8 @@ impl Stream {
     /// Brings the file's counts up to date.
     pub fn checkpoint(&mut self, timeout: Duration) -> Round {
         let round = self.collector.round(&mut self.out, timeout, &mut |_| ());
-        let has_written = self.overflow.write_checkpoint(&mut self.out, &self.collector.session);
+        let has_written =
+            self.overflow.write_checkpoint(&mut self.out, Recorded::of(&self.collector.session));
         if has_written && round == Round::Quiet { Round::Whole } else { round }
     }
 
@@ -101,7 +102,7 @@ impl Stream {
                 out.write_all(collector.buffer.bytes());
             }
         }
-        overflow.write_last_warnings(out, &collector.session, sent.left_out);
+        overflow.write_last_warnings(out, Recorded::of(&collector.session), sent.left_out);
         self.write_status(end, true);
     }
 }

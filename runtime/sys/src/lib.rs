@@ -20,6 +20,7 @@ pub mod clock;
 #[cfg(feature = "std")]
 pub mod descriptor;
 mod errno;
+pub mod liveness;
 pub mod lock;
 pub mod memory;
 mod own_code;
@@ -28,6 +29,7 @@ pub mod perf;
 pub mod proc_status;
 pub mod process;
 pub mod seccomp;
+pub mod shared_file;
 pub mod signal_chain;
 pub mod signals;
 #[cfg(feature = "std")]

@@ -90,6 +90,21 @@ impl Mapping {
         Self::new(len, libc::MAP_SHARED, descriptor)
     }
 
+    /// # Safety
+    /// The pages are a mapping that nothing else owns or uses.
+    pub(crate) unsafe fn from_raw(start: *mut u8, len: usize) -> Self {
+        Self { start, len }
+    }
+
+    /// Puts these pages in place of as many at `addresses`, in one step. Returns whether it could.
+    ///
+    /// # Safety
+    /// The addresses are whole pages of a mapping of luge's, and their users expect this.
+    pub unsafe fn move_to(self, addresses: Range<usize>) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { Backing::from(self).replace(addresses, |_| ()) }
+    }
+
     /// Where the pages start.
     #[inline]
     pub fn as_ptr(&self) -> *mut u8 {
@@ -131,9 +146,9 @@ impl Mapping {
     }
 
     /// Takes the first `len` bytes, which are whole pages, off this mapping.
-    fn split_off_front(&mut self, len: usize) -> Option<Self> {
+    pub fn split_off_front(&mut self, len: usize) -> Option<Self> {
         let front = self.start;
-        self.len = self.len.checked_sub(len)?;
+        self.len = self.len.checked_sub(len).filter(|_| len.is_multiple_of(PAGE_BYTES))?;
         self.start = front.wrapping_add(len);
         Some(Self { start: front, len })
     }
@@ -168,38 +183,54 @@ pub unsafe fn wipe(addresses: Range<usize>) -> bool {
         .is_ok()
 }
 
+/// Like [`wipe`], for a large range of which few pages will be touched.
+///
+/// # Safety
+/// As for [`wipe`].
+pub unsafe fn wipe_sparse(addresses: Range<usize>) {
+    let (start, flags) =
+        (ptr::with_exposed_provenance(addresses.start), SPARSE_FLAGS | libc::MAP_FIXED);
+    // SAFETY: the caller's promise.
+    let _ = unsafe { mmap(start, addresses.len(), READ_WRITE, flags, NO_FILE) };
+}
+
 /// The addresses of `value`.
 pub fn addresses_of<T: ?Sized>(value: &T) -> Range<usize> {
     let start = ptr::from_ref(value).expose_provenance();
     start..start + size_of_val(value)
 }
 
-/// Has a forked child find zeros in `value`, even if no fork handler runs. The kernel may refuse.
+/// Has a forked child find zeros in `value`, even if no fork handler runs. Returns whether the kernel will.
 ///
 /// # Safety
 /// `value` is whole pages, and its users expect this.
-pub unsafe fn wipe_on_fork<T: FromZeros>(value: &'static T) {
-    if UnusualCall::WipeOnFork.is_safe() {
-        let start = ptr::from_ref(value).cast_mut().cast();
-        // SAFETY: the caller's promise.
-        unsafe { libc::madvise(start, size_of::<T>(), libc::MADV_WIPEONFORK) };
-    }
+pub unsafe fn wipe_on_fork<T: FromZeros>(value: &'static T) -> bool {
+    let start = ptr::from_ref(value).cast_mut().cast();
+    // SAFETY: the caller's promise.
+    let advise = || unsafe { libc::madvise(start, size_of::<T>(), libc::MADV_WIPEONFORK) };
+    UnusualCall::WipeOnFork.is_safe() && advise() == 0
 }
 
 /// A supply of pages to put in place of others, which it hands out from the front.
 pub struct Backing(Supply);
 
 enum Supply {
-    /// The process's own pages. They come from one mapping, so that the kernel can join the pieces again.
-    Private(Mapping),
+    /// The pages come from one mapping, so that the kernel can join the pieces again.
+    Owned(Mapping),
     /// The addresses of a part of a file's shared mapping.
     File(Range<usize>),
+}
+
+impl From<Mapping> for Backing {
+    fn from(pages: Mapping) -> Self {
+        Self(Supply::Owned(pages))
+    }
 }
 
 impl Backing {
     /// So many bytes of the process's own, or none if there is no memory.
     pub fn private(bytes: usize) -> Self {
-        Self(Supply::Private(Mapping::reserve(bytes).unwrap_or(Mapping::EMPTY)))
+        Self(Supply::Owned(Mapping::reserve(bytes).unwrap_or(Mapping::EMPTY)))
     }
 
     /// The pages of a file's shared mapping at these `addresses`.
@@ -230,7 +261,7 @@ impl Backing {
             }
         };
         match &mut self.0 {
-            Supply::Private(supply) => {
+            Supply::Owned(supply) => {
                 let Some(new) = supply.split_off_front(len) else { return false };
                 let has_moved = move_here(new.start, len);
                 if has_moved {
@@ -258,6 +289,15 @@ impl<T: FromZeros> Sparse<T> {
         const { assert!(align_of::<T>() <= PAGE_BYTES) };
         let bytes = size_of::<T>().checked_mul(len).ok_or(Errno(libc::ENOMEM))?;
         Ok(Self(Mapping::sparse(bytes)?, len, PhantomData))
+    }
+
+    /// As many items as fit in `pages`, which began as zeros and which only such items have changed. Another
+    /// process may have written any bits there, so `T` is made of atomic integers.
+    pub fn over(pages: Mapping) -> Self {
+        const { assert!(align_of::<T>() <= PAGE_BYTES) };
+        let len = pages.len / size_of::<T>();
+        assert!(len > 0, "the pages hold no item");
+        Self(pages, len, PhantomData)
     }
 
     /// Keeps the items for as long as the process runs.

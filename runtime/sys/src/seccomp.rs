@@ -23,6 +23,8 @@ pub enum UnusualCall {
     NoHugePage,
     /// `madvise` with `MADV_WIPEONFORK`.
     WipeOnFork,
+    /// `madvise` with `MADV_DONTDUMP`.
+    DontDump,
     /// `munlock`.
     Munlock,
 }
@@ -71,6 +73,7 @@ impl UnusualCall {
             Self::DontNeed => (libc::SYS_madvise, libc::MADV_DONTNEED),
             Self::NoHugePage => (libc::SYS_madvise, libc::MADV_NOHUGEPAGE),
             Self::WipeOnFork => (libc::SYS_madvise, libc::MADV_WIPEONFORK),
+            Self::DontDump => (libc::SYS_madvise, libc::MADV_DONTDUMP),
             Self::Munlock => (libc::SYS_munlock, 0),
         };
         SystemCall { number, arguments: [0, 0, third as usize] }

@@ -13,6 +13,13 @@ use std::path::Path;
 /// The most descriptors that [`receive`] takes.
 const MAX_PASSED: usize = 3;
 
+/// A control message that passes descriptors.
+#[repr(C)]
+struct Rights {
+    header: libc::cmsghdr,
+    descriptors: [libc::c_int; MAX_PASSED],
+}
+
 /// Unlike `UnixStream::connect`, this fails at once if the listener has too many waiting. The stream
 /// does not block. Nothing is allocated.
 pub fn connect_now(path: &Path) -> io::Result<UnixStream> {
@@ -54,11 +61,6 @@ pub fn receive(
     buffer: &mut [u8],
     passed: &mut Vec<File>,
 ) -> io::Result<usize> {
-    #[repr(C)]
-    struct Rights {
-        header: libc::cmsghdr,
-        descriptors: [libc::c_int; MAX_PASSED],
-    }
     // SAFETY: zeros are valid for both structures, and the pointers are to locals and `buffer`.
     // The kernel closes the descriptors that there is no room for. The others are new and ours.
     unsafe {
@@ -80,6 +82,25 @@ pub fn receive(
         }
         Ok(len)
     }
+}
+
+/// Sends one byte, with a descriptor of `file`.
+pub fn send_descriptor(stream: &UnixStream, file: &File) -> io::Result<()> {
+    const DESCRIPTOR_BYTES: u32 = size_of::<libc::c_int>() as u32;
+    let mut byte = 0u8;
+    // SAFETY: zeros are valid for both structures, and the pointers are to locals.
+    let sent = unsafe {
+        let (mut message, mut rights): (libc::msghdr, Rights) = std::mem::zeroed();
+        let mut part = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
+        (rights.header.cmsg_level, rights.header.cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
+        rights.header.cmsg_len = libc::CMSG_LEN(DESCRIPTOR_BYTES) as _;
+        rights.descriptors[0] = file.as_raw_fd();
+        (message.msg_iov, message.msg_iovlen) = (&raw mut part, 1);
+        message.msg_control = (&raw mut rights).cast();
+        message.msg_controllen = libc::CMSG_SPACE(DESCRIPTOR_BYTES) as _;
+        libc::sendmsg(stream.as_raw_fd(), &raw const message, libc::MSG_NOSIGNAL)
+    };
+    if sent == 1 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// The user of the process at the other end, as the kernel knows it.

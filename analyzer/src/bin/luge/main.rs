@@ -35,6 +35,10 @@ fn main() -> ExitCode {
     if let Some(status) = build::act_for_cargo(&words) {
         return status_or(build::CARGO_FAILED, status).into();
     }
+    #[cfg(target_os = "linux")]
+    if record::act_as_drain(&words) {
+        return ExitCode::SUCCESS;
+    }
     let words = cli::with_cargo_last(&Command::command(), words);
     let command = Command::parse_from(&words);
     // The check consumes its arguments, so it gets a parse of its own.

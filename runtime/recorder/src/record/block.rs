@@ -70,7 +70,7 @@ impl Recorder<'_> {
 
     #[cold]
     #[inline(never)]
-    fn hand_over(self) {
+    pub fn hand_over(self) {
         let _own = OwnCode::enter();
         self.with_block_bytes(|block| {
             let is_taken = match self.session().settings.delivery {
@@ -96,8 +96,8 @@ impl Recorder<'_> {
             (tries, is_queued) = (tries + 1, backlog.is_some());
             is_queued || session.is_abandoned() || !session.is_of_this_process()
         });
-        // In a forked child the callback has written the block.
-        if tries > 1u64 || session.began_in_child() {
+        // In a forked child that nobody drains, the callback has written the block.
+        if tries > 1u64 || (session.began_in_child() && !session.settings.is_drained) {
             self.count(Mishap::WaitedTicks, clock::now().since(began).0);
         }
         is_queued
@@ -119,5 +119,6 @@ impl Recorder<'_> {
         BlockWriter::to(block).put_opening(&self, self.written.get());
         compiler_fence(Release);
         magic.set(words[0]);
+        self.begun_sequence.set(self.sequence.get());
     }
 }

@@ -1,7 +1,7 @@
 //! Catching up with a new epoch, and joining a session.
 
 use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use luge_format::checkpoint::Mishap;
 use luge_sys::arch::tls::ThreadWord;
@@ -9,11 +9,12 @@ use luge_sys::{OwnCode, clock, process};
 
 use super::recorder::{Busy, Recorder};
 use super::stale;
-use crate::callbacks::CALLBACKS;
+use crate::callbacks::{CALLBACKS, Callbacks};
 use crate::session::UNBUFFERED_EVENTS;
 use crate::shared::{self, SHARED};
 use crate::switches::SwitchLog;
 use crate::thread::registry;
+use crate::thread::shared_pages::layout::CHECKPOINT_WANTED;
 
 /// Set before a recording starts, it makes every fast path give up, so that a test can compare the two.
 pub static FORCE_RUST_PATHS: AtomicBool = AtomicBool::new(false);
@@ -48,7 +49,7 @@ impl Busy<'_> {
         }
         let (session, may_be_fast) = (recorder.session(), (callbacks.on_new_epoch)());
         if !thread.is_in(session) {
-            recorder.join();
+            recorder.join(callbacks);
             (callbacks.on_thread_joined)(session);
             recorder.charge_setup(began, is_newly_mapped);
         }
@@ -62,6 +63,7 @@ impl Busy<'_> {
         if was_captured && session.is_stream() {
             recorder.begin_block();
         }
+        recorder.answer_drainer(callbacks);
         recorder.find_stale_calls();
         // The fast path handles neither calls beyond the last frame nor sleds that are changing.
         let is_usual = may_be_fast && thread.too_deep.get() == 0 && !stale::is_changing();
@@ -71,13 +73,48 @@ impl Busy<'_> {
 }
 
 impl Recorder<'_> {
-    fn join(self) {
+    /// Ends the block where the process that drains this thread has a checkpoint, or wants one.
+    fn answer_drainer(self, callbacks: &Callbacks) {
+        let request = if self.request.get() == 0 { 0 } else { self.request.0.swap(0, SeqCst) };
+        if request == 0 {
+            return;
+        }
+        let mut checkpoint = self.captured.try_lock().filter(|_| request == CHECKPOINT_WANTED);
+        if let Some(checkpoint) = &mut checkpoint {
+            checkpoint.clear();
+            self.append_checkpoint(checkpoint, false, true);
+        }
+        self.hand_over();
+        if let Some(Ok(checkpoint)) = checkpoint.as_mut().map(|it| it.bytes()) {
+            (callbacks.on_checkpoint)(checkpoint);
+        }
+    }
+
+    /// Gives the thread a shared room if the session is drained, and otherwise none. The state of a thread
+    /// that has ended brings its room along.
+    fn share_state(self, callbacks: &Callbacks) {
+        if !self.session().settings.is_drained {
+            return self.leave_shared_room();
+        } else if self.shared_room().is_some() {
+            return self.request.set(0);
+        }
+        if let Some(room) = (callbacks.take_shared_room)(self.session()) {
+            if self.enter_shared_room(&room) {
+                return;
+            }
+            (callbacks.release_shared_room)(room.number);
+        }
+        (callbacks.on_unshared_thread)();
+    }
+
+    fn join(self, callbacks: &Callbacks) {
         let (session, settings) = (self.session(), &self.session().settings);
         if self.recording.get() != 0 {
             self.forget_counts();
         }
         self.forget_open_calls();
         self.leave_file();
+        self.share_state(callbacks);
         self.enter_file();
         self.forget_open_calls();
         for word in [&self.written, &self.too_deep, &self.sequence, &self.frame(0).child] {

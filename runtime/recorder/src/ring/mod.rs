@@ -12,7 +12,7 @@ use luge_format::image::VACANT;
 use luge_format::{Sink, Ticks};
 use luge_sys::arch::cpu;
 use luge_sys::lock::Lock;
-use luge_sys::memory::{Mapping, Sparse};
+use luge_sys::memory::{self, Backing, Mapping, Sparse};
 use luge_sys::wait::CpuYielder;
 use luge_sys::{Errno, OnlyThread, PAGE_BYTES, clock};
 
@@ -30,8 +30,9 @@ pub const BLOCK_BYTES: usize = 32 << 10;
 pub struct Ring {
     /// The slots, and then a spare one.
     memory: Mapping,
-    states: Sparse<AtomicU32>,
-    cursors: Cursors,
+    /// The [`Cursors`], and then the state of each slot.
+    control: Mapping,
+    count: usize,
     /// When a flight recorder last wrote each slot; zero if never.
     written_at: Sparse<AtomicU64>,
     spare_slot: Lock<()>,
@@ -44,6 +45,14 @@ pub(crate) enum Stored {
     OverOldest,
     /// Every slot was being copied.
     Nowhere,
+}
+
+fn control_bytes(count: usize) -> usize {
+    (size_of::<Cursors>() + count * size_of::<AtomicU32>()).next_multiple_of(PAGE_BYTES)
+}
+
+fn slot_bytes(count: usize) -> usize {
+    (count + 1) * BLOCK_BYTES + PAGE_BYTES
 }
 
 unsafe fn copy_into_caches(bytes: &[u8], to: *mut u8) {
@@ -74,16 +83,53 @@ impl Ring {
     pub fn new(bytes: u64) -> Result<Self, Errno> {
         let count = (bytes as usize).div_ceil(BLOCK_BYTES);
         Ok(Self {
-            memory: Mapping::reserve((count + 1) * BLOCK_BYTES + PAGE_BYTES)?,
-            states: Sparse::new(count)?,
-            cursors: Cursors::default(),
+            memory: Mapping::reserve(slot_bytes(count))?,
+            control: Mapping::reserve(control_bytes(count))?,
+            count,
             written_at: Sparse::new(count)?,
             spare_slot: Lock::new(()),
         })
     }
 
+    /// The ring that another process has [moved](Self::move_to) to the same `pages`.
+    pub fn over(mut pages: Mapping) -> Option<Self> {
+        let is_it = |&count: &usize| control_bytes(count) + slot_bytes(count) == pages.bytes();
+        let count = (1..pages.bytes() / BLOCK_BYTES).rev().find(is_it)?;
+        let (control, written_at) =
+            (pages.split_off_front(control_bytes(count))?, Sparse::new(count).ok()?);
+        Some(Self { memory: pages, control, count, written_at, spare_slot: Lock::new(()) })
+    }
+
+    /// The size of the pages that [`Ring::move_to`] takes.
+    pub fn shared_bytes(&self) -> usize {
+        self.control.bytes() + self.memory.bytes()
+    }
+
+    /// Puts `pages`, which are zeros, in place of those of a ring that has not been used. Returns whether it could.
+    pub fn move_to(&self, pages: Mapping) -> bool {
+        let mut backing = Backing::from(pages);
+        // SAFETY: both are whole pages, and zeros are an empty ring.
+        let replace = |part: &Mapping| unsafe { backing.replace(part.addresses(), |_| ()) };
+        [&self.control, &self.memory].into_iter().all(replace)
+    }
+
+    /// Gives a forked child empty pages of its own, in place of those that it shares.
+    pub(crate) fn leave_to_parent(&self, _: OnlyThread) {
+        for part in [&self.control, &self.memory] {
+            // SAFETY: these are whole pages, and zeros are an empty ring.
+            unsafe { memory::wipe(part.addresses()) };
+        }
+    }
+
     fn slots(&self) -> Slots<'_> {
-        Slots { states: &self.states, cursors: &self.cursors }
+        let cursors = self.control.as_ptr().cast::<Cursors>();
+        // SAFETY: the mapping starts a page and has room for both, which are made of atomic integers.
+        unsafe {
+            Slots {
+                cursors: &*cursors,
+                states: slice::from_raw_parts(cursors.add(1).cast(), self.count),
+            }
+        }
     }
 
     /// The addresses of the slots, which a ring file may take over.
@@ -108,8 +154,10 @@ impl Ring {
     /// Takes out what is queued.
     pub fn drain(&self, take: &mut dyn FnMut(&[u8])) {
         self.slots().drain(|index, len| {
-            // SAFETY: `Slots` holds the slot during the call, and this much was written.
-            take(unsafe { slice::from_raw_parts(self.address(index), len as usize) });
+            // Another process may have written the length.
+            let len = BLOCK_BYTES.min(len as usize);
+            // SAFETY: `Slots` holds the slot during the call, and it is that long.
+            take(unsafe { slice::from_raw_parts(self.address(index), len) });
         });
     }
 
@@ -134,7 +182,7 @@ impl Ring {
         let fits = offset.saturating_add(block.len()) <= BLOCK_BYTES && offset.is_multiple_of(8);
         if let Some(_held) = self.spare_slot.try_lock().filter(|_| fits) {
             // Off the start of a page, which is how a reader tells the other slots.
-            let to = self.address(self.states.len()).wrapping_add(8 + offset);
+            let to = self.address(self.count).wrapping_add(8 + offset);
             // SAFETY: the range is aligned and in the spare slot, which is held and has a page more.
             unsafe { replace(to, block, copy_into_caches) };
         }
@@ -142,7 +190,7 @@ impl Ring {
 
     /// The index of every slot.
     pub fn all(&self) -> Range<usize> {
-        0..self.states.len()
+        0..self.count
     }
 
     /// The slots to [`copy`](Self::copy). In this order only the oldest can be overwritten first.
@@ -170,7 +218,7 @@ impl Ring {
 
     /// The backlog at which to wake the writer: late enough that waking it is cheap per block.
     pub fn wake_at(&self) -> usize {
-        (self.states.len() / 4).clamp(1, 16)
+        (self.count / 4).clamp(1, 16)
     }
 
     /// How many slots are queued.

@@ -28,9 +28,19 @@ impl Thread {
     /// bounded size, which the handshake then discards.
     pub fn capture(&self, out: &mut MappedBuffer, has_exited: bool) {
         self.copy_block(out);
-        self.restore_totals();
-        // Without a block, there are no open calls to tell of either.
         let has_block = !out.written().is_empty();
+        self.append_checkpoint(out, has_exited, has_block);
+    }
+
+    /// Appends the checkpoint of the thread's block. Unless the thread `has_block`, it has no open calls to
+    /// tell of either.
+    pub(crate) fn append_checkpoint(
+        &self,
+        out: &mut MappedBuffer,
+        has_exited: bool,
+        has_block: bool,
+    ) {
+        self.restore_totals();
         let last_time = if has_block { self.block.last.get() } else { self.started.get() };
         let (sequence, totals) = (self.sequence.get(), self.totals());
         Header::new(Kind::Checkpoint, self.source(), sequence, Ticks(last_time)).write(

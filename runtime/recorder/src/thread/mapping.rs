@@ -17,10 +17,11 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use luge_sys::memory::{self, Mapping};
-use luge_sys::{PAGE_BYTES, address_space};
+use luge_sys::{OnlyThread, PAGE_BYTES, address_space};
 
 use super::state::{Extent, FRAME_BYTES, FRAMES, Frame, Thread, VALUE_WORDS};
 use super::totals::{self, Totals, Word};
+use crate::callbacks::CALLBACKS;
 use crate::ids;
 
 const MOST_TOTALS_BYTES: usize = totals::MOST_BYTES.next_multiple_of(PAGE_BYTES);
@@ -89,6 +90,16 @@ pub fn free_spares() {
         if let Some(thread) = NonNull::new(spare.swap(ptr::null_mut(), Acquire)) {
             // SAFETY: the swap made it this caller's.
             unsafe { unmap(thread) };
+        }
+    }
+}
+
+/// Leaves to the parent those spare states that have a shared room, which are the parent's.
+pub fn forget_shared_spares(_: OnlyThread) {
+    for spare in &SUPPLY.spares {
+        // SAFETY: a spare is mapped, and no other thread can take it.
+        if unsafe { spare.load(Relaxed).as_ref() }.is_some_and(|it| it.shared_room().is_some()) {
+            spare.store(ptr::null_mut(), Relaxed);
         }
     }
 }
@@ -170,7 +181,7 @@ impl Thread {
         extent.frame_bytes.load(Relaxed) > 0 || self.grow_frames()
     }
 
-    fn set_totals_bytes(&self, bytes: usize) {
+    pub(super) fn set_totals_bytes(&self, bytes: usize) {
         self.extent.totals_bytes.store(bytes, Relaxed);
         // SAFETY: that many bytes below the thread are mapped for as long as it is.
         unsafe { self.totals().set_mapped_bytes(bytes) };
@@ -253,6 +264,12 @@ pub(crate) unsafe fn release(address: NonNull<Thread>) {
 /// # Safety
 /// As for [`release`].
 unsafe fn unmap(address: NonNull<Thread>) {
+    // SAFETY: the caller's promise.
+    if let (Some(room), Some(callbacks)) =
+        (unsafe { address.as_ref() }.shared_room(), CALLBACKS.get())
+    {
+        (callbacks.release_shared_room)(room);
+    }
     // SAFETY: the caller's promise. The gaps may hold mappings of the program's, and are left alone.
     unsafe {
         let thread = address.as_ref();

@@ -12,6 +12,7 @@ pub(crate) mod mapping;
 mod recent_calls;
 pub(crate) mod records;
 pub mod registry;
+pub mod shared_pages;
 pub(crate) mod state;
 pub(crate) mod totals;
 

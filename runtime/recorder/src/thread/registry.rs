@@ -148,6 +148,12 @@ impl Registry {
         deactivated.filter(|_| have_all_left).map(|_| Quiescent(()))
     }
 
+    /// Takes each thread that has a shared room out of the session, and leaves the room as it is, for the
+    /// process that drains it.
+    pub fn leave_shared_rooms(&self, _: &Quiescent) {
+        self.iter().for_each(Thread::leave_shared_room);
+    }
+
     /// Frees what threads keep only during a session. They leave a ring file only if the session is `quiescent`.
     pub fn end_session(&self, quiescent: Option<&Quiescent>) {
         for thread in self.iter() {
@@ -162,12 +168,14 @@ impl Registry {
     }
 }
 
-/// Forgets the threads that a `fork` left behind. The pages of a ring file stay the parent's.
+/// Forgets the threads that a `fork` left behind. The pages of a ring file or a shared room stay the parent's.
 pub fn keep_only_caller(only_thread: OnlyThread) {
     THREADS.forget_all(only_thread);
     EXITING.store(0, Relaxed);
+    mapping::forget_shared_spares(only_thread);
     let Some(thread) = current() else { return };
     thread.leave_file();
+    thread.leave_shared_room();
     let member = &thread.membership;
     if member.tid.load(Relaxed) != 0 {
         member.tid.store(process::thread_id(), Relaxed);

@@ -160,6 +160,8 @@ pub struct Thread {
     pub(crate) is_frozen: Word,
     /// One more than the number of the thread's room in a ring file; zero if it has none.
     pub(crate) room: Word,
+    /// One more than the number of the thread's shared room; zero if it has none.
+    pub(crate) shared_room: Word,
     /// The sequence number of the thread's block.
     pub(crate) sequence: Word,
     /// Pairs of an id and its total time, from the moment that the ring file was lost. The lock's holder
@@ -177,6 +179,10 @@ pub struct Thread {
     pub(crate) written: Word,
     /// The epoch that the thread has caught up with. It lies here so that it is lost whenever `top` is.
     pub(crate) epoch: Word,
+    /// What the process that drains the thread wants of it.
+    pub(crate) request: Word,
+    /// A copy of `sequence` for that process, made once the block is whole.
+    pub(crate) begun_sequence: Word,
     pub(crate) block: Block,
     /// More words may follow the struct; see [`Thread::values`].
     pub(crate) values: [Word; FIRST_VALUE_WORDS],

@@ -158,8 +158,13 @@ impl Totals {
 
     /// Adds the mishaps and counts of `other`.
     pub fn add(&self, other: &Self) {
-        self.mishaps.iter().zip(&other.mishaps).for_each(|(sum, count)| sum.add(count.get()));
-        for (id, mut counts) in other.counts() {
+        self.add_counts(other.mishaps(), other.counts());
+    }
+
+    /// Adds `mishaps`, and the `counts` of some ids.
+    pub fn add_counts(&self, mishaps: Mishaps, counts: impl IntoIterator<Item = (u32, Counts)>) {
+        self.mishaps.iter().zip(mishaps.0).for_each(|(sum, count)| sum.add(count));
+        for (id, mut counts) in counts {
             counts += self.counter(id).get();
             self.counter(id).set(counts);
         }

@@ -19,7 +19,7 @@ use luge_sys::lock::Lock;
 use self::window::Window;
 use super::hot_functions::WINDOW_NS;
 use crate::error::Error;
-use crate::recording::feature::{Child, Extension, Feature, Plan};
+use crate::recording::feature::{Child, Extension, Feature, Plan, SharedSession};
 
 /// For whichever thread keeps the budget.
 static WINDOW: Lock<Window> = Lock::new(Window::new());
@@ -75,11 +75,21 @@ impl Extension for Budgets {
         status.budget_millionths = limit::get().millionths();
     }
 
+    fn attach(&mut self, session: &SharedSession) -> Result<(), Error> {
+        leave_to_traced_threads(session);
+        Ok(())
+    }
+
     fn begin_in_child(&mut self, _: OnlyThread, session: &Session) {
-        if limit::get() != Budget::UNLIMITED {
-            // A child that is about to `exec` never gets that far.
-            let delay = session.settings.rate.ticks(*WINDOW_NS.start() / 8);
-            session.set_first_deadline(Ticks(session.started().0 + delay.0));
-        }
+        leave_to_traced_threads(session);
+    }
+}
+
+/// Has the traced threads keep the budget, if there is one and no thread of luge's does.
+fn leave_to_traced_threads(session: &Session) {
+    if session.is_threadless() && limit::get() != Budget::UNLIMITED {
+        // A child that is about to `exec` never gets that far.
+        let delay = session.settings.rate.ticks(*WINDOW_NS.start() / 8);
+        session.set_first_deadline(Ticks(session.started().0 + delay.0));
     }
 }

@@ -13,7 +13,7 @@ use super::slot::{Appending, PAYLOAD_WORDS};
 use super::{author, journal, print};
 use crate::loggable::statement::{Statement, form};
 use crate::loggable::values::{self as loggable, Pen, Values};
-use crate::recording::feature;
+use crate::recording::{drained, feature};
 
 /// The head and the time.
 const HEAD_WORDS: usize = 2;
@@ -190,6 +190,7 @@ fn append_slowly(
 ) {
     let _own = OwnCode::enter();
     feature::on_sign_of_life();
+    drained::before_message();
     let (values, limit) = fitting_limit(values).map_or((&() as _, 0), |limit| (values, limit));
     let (words, (token, writer)) = (HEAD_WORDS + values.measure(limit), author::current());
     // Before its constructor has run, there may be no journal either.

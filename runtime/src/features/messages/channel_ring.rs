@@ -22,8 +22,10 @@ use luge_sys::{clock, wait};
 use super::identity::source;
 use super::slot::{CLOSED, HELD, Held, MessageSlot};
 use super::{author, journal};
+use crate::output::arena::PartKind;
+use crate::output::drainer::Drainer;
+use crate::recording::drained;
 use crate::recording::message_store::{FILLING, Follower};
-use crate::recording::writer;
 
 const MAX_LANES: usize = 64;
 const MIN_SLOTS: usize = 8;
@@ -45,6 +47,8 @@ pub struct ChannelRing {
     /// How many blocks have been begun or passed over.
     cursor: CachePadded<AtomicU64>,
     dropped: AtomicU64,
+    /// Whether the slots lie in memory that the command shares.
+    is_shared: AtomicBool,
 }
 
 pub(super) struct Opened {
@@ -73,6 +77,7 @@ impl ChannelRing {
             next: AtomicPtr::new(ptr::null_mut()),
             cursor: CachePadded::new(AtomicU64::new(0)),
             dropped: AtomicU64::new(0),
+            is_shared: AtomicBool::new(false),
         }
     }
 
@@ -174,9 +179,10 @@ impl ChannelRing {
                 journal::count(tally);
             }
             self.lane(author::lane()).store(ptr::from_ref(slot).cast_mut(), Release);
-            if Follower::exists() && (position + 1).is_multiple_of(count / 4) {
+            if (Follower::exists() || self.is_shared()) && (position + 1).is_multiple_of(count / 4)
+            {
                 FILLING.wake();
-                writer::wake();
+                drained::on_channel_filling();
             }
             Some(held)
         })
@@ -195,6 +201,27 @@ impl ChannelRing {
         self.opened().slots.iter().map(move_one).filter(|is_moved| !is_moved).count() == 0
     }
 
+    pub(super) fn is_shared(&self) -> bool {
+        self.is_shared.load(Relaxed)
+    }
+
+    /// Moves the slots to memory that the `drainer` shares, unless they are there already.
+    pub(super) fn share(&self, drainer: &Drainer) {
+        let slots = self.opened().slots;
+        if self.is_shared() || slots.is_empty() {
+            return;
+        }
+        let Some((_, pages)) = drainer.take_part(PartKind::Channel, self.bytes()) else { return };
+        let is_moved = if self.used().is_empty() {
+            // SAFETY: the slots are whole pages of atomics, and are zeros, as the new ones are. A thread
+            // that is about to log waits until its process is shared.
+            unsafe { pages.move_to(memory::addresses_of(slots)) }
+        } else {
+            self.move_to(&mut pages.into())
+        };
+        self.is_shared.store(is_moved, Relaxed);
+    }
+
     /// Puts empty slots of the process's own in place of those that it has.
     pub(super) fn wipe(&self) {
         // SAFETY: the slots are whole pages of atomics, and zeros are a slot.
@@ -204,6 +231,7 @@ impl ChannelRing {
     /// Empties it, in a forked child's only thread.
     pub(super) fn begin_in_child(&self) {
         self.wipe();
+        self.is_shared.store(false, Relaxed);
         self.cursor.store(0, Relaxed);
         self.dropped.store(0, Relaxed);
         // The thread that served these stayed in the parent.

@@ -7,7 +7,7 @@
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, AtomicUsize, fence};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
 
 use luge_format::block::{HEADER_BYTES, Header, Kind, MAGIC};
 use luge_format::image::tally;
@@ -16,7 +16,7 @@ use luge_format::{Sink, Ticks};
 
 use luge_sys::OnlyThread;
 use luge_sys::buffer::MappedBuffer;
-use luge_sys::memory::{self, Backing, Sparse};
+use luge_sys::memory::{self, Backing, Mapping, Sparse};
 
 use super::identity::source;
 
@@ -26,13 +26,15 @@ const WORDS: usize = BYTES / 8;
 const HEADER_WORDS: usize = HEADER_BYTES / 8;
 const MAGIC_WORD: u64 = u64::from_le_bytes(MAGIC);
 /// Fills what a thread that was lost in a `fork` had yet to write.
-const FILLER: u64 = 1;
+pub const FILLER: u64 = 1;
 
 const _: () = assert!(WORDS < UNDESCRIBED as usize);
 
 static COPIES: OnceLock<Option<Sparse<[AtomicU64; WORDS]>>> = OnceLock::new();
 /// How many words have been handed out.
 static USED: AtomicUsize = AtomicUsize::new(0);
+/// Whether the second copy lies in memory that the command shares.
+static IS_SHARED: AtomicBool = AtomicBool::new(false);
 
 pub fn open() {
     COPIES.get_or_init(|| Sparse::new(3).ok());
@@ -131,20 +133,35 @@ pub fn blocks_from(mut at: usize, mut each: impl FnMut(usize, Header, &'static [
     unfinished.unwrap_or(at)
 }
 
-/// Moves the second and third copy. Returns whether it could.
-pub fn move_copies(backings: [&mut Backing; 2]) -> bool {
-    copies().iter().skip(1).zip(backings).fold(true, |is_whole, (copy, backing)| {
+/// Moves the second copy, and the third if there are two `backings`. Returns whether it could.
+pub fn move_copies<const COUNT: usize>(backings: [&mut Backing; COUNT]) -> bool {
+    let mut is_whole = true;
+    for (copy, backing) in copies().iter().skip(1).zip(backings) {
         // SAFETY: the copy is whole pages of atomics, which nothing in the process reads.
-        let is_moved = unsafe { backing.replace(memory::addresses_of(copy), |_| ()) };
+        is_whole &= unsafe { backing.replace(memory::addresses_of(copy), |_| ()) };
         fence(SeqCst);
         // A word only ever rises from zero.
         used().iter().zip(copy).for_each(|(from, to)| _ = to.fetch_max(from.load(SeqCst), SeqCst));
-        is_whole && is_moved
-    })
+    }
+    is_whole
+}
+
+/// Moves the second copy to the pages from `take_part`, unless it is shared already. Returns whether it is.
+pub fn share(take_part: impl FnOnce() -> Option<(usize, Mapping)>) -> bool {
+    if !is_shared() && !copies().is_empty() {
+        let is_moved = take_part().is_some_and(|(_, pages)| move_copies([&mut pages.into()]));
+        IS_SHARED.store(is_moved, Relaxed);
+    }
+    is_shared()
+}
+
+pub fn is_shared() -> bool {
+    IS_SHARED.load(Relaxed)
 }
 
 /// Gives each block the child's own id, and zeroes the tallies.
 pub fn begin_in_child(_: OnlyThread) {
+    IS_SHARED.store(false, Relaxed);
     for copy in copies().iter().skip(1) {
         // SAFETY: as in `move_copies`.
         unsafe { memory::wipe(memory::addresses_of(copy)) };

@@ -38,11 +38,15 @@ pub use self::channel_ring::ChannelRing;
 pub use self::forward::is_forwarding;
 pub use self::journal::statement;
 pub use self::print::{OBSERVER, Observer};
+#[cfg(feature = "drain")]
+pub use self::{export::export_slots, journal::FILLER, slot::MessageSlot};
 use crate::error::Error;
 use crate::output::Output;
+use crate::output::arena::PartKind;
+use crate::output::drainer::Drainer;
 use crate::recording::feature::{self, Child, Feature};
-use crate::recording::lifecycle;
 use crate::recording::message_store::{self, Follower, MessageStore, Sent};
+use crate::recording::{drained, lifecycle};
 
 /// Applies the routes of `LUGE_OPTIONS`. It reaches the channels only through the store, so it links no more.
 pub struct Routes;
@@ -82,6 +86,17 @@ impl MessageStore for Channels {
             is_whole &= ring.move_to(&mut second);
         }
         is_whole
+    }
+
+    fn largest_part_bytes(&self) -> usize {
+        ChannelRing::all().map(ChannelRing::bytes).fold(journal::BYTES, usize::max)
+    }
+
+    fn share(&self, drainer: &Drainer) {
+        // The command could not read the messages without their journal.
+        if journal::share(|| drainer.take_part(PartKind::Journal, journal::BYTES)) {
+            ChannelRing::all().for_each(|ring| ring.share(drainer));
+        }
     }
 
     fn range_holding(&self, address: usize) -> Option<Range<usize>> {
@@ -150,4 +165,5 @@ pub fn register(ring: &'static ChannelRing) {
     process::pin_library_at(std::ptr::from_ref(ring).addr());
     ONCE.call_once(open);
     ring.open();
+    drained::drainer().inspect(|drainer| Channels.share(drainer));
 }

@@ -1,6 +1,7 @@
 //! `luge record`: runs a command with `LUGE_OPTIONS` set, which its descendants inherit.
 
 mod destination;
+mod drain;
 mod notices;
 
 use std::fs::Permissions;
@@ -12,6 +13,8 @@ use std::process::Command;
 use luge_format::options::{Mode, OnFull, Options, VARIABLE};
 
 use self::destination::Destination;
+pub use self::drain::act_as_drain;
+use self::drain::{Drain, Drained};
 use self::notices::{Listener, NoticeSummary};
 use crate::cli::Record;
 use crate::sys::signals;
@@ -113,10 +116,11 @@ impl Recording {
 
     /// Runs `child`, and ends the recording when that has ended.
     pub fn run(self, child: &mut Command) -> Result<Recorded> {
-        let Self { _folder, listener, mut destination, max_size, .. } = self;
+        let Self { _folder, listener, mut destination, options, max_size } = self;
         if destination.is_stdout() {
             child.stdout(std::io::stderr());
         }
+        let drain = Drain::start(&options);
         let forwarding = signals::Forwarding::start();
         let mut child = spawn(child)?;
         forwarding.to(child.id());
@@ -125,13 +129,22 @@ impl Recording {
         let status = shell_status(child.wait()?);
         drop(forwarding);
 
+        let drained = drain.map_or(Drained::Wholly, Drain::finish);
         let summary = listening.finish();
         let (written, path) = destination.finish(summary.traced_any(), max_size)?;
-        if let Some(failure) = summary.failure() {
+        if drained == Drained::Killed && summary.traced_any() {
+            return Err(
+                "luge's process that wrote the trace was killed, so the trace is cut off".into()
+            );
+        } else if let Some(failure) = summary.failure() {
             return Err(failure.into());
-        }
-        if summary.traced_any() {
+        } else if summary.traced_any() {
             output::note(written);
+        }
+        if drained == Drained::SoFar {
+            output::note(
+                "a traced process is still running, and the trace grows until it ends",
+            );
         }
         Ok(Recorded { status, trace: summary.traced_any().then_some(path), summary })
     }

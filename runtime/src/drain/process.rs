@@ -1,0 +1,302 @@
+//! Drains one process.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+
+use luge_format::block::{self, HEADER_BYTES, Header, Kind};
+use luge_format::checkpoint::Checkpoint;
+use luge_format::process::{self, Status};
+use luge_format::{Anchor, Sink, TickRate, Ticks};
+use luge_recorder::ring::Ring;
+use luge_recorder::thread::shared_pages::layout;
+use luge_sys::buffer::MappedBuffer;
+use luge_sys::clock;
+use luge_sys::memory::Sparse;
+use luge_sys::shared_file::FileHandle;
+
+use super::channels::Channels;
+use super::room::{Capture, Room};
+use crate::output::Output;
+use crate::output::arena::{PartKind, Table};
+use crate::output::byte_queue::{ByteQueue, QUEUE_BYTES};
+use crate::recording::overflow::{Overflow, Recorded};
+
+/// A process whose clocks are this close to the command's is taken to have the same ones.
+const SAME_CLOCK_NS: u64 = 1_000_000;
+
+const UNSHARED_THREADS: &str = "the process ended without calling `exit`, and some of its threads could not \
+    share their memory with `luge record`, so their latest calls are missing. The cause is a limit on the \
+    process's address space, or very many threads";
+const LOST_CHILDREN: &str = "some forked children could not share their memory with `luge record`, and are \
+    missing. The cause is a limit on their address space, or very many processes and threads at a time";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// The process's first block has not come yet.
+    Unknown,
+    Recording,
+    /// The recording is complete, or the trace has no room for it. Whatever comes is dropped.
+    Over,
+}
+
+pub struct Process {
+    arena: Arc<File>,
+    queue: Sparse<ByteQueue>,
+    ring: Ring,
+    /// What has been read from the queue, and is not yet a whole block.
+    unread: Vec<u8>,
+    /// The rooms of its threads, by the numbers of their parts.
+    rooms: BTreeMap<usize, Room>,
+    channels: Channels,
+    stage: Stage,
+    recorded: Recorded,
+    overflow: Overflow,
+    /// When the process's recording began, by its own clocks, and the last status that it sent.
+    start: Anchor,
+    last_status: Status,
+    /// When the process was found, and last seen alive, by the command's clocks.
+    found: Anchor,
+    last_alive: Ticks,
+    buffer: MappedBuffer,
+}
+
+impl Process {
+    /// The process that has the part of that `number`, with a ring of so many bytes.
+    pub fn open(
+        arena: &Arc<File>,
+        handle: &FileHandle,
+        table: &Table,
+        number: usize,
+        ring_bytes: usize,
+    ) -> Option<Self> {
+        let bytes = QUEUE_BYTES.checked_add(ring_bytes)?;
+        let mut pages = handle.map(table.offset_of(number, bytes)?, bytes).ok()?;
+        let (queue, found) = (Sparse::over(pages.split_off_front(QUEUE_BYTES)?), clock::anchor());
+        Some(Self {
+            arena: arena.clone(),
+            queue,
+            ring: Ring::over(pages)?,
+            unread: Vec::new(),
+            rooms: BTreeMap::new(),
+            channels: Channels::default(),
+            stage: Stage::Unknown,
+            recorded: Recorded::default(),
+            overflow: Overflow::default(),
+            start: Anchor::default(),
+            last_status: Status::default(),
+            found,
+            last_alive: Ticks(0),
+            buffer: MappedBuffer::new(),
+        })
+    }
+
+    /// Takes note of a part that belongs to the process, unless it is known.
+    pub fn add_part(&mut self, handle: &FileHandle, table: &Table, number: usize, kind: PartKind) {
+        let bytes = table.entries[number].bytes.load(Acquire) as usize;
+        let Some(offset) = table.offset_of(number, bytes) else { return };
+        match kind {
+            PartKind::Thread if bytes == layout::BYTES => {
+                self.rooms.entry(number).or_insert_with(|| Room::new(self.arena.clone(), offset));
+            }
+            PartKind::Journal => self.channels.set_journal(&self.arena, offset, bytes),
+            PartKind::Channel => self.channels.add(number, || handle.map(offset, bytes).ok()),
+            PartKind::Thread | PartKind::Process => {}
+        }
+    }
+
+    pub fn remove_part(&mut self, number: usize) {
+        self.rooms.remove(&number);
+    }
+
+    pub fn note_alive(&mut self) {
+        self.last_alive = clock::now();
+    }
+
+    /// Whether its threads are filling the ring, and will not wake the command again.
+    pub fn has_backlog(&self) -> bool {
+        self.ring.backlog() > self.ring.wake_at()
+    }
+
+    /// Writes the blocks that the process has queued.
+    pub fn write_waiting(&mut self, out: &mut Output) {
+        let mut unread = std::mem::take(&mut self.unread);
+        self.queue[0].read(&mut unread);
+        let (mut used, mut last_status) = (0, None);
+        for (header, block) in block::split(&unread) {
+            used += block.len();
+            last_status = self.take_queued(out, &header, block).or(last_status);
+        }
+        unread.drain(..used);
+        // What no block starts with would only pile up.
+        if unread.len() >= HEADER_BYTES && Header::parse(&unread).is_none() {
+            unread.clear();
+        }
+        self.unread = unread;
+        if self.stage == Stage::Unknown {
+            return;
+        }
+        self.ring.drain(&mut |block| {
+            if let Some(header) = Header::parse(block).filter(|_| self.stage == Stage::Recording) {
+                self.recorded.note_thread(header.source().thread);
+                out.write(Ok(block));
+            }
+        });
+        if self.stage == Stage::Recording {
+            self.overflow.notice(out, self.recorded);
+            last_status.into_iter().for_each(|status| self.finish(out, status));
+        }
+    }
+
+    /// Writes a `block` from the queue. Returns the status if it is the one that ends the recording, which
+    /// has to wait for the last captures.
+    fn take_queued(&mut self, out: &mut Output, header: &Header, block: &[u8]) -> Option<Status> {
+        let payload = &block[HEADER_BYTES..];
+        if self.stage == Stage::Unknown && header.kind() == Some(Kind::Process) {
+            self.start = process::Process::decode(payload)?.calibration[1];
+            self.recorded.source = header.source();
+            self.stage = if out.has_room_for_process() { Stage::Recording } else { Stage::Over };
+        }
+        if self.stage != Stage::Recording {
+            return None;
+        }
+        match header.kind() {
+            Some(Kind::Status) => {
+                self.last_status = Status::decode(payload)?;
+                return self.last_status.complete.then_some(self.last_status);
+            }
+            Some(Kind::Checkpoint) if out.is_full() => {
+                let ended = Checkpoint::decode(payload).filter(|checkpoint| checkpoint.exited);
+                let is_summed = ended.is_some_and(|Checkpoint { mishaps, counts, .. }| {
+                    let thread = header.source().thread;
+                    self.overflow.add_if_unlisted(thread, |sums| sums.add_counts(mishaps, counts))
+                });
+                if is_summed {
+                    return None;
+                }
+            }
+            _ => {}
+        }
+        if !out.is_full() && matches!(header.kind(), Some(Kind::Checkpoint | Kind::Events)) {
+            self.recorded.note_thread(header.source().thread);
+        }
+        out.write(Ok(block));
+        None
+    }
+
+    /// Writes the messages that are new.
+    pub fn write_messages(&mut self, out: &mut Output) {
+        if self.stage == Stage::Recording {
+            self.channels.write(out, false);
+        }
+    }
+
+    /// Asks each thread that has had events for a checkpoint.
+    pub fn begin_round(&mut self) {
+        if self.stage == Stage::Recording {
+            for room in self.rooms.values_mut() {
+                room.request(self.recorded.source).inspect(|&it| self.recorded.note_thread(it));
+            }
+            self.overflow.list_threads(self.recorded);
+        }
+    }
+
+    /// Captures the threads that have not answered, and brings the messages and the clock up to date.
+    pub fn end_round(&mut self, out: &mut Output) {
+        if self.stage != Stage::Recording {
+            return;
+        }
+        for room in self.rooms.values_mut() {
+            if let Some(capture) = room.capture_if_idle(self.recorded.source) {
+                // The thread will hand the block over, and a full stream counts its events then.
+                out.write(Ok(if out.is_full() { &[] } else { &capture.block }));
+                out.write(Ok(&capture.checkpoint));
+            }
+        }
+        self.channels.write(out, false);
+        self.overflow.write_checkpoint(out, self.recorded);
+        self.write_status(
+            out,
+            Status { anchor: self.anchor_at(self.last_alive), ..self.last_status },
+        );
+    }
+
+    /// Writes the rest of a process that has ended, and had so many `unshared_threads`.
+    pub fn finish_after_death(&mut self, out: &mut Output, unshared_threads: u64) {
+        self.write_waiting(out);
+        if self.stage == Stage::Recording {
+            if unshared_threads > 0 {
+                self.write_block(out, Kind::Warning, &|out| out.put(UNSHARED_THREADS.as_bytes()));
+            }
+            let (anchor, complete) = (Anchor::default(), unshared_threads == 0);
+            self.finish(out, Status { anchor, complete, ..self.last_status });
+        }
+    }
+
+    /// Writes what each thread holds, and then `status`. If that has no anchor, the recording ends at the
+    /// last moment at which the process is known to have lived.
+    fn finish(&mut self, out: &mut Output, mut status: Status) {
+        let mut end = self.last_alive.max(self.start.ticks);
+        for room in self.rooms.values() {
+            let Some(Capture { block, stand_in, checkpoint, latest }) =
+                room.capture(self.recorded.source)
+            else {
+                continue;
+            };
+            out.write(Ok(&block));
+            if out.is_full() {
+                out.write_all(Ok(&stand_in));
+            }
+            out.write(Ok(&checkpoint));
+            end = end.max(latest);
+        }
+        self.channels.write(out, true);
+        self.overflow.write_checkpoint(out, self.recorded);
+        self.overflow.write_last_warnings(out, self.recorded, self.channels.left_out());
+        if status.anchor == Anchor::default() {
+            end = end.max(self.channels.latest_time());
+            status.anchor = self.anchor_at(end);
+        }
+        self.write_status(out, status);
+        self.stage = Stage::Over;
+    }
+
+    /// That moment by the process's clocks, which a time namespace may have set apart from the command's.
+    fn anchor_at(&self, ticks: Ticks) -> Anchor {
+        let ticks = ticks.max(self.start.ticks);
+        let mut now = clock::anchor();
+        // The rate needs a span that is long against the error of one anchor.
+        while now.monotonic_ns < self.found.monotonic_ns + SAME_CLOCK_NS {
+            now = clock::anchor();
+        }
+        let Some(rate) = TickRate::between(self.found, now) else { return self.start };
+        let own_clock_at = |at: Ticks, reading: fn(&Anchor) -> u64| {
+            let nearest = if at < self.found.ticks { self.found } else { now };
+            reading(&nearest).wrapping_sub(rate.ns(nearest.ticks.since(at)))
+        };
+        let convert = |reading: fn(&Anchor) -> u64| {
+            let offset = reading(&self.start).wrapping_sub(own_clock_at(self.start.ticks, reading));
+            let is_same = offset.cast_signed().unsigned_abs() < SAME_CLOCK_NS;
+            own_clock_at(ticks, reading).wrapping_add(if is_same { 0 } else { offset })
+        };
+        Anchor {
+            ticks,
+            monotonic_ns: convert(|it| it.monotonic_ns),
+            wall_ns: convert(|it| it.wall_ns),
+        }
+    }
+
+    fn write_status(&mut self, out: &mut Output, status: Status) {
+        self.write_block(out, Kind::Status, &|out| status.encode(out));
+    }
+
+    pub fn warn_of_lost_children(&mut self, out: &mut Output) {
+        self.write_block(out, Kind::Warning, &|out| out.put(LOST_CHILDREN.as_bytes()));
+    }
+
+    fn write_block(&mut self, out: &mut Output, kind: Kind, fill: &dyn Fn(&mut MappedBuffer)) {
+        let source = self.recorded.source;
+        out.write_block(&mut self.buffer, Header::new(kind, source, 0, Ticks(0)), fill);
+    }
+}

@@ -407,6 +407,11 @@ fn record(run: &str, min_duration: Option<Duration>) -> ! {
     let recording = builder.flight().unwrap();
 
     clock::IS_SCRIPTED.store(true, Relaxed);
+    // This recursion uses up the room for values.
+    if STEPS.get().iter().any(|step| matches!(step, Step::CallWithWords)) {
+        let text = "x".repeat(128 + below(2) as usize);
+        _ = any_values_traced(2400, None, 0, 0, &text, &text.as_bytes()[below(128) as usize..]);
+    }
     run_script();
     clock::COUNTER_ERROR.store(0, Relaxed);
     open_at_the_end_traced(random(), &|| {

@@ -8,7 +8,7 @@ use std::fmt::Debug;
 use luge_format::Ticks;
 use luge_format::block::{self, HEADER_BYTES, Header, Kind};
 use luge_format::checkpoint::{Checkpoint, Mishap, Mishaps};
-use luge_format::record::{Record, Records, Type};
+use luge_format::record::{Record, Records};
 use luge_tests::{Built, Profile, Program, Run, root, tool};
 
 /// The kinds of step in each script; see `programs/differential.rs`.
@@ -68,36 +68,9 @@ impl Outcome {
         outcome
     }
 
-    /// The records of all blocks, without the lists of open calls that start the blocks.
     fn records(&self) -> Vec<Record<'_>> {
-        let mut records = Vec::new();
-        for block in &self.blocks {
-            let is_listing = |record: &Record| match record {
-                Record::Thread { .. } | Record::Open { .. } => true,
-                // A result may be new, or repeat the last record of the block before.
-                Record::Value { slot, .. } => !slot.is_result,
-                _ => false,
-            };
-            let mut new = Records::new(&block.payload).skip_while(is_listing).map(trim).peekable();
-            new.next_if(|first| {
-                matches!(first, Record::Value { .. }) && records.last() == Some(first)
-            });
-            records.extend(new);
-        }
-        records
+        self.blocks.iter().flat_map(|block| Records::new(&block.payload)).collect()
     }
-}
-
-/// Cuts the high zeros off a value, which a packed record leaves out.
-fn trim(mut record: Record) -> Record {
-    if let Record::Value { bytes, of, .. } = &mut record
-        && ![Type::Str, Type::Bytes].contains(of)
-    {
-        while let [rest @ .., 0] = bytes {
-            *bytes = rest;
-        }
-    }
-    record
 }
 
 /// Shows the first difference with what leads up to it, as the whole lists are far too long.
@@ -138,10 +111,7 @@ fn compare_paths(profile: Profile, min_durations_ns: &[&str]) {
             let [fast, rust] = ["fast", "rust"].map(|it| Outcome::read(&program, it, &ran.stdout));
 
             assert_same(&fast.records(), &rust.records(), &case);
-            // Two known differences move the ends of blocks. Only the assembly packs an import's small
-            // values into one word, and it fits a poll's exit into one word less of room.
-            let may_differ = kinds.contains(&"imports") || kinds.contains(&"futures");
-            assert!(may_differ || fast.blocks == rust.blocks, "{case}: the blocks' bytes differ");
+            assert!(fast.blocks == rust.blocks, "{case}: the same records are in other bytes");
             assert_eq!(fast.checkpoint, rust.checkpoint, "{case}");
             assert!(min_duration_ns != "0" || rust.blocks.len() > 1, "{case}: no block was filled");
 
@@ -161,7 +131,13 @@ fn compare_paths(profile: Profile, min_durations_ns: &[&str]) {
     let busy_fast_readers = fast_readers.values().filter(|&&reads| reads > 500).count();
     assert!(busy_fast_readers >= FAST_PATHS_THAT_READ_THE_CLOCK, "{fast_readers:?}");
     assert!(reads_after_giving_up < all_reads / 4, "{reads_after_giving_up} of {all_reads}");
-    for mishap in [Mishap::ClockStep, Mishap::Abandoned, Mishap::Guessed, Mishap::UnmatchedExit] {
+    for mishap in [
+        Mishap::LostValue,
+        Mishap::ClockStep,
+        Mishap::Abandoned,
+        Mishap::Guessed,
+        Mishap::UnmatchedExit,
+    ] {
         assert!(mishaps.of(mishap) > 0, "no script caused {mishap:?}");
     }
 }

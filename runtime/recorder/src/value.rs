@@ -38,6 +38,13 @@ impl<'a> Value<'a> {
         Self { code: Type::Str as u64, words, borrow: PhantomData }
     }
 
+    /// The value's record in one word, if the value fits in 48 bits.
+    #[inline]
+    pub(crate) fn small_record(&self, slot: Slot) -> Option<u64> {
+        let fits = self.code <= Type::Pointer as u64 && self.words[0] >> 48 == 0;
+        fits.then(|| self.words[0] << 16 | u64::from(record::small_value(slot, self.code as u8)))
+    }
+
     /// Gives `put` each word of the value's record with its place, and returns how many words count.
     #[inline]
     pub fn write_record(&self, slot: Slot, mut put: impl FnMut(usize, u64)) -> usize {

@@ -60,12 +60,23 @@ pub fn unblock_bus_errors() {
 
 /// The bytes that are left of the alternate stack, if this thread is in a handler that runs on one.
 pub fn alternate_stack_room() -> Option<usize> {
+    let stack = alternate_stack();
+    let is_on_it = stack.ss_flags & libc::SS_ONSTACK != 0;
+    is_on_it.then(|| (&raw const stack).addr().saturating_sub(stack.ss_sp.addr()))
+}
+
+/// Whether the calling thread's alternate signal stack has an address with that `low_half`.
+pub fn alternate_stack_holds(low_half: u32) -> bool {
+    let stack = alternate_stack();
+    (low_half.wrapping_sub(stack.ss_sp.addr() as u32) as usize) < stack.ss_size
+}
+
+fn alternate_stack() -> libc::stack_t {
     let _own = OwnCode::enter();
     let mut stack = libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: 0, ss_size: 0 };
     // SAFETY: the pointer is to a local.
     unsafe { libc::sigaltstack(ptr::null(), &raw mut stack) };
-    let is_on_it = stack.ss_flags & libc::SS_ONSTACK != 0;
-    is_on_it.then(|| (&raw const stack).addr().saturating_sub(stack.ss_sp.addr()))
+    stack
 }
 
 /// Runs `write` so that a closed pipe or a file size limit is only an error, not a fatal signal.

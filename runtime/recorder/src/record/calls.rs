@@ -22,9 +22,6 @@ use crate::thread::records::{EVENT_WORDS, RecordWriter};
 use crate::thread::state::{FRAME_BYTES, ON_STALE, frames_above};
 use crate::thread::totals::Word;
 
-/// How far down the stack an exit looks for its entry.
-const SEARCHED_FRAMES: usize = 4096;
-
 /// The [`ExitDistances`] of each id. They belong to the function's code, so all threads share them.
 pub(crate) static EXIT_DISTANCES: ById<AtomicU64> = by_id!(AtomicU64::new(0));
 
@@ -46,7 +43,8 @@ impl Recorder<'_> {
     pub fn enter(self, key: u32, stack: u32) -> Option<Ticks> {
         self.meet_deadline_if_due();
         if stack::is_above(stack, self.stack(self.top.get())) {
-            self.end_unwound_calls(stack, clock::now());
+            let count = stack::count_unwound(self.open_stack_pointers(), stack);
+            self.end_unwound_calls(count, stack, clock::now());
         }
         let below = self.top.get();
         if is_off(key) {
@@ -162,16 +160,19 @@ impl Recorder<'_> {
         (&self.abandoned[id / 64 % self.abandoned.len()], 1 << (id % 64))
     }
 
-    /// Ends the calls that one which begins at `stack` cannot be inside.
+    /// The stack pointers of the open calls, innermost first.
+    fn open_stack_pointers(self) -> impl Iterator<Item = u32> {
+        frames_above(0, self.top.get()).rev().map(move |offset| self.stack(offset))
+    }
+
+    /// Ends the innermost `count` calls, which an event at `stack` cannot be inside.
     #[cold]
     #[inline(never)]
-    fn end_unwound_calls(self, stack: u32, now: Ticks) {
-        let open = frames_above(0, self.top.get()).rev().map(|offset| self.stack(offset));
-        let count = stack::count_unwound(open, stack) as u64;
+    fn end_unwound_calls(self, count: usize, stack: u32, now: Ticks) {
         // A handler's own stack may lie just above the thread's.
         if count > 0 && signals::alternate_stack_room().is_none() {
             self.too_deep.set(0);
-            self.leave_calls_above(self.top.get() - count * FRAME_BYTES, stack, now);
+            self.leave_calls_above(self.top.get() - count as u64 * FRAME_BYTES, stack, now);
         }
     }
 
@@ -218,12 +219,8 @@ impl Recorder<'_> {
         if is_off(key) {
             return false;
         }
-        if stack::is_exact(stack)
-            && stack::is_above(stack.wrapping_sub(2), self.stack(self.top.get()))
-        {
-            // However many there are, and even if this call began before the recording.
-            self.end_unwound_calls(stack.wrapping_sub(2), now);
-        }
+        let count = stack::count_unwound_at_exit(self.open_stack_pointers(), stack);
+        self.end_unwound_calls(count, stack.wrapping_sub(2), now);
         if let Some(fewer) = self.too_deep.get().checked_sub(1) {
             self.count(Mishap::TooDeep, 1);
             self.too_deep.set(fewer);
@@ -233,7 +230,7 @@ impl Recorder<'_> {
         let has_abandoned = word.get() & bit != 0;
         let open = frames_above(0, self.top.get())
             .rev()
-            .take(SEARCHED_FRAMES)
+            .take(stack::SEARCHED_FRAMES)
             .filter(|&offset| self.key(offset) == key)
             .map(|offset| OpenCall {
                 place: offset,

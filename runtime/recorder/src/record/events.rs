@@ -7,6 +7,7 @@ use luge_sys::{OwnCode, clock, spare_stack};
 
 use super::cost::SlowPath;
 use super::recorder::{Busy, Recorder};
+use super::values::Packing;
 use crate::callbacks::CALLBACKS;
 use crate::thread::registry;
 use crate::value::{SlowEvent, Value};
@@ -22,13 +23,16 @@ impl Recorder<'_> {
             // always a value, the caller.
             (true, Some(import)) => import.with(false, &|values| {
                 if self.enter(key, stack).is_some() {
-                    self.attach(key, false, values);
+                    self.attach(key, false, values, Packing::Small);
                 }
             }),
             (false, _) => {
                 let Some(ending) = self.ending(key, stack, time) else { return };
-                if let Some(import) = import {
-                    import.with(true, &|values| self.attach(key, true, values));
+                // The result of a call that is not stored need not be read, and cannot be lost.
+                let is_stored = ending.duration >= self.least_stored_import.get()
+                    || ending.offset <= self.written.get();
+                if let Some(import) = import.filter(|_| is_stored) {
+                    import.with(true, &|values| self.attach(key, true, values, Packing::Small));
                 }
                 let is_always_stored = import.is_some() && self.least_stored_import.get() == 0;
                 self.end(key, ending, is_always_stored, []);
@@ -73,7 +77,7 @@ pub fn values(key: u32, values: &[Value], is_result: bool) {
         if !is_result {
             recorder.charge_evaluation(key);
         }
-        recorder.attach(key, is_result, values);
+        recorder.attach(key, is_result, values, Packing::None);
     });
 }
 

@@ -10,10 +10,18 @@ use crate::thread::records::RecordWriter;
 use crate::thread::totals::Word;
 use crate::value::{MAX_CALL_WORDS, MAX_VALUE_WORDS, Value};
 
+/// Which values share a word with the head of their record.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Packing {
+    None,
+    /// Those that fit in 48 bits, as most of an import's do.
+    Small,
+}
+
 impl Recorder<'_> {
     /// Gives `values` to the innermost call, if that is of `key`.
     #[inline(always)]
-    pub fn attach(self, key: u32, is_result: bool, values: &[Value]) {
+    pub(super) fn attach(self, key: u32, is_result: bool, values: &[Value], packing: Packing) {
         let top = self.top.get();
         if self.too_deep.get() != 0 || self.key(top) != key {
             return;
@@ -27,13 +35,20 @@ impl Recorder<'_> {
         let mut end = first;
         for (index, value) in values.iter().enumerate() {
             let room = self.values().get(end..limit.min(self.values().len()));
-            match room.and_then(<[Word]>::first_chunk) {
+            let slot = Slot { is_result, index: index as u8 };
+            match room.and_then(<[Word]>::first_chunk::<MAX_VALUE_WORDS>) {
                 Some(room) => {
-                    let room: &[Word; MAX_VALUE_WORDS] = room;
-                    end += value
-                        .write_record(Slot { is_result, index: index as u8 }, |at, word| {
-                            room.get(at).map_or((), |to| to.set(word))
-                        });
+                    match value.small_record(slot).filter(|_| packing == Packing::Small) {
+                        Some(word) => {
+                            room[0].set(word);
+                            end += 1;
+                        }
+                        None => {
+                            end += value.write_record(slot, |at, word| {
+                                room.get(at).map_or((), |to| to.set(word))
+                            })
+                        }
+                    }
                 }
                 None => self.count(Mishap::LostValue, 1),
             }

@@ -265,9 +265,8 @@ pub(crate) unsafe fn release(address: NonNull<Thread>) {
 /// As for [`release`].
 unsafe fn unmap(address: NonNull<Thread>) {
     // SAFETY: the caller's promise.
-    if let (Some(room), Some(callbacks)) =
-        (unsafe { address.as_ref() }.shared_room(), CALLBACKS.get())
-    {
+    let room = unsafe { address.as_ref() }.shared_room();
+    if let (Some(room), Some(callbacks)) = (room, CALLBACKS.get()) {
         (callbacks.release_shared_room)(room);
     }
     // SAFETY: the caller's promise. The gaps may hold mappings of the program's, and are left alone.

@@ -116,6 +116,10 @@ impl Host for ArmedQuery {
     fn snapshot(&self, why: &str) {
         feature::all().for_each(|feature| feature.on_snapshot_wanted(why));
     }
+
+    fn is_signal_stack(&self, stack: u32) -> bool {
+        luge_sys::signals::alternate_stack_holds(stack)
+    }
 }
 
 /// Variables for `query` that are all zero.

@@ -142,9 +142,7 @@ impl Recording {
             output::note(written);
         }
         if drained == Drained::SoFar {
-            output::note(
-                "a traced process is still running, and the trace grows until it ends",
-            );
+            output::note("a traced process is still running, and the trace grows until it ends");
         }
         Ok(Recorded { status, trace: summary.traced_any().then_some(path), summary })
     }

@@ -55,9 +55,12 @@ unsafe extern "C" fn dispatch(life: *mut u64, is_ready: usize, number: u32, stac
         (true, true) => Role::PollExit,
     };
     let call_handlers = || HANDLER_CALLBACK.get().map_or((), |callback| callback(id, role));
-    // SAFETY: the compiler's sleds stand where a return address is on top of the stack.
-    let stack =
-        if is_compiled { unsafe { import_frames::stack_at_edge(stack) } } else { stack as u32 };
+    let stack = if is_compiled {
+        // SAFETY: the compiler's sleds stand where a return address is on top of the stack.
+        unsafe { import_frames::stack_at_edge(stack) }
+    } else {
+        stack as u32
+    };
     // The handlers' time is left out of the call's own.
     if !is_exit {
         call_handlers();

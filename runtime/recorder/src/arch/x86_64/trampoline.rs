@@ -201,6 +201,7 @@ macro_rules! trampolines {
                 payload_bytes = const PAYLOAD_WORDS * 8,
                 value_words = const offset_of!(Thread, extent.value_words),
                 call_value_words = const MAX_CALL_WORDS,
+                max_value_words = const crate::value::MAX_VALUE_WORDS,
                 value_bytes = const size_of::<Value>(),
                 last_word_type = const Type::Pointer as u8,
 

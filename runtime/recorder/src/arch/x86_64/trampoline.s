@@ -602,7 +602,7 @@
 
 // Gives up unless an entry, a future, an exit and one more word fit.
 .macro luge_need_room
-    cmp r8d, {payload_bytes} - 48
+    cmp r8d, {payload_bytes} - 48 - 8 * {is_c_call}
     jae 7f
 .endm
 
@@ -751,7 +751,8 @@
     jbe 8f
     mov r8, [rsp - 16]
     mov edx, [rcx + rsi + {values_end}]
-    lea rax, [rdx + r8 * 2]
+    // The Rust path asks for room for the longest value, before each one.
+    lea rax, [rdx + r8 * 2 + {max_value_words} - 2]
     cmp rax, [rcx + {value_words}]
     ja 8f
     sub eax, [rcx + rsi + {values_end} - {frame}]

@@ -11,7 +11,7 @@ use crate::{proc_status, wait};
 pub enum Error {
     /// `membarrier` failed.
     Failed(Errno),
-    /// A seccomp filter would kill the process for that call, or keeps luge from finding out.
+    /// A seccomp filter would kill the process for `membarrier`, or keeps luge from finding out.
     Forbidden,
 }
 
@@ -31,17 +31,17 @@ pub fn is_only_thread() -> bool {
     proc_status::number("Threads:") == Some(1)
 }
 
-/// A way to pass barriers that has just been found to work on the calling thread.
+/// A way to run barriers, which has just been found to work on the calling thread.
 #[derive(Clone, Copy)]
 pub enum Barrier {
-    /// The system call.
+    /// The `membarrier` system call.
     Membarrier,
     /// There is no other thread, so nothing needs doing.
     OnlyThread,
 }
 
 impl Barrier {
-    /// The first time, with other threads running, the kernel makes the caller wait some milliseconds.
+    /// Chooses a barrier that works. The first call with other threads running blocks for some milliseconds.
     pub fn find() -> Result<Self, Error> {
         if seccomp::has_filter() && is_only_thread() {
             return Ok(Self::OnlyThread);
@@ -56,7 +56,7 @@ impl Barrier {
         }
     }
 
-    /// Like [`Barrier::find`], but it gives the threads of a recording that has just ended time to go.
+    /// Like [`Barrier::find`], but gives the threads of a recording that has just ended time to exit.
     pub fn find_patiently() -> Result<Self, Error> {
         wait::wait_for(LEAVING_THREAD_TIMEOUT, || Self::find().ok()).map_or_else(Self::find, Ok)
     }

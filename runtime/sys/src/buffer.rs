@@ -10,7 +10,7 @@ use zerocopy::FromZeros;
 use crate::errno::Errno;
 use crate::memory::Mapping;
 
-/// A growing buffer of bytes. All zeros is an empty one.
+/// A growable byte buffer. Zeroed memory is a valid, empty buffer.
 #[derive(FromZeros)]
 pub struct MappedBuffer {
     memory: Mapping,
@@ -29,7 +29,7 @@ impl MappedBuffer {
         (self.len, self.has_run_out) = (0, false);
     }
 
-    /// What was put since the last `clear`, unless memory ran out.
+    /// The bytes appended since the last `clear`, or an error if memory ran out.
     pub fn bytes(&mut self) -> Result<&[u8], Errno> {
         if self.has_run_out { Err(Errno(libc::ENOMEM)) } else { Ok(self.written()) }
     }
@@ -89,7 +89,7 @@ impl fmt::Write for MappedBuffer {
     }
 }
 
-/// Like a `Vec`. All zeros is an empty one.
+/// A `Vec` in pages that come straight from the kernel. Zeroed memory is a valid, empty list.
 #[derive(FromZeros)]
 pub struct MappedList<T: Copy>(MappedBuffer, PhantomData<T>);
 

@@ -44,7 +44,8 @@ pub fn since(earlier_ns: u64) -> Duration {
     Duration::from_nanos(monotonic_ns().saturating_sub(earlier_ns))
 }
 
-/// This moment on all three clocks: the tightest of a few tries, in case one is interrupted.
+/// Reads the tick counter, the monotonic clock and the wall clock together. Keeps the quickest of a few
+/// tries, in case a try is interrupted.
 pub fn anchor() -> Anchor {
     const TRIES: usize = 4;
     let (mut tightest, mut least_gap) = (Anchor::default(), u64::MAX);

@@ -62,7 +62,8 @@ impl<T: AsRawFd> Drop for Watched<T> {
     }
 }
 
-/// Unlike the C library's `write`, this is no cancellation point, which a traced call must not gain.
+/// Calls `write` directly. The C library's wrapper is a cancellation point, which a traced call must not
+/// gain.
 pub fn write(descriptor: RawFd, bytes: &[u8]) -> io::Result<usize> {
     // SAFETY: the pointer and length are a slice's.
     let written =
@@ -111,9 +112,9 @@ impl Drop for RecordLock<'_> {
     }
 }
 
-/// What a file system says of itself.
+/// A file system's type and free space.
 pub struct FileSystem {
-    /// The number by which `statfs` tells its type.
+    /// The file system's type, as `statfs` numbers it.
     pub magic: u32,
     /// The room that is left for a user who is not root, if the file system has a size.
     pub free_bytes: Option<u64>,
@@ -136,7 +137,7 @@ impl FileSystem {
     }
 }
 
-/// Makes `file` so many `bytes` long, with room on the disk for all of them.
+/// Extends `file` to `bytes` bytes, and allocates disk space for all of them.
 pub fn allocate(file: &File, bytes: usize) -> io::Result<()> {
     // SAFETY: the descriptor is open.
     match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, bytes as _) } {

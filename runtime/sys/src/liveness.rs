@@ -16,12 +16,12 @@ const MUTEX_HALF_WORDS: usize = 12;
 
 const _: () = assert!(size_of::<libc::pthread_mutex_t>() <= 4 * MUTEX_HALF_WORDS);
 
-/// All zeros is one that no thread holds.
+/// A robust mutex that shows whether a watched thread has died. In zeroed memory, no thread is watched.
 #[derive(FromZeros)]
 #[repr(C)]
 pub struct Liveness {
-    /// One more than the place of the futex word in the mutex, which the holder's C library decides. It
-    /// is zero while no thread holds the mutex.
+    /// One more than the index of the futex word in the mutex, which the holder's C library decides. It is
+    /// zero while no thread holds the mutex.
     futex_place: AtomicU64,
     mutex: [AtomicU32; MUTEX_HALF_WORDS],
 }
@@ -31,14 +31,14 @@ impl Liveness {
         self.mutex.as_ptr().cast_mut().cast()
     }
 
-    /// Makes the calling thread the one that is watched, if the system allows. No other thread is.
-    /// The C library keeps the address, hence the lifetime.
+    /// Makes the calling thread the watched thread, if the system allows. No other thread may be watched
+    /// already. The C library keeps the mutex's address, hence the lifetime.
     pub fn hold(&'static self) {
-        // SAFETY: it stays mapped for good.
+        // SAFETY: `self` stays mapped for good.
         unsafe { self.hold_unchecked() };
     }
 
-    /// Makes the calling thread the one that is watched while it does `work`.
+    /// Makes the calling thread the watched thread while it does `work`.
     pub fn hold_during(&self, work: impl FnOnce()) {
         struct Held<'a>(&'a Liveness);
         impl Drop for Held<'_> {
@@ -53,9 +53,9 @@ impl Liveness {
     }
 
     /// # Safety
-    /// It stays mapped until the thread has let go, or has ended.
+    /// `self` stays mapped until the thread has released the mutex, or has ended.
     unsafe fn hold_unchecked(&self) {
-        // musl makes system calls for this that a filter may not expect.
+        // For robust mutexes, musl makes system calls that a seccomp filter may not expect.
         if !cfg!(target_env = "gnu") && seccomp::has_filter() {
             return;
         }
@@ -68,14 +68,14 @@ impl Liveness {
                 && libc::pthread_mutex_init(self.as_mutex(), &raw const attributes) == 0
                 && libc::pthread_mutex_trylock(self.as_mutex()) == 0
         };
-        // glibc has the word first, and musl second.
+        // glibc has the futex word first, and musl second.
         let place = usize::from(!cfg!(target_env = "gnu"));
         if is_held {
             self.futex_place.store(place as u64 + 1, Release);
         }
     }
 
-    /// Has the thread that is watched be so no more. Any other caller changes nothing.
+    /// Stops watching the calling thread. Does nothing if the caller is not the watched thread.
     pub fn let_go(&self) {
         if self.futex() == Some(process::thread_id()) {
             self.futex_place.store(0, Release);
@@ -94,7 +94,7 @@ impl Liveness {
         self.futex().is_some_and(|word| word & FUTEX_OWNER_DIED != 0)
     }
 
-    /// Makes it as good as new, once its thread has gone.
+    /// Forgets a watched thread that has gone, so that another can be watched.
     pub fn reset(&self) {
         self.futex_place.store(0, Release);
     }

@@ -1,4 +1,5 @@
-//! A lock that is valid as zeroed memory, and that a forked child can take from a lost thread.
+//! A lock that is valid as zeroed memory, and that a forked child can take over from a thread that the fork
+//! left behind.
 
 use core::cell::UnsafeCell;
 use core::marker::PhantomData;
@@ -12,7 +13,7 @@ use zerocopy::FromZeros;
 use crate::process::OnlyThread;
 use crate::wait::wait_for;
 
-/// Like a `Mutex`, but its waiters poll, so it suits short holds and callers that may give up.
+/// A mutex whose waiters poll, which suits short holds and callers that may give up.
 #[derive(Default, FromZeros)]
 pub struct Lock<T> {
     is_held: AtomicBool,
@@ -46,7 +47,8 @@ impl<T> Lock<T> {
         }
     }
 
-    /// Takes the lock, unless `timeout` passes first. It is for a caller that may have interrupted the holder.
+    /// Takes the lock, unless `timeout` passes first. The timeout protects a caller that may have interrupted
+    /// the holder.
     pub fn lock_within(&self, timeout: Duration) -> Option<Guard<'_, T>> {
         wait_for(timeout, || self.try_lock())
     }
@@ -72,7 +74,7 @@ impl<T> Lock<T> {
     /// Takes the lock in a forked child, whether or not it is held, and keeps its value.
     ///
     /// # Safety
-    /// The caller replaces, without dropping, whatever the lost holder may have left half changed.
+    /// The caller replaces, without dropping, whatever the holder in the parent may have left half changed.
     pub unsafe fn seize(&self, _: OnlyThread) -> Guard<'_, T> {
         self.is_held.store(true, Relaxed);
         Guard(self, PhantomData)

@@ -51,13 +51,13 @@ pub struct Mapping {
     len: usize,
 }
 
-// SAFETY: the mapping is owned, and gives out only atomics and raw pointers.
+// SAFETY: a `Mapping` owns its pages, and gives out only atomics and raw pointers.
 unsafe impl Send for Mapping {}
 // SAFETY: as above.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// No pages.
+    /// A mapping of no pages.
     pub const EMPTY: Self = Self { start: ptr::null_mut(), len: 0 };
 
     fn new(len: usize, flags: libc::c_int, descriptor: libc::c_int) -> Result<Self, Errno> {
@@ -96,7 +96,7 @@ impl Mapping {
         Self { start, len }
     }
 
-    /// Puts these pages in place of as many at `addresses`, in one step. Returns whether it could.
+    /// Puts these pages in place of as many at `addresses`, in one step. Returns whether that succeeded.
     ///
     /// # Safety
     /// The addresses are whole pages of a mapping of luge's, and their users expect this.
@@ -131,13 +131,13 @@ impl Mapping {
         }
     }
 
-    /// Makes the mapping `len` bytes long. It may move.
+    /// Makes the mapping `len` bytes long. Its address may change.
     pub(crate) fn resize(&mut self, len: usize) -> Result<(), Errno> {
         if self.len == 0 {
             *self = Self::new(len, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)?;
             return Ok(());
         }
-        // SAFETY: this owns the pages, and `&mut` shows that nothing borrows them.
+        // SAFETY: `self` owns the pages, and `&mut` shows that nothing borrows them.
         match unsafe { libc::mremap(self.start.cast(), self.len, len, libc::MREMAP_MAYMOVE) } {
             libc::MAP_FAILED => return Err(Errno::last()),
             start => (self.start, self.len) = (start.cast(), len),
@@ -166,13 +166,13 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         if self.len > 0 {
-            // SAFETY: this owns the pages.
+            // SAFETY: `self` owns the pages.
             unsafe { libc::munmap(self.start.cast(), self.len) };
         }
     }
 }
 
-/// Puts the process's own zeroed pages in place of those at `addresses`. Returns whether it could.
+/// Replaces the pages at `addresses` with private, zeroed pages. Returns whether that succeeded.
 ///
 /// # Safety
 /// The addresses are whole pages of a mapping of luge's, and their users expect this.
@@ -200,7 +200,8 @@ pub fn addresses_of<T: ?Sized>(value: &T) -> Range<usize> {
     start..start + size_of_val(value)
 }
 
-/// Has a forked child find zeros in `value`, even if no fork handler runs. Returns whether the kernel will.
+/// Asks the kernel to zero `value` in a forked child, even if no fork handler runs. Returns whether the
+/// kernel agreed.
 ///
 /// # Safety
 /// `value` is whole pages, and its users expect this.
@@ -211,7 +212,7 @@ pub unsafe fn wipe_on_fork<T: FromZeros>(value: &'static T) -> bool {
     UnusualCall::WipeOnFork.is_safe() && advise() == 0
 }
 
-/// A supply of pages to put in place of others, which it hands out from the front.
+/// A supply of replacement pages, which are handed out from the front.
 pub struct Backing(Supply);
 
 enum Supply {
@@ -228,7 +229,7 @@ impl From<Mapping> for Backing {
 }
 
 impl Backing {
-    /// So many bytes of the process's own, or none if there is no memory.
+    /// A supply of `bytes` bytes of private memory. The supply is empty if they cannot be mapped.
     pub fn private(bytes: usize) -> Self {
         Self(Supply::Owned(Mapping::reserve(bytes).unwrap_or(Mapping::EMPTY)))
     }
@@ -236,13 +237,13 @@ impl Backing {
     /// The pages of a file's shared mapping at these `addresses`.
     ///
     /// # Safety
-    /// They stay mapped while the result is used, and nothing else uses them.
+    /// The pages stay mapped while the result is used, and nothing else uses them.
     pub unsafe fn of_file(addresses: Range<usize>) -> Self {
         Self(Supply::File(addresses))
     }
 
-    /// Has `fill` prepare new pages, and puts them in place of those at `addresses`, in one step.
-    /// Returns whether it could.
+    /// Lets `fill` prepare new pages, and then swaps them in at `addresses` in one step. Returns whether that
+    /// succeeded.
     ///
     /// # Safety
     /// The addresses are whole pages of a mapping of luge's, and their users expect this.
@@ -265,14 +266,14 @@ impl Backing {
                 let Some(new) = supply.split_off_front(len) else { return false };
                 let has_moved = move_here(new.start, len);
                 if has_moved {
-                    // Its old address may be another mapping's by now.
+                    // Do not unmap the pages' old address, which may belong to another mapping by now.
                     core::mem::forget(new);
                 }
                 has_moved
             }
             Supply::File(part) if len <= part.len() => {
                 part.start += len;
-                // Moving none of a shared mapping makes a second mapping of the same pages.
+                // With an old size of zero, `mremap` makes a second mapping of the same shared pages.
                 move_here(ptr::with_exposed_provenance_mut(part.start - len), 0)
             }
             Supply::File(_) => false,
@@ -280,19 +281,20 @@ impl Backing {
     }
 }
 
-/// So many `T`s that began as zeros, of which few pages may be touched. They are never dropped.
+/// An array of `T`s that began as zeros, for uses that touch few of its pages. The items are never dropped.
 pub struct Sparse<T>(Mapping, usize, PhantomData<T>);
 
 impl<T: FromZeros> Sparse<T> {
-    /// Maps `len` items, of which there is at least one.
+    /// Maps `len` items. `len` must be at least one.
     pub fn new(len: usize) -> Result<Self, Errno> {
         const { assert!(align_of::<T>() <= PAGE_BYTES) };
         let bytes = size_of::<T>().checked_mul(len).ok_or(Errno(libc::ENOMEM))?;
         Ok(Self(Mapping::sparse(bytes)?, len, PhantomData))
     }
 
-    /// As many items as fit in `pages`, which began as zeros and which only such items have changed. Another
-    /// process may have written any bits there, so `T` is made of atomic integers.
+    /// Views `pages` as an array of as many items as fit. The pages began as zeros, and have been changed
+    /// only through such items. Another process may have written any bits there, so `T` must consist of
+    /// atomic integers.
     pub fn over(pages: Mapping) -> Self {
         const { assert!(align_of::<T>() <= PAGE_BYTES) };
         let len = pages.len / size_of::<T>();
@@ -318,7 +320,7 @@ impl<T> Deref for Sparse<T> {
     }
 }
 
-/// Only call it where `madvise` is safe.
+/// Keeps huge pages out of a range. Call this only where no seccomp filter kills for `madvise`.
 fn forbid_huge_pages(start: *mut u8, len: usize) {
     // SAFETY: the advice changes no contents. It fails only on kernels that have no huge pages.
     unsafe { libc::madvise(start.cast(), len, libc::MADV_NOHUGEPAGE) };
@@ -329,12 +331,13 @@ fn map_charged(wanted: *mut u8, len: usize) -> Option<NonNull<u8>> {
     if !address_space::charge(len) {
         return None;
     }
-    // Under `mlockall` the kernel would fault in a mapping that is accessible from the start, and huge
-    // pages would make megabytes of a few touches. Only a huge mapping is worth a trial of a filter.
+    // Under `mlockall` the kernel would fault in a mapping that is accessible from the start, and huge pages
+    // would make megabytes of a few touches. Only a huge mapping is worth testing a seccomp filter in a child
+    // process.
     let is_huge = len >= HUGE_PAGE_BYTES;
     let is_large = is_huge || (len >= LARGE_BYTES && !seccomp::has_filter());
     let protection = if is_large { libc::PROT_NONE } else { READ_WRITE };
-    // Linux 6.7 to 6.11 pass over the mere hint for a huge mapping that ends where another starts.
+    // Linux 6.7 to 6.11 ignore a mere address hint for a huge mapping that ends where another mapping starts.
     let flags = SPARSE_FLAGS | if wanted.is_null() { 0 } else { libc::MAP_FIXED_NOREPLACE };
     // SAFETY: nothing is replaced, so the mapping is new, and all that follows is about it alone.
     unsafe {
@@ -387,7 +390,7 @@ pub unsafe fn unmap_charged(start: *mut u8, len: usize) {
 /// Like a `Box`, in pages of its own that count towards luge's share.
 pub struct MappedBox<T>(NonNull<T>);
 
-// SAFETY: it owns its value, as a `Box` does.
+// SAFETY: a `MappedBox` owns its value, as a `Box` does.
 unsafe impl<T: Send> Send for MappedBox<T> {}
 // SAFETY: as above.
 unsafe impl<T: Sync> Sync for MappedBox<T> {}
@@ -420,7 +423,7 @@ impl<T> Deref for MappedBox<T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        // SAFETY: this owns the value, which began as zeros, and those are valid.
+        // SAFETY: the box owns the value, which began as zeros, and those are valid.
         unsafe { self.0.as_ref() }
     }
 }
@@ -434,7 +437,7 @@ impl<T> DerefMut for MappedBox<T> {
 
 impl<T> Drop for MappedBox<T> {
     fn drop(&mut self) {
-        // SAFETY: this owns the value and its pages.
+        // SAFETY: the box owns the value and its pages.
         unsafe {
             self.0.drop_in_place();
             unmap_charged(self.0.as_ptr().cast(), size_of::<T>());

@@ -3,7 +3,7 @@
 use crate::arch::cpu::PAGE_BYTES;
 use crate::errno::Errno;
 
-/// Whether the aligned word around `address` can be read. It changes `errno`.
+/// Whether the aligned word around `address` can be read. The check changes `errno`.
 pub fn is_readable(address: usize) -> bool {
     // SAFETY: the kernel reads the eight bytes of the set, and only then refuses the action.
     unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1, address & !7, 0, 8) };

@@ -11,12 +11,13 @@ use crate::errno::Errno;
 use crate::memory;
 use crate::seccomp::UnusualCall;
 
-/// How many records a ring holds. It is locked memory, which is rationed. A wait takes two records.
+/// How many records a ring holds. The ring is locked memory, which the kernel limits. A wait takes two
+/// records.
 pub const RECORDS: u64 = 4096;
 const RECORD_BYTES: usize = 16;
 const RING_BYTES: usize = PAGE_BYTES + RECORDS as usize * RECORD_BYTES;
 
-// These are from `linux/perf_event.h`.
+// These constants are from `linux/perf_event.h`.
 const HEAD_OFFSET: usize = 1024;
 const PERF_RECORD_SWITCH: u32 = 14;
 const MISC_SWITCH_OUT: u64 = 1 << 13;
@@ -59,7 +60,7 @@ impl Attributes {
 /// Why a ring could not be opened.
 #[derive(Clone, Copy)]
 pub enum Refusal {
-    /// The process's seccomp filter would kill it for asking.
+    /// The process's seccomp filter would kill it for calling `perf_event_open`.
     Filter,
     /// The kernel refused.
     Kernel(Errno),
@@ -74,8 +75,9 @@ pub struct Record {
     pub kernel_ns: u64,
 }
 
-/// A mapped ring. It is read-only, so the kernel overwrites the oldest records. A forked child does not
-/// inherit the mapping, and must forget the ring. All zeros is a closed ring, which has no records.
+/// A mapped perf ring buffer. The mapping is read-only, so the kernel overwrites the oldest records. A forked
+/// child does not inherit the mapping, and must forget the ring. Zeroed memory is a closed ring, which has no
+/// records.
 #[derive(Default, zerocopy::FromZeros)]
 pub struct SwitchRing(*const AtomicU64);
 
@@ -118,7 +120,8 @@ impl SwitchRing {
         !self.0.is_null()
     }
 
-    /// Only a relaxed load may be of memory that is read-only.
+    /// Reads a word of the mapping. The load is relaxed, as Rust allows no other ordering on read-only
+    /// memory.
     fn word_at(&self, offset: usize) -> u64 {
         if !self.is_open() {
             return 0;
@@ -134,7 +137,7 @@ impl SwitchRing {
         head / RECORD_BYTES as u64
     }
 
-    /// The record of that `number`, or a later one that has overwritten it.
+    /// The record with that `number`, or a later record that has overwritten it.
     pub fn record(&self, number: u64) -> Record {
         let offset = PAGE_BYTES + (number % RECORDS) as usize * RECORD_BYTES;
         let header = self.word_at(offset);
@@ -151,7 +154,7 @@ impl SwitchRing {
 impl Drop for SwitchRing {
     fn drop(&mut self) {
         if self.is_open() {
-            // SAFETY: this owns the mapping.
+            // SAFETY: the ring owns the mapping.
             unsafe { libc::munmap(self.0.cast_mut().cast(), RING_BYTES) };
         }
     }

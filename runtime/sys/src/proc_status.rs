@@ -20,7 +20,8 @@ pub fn number(label: &str) -> Option<u32> {
     found
 }
 
-/// The file can be long, and the stack may be a signal handler's, so only the start of each line is kept.
+/// Searches the file for `label`. The file can be long, and the stack may be a signal handler's, so only the
+/// start of each line is kept.
 fn find(label: &str, read: &mut dyn FnMut(&mut [u8]) -> usize) -> Option<u32> {
     let (mut buffer, mut line, mut line_len) = ([0; 256], [0; 32], 0);
     while let len @ 1.. = read(&mut buffer) {

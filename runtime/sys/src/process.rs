@@ -1,4 +1,4 @@
-//! What the kernel and the C library say of this process and its threads.
+//! Facts from the kernel and the C library about this process and its threads.
 
 use core::ffi::{CStr, c_void};
 use core::marker::PhantomData;
@@ -55,8 +55,8 @@ pub fn has_thread_ended(thread_id: u32) -> bool {
 /// The size that Rust gives a thread's stack. The C library's default is larger.
 pub const THREAD_STACK_BYTES: usize = 2 << 20;
 
-/// The addresses that are taken for the calling thread's own stack. The C library knows better, but it
-/// allocates and takes locks to say so.
+/// Estimates the addresses of the calling thread's stack. The C library knows the exact range, but allocates
+/// and takes locks to report it.
 pub fn stack_range(is_main_thread: bool) -> Range<usize> {
     /// The kernel maps nothing within twice this below the main thread's stack.
     const MAIN_STACK_BYTES: usize = 64 << 20;
@@ -112,8 +112,8 @@ pub fn host_name() -> String {
     String::from_utf8_lossy(host_name_in(&mut [0; 256])).into()
 }
 
-/// A number, never zero, that no other call anywhere gives. Where the kernel has no random bits, `time`
-/// and the process's id see to that.
+/// A nonzero id that is unique across processes and machines. Where the kernel gives no random bits, `time`
+/// and the process's id keep ids apart.
 pub fn unique_id(time: u64) -> u64 {
     let mut random = 0u64;
     // SAFETY: the pointer is to eight bytes.
@@ -121,7 +121,8 @@ pub fn unique_id(time: u64) -> u64 {
     (random ^ time ^ u64::from(id()) << 40).max(1)
 }
 
-/// Keeps the library that holds `address` loaded for good, if one does. Its constructors have begun.
+/// Keeps the library that holds `address` loaded for good, if one does. The library's constructors must have
+/// started.
 pub fn pin_library_at(address: usize) {
     // SAFETY: zeros are a valid description, and the pointers are to locals and to the loader's own
     // C string. `dladdr` only compares its address, and `RTLD_NOLOAD` loads nothing.
@@ -134,13 +135,14 @@ pub fn pin_library_at(address: usize) {
     }
 }
 
-/// Has `exit` call `handler`.
+/// Registers `handler` to run at `exit`.
 pub fn at_exit(handler: extern "C" fn()) {
     // SAFETY: the handler takes no arguments. The C library runs it before it unloads this object.
     unsafe { libc::atexit(handler) };
 }
 
-/// Has `exit` call `handler` with its status. Call it with the object of `handler` pinned.
+/// Registers `handler` to run at `exit`, and to receive the exit status. Pin the object that holds `handler`
+/// first, with [`pin_library_at`].
 #[cfg(target_env = "gnu")]
 pub fn at_exit_with_status(handler: extern "C" fn(libc::c_int, *mut c_void)) {
     unsafe extern "C" {
@@ -153,8 +155,8 @@ pub fn at_exit_with_status(handler: extern "C" fn(libc::c_int, *mut c_void)) {
     unsafe { on_exit(handler, core::ptr::null_mut()) };
 }
 
-/// Has `fork` call these handlers. Those that were registered first run last before a fork, and first
-/// after it.
+/// Registers fork handlers. The handlers that were registered first run last before a fork, and first after
+/// it.
 pub fn at_fork(
     before: extern "C" fn(),
     in_parent: extern "C" fn(),
@@ -164,12 +166,12 @@ pub fn at_fork(
     unsafe { libc::pthread_atfork(Some(before), Some(in_parent), in_child) };
 }
 
-/// A key of the C library's, whose destructor tells of each exiting thread that has set it.
+/// A pthread key, whose destructor runs in each exiting thread that has set the key.
 #[derive(Clone, Copy)]
 pub struct ThreadExitKey(pub libc::pthread_key_t);
 
 impl ThreadExitKey {
-    /// Call it with the object of `destructor` pinned.
+    /// Creates a key. Pin the object that holds `destructor` first, with [`pin_library_at`].
     pub fn new(destructor: extern "C" fn(*mut c_void)) -> Result<Self, Errno> {
         let mut key = 0;
         // SAFETY: the pointer is to a local, and the destructor is safe for any value.
@@ -179,7 +181,8 @@ impl ThreadExitKey {
         }
     }
 
-    /// Has the destructor called with `value`, which is not zero, when the calling thread exits.
+    /// Arranges for the destructor to be called with `value` when the calling thread exits. `value` must not
+    /// be zero.
     pub fn set(self, value: usize) {
         // SAFETY: the C library only stores the value, and refuses a key that is not valid.
         unsafe { libc::pthread_setspecific(self.0, value as *const c_void) };

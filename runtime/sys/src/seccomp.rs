@@ -32,23 +32,25 @@ pub enum UnusualCall {
 const KINDS: usize = UnusualCall::Munlock as usize + 1;
 /// For each call, the [`filter_identity`] under which it last proved safe, or [`KILLS`].
 static VERDICTS: [AtomicU64; KINDS] = [const { AtomicU64::new(0) }; KINDS];
-/// Once a call has killed a child it is never tried again, as each kill goes to the audit log.
+/// The verdict for a call that has killed a child. Such a call is never tried again, as each kill goes to the
+/// audit log.
 const KILLS: u64 = u64::MAX;
 
 impl UnusualCall {
-    /// Whether this thread survives making the call. It may still get an error.
+    /// Whether this thread survives making the call. The call may still fail.
     ///
     /// Ask before each use: a program may install a filter at any time, and on one thread alone.
     pub fn is_safe(self) -> bool {
         self.survives() == Some(true)
     }
 
-    /// Whether it has been seen to kill, which is more than not being [safe](Self::is_safe).
+    /// Whether the call has been seen to kill. A call that could not be tried is neither fatal nor
+    /// [safe](Self::is_safe).
     pub fn is_fatal(self) -> bool {
         self.survives() == Some(false)
     }
 
-    /// `None` if no child can be started to find out.
+    /// Whether the thread would survive the call; `None` if no child can be started to find out.
     fn survives(self) -> Option<bool> {
         if !has_filter() {
             return Some(true);
@@ -65,7 +67,7 @@ impl UnusualCall {
         Some(has_survived)
     }
 
-    /// The call, with a query, a null pointer or an empty range for its arguments.
+    /// The system call, with arguments that make it harmless: a query, a null pointer or an empty range.
     fn without_effect(self) -> SystemCall {
         let (number, third) = match self {
             Self::Membarrier => (libc::SYS_membarrier, 0),

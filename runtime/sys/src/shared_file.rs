@@ -12,7 +12,8 @@ use crate::seccomp::UnusualCall;
 pub struct FileHandle(Mapping);
 
 impl FileHandle {
-    /// The file that `descriptor` has open. No core dump will have its parts, most of which are holes.
+    /// Makes a handle for the file that `descriptor` has open. Core dumps leave out the parts mapped from it,
+    /// which are mostly holes.
     pub fn new(descriptor: libc::c_int) -> Result<Self, Errno> {
         let page = Mapping::of_file(descriptor, PAGE_BYTES)?;
         if !UnusualCall::DontDump.is_safe() {
@@ -28,10 +29,10 @@ impl FileHandle {
 
     /// Maps `len` bytes from `offset` on. Both are whole pages.
     ///
-    /// For an instant it takes as much address space as the part's end lies into the file.
+    /// For an instant, this takes `offset + len` bytes of address space.
     pub fn map(&self, offset: usize, len: usize) -> Result<Mapping, Errno> {
         let page = self.0.as_ptr().cast();
-        // SAFETY: moving none of a shared mapping makes a new mapping of the same file, from the same
+        // SAFETY: with an old size of zero, `mremap` makes a new mapping of the same file, from the same
         // offset on, and of any length. All that follows is about the new mapping alone.
         unsafe {
             // After `mlockall`, each new mapping would be locked too, and so be filled.
@@ -52,7 +53,7 @@ impl FileHandle {
     }
 }
 
-/// Keeps `addresses` from any other mapping, if all of them are free. Nothing may touch them.
+/// Reserves `addresses` with an inaccessible mapping, if all of them are free.
 pub fn claim(addresses: core::ops::Range<usize>) -> Option<Mapping> {
     let (wanted, len) = (ptr::with_exposed_provenance(addresses.start), addresses.len());
     if len == 0 {
@@ -68,7 +69,7 @@ pub fn claim(addresses: core::ops::Range<usize>) -> Option<Mapping> {
     (claimed.addresses() == addresses).then_some(claimed)
 }
 
-/// Makes a file in memory of so many `bytes`, all of them holes. Nobody can change its size.
+/// Creates a file in memory that is `bytes` long and all holes. Its size is sealed.
 #[cfg(feature = "std")]
 pub fn create(bytes: u64) -> std::io::Result<std::fs::File> {
     use std::os::fd::{AsRawFd, FromRawFd};

@@ -1,4 +1,4 @@
-//! Signal handlers that the user asked for. Each passes its signal on to the handler before it.
+//! Signal handlers that the user asked for. Each passes its signal on to the handler that it replaced.
 
 use core::cell::UnsafeCell;
 use core::ffi::{c_int, c_void};
@@ -71,7 +71,8 @@ pub fn is_function(action: &libc::sigaction) -> bool {
     ![libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction)
 }
 
-/// Installs `handler`, with the mask and flags of the one before, or `flags` if there is none.
+/// Installs `handler`. It gets the mask and flags of the handler that it replaces, or `flags` if there was
+/// none.
 pub fn take(signal: c_int, handler: Handler, flags: c_int) {
     if chain(signal).is_taken.swap(true, AcqRel) {
         return;
@@ -109,17 +110,18 @@ pub fn pass_on(ours: Handler, signal: c_int, delivery: Delivery) {
             // SAFETY: the default action is valid for any signal that can have a handler.
             unsafe { libc::signal(signal, libc::SIG_DFL) };
         }
-        // SAFETY: it is a handler. The kernel too passes all three arguments to either kind.
+        // SAFETY: the action is a function. The kernel too passes all three arguments, with or without
+        // `SA_SIGINFO`.
         unsafe { mem::transmute::<usize, Handler>(before.sa_sigaction)(signal, delivery) };
     }
 }
 
-/// Has the signal take its default action as the handler returns, with the registers and details that
-/// it came with.
+/// Makes the signal take its default action when the handler returns, with its original registers and
+/// `siginfo_t`.
 pub fn die_of(signal: c_int, delivery: Delivery) {
     // Returning from the handler puts the mask back.
     mem::forget((Blocked::all(), Blocked::one(signal)));
-    // SAFETY: a thread may send itself any details.
+    // SAFETY: a thread may send itself any `siginfo_t`.
     unsafe {
         libc::signal(signal, libc::SIG_DFL);
         if libc::syscall(

@@ -1,4 +1,4 @@
-//! Keeps signals away from luge's thread, and luge's failed writes from raising any.
+//! Signal masks, which keep signals away from luge's threads, and keep luge's failed writes from raising any.
 
 use core::{mem, ptr};
 
@@ -19,7 +19,8 @@ fn set_of(signals: &[libc::c_int]) -> libc::sigset_t {
 }
 
 impl Blocked {
-    /// All but SIGBUS, which a truncated ring file raises, and which kills if it is blocked then.
+    /// Blocks every signal but SIGBUS. A truncated ring file raises SIGBUS, which kills the process if it is
+    /// blocked.
     pub fn all() -> Self {
         let (mut set, mut before) = (set_of(&[]), set_of(&[]));
         // SAFETY: the pointers are to locals.
@@ -31,7 +32,7 @@ impl Blocked {
         Self(before)
     }
 
-    /// Only `signal`.
+    /// Blocks only `signal`.
     pub fn one(signal: libc::c_int) -> Self {
         Self::these(&set_of(&[signal]))
     }

@@ -1,6 +1,7 @@
 //! Calls on Unix sockets that the standard library lacks.
 //!
-//! No descriptor that these return is 0, 1 or 2, which the program may yet use. A clone is above those.
+//! No descriptor that these functions return is 0, 1 or 2, which the program may yet use as standard streams.
+//! `try_clone` gives a descriptor above those.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -20,8 +21,8 @@ struct Rights {
     descriptors: [libc::c_int; MAX_PASSED],
 }
 
-/// Unlike `UnixStream::connect`, this fails at once if the listener has too many waiting. The stream
-/// does not block. Nothing is allocated.
+/// Unlike `UnixStream::connect`, this fails at once if the listener has a full backlog. The stream does not
+/// block. Nothing is allocated.
 pub fn connect_now(path: &Path) -> io::Result<UnixStream> {
     let path = path.as_os_str().as_bytes();
     let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;

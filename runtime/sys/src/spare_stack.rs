@@ -7,7 +7,8 @@ use crate::signals::Blocked;
 
 const STACK_BYTES: usize = 256 << 10;
 
-/// Runs `work` as luge's own code on a new stack, with signals blocked. Without memory, it does nothing.
+/// Runs `work` as luge's own code on a new stack, with signals blocked. Does nothing if the stack cannot be
+/// mapped.
 pub fn run(work: &mut dyn FnMut()) {
     let _blocked = Blocked::all();
     if let Ok(memory) = Mapping::reserve(STACK_BYTES) {

@@ -1,7 +1,7 @@
 //! Luge's own threads.
 //!
-//! They are bare pthreads, so that they are untraced before they run any of the program's code,
-//! such as its allocator. They take no signals.
+//! These threads are bare pthreads, so that they are untraced before they run any of the program's code, such
+//! as its allocator. They take no signals.
 
 use std::ffi::{CStr, c_void};
 use std::os::unix::fs::MetadataExt;
@@ -16,7 +16,7 @@ use crate::signals::Blocked;
 
 static RUNNING: AtomicU64 = AtomicU64::new(0);
 
-/// The detached thread that ended last without glibc's help, and has yet to be joined; or zero.
+/// The last detached thread to bypass glibc as it exited, which has yet to be joined; or zero.
 static UNJOINED: AtomicUsize = AtomicUsize::new(0);
 
 /// The least size of a thread's stack. musl's default is 128 KiB.
@@ -32,7 +32,7 @@ struct Work {
 #[must_use]
 pub struct OwnThread(usize);
 
-/// Whether glibc's own use of `madvise` would kill the process. It makes that call as a thread ends, and
+/// Whether glibc's own use of `madvise` would kill the process. glibc makes that call as a thread ends, and
 /// to trim the heap of any thread but the first.
 fn is_glibc_unsafe() -> bool {
     cfg!(target_env = "gnu") && UnusualCall::DontNeed.is_fatal()
@@ -48,7 +48,7 @@ extern "C" fn run(work: *mut c_void) -> *mut c_void {
     // SAFETY: the name is a C string.
     unsafe { libc::prctl(libc::PR_SET_NAME, work.name.as_ptr()) };
     let (job, is_detached) = (std::mem::replace(&mut work.run, Box::new(|| ())), work.is_detached);
-    // A fault of ours ends this thread, and not the program.
+    // A panic in luge ends this thread, and not the program.
     let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(job));
     drop(work);
     let must_bypass_glibc = is_glibc_unsafe() && !has_program_ended();
@@ -70,12 +70,12 @@ extern "C" fn run(work: *mut c_void) -> *mut c_void {
 }
 
 impl OwnThread {
-    /// Starts a thread that is to be joined. Call it with this object pinned.
+    /// Starts a thread that is to be joined. Pin the object that holds luge first.
     pub fn spawn(name: &'static CStr, run: Box<dyn FnOnce() + Send>) -> io::Result<Self> {
         Self::start(Work { name, run, is_detached: false })
     }
 
-    /// Starts a thread that nobody waits for. Call it with this object pinned.
+    /// Starts a thread that nobody waits for. Pin the object that holds luge first.
     pub fn spawn_detached(name: &'static CStr, run: Box<dyn FnOnce() + Send>) -> io::Result<()> {
         Self::start(Work { name, run, is_detached: true }).map(drop)
     }

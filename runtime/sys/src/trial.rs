@@ -17,7 +17,8 @@ fn major_and_minor(version: &CStr) -> (u32, u32) {
     (next(), next())
 }
 
-/// A kill by seccomp dumps core, and the child's core would be this process's memory. This prevents that.
+/// How a child is kept from dumping core. A kill by seccomp dumps core, and the child's core would be this
+/// process's memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum CoreGuard {
     /// The child limits its core to one byte, which the kernel takes for none, even to a pipe.
@@ -40,7 +41,8 @@ impl CoreGuard {
     }
 }
 
-/// Whether a child would be the first process of a namespace that the program has made for one of its own.
+/// Whether a child would become the init process of a PID namespace that the program has made for a child of
+/// its own.
 fn would_use_up_a_namespace() -> bool {
     let inode = |path: &CStr| {
         // SAFETY: zeros are a valid `stat`, the pointer is to a local, and the path is a C string.
@@ -77,7 +79,7 @@ pub(crate) fn try_in_child(call: SystemCall, guard: CoreGuard) -> Option<bool> {
     };
     let (all_signals, mut signals_before, pid) = (u64::MAX, 0, process::id());
     set_mask(&raw const all_signals, &raw mut signals_before);
-    // One at a time, or one trial could make the memory dumpable again during another.
+    // Trials run one at a time, or one could make the memory dumpable again during another.
     while TRIAL_IN.swap(pid, Acquire) == pid {
         wait::yield_now();
     }
@@ -112,7 +114,7 @@ fn while_undumpable(work: impl FnOnce() -> Option<bool>) -> Option<bool> {
                 }
                 result
             }
-            // The state in which only root gets a core could not be set again.
+            // `prctl` could not restore the mode in which only root gets a core dump.
             _ => None,
         }
     }

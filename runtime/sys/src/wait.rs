@@ -9,8 +9,8 @@ use zerocopy::FromZeros;
 use crate::arch::tls;
 use crate::clock;
 
-/// Wakes the threads that sleep on it. One that `IS_SHARED` lies in shared memory, and wakes those of
-/// other processes too.
+/// A futex that threads sleep on until they are woken. With `IS_SHARED` it lies in shared memory, and wakes
+/// threads of other processes too.
 #[derive(Default, FromZeros)]
 #[repr(transparent)]
 pub struct Wakeup<const IS_SHARED: bool = false>(AtomicU32);
@@ -18,7 +18,7 @@ pub struct Wakeup<const IS_SHARED: bool = false>(AtomicU32);
 impl<const IS_SHARED: bool> Wakeup<IS_SHARED> {
     const FLAGS: libc::c_int = if IS_SHARED { 0 } else { libc::FUTEX_PRIVATE_FLAG };
 
-    /// One that has woken nobody yet.
+    /// A futex that has woken nobody yet.
     pub const fn new() -> Self {
         Self(AtomicU32::new(0))
     }
@@ -110,13 +110,13 @@ impl CpuYielder {
     /// After this time the work hurries, because the history that a snapshot copies is being overwritten.
     const YIELDS_FOR: Duration = Duration::from_millis(300);
 
-    /// For work that starts now.
+    /// Creates a yielder for work that starts now.
     pub fn start() -> Self {
         let now_ns = clock::monotonic_ns();
         Self { began_ns: now_ns, last_yield_ns: now_ns }
     }
 
-    /// Call it between two steps of the work.
+    /// Yields the CPU if that is due. Call this between steps of the work.
     pub fn yield_if_due(&mut self) {
         if clock::since(self.last_yield_ns) > Self::INTERVAL
             && clock::since(self.began_ns) < Self::YIELDS_FOR

@@ -1,4 +1,4 @@
-//! Single instructions, and what the processor says of itself.
+//! Wrappers for single instructions, and CPU feature detection.
 
 use core::arch::asm;
 use core::arch::x86_64::{
@@ -17,8 +17,8 @@ pub const PAGE_BYTES: usize = 4096;
 /// The size of a transparent huge page.
 pub const HUGE_PAGE_BYTES: usize = 2 << 20;
 
-/// The parts that `xsave` saves: x87, SSE, AVX, the three of AVX-512, and APX. Compiled code may change
-/// any of them.
+/// The state components that `xsave` saves: x87, SSE, AVX, the three of AVX-512, and APX. Compiled code may
+/// change any of them.
 pub const SAVED_STATE: u32 = 0x8_00e7;
 /// Room for the [`SAVED_STATE`], which ends at byte 2,688 on Intel and 2,432 on AMD.
 pub const SAVE_AREA_BYTES: usize = 3072;
@@ -32,8 +32,8 @@ pub struct SaveArea(UnsafeCell<[u8; SAVE_AREA_BYTES]>);
 unsafe impl Sync for SaveArea {}
 
 impl SaveArea {
-    /// Saves, marks and restores as a slow path does, so that the caller can time that. It does nothing
-    /// on a processor that [cannot record](Features::can_record).
+    /// Saves the registers, sets the own-code mark and restores them as a slow path does, so that the caller
+    /// can time those steps. Does nothing on a processor that [cannot record](Features::can_record).
     pub fn save_and_restore(&mut self) {
         if !features().can_record {
             return;
@@ -70,14 +70,14 @@ pub fn ticks() -> u64 {
 /// instruction traps.
 #[inline(always)]
 pub fn checksum(mut sum: u64, word: u64) -> u64 {
-    // SAFETY: the instruction touches no memory. It is not the intrinsic, which would not be inlined
+    // SAFETY: the instruction touches no memory. This is `asm!` because the intrinsic would not be inlined
     // without `target_feature`.
     unsafe { asm!("crc32 {}, {}", inout(reg) sum, in(reg) word, options(pure, nomem, nostack)) };
     sum
 }
 
-/// Copies `bytes` past the caches, which is faster where the destination is in none, and leaves
-/// the caches to the program.
+/// Copies `bytes` with non-temporal stores. Those are faster when the destination is not cached, and do not
+/// evict the program's data.
 ///
 /// # Safety
 /// `to` is aligned to 64 bytes, and may be written for the length of `bytes`.
@@ -97,7 +97,7 @@ pub unsafe fn copy_past_caches(bytes: &[u8], to: *mut u8) {
 /// What the processor can do.
 #[derive(Clone, Copy)]
 pub struct Features {
-    /// Whether it has all that [`REQUIREMENTS`] names.
+    /// Whether the processor has all that [`REQUIREMENTS`] names.
     pub can_record: bool,
     /// Whether the clock runs at one rate in every power state.
     pub has_invariant_clock: bool,
@@ -106,7 +106,7 @@ pub struct Features {
 /// What a processor needs in order to record, for an error's text.
 pub const REQUIREMENTS: &str = "SSE4.2 and XSAVE";
 
-/// The processor is asked only once, because `cpuid` is slow in a virtual machine.
+/// Returns the processor's features. They are cached, because `cpuid` is slow in a virtual machine.
 pub fn features() -> Features {
     const IS_KNOWN: u8 = 1;
     const CAN_RECORD: u8 = 2;

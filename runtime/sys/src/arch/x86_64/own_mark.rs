@@ -1,9 +1,9 @@
-//! The mark of a thread that is running luge's own code.
+//! The own-code mark, which says that a thread is running luge's own code.
 //!
-//! Luge shares the C library, and perhaps crates that have the compiler's sleds, with the program.
-//! Its own calls of those are not the program's, but those of a signal handler that interrupts it
-//! are. So the mark is in the x87 control word, which the kernel resets for a handler and then puts
-//! back. Its bit has had no effect since the 80387.
+//! Luge shares the C library, and perhaps crates that have the compiler's sleds, with the program. Luge's
+//! calls into that code must not be traced, but the calls of a signal handler that interrupts luge must be.
+//! So the mark is in the x87 control word, which the kernel resets for a handler and then puts back. The
+//! mark's bit has had no effect since the 80387.
 
 use core::arch::asm;
 
@@ -17,7 +17,7 @@ pub struct Saved(u16);
 #[inline(always)]
 fn control_word() -> u16 {
     let mut word = 0u16;
-    // SAFETY: it stores two bytes to a local.
+    // SAFETY: the instruction stores two bytes to a local.
     unsafe { asm!("fnstcw [{}]", in(reg) &raw mut word, options(nostack, preserves_flags)) };
     word
 }
@@ -42,7 +42,8 @@ pub fn restore(saved: Saved) {
     set_control_word(saved.0);
 }
 
-/// Runs the program's code, from luge's. A thread that it starts would otherwise inherit the mark.
+/// Runs `work`, which is the program's code, with the mark cleared. A thread that `work` starts would
+/// otherwise inherit the mark.
 pub fn without_mark<T>(work: impl FnOnce() -> T) -> T {
     let before = control_word();
     set_control_word(before & !MARK);

@@ -12,7 +12,7 @@ pub fn pointer() -> usize {
 /// Calls `work` on the stack that ends at `top`. Backtraces pass through.
 ///
 /// # Safety
-/// That stack is the caller's alone, aligned to 16 bytes, and large enough.
+/// The stack is used by nothing else, is aligned to 16 bytes, and large enough.
 pub unsafe fn call_on(top: *mut u8, mut work: &mut dyn FnMut()) {
     extern "C" fn run(work: &mut &mut dyn FnMut()) {
         work();
@@ -39,8 +39,8 @@ pub unsafe fn call_on(top: *mut u8, mut work: &mut dyn FnMut()) {
     unsafe { switch(&mut work, top) };
 }
 
-/// Defines `$keep`, which does nothing but keep `$function` in the program under the plain `$name`.
-/// Unlike `no_mangle`, that is not exported, and does not clash with another version of luge.
+/// Defines `$keep`, which does nothing but keep `$function` in the program under the plain `$name`. Unlike
+/// `no_mangle`, the name is not exported, and does not clash with another version of luge.
 #[macro_export]
 macro_rules! name_for_debuggers {
     ($keep:ident, $name:literal, $function:ident) => {

@@ -1,8 +1,8 @@
 //! Each thread's two thread-local words, which assembly can reach without a call.
 //!
-//! They are found through a TLS descriptor, because the initial-exec model would stop a library from
-//! loading. They have a fixed offset from the thread pointer, except in a library that is loaded late
-//! and has more thread-locals than the loader has spare room for.
+//! The words are found through a TLS descriptor, because the initial-exec model would stop a library from
+//! loading. They have a fixed offset from the thread pointer, except in a library that is loaded late and has
+//! more thread-locals than the loader has spare room for.
 
 use core::arch::{asm, naked_asm};
 use core::sync::atomic::AtomicIsize;
@@ -17,12 +17,12 @@ pub const UNTRACED: usize = 1;
 /// The value of a word while its state is being made, or if that failed. Any greater value is an address.
 pub const UNBUFFERED: usize = 2;
 
-/// One of the words. Its value as a number is its offset from the first.
+/// Selects a thread-local word. The discriminant is the word's offset from the first word.
 #[derive(Clone, Copy)]
 pub enum ThreadWord {
-    /// Leads to the thread's state for recordings.
+    /// Points to the thread's state for recordings.
     Recording = 0,
-    /// Leads to the thread's state for queries.
+    /// Points to the thread's state for queries.
     Queries = 8,
 }
 
@@ -46,7 +46,7 @@ extern "C" fn find() -> Found {
         "lea rax, [rip + luge_thread_{id}@TLSDESC]",
         "mov rbx, rax",
         "call [rax + luge_thread_{id}@TLSCALL]",
-        // It is fixed if the linker replaced the call, or if the descriptor just holds the offset.
+        // The offset is fixed if the linker replaced the call, or if the descriptor just holds the offset.
         "xor edx, edx",
         "cmp rbx, rax",
         "je 2f",
@@ -116,20 +116,22 @@ impl ThreadWord {
     /// Sets the word in the calling thread.
     ///
     /// # Safety
-    /// `value` is not above [`UNBUFFERED`], or is the address of the state that the word leads to.
+    /// `value` is not above [`UNBUFFERED`], or is the address of the state that the word is meant to point
+    /// to.
     pub unsafe fn set(self, value: usize) {
         let offset = offset() + self as isize;
         // SAFETY: the offset is that of one of this thread's words.
         unsafe { asm!("mov fs:[{}], {}", in(reg) offset, in(reg) value, options(nostack)) };
     }
 
-    /// From now on, the word leads to no state, and the calling thread gets none.
+    /// Sets the word to [`UNBUFFERED`], so that the calling thread has no state and gets none.
     pub fn make_unbuffered(self) {
         // SAFETY: the value is no address.
         unsafe { self.set(UNBUFFERED) };
     }
 
-    /// Has the calling thread get a new state at its next event, unless it is one of luge's own.
+    /// Resets the word, so that the calling thread gets a new state at its next event. Luge's own threads
+    /// stay untraced.
     pub fn renew(self) {
         if self.get() != UNTRACED {
             // SAFETY: the value is no address.

@@ -11,8 +11,8 @@ pub(crate) struct SystemCall {
     pub arguments: [usize; 3],
 }
 
-/// Makes the call `start_child`, which is `clone` or `clone3`. The child makes each of `calls`, and exits with 0.
-/// Returns the child's id or minus an error's number.
+/// Makes the call `start_child`, which is `clone` or `clone3`. The child makes each of `calls`, and exits
+/// with 0. Returns the child's id or minus the error number.
 ///
 /// # Safety
 /// `start_child` has `CLONE_VM` and `CLONE_VFORK`, and no new stack. Every signal is blocked, so that no

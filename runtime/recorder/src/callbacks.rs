@@ -1,6 +1,6 @@
-//! What the recorder asks of the layers above it. Each is set once, and is never on a fast path.
+//! Callbacks from the recorder to the layers above it. Each is set once, and is never on a fast path.
 //!
-//! All of these run inside traced calls, so their implementations must keep this crate's rules.
+//! All callbacks run inside traced calls, so their implementations must keep this crate's rules.
 
 use core::ops::Range;
 use core::time::Duration;
@@ -13,15 +13,16 @@ use once_cell::race::OnceRef;
 use crate::session::Session;
 use crate::value::{SlowEvent, Value};
 
-/// The events that the owner of recordings hears of.
+/// The callbacks to the code that owns recordings.
 pub struct Callbacks {
-    /// A thread has tried to queue a block of a stream, and so many slots are queued now, if it could.
+    /// A thread has tried to queue a block of a stream. The argument is the backlog in slots, or `None` if
+    /// the ring was full.
     pub on_block_queued: fn(&Session, Option<usize>),
     /// Gives a shared room to a thread that is joining a session which is drained.
     pub take_shared_room: fn(&Session) -> Option<SharedRoom>,
-    /// The shared room of this number is used no more.
+    /// The shared room with this number is no longer in use.
     pub release_shared_room: fn(usize),
-    /// A thread of a session that is drained could get no shared room.
+    /// A thread of a drained session could not get a shared room.
     pub on_unshared_thread: fn(),
     /// A thread has made this checkpoint, for the process that drains it.
     pub on_checkpoint: fn(&[u8]),
@@ -43,11 +44,11 @@ pub struct Callbacks {
     pub do_requested_work: fn() -> bool,
 }
 
-/// It is set before any sled is patched.
+/// The recording's callbacks, which are set before any sled is patched.
 pub static CALLBACKS: OnceRef<Callbacks> = OnceRef::new();
 
-/// The events that queries want, and that a fast path did not queue. Except for `event`, each also serves
-/// the recording.
+/// The callbacks for events that queries want, and that a fast path did not queue. Except for `event`, each
+/// also serves the recording.
 pub struct QueryCallbacks {
     /// An entry or exit, and whether the fast path has marked the thread's queue as busy.
     pub event: fn(SlowEvent, bool),
@@ -55,27 +56,28 @@ pub struct QueryCallbacks {
     pub values: fn(u32, &[Value], bool),
     /// The start of a poll, with its key, its future's word and its stack pointer.
     pub poll_enter: fn(u32, &mut u64, u32),
-    /// The end of a poll, with the same, and whether the future is ready.
+    /// The end of a poll, with the same arguments as its start, and whether the future is ready.
     pub poll_exit: fn(u32, &mut u64, u32, bool),
 }
 
-/// It is set before any plan has a query's bit.
+/// The queries' callbacks, which are set before any plan has a query's bit.
 pub static QUERY_CALLBACKS: OnceRef<QueryCallbacks> = OnceRef::new();
 
 /// Calls the program's own handlers for the sled of this function's id and role.
 pub static HANDLER_CALLBACK: OnceRef<fn(u32, Role)> = OnceRef::new();
 
-/// A shared room that a thread has been given.
+/// A *shared room*: the region of shared memory that holds one thread's state, for the process that drains
+/// it.
 pub struct SharedRoom {
-    /// Which room it is.
+    /// The room's index.
     pub number: usize,
     /// The room's pages, all of them zeros.
     pub pages: Mapping,
 }
 
-/// A *room* of a ring file, which holds one thread's block and open calls.
+/// A *room*: the region of a ring file that holds one thread's block and open calls.
 pub struct Room {
-    /// Which room it is.
+    /// The room's index.
     pub number: usize,
     /// The room's pages.
     pub pages: Backing,
@@ -85,9 +87,9 @@ pub struct Room {
 pub trait ThreadFile: Sync {
     /// Gives a thread a room for the pages at these addresses, if a file is open and has one left.
     fn take_room(&self, pages: [Range<usize>; 2]) -> Option<Room>;
-    /// The thread's pages are no longer those of the room.
+    /// Notes that a thread no longer maps this room.
     fn leave_room(&self, number: usize);
-    /// The room's thread has ended.
+    /// Frees the room of a thread that has ended.
     fn free_room(&self, number: usize);
     /// Whether a file is in use, lost or not.
     fn is_open(&self) -> bool;
@@ -95,9 +97,9 @@ pub trait ThreadFile: Sync {
     fn is_lost(&self) -> bool;
     /// Looks for a truncation, and returns whether the file is lost.
     fn check(&self) -> bool;
-    /// A thread has found its own part of the file overwritten.
+    /// Notes that a thread has found its own part of the file overwritten.
     fn report_damage(&self);
 }
 
-/// It is set by the first ring file.
+/// The ring file's callbacks, which are set when the first ring file is opened.
 pub static THREAD_FILE: OnceRef<&'static dyn ThreadFile> = OnceRef::new();

@@ -1,5 +1,5 @@
-//! A recording's catalog as blocks in memory, for whoever finds the process dead, with tallies of what
-//! else they should find. There are two copies, so that one hole does not cost every name.
+//! A recording's catalog as blocks in memory, for the reader of a core dump or ring file, with tallies of the
+//! other blocks that the reader should find. There are two copies, so that one hole does not cost every name.
 
 use core::sync::atomic::Ordering::{Relaxed, Release};
 use core::sync::atomic::{AtomicU64, compiler_fence};
@@ -14,7 +14,7 @@ const HEADER_WORDS: usize = HEADER_BYTES / 8;
 /// A tally is a block with no payload, and then its count.
 const TALLY_WORDS: usize = HEADER_WORDS + 1;
 
-/// What a tally counts. Its value as a number is its place.
+/// What a tally counts. The discriminant is the tally's index.
 #[derive(Clone, Copy)]
 pub(crate) enum Tallied {
     /// The ring's slots that have been used.
@@ -23,7 +23,7 @@ pub(crate) enum Tallied {
     Threads,
 }
 
-/// Both copies. Each starts with the tallies.
+/// Both copies of the catalog. Each starts with the tallies.
 pub struct CatalogCopies(pub [Mapping; 2]);
 
 /// Stores as much of `bytes` as fits in `words`, and leaves the rest of the last word as it is.
@@ -36,7 +36,7 @@ fn store(words: &[AtomicU64], bytes: &[u8]) {
 }
 
 impl CatalogCopies {
-    /// Makes room for a catalog of so many `bytes`.
+    /// Maps room for a catalog of `bytes` bytes.
     pub fn new(bytes: usize) -> Result<Self, Errno> {
         let bytes = bytes.next_multiple_of(PAGE_BYTES);
         Ok(Self([Mapping::reserve(bytes)?, Mapping::reserve(bytes)?]))
@@ -51,12 +51,12 @@ impl CatalogCopies {
         self.words_from(tallied as usize * TALLY_WORDS + HEADER_WORDS).filter_map(<[_]>::first)
     }
 
-    /// Counts one more, once it is whole.
+    /// Adds one to a tally. Call this once the counted block is complete.
     pub(crate) fn count(&self, tallied: Tallied) {
         self.counts(tallied).for_each(|count| _ = count.fetch_add(tally::ONE, Release));
     }
 
-    /// Counts one fewer, before it goes.
+    /// Subtracts one from a tally. Call this before the counted block is removed.
     pub(crate) fn uncount(&self, tallied: Tallied) {
         self.counts(tallied).for_each(|count| _ = count.fetch_sub(tally::ONE, Relaxed));
         compiler_fence(Release);

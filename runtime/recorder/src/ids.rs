@@ -9,8 +9,8 @@ use luge_format::sled::MAX_IDS;
 
 static IN_USE: AtomicUsize = AtomicUsize::new(0);
 
-/// No sled has an id this high. It only grows, and does so before the epoch is bumped and sleds are
-/// patched. So a thread has mapped a counter for every sled that it passes.
+/// The number of ids in use: every sled's id is lower. The number only grows, and does so before the epoch is
+/// bumped and sleds are patched. So a thread has mapped a counter for every sled that it passes.
 #[inline]
 pub fn in_use() -> usize {
     IN_USE.load(SeqCst)

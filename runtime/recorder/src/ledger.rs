@@ -8,7 +8,7 @@ use luge_format::{TickRate, Ticks};
 use luge_sys::Errno;
 use luge_sys::memory::Sparse;
 
-/// Some calls of one function.
+/// The number and total duration of some calls of one function.
 #[derive(Clone, Copy, Default)]
 pub struct CallTime {
     /// How many calls there were.
@@ -32,7 +32,7 @@ struct Entry {
     ended_ticks: AtomicU64,
     /// The time in slow paths since the budget last looked.
     slow_ticks: AtomicU64,
-    /// How long its arguments take to evaluate, and the latest sample of that.
+    /// How long the function's arguments take to evaluate: the estimate, and the latest sample.
     evaluation_ticks: AtomicU32,
     latest_evaluation_ticks: AtomicU32,
 }
@@ -48,14 +48,15 @@ pub struct Charges {
     pub evaluation: Ticks,
 }
 
-/// The sums here only grow, so that the budget and `luge status` can each take their own differences.
+/// The measured overhead of a recording. Its process-wide sums only grow, so that the budget and
+/// `luge status` can each take their own differences.
 pub struct Ledger {
     entries: Sparse<Entry>,
-    /// Slow paths and the evaluation of arguments, for all functions.
+    /// The time in slow paths and in evaluating arguments, for all functions.
     function_ticks: AtomicU64,
-    /// Giving new threads their state.
+    /// The time spent giving new threads their state.
     pub setup_ticks: AtomicU64,
-    /// Collecting the threads that have ended.
+    /// The time spent collecting the threads that have ended.
     pub sweep_ns: AtomicU64,
     /// The processor time of the thread that writes a stream, which also does its sweeps.
     pub writer_ns: AtomicU64,
@@ -97,10 +98,10 @@ impl Ledger {
         self.function_ticks.fetch_add(time.0, Relaxed);
     }
 
-    /// Takes a `sample` of how long the arguments of `id` took to evaluate, which stands for so many `calls`.
+    /// Takes a `sample` of how long the arguments of `id` took to evaluate, which stands for `calls` calls.
     ///
-    /// A thread may be preempted during any one sample, and the first few find the caches cold. So the lesser
-    /// of the last two counts, and it rises only by steps.
+    /// A thread may be preempted during any one sample, and the first few find the caches cold. So the
+    /// estimate is the lesser of the last two samples, and rises only by steps.
     pub(crate) fn add_evaluation(&self, id: u32, sample: Ticks, calls: u64) {
         const FIRST_STEP_TICKS: u32 = 1024;
         let (entry, sample) = (self.entry(id), u32::try_from(sample.0).unwrap_or(u32::MAX));
@@ -110,7 +111,7 @@ impl Ledger {
         self.function_ticks.fetch_add(u64::from(ticks) * calls, Relaxed);
     }
 
-    /// What has been charged to `id` since this was last asked.
+    /// Returns and clears what has been charged to `id`. The estimate for its arguments is kept.
     #[inline]
     pub fn take(&self, id: u32) -> Charges {
         let entry = self.entry(id);

@@ -5,8 +5,8 @@
 //! in an allocator, so it never panics or waits without a limit. It has neither `std` nor `alloc`, so it
 //! cannot allocate. What it needs from the layers above comes through [`callbacks`].
 //!
-//! Assembly reaches some statics by their distance, which a Rust `dylib` forbids for any that it exports.
-//! So those statics are private, and each public function that uses one is `#[inline(never)]`.
+//! Assembly reaches some statics by a PC-relative address, which a Rust `dylib` forbids for any that it
+//! exports. So those statics are private, and each public function that uses one is `#[inline(never)]`.
 //!
 //! The crate is empty except on x86-64 Linux.
 #![no_std]

@@ -10,8 +10,8 @@ use luge_sys::arch::own_mark;
 use luge_sys::clock;
 use zerocopy::FromZeros;
 
-/// About what a thousand traced calls cost: a tenth more than their reads of the clock. It takes some
-/// 100 microseconds to find out.
+/// Estimates the cost of a thousand traced calls, as a tenth more than their reads of the clock. Measuring
+/// takes some 100 microseconds.
 ///
 /// Other work on the same core slows a try down, so the least that the process has seen counts.
 pub fn cost_of_1000_calls() -> Ticks {
@@ -29,14 +29,14 @@ pub fn cost_of_1000_calls() -> Ticks {
     Ticks(LEAST.load(Relaxed))
 }
 
-/// What the ways from a trampoline into Rust cost.
+/// What it costs to get from a trampoline into Rust.
 #[derive(Clone, Copy)]
 pub struct Overheads {
     /// One read of the clock.
     pub clock: Ticks,
-    /// The way from a sled that is a C call.
+    /// Entering Rust from a sled that is a C call.
     pub c_call: Ticks,
-    /// The way from a sled at which every register is live.
+    /// Entering Rust from a sled at which every register is live.
     pub saving_everything: Ticks,
 }
 
@@ -54,7 +54,7 @@ fn time(work: &mut dyn FnMut()) -> Ticks {
 }
 
 impl Overheads {
-    /// Measuring takes some 20 microseconds.
+    /// Measures the overheads, which takes some 20 microseconds.
     pub fn measure() -> Self {
         let mut area = SaveArea::new_zeroed();
         // The program's code has no mark. On some processors setting the mark is slow only if that

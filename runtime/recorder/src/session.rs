@@ -16,13 +16,13 @@ use crate::ring::{Ring, Stored};
 /// A call that seems to take this long is checked against the system's clock.
 const CHECKED_NS: u64 = 100_000_000;
 
-/// Events on threads that had no state, since the session began.
+/// How many events were lost because their thread had no state, since the session began.
 pub static UNBUFFERED_EVENTS: AtomicU64 = AtomicU64::new(0);
 
 /// Where full blocks go.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Delivery {
-    /// Over the ring's oldest block.
+    /// To a flight recorder, where a block overwrites the ring's oldest block.
     Flight,
     /// To a stream. A block that finds the ring full is dropped, and counted.
     StreamOrDrop,
@@ -30,7 +30,7 @@ pub enum Delivery {
     StreamOrWait,
 }
 
-/// What stays the same throughout a session.
+/// The settings that stay the same throughout a session.
 #[derive(Clone, Copy)]
 pub struct Settings {
     /// Where full blocks go.
@@ -53,7 +53,7 @@ pub struct Settings {
 
 /// The settings and buffers that a recording's threads share.
 pub struct Session {
-    /// What stays the same.
+    /// The settings, which never change.
     pub settings: Settings,
     /// No shorter call is slow, or is checked against the system's clock.
     pub(crate) least_checked: Ticks,
@@ -67,14 +67,14 @@ pub struct Session {
     is_over: AtomicBool,
     /// Whether nothing will empty the ring any more.
     is_abandoned: AtomicBool,
-    // A forked child that goes on recording changes the rest.
+    // A forked child that goes on recording changes the fields below.
     recording: AtomicU64,
     pid: AtomicU32,
     started: AtomicU64,
     threads: AtomicU32,
     is_in_child: AtomicBool,
     first_deadline: AtomicU64,
-    /// Threads keep its address.
+    /// Threads keep the session's address.
     _pinned: PhantomPinned,
 }
 
@@ -139,7 +139,8 @@ impl Session {
         self.is_in_child.load(Relaxed)
     }
 
-    /// Has each thread that joins from now on call `Callbacks::on_deadline`, at its first entry after `time`.
+    /// Makes each thread that joins from now on call `Callbacks::on_deadline`, at its first entry after
+    /// `time`.
     pub fn set_first_deadline(&self, time: Ticks) {
         self.first_deadline.store(time.0, Relaxed);
     }
@@ -184,7 +185,8 @@ impl Session {
         self.settings.delivery != Delivery::Flight
     }
 
-    /// False in a child that was cloned without the C library's `fork` handlers.
+    /// Whether the session belongs to this process. It does not in a child that was cloned without the C
+    /// library's `fork` handlers.
     pub fn is_of_this_process(&self) -> bool {
         self.source().pid == process::id()
     }

@@ -21,12 +21,13 @@ use crate::session::Session;
 /// No thread stays frozen for longer, whatever becomes of the dump.
 const LONGEST_FREEZE: Duration = Duration::from_secs(30);
 
-/// All that a trampoline reads outside its own thread's state and the [`Shortcut`]. It seldom changes.
+/// All that a trampoline reads outside its own thread's state and the [`Shortcut`]. These fields seldom
+/// change.
 #[repr(C, align(64))]
 pub(crate) struct Shared {
     /// Where the thread-local word is, or zero if that differs between threads.
     pub tls_offset: AtomicIsize,
-    /// It is never zero.
+    /// The current epoch, which is never zero.
     pub epoch: AtomicU64,
     pub active: AtomicPtr<Session>,
     /// Whether sleds may be on that the recording does not want, so that each must check its plan.
@@ -43,10 +44,10 @@ pub(crate) static SHARED: Shared = Shared {
     wants_events: AtomicBool::new(false),
 };
 
-/// What a traced call tests first. While all of it is zero, every call goes to Rust.
+/// The flags that a traced call tests first. While they are all zero, every call goes to Rust.
 ///
-/// It lies in a page that the kernel wipes in a child. So even a child of `_Fork` or a raw `clone`, which
-/// runs no fork handler, is noticed.
+/// The struct lies in a page that the kernel wipes in a child. So even a child of `_Fork` or a raw `clone`,
+/// which runs no fork handler, is noticed.
 #[derive(zerocopy::FromZeros)]
 #[repr(C, align(4096))]
 pub(crate) struct Shortcut {
@@ -134,7 +135,7 @@ pub fn is_active() -> bool {
     !SHARED.active.load(Acquire).is_null()
 }
 
-/// Has no thread join the session or record from its next event on.
+/// Deactivates the session. From its next event on, no thread joins the session or records.
 #[inline(never)]
 pub fn deactivate() {
     SHARED.active.store(ptr::null_mut(), SeqCst);
@@ -149,7 +150,7 @@ fn set_active(session: &Session) {
     bump_epoch();
 }
 
-/// Keeps a session alive while threads may be using it. Dropping this leaks the session.
+/// Keeps a session alive while threads may be using it. Dropping the `Activation` leaks the session.
 pub struct Activation<P>(ManuallyDrop<Pin<P>>);
 
 /// Proof that each thread has passed a barrier since the session was deactivated.
@@ -164,7 +165,7 @@ impl<P: Deref<Target = Session> + 'static> Activation<P> {
         Self(ManuallyDrop::new(session))
     }
 
-    /// Has threads record into the session.
+    /// Makes the session the active one, which threads record into.
     pub fn activate(&self) {
         set_active(&self.0);
     }
@@ -182,7 +183,7 @@ pub fn deactivate_and_sync() -> Option<Deactivated> {
     barrier::sync().ok().map(|()| Deactivated(()))
 }
 
-/// While it lasts, every other thread waits at its next event, so that a dump is of one moment.
+/// A guard that makes every other thread wait at its next event, so that a dump shows one moment.
 pub struct Frozen(());
 
 /// Freezes the recorder. Threads notice once the epoch has been bumped.
@@ -248,7 +249,8 @@ fn on_wiped_page() -> bool {
     if CALLBACKS.get().is_some_and(|callbacks| (callbacks.on_unhandled_fork)()) {
         return false;
     }
-    // A thread's epoch may lie in a ring file, where the parent's goes on changing it.
+    // A thread's epoch may lie in a ring file, where the parent goes on changing it. A large step keeps the
+    // child's epoch from ever matching.
     SHARED.epoch.fetch_add(1 << 40, SeqCst);
     fill_shortcut();
     true

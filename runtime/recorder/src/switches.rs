@@ -8,19 +8,19 @@ use luge_format::{Anchor, Sink};
 use luge_sys::clock;
 use luge_sys::perf::{RECORDS, Refusal, SwitchRing};
 
-/// The kernel may overwrite so many records while they are being read, before any is wrong.
+/// How many records the kernel may write during a read without overwriting any that are being read.
 const MARGIN: u64 = 64;
 
 /// How far the process's `CLOCK_MONOTONIC` is ahead of that in the kernel's records, which knows of no
 /// time namespace.
 pub static CLOCK_OFFSET_NS: AtomicI64 = AtomicI64::new(0);
 
-/// One thread's switches, and how many of them a stream has taken. All zeros is a closed log.
+/// One thread's switches, and how many of them a stream has taken. Zeroed memory is a closed log.
 #[derive(Default, zerocopy::FromZeros)]
 pub struct SwitchLog {
     ring: SwitchRing,
     taken: u64,
-    /// The time until which the records that were taken are all.
+    /// The time up to which the records that were taken are complete.
     taken_ns: u64,
 }
 
@@ -46,8 +46,8 @@ impl SwitchLog {
     }
 
     /// Appends the payload of a switches block, with the records that have not been taken. Returns whether
-    /// the payload is sound, which it is not if the kernel went round meanwhile. If it is, and the caller
-    /// `takes` the records, they are left out next time.
+    /// the payload is sound, which it is not if the kernel overwrote records meanwhile. If it is sound, and
+    /// the caller `takes` the records, they are left out next time.
     pub fn encode(&mut self, out: &mut impl Sink, anchor: Anchor, takes: bool) -> bool {
         let (ring, written) = (&self.ring, self.ring.written());
         let first = self.taken.max(written.saturating_sub(RECORDS - MARGIN));

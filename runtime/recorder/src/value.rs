@@ -12,10 +12,12 @@ pub const MAX_CALL_WORDS: usize = 20 * MAX_VALUE_WORDS;
 
 /// In the word that a future passes to its sleds: no sled has seen the future yet.
 pub const UNPOLLED: u64 = 0;
-/// In that word: the future's first poll was not traced. Any greater value is the time of that poll.
+/// In the word that a future passes to its sleds: the future's first poll was not traced. Any greater value
+/// is the time of that poll.
 pub const UNTRACED_FUTURE: u64 = 1;
 
-/// One value. Its layout is part of the site table's version, since the sled may be another copy of luge's.
+/// An argument or a result. Its layout is part of the site table's version, since the sled may be another
+/// copy of luge's.
 #[repr(C)]
 pub struct Value<'a> {
     /// A [`Type`].
@@ -45,7 +47,7 @@ impl<'a> Value<'a> {
         fits.then(|| self.words[0] << 16 | u64::from(record::small_value(slot, self.code as u8)))
     }
 
-    /// Gives `put` each word of the value's record with its place, and returns how many words count.
+    /// Gives `put` each word of the value's record with its index, and returns how many words count.
     #[inline]
     pub fn write_record(&self, slot: Slot, mut put: impl FnMut(usize, u64)) -> usize {
         const STR: u64 = Type::Str as u64;
@@ -82,7 +84,7 @@ impl<'a> Value<'a> {
 
 /// The values of an import's call, which are read only if they are wanted.
 pub trait ImportValues {
-    /// Shows `use_values` the call's arguments, or its result if it has one.
+    /// Calls `use_values` with the call's arguments, or with its result if it has one.
     fn with(&self, is_result: bool, use_values: &dyn Fn(&[Value]));
 }
 

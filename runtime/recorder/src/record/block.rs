@@ -59,7 +59,7 @@ impl Drop for BlockWriter<'_> {
 }
 
 impl Recorder<'_> {
-    /// Makes room for `words`, which are at most half a block.
+    /// Returns a writer with room for `words` words, which must be at most half a block.
     #[inline(always)]
     pub fn append(&self, words: usize) -> BlockWriter<'_> {
         if self.block.payload_words() + words >= PAYLOAD_WORDS {

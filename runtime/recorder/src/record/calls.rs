@@ -22,7 +22,7 @@ use crate::thread::records::{EVENT_WORDS, RecordWriter};
 use crate::thread::state::{FRAME_BYTES, ON_STALE, frames_above};
 use crate::thread::totals::Word;
 
-/// The [`ExitDistances`] of each id. They belong to the function's code, so all threads share them.
+/// The [`ExitDistances`] of each id. The distances belong to the function's code, so all threads share them.
 pub(crate) static EXIT_DISTANCES: ById<AtomicU64> = by_id!(AtomicU64::new(0));
 
 fn exit_distances(key: u32) -> &'static AtomicU64 {
@@ -38,7 +38,8 @@ pub(super) struct Ending {
 }
 
 impl Recorder<'_> {
-    /// Pushes a call that starts now, at that `stack` pointer. Returns the time, unless it is not followed.
+    /// Pushes a call that starts now, at that `stack` pointer. Returns the time, unless the call is not
+    /// traced.
     #[inline(always)]
     pub fn enter(self, key: u32, stack: u32) -> Option<Ticks> {
         self.meet_deadline_if_due();
@@ -72,7 +73,7 @@ impl Recorder<'_> {
         Some(now)
     }
 
-    /// Tells the callbacks of a call, or a future, that took `duration`, if they want to hear of it.
+    /// Tells the callbacks of a call, or a future, that took `duration`, if that is slow enough to report.
     pub fn report_if_slow(self, key: u32, duration: u64) {
         if duration >= self.least_checked.get()
             && self.session().settings.slow_call.is_some()
@@ -109,7 +110,7 @@ impl Recorder<'_> {
         Ending { offset, time: Ticks(start.wrapping_add(duration)), duration }
     }
 
-    /// Makes the innermost call the one at `below`, from the one above it.
+    /// Pops the innermost call, so that its caller at offset `below` becomes innermost.
     #[inline(always)]
     fn pop_to(self, below: u64) {
         self.top.set(below);
@@ -169,7 +170,7 @@ impl Recorder<'_> {
     #[cold]
     #[inline(never)]
     fn end_unwound_calls(self, count: usize, stack: u32, now: Ticks) {
-        // A handler's own stack may lie just above the thread's.
+        // A signal handler's alternate stack may lie just above the thread's.
         if count > 0 && signals::alternate_stack_room().is_none() {
             self.too_deep.set(0);
             self.leave_calls_above(self.top.get() - count as u64 * FRAME_BYTES, stack, now);
@@ -212,7 +213,7 @@ impl Recorder<'_> {
         self.end(self.key(self.top.get()), self.innermost_ending(now), true, [record::GUESS]);
     }
 
-    /// Leaves the calls above that of `key`, and returns whether that is open.
+    /// Pops the calls inside the call of `key`, and returns whether that call is open.
     #[cold]
     #[inline(never)]
     fn unwind_to(self, key: u32, stack: u32, now: Ticks) -> bool {

@@ -16,7 +16,7 @@ use crate::thread::mapping;
 use crate::thread::state::Sampling;
 use crate::thread::totals::Word;
 
-/// A slow path that takes longer was preempted, or waited for room as the user chose.
+/// The cap on a sample. A slow path that takes longer was preempted, or waited for room as the user chose.
 const LONGEST_SLOW_PATH_NS: u64 = 20_000;
 const LONGEST_SETUP_NS: u64 = 50_000;
 /// Slow paths are sampled about this often, or with the longest mean gap if that is more often.
@@ -26,15 +26,15 @@ const LONGEST_SLOW_PATH_GAP: u64 = 32;
 const EVALUATION_GAP_NS: u64 = 20_000;
 const LONGEST_EVALUATION_GAP: u64 = 1024;
 
-/// How a trampoline reached Rust, which costs time that Rust cannot see.
+/// How a trampoline reached Rust. That takes time which Rust cannot measure itself.
 #[derive(Clone, Copy)]
 pub enum SlowPath {
     SavingEverything,
     CCall,
 }
 
-/// Begins a gap of about `mean` events, in the two words of one kind. Returns how many events the sample
-/// that ends the last gap stands for.
+/// Begins a gap of about `mean` unsampled events, in the counters `left` and `skipped`. Returns how many
+/// events the sample that ends the last gap stands for.
 fn begin_gap(left: &Word, skipped: &Word, mean: u64, now: Ticks) -> u64 {
     // A hash of the clock is as good as random.
     let gap = (now.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) % (2 * mean).max(1);
@@ -102,15 +102,17 @@ impl Recorder<'_> {
         }
     }
 
-    /// Charges for joining the recording, which `began` then.
+    /// Charges for joining the recording, which started at `began`.
     pub fn charge_setup(self, began: Ticks, is_newly_mapped: bool) {
-        // Until spare states run over, each new one is kept for later threads, and so is paid for once.
+        // Until the pool of spare states overflows, each new state is kept for later threads, and so is paid
+        // for once.
         if is_newly_mapped && !mapping::have_spares_run_over() {
             return;
         }
         let session = self.session();
         let measured = clock::now().since(began).min(session.settings.rate.ticks(LONGEST_SETUP_NS));
-        // The first mapping, its first page faults and the hook at the thread's exit are not in that.
+        // The first mapping, its first page faults and the hook at the thread's exit are not in the measured
+        // time.
         let factor = if is_newly_mapped { 3 } else { 2 };
         session.ledger.setup_ticks.fetch_add(measured.0 * factor, Relaxed);
     }

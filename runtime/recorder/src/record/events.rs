@@ -19,8 +19,8 @@ impl Recorder<'_> {
     fn record(self, SlowEvent { key, is_entry, stack, time, import }: SlowEvent) {
         self.on_slow_path(SlowPath::SavingEverything, key, || match (is_entry, import) {
             (true, None) => _ = self.enter(key, stack),
-            // Reading text takes a system call, which is not to count as the function's time. There is
-            // always a value, the caller.
+            // Reading text takes a system call, which is not to count as the function's time. The closure
+            // always runs, since the caller's address is always a value.
             (true, Some(import)) => import.with(false, &|values| {
                 if self.enter(key, stack).is_some() {
                     self.attach(key, false, values, Packing::Small);
@@ -107,8 +107,8 @@ pub fn store_open_calls() {
     }
 }
 
-/// Has the next thread that finishes a slow path call `Callbacks::do_requested_work`. It is for a process
-/// that has no thread of luge's.
+/// Asks the next thread that finishes a slow path to call `Callbacks::do_requested_work`. This serves a
+/// process in which luge has no thread.
 pub fn request_work() {
     IS_WORK_REQUESTED.store(true, Release);
 }
@@ -121,12 +121,12 @@ pub fn do_requested_work() {
     }
 }
 
-/// If the caller is busy, it has finished its event.
+/// Does the requested work. If the calling thread is marked busy, it must have finished its event.
 #[cold]
 #[inline(never)]
 fn do_work_now() {
     let (_own, Some(callbacks)) = (OwnCode::enter(), CALLBACKS.get()) else { return };
-    // Signals are blocked there, so no handler finds the thread out of the recorder.
+    // Signals are blocked on the spare stack, so no handler finds the thread out of the recorder.
     spare_stack::run(&mut || {
         if !IS_WORK_REQUESTED.swap(false, Acquire) {
             return;

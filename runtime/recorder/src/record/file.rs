@@ -17,7 +17,8 @@ use crate::catalog_copies::Tallied;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Recorder<'_> {
-    /// Says where the open calls lie. Call it once the first block has begun.
+    /// Writes the *stack label*, a block that tells a reader where the open calls lie. Call this once the
+    /// first event block has begun.
     pub fn label_stack(self) {
         self.relabel_stack();
         self.session().copies.count(Tallied::Threads);

@@ -16,7 +16,8 @@ use crate::switches::SwitchLog;
 use crate::thread::registry;
 use crate::thread::shared_pages::layout::CHECKPOINT_WANTED;
 
-/// Set before a recording starts, it makes every fast path give up, so that a test can compare the two.
+/// Set this before a recording starts to make every fast path give up, so that a test can compare the
+/// assembly with Rust.
 pub static FORCE_RUST_PATHS: AtomicBool = AtomicBool::new(false);
 
 impl Busy<'_> {
@@ -28,7 +29,7 @@ impl Busy<'_> {
         let Some(callbacks) = CALLBACKS.get() else { return false };
         let is_newly_mapped = thread.is_new();
         let is_mapped = thread.map_for_recording();
-        // Before looking for a session, so that whoever stops it knows to wait for this thread.
+        // Register before looking for a session, so that whoever stops it knows to wait for this thread.
         registry::register_caller();
         let epoch = SHARED.epoch.load(Acquire);
         if shared::is_frozen() {

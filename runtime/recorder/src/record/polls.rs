@@ -14,7 +14,8 @@ impl Recorder<'_> {
         if let Some(now) = self.enter(key, stack)
             && *life == UNPOLLED
         {
-            // Were it earlier, after a step back of the clock, it would be another recording's.
+            // The birth time is kept from preceding the recording's start. After a step back of the clock,
+            // the future would otherwise seem to belong to an earlier recording.
             *life = now.0.max(self.started.get()).max(UNTRACED_FUTURE + 1);
             self.totals().counter((key >> ID_SHIFT) + FATES).short.add(1);
         }
@@ -38,7 +39,7 @@ impl Recorder<'_> {
             self.totals().counter((key >> ID_SHIFT) + FATES).long.add(1);
         }
         if self.count_end(key, future, now) {
-            // The clock is put back, because entries that are still unwritten are earlier.
+            // The block's time is put back afterwards, because entries that are still unwritten are earlier.
             let mut writer = self.append(7);
             let last = Ticks(*writer.last_time());
             writer.put_all(record::time(now));
@@ -47,7 +48,8 @@ impl Recorder<'_> {
         }
     }
 
-    /// A birth that only a query saw is negative.
+    /// Identifies a future by its address and birth time. A birth that only a query saw is negative in
+    /// `life`, and counts as unknown here.
     fn identify(self, life: &u64) -> FutureId {
         let born = if life.cast_signed() >= self.started.get().cast_signed() { *life } else { 0 };
         FutureId { address: (&raw const *life).addr() as u64, born: Ticks(born) }

@@ -1,4 +1,4 @@
-//! The proof that a thread may change its own state.
+//! Tokens which prove that a thread may change its own state.
 #![allow(unsafe_code)]
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -23,7 +23,7 @@ impl core::ops::Deref for Recorder<'_> {
     }
 }
 
-/// The calling thread's state, while the thread is busy. It may not have caught up with the epoch.
+/// The calling thread's state, while the thread is busy. The thread may have yet to catch up with the epoch.
 #[derive(Clone, Copy)]
 pub(crate) struct Busy<'a>(&'a Thread);
 
@@ -46,7 +46,7 @@ impl<'a> Busy<'a> {
         (is_current || self.catch_up()).then_some(Recorder(self.0))
     }
 
-    /// Makes the active session the thread's, if there is one. The thread has been registered.
+    /// Makes the active session the thread's, if there is one. The thread must have been registered.
     pub(super) fn adopt_session(self) -> Option<Recorder<'a>> {
         let active = SHARED.active.load(Acquire);
         (!active.is_null()).then(|| {
@@ -84,7 +84,7 @@ impl<'a> Recorder<'a> {
         self.totals().count_mishap(mishap, amount);
     }
 
-    /// Shows `use_block` the bytes of the thread's block. `use_block` does not record.
+    /// Passes the bytes of the thread's block to `use_block`, which must not record.
     pub fn with_block_bytes<T>(self, use_block: impl FnOnce(&[u8]) -> T) -> T {
         let words = self.block.payload_words().min(self.block.payload.len());
         let start = (&raw const self.block).cast();

@@ -1,4 +1,4 @@
-//! Calls whose function was patched or unpatched while they were open.
+//! *Stale* calls, whose function was patched or unpatched while they were open.
 //!
 //! Such a call may never pass an exit sled, and must not stay on the stack to be taken for the
 //! caller of later ones. It is dropped as soon as it is innermost.
@@ -17,9 +17,10 @@ use crate::{by_id, shared};
 
 /// For each id, when its sleds last changed during a recording; [`WHILE_OFF`] unless all are on.
 static CHANGED_AT: ById<AtomicU64> = by_id!(AtomicU64::new(0));
-/// A thread may be preempted in a stub for any time, so no entry is trusted after an unpatching.
+/// Makes every call of a function stale. A thread may be preempted in a stub for any time, so no entry is
+/// trusted after unpatching.
 const WHILE_OFF: Ticks = Ticks(u64::MAX);
-/// How often a change has begun or ended, which is odd during one.
+/// How many times a change of sleds has begun or ended. The count is odd during a change.
 static CHANGES: AtomicU64 = AtomicU64::new(0);
 
 /// Makes stale every call of `ids` that began before `time`.
@@ -29,13 +30,13 @@ fn mark_changed(ids: &[u32], time: Ticks) {
     shared::bump_epoch();
 }
 
-/// The sleds of `ids` are about to change. They do not all at one instant, so no call of theirs is
-/// followed until [`end_change`].
+/// Announces that the sleds of `ids` are about to change. They do not all change at one instant, so no call
+/// of those functions is traced until [`end_change`].
 pub fn begin_change(ids: &[u32]) {
     mark_changed(ids, WHILE_OFF);
 }
 
-/// Of the functions that were changed, `ids` are on.
+/// Ends a change of sleds. `ids` are the changed functions that are now patched.
 pub fn end_change(ids: &[u32]) {
     mark_changed(ids, clock::now());
 }

@@ -1,4 +1,4 @@
-//! Arguments and results. They wait beside their call's frame, and are stored only if it is.
+//! Arguments and results. Values wait beside their call's frame, and are stored only if the call is stored.
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -14,7 +14,7 @@ use crate::value::{MAX_CALL_WORDS, MAX_VALUE_WORDS, Value};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Packing {
     None,
-    /// Those that fit in 48 bits, as most of an import's do.
+    /// The values that fit in 48 bits, as most of an import's do.
     Small,
 }
 

@@ -18,7 +18,7 @@ use luge_sys::{Errno, OnlyThread, PAGE_BYTES, clock};
 
 use self::slots::{Cursors, Slots};
 
-/// What [`slots`] is built from. Its model check swaps in loom's.
+/// The atomics that [`slots`] uses. The model check replaces them with loom's.
 mod sync {
     pub use core::sync::atomic::{AtomicU32, AtomicUsize};
 }
@@ -26,7 +26,7 @@ mod sync {
 /// The size of an event block, and of each slot.
 pub const BLOCK_BYTES: usize = 32 << 10;
 
-/// The slots, and who may touch which.
+/// The ring's slots, and the state that says who may touch each.
 pub struct Ring {
     /// The slots, and then a spare one.
     memory: Mapping,
@@ -43,7 +43,7 @@ pub struct Ring {
 pub(crate) enum Stored {
     InNewSlot,
     OverOldest,
-    /// Every slot was being copied.
+    /// The block was not stored, because every slot was being copied.
     Nowhere,
 }
 
@@ -79,7 +79,7 @@ unsafe fn replace(to: *mut u8, blocks: &[u8], copy: unsafe fn(&[u8], *mut u8)) {
 }
 
 impl Ring {
-    /// Makes room for so many `bytes` of blocks.
+    /// Maps a ring for `bytes` bytes of blocks.
     pub fn new(bytes: u64) -> Result<Self, Errno> {
         let count = (bytes as usize).div_ceil(BLOCK_BYTES);
         Ok(Self {
@@ -105,7 +105,8 @@ impl Ring {
         self.control.bytes() + self.memory.bytes()
     }
 
-    /// Puts `pages`, which are zeros, in place of those of a ring that has not been used. Returns whether it could.
+    /// Puts `pages`, which are zeros, in place of those of a ring that has not been used. Returns whether
+    /// that succeeded.
     pub fn move_to(&self, pages: Mapping) -> bool {
         let mut backing = Backing::from(pages);
         // SAFETY: both are whole pages, and zeros are an empty ring.
@@ -151,7 +152,7 @@ impl Ring {
         })
     }
 
-    /// Takes out what is queued.
+    /// Passes each queued slot to `take`, and frees the slot.
     pub fn drain(&self, take: &mut dyn FnMut(&[u8])) {
         self.slots().drain(|index, len| {
             // Another process may have written the length.
@@ -181,7 +182,8 @@ impl Ring {
     pub fn put_spare(&self, offset: usize, block: &[u8]) {
         let fits = offset.saturating_add(block.len()) <= BLOCK_BYTES && offset.is_multiple_of(8);
         if let Some(_held) = self.spare_slot.try_lock().filter(|_| fits) {
-            // Off the start of a page, which is how a reader tells the other slots.
+            // The block is kept off the start of a page, since a reader recognises the other slots by that
+            // alignment.
             let to = self.address(self.count).wrapping_add(8 + offset);
             // SAFETY: the range is aligned and in the spare slot, which is held and has a page more.
             unsafe { replace(to, block, copy_into_caches) };
@@ -198,12 +200,12 @@ impl Ring {
         self.slots().newest_first()
     }
 
-    /// No event in the slot is later than this.
+    /// When the slot was last written. No event in the slot is later.
     pub fn written_at(&self, index: usize) -> Ticks {
         Ticks(self.written_at.get(index).map_or(0, |time| time.load(Relaxed)))
     }
 
-    /// No event later than this has been overwritten.
+    /// The time since which the ring is complete: no later event has been overwritten.
     pub fn whole_since(&self) -> Ticks {
         self.all().map(|index| self.written_at(index)).min().unwrap_or_default()
     }

@@ -5,10 +5,11 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::sync::{AtomicU32, AtomicUsize};
 
 const FREE: u32 = 0;
-/// Any state between the two is the length of the slot's contents.
+/// The state of a slot that is in use. Any state between `FREE` and `HELD` is the length of the slot's
+/// contents.
 const HELD: u32 = u32::MAX;
 
-/// The counts that all threads change. They have a cache line to themselves.
+/// The counters that all threads change, on a cache line of their own.
 #[derive(Default)]
 #[repr(C, align(128))]
 pub struct Cursors {
@@ -45,8 +46,8 @@ impl Slots<'_> {
         }
     }
 
-    /// Has `fill` write the lowest free slot, which is the likeliest to be in a cache, and return
-    /// a length that is not zero. Returns the backlog, or `None` if no slot was free.
+    /// Lets `fill` write the lowest free slot, which is the likeliest to be in a cache, and return a length
+    /// that is not zero. Returns the backlog, or `None` if no slot was free.
     pub fn fill_free(&self, fill: impl FnOnce(usize) -> u32) -> Option<usize> {
         let searched = if self.backlog() < self.count() { self.count() } else { 0 };
         let index = (0..searched).find(|&at| self.hold(at, |state| state == FREE).is_some())?;
@@ -56,7 +57,7 @@ impl Slots<'_> {
         Some(backlog)
     }
 
-    /// Has `take` read each full slot, given its index and length, and frees it.
+    /// Lets `take` read each full slot, given its index and length, and frees it.
     pub fn drain(&self, mut take: impl FnMut(usize, u32)) {
         for index in (0..self.count()).take_while(|_| self.backlog() > 0) {
             if let Some(len) = self.hold(index, |state| state != FREE) {
@@ -67,7 +68,7 @@ impl Slots<'_> {
         }
     }
 
-    /// Has `fill` overwrite the oldest slot. It fails only if every slot is being copied.
+    /// Lets `fill` overwrite the oldest slot. Returns `false` only if every slot is being copied.
     pub fn fill_oldest(&self, fill: impl FnOnce(usize) -> u32) -> bool {
         let mut oldest =
             (0..self.count()).map(|_| self.cursors.next.fetch_add(1, Relaxed) % self.count());
@@ -81,7 +82,7 @@ impl Slots<'_> {
         (cursor.saturating_sub(count)..cursor).rev().map(move |position| position % count)
     }
 
-    /// Has `read` see the slot at `index`, given its length, if it is full. It stays full.
+    /// Lets `read` see the slot at `index`, given its length, if the slot is full. The slot stays full.
     pub fn peek(&self, index: usize, read: impl FnOnce(u32)) {
         if let Some(len) = self.hold(index, |state| state != FREE) {
             read(len);
@@ -89,7 +90,7 @@ impl Slots<'_> {
         }
     }
 
-    /// Frees every slot. Only while no other thread exists.
+    /// Frees every slot. Call this only while no other thread exists.
     pub fn reset(&self) {
         // A page of free slots is only read, so that a forked child need not copy it.
         for state in self.states.iter().filter(|state| state.load(Relaxed) != FREE) {

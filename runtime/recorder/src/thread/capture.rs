@@ -75,7 +75,7 @@ impl Thread {
     }
 
     /// Replaces what `out` holds with a stand-in for the thread's block, which only lists the stored calls
-    /// that are still open. It is for the end of a full stream, and the thread records no more.
+    /// that are still open. This is for the end of a stream that is full, when the thread records no more.
     pub fn list_open_calls(&self, out: &mut MappedBuffer) {
         out.clear();
         if self.has_lost_file() || self.top.get() == 0 {

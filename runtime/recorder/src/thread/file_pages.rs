@@ -1,5 +1,5 @@
-//! The pages of a thread's state that a reader needs after a kill: its block and its open calls. They may
-//! lie in a ring file, and are then lost if that is truncated.
+//! The pages of a thread's state that a reader needs after a kill: its block and its open calls. These pages
+//! may lie in a ring file, and are then lost if that is truncated.
 //!
 //! The thread's epoch lies beside them, so after a loss its next event takes the slow path, whatever the
 //! file now holds. Its counts and the number of its block are never in the file.
@@ -19,11 +19,11 @@ use crate::callbacks::THREAD_FILE;
 use crate::catalog_copies::Tallied;
 use crate::session::Session;
 
-/// Where the first run of pages starts, and its size. It reaches from the label into the values. The
+/// Where the first run of pages starts, and its size. The run reaches from the label into the values. The
 /// second run is the outermost frames.
 const LABEL_OFFSET: usize = offset_of!(Thread, label);
 const BLOCK_RUN_BYTES: usize = size_of::<Thread>() - LABEL_OFFSET;
-/// What a thread takes in a ring file.
+/// The size of one thread's room in a ring file.
 pub const ROOM_BYTES: usize = BLOCK_RUN_BYTES + FIRST_FRAME_BYTES;
 
 const _: () = {
@@ -97,7 +97,7 @@ impl Thread {
         }
     }
 
-    /// The thread has ended, so no reader is to look for its open calls.
+    /// Removes the stack label of a thread that has ended, so that no reader looks for its open calls.
     pub fn unlabel(&self, session: &Session) {
         session.copies.uncount(Tallied::Threads);
         self.label[0].set(0);
@@ -111,8 +111,8 @@ impl Thread {
         self.room().is_some() && THREAD_FILE.get().is_some_and(|file| file.check())
     }
 
-    /// For the thread's own handler of SIGBUS. An exit that the fault interrupted is about to set its
-    /// function's total from a frame that is now zeros.
+    /// Saves each function's total time, from the thread's own SIGBUS handler. An exit that the fault
+    /// interrupted is about to set its function's total from a frame that is now zeros.
     pub fn save_totals(&self) {
         let is_at_risk = self.room().is_some() && self.handshake.is_busy();
         if let Some(mut saved) = self.saved_totals.try_lock().filter(|_| is_at_risk)
@@ -122,7 +122,7 @@ impl Thread {
         }
     }
 
-    /// Gives a total that has fallen since it was saved what it had before.
+    /// Repairs each total that has fallen since it was saved, by adding the saved value.
     pub fn restore_totals(&self) {
         if let Some(mut saved) = self.saved_totals.try_lock() {
             self.restore_totals_from(&mut saved);

@@ -42,7 +42,8 @@ pub enum Progress {
 }
 
 impl Handshake {
-    /// The thread marks itself busy, unless it is. It must read the epoch only after this.
+    /// Marks the thread as busy, and returns `false` if it already was. The thread must read the epoch only
+    /// after this.
     #[inline(always)]
     pub fn enter(&self) -> bool {
         if self.busy.load(Relaxed) {
@@ -54,13 +55,14 @@ impl Handshake {
         true
     }
 
-    /// The thread marks itself as no longer busy.
+    /// Marks the thread as no longer busy.
     #[inline(always)]
     pub fn leave(&self) {
         self.busy.store(false, Release);
     }
 
-    /// The thread has seen a new epoch. Returns whether its state, as it is now, has been captured.
+    /// Answers any request, once the thread has seen a new epoch. Returns whether the thread's present state
+    /// has been captured.
     pub fn answer(&self, capture: impl FnOnce()) -> bool {
         let next = |stage| match stage {
             REQUESTED => Some(CAPTURING),
@@ -75,8 +77,8 @@ impl Handshake {
         before.is_ok()
     }
 
-    /// Asks for a capture. Unless `afresh`, one that is still good or uncollected is enough.
-    /// Returns whether anything is to be collected.
+    /// Asks for a capture. Unless `afresh`, a capture that is still good or uncollected is enough. Returns
+    /// whether anything is to be collected.
     pub fn request(&self, afresh: bool) -> bool {
         let next = |stage| match stage {
             IDLE => Some(REQUESTED),
@@ -110,7 +112,7 @@ impl Handshake {
         self.busy.load(Acquire)
     }
 
-    /// Forgets any request. Only while no collector is at work.
+    /// Forgets any request. Call this only while no collector is at work.
     pub fn reset(&self) {
         self.stage.store(IDLE, Release);
     }

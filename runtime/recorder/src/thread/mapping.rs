@@ -34,16 +34,16 @@ pub(crate) const FIRST_FRAME_BYTES: usize = 24 << 10;
 
 /// What `attach` maps in a plot: one page of counters, and the [`Thread`].
 pub const FIRST_BYTES: usize = PAGE_BYTES + size_of::<Thread>();
-/// What it maps without one, and where the [`Thread`] lies in that.
+/// What `attach` maps without a plot, and where the [`Thread`] lies in that mapping.
 pub const WHOLE_BYTES: usize = MOST_TOTALS_BYTES + FRAMES_OFFSET + MOST_FRAME_BYTES;
 pub const WHOLE_THREAD_OFFSET: usize = MOST_TOTALS_BYTES;
 
 pub const PLOT_BYTES: usize = 16 << 20;
-/// Plots are tried in turn, round and round. A power of two.
+/// The number of plots, which is a power of two. Plots are tried round-robin.
 pub const PLOTS: usize = 1 << 16;
 const _: () = assert!(WHOLE_BYTES <= PLOT_BYTES && MOST_FRAME_BYTES.is_multiple_of(PAGE_BYTES));
 
-/// So many states of threads that have ended are kept, as mapping one costs more than starting a thread.
+/// How many states of ended threads are kept for reuse. Mapping a state costs more than starting a thread.
 pub const SPARES: usize = 48;
 
 /// Where `attach` finds memory for a new thread.
@@ -52,7 +52,7 @@ pub struct Supply {
     /// Where the first plot's [`FIRST_BYTES`] go; zero if there are no plots.
     pub first_plot: AtomicUsize,
     pub plots_tried: AtomicUsize,
-    /// Each is null, or a state that is as good as new. Whoever swaps it out owns it.
+    /// Each entry is null, or a state that is ready for reuse. Whoever swaps it out owns it.
     pub spares: [AtomicPtr<Thread>; SPARES],
 }
 
@@ -88,7 +88,7 @@ pub fn prepare() {
 pub fn free_spares() {
     for spare in &SUPPLY.spares {
         if let Some(thread) = NonNull::new(spare.swap(ptr::null_mut(), Acquire)) {
-            // SAFETY: the swap made it this caller's.
+            // SAFETY: the swap gave this caller sole ownership of the state.
             unsafe { unmap(thread) };
         }
     }
@@ -105,7 +105,7 @@ pub fn forget_shared_spares(_: OnlyThread) {
 }
 
 impl Thread {
-    /// The address at `offset` from this, which may lie outside the struct.
+    /// The address at `offset` from the [`Thread`], which may lie outside the struct.
     #[inline(always)]
     pub(crate) fn address(&self, offset: isize) -> *mut u8 {
         // The assembly that mapped the layout exposed all of it.
@@ -119,7 +119,8 @@ impl Thread {
         unsafe { &*self.address(-(size_of::<Totals>() as isize)).cast() }
     }
 
-    /// The frame at `offset`. Another thread may read any offset, so it is held to those that are mapped.
+    /// The frame at `offset`. Another thread may read any offset, so the offset is clamped to the frames that
+    /// are mapped.
     ///
     /// Only call it for a thread that has joined a recording.
     #[inline(always)]
@@ -147,7 +148,7 @@ impl Thread {
         }
     }
 
-    /// Whether only `attach` has mapped any of it.
+    /// Whether the state has only the pages that `attach` mapped.
     pub(crate) fn is_new(&self) -> bool {
         self.extent.body_bytes.load(Relaxed) == 0
     }
@@ -156,7 +157,8 @@ impl Thread {
         self.extent.is_whole.load(Relaxed) || memory::map_charged_at(self.address(offset), bytes)
     }
 
-    /// Maps what a recording needs: the first frames, and a counter for each id. Returns whether it could.
+    /// Maps what a recording needs: the first frames, and a counter for each id. Returns whether that
+    /// succeeded.
     pub(crate) fn map_for_recording(&self) -> bool {
         let extent = &self.extent;
         if self.is_new() {
@@ -218,13 +220,13 @@ impl Thread {
         }
     }
 
-    /// Makes more room for values. Returns whether it could.
+    /// Maps more room for values, and returns whether that succeeded.
     #[cold]
     pub(crate) fn grow_values(&self) -> bool {
         self.grow_body_to(FRAMES_OFFSET.min(2 * self.extent.body_bytes.load(Relaxed)))
     }
 
-    /// Makes room for more open calls. Returns whether it could.
+    /// Maps room for more open calls, and returns whether that succeeded.
     #[cold]
     pub(crate) fn grow_frames(&self) -> bool {
         let mapped = self.extent.frame_bytes.load(Relaxed);
@@ -242,11 +244,11 @@ impl Thread {
 /// Keeps the state of a thread that has ended for a later thread, or unmaps it.
 ///
 /// # Safety
-/// Nothing else uses the state, or leads to it.
+/// Nothing else uses the state, or points to it.
 pub(crate) unsafe fn release(address: NonNull<Thread>) {
     // SAFETY: the caller's promise.
     let thread = unsafe { address.as_ref() };
-    // One that has grown would hold its pages for nothing.
+    // A state that has grown is not kept, as it would hold its extra pages for nothing.
     let is_small = thread.extent.frame_bytes.load(Relaxed) == FIRST_FRAME_BYTES;
     if is_small && SUPPLY.spares.iter().any(|spare| spare.load(Relaxed).is_null()) {
         thread.renew();

@@ -20,7 +20,7 @@ pub use file_pages::ROOM_BYTES;
 pub use state::Thread;
 pub use totals::{Sums, Totals};
 
-/// What [`handshake`] is built from. Its model check swaps in loom's.
+/// The atomics and fence that [`handshake`] uses. The model check replaces them with loom's.
 mod sync {
     pub use core::sync::atomic::{AtomicBool, AtomicU8, compiler_fence as owner_fence};
 }

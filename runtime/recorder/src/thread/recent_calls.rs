@@ -9,7 +9,8 @@ use crate::ids;
 use crate::ledger::CallTime;
 
 impl Thread {
-    /// The budget holds the lock only for a thread of its recording, which this is not at present.
+    /// Forgets the counts that the budget last saw. The lock is free, because the budget takes it only for a
+    /// thread of its recording, and this thread is not one at present.
     pub(super) fn forget_last_look(&self) {
         if let Some(mut calls) = self.last_look.calls.try_lock() {
             *calls = MappedList::new();

@@ -22,7 +22,7 @@ use crate::thread_list::{Linked, Owner, ThreadList};
 
 /// How many threads are exiting or have ended, and still have their state.
 pub static EXITING: AtomicUsize = AtomicUsize::new(0);
-/// While that many wait for a stalled writer, new threads get no state.
+/// While this many threads wait for a stalled writer to collect them, new threads get no state.
 pub const MAX_EXITING: usize = 4096;
 
 /// How many more threads may come before a *census*: a sweep that asks the kernel about every thread. A
@@ -42,7 +42,7 @@ unsafe impl Linked for Thread {
     }
 }
 
-/// Has `on_exit` called by each registered thread as it exits, with the address of its state.
+/// Arranges for each registered thread to call `on_exit` as it exits, with the address of its state.
 pub(crate) fn prepare(on_exit: extern "C" fn(*mut core::ffi::c_void)) -> Result<(), Errno> {
     mapping::prepare();
     if EXIT_KEY.load(Acquire) == 0 {
@@ -83,7 +83,7 @@ pub(crate) fn register_caller() {
     }
 }
 
-/// Shows `each` every thread, even while a sweep waits. No thread waits for the visit. Returns `false` if
+/// Calls `each` for every thread, even while a sweep waits. No thread waits for the visit. Returns `false` if
 /// another visit, which the caller may have interrupted, goes on for longer than `timeout`.
 pub fn visit_within(timeout: Duration, each: &mut dyn FnMut(&Thread)) -> bool {
     THREADS.visit_within(timeout, each)
@@ -93,7 +93,7 @@ pub fn visit_within(timeout: Duration, each: &mut dyn FnMut(&Thread)) -> bool {
 pub struct Registry(Owner<'static, Thread>);
 
 impl Registry {
-    /// Waits for that right.
+    /// Waits for the right to walk the registry.
     pub fn lock() -> Self {
         Self(THREADS.own())
     }
@@ -128,7 +128,7 @@ impl Registry {
         });
     }
 
-    /// Waits until no thread is inside the session, and calls `meanwhile` as it does. It gives up if a
+    /// Waits until no thread is inside the session, and calls `meanwhile` between checks. Gives up if a
     /// thread stays busy for `timeout`.
     pub fn wait_until_quiescent(
         &self,
@@ -154,7 +154,8 @@ impl Registry {
         self.iter().for_each(Thread::leave_shared_room);
     }
 
-    /// Frees what threads keep only during a session. They leave a ring file only if the session is `quiescent`.
+    /// Frees what threads keep only during a session. Threads leave a ring file only if the session is
+    /// `quiescent`.
     pub fn end_session(&self, quiescent: Option<&Quiescent>) {
         for thread in self.iter() {
             if let Some(mut switches) = thread.switches.try_lock() {

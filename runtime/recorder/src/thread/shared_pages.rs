@@ -1,7 +1,7 @@
 //! The pages of a thread's state that another process *drains*: its totals, its block and its open calls.
 //!
-//! They lie in a *shared room*, which has the whole layout of a thread with a hole for the rest. So the
-//! other process can capture the thread while it is idle, and once it has died.
+//! These pages lie in a *shared room*, which has the whole layout of a thread with a hole for the rest. So
+//! the other process can capture the thread while it is idle, and once it has died.
 #![allow(unsafe_code)]
 
 use core::mem::{forget, offset_of};
@@ -35,9 +35,9 @@ pub mod layout {
     pub const WRITTEN: usize = WHOLE_THREAD_OFFSET + offset_of!(Thread, written);
     /// The time of the last record.
     pub const LAST_TIME: usize = WHOLE_THREAD_OFFSET + offset_of!(Thread, block.last);
-    /// The thread's epoch. Setting it to zero has the thread look at its [`REQUEST`] at its next event.
+    /// The thread's epoch. Setting it to zero makes the thread look at its [`REQUEST`] at its next event.
     pub const EPOCH: usize = WHOLE_THREAD_OFFSET + offset_of!(Thread, epoch);
-    /// What the other process wants of the thread, which sets it back to zero before it changes anything.
+    /// The other process's request. The thread sets it back to zero before it changes anything.
     pub const REQUEST: usize = WHOLE_THREAD_OFFSET + offset_of!(Thread, request);
     /// The sequence number of the last block that was begun in full.
     pub const SEQUENCE: usize = WHOLE_THREAD_OFFSET + offset_of!(Thread, begun_sequence);
@@ -69,8 +69,8 @@ impl Thread {
         (self.shared_room.get() as usize).checked_sub(1)
     }
 
-    /// Moves into `room`, and returns whether it could. Either way the thread may have lost its totals, its
-    /// block and its open calls. Only the thread itself calls this, as it joins a session.
+    /// Moves into `room`, and returns whether that succeeded. Either way the thread may have lost its totals,
+    /// its block and its open calls. Only the thread itself calls this, as it joins a session.
     pub(crate) fn enter_shared_room(&self, room: &SharedRoom) -> bool {
         let extent = &self.extent;
         let [totals_bytes, body_bytes, frame_bytes] =

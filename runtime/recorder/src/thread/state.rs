@@ -17,12 +17,12 @@ use crate::ring::BLOCK_BYTES;
 use crate::session::Session;
 use crate::switches::SwitchLog;
 
-/// The deepest nesting that is followed.
+/// The deepest nesting that is traced.
 pub(crate) const FRAMES: usize = 1 << 17;
 pub(crate) const FRAME_BYTES: u64 = size_of::<Frame>() as u64;
 /// The most words of values that a thread's open calls have.
 pub(crate) const VALUE_WORDS: usize = 1 << 16;
-/// The words of values that every thread has from the start. They fill the [`Thread`]'s last page.
+/// The words of values that every thread has from the start. These words fill the [`Thread`]'s last page.
 pub(crate) const FIRST_VALUE_WORDS: usize = 1000;
 pub(crate) const PAYLOAD_WORDS: usize = (BLOCK_BYTES - HEADER_BYTES) / 8;
 
@@ -48,7 +48,7 @@ pub(crate) struct Frame {
     pub values_end: AtomicU32,
 }
 
-/// The event block that a thread is filling. It is a whole, checksummed block after every commit, so
+/// The event block that a thread is filling. The block is a whole, checksummed block after every commit, so
 /// whatever copies it can read it.
 #[repr(C, align(64))]
 pub(crate) struct Block {
@@ -83,7 +83,8 @@ pub(crate) struct Extent {
     pub frame_bytes: AtomicUsize,
 }
 
-/// Says which events a thread times, to learn what they cost. All zeros times the next of each kind.
+/// Says which events a thread times, to learn what they cost. When zeroed, it times the next event of each
+/// kind.
 #[repr(C)]
 pub(crate) struct Sampling {
     /// How many more times arguments are passed before they are timed. The fast path counts it down.
@@ -107,12 +108,12 @@ pub(crate) struct Membership {
     pub is_exiting: AtomicBool,
 }
 
-/// What a thread's state was when the budget last looked. All zeros is one that it has never looked at.
+/// A thread's state when the budget last looked. Zeroed memory means that the budget has never looked.
 #[repr(C, align(64))]
 pub(crate) struct LastLook {
-    /// Changes with any entry or exit, so that an idle thread needs no more than this read.
+    /// A value that changes with any entry or exit, so that the budget can skip an idle thread.
     pub mark: Word,
-    /// The low bits of each id's count. It stays empty in a thread that ends within its first window.
+    /// The low bits of each id's count. The list stays empty in a thread that ends within its first window.
     pub calls: Lock<MappedList<u32>>,
 }
 
@@ -142,10 +143,10 @@ pub struct Thread {
     pub(crate) too_deep: Word,
     /// When the thread last abandoned a call.
     pub(crate) abandoned_at: Word,
-    /// After how many changes of sleds the thread has looked for stale calls.
+    /// The count of sled changes when the thread last looked for stale calls.
     pub(crate) changes: Word,
     pub(crate) session: AtomicPtr<Session>,
-    /// With the next two fields, the thread's [`Source`].
+    /// The recording's id. With the next two fields, it makes up the thread's [`Source`].
     pub(crate) recording: Word,
     pub(crate) pid: Word,
     pub(crate) number: Word,
@@ -177,14 +178,15 @@ pub struct Thread {
     pub(crate) top: Word,
     /// The offset of the innermost frame whose entry has been stored.
     pub(crate) written: Word,
-    /// The epoch that the thread has caught up with. It lies here so that it is lost whenever `top` is.
+    /// The epoch that the thread has caught up with. The field lies here so that it is lost whenever `top`
+    /// is.
     pub(crate) epoch: Word,
     /// What the process that drains the thread wants of it.
     pub(crate) request: Word,
     /// A copy of `sequence` for that process, made once the block is whole.
     pub(crate) begun_sequence: Word,
     pub(crate) block: Block,
-    /// More words may follow the struct; see [`Thread::values`].
+    /// The first words of the open calls' values. More words may follow the struct; see [`Thread::values`].
     pub(crate) values: [Word; FIRST_VALUE_WORDS],
 }
 

@@ -50,10 +50,10 @@ pub(crate) struct Counter {
 const _: () = assert!(size_of::<Counter>() == 1 << ID_SHIFT);
 
 /// Stands in for the counter of an id that a thread has not mapped, and so has never counted.
-// SAFETY: it is all atomic integers.
+// SAFETY: the fields are all atomic integers.
 static UNMAPPED: Counter = unsafe { core::mem::zeroed() };
 
-/// The mishaps and counters of one thread, or their [`Sums`]. All zeros is one with no counters.
+/// The mishaps and counters of one thread, or their [`Sums`]. Zeroed memory is a `Totals` with no counters.
 ///
 /// The counters lie just below the struct, with id 0 the highest, so that more can be added in place.
 #[repr(C, align(64))]
@@ -66,12 +66,12 @@ pub struct Totals {
 /// The size of a [`Totals`] with a counter for every id.
 pub(crate) const MOST_BYTES: usize = bytes_for(MAX_IDS);
 
-/// The size of a [`Totals`] with counters for so many `ids`.
+/// The size of a [`Totals`] with counters for `ids` ids.
 pub(crate) const fn bytes_for(ids: usize) -> usize {
     size_of::<Totals>() + ids * size_of::<Counter>()
 }
 
-/// Totals that those of threads are added to.
+/// The sum of several threads' [`Totals`].
 pub struct Sums(Mapping);
 
 impl Sums {
@@ -115,7 +115,7 @@ impl Counter {
 
 impl Totals {
     /// # Safety
-    /// So many `bytes` below the end of the struct are mapped and exposed, for as long as it lives.
+    /// The `bytes` bytes below the end of the struct are mapped and exposed, for as long as it lives.
     pub(super) unsafe fn set_mapped_bytes(&self, bytes: usize) {
         let ids = (bytes - size_of::<Self>()) / size_of::<Counter>();
         self.ids.0.store(ids as u64, Release);

@@ -39,7 +39,7 @@ pub unsafe extern "C" fn call_keeping_registers() {
         ".cfi_adjust_cfa_offset 8",
         ".endr",
         ".endr",
-        // This aligns the stack.
+        // The extra push aligns the stack.
         "push rax",
         ".cfi_adjust_cfa_offset 8",
         "call r10",

@@ -14,7 +14,7 @@ use crate::value::{ImportValues, SlowEvent, Value};
 /// the stack pointer that the call's frame keeps.
 pub const OF_IMPORT: u32 = 4;
 
-/// Shows `take` an `event`, which is a key with its record's tag.
+/// Decodes `event`, which is a function's key plus a record's tag, and passes the result to `take`.
 ///
 /// # Safety
 /// `position` came with `event` from a fast path, which waits meanwhile.
@@ -37,7 +37,8 @@ pub mod recording {
     use super::*;
 
     /// # Safety
-    /// `thread`, if given, is the caller's own and busy. The rest is as for [`decode`].
+    /// `thread`, if given, is the caller's own state and is marked busy. The other arguments are as for
+    /// [`decode`].
     pub unsafe extern "C" fn event(
         thread: Option<&Thread>,
         event: u32,

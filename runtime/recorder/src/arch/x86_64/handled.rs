@@ -1,4 +1,4 @@
-//! The trampoline of a sled that a handler wants.
+//! The trampoline for sleds that the program has attached a handler to.
 
 use core::arch::naked_asm;
 
@@ -14,14 +14,14 @@ use crate::callbacks::{HANDLER_CALLBACK, QUERY_CALLBACKS};
 use crate::value::SlowEvent;
 use crate::{plan, record};
 
-/// A stub's number is a key with these flags.
+/// A stub passes its trampoline one number: the function's key, plus these flags.
 const IS_EXIT: u32 = 1;
 const IS_POLL: u32 = 2;
 const IS_COMPILED: u32 = 4;
 
-/// The trampoline of a sled that a handler wants, and the number for its stub, if handlers see that role.
-/// It keeps every register. It also serves the recording and the queries, so the sled need not change when
-/// one of those starts or stops.
+/// Returns the trampoline for a sled that has a handler, and the number that its stub passes; `None` for a
+/// role that handlers do not see. The trampoline preserves every register. It also serves the recording and
+/// the queries, so the sled need not change when one of those starts or stops.
 #[inline(never)]
 pub fn handler_trampoline(
     role: Role,
@@ -40,7 +40,7 @@ pub fn handler_trampoline(
 }
 
 /// # Safety
-/// `number` is from [`handler_trampoline`]. For a poll, the first two are its sled's arguments.
+/// `number` is from [`handler_trampoline`]. For a poll, `life` and `is_ready` are the sled's arguments.
 unsafe extern "C" fn dispatch(life: *mut u64, is_ready: usize, number: u32, stack: usize) {
     let is_compiled = number & IS_COMPILED != 0;
     if is_compiled && own_mark::is_marked() {
@@ -85,7 +85,8 @@ unsafe extern "C" fn dispatch(life: *mut u64, is_ready: usize, number: u32, stac
 }
 
 /// Calls [`dispatch`] with the sled's two C arguments, if it has any, the stub's number and the sled's stack
-/// pointer. It keeps every register and the flags. A handler may record, so none goes to the thread's own area.
+/// pointer. Preserves every register and the flags. They are saved on the stack, because a handler may
+/// record, and that uses the thread's own save area.
 #[unsafe(naked)]
 unsafe extern "C" fn trampoline() {
     naked_asm!(

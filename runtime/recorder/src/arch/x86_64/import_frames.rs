@@ -1,4 +1,4 @@
-//! Telling an import's frame by its return address, which its trampoline has replaced.
+//! Recognises an import's frame by its return address, which the trampoline has replaced.
 
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -14,7 +14,7 @@ use crate::thread::registry;
 /// function may have been jumped to by an import, whose frame must then lie outside its own.
 ///
 /// # Safety
-/// A return address lies there.
+/// `stack` is the address of a return address.
 pub unsafe fn stack_at_edge(stack: usize) -> u32 {
     // SAFETY: the caller's promise.
     let returns_to = unsafe { *(stack as *const usize) };
@@ -37,7 +37,8 @@ pub fn end_unwound_calls(is_import: &dyn Fn(u32) -> bool) {
     });
 }
 
-/// Arranges to hear of threads that exit. Call it before patching, with this object pinned.
+/// Arranges for a callback as each thread exits. Call this before patching, with the object that holds luge
+/// pinned.
 #[inline(never)]
 pub fn prepare_threads() -> Result<(), Errno> {
     registry::prepare(on_thread_exit)
@@ -45,7 +46,7 @@ pub fn prepare_threads() -> Result<(), Errno> {
 
 extern "C" fn on_thread_exit(state: *mut core::ffi::c_void) {
     let _own = OwnCode::enter();
-    // A value that was set after a thread's destructors is left to the next that gets its stack.
+    // A key that was set after a thread's destructors ran is inherited by the next thread to get that stack.
     let is_own = |thread: &&_| core::ptr::addr_eq(*thread, state);
     let Some(thread) = registry::current().filter(is_own) else { return };
     // The thread's first event may have been in a `vfork` child, which had another id.

@@ -10,7 +10,7 @@ use crate::value::{ImportValues, Value};
 
 /// The most arguments of an import that are recorded.
 pub const MAX_IMPORT_ARGUMENTS: usize = 10;
-/// The arguments, and the caller.
+/// The most values that one entry has: the arguments, and the caller's address.
 const MAX_VALUES: usize = MAX_IMPORT_ARGUMENTS + 1;
 
 /// The type of an argument or a result.
@@ -18,11 +18,12 @@ const MAX_VALUES: usize = MAX_IMPORT_ARGUMENTS + 1;
 pub struct ValueType {
     /// How the value is stored.
     pub stored_as: Type,
-    /// How many bits of its register count.
+    /// How many bits of the register belong to the value.
     pub bits: u32,
 }
 
-/// The stack, as a fast path has it. At an exit, only the results' registers are valid.
+/// The registers that a fast path has saved, as they lie on the stack. At an exit, only the results'
+/// registers are valid.
 #[repr(C)]
 pub struct SavedRegisters {
     rdi: u64,
@@ -39,7 +40,7 @@ pub struct SavedRegisters {
     r9: u64,
     floats: [u64; 8],
     _link: u64,
-    /// The arguments that are passed on the stack follow it.
+    /// The arguments that are passed on the stack follow the return address.
     _return_address: u64,
 }
 
@@ -47,13 +48,13 @@ pub struct SavedRegisters {
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(super) struct ValueSource {
-    /// The first word of its record; zero if there is no such value.
+    /// The first word of the value's record; zero if there is no such value.
     pub head: u64,
-    /// From the start of a [`SavedRegisters`].
+    /// The value's offset from the start of a [`SavedRegisters`].
     pub offset: usize,
     pub mask: u64,
     pub sign: u64,
-    /// A value that has none of these bits takes one word, which starts with this.
+    /// A value with none of these bits set is packed into one word, together with `small_head`.
     pub large: u64,
     pub small_head: u64,
 }
@@ -62,13 +63,13 @@ pub(super) struct ValueSource {
 #[repr(C)]
 pub struct ImportLayout {
     pub(super) key: u32,
-    /// The fast paths take the arguments, and the result, if fewer words of values are in use.
-    /// Text is for Rust to read, and makes it zero.
+    /// Limits for the arguments and for the result: the fast path stores them only while fewer words of
+    /// values are in use. A limit is zero if there is text, which only Rust reads.
     pub(super) room: [u32; 2],
     pub(super) has_floats: bool,
     pub(super) is_of_allocator: bool,
     pub(super) result: ValueSource,
-    /// At least one more than there are.
+    /// The sources of the arguments. At least one unused source follows them, to end the list.
     pub(super) arguments: [ValueSource; MAX_VALUES + 1],
 }
 
@@ -154,7 +155,7 @@ pub struct ImportEvent(*const SavedRegisters);
 
 impl ImportEvent {
     /// # Safety
-    /// `registers` is from a fast path of an import, which waits for as long as this is used.
+    /// `registers` is from a fast path of an import, which waits for as long as the event is used.
     pub unsafe fn new(registers: *const SavedRegisters) -> Self {
         Self(registers)
     }
@@ -166,14 +167,14 @@ impl ImportEvent {
 
     /// The stack pointer that the call's frame keeps.
     pub fn stack(&self) -> u32 {
-        // SAFETY: the trampoline pushed it.
+        // SAFETY: the trampoline pushed this field.
         unsafe { (*self.0).stack }
     }
 }
 
 impl ImportValues for ImportEvent {
     fn with(&self, is_result: bool, use_values: &dyn Fn(&[Value])) {
-        // SAFETY: the trampoline pushed it, from a hook.
+        // SAFETY: the trampoline pushed this field, which it took from a hook.
         let layout = unsafe { (*self.0).layout };
         let all = if is_result { core::slice::from_ref(&layout.result) } else { &layout.arguments };
         let all = all.split(|it| it.head == 0).next().unwrap_or_default();
@@ -184,8 +185,8 @@ impl ImportValues for ImportEvent {
             if source.code() != Type::Str as u8 {
                 return Value::word(source.code(), word);
             }
-            // SAFETY: the function is about to read it, or has just returned it. One byte more shows
-            // whether it is cut.
+            // SAFETY: the function is about to read the text, or has just returned it. The extra byte shows
+            // whether the text is truncated.
             let text = unsafe { peek::text_at(word as usize, MAX_VALUE_BYTES + 1) };
             text.map_or(Value::word(Type::Pointer as u8, word), Value::text)
         });

@@ -1,4 +1,4 @@
-//! The ways from a trampoline into Rust.
+//! The shims through which a trampoline calls Rust.
 
 use core::arch::naked_asm;
 use core::mem::offset_of;
@@ -11,7 +11,7 @@ use crate::thread::Thread;
 
 macro_rules! saving_everything {
     ($name:ident: $thread:ty, $event:path) => {
-        /// Calls its entry point with the busy thread in `rcx`, or null, the event in `esi`, and the
+        /// Calls a Rust entry point with the busy thread in `rcx`, or null, the event in `esi`, and the
         /// event's position in `rdi`.
         ///
         /// Keeps every register but `rax`, `rdx`, `rsi` and `rdi`. Vector state goes to the thread's
@@ -76,9 +76,9 @@ macro_rules! saving_everything {
 saving_everything!(to_recorder: Thread, entry_points::recording::event);
 saving_everything!(to_queries: Queue, entry_points::queries::event);
 
-/// Calls the entry point in `rax`, as the C call that the sled is, with the key as its third argument and
-/// the sled's stack pointer as its fourth.
-/// It takes the place of a trampoline: the stack is as the stub left it.
+/// Calls the entry point in `rax`, as the C call that the sled is, with the key as its third argument and the
+/// sled's stack pointer as its fourth. This shim takes the place of a trampoline: the stack is as the stub
+/// left it.
 #[unsafe(naked)]
 pub unsafe extern "C" fn as_c_call() {
     naked_asm!(

@@ -26,9 +26,9 @@ use crate::thread::totals::{Counter, Totals};
 use crate::thread::{attach, mapping};
 use crate::value::{MAX_CALL_WORDS, Value};
 
-/// The trampoline of a sled with this role, while its function is recorded or queried. A gate has none.
-/// Its stub passes the function's key. Those of entries and exits keep every register; the others serve
-/// sleds that are C calls.
+/// The trampoline of a sled with this role, while its function is recorded or queried. A gate has none. The
+/// stub passes the function's key. The trampolines of entries and exits preserve every register; the others
+/// serve sleds that are C calls.
 #[inline(never)]
 pub fn trampoline(role: Role, origin: Origin) -> Option<unsafe extern "C" fn()> {
     Some(match role {
@@ -45,7 +45,7 @@ pub fn trampoline(role: Role, origin: Origin) -> Option<unsafe extern "C" fn()> 
     })
 }
 
-/// Who calls a trampoline, and so what it has to keep.
+/// The kind of site that calls a trampoline, which decides the registers to preserve.
 #[derive(Clone, Copy)]
 enum Caller {
     Plain,
@@ -59,7 +59,7 @@ impl Caller {
         (self as u8 == other as u8) as u8
     }
 
-    /// The bytes that it pushes at once.
+    /// The bytes that the trampoline pushes on entry.
     const fn saved(self) -> usize {
         match self {
             Self::CCall => 0,
@@ -68,7 +68,7 @@ impl Caller {
         }
     }
 
-    /// How far above its return address the caller's stack pointer is.
+    /// How far the caller's stack pointer is above the trampoline's return address.
     const fn base(self) -> usize {
         if matches!(self, Self::Import) { 8 } else { 152 }
     }
@@ -76,12 +76,12 @@ impl Caller {
 
 const FRAMES: usize = mapping::FRAMES_OFFSET;
 
-/// Where a field of the thread's totals lies.
+/// The offset, from the [`Thread`], of a field of its totals.
 const fn totals(field: usize) -> isize {
     field as isize - size_of::<Totals>() as isize
 }
 
-/// Where a field of the counter of id 0 lies. Each later id's lies lower.
+/// The offset, from the [`Thread`], of a field of id 0's counter. Counters of higher ids lie lower.
 const fn counter(field: usize) -> isize {
     totals(field) - size_of::<Counter>() as isize
 }
@@ -232,7 +232,7 @@ trampolines! {
 }
 
 /// The trampoline of every import. Its stub pushes a [`Link`], whose argument is an [`ImportLayout`] that is
-/// never freed. It makes the call itself.
+/// never freed. The trampoline calls the imported function itself.
 #[inline(never)]
 pub fn import_trampoline() -> unsafe extern "C" fn() {
     divert

@@ -30,8 +30,8 @@ pub fn current_or_new() -> Option<&'static Thread> {
 
 /// Gives this thread a [`Thread`] if it should have one, or else counts a lost event.
 ///
-/// Takes the word's offset in `rcx`, and leaves the word there. It keeps every other register but
-/// `rax`, and `errno`: there is nowhere to save vector registers yet, so it cannot call Rust.
+/// Takes the word's offset in `rcx`, and leaves the word there. Preserves `errno`, and every other register
+/// but `rax`. There is nowhere to save vector registers yet, so this routine cannot call Rust.
 #[unsafe(naked)]
 pub unsafe extern "C" fn attach() {
     naked_asm!(

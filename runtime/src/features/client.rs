@@ -57,7 +57,7 @@ impl Read for Reader<'_> {
 pub fn parse_options(text: &str) -> Result<Options, Error> {
     let invalid = |cause: String| Error::new(ErrorKind::InvalidOption, cause);
     let options = Options::parse_settings(text).map_err(invalid)?;
-    // Each of these is tried on every function, under the control lock. A whole name is looked up.
+    // Each pattern is tried on every function, under the control lock. A whole name is looked up.
     let patterns = options.only.iter().chain(&options.skip).filter(|it| it.contains(['*', '?']));
     if patterns.count() + options.triggers.len() > MAX_PATTERNS {
         return Err(invalid(format!(

@@ -7,10 +7,10 @@ use luge_format::Budget;
 
 use luge_recorder::ledger::CallTime;
 
-/// Calls are weighed over this long. With the least, a second round for what sped up after the
-/// first still ends within a fifth of a second.
+/// The range of a window's length. With the shortest windows, a second round of shedding, for what sped up
+/// after the first, still ends within a fifth of a second.
 pub const WINDOW_NS: RangeInclusive<u64> = 80_000_000..=5_000_000_000;
-/// A process counts as busy for at least this part of the time, so a short burst sheds nothing.
+/// A process counts as busy for at least one part in this many of the time, so a short burst sheds nothing.
 pub const LEAST_BUSY: u64 = 4;
 
 /// The calls of one function, in one thread or in all.
@@ -24,7 +24,8 @@ pub struct Load {
 }
 
 impl Load {
-    /// The most cost for the least time comes first.
+    /// The rank for shedding, highest first. The most cost for the least time ranks highest, and precious
+    /// loads rank below all others.
     fn heat(&self) -> u128 {
         let cost = u128::from(self.cost_ns.min(1 << 48));
         let heat = (cost.pow(2) << 24) / u128::from(self.usage.ticks.max(1));
@@ -32,7 +33,7 @@ impl Load {
     }
 }
 
-/// The `loads` to unpatch, so that the rest fit the `budget` of `time_ns`. It does not allocate.
+/// The `loads` to unpatch, so that the rest fit the `budget` of `time_ns`. Does not allocate.
 pub fn too_hot<'a>(
     loads: &'a mut [Load],
     budget: Budget,
@@ -49,7 +50,7 @@ pub fn too_hot<'a>(
             }
         }
     }
-    // Shedding speeds the rest up. The estimate may leave it no time at all, hence the least.
+    // Shedding speeds the rest up. The estimate may leave the program no time at all, hence the lower bound.
     let untraced_ns = time_ns.saturating_sub(all_ns);
     let allowed_ns =
         |cost_ns| budget.of(untraced_ns.saturating_add(cost_ns).max(time_ns / LEAST_BUSY));
@@ -96,7 +97,7 @@ mod tests {
     fn the_most_calls_for_the_least_time_go_until_the_rest_fits() {
         assert_eq!(shed_of(&[(1_000_000, 500), (900_000, 30)], None), []);
         assert_eq!(shed_of(&[(900_000, 800), (1_400_000, 30), (10, 5)], None), [1]);
-        // The first alone would fit, but not in half of the budget.
+        // The first function alone would fit, but not in half of the budget.
         assert_eq!(shed_of(&[(1_400_000, 500), (900_000, 30), (10, 5)], None), [0, 1]);
         assert_eq!(shed_of(&[(1_400_000, 500), (900_000, 30)], Some(1)), [0]);
         assert_eq!(shed_of(&[(3_000_000, 300), (900_000, 30)], Some(0)), [0, 1]);
@@ -104,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_trigger_that_fits_the_budget_is_not_shed_to_leave_room() {
-        // The first takes 3% by itself, and the last next to nothing.
+        // The first function takes 3% by itself, and the last next to nothing.
         assert_eq!(shed_of(&[(1_200_000, 700), (1_400_000, 30), (1000, 900)], Some(0)), [1]);
     }
 

@@ -1,6 +1,7 @@
 //! The parts of luge that a build may leave out. Each has a folder, a Cargo feature and a line below.
 //!
-//! A feature may use the layers beneath it, and the features that are listed before it. No layer names one.
+//! A feature may use the layers beneath it, and the features that are listed before it. No layer names a
+//! feature.
 #![cfg(all(
     feature = "record",
     target_arch = "x86_64",
@@ -46,7 +47,7 @@ struct LeftOut {
 
 impl Feature for LeftOut {
     fn check_options(&self, options: &Options) -> Result<(), Error> {
-        // The options of the whole process are refused apart, so that a recording starts all the same.
+        // The options of the whole process are refused separately, so that a recording starts all the same.
         let of_recording =
             Options { listen: None, query: None, rules: Vec::new(), ..options.clone() };
         if (self.is_asked_for)(&of_recording) { Err(Error::left_out(self.name)) } else { Ok(()) }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use luge_format::Budget;
 
-/// Zero before the first recording.
+/// The budget in millionths; zero before the first recording.
 static MILLIONTHS: AtomicU64 = AtomicU64::new(0);
 
 pub fn set(budget: Budget) {

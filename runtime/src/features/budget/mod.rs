@@ -21,7 +21,7 @@ use super::hot_functions::WINDOW_NS;
 use crate::error::Error;
 use crate::recording::feature::{Child, Extension, Feature, Plan, SharedSession};
 
-/// For whichever thread keeps the budget.
+/// The current window, for whichever thread enforces the budget.
 static WINDOW: Lock<Window> = Lock::new(Window::new());
 
 pub struct Budgets;
@@ -85,10 +85,10 @@ impl Extension for Budgets {
     }
 }
 
-/// Has the traced threads keep the budget, if there is one and no thread of luge's does.
+/// Makes the traced threads enforce the budget, if there is a budget and luge has no thread to do so.
 fn leave_to_traced_threads(session: &Session) {
     if session.is_threadless() && limit::get() != Budget::UNLIMITED {
-        // A child that is about to `exec` never gets that far.
+        // The delay lets a child that is about to `exec` skip the work.
         let delay = session.settings.rate.ticks(*WINDOW_NS.start() / 8);
         session.set_first_deadline(Ticks(session.started().0 + delay.0));
     }

@@ -1,7 +1,8 @@
-//! Weighs a recording's calls over one window of time after another, and sheds what is too hot.
+//! Measures the cost of a recording's calls over successive windows of time, and sheds the functions that are
+//! too hot.
 //!
-//! It neither allocates nor takes the control lock. So no client can hold it up, and a forked child,
-//! which has no thread to spare, can do it inside a traced call.
+//! This module neither allocates nor takes the control lock. So no client can hold it up, and a forked child,
+//! which has no thread to spare, can run it inside a traced call.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,7 +25,7 @@ use crate::recording::{catalog, feature};
 use crate::sites::arming::{self, Switching};
 use crate::sites::partial;
 
-/// Weighing may take one part in this many of the budget.
+/// Measuring the costs may take one part in this many of the budget.
 const OWN_SHARE: u64 = 5;
 
 /// What is known of one id in this window.
@@ -32,9 +33,9 @@ const OWN_SHARE: u64 = 5;
 struct Function {
     has_values: bool,
     is_too_hot: bool,
-    /// Whether a thread that has ended called it.
+    /// Whether a thread that has ended called the function.
     had_ended_thread: bool,
-    /// In all threads.
+    /// The function's calls in all threads.
     usage: CallTime,
     cost_ns: u64,
 }
@@ -69,15 +70,16 @@ impl Readings {
 }
 
 pub struct Window {
-    /// `None` before the first window.
+    /// The readings at the window's start; `None` before the first window.
     began: Option<Readings>,
     length_ns: u64,
     cost_of_1000_ns: u64,
-    /// By id.
+    /// The functions, indexed by id.
     functions: MappedList<Function>,
     /// The ids that are recorded now.
     recorded: MappedList<u32>,
-    /// The loads of each thread that ran, one thread after another, and where each thread's end.
+    /// The loads of each thread that ran, one thread after another, and the index at which each thread's
+    /// loads end.
     loads: MappedList<Load>,
     thread_ends: MappedList<usize>,
     to_shed: MappedList<u32>,
@@ -104,9 +106,10 @@ impl Window {
         Duration::from_nanos(self.length_ns.saturating_sub(passed_ns))
     }
 
-    /// If the window has ended, sheds what is too hot and begins the next. Returns when to call it again.
+    /// If the window has ended, sheds what is too hot and begins the next. Returns how long to wait before
+    /// the next call.
     pub fn keep_to_budget(&mut self, session: &Session) -> Duration {
-        /// Whatever was in the way is over soon.
+        /// The wait after another thread was in the way, which is never for long.
         const RETRY: Duration = Duration::from_millis(2);
         if self.to_shed.is_empty() && self.remaining().is_zero() && self.weigh(session).is_none() {
             return RETRY;
@@ -220,7 +223,8 @@ impl Window {
         true
     }
 
-    /// Each thread's cost must fit into the time that passed.
+    /// Chooses functions to shed until each thread's cost fits the budget, as a share of the time that
+    /// passed.
     fn fit_threads(&mut self, session: &Session, budget: Budget, passed: Readings) {
         for load in self.loads.iter_mut() {
             let function = self.functions[load.id as usize];
@@ -235,7 +239,8 @@ impl Window {
         }
     }
 
-    /// The whole process's cost must fit into the processor time that it used.
+    /// Chooses functions to shed until the whole process's cost fits the budget, as a share of the CPU time
+    /// that it used.
     fn fit_process(&mut self, session: &Session, budget: Budget, passed: Readings) {
         self.loads.clear();
         for &id in self.recorded.iter() {
@@ -260,11 +265,11 @@ fn is_precious(session: &Session, id: u32) -> bool {
     session.settings.slow_call.is_some() && feature::all().any(|feature| feature.is_precious(id))
 }
 
-/// Stops recording the functions of `ids`. Returns `false` if another thread was in the way, so that it is
-/// to be called again.
+/// Stops recording the functions of `ids`. Returns `false` if another thread was in the way, in which case
+/// the caller tries again.
 fn try_shed(session: &Session, ids: &[u32]) -> bool {
     let Some(_switching) = Switching::try_now() else { return false };
-    // Either may have changed since the functions were weighed.
+    // The session or the budget may have changed since the functions were weighed.
     if session.is_over() || limit::get() == Budget::UNLIMITED {
         return true;
     }

@@ -1,7 +1,7 @@
 //! A trace that is written from anywhere: a signal handler, or a thread that a debugger stopped.
 //!
-//! It allocates nothing, and waits for no lock without a limit. Instead it *freezes* the recorder:
-//! every other thread waits at its next event, so that the dump is of one moment.
+//! A dump allocates nothing, and waits for no lock without a limit. Instead it *freezes* the recorder: every
+//! other thread waits at its next event, so that the dump is of one moment.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -29,7 +29,7 @@ const OF_STREAM: &str =
 const STUCK_THREAD: &str =
     "a thread was stopped inside the recorder, so some calls and counts are missing";
 
-/// Writes a dump, which begins with what `incidents` tells. Call it on a spare stack.
+/// Writes a dump, which begins with what `incidents` tells. Call this on a spare stack.
 pub fn write(out: &mut Output, incidents: &dyn Fn(TellIncident)) {
     shared::wait_while_frozen();
     ring_file::check();
@@ -64,7 +64,7 @@ pub fn write(out: &mut Output, incidents: &dyn Fn(TellIncident)) {
     out.write_block(buffer, header(Kind::Status), &|out| status.encode(out));
 }
 
-/// Returns whether it got all the calls.
+/// Writes the catalog, each thread's capture and the ring. Returns whether no calls are missing.
 fn write_calls(session: &Session, out: &mut Output, buffer: &mut MappedBuffer) -> bool {
     buffer.clear();
     if catalog::with_timeout(TIMEOUT, |it| it.announce_all(session.source(), buffer)).is_none() {
@@ -94,8 +94,8 @@ fn write_calls(session: &Session, out: &mut Output, buffer: &mut MappedBuffer) -
     is_whole && has_visited
 }
 
-/// What a debugger knows as `luge_dump`. It writes `luge-PID-N.luge` in the working directory, and
-/// returns that `N`, or minus an error's number.
+/// The function that a debugger calls as `luge_dump`. Writes `luge-PID-N.luge` in the working directory, and
+/// returns that `N`, or minus the error number.
 extern "C" fn for_debugger() -> i32 {
     let (_own, mut result) = (OwnCode::enter(), -libc::ENOMEM);
     spare_stack::run(&mut || {

@@ -16,8 +16,8 @@ use crate::output::files::Place;
 
 /// How long a thread that crashes waits for another's dump.
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// A crash this soon after another thread's dump is the same one. A second dump would be cut off
-/// by the first thread's end.
+/// A crash this soon after another thread's dump counts as the same crash. A second dump would be cut off by
+/// the first thread's end.
 const SAME_CRASH: Duration = Duration::from_secs(1);
 
 struct Armed {
@@ -41,7 +41,7 @@ pub fn arm(place: Place) {
     DUMPED_BY.store(0, Relaxed);
 }
 
-/// Returns whether there was a place to dump to.
+/// Stops dumping crashes. Returns whether there was a place to dump to.
 pub fn disarm() -> bool {
     let armed = ARMED.lock().take();
     armed.is_some()
@@ -51,12 +51,12 @@ pub fn is_armed() -> bool {
     ARMED.try_lock().is_none_or(|armed| armed.is_some())
 }
 
-/// The thread that has dumped may go on, and so may crash again.
+/// Allows another dump by the thread that has dumped, which may go on and crash again.
 pub fn allow_same_thread() {
     DUMPED_BY.store(0, Relaxed);
 }
 
-/// The process has survived, so another thread's crash is a new one.
+/// Notes that the process has survived, so that another thread's crash counts as a new one.
 pub fn allow_other_threads() {
     if let Some(Some(armed)) = ARMED.try_lock().as_deref_mut() {
         armed.last_dump = None;
@@ -95,7 +95,7 @@ pub fn write(why: Arguments, is_after_panic: bool) {
     });
 }
 
-/// As much as could be written is kept.
+/// Writes the dump's file. After a failure, as much as could be written is kept.
 fn write_file(place: &mut Place, why: Arguments, is_after_panic: bool) -> io::Result<()> {
     let (file, reserve_name) = place.open_dump()?;
     let mut out = Output::of_file(file)?;

@@ -25,13 +25,14 @@ const ROOM_FOR_A_SIGNAL: usize = 32 << 10;
 /// Rust's runtime allocates fewer times than this while it sets up its handlers.
 const START_UP_EVENTS: u32 = 32;
 
-/// A bit for each signal that has come before.
+/// A bit for each signal that has been received before.
 static SEEN: AtomicU64 = AtomicU64::new(0);
 /// Whether the handlers of the [`MEMORY_FAULTS`] have yet to be installed.
 static IS_DUE: AtomicBool = AtomicBool::new(false);
 static HAVE_CONSTRUCTORS_RUN: AtomicBool = AtomicBool::new(false);
 
-/// Linkers put it after the constructors of every crate that depends on this one.
+/// Notes that the constructors have run. Linkers put it after the constructors of every crate that depends on
+/// this one.
 #[used]
 #[allow(unsafe_code)]
 #[unsafe(link_section = ".init_array")]
@@ -66,16 +67,18 @@ pub fn arm() {
     }
 }
 
-/// Called at a thread's first events and messages. Returns whether there is nothing left to do.
+/// Installs the handlers of the [`MEMORY_FAULTS`] if they are due. This runs at a thread's first events and
+/// messages. Returns whether there is nothing left to do.
 ///
-/// Just before `main`, Rust's runtime installs a handler for stack overflows and gives each thread a
-/// stack for it, but only if it finds none. So luge's waits for the first sign of life after that.
+/// Just before `main`, Rust's runtime installs a handler for stack overflows and gives each thread a stack
+/// for it, but only if it finds no handler. So luge installs its own at the first event or message after
+/// that.
 pub fn arm_if_due() -> bool {
     static EVENTS: AtomicU32 = AtomicU32::new(0);
     if !IS_DUE.load(Relaxed) {
         return true;
     }
-    // That runtime first ignores `SIGPIPE`.
+    // Rust's runtime ignores `SIGPIPE` before it installs its handlers.
     let may_be_starting =
         || action_of(libc::SIGPIPE) == SIG_IGN && EVENTS.fetch_add(1, Relaxed) < START_UP_EVENTS;
     let is_too_early = action_of(SIGSEGV) == SIG_DFL
@@ -104,7 +107,7 @@ pub fn take_bus_errors() {
     signal_chain::take(SIGBUS, on_fatal, libc::SA_ONSTACK);
 }
 
-/// The ring file has been closed.
+/// Gives SIGBUS back once the ring file has been closed, unless a crash dump needs it.
 pub fn release_bus_errors() {
     if !dump_file::is_armed() {
         signal_chain::give_back(SIGBUS, on_fatal);
@@ -131,12 +134,12 @@ extern "C" fn on_fatal(signal: c_int, delivery: Delivery) {
         return;
     }
     let has_other = signal_chain::is_function(signal_chain::before(signal));
-    // A virtual machine or a garbage collector takes faults all day. One that the program has survived
+    // A virtual machine or a garbage collector takes faults routinely. A signal that the program has survived
     // before is dumped only once it proves fatal.
     let is_routine = has_other && signal != SIGABRT && SEEN.load(Relaxed) & 1 << signal != 0;
     if !is_routine {
         dump_for(signal, delivery);
-        // Only now, so that threads which fault together all wait for the dump.
+        // The bit is set only after the dump, so that threads which fault together all wait for the dump.
         SEEN.fetch_or(1 << signal, Relaxed);
     }
     if !has_other {

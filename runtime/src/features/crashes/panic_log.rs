@@ -23,10 +23,10 @@ struct Panic {
 const NO_PANICS: [Panic; 4] =
     [Panic { tid: 0, time: Ticks(0), text: [0; PANIC_TEXT_BYTES], len: 0 }; 4];
 
-/// The last panic of each of the threads that panicked last.
+/// The last panic of each of the four threads that panicked most recently.
 static LATEST: Lock<[Panic; 4]> = Lock::new(NO_PANICS);
 
-/// Is told a thread's id, a time, and what happened then.
+/// A callback that receives a thread's id, a time, and what happened then.
 pub type TellIncident<'a> = &'a mut dyn FnMut(u32, Ticks, Arguments);
 
 /// Notes a panic of the calling thread, whose `text` fills `len` bytes.

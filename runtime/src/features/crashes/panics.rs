@@ -34,11 +34,12 @@ fn watch_exit() {
     process::at_exit_with_status(check);
 }
 
-/// Other C libraries do not pass on the status, so it has to be looked for.
+/// Registers the exit handler. Only glibc passes it the exit status, so here the status has to be searched
+/// for.
 #[cfg(not(target_env = "gnu"))]
 fn watch_exit() {
     extern "C" fn dump_after_panic() {
-        // The search can find a status that is not one, so only a panic makes it count.
+        // The search can match a value that is not the status, so a match counts only after a panic.
         if panic_log::has_any() {
             dump_at_exit();
         }

@@ -1,6 +1,6 @@
 //! A file that takes the place of the memory which matters after a kill.
 //!
-//! Nothing is copied to it. Its pages are mapped over the ring, the catalog, the channels and each
+//! Nothing is copied to the file. Its pages are mapped over the ring, the catalog, the channels and each
 //! thread's block and open calls, so the kernel has all that was stored, however the process dies.
 #![allow(unsafe_code)]
 
@@ -28,7 +28,7 @@ use crate::output::files::Place;
 use crate::recording::feature::SharedSession;
 use crate::recording::{catalog, message_store, ring_file};
 
-/// There is a room for each so many bytes of the buffer, from [`LEAST_ROOMS`] to [`MAX_ROOMS`].
+/// The file has one room for every this many bytes of the buffer, from [`LEAST_ROOMS`] to [`MAX_ROOMS`].
 const BUFFER_BYTES_FOR_A_ROOM: usize = 64 << 10;
 const LEAST_ROOMS: usize = 32;
 /// Btrfs, ZFS and bcachefs, which need new space to rewrite a page, whatever has been reserved.
@@ -37,7 +37,7 @@ const COPYING_FILE_SYSTEMS: [u32; 3] = [0x9123_683e, 0x2fc1_2fc1, 0xca45_1a4e];
 /// The rooms of the ring file that is open.
 struct Rooms {
     first_address: AtomicUsize,
-    /// Zero while threads are to stay out.
+    /// The number of rooms; zero while threads must not take one.
     count: AtomicUsize,
     is_taken: [AtomicBool; MAX_ROOMS],
 }
@@ -88,13 +88,15 @@ impl ThreadFile for Rooms {
     }
 }
 
-/// Where each part lies in the file. What everything else needs lies apart, and away from both ends.
+/// Where each part lies in the file. The copies of the catalog and of the messages' journal, which every
+/// other part needs, lie apart from each other and away from both ends.
 struct Layout {
     ring: Range<usize>,
     catalogs: [Range<usize>; 2],
     messages: [Range<usize>; 2],
     rooms: Range<usize>,
-    /// The first page is for the label, and the last for the sentinel that tells of a truncation.
+    /// The file's size. The first page is for the label, and the last for the sentinel that tells of a
+    /// truncation.
     bytes: usize,
 }
 
@@ -118,7 +120,8 @@ impl Layout {
 }
 
 pub struct RingFile {
-    /// It holds the file's lock, as do the other mappings of the file. No descriptor stays open.
+    /// The mapping of the whole file. It holds the file's lock, as do the other mappings of the file. No
+    /// descriptor stays open.
     memory: Mapping,
     /// Keeps mapped the ring and the catalog, which lie in the file.
     session: SharedSession,
@@ -126,7 +129,7 @@ pub struct RingFile {
     label: Vec<u8>,
 }
 
-/// Makes the empty `file` so many `bytes` long, with `start` at its start, and maps it.
+/// Extends the empty `file` to `bytes` bytes, with `start` as its first bytes, and maps it.
 fn reserve(mut file: &File, bytes: usize, start: &[u8]) -> io::Result<Mapping> {
     if COPYING_FILE_SYSTEMS.contains(&FileSystem::of(file).magic) {
         let cause = "its file system copies on write, and so cannot reserve space";
@@ -187,7 +190,8 @@ impl RingFile {
         for (addresses, part) in
             [(ring, &layout.ring), (first, &layout.catalogs[0]), (second, &layout.catalogs[1])]
         {
-            // SAFETY: each is whole pages that nothing uses yet, and is zeros like its part of the file.
+            // SAFETY: each range is whole pages that nothing uses yet, and is zeros like its part of the
+            // file.
             if !unsafe { Backing::of_file(this.addresses_of(part)).replace(addresses, |_| ()) } {
                 return Err(io::Error::last_os_error());
             }

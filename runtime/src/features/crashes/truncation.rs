@@ -1,6 +1,6 @@
 //! Surviving the truncation of a ring file that is in use.
 //!
-//! The kernel then takes the file's pages away. A touch of one raises SIGBUS, or finds zeros or another
+//! The kernel then takes the file's pages away. Touching such a page raises SIGBUS, or finds zeros or another
 //! file's bytes if the file has grown again. So:
 //!
 //! 1. The handler of SIGBUS puts a page of the process's own in place of the one that faulted.
@@ -36,22 +36,23 @@ const TOKEN: &[u8] = b"untouched";
 /// The most threads that a ring file has room for.
 pub const MAX_ROOMS: usize = 4096;
 
-/// The low bits of [`STATE`]. The rest counts ring files, so that none is taken for an earlier one.
+/// How many phases fit in the low bits of [`STATE`]. The higher bits count ring files, so that a file is
+/// never taken for an earlier one.
 const PHASES: u64 = 4;
 const ABSENT: u64 = 0;
 const INTACT: u64 = 1;
 const LOST: u64 = 2;
 static STATE: AtomicU64 = AtomicU64::new(ABSENT);
 
-/// Its address stays the same for every ring file, so any thread may read it at any time.
+/// The sentinel page. Its address stays the same for every ring file, so any thread may read it at any time.
 static SENTINEL: OnceLock<Mapping> = OnceLock::new();
 /// The mapping of the whole file, the ring, and both copies of the catalog.
 static PARTS: [Pages; 4] = [const { Pages::none() }; 4];
 /// The two runs of pages of the thread in each room.
 static ROOMS: [[Pages; 2]; MAX_ROOMS] = [const { [const { Pages::none() }; 2] }; MAX_ROOMS];
-/// Whether the [`PARTS`] have been taken out of a lost file. Its holder keeps them mapped.
+/// Whether the [`PARTS`] have been taken out of a lost file. The lock's holder keeps them mapped.
 static ARE_PARTS_DETACHED: Lock<bool> = Lock::new(false);
-/// Whether the pages of idle threads have been too, which is the last step.
+/// Whether the pages of idle threads have been taken out of a lost file, which is the last step.
 static ARE_THREADS_DETACHED: AtomicBool = AtomicBool::new(false);
 /// How long a thread waits for another to take the pages out, which is a few system calls.
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -99,7 +100,8 @@ pub fn is_lost() -> bool {
     phase() == LOST
 }
 
-/// Starts to watch `file`, whose last page is otherwise unused. SIGBUS is being handled.
+/// Starts to watch `file`, whose last page is otherwise unused. The handler of SIGBUS must be installed
+/// already.
 ///
 /// # Safety
 /// `parts` are as for [`PARTS`], and stay mapped until [`end`].
@@ -125,7 +127,7 @@ pub unsafe fn begin(file: &File, parts: [Range<usize>; 4]) -> io::Result<()> {
     Ok(())
 }
 
-/// Nothing touches the file's pages any more.
+/// Stops watching the file. Nothing may touch its pages any more.
 pub fn end() {
     let _held = ARE_PARTS_DETACHED.lock();
     STATE.store(STATE.load(SeqCst) / PHASES * PHASES + ABSENT, SeqCst);
@@ -148,7 +150,7 @@ pub fn leave_to_parent(only_thread: OnlyThread) -> bool {
     has_file
 }
 
-/// Nothing unmaps the parts meanwhile.
+/// Replaces the [`PARTS`] with zeroed pages. Nothing may unmap them meanwhile.
 fn wipe_parts() {
     for pages in &PARTS {
         // SAFETY: the part is mapped, and only checksummed blocks lie in it.
@@ -156,7 +158,7 @@ fn wipe_parts() {
     }
 }
 
-/// The thread in that `room` is about to put those `runs` of pages in the file.
+/// Notes that the thread in `room` is about to put these `runs` of pages in the file.
 pub fn enter_room(room: usize, runs: [Range<usize>; 2]) {
     for (pages, addresses) in ROOMS[room % MAX_ROOMS].iter().zip(runs) {
         pages.set(addresses);
@@ -175,12 +177,13 @@ fn mark_lost(state: u64) {
     }
 }
 
-/// The caller has found its own part of the file overwritten.
+/// Marks the file as lost, because the caller has found its own part overwritten.
 pub fn report_damage() {
     mark_lost(STATE.load(SeqCst));
 }
 
-/// For the handler of SIGBUS. Returns whether `address` is in the file, and can now be touched again.
+/// Recovers from a SIGBUS, in its handler. Returns whether `address` was in the file, and can now be touched
+/// again.
 pub fn absorb_fault(address: usize) -> bool {
     let page = address / PAGE_BYTES * PAGE_BYTES;
     let page = page..page + PAGE_BYTES;
@@ -195,7 +198,8 @@ pub fn absorb_fault(address: usize) -> bool {
     let wipe = |pages| unsafe { memory::wipe(pages) };
     // Replacing one page splits its mapping, which fails at `vm.max_map_count`.
     let is_replaced = wipe(page) || wipe(mapping);
-    // This maps memory too, so it must not take the last mapping before that.
+    // Saving the totals maps memory too, so it comes second, lest it use up the last mapping that the process
+    // is allowed.
     registry::current().inspect(|thread| thread.save_totals());
     is_replaced
 }
@@ -205,7 +209,7 @@ pub fn check() -> bool {
     let state = STATE.load(SeqCst);
     let Some(sentinel) = SENTINEL.get().filter(|_| state % PHASES != ABSENT) else { return false };
     let _own = OwnCode::enter();
-    // SAFETY: the page is never unmapped. This asks the kernel first, and so raises no signal.
+    // SAFETY: the page is never unmapped. `text_at` asks the kernel first, and so raises no signal.
     let read_token = || unsafe { peek::text_at(sentinel.as_ptr().addr(), TOKEN.len()) };
     if !is_lost() && read_token() != Some(TOKEN) {
         mark_lost(state);

@@ -63,7 +63,8 @@ impl HandlerSlot {
         self.installed.load(Relaxed).is_null()
     }
 
-    /// If the handler here wants `id`, shows `use_it` the handler and the function's name, and returns `true`.
+    /// If the handler here wants `id`, calls `use_it` with the handler and the function's name, and returns
+    /// `true`.
     fn with(&self, id: u32, use_it: impl FnOnce(&Installed, &str)) -> bool {
         if self.is_free() {
             return false;
@@ -134,7 +135,8 @@ fn call_handlers(id: u32, role: Role) {
 struct Handlers;
 
 impl Feature for Handlers {
-    /// If the child's thread is a user itself, handlers are leaked rather than freed early.
+    /// Forgets the handlers' users, which stayed in the parent. If the child's thread is inside a handler
+    /// itself, the counts stay, so that handlers are leaked rather than freed early.
     fn in_child(&self, _: Child) -> bool {
         if !IS_HANDLING.get() {
             SLOTS.iter().for_each(|slot| slot.users.store(0, Relaxed));
@@ -187,16 +189,17 @@ impl Drop for Installation {
             return slot.installed.store(ptr::null_mut(), SeqCst);
         };
         let installed = slot.installed.load(SeqCst);
-        // SAFETY: this owns the handler, which is freed only below.
+        // SAFETY: the installation owns the handler, which is freed only below.
         let ids = unsafe { &(*installed).ids };
         // If this fails, the sleds that stay on find no handler.
         let _ = slot.fill(&mut control, ptr::null_mut(), ids);
-        // A handler that removes one is a user itself.
+        // A handler that removes a handler is itself a user, so waiting could only time out.
         let timeout = if IS_HANDLING.get() { Default::default() } else { STRAGGLER_TIMEOUT };
         if wait::wait_until(timeout, &mut || slot.users.load(SeqCst) == 0) {
             // The handler's drop is the program's code, which may call luge.
             drop((control, own));
-            // SAFETY: it came from a box, is out of its slot, and no thread that saw it there still uses it.
+            // SAFETY: the handler came from a box, is out of its slot, and no thread that saw it there still
+            // uses it.
             drop(unsafe { Box::from_raw(installed) });
         }
     }

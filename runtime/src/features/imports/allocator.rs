@@ -25,15 +25,15 @@ fn calls_an_import(work: extern "C" fn() -> bool) -> Option<bool> {
     work().then(|| own_allocations() != before)
 }
 
-/// Whether the global allocator can be used. That of a library for C may wait for its host to set it
-/// up, unless the runtime shares it and so is using it already.
+/// Whether the global allocator can be used. In a library for C, the allocator may be waiting for its host to
+/// set it up, unless the runtime shares the allocator and so is using it already.
 fn is_ready() -> bool {
     let is_in_rust_program =
         start_up::has_resumed() && luge_patcher::is_in_program((is_ready as *const ()).addr());
     is_in_rust_program || program::shares_standard_library()
 }
 
-/// If tracing `imports` will try the global allocator out, has that set itself up first. It would
+/// If tracing `imports` will test the global allocator, lets the allocator set itself up first. It would
 /// otherwise do so as luge's own code, and any thread that it starts would never be traced.
 pub fn prepare_for(imports: &[Import]) {
     let is_of_allocator =

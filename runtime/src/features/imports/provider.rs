@@ -15,17 +15,18 @@ const _: () = assert!(import::MAX_ARGUMENTS == arch::MAX_IMPORT_ARGUMENTS);
 
 /// A function that has been asked for at some time.
 struct Known {
-    /// Its place among the patcher's.
+    /// The function's index among the patcher's functions.
     place: usize,
     symbol: String,
     signature: Signature,
-    /// It is made once the function has an id. Stubs lead to it, so it is never freed.
+    /// The layout of the function's values, made once the function has an id. Stubs point to it, so it is
+    /// never freed.
     layout: Option<&'static ImportLayout>,
 }
 
 #[derive(Default)]
 pub struct Imports {
-    /// In order of place.
+    /// The functions that have been asked for, sorted by `place`.
     known: Vec<Known>,
     /// The symbols that a glob has matched and that are not traced, and why.
     refused: Vec<(String, &'static str)>,
@@ -42,14 +43,15 @@ fn matching<'a>(
     })
 }
 
-/// The signature that `filter` asks for the function with, if it asks for it. The last description counts.
+/// The signature with which `filter` asks for the function, if it does ask. Of several descriptions, the last
+/// wins.
 fn signature(filter: &ImportFilter, symbol: &str, name: &str) -> Option<Signature> {
     matching(filter, symbol, name).next()?;
     let described = matching(filter, symbol, name).filter_map(|it| it.signature.as_ref()).last();
     Some(described.cloned().unwrap_or_else(|| Signature::built_in(symbol)))
 }
 
-/// The slots of the imports that `filter` takes. It takes the loader's lock.
+/// Finds the GOT slots of the imports that `filter` matches. This takes the loader's lock.
 pub fn find(filter: &ImportFilter) -> Vec<Imported> {
     luge_patcher::imports(&|symbol, name| matching(filter, symbol, name).next().is_some())
 }

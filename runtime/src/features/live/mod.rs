@@ -1,7 +1,7 @@
 //! Lets the `luge` command reach this process. Until a client asks, nothing is patched or mapped.
 //!
-//! The process opens no path on a client's word. A trace goes back over the socket, or into a
-//! folder of the client's own that it passed as a descriptor.
+//! The process never opens a path that a client names. A trace goes back over the socket, or into a folder of
+//! the client's own that it passed as a descriptor.
 
 mod requests;
 mod socket;
@@ -48,7 +48,7 @@ impl Feature for Live {
     /// A child must not hold its parent's socket open, with nobody to answer.
     fn in_child(&self, child: Child) -> bool {
         if child.was_prepared {
-            // The listener's own reference stays for good, so dropping these frees nothing.
+            // The listener's own reference stays for good, so dropping these references frees nothing.
             let socket = std::mem::take(&mut *SOCKET.lock_or_reset(child.only_thread));
             socket.upgrade().inspect(|socket| socket.close_in_child(child.only_thread));
             std::mem::forget(socket);
@@ -92,7 +92,7 @@ fn accept_all(socket: &Socket) {
     LISTENING.store(0, Relaxed);
 }
 
-/// One of the [`MAX_CLIENTS`].
+/// A guard that counts as one of the [`MAX_CLIENTS`] until it is dropped.
 struct ClientPlace;
 
 impl Drop for ClientPlace {
@@ -116,6 +116,6 @@ fn admit(client: UnixStream) {
             requests::serve(&Watched::new(client), user.unwrap_or(u32::MAX));
         }));
     };
-    // It fits in the socket's empty buffer, so this does not wait.
+    // The reply fits in the socket's empty buffer, so this does not wait.
     let _ = send_reply(&client, &Err(refusal.into()));
 }

@@ -25,7 +25,7 @@ use crate::recording::{control, patching};
 /// How often a stream's server checks whether someone else has stopped it.
 const STREAM_CHECK: Duration = Duration::from_millis(100);
 
-/// `luge start` shows only so many warnings, as there may be one for each function.
+/// How many warnings `luge start` shows. There may be one for each function.
 const SHOWN_WARNINGS: usize = 5;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
@@ -55,7 +55,8 @@ fn invalid(cause: String) -> Error {
     Error::new(ErrorKind::InvalidOption, cause)
 }
 
-/// Only what describes a recording is taken from a client, never a path: each folder is `passed`.
+/// Parses a client's options. Paths are never taken from a client: each folder is one of the `passed`
+/// descriptors.
 fn parse(text: &str, passed: Vec<File>, user: u32) -> Result<(Options, Folders), Error> {
     let (options, mut passed) = (parse_options(text)?, passed.into_iter());
     let missing =
@@ -93,7 +94,7 @@ fn answer(
             start(&options, folders).map(|reply| Some(reply.into()))
         }
         Request::Snapshot(last_ns) => {
-            // By way of memory, so that no lock is held for as long as the client takes.
+            // The snapshot goes by way of memory, so that no lock is held for as long as the client takes.
             let copy = MemoryCopy::new();
             control::lock()?.dump(Target::Memory(&copy), Duration::from_nanos(last_ns))?;
             // If this fails, the client sees that the trace is cut off.
@@ -145,7 +146,7 @@ fn as_target(client: &Client) -> Result<Target<'_>, Error> {
     Ok(Target::Client(stream.as_fd()))
 }
 
-/// Streams a recording to the client, until that or somebody else ends it.
+/// Streams a recording to the client, until the client or somebody else ends it.
 fn stream(client: &Client, options: &Options, folders: Folders) -> Result<(), Error> {
     let request = StartRequest { folders, ..StartRequest::new(options, Some(as_target(client)?)) };
     let (id, _) = patching::start(patching::lock_with_objects(&options.imports)?, request)?;

@@ -12,7 +12,7 @@ use crate::recording::collection::{self, COUNTED};
 use crate::recording::current::Recording;
 
 pub fn of(recording: &Recording) -> Status {
-    // If a stream's writer has the collection, it does this as it goes.
+    // If a stream's writer has the collection, the writer notes the counts as it goes.
     collection::lock_within(Duration::ZERO).inspect(|collection| collection.note_counts());
     let (session, counted) = (recording.session(), COUNTED.lock().unwrap_or_default());
     let [first, start] = catalog::with(|catalog| catalog.process.calibration).unwrap_or_default();

@@ -15,7 +15,7 @@ use crate::loggable::statement::{Statement, form};
 use crate::loggable::values::{self as loggable, Pen, Values};
 use crate::recording::{drained, feature};
 
-/// The head and the time.
+/// The words before a message's values: the head and the time.
 const HEAD_WORDS: usize = 2;
 /// The most that a message's values may take. Their strings and bytes are cut to fit.
 const MAX_VALUE_WORDS: usize = 1001;
@@ -94,7 +94,7 @@ fn id_of(statement: &Statement) -> u32 {
     }
 }
 
-/// Two threads may both do this, and either id is good.
+/// Adds `statement` to the journal, and returns its id. Two threads may both add it, and either id is valid.
 #[cold]
 #[inline(never)]
 fn describe(statement: &Statement) -> u32 {
@@ -121,7 +121,7 @@ fn is_printed(ring: &ChannelRing, statement: &Statement) -> bool {
     statement.level as u8 <= ring.levels[Route::Print as usize].load(Relaxed)
 }
 
-/// There is one of these for each list of types, and not for each statement.
+/// Logs a message. The function is instantiated once for each list of types, and not for each statement.
 #[inline(never)]
 pub fn append<V: Values>(ring: &'static ChannelRing, statement: &'static Statement, values: V) {
     let (id, token, words) =
@@ -149,7 +149,7 @@ pub fn append<V: Values>(ring: &'static ChannelRing, statement: &'static Stateme
     append_slowly(ring, statement, &values);
 }
 
-/// [`Values`], so that the slow path is compiled only once.
+/// A `dyn` form of [`Values`], so that the slow path is compiled only once.
 trait AnyValues {
     fn codes(&self) -> u64;
     fn measure(&self, limit: usize) -> usize;
@@ -193,7 +193,7 @@ fn append_slowly(
     drained::before_message();
     let (values, limit) = fitting_limit(values).map_or((&() as _, 0), |limit| (values, limit));
     let (words, (token, writer)) = (HEAD_WORDS + values.measure(limit), author::current());
-    // Before its constructor has run, there may be no journal either.
+    // Before the channel's constructor has run, there may be no journal either.
     let id = if ring.opened().slots.is_empty() { UNDESCRIBED } else { id_of(statement) };
     let Some((held, last_token)) = ring.hold(Writer::WORDS + words) else {
         return print::observer_of(ring).map_or((), |observer| (observer.on_dropped)());

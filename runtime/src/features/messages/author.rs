@@ -1,8 +1,8 @@
-//! What a thread knows of itself when it logs.
+//! The state that each thread keeps for logging.
 //!
-//! A *token* stands for one [`Writer`] record. A slot whose state is the thread's token has that
-//! record already. A record tells the time of day only for so long: for as long again as the box
-//! has existed, since the clock's rate is known from that, and for at most about a second.
+//! A *token* stands for one [`Writer`] record. A slot whose state is the thread's token has that record
+//! already. A record tells the time of day only for so long: for as long again as the black box has existed,
+//! since the clock's rate is known from that, and for at most about a second.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -19,19 +19,19 @@ use crate::recording::ring_file;
 
 const LONGEST_SPAN: Ticks = Ticks(1 << 31);
 
-/// A signal handler may change any field between two reads of the thread's.
+/// One thread's state. A signal handler may change any field between two of the thread's reads.
 struct Own {
     token: AtomicU64,
     lane: AtomicUsize,
     since: AtomicU64,
     span: AtomicU64,
     kept: Cell<Writer>,
-    /// Whether `kept` is. A handler then makes a record of its own.
+    /// Whether `kept` is being used. A signal handler then makes a record of its own.
     is_in_use: AtomicBool,
 }
 
 thread_local! {
-    // It has no destructor, so it can be used in any.
+    // The state has no destructor, so it can be used in any thread-local's destructor.
     static OWN: Own = const {
         Own {
             token: AtomicU64::new(u64::MAX),
@@ -106,7 +106,7 @@ pub fn current() -> (u64, Writer) {
     })
 }
 
-/// In a forked child, whose thread has another id.
+/// Forgets the thread's record in a forked child, where the thread has another id.
 pub fn forget() {
     OWN.with(|own| {
         own.span.store(0, Relaxed);

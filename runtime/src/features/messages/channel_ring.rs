@@ -1,7 +1,7 @@
-//! One channel: a ring of [`MessageSlot`]s, and a few *lanes* that each lead to one being filled.
+//! One channel: a ring of [`MessageSlot`]s, and a few *lanes* that each point to a slot being filled.
 //!
-//! Threads keep to different lanes, so they share no cache line. A thread owns nothing, so one that
-//! sleeps or ends holds no memory, and one that a signal interrupts only makes the handler change lane.
+//! Threads keep to different lanes, so they share no cache line. A thread owns nothing, so it holds no memory
+//! while it sleeps or after it ends. A signal handler that interrupts a message just changes lane.
 #![allow(unsafe_code)]
 
 use std::ptr;
@@ -52,12 +52,12 @@ pub struct ChannelRing {
 }
 
 pub(super) struct Opened {
-    /// Empty if there was no memory.
+    /// The channel's slots; empty if there was no memory.
     pub slots: &'static [MessageSlot],
     pub number: u32,
-    /// The place of its first slot among those of all channels.
+    /// The index of the channel's first slot among the slots of all channels.
     pub first_slot: usize,
-    /// The journal's count of its slots that have a block.
+    /// The id of the journal's tally, which counts the channel's slots that have a block.
     pub tally: u32,
 }
 
@@ -68,7 +68,7 @@ impl ChannelRing {
         Self {
             levels: [const { AtomicU8::new(0) }; Route::ALL.len()],
             is_queried: AtomicBool::new(false),
-            // With more, each new block would close another lane's before that was full.
+            // With more lanes, each new block would close another lane's block before that was full.
             lane_mask: ((1 << (count / 4).ilog2()) - 1) & (MAX_LANES - 1),
             lanes: [const { AtomicPtr::new(ptr::null_mut()) }; MAX_LANES],
             name,
@@ -91,7 +91,7 @@ impl ChannelRing {
         static NUMBERS: AtomicU32 = AtomicU32::new(1);
         static SLOTS: AtomicUsize = AtomicUsize::new(0);
         self.opened.get_or_init(|| {
-            // Messages need the instruction that sums them.
+            // Messages need the CRC instruction for their checksums.
             let memory = Sparse::new(self.count).ok().filter(|_| cpu::has_checksum());
             let slots = memory.map_or(&[][..], Sparse::leak);
             let number = NUMBERS.fetch_add(1, Relaxed);
@@ -136,7 +136,7 @@ impl ChannelRing {
 
     /// Holds a slot that has room for `words`, and gives the token of whoever wrote there last.
     pub(super) fn hold(&self, words: usize) -> Option<(Held<'static>, u64)> {
-        // Each try that fails is a sign of another's progress, or of a thread that was preempted.
+        // Each try that fails is a sign of another thread's progress, or of a thread that was preempted.
         for _ in 0..4 * MAX_LANES {
             let Some(slot) = self.slot_of(author::lane()) else { break };
             match slot.state() {
@@ -188,7 +188,7 @@ impl ChannelRing {
         })
     }
 
-    /// Moves each slot to `backing`. Returns whether all could be.
+    /// Moves each slot to `backing`. Returns whether all were moved.
     pub(super) fn move_to(&self, backing: &mut Backing) -> bool {
         let move_one = |slot: &MessageSlot| {
             let Some((held, state)) = wait::wait_for(MOVE_TIMEOUT, || slot.hold_any()) else {
@@ -222,19 +222,19 @@ impl ChannelRing {
         self.is_shared.store(is_moved, Relaxed);
     }
 
-    /// Puts empty slots of the process's own in place of those that it has.
+    /// Replaces the channel's slots with empty ones in private memory.
     pub(super) fn wipe(&self) {
         // SAFETY: the slots are whole pages of atomics, and zeros are a slot.
         unsafe { memory::wipe(memory::addresses_of(self.opened().slots)) };
     }
 
-    /// Empties it, in a forked child's only thread.
+    /// Empties the channel, in a forked child's only thread.
     pub(super) fn begin_in_child(&self) {
         self.wipe();
         self.is_shared.store(false, Relaxed);
         self.cursor.store(0, Relaxed);
         self.dropped.store(0, Relaxed);
-        // The thread that served these stayed in the parent.
+        // The thread that served these routes stayed in the parent.
         [Route::Copy, Route::Forward]
             .into_iter()
             .for_each(|it| self.levels[it as usize].store(0, Relaxed));

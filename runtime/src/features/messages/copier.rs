@@ -1,4 +1,4 @@
-//! The thread that copies messages out of their rings, to files and to the `log` crate. It runs only
+//! The thread that copies messages out of their rings, to files and to the `log` crate. The thread runs only
 //! while some channel has such a route. A thread that logs does nothing for it.
 
 use std::ptr;
@@ -26,7 +26,8 @@ use crate::recording::message_store::{FILLING, Follower};
 use crate::recording::{lifecycle, ring_file};
 
 const INTERVAL: Duration = Duration::from_millis(20);
-/// How long another thread waits for a round. It may hold a lock that the program's logger needs.
+/// How long another thread waits for a round. The waiting thread may hold a lock that the program's logger
+/// needs.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A file that some channels are copied to.
@@ -42,7 +43,7 @@ impl Destination {
         Ok(Arc::new(Self { out, lines_left_out: AtomicU64::new(0) }))
     }
 
-    /// Adds `lines`, unless the file has reached its size limit. It goes on once there is room.
+    /// Adds `lines`, unless the file has reached its size limit. Copying resumes once there is room.
     fn write(&self, lines: &str) {
         let mut out = self.out.lock();
         if let Some(limit) = out.reached_default_limit() {
@@ -82,11 +83,12 @@ struct Copier {
 }
 
 static COPIER: Lock<Copier> = Lock::new(Copier { followed: Vec::new() });
-/// The process that has the thread, if any: a child has none. It changes only under that lock.
+/// The process in which the copier's thread runs, if any: a forked child has no such thread. The value
+/// changes only under the lock of [`COPIER`].
 static THREAD_IN: AtomicU32 = AtomicU32::new(0);
 /// How many rounds have ended.
 static ROUNDS: AtomicU64 = AtomicU64::new(0);
-/// That count, as somebody waits for it to be.
+/// The value of [`ROUNDS`] that some thread is waiting for.
 static AWAITED: AtomicU64 = AtomicU64::new(0);
 
 impl Followed {
@@ -209,13 +211,13 @@ fn run() {
     }
 }
 
-/// Waits until what has been logged is passed on. Only the thread may run the program's logger.
+/// Waits until what has been logged is passed on. Only the copier's thread may run the program's logger.
 pub fn catch_up() {
     if !has_thread() {
         return;
     }
     let _own = OwnCode::enter();
-    // One may be under way.
+    // A round may be under way already, so wait for two to end.
     let wanted = ROUNDS.load(Acquire) + 2;
     AWAITED.fetch_max(wanted, Relaxed);
     FILLING.wake();

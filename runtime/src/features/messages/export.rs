@@ -1,4 +1,4 @@
-//! Copying the box into a trace, while threads go on logging.
+//! Copying the black box into a trace, while threads go on logging.
 
 use luge_format::block::{Header, Kind};
 use luge_format::{Sink, Ticks};
@@ -38,7 +38,7 @@ fn note(sent: &mut Sent, place: usize, messages: u64) -> u64 {
 pub fn export_slots(slots: &[MessageSlot], place: usize, sent: &mut Sent, out: &mut Output) -> u32 {
     let (mut yielder, mut found) = (CpuYielder::start(), 0);
     for (place, slot) in (place..).zip(slots) {
-        // A slot that is being replaced counts its next message, and so is news next time.
+        // A slot that is being replaced counts its next message, and so is exported next time.
         let messages = slot.messages();
         let noted = note(sent, place, messages);
         if messages != noted && !out.is_full() && slot.copy(&mut sent.buffer) {
@@ -64,7 +64,7 @@ pub fn export(sent: &mut Sent, out: &mut Output) {
         let opened = ring.opened();
         let expected = journal::counted(opened.tally).filter(|_| is_first).unwrap_or(0);
         let found = export_slots(ring.used(), opened.first_slot, sent, out);
-        // The program has written zeros over the others.
+        // The program has written zeros over any slots that were not found.
         if let wiped @ 1.. = expected.saturating_sub(found) {
             let header = Header::new(Kind::Damage, source(opened.number), 0, Ticks(0));
             out.write_block(&mut sent.buffer, header, &|out| out.put_number(wiped.into()));

@@ -8,7 +8,7 @@ use luge_format::Anchor;
 use luge_format::block::Source;
 use luge_sys::{clock, process};
 
-/// Zero until there is a channel. A forked child takes a new one.
+/// The black box's id, which is zero until there is a channel. A forked child takes a new one.
 static ID: AtomicU64 = AtomicU64::new(0);
 static PID: AtomicU32 = AtomicU32::new(0);
 /// When the first channel was made.

@@ -1,5 +1,5 @@
-//! The blocks that describe the box, its channels and its statements, in memory that a core dump or
-//! a ring file holds. Any thread may add one, and none waits.
+//! The blocks that describe the black box, its channels and its statements, in memory that a core dump or a
+//! ring file holds. Any thread may add one, and none waits.
 //!
 //! There are three copies, so that one hole does not cost every message its text. The first is
 //! always the process's own; the others may lie in a ring file.
@@ -20,7 +20,7 @@ use luge_sys::memory::{self, Backing, Mapping, Sparse};
 
 use super::identity::source;
 
-/// Of each copy.
+/// The size of each copy.
 pub const BYTES: usize = 2 << 20;
 const WORDS: usize = BYTES / 8;
 const HEADER_WORDS: usize = HEADER_BYTES / 8;
@@ -58,12 +58,14 @@ fn store(at: usize, bytes: &[u8]) {
     for copy in copies() {
         let words = copy.iter().skip(at).zip(bytes.as_chunks().0);
         words.rev().for_each(|(slot, &word)| slot.store(u64::from_le_bytes(word), Release));
-        // Whoever has moved the next copy finds this one written, or this finds the moved one.
+        // Either a thread that moves the next copy finds this copy written, or this thread finds the moved
+        // pages.
         fence(SeqCst);
     }
 }
 
-/// Adds a block, and returns its id: one more than its place in words. A tally gets its count.
+/// Adds a block, and returns its id: one more than its offset in words. A tally's block is followed by its
+/// count.
 pub fn add(kind: Kind, channel: u32, fill: &dyn Fn(&mut MappedBuffer)) -> Option<u32> {
     let mut block = MappedBuffer::new();
     block.put(&[0; HEADER_BYTES]);
@@ -117,7 +119,7 @@ pub fn statement(id: u32) -> Option<Statement<'static>> {
     Statement::decode(&block_at((id as usize).checked_sub(1)?)?.1[HEADER_BYTES..])
 }
 
-/// Shows `each` the blocks from word `at` on. Returns where to go on next time: at the first that
+/// Calls `each` with the blocks from word `at` on. Returns where to go on next time: at the first block that
 /// is still being written.
 pub fn blocks_from(mut at: usize, mut each: impl FnMut(usize, Header, &'static [u8])) -> usize {
     let (words, mut unfinished) = (used(), None);
@@ -133,7 +135,7 @@ pub fn blocks_from(mut at: usize, mut each: impl FnMut(usize, Header, &'static [
     unfinished.unwrap_or(at)
 }
 
-/// Moves the second copy, and the third if there are two `backings`. Returns whether it could.
+/// Moves the second copy, and the third if there are two `backings`. Returns whether that succeeded.
 pub fn move_copies<const COUNT: usize>(backings: [&mut Backing; COUNT]) -> bool {
     let mut is_whole = true;
     for (copy, backing) in copies().iter().skip(1).zip(backings) {
@@ -146,7 +148,8 @@ pub fn move_copies<const COUNT: usize>(backings: [&mut Backing; COUNT]) -> bool 
     is_whole
 }
 
-/// Moves the second copy to the pages from `take_part`, unless it is shared already. Returns whether it is.
+/// Moves the second copy to the pages from `take_part`, unless it is shared already. Returns whether the copy
+/// is shared now.
 pub fn share(take_part: impl FnOnce() -> Option<(usize, Mapping)>) -> bool {
     if !is_shared() && !copies().is_empty() {
         let is_moved = take_part().is_some_and(|(_, pages)| move_copies([&mut pages.into()]));

@@ -1,6 +1,7 @@
-//! The process's channels, which together are its *black box*. They need no set-up, and live until it ends.
+//! The process's channels, which together are its *black box*. Channels need no set-up, and live until the
+//! process ends.
 //!
-//! All but [`routes`] and [`copier`] may run in a signal handler or an allocator.
+//! All modules but [`routes`] and [`copier`] may run in a signal handler or an allocator.
 
 mod append;
 mod author;
@@ -48,7 +49,8 @@ use crate::recording::feature::{self, Child, Feature};
 use crate::recording::message_store::{self, Follower, MessageStore, Sent};
 use crate::recording::{drained, lifecycle};
 
-/// Applies the routes of `LUGE_OPTIONS`. It reaches the channels only through the store, so it links no more.
+/// Applies the routes of `LUGE_OPTIONS`. The channels are reached only through the store, so a program that
+/// has none does not link their code.
 pub struct Routes;
 
 impl Feature for Routes {
@@ -157,7 +159,7 @@ fn open() {
     message_store::STORE.get_or_init(|| &Channels);
 }
 
-/// A channel's constructor. Until it has run, the channel counts its messages as dropped.
+/// A channel's constructor. Until the constructor has run, the channel counts its messages as dropped.
 pub fn register(ring: &'static ChannelRing) {
     static ONCE: Once = Once::new();
     let _own = OwnCode::enter();

@@ -24,7 +24,7 @@ pub struct Observer {
     pub on_dropped: fn(),
 }
 
-/// It is set before any channel is queried.
+/// The queries' observer, which is set before any channel is queried.
 pub static OBSERVER: OnceLock<Observer> = OnceLock::new();
 
 /// The observer, if `ring` is queried.
@@ -82,7 +82,8 @@ impl Write for Buffer {
     }
 }
 
-/// Calls `release` as soon as it has copied the `stored` message.
+/// Prints the `stored` message, or passes it to the queries, or both. Calls `release` as soon as the message
+/// has been copied.
 #[inline(never)]
 pub fn pass_on(
     ring: &ChannelRing,

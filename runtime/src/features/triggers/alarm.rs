@@ -13,17 +13,17 @@ use luge_sys::{OnlyThread, OwnCode, clock};
 use crate::recording::watch;
 
 const REASON_BYTES: usize = 200;
-/// No snapshots are being taken.
+/// The state in which no snapshots are taken.
 const DISARMED: u64 = u64::MAX;
-/// One has been asked for.
+/// The state in which a snapshot has been asked for.
 const RAISED: u64 = u64::MAX - 1;
 
-/// For each id, how long a call must take to raise the alarm; zero if none does.
+/// For each id, how long a call must take to raise the alarm; zero if no call raises it.
 static THRESHOLDS: ById<AtomicU64> = by_id!(AtomicU64::new(0));
 /// The time from which the alarm can be raised again, or one of the two states above.
 static READY_AT: AtomicU64 = AtomicU64::new(DISARMED);
 static CAUSE: Lock<Option<Cause>> = Lock::new(None);
-/// How often it could not be raised, since this was last taken.
+/// How many times the alarm could not be raised, since this count was last taken.
 static PASSED_OVER: AtomicU64 = AtomicU64::new(0);
 
 pub enum Cause {
@@ -36,7 +36,7 @@ fn raise(cause: impl FnOnce() -> Cause) {
     match READY_AT.fetch_update(AcqRel, Acquire, |ready| (ready <= now).then_some(RAISED)) {
         Err(DISARMED) => {}
         Err(_) => _ = PASSED_OVER.fetch_add(1, Relaxed),
-        // The lock is taken only to see whether there is a cause yet, which is worth a spin.
+        // Other threads hold the lock only to see whether there is a cause yet, so it is worth spinning for.
         Ok(_) => {
             let _own = OwnCode::enter();
             match (0..1000).find_map(|_| CAUSE.try_lock()) {
@@ -51,14 +51,14 @@ fn raise(cause: impl FnOnce() -> Cause) {
     }
 }
 
-/// A call, or a future's life, has ended.
+/// Raises the alarm if a call, or a future's life, has taken longer than its function's threshold.
 pub fn check(id: u32, duration: Ticks) {
     if (1..duration.0).contains(&THRESHOLDS.of(id).load(Relaxed)) {
         raise(|| Cause::Slow { id, duration });
     }
 }
 
-/// Raises the alarm at somebody's word.
+/// Raises the alarm on request, for the reason `why`.
 pub fn ask(why: &str) {
     raise(|| {
         let (mut reason, len) = ([0; REASON_BYTES], why.len().min(REASON_BYTES));

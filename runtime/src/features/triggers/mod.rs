@@ -1,4 +1,5 @@
-//! Snapshots that a flight recorder takes by itself: after a slow call, on a signal, or at the program's word.
+//! Snapshots that a flight recorder takes by itself: after a slow call, on a signal, or at the program's
+//! request.
 
 mod alarm;
 
@@ -137,7 +138,7 @@ impl Snapshots {
         self.failure.as_ref().map(explain)
     }
 
-    /// A service may never exit, and so would never tell of a failure.
+    /// Reports a failed snapshot at once, since a service may never exit and so would never report it.
     fn report_failure(&self, session: &Session) {
         match (&self.failure, session.began_in_child()) {
             (Some(cause), true) => {

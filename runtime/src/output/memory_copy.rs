@@ -9,11 +9,11 @@ use luge_format::Sink;
 use luge_sys::buffer::MappedBuffer;
 use luge_sys::lock::Lock;
 
-/// It is kept in pieces of about this size, because freeing all of it in one go would hold up any
+/// The copy is kept in pieces of about this size, because freeing all of it in one go would hold up any
 /// thread of the program that maps memory.
 const PIECE_BYTES: usize = 1 << 20;
 
-/// A clone is another handle to the same bytes.
+/// A snapshot's bytes. A clone is another handle to the same bytes.
 #[derive(Clone)]
 pub struct MemoryCopy(Arc<Lock<VecDeque<MappedBuffer>>>);
 

@@ -1,4 +1,4 @@
-//! The file or pipe that a trace goes to. Several processes may share it, a whole block at a time.
+//! The file or pipe that a trace goes to. Several processes may share the output, a whole block at a time.
 #![cfg(all(
     feature = "record",
     target_arch = "x86_64",
@@ -42,9 +42,9 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// How long to wait for a reader that has stalled.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StallPolicy {
-    /// For [`TIMEOUT`], once a thread of the program is waiting.
+    /// Wait for [`TIMEOUT`] at each stall, once a thread of the program is waiting.
     Limited,
-    /// The same, but in all: a client that reads slowly must not hold up an exit.
+    /// Wait for [`TIMEOUT`] over all stalls together: a client that reads slowly must not hold up an exit.
     LimitedInAll,
     Endless,
 }
@@ -57,28 +57,28 @@ pub enum Target<'a> {
     TextFile(&'a Path),
     /// A client's socket, or a file that a client passed.
     Client(BorrowedFd<'a>),
-    /// Memory, from which it is sent to a client.
+    /// Memory, from which the trace is sent to a client.
     Memory(&'a MemoryCopy),
     /// The queue of the command that drains this process.
     Drainer(&'static Drainer),
 }
 
 pub struct Output {
-    /// `None` once it has failed.
+    /// The file; `None` once the output has failed.
     file: Option<Watched<File>>,
-    /// Takes the place of a file.
+    /// The memory that takes the place of a file, if any.
     memory: Option<MemoryCopy>,
-    /// Takes the place of a file.
+    /// The drainer's queue that takes the place of a file, if any.
     drainer: Option<&'static Drainer>,
     is_regular: bool,
     path: PathBuf,
     stall_policy: StallPolicy,
-    /// Whether the writer thread has it, so that nobody waits until the recording stops.
+    /// Whether the writer thread has the output, so that nobody waits until the recording stops.
     is_in_background: bool,
-    /// When a thread of the program began to wait for it.
+    /// When a thread of the program began to wait for the output.
     awaited_since: OnceCell<Instant>,
     failure: Option<io::Error>,
-    /// Only a stream has one.
+    /// The size limit, which only a stream has.
     limit: Option<SizeLimit>,
     /// A sparse file whose length is what all the processes of `luge record` have written to its pipe.
     pipe_meter: Option<HeldFile>,
@@ -136,7 +136,7 @@ impl Output {
         }
     }
 
-    /// It does not allocate.
+    /// Makes an output of an open `file`, without allocating.
     pub fn of_file(file: File) -> io::Result<Self> {
         let mut this = Self::without_file();
         this.is_regular = file.metadata()?.is_file();
@@ -149,7 +149,7 @@ impl Output {
         self.file.as_ref()?.get()
     }
 
-    /// Makes this a stream with the size limit of `options`.
+    /// Makes the output a stream with the size limit of `options`.
     pub fn limit_size(&mut self, options: &Options) {
         self.limit = self.file().map(|file| SizeLimit::new(file, options.max_size));
         if !self.is_regular
@@ -174,7 +174,7 @@ impl Output {
         Some(limit)
     }
 
-    /// Whether it is a stream that leaves out single calls.
+    /// Whether the output is a stream that has reached its size limit, and so leaves out single calls.
     pub fn is_full(&self) -> bool {
         self.limit.as_ref().is_some_and(SizeLimit::is_full)
     }
@@ -209,7 +209,7 @@ impl Output {
         (file.metadata().ok()?.len() >= max_size).then_some(max_size)
     }
 
-    /// Writes whole blocks, but for those that a full stream leaves out. After a failure it does nothing.
+    /// Writes whole blocks, but for those that a full stream leaves out. Does nothing after a failure.
     pub fn write(&mut self, blocks: Result<&[u8], Errno>) {
         if let Ok(blocks @ [_, ..]) = blocks
             && !self.is_full()
@@ -310,7 +310,8 @@ impl Output {
         if is_patient || since().elapsed() < TIMEOUT { Ok(()) } else { Err(TimedOut.into()) }
     }
 
-    /// Waits until no other process is writing. There is no lock if the file cannot be locked, by anyone.
+    /// Locks the pipe, once no other process is writing to it. Returns `None` if the file does not support
+    /// locks.
     fn lock_pipe<'a>(&self, file: &'a File) -> io::Result<Option<RecordLock<'a>>> {
         let began = Instant::now();
         let locked = wait::wait_for(Duration::MAX, || match RecordLock::try_take(file) {
@@ -320,7 +321,8 @@ impl Output {
         locked.unwrap_or(Ok(None))
     }
 
-    /// Whether a traced thread may write to it: the user chose to wait, or it has no reader.
+    /// Whether a traced thread may write to the output: the user chose to wait, or the output is a regular
+    /// file, which has no reader to stall.
     pub fn may_block_program(&self) -> bool {
         self.is_regular || self.stall_policy == StallPolicy::Endless
     }
@@ -340,7 +342,7 @@ impl Output {
         is_filling && self.stall_policy != StallPolicy::Endless
     }
 
-    /// Whether its reader takes silence for the end of the process.
+    /// Whether the output's reader takes silence for the end of the process.
     pub fn needs_heartbeat(&self) -> bool {
         self.stall_policy == StallPolicy::LimitedInAll
     }
@@ -362,7 +364,7 @@ impl Output {
         self.failure.as_ref().map_or(Ok(()), |cause| Err(explain(&self.path, cause)))
     }
 
-    /// Closes the descriptor, unless it has become the program's. It does not allocate.
+    /// Closes the descriptor, unless it has become the program's. Does not allocate.
     pub fn close(&mut self) {
         (self.file, self.memory, self.drainer, self.pipe_meter) = (None, None, None, None);
     }

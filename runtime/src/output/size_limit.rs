@@ -5,8 +5,8 @@
 //! | calls, messages, switches   | checkpoints  | final counts |  overdraft  |
 //! ```
 //!
-//! Sizes are those of the whole file, whichever process wrote it. The overdraft is for the names and
-//! final counts of very many processes. One that starts past the ceiling writes nothing.
+//! Sizes are those of the whole file, whichever process wrote it. The overdraft is for the names and final
+//! counts of very many processes. A process that starts past the ceiling writes nothing.
 
 use std::fs::File;
 use std::time::{Duration, Instant};
@@ -17,8 +17,8 @@ use luge_format::record::count_events;
 use luge_sys::descriptor::FileSystem;
 
 const MOST_OVERDRAFT_BYTES: u64 = 16 << 20;
-/// Checkpoints are paced so that the room that is left would last for this many times as long as the
-/// stream has been full, and so it never runs out.
+/// Checkpoints are paced so that the room that is left would last for this many times as long as the stream
+/// has been full, and so the room never runs out.
 const HORIZON_FACTOR: u32 = 4;
 const LEAST_HORIZON: Duration = Duration::from_secs(10);
 
@@ -56,7 +56,7 @@ impl SizeLimit {
         }
     }
 
-    /// Whether single calls are being left out. They then are for good.
+    /// Whether single calls are being left out. Once full, a stream stays full.
     pub fn is_full(&self) -> bool {
         self.full_since.is_some()
     }
@@ -66,14 +66,14 @@ impl SizeLimit {
         self.size.saturating_add(bytes) >= self.ceiling
     }
 
-    /// Becomes full if so many more `bytes` of single calls would not fit.
+    /// Marks the stream as full if `bytes` more bytes of single calls would not fit.
     pub fn check_room(&mut self, bytes: u64) {
         if self.size.saturating_add(bytes) > self.max_size / 4 * 3 {
             self.full_since.get_or_insert_with(Instant::now);
         }
     }
 
-    /// Whether a full stream still takes `block`. The events of one that it does not are counted.
+    /// Whether a full stream still takes `block`. The events of a refused block are counted.
     pub fn admit(&mut self, header: &Header, block: &[u8]) -> bool {
         match header.kind() {
             Some(Kind::Events) => {
@@ -85,7 +85,7 @@ impl SizeLimit {
         }
     }
 
-    /// Whether checkpoints may be written now. They bound what a kill loses, so a full stream goes on
+    /// Whether checkpoints may be written now. Checkpoints bound what a kill loses, so a full stream goes on
     /// writing them, but ever more seldom.
     pub fn take_checkpoint_turn(&mut self) -> bool {
         let Some(full_since) = self.full_since else { return true };

@@ -71,7 +71,7 @@ impl HeldFile {
         Ok(Self { identity: identity(&file.metadata()?), file: Some(file.try_clone()?) })
     }
 
-    /// Returns `None` once the program has closed the descriptor.
+    /// The file, or `None` once the program has closed the descriptor.
     pub fn get(&self) -> Option<&File> {
         self.file.as_ref().filter(|file| self.is_same_as(file))
     }
@@ -135,8 +135,8 @@ impl Directory {
         metadata
     }
 
-    /// Opens an entry for reading, if it has the type, mode and owner of a file that luge made. Any
-    /// other may be the program's, and closing it would release the program's record locks on it.
+    /// Opens an entry for reading, if it has the type, mode and owner of a file that luge made. Any other
+    /// file may be the program's, and closing it would release the program's record locks on it.
     pub fn open_if_private(&self, name: &Name) -> Option<File> {
         let found = self.metadata(name).ok().filter(Metadata::is_file)?;
         let is_private = found.mode() & 0o7777 & !FILE_MODE == 0
@@ -150,7 +150,7 @@ impl Directory {
         self.open_entry(name, libc::O_RDONLY).ok()
     }
 
-    /// Creates a file for reading and appending. It fails if the name is taken.
+    /// Creates a file for reading and appending. Fails if the name is taken.
     pub fn create(&self, name: &Name) -> io::Result<File> {
         self.open_entry(name, libc::O_RDWR | libc::O_APPEND | libc::O_CREAT | libc::O_EXCL)
     }
@@ -176,7 +176,7 @@ impl Directory {
         check(result.into()).map(drop)
     }
 
-    /// Renames a file. It fails if the new name is taken.
+    /// Renames a file. Fails if the new name is taken.
     pub fn rename(&self, from: &Name, to: &Name) -> io::Result<()> {
         let (here, old, new) =
             (self.0.as_raw_fd(), from.as_c_str().as_ptr(), to.as_c_str().as_ptr());
@@ -204,7 +204,7 @@ impl Directory {
         check(unsafe { libc::renameat(here, old, here, new) }.into()).map(drop)
     }
 
-    /// Shows `visit` the name of each regular file.
+    /// Calls `visit` with the name of each regular file.
     pub fn for_each_file(&self, visit: &mut dyn FnMut(&Name)) {
         // The layout of `linux_dirent64`.
         const LENGTH_AT: usize = 16;

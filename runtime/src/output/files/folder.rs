@@ -45,7 +45,7 @@ fn may_drop_root() -> bool {
 }
 
 impl Folder {
-    /// A folder that the program itself named. It is made if need be.
+    /// Opens a folder that the program itself named, and creates it if need be.
     pub fn create(path: &Path) -> Result<Self, Error> {
         let create = || {
             let path = std::path::absolute(paths::expand(path))?;
@@ -62,7 +62,7 @@ impl Folder {
         create().map_err(|cause| unusable(&format!("`{}`", path.display()), &cause))
     }
 
-    /// A folder that a client of `user` passed. That user must be able to write there too.
+    /// Adopts a folder that a client of `user` passed. That user must be able to write there too.
     pub fn of_client(descriptor: File, user: u32) -> Result<Self, Error> {
         let adopt = || {
             let found = descriptor.metadata()?;
@@ -77,7 +77,7 @@ impl Folder {
         adopt().map_err(|cause| unusable("that folder", &cause))
     }
 
-    /// Tries to write now, so that the user does not hear only after the one slow call of the night.
+    /// Tries to write now, so that a failure shows at the start and not when a rare snapshot is lost.
     fn checked(self) -> io::Result<Self> {
         self.try_to_write().map(|()| self)
     }
@@ -90,7 +90,7 @@ impl Folder {
         self.open()?.probe().map(drop)
     }
 
-    /// The path to show in a message. It is empty for a client's folder.
+    /// The path to show in a message, which is empty for a client's folder.
     pub(super) fn shown(&self) -> &str {
         self.path.as_ref().and_then(|path| path.to_str().ok()).unwrap_or_default()
     }

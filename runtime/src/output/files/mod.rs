@@ -1,6 +1,6 @@
 //! How the runtime creates, replaces and removes files.
 //!
-//! They hold arguments and messages, so each new file and folder is for its owner alone.
+//! The files hold arguments and messages, so each new file and folder is for its owner alone.
 
 mod access;
 mod directory;

@@ -124,7 +124,7 @@ fn check_before_joining(file: &File) -> io::Result<()> {
     }
 }
 
-/// Opens the file for appending. It never blocks, and never adopts a terminal.
+/// Opens the file for appending. Never blocks, and never makes a terminal the controlling one.
 fn open(path: &Path, entry: Option<&Entry>) -> io::Result<File> {
     match entry {
         Some(Entry { directory, name }) => {

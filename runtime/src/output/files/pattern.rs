@@ -21,7 +21,7 @@ impl Pattern {
         Self { text: text.into(), host: process::host_name().to_string() }
     }
 
-    /// Whether some process at some time would get `name` from the pattern. It does not allocate.
+    /// Whether some process at some time would get `name` from the pattern. Does not allocate.
     pub fn matches(&self, name: &str) -> bool {
         self.matches_rest(self.text.as_bytes(), name.as_bytes())
     }

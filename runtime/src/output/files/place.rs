@@ -1,8 +1,8 @@
 //! Where a ring file or a crash dump goes. Neither ever replaces a file.
 //!
-//! The newest has the name that the user gave, and earlier ones have `.1`, `.2` and so on after it.
-//! If the name is that of a running process's file, or of no file of ours, the new one gets the
-//! number. Only [`Place::new`] allocates.
+//! The newest file has the name that the user gave, and earlier ones have `.1`, `.2` and so on after it. If
+//! the name is that of a running process's file, or of no file of ours, the new one gets the number. Only
+//! [`Place::new`] allocates.
 
 use std::fmt::{self, Display};
 use std::fs::File;
@@ -103,7 +103,7 @@ impl Place {
         Name::new(format_args!("{}", OwnName(&self.name)))
     }
 
-    /// Gives `take` numbered names, from one above the highest in use, until it finds one free.
+    /// Calls `take` with numbered names, from one above the highest in use, until it finds one free.
     fn with_free_number<T>(
         &self,
         directory: &Directory,
@@ -149,8 +149,8 @@ impl Place {
         start.note_rename(&directory.open_entry(&name, libc::O_RDWR)?, &plain, &name)
     }
 
-    /// Makes a new file, and has `fill` write it, given the block of its signature. The file is
-    /// removed again if that fails.
+    /// Makes a new file, and lets `fill` write it, given the block of its signature. The file is removed
+    /// again if that fails.
     pub fn create<T>(&self, fill: impl FnOnce(File, &[u8]) -> io::Result<T>) -> io::Result<T> {
         let directory = self.folder.open()?;
         self.series.prune(&directory, self.keep);
@@ -162,7 +162,7 @@ impl Place {
         filled.inspect_err(|_| _ = directory.remove(&name))
     }
 
-    /// Opens the file for a crash dump, and signs it. That is the reserve if the process can no longer
+    /// Opens the file for a crash dump, and signs it. The file is the reserve if the process can no longer
     /// create files in the folder, and the reserve's name is then returned too.
     pub fn open_dump(&mut self) -> io::Result<(File, Option<Name>)> {
         let plain = self.plain_name()?;
@@ -171,7 +171,7 @@ impl Place {
             return Ok((self.open_reserve(reserve)?, None));
         }
         if self.folder.is_writable() {
-            // Its number is then free for the earlier dump.
+            // The reserve's number is then free for the earlier dump.
             self.release_reserve();
         }
         let created = self.create(|mut file, signature| {

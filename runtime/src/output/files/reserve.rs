@@ -32,7 +32,7 @@ impl Reserve {
         self.file.get().filter(|file| file.metadata().is_ok_and(|it| it.nlink() > 0))
     }
 
-    /// Whether no dump has been written to it.
+    /// Whether no dump has been written to the reserve.
     pub fn is_unused(&self) -> bool {
         self.file().is_some_and(|file| file.metadata().is_ok_and(|it| is_unused(&it)))
     }
@@ -44,7 +44,7 @@ impl Reserve {
     }
 }
 
-/// Whether that is a reserve to which no dump has been written.
+/// Whether `metadata` describes a reserve to which no dump has been written.
 pub fn is_unused(metadata: &Metadata) -> bool {
     metadata.is_file() && metadata.len() == 0 && metadata.modified().is_ok_and(|it| it == MARK)
 }

@@ -84,7 +84,8 @@ pub struct Series {
 }
 
 impl Series {
-    /// `kind` is that of each file's first block, and `pattern` is its name, with any `%` codes.
+    /// Creates a series. `kind` is the kind of each file's first block, and `pattern` is the file's name,
+    /// with any `%` codes.
     pub fn new(kind: Kind, pattern: &str) -> Self {
         Self {
             id: hash(&[&program_path(), &[kind as u8], pattern.as_bytes()]),
@@ -112,7 +113,7 @@ impl Series {
         Ok(signature.to_block())
     }
 
-    /// Appends that block to `file`.
+    /// Appends the signature's block to `file`.
     pub fn sign(&self, mut file: &File, name: &Name) -> io::Result<()> {
         let block = self.signature(file, name)?;
         signals::without_raising(|| file.write_all(&block))

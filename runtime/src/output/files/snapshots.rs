@@ -1,4 +1,5 @@
-//! The folder of the snapshots that triggers take, which they never fill.
+//! The folder for the snapshots that triggers take. Old snapshots are removed, so that the folder never fills
+//! up.
 
 use std::fs::{File, Permissions};
 use std::io;
@@ -24,7 +25,7 @@ pub struct SnapshotFolder {
 
 /// Where the snapshots of a process go once it has dropped root, if it may not write the folder itself.
 ///
-/// Which user it will become is unknown, so any user may write the inner folder. But only root may
+/// Which user the process will become is unknown, so any user may write the inner folder. But only root may
 /// pass the outer one, so nobody else reaches the inner folder without this descriptor.
 struct Spool(HeldFile);
 
@@ -93,8 +94,8 @@ impl SnapshotFolder {
         }
     }
 
-    /// Has `write` make snapshot number `number`, which gets its name only once it is whole. Removes
-    /// the oldest, so that `keep` stay. It does not allocate.
+    /// Lets `write` make snapshot number `number`, which gets its name only once it is whole. Removes the
+    /// oldest, so that `keep` stay. Does not allocate.
     pub fn add(&self, number: u64, write: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
         let directory = self.open()?;
         let name = free_name(&directory, number)?;

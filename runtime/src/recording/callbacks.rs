@@ -1,4 +1,4 @@
-//! What the runtime does when the recorder calls. All of it runs inside traced calls.
+//! The runtime's implementations of the recorder's callbacks. They all run inside traced calls.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;

@@ -1,7 +1,7 @@
 //! What a reader needs besides events: the process, the functions' names, and warnings.
 //!
-//! The writer thread takes the catalog's lock. So no traced code may run under it: neither the allocator
-//! nor a signal handler.
+//! The writer thread takes the catalog's lock. So no traced code may run under that lock: neither the
+//! allocator nor a signal handler.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +27,7 @@ use crate::sites::selection::Matches;
 /// Long enough to know the tick rate to a part in several thousand. Readers refine it.
 const CALIBRATION_NS: u64 = 100_000;
 const FUNCTIONS_PER_BLOCK: usize = 256;
-/// The command line is cut to so many words, of so many characters.
+/// The command line is cut to this many words, of `MAX_WORD_CHARACTERS` characters each.
 const MAX_WORDS: usize = 256;
 const MAX_WORD_CHARACTERS: usize = 1024;
 /// The room in a catalog's copies for warnings, and for the functions of libraries that are loaded later.
@@ -35,7 +35,8 @@ const SPARE_BYTES: usize = 256 << 10;
 
 static CATALOG: Lock<Option<Catalog>> = Lock::new(None);
 
-/// Loading a plugin only adds to the ends of its lists. A new filter adds [`partial`] functions.
+/// The description of one recording. Loading a plugin only appends to its lists. A new filter adds
+/// [`partial`] functions.
 pub struct Catalog {
     pub process: Process,
     pub functions: Functions,
@@ -65,7 +66,7 @@ impl Catalog {
         Self { process, functions, warnings, refilters: 0, trailer: Vec::new() }
     }
 
-    /// The room that each of its copies needs.
+    /// The room that each copy of the catalog needs.
     pub fn bytes_for_copy(&self) -> usize {
         let functions = self.functions.all.iter().map(|it| it.symbol.len() + it.detail.len() + 32);
         let words = self.process.command.iter().map(|word| word.len() + 2);
@@ -99,7 +100,7 @@ impl Catalog {
         true
     }
 
-    /// Appends all of its blocks.
+    /// Appends all of the catalog's blocks.
     pub fn announce_all(&self, source: Source, out: &mut MappedBuffer) {
         let mut announced = Announced::default();
         while self.announce(&mut announced, source, out) {}
@@ -112,12 +113,12 @@ pub fn replace(catalog: Option<Catalog>) -> Option<Catalog> {
     std::mem::replace(&mut *CATALOG.lock(), catalog)
 }
 
-/// Shows `look` the recording's catalog, unless another thread has it for longer than `timeout`.
+/// Calls `look` with the recording's catalog, unless another thread has it for longer than `timeout`.
 pub fn with_timeout<T>(timeout: Duration, look: impl FnOnce(&mut Catalog) -> T) -> Option<T> {
     CATALOG.lock_within(timeout)?.as_mut().map(look)
 }
 
-/// Shows `look` the recording's catalog.
+/// Calls `look` with the recording's catalog.
 pub fn with<T>(look: impl FnOnce(&mut Catalog) -> T) -> Option<T> {
     with_timeout(Duration::MAX, look)
 }
@@ -140,7 +141,7 @@ pub fn publish(session: &Session) {
     publish_within(Duration::MAX, session);
 }
 
-/// Has these `blocks` follow the catalog in its copies, from the next time that they are published.
+/// Sets the `blocks` that follow the catalog in its copies, from the next time that the copies are published.
 pub fn set_trailer(mut blocks: Vec<u8>) {
     let _blocked = Blocked::all();
     with(|catalog| std::mem::swap(&mut catalog.trailer, &mut blocks));
@@ -169,7 +170,8 @@ pub fn add(session: &Session, matches: &mut Matches) {
     publish(session);
 }
 
-/// Makes the catalog that of a forked child's recording, which `began` then, or leaks it if there is none.
+/// Hands the catalog to a forked child's recording, which started at `began`. Leaks the catalog if the child
+/// has no recording.
 pub fn begin_in_child(only_thread: OnlyThread, began: Option<Anchor>) {
     let Some(began) = began else { return drop(CATALOG.reset(only_thread, None)) };
     // SAFETY: a child goes on recording only if no thread held the control lock, without which the

@@ -1,7 +1,8 @@
-//! The one place from which threads are collected, and a stream is written.
+//! The *collection*: the one place from which threads' blocks are collected, and a stream is written.
 //!
-//! The writer thread holds it for as long as it runs. Otherwise it is taken for a snapshot or a stop, and,
-//! if it is free, by a traced thread with a chore to do. Only its holder locks the registry of threads.
+//! The writer thread holds the collection's lock for as long as it runs. Otherwise the lock is taken for a
+//! snapshot or a stop, and, if it is free, by a traced thread with a chore to do. Only its holder locks the
+//! registry of threads.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -49,7 +50,7 @@ pub fn lock_within(timeout: Duration) -> Option<Guard<'static, Collection>> {
 pub fn lock_in_child(only_thread: OnlyThread) -> Guard<'static, Collection> {
     COUNTED.reset(only_thread, None);
     // SAFETY: a holder that did not also hold the control lock could have been changing only the buffers,
-    // which `begin_in_child` replaces. After one that did, the caller only leaks the collection.
+    // which `begin_in_child` replaces. After a holder that had both, the caller only leaks the collection.
     unsafe { COLLECTION.seize(only_thread) }
 }
 
@@ -108,8 +109,8 @@ impl Collection {
     }
 }
 
-/// Writes a whole trace of what a flight recorder holds, less the blocks that were filled before `since`,
-/// and with these `warnings`. It does not allocate.
+/// Writes a whole trace of what a flight recorder holds, less the blocks that were filled before `since`, and
+/// with these `warnings`. Does not allocate.
 pub fn write_snapshot(out: &mut Output, since: Ticks, warnings: &[&str]) {
     let mut collection = lock();
     collection.sweep();

@@ -1,4 +1,4 @@
-//! Gathers a recording's blocks from its threads and its ring. Streams and flight recorders share this.
+//! Gathers a recording's blocks from its threads and its ring. Streams and flight recorders share this code.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -23,8 +23,8 @@ use crate::output::Output;
 use crate::sites::{partial, skipped};
 use crate::summary::Summary;
 
-/// How long a snapshot or a stop waits for a thread to leave the recorder. One that takes longer
-/// is stopped in a debugger, or left through `longjmp` from a signal handler.
+/// How long a snapshot or a stop waits for a thread to leave the recorder. A thread that takes longer is
+/// stopped in a debugger, or left through `longjmp` from a signal handler.
 pub const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(2);
 pub const STRAGGLER_WARNING: &str = "a thread stayed inside the recorder for seconds, so its latest \
     calls are missing. It may be stopped, or a signal handler may have jumped out of it";
@@ -120,7 +120,7 @@ impl Collector {
         });
     }
 
-    /// Writes a capture of each thread, and tells `covered` of each checkpoint.
+    /// Writes a capture of each thread, and calls `covered` with the header of each checkpoint.
     pub fn round(
         &mut self,
         out: &mut Output,
@@ -133,7 +133,7 @@ impl Collector {
             return Round::Quiet;
         }
         shared::bump_epoch();
-        // Should the barrier have been forbidden since the start, time does its work.
+        // If the barrier has been forbidden since the start, a short sleep stands in for it.
         if barrier::sync().is_err() {
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -229,7 +229,7 @@ impl Collector {
         self.write_block(out, Kind::Status, &|out| status.encode(out));
     }
 
-    /// Adds up what has been counted. Threads run on meanwhile, so it is of no one instant.
+    /// Adds up what has been counted. Threads run on meanwhile, so the sums are not of one instant.
     pub fn count(&self) -> Counted {
         let mut counted = Counted {
             anchor: clock::anchor(),

@@ -72,8 +72,8 @@ pub fn prepare() {
     LazyLock::force(&CONTROL);
 }
 
-/// Has a forked child go on with the recording that `was_active`, or leaves that to the parent. Returns
-/// whether it goes on. Another thread may have held any lock, so this allocates and frees nothing.
+/// Continues the recording that `was_active` in a forked child, or leaves it to the parent. Returns whether
+/// the child continues it. Another thread may have held any lock, so this allocates and frees nothing.
 pub fn begin_in_child(only_thread: OnlyThread, was_active: bool) -> bool {
     let mut collection = collection::lock_in_child(only_thread);
     let (mut control, is_patching) = (try_lock(), luge_patcher::is_in_use());
@@ -137,7 +137,8 @@ impl Control {
         }
     }
 
-    /// Starts a recording, or leaves the program as it was. None is on, and the selection has its consumer.
+    /// Starts a recording, or leaves the program as it was. No recording may be on, and the selection must
+    /// have the recording as a consumer already.
     pub fn start(&mut self, request: Request) -> Result<(u64, Matches), Error> {
         self.last_id += 1;
         let used_proc_mem = request.options.proc_mem.then(|| self.selection.use_proc_mem(true));
@@ -180,12 +181,12 @@ impl Control {
         message_store::write_as_trace(&mut Sent::default(), &mut out)
     }
 
-    /// Has the recording's features do the work that they have requested.
+    /// Lets the recording's features do the work that they have requested.
     pub fn do_work(&mut self) {
         self.recording.iter_mut().for_each(|recording| recording.do_work(&self.selection));
     }
 
-    /// Has the recording trace the libraries that are new to the selection.
+    /// Makes the recording trace the libraries that are new to the selection.
     pub fn trace_new_objects(&mut self) {
         if let Some(recording) = &mut self.recording
             && let Some(matches) = recording.trace_new_objects(&mut self.selection)
@@ -195,14 +196,15 @@ impl Control {
         }
     }
 
-    /// Like [`Control::trace_new_objects`], once they have been searched for the recording's imports.
+    /// Like [`Control::trace_new_objects`], once the libraries have been searched for the recording's
+    /// imports.
     pub fn cover_new_objects(&mut self) {
         self.trace_new_objects();
         self.recording.iter_mut().for_each(|recording| recording.note_loads(&self.selection));
     }
 
-    /// Gives the recording the filter of `options`, and its budget if it has one. What it holds so
-    /// far stays. What the budget had shed gets another chance.
+    /// Gives the recording the filter of `options`, and their budget if they have one. What has been recorded
+    /// so far stays. The functions that the budget had shed get another chance.
     pub fn refilter(&mut self, options: &Options) -> Result<Matches, Error> {
         if options.takes_snapshots() || options.ring_file.is_some() || options.crash_dump.is_some()
         {

@@ -156,7 +156,8 @@ impl Recording {
         self.writer.is_some()
     }
 
-    /// Whether it is a flight recorder that a forked child has only for its crash dump or its triggers.
+    /// Whether this recording is a flight recorder that a forked child has only for its crash dump or its
+    /// triggers.
     pub fn is_inherited_flight(&self) -> bool {
         self.session.began_in_child() && !self.session.is_stream()
     }
@@ -170,7 +171,7 @@ impl Recording {
         self.extensions.iter().for_each(|extension| extension.add_to_status(status));
     }
 
-    /// A panic is about to drop the recording.
+    /// Tells the features that a panic is about to drop the recording.
     pub fn on_unwind(&self) {
         self.extensions.iter().for_each(|extension| extension.on_unwind());
     }
@@ -183,7 +184,7 @@ impl Recording {
             .then_some(LATE_LIBRARIES)
     }
 
-    /// Has each feature do the work that it has requested.
+    /// Lets each feature do the work that it has requested.
     pub fn do_work(&mut self, selection: &Selection) {
         let (session, warning) = (&*self.session, self.late_libraries());
         let context =
@@ -240,7 +241,7 @@ impl Recording {
         self.loads = selection.loads();
     }
 
-    /// Takes the filter of `options`, and its budget if it has one. The caller then switches the sleds.
+    /// Takes the filter of `options`, and their budget if they have one. The caller then switches the sleds.
     pub fn set_filter(
         &mut self,
         selection: &mut Selection,
@@ -262,8 +263,9 @@ impl Recording {
         Ok(())
     }
 
-    /// Brings the sleds up to date with the filter. Those of `disturbed`, which are in order, change even if
-    /// they stay recorded. If it `revives_shed`, what the budget had shed gets another chance.
+    /// Brings the sleds up to date with the filter. The sleds of the `disturbed` ids, which are sorted,
+    /// change even if they stay recorded. With `revives_shed`, the functions that the budget had shed get
+    /// another chance.
     pub fn switch_sleds(
         &mut self,
         selection: &mut Selection,
@@ -308,7 +310,7 @@ impl Recording {
         watch::wake();
         let deactivated = shared::deactivate_and_sync();
         let end = clock::anchor();
-        // First, so that a thread which leaves the recorder stays out of it.
+        // Unpatch first, so that a thread which leaves the recorder stays out of it.
         let mut result = selection.remove_consumer(Consumer::Recording);
         self.writer.into_iter().for_each(Writer::join);
 
@@ -348,7 +350,7 @@ impl Recording {
 
     /// Becomes the recording of a forked child, if that is to have one. Two kinds go on: a stream that
     /// `LUGE_OPTIONS` started, in the same file, unless a pipe's reader could then stall the child; and a
-    /// flight recorder that some feature wants. It allocates and frees nothing.
+    /// flight recorder that some feature wants. This allocates and frees nothing.
     pub fn continue_in_child(
         &mut self,
         only_thread: OnlyThread,

@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::host::{notices, start_up};
 use crate::output::Target;
 
-/// Acts on the variable, if it is set and this is the first constructor that may.
+/// Acts on `LUGE_OPTIONS`, if it is set and this is the first constructor that may.
 pub fn start_from_environment() {
     lifecycle::register_early();
     let _own = OwnCode::enter();

@@ -24,7 +24,7 @@ static FEATURES: [OnceLock<&'static dyn Feature>; MAX_FEATURES] =
 
 pub type SharedSession = Pin<Arc<Session>>;
 
-/// Adds a feature, which its caller does only once. Hooks run in the order of registering.
+/// Adds a feature. Call this only once for each. Hooks run in the order of registration.
 pub fn register(feature: &'static dyn Feature) {
     FEATURES.iter().any(|slot| slot.set(feature).is_ok());
 }
@@ -39,7 +39,8 @@ pub fn check_options(options: &Options) -> Result<(), Error> {
     all().try_for_each(|feature| feature.check_options(options))
 }
 
-/// Tells the features that the program has passed a sled or logged. Returns whether none waits for more of that.
+/// Tells the features that the program has passed a sled or logged. Returns whether no feature needs to be
+/// told again.
 pub fn on_sign_of_life() -> bool {
     all().filter(|feature| !feature.on_sign_of_life()).count() == 0
 }
@@ -91,8 +92,8 @@ pub trait Feature: Sync {
     fn on_snapshot_wanted(&self, why: &str) {}
     /// A thread of `session` has ended, and its state is about to be freed.
     fn on_thread_ended(&self, session: &Session, thread: &Thread) {}
-    /// Does the work that is due, on the watch thread, or inside a traced call where there is none.
-    /// Returns when to be called again.
+    /// Does the work that is due, on the watch thread, or inside a traced call where there is none. Returns
+    /// how long to wait before the next call.
     fn on_timer(&self, session: &Session) -> Duration {
         Duration::MAX
     }
@@ -108,7 +109,8 @@ pub trait Feature: Sync {
 pub struct Plan<'a> {
     pub options: &'a Options,
     pub is_stream: bool,
-    /// Whether it streams to a file that the program or its launcher has named, and so is to be whole.
+    /// Whether the recording streams to a file that the program or its launcher has named, and so is to be
+    /// whole.
     pub is_to_named_file: bool,
     pub functions: &'a Functions,
     /// The folders that a client has passed, which take the place of those that the options name.
@@ -134,7 +136,7 @@ pub enum Ending {
     Replaced,
 }
 
-/// A feature's part of one recording. If the start fails, it is dropped.
+/// A feature's part of one recording. If the start fails, the extension is dropped.
 #[allow(unused_variables)]
 pub trait Extension: Send {
     /// There may be new functions.
@@ -151,7 +153,7 @@ pub trait Extension: Send {
     fn activate(&mut self) {}
     /// The recording gets the filter of `options`.
     fn on_refilter(&mut self, options: &Options) {}
-    /// Does what `watch::request_work` was called for. In a forked child it must not allocate.
+    /// Does what `watch::request_work` was called for. In a forked child this must not allocate.
     fn do_work(&mut self, context: &Context) {}
     fn add_to_status(&self, status: &mut Status) {}
     /// Whether the recording takes snapshots by itself.

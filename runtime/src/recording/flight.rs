@@ -23,7 +23,8 @@ pub struct Flight {
     packed: MappedBuffer,
 }
 
-/// A thread's checkpoint in a snapshot. It counts the thread's blocks before this `sequence` number.
+/// A thread's checkpoint in a snapshot. The checkpoint counts the thread's blocks before this `sequence`
+/// number.
 #[derive(Clone, Copy)]
 struct Covered {
     thread: u32,

@@ -17,8 +17,8 @@ use super::{collection, control, writer};
 use crate::host::notices;
 use crate::sites::{arming, fork_gate};
 
-/// How long `exit` waits for another thread's snapshot or stop. It cannot wait for ever, because
-/// a signal handler on that very thread may have called it.
+/// How long `exit` waits for another thread's snapshot or stop. The wait is limited, because a signal handler
+/// on that very thread may have called `exit`.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 static PREPARED: Once = Once::new();
@@ -37,8 +37,9 @@ pub fn register_early() {
     ONCE.call_once(|| process::at_fork(block_signals, unblock_signals, Some(in_child)));
 }
 
-/// Registers the hook for `exit`, and the outer handlers for `fork`. Those wait for other threads, and so
-/// must run before an allocator's handler takes its locks. Call it with this object pinned.
+/// Registers the hook for `exit`, and the outer handlers for `fork`. The outer handlers wait for other
+/// threads, and so must run before an allocator's handler takes its locks. Pin the object that holds luge
+/// first.
 pub fn prepare() {
     register_early();
     control::prepare();
@@ -114,7 +115,7 @@ unsafe extern "C" fn in_child() {
     }
     if !control::begin_in_child(only_thread, was_active) {
         if has_unwanted_sleds {
-            // Those sleds then lead to the recorder, which finds that nobody wants them.
+            // The unwanted sleds then lead to the recorder, which finds that nobody wants them.
             shared::set_has_plans(false);
         }
         if had_sleds_on || has_unwanted_sleds {

@@ -1,5 +1,5 @@
-//! The *black box*, which holds the process's messages, as a recording sees it. It is reached only through
-//! [`MessageStore`], so a program without channels does not link it.
+//! The *black box*, which holds the process's messages, as a recording sees it. The black box is reached only
+//! through [`MessageStore`], so a program without channels does not link it.
 
 use std::fs::File;
 use std::ops::Range;
@@ -20,7 +20,7 @@ use crate::error::{Error, ErrorKind};
 use crate::output::Output;
 use crate::output::drainer::Drainer;
 
-/// It is set by the first channel.
+/// The black box, which is set when the first channel registers.
 pub static STORE: OnceLock<&'static dyn MessageStore> = OnceLock::new();
 /// Woken each time that a quarter of a channel has been filled, while there is a [`Follower`].
 pub static FILLING: Wakeup = Wakeup::new();
@@ -40,7 +40,7 @@ pub trait MessageStore: Sync {
     /// The size of the largest channel, or of the journal.
     fn largest_part_bytes(&self) -> usize;
     /// Moves the journal and the channels to memory that the `drainer` shares, as far as they fit. From then
-    /// on, [`MessageStore::export`] leaves them to that.
+    /// on, [`MessageStore::export`] leaves them to the drainer.
     fn share(&self, drainer: &Drainer);
     /// The channel or journal that `address` is in, which a ring file may hold.
     fn range_holding(&self, address: usize) -> Option<Range<usize>>;
@@ -63,7 +63,7 @@ pub struct Sent {
     pub left_out: u64,
 }
 
-/// Somebody who wants to read every message before it is overwritten.
+/// A guard for a reader that wants every message before it is overwritten.
 pub struct Follower(());
 
 impl Follower {
@@ -88,7 +88,7 @@ impl Drop for Follower {
     }
 }
 
-/// `None` in a program without channels.
+/// The black box; `None` in a program without channels.
 pub fn get() -> Option<&'static dyn MessageStore> {
     STORE.get().copied()
 }
@@ -101,7 +101,7 @@ pub fn require() -> Result<&'static dyn MessageStore, Error> {
     get().ok_or_else(|| Error::new(ErrorKind::NothingToTrace, cause))
 }
 
-/// Zero in a program without channels.
+/// The black box's id; zero in a program without channels.
 pub fn id() -> u64 {
     get().map_or(0, |store| store.id())
 }

@@ -1,7 +1,7 @@
 //! The process's one recording: starting it, gathering its blocks, and stopping it, however the process goes on.
 //!
-//! The writer thread and traced threads run much of this. They must not allocate, because a thread that is
-//! inside a traced allocator may be waiting for them.
+//! The writer thread and traced threads run much of this. Those threads must not allocate, because a thread
+//! that is inside a traced allocator may be waiting for them.
 #![cfg(all(
     feature = "record",
     target_arch = "x86_64",

@@ -41,7 +41,7 @@ pub struct Overflow {
     pub events_left_out: u64,
     /// The file has nothing of any thread with a higher number.
     last_listed_thread: Option<u32>,
-    /// The totals of such threads that have ended. They are written as those of thread 0, so that
+    /// The totals of the unlisted threads that have ended. The totals are written as thread 0's, so that
     /// threads which come and go take no room.
     unlisted: Option<Sums>,
     /// Whether the checkpoint of thread 0 is out of date.
@@ -110,8 +110,8 @@ impl Overflow {
         }
     }
 
-    /// If the file has nothing of the `thread` with that number, which has ended, has `add` add its totals
-    /// to those of the unlisted threads. Returns whether it did.
+    /// If the file has nothing of the ended `thread` with that number, calls `add` to add the thread's totals
+    /// to those of the unlisted threads. Returns whether `add` was called.
     pub fn add_if_unlisted(&mut self, thread: u32, add: impl FnOnce(&Sums)) -> bool {
         let is_unlisted = self.last_listed_thread.is_some_and(|last| thread > last);
         if is_unlisted && self.unlisted.is_none() {
@@ -122,7 +122,7 @@ impl Overflow {
         is_added
     }
 
-    /// Any of the threads so far may have a checkpoint in the file from now on.
+    /// Notes that any of the threads so far may have a checkpoint in the file from now on.
     pub fn list_threads(&mut self, recorded: Recorded) {
         if let Some(last) = &mut self.last_listed_thread {
             *last = recorded.last_thread;

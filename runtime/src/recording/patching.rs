@@ -38,7 +38,7 @@ pub fn require_processor() -> Result<(), Error> {
 }
 
 /// Gets the process ready for the sleds that `consumer` will want, until `Selection::remove_consumer`.
-/// `control` is from [`lock_with_objects`], or that has been called before.
+/// `control` is from [`lock_with_objects`], or that function has been called before.
 pub fn add_consumer(control: &mut Control, consumer: Consumer) -> Result<(), Error> {
     require_processor()?;
     if !control.selection.add_consumer(consumer, on_object_loaded) {
@@ -52,7 +52,8 @@ pub fn add_consumer(control: &mut Control, consumer: Consumer) -> Result<(), Err
     Ok(())
 }
 
-/// Starts a recording under `control`, and lets go of that. Returns its id, and what its filter takes.
+/// Starts a recording under `control`, and releases that lock. Returns the recording's id, and what its
+/// filter takes.
 pub fn start(mut control: ControlGuard, request: Request) -> Result<(u64, Matches), Error> {
     let is_from_environment = request.is_from_environment;
     control.stop_inherited();

@@ -48,7 +48,7 @@ pub struct Request<'a> {
     pub folders: Folders,
     /// Says whether to start, given what the filter takes.
     pub accept: &'a dyn Fn(&Matches) -> Result<(), Error>,
-    /// Whether `LUGE_OPTIONS` asks for it.
+    /// Whether `LUGE_OPTIONS` asks for the recording.
     pub is_from_environment: bool,
     /// Where a flight recorder is saved when it stops.
     pub save_to: Option<PathBuf>,
@@ -109,7 +109,7 @@ fn open_stream(target: Target, options: &Options) -> Result<Output, Error> {
     Ok(out)
 }
 
-/// Makes the parts, and gives the catalog and the collection theirs. After a failure the caller clears
+/// Makes a recording's parts, and installs its catalog and its collection. After a failure the caller clears
 /// those two, and switches the sleds off.
 pub fn prepare(selection: &mut Selection, request: &mut Request) -> Result<Parts, Error> {
     let (earlier, options, is_stream) =

@@ -7,8 +7,8 @@ use luge_recorder::switches::CLOCK_OFFSET_NS;
 use luge_sys::perf::{Refusal, SwitchRing};
 use luge_sys::{Errno, clock, wait};
 
-/// Opens a ring that only shows that the kernel allows them. While any is open, opening another is quick.
-/// The error is a warning for the user.
+/// Opens a perf ring, only to show that the kernel allows such rings. While any ring is open, opening another
+/// is quick. The error is a warning for the user.
 pub fn try_out() -> Result<SwitchRing, String> {
     let ring = SwitchRing::open().map_err(explain)?;
     CLOCK_OFFSET_NS.store(find_clock_offset(&ring), Relaxed);

@@ -18,7 +18,8 @@ use crate::sites::skipped::{self, SearchTimer};
 
 /// How often the thread checks whether it alone keeps the process alive.
 const IDLE_CHECK: Duration = Duration::from_secs(1);
-/// How soon it tries the control lock again. It never waits for that, since a client may have it.
+/// How soon the thread tries the control lock again. The thread never waits for that lock, since a client may
+/// hold it.
 const LOCK_RETRY: Duration = Duration::from_millis(2);
 
 static WAKEUP: Wakeup = Wakeup::new();
@@ -26,8 +27,8 @@ static IS_WORK_REQUESTED: AtomicBool = AtomicBool::new(false);
 /// Whether traced threads do the work, because this is a forked child.
 static IS_ABSENT: AtomicBool = AtomicBool::new(false);
 
-/// Starts the thread, which ends by itself once the session is over. If it `publishes_catalog`, it does
-/// that first, so that the start need not wait for it.
+/// Starts the thread, which ends by itself once the session is over. With `publishes_catalog`, the thread
+/// first publishes the catalog, so that the start need not wait for that.
 pub fn spawn(session: SharedSession, publishes_catalog: bool) -> std::io::Result<()> {
     IS_ABSENT.store(false, Relaxed);
     let work = move || {
@@ -44,12 +45,12 @@ pub fn begin_in_child() {
     IS_ABSENT.store(true, Relaxed);
 }
 
-/// Has the thread look at the session again.
+/// Wakes the thread to look at the session again.
 pub fn wake() {
     WAKEUP.wake();
 }
 
-/// Has `Extension::do_work` called soon. It neither waits nor allocates.
+/// Asks for `Extension::do_work` to be called soon. Neither waits nor allocates.
 pub fn request_work() {
     if IS_ABSENT.load(Relaxed) {
         return record::request_work();
@@ -58,7 +59,7 @@ pub fn request_work() {
     wake();
 }
 
-/// Does the features' work that is due, and returns when to call it again.
+/// Does the features' work that is due, and returns how long to wait before the next call.
 pub fn on_timer(session: &Session) -> Duration {
     feature::all().map(|feature| feature.on_timer(session)).min().unwrap_or(Duration::MAX)
 }

@@ -20,7 +20,8 @@ use crate::host::notices;
 use crate::sites::arming;
 use crate::sites::skipped::{self, SearchTimer};
 
-/// Checkpoints bound what a kill can lose. They start often, for short programs, and slow down.
+/// Checkpoints bound what a kill can lose. They are frequent at first, for short programs, and then slow
+/// down.
 const FIRST_INTERVAL: Duration = Duration::from_millis(10);
 const LAST_INTERVAL: Duration = Duration::from_millis(200);
 /// How often logs of switches are looked at, so that a thread may wait some 200,000 times a second.
@@ -29,7 +30,7 @@ const SWITCHES_INTERVAL: Duration = Duration::from_millis(8);
 const ABSENT: u8 = 0;
 const DROPPING: u8 = 1;
 const WAITING: u8 = 2;
-/// Whether there is a writer, and what the program does when it falls behind.
+/// Whether there is a writer, and what the program does when the writer falls behind.
 static STATE: AtomicU8 = AtomicU8::new(ABSENT);
 static WAKEUP: Wakeup = Wakeup::new();
 /// Whether a client may ask for the recording's counts, which only the writer can add up.
@@ -44,7 +45,8 @@ impl Writer {
         OwnThread::spawn(c"luge-writer", Box::new(run)).map(Self).inspect_err(|_| forget())
     }
 
-    /// Has the thread let go of the collection, and end. What is still queued stays queued.
+    /// Makes the thread release the collection and end, and waits for that. What is still queued stays
+    /// queued.
     pub fn join(self) {
         forget();
         wake();

@@ -33,7 +33,7 @@ impl Error {
         Self { kind, message: message.into() }
     }
 
-    /// The process cannot get `what` from the system.
+    /// The error for when the process cannot get `what` from the system.
     pub(crate) fn lacking(what: &str, cause: io::Error) -> Self {
         let remedy = "Raise the process's limits, or choose a smaller buffer";
         Self::new(ErrorKind::Io, format!("cannot get {what} to record with: {cause}. {remedy}"))
@@ -44,7 +44,7 @@ impl Error {
         Self::new(ErrorKind::Stopped, cause)
     }
 
-    /// What was asked for needs a Cargo `feature` that this build lacks.
+    /// The error for a request that needs a Cargo `feature` which this build lacks.
     pub(crate) fn left_out(feature: &str) -> Self {
         let remedy = format!("Add \"{feature}\" to the features of `luge` in Cargo.toml");
         let cause = format!("the program was built without luge's `{feature}` feature. {remedy}");
@@ -63,7 +63,7 @@ impl fmt::Display for Error {
     }
 }
 
-/// Readable, because this is what `unwrap` and a failed `main` print.
+/// Prints the readable message, because `unwrap` and a failed `main` use `Debug`.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{:?}: {}", self.kind, self.message)

@@ -17,7 +17,7 @@ impl<'a> Event<'a> {
         self.name
     }
 
-    /// A small number that is this function's for as long as the process runs.
+    /// A small number that identifies the function for as long as the process runs.
     pub fn function_id(&self) -> u32 {
         self.id
     }

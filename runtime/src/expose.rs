@@ -1,10 +1,11 @@
-//! Statics that queries may read. It needs only `core`.
+//! Statics that queries may read. This module needs only `core`.
 
 use core::sync::atomic::{self, AtomicPtr, Ordering::Relaxed};
 
 use crate::sleds::value::{Recordable, Value};
 
-/// Lets queries read an atomic `static`, as `statics.NAME`. They can read no other.
+/// Lets queries read an atomic `static`, as `statics.NAME`. Queries can read only the statics that are
+/// exposed this way.
 ///
 /// ```
 /// use std::sync::atomic::AtomicUsize;

@@ -12,7 +12,7 @@
 //! # assert_eq!(checksum(&[1, 2]), 34);
 //! ```
 //!
-//! That is all a program needs for `luge record -- PROGRAM`. To record from inside it, see
+//! The attribute is all a program needs for `luge record -- PROGRAM`. To record from inside the program, see
 //! `Recording`.
 //!
 //! While off, a function pays for two nops. While on, a call costs little more than two reads of
@@ -91,9 +91,9 @@ pub use {
 
 /// Lets the `luge` command list, record and query this process while it runs.
 ///
-/// It starts one sleeping thread, and opens a Unix socket that only the same user and root can
-/// use. Nothing is patched or buffered until a client asks. Calling it again does nothing, and
-/// neither does calling it where luge cannot record.
+/// This starts one sleeping thread, and opens a Unix socket that only the same user and root can use. Nothing
+/// is patched or buffered until a client asks. Calling it again does nothing, and neither does calling it
+/// where luge cannot record.
 ///
 /// # Errors
 /// If the socket or the thread cannot be made.
@@ -102,10 +102,10 @@ pub fn listen() -> Result<(), Error> {
     api::runtime::listen()
 }
 
-/// Has a snapshot taken, if a flight recorder with a trigger or a snapshot folder is on and is not
-/// in its cooldown. The snapshot holds the first 200 bytes of `why`.
+/// Asks for a snapshot, if a flight recorder with a trigger or a snapshot folder is on and is not in its
+/// cooldown. The snapshot holds the first 200 bytes of `why`.
 ///
-/// It never waits or allocates, so it may be called from anywhere, even a signal handler.
+/// This function never waits or allocates, so it may be called from anywhere, even a signal handler.
 #[cfg(feature = "record")]
 pub fn trigger(why: &str) {
     api::runtime::trigger(why);

@@ -12,17 +12,17 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// How long it ran.
+    /// How long the recording ran.
     pub fn duration(&self) -> Duration {
         self.duration
     }
 
-    /// How many functions it traced.
+    /// How many functions the recording traced.
     pub fn functions(&self) -> usize {
         self.functions
     }
 
-    /// How many calls of them finished, short ones included.
+    /// How many calls of the traced functions finished, short ones included.
     pub fn calls(&self) -> u64 {
         self.calls
     }
@@ -33,13 +33,13 @@ impl Summary {
         self.lost_events
     }
 
-    /// The functions that were too hot for the [budget](crate::Builder::budget). Their calls were
-    /// counted only until then.
+    /// The functions that were too hot for the [budget](crate::Builder::budget). Their calls were counted
+    /// only until they were shed.
     pub fn shed(&self) -> &[String] {
         &self.shed
     }
 
-    /// What else its reader should know, such as functions that could not be patched.
+    /// What else the trace's reader should know, such as functions that could not be patched.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }

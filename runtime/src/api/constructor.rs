@@ -1,6 +1,6 @@
 //! The constructor of an object that has sleds, or the runtime.
 
-/// For an object that has the runtime and no sleds. One that has sleds lists `init` again.
+/// The constructor of an object that has the runtime and no sleds. An object with sleds lists `init` again.
 #[cfg(all(target_arch = "x86_64", target_os = "linux", not(miri), not(luge_off)))]
 #[used]
 #[allow(unsafe_code)]

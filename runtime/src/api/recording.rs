@@ -9,7 +9,7 @@ use super::runtime;
 use crate::error::{Error, ErrorKind};
 use crate::summary::Summary;
 
-/// A recording in progress. A process has at most one. Dropping it stops it.
+/// A recording in progress. A process has at most one. Dropping the `Recording` stops it.
 ///
 /// ```
 /// #[luge::instrument_sled]
@@ -35,7 +35,8 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// The default options: every function, and calls of a microsecond or more stored.
+    /// Returns a builder with the default options: trace every function, and store the calls of a microsecond
+    /// or more.
     pub fn builder() -> Builder {
         Builder::default()
     }
@@ -56,7 +57,7 @@ impl Recording {
         runtime::stop(std::mem::ManuallyDrop::new(self).id)
     }
 
-    /// Leaves it on until the process exits, which finishes a stream's file.
+    /// Leaves the recording on until the process exits, which finishes a stream's file.
     pub fn detach(self) {
         std::mem::forget(self);
     }
@@ -112,8 +113,8 @@ impl Builder {
         self
     }
 
-    /// Counts and times shorter calls, but does not store them. The default is a microsecond, but
-    /// stores every call of an import.
+    /// Counts and times shorter calls, but does not store them. The default is a microsecond, except that
+    /// every call of an import is then stored.
     pub fn min_duration(mut self, duration: Duration) -> Self {
         self.options.min_duration = Some(duration);
         self
@@ -132,7 +133,7 @@ impl Builder {
         self
     }
 
-    /// The most bytes that a stream writes, from 64 KB. Past it, single calls are left out and
+    /// The most bytes that a stream writes, from 64 KB. Past that size, single calls are left out and
     /// counting goes on. The default is 4 GiB, or a quarter of the disk's free space if that is less.
     pub fn max_size(mut self, bytes: u64) -> Self {
         self.options.max_size = Some(bytes);
@@ -156,48 +157,48 @@ impl Builder {
         self
     }
 
-    /// Has a flight recorder take a snapshot by itself, from one background thread, when a call of
-    /// a function that matches `glob` takes longer than `duration`.
+    /// Makes a flight recorder take a snapshot by itself, from one background thread, when a call of a
+    /// function that matches `glob` takes longer than `duration`.
     pub fn trigger(mut self, glob: impl Into<String>, duration: Duration) -> Self {
         self.options.triggers.push((glob.into(), duration));
         self
     }
 
-    /// Where those snapshots go, and those of [`trigger`](crate::trigger). It is made if need be.
-    /// With a trigger, the default is the working directory.
+    /// The folder for the snapshots that triggers take, including [`trigger`](crate::trigger). The folder is
+    /// created if need be. With a trigger, the default is the working directory.
     pub fn snapshot_dir(mut self, path: impl AsRef<Path>) -> Self {
         self.options.snapshot_dir = Some(path.as_ref().into());
         self
     }
 
-    /// How many of this program's snapshots stay in that folder, and how many of its earlier ring
+    /// How many of this program's snapshots stay in the snapshot folder, and how many of its earlier ring
     /// files and crash dumps; older ones are removed. The default is 10.
     pub fn keep(mut self, count: usize) -> Self {
         self.options.keep = count;
         self
     }
 
-    /// The least time between two such snapshots. The default is five seconds.
+    /// The least time between two triggered snapshots. The default is five seconds.
     pub fn cooldown(mut self, duration: Duration) -> Self {
         self.options.cooldown = duration;
         self
     }
 
-    /// Has the signal of that number, such as `libc::SIGUSR2`, cause such a snapshot.
+    /// Makes the signal with that number, such as `libc::SIGUSR2`, trigger a snapshot.
     pub fn dump_signal(mut self, signal: i32) -> Self {
         self.options.dump_signal = Some(signal);
         self
     }
 
-    /// Keeps the latest calls and the black box in a file, which `luge recover` reads even after
-    /// `SIGKILL`. It is best on a tmpfs, such as `/dev/shm`. An earlier file is never overwritten.
+    /// Keeps the latest calls and the black box in a file, which `luge recover` reads even after `SIGKILL`.
+    /// The file is best kept on a tmpfs, such as `/dev/shm`. An earlier file is never overwritten.
     pub fn ring_file(mut self, path: impl AsRef<Path>) -> Self {
         self.options.ring_file = Some(path.as_ref().into());
         self
     }
 
-    /// Writes a trace there if a fatal signal or a panic ends the process. It installs handlers and a
-    /// panic hook, which pass on to those before them. An earlier file is never overwritten.
+    /// Writes a trace to `path` if a fatal signal or a panic ends the process. This installs signal handlers
+    /// and a panic hook, which chain to those that were there before. An earlier file is never overwritten.
     pub fn crash_dump(mut self, path: impl AsRef<Path>) -> Self {
         self.options.crash_dump = Some(path.as_ref().into());
         self

@@ -56,7 +56,7 @@ pub(crate) fn dump(path: &Path) -> Result<(), Error> {
     control::lock()?.dump(Target::File(path), Duration::MAX)
 }
 
-/// A panic is dropping the recording with this `id`.
+/// Notes that a panic is dropping the recording with this `id`.
 pub(crate) fn on_unwind(id: u64) {
     let _own = OwnCode::enter();
     if let Ok(control) = control::lock()
@@ -74,7 +74,7 @@ pub(crate) fn listen() -> Result<(), Error> {
     Err(Error::left_out("live"))
 }
 
-/// Without the feature, no recording can have a trigger.
+/// Asks for a snapshot. Does nothing without the feature `triggers`, as no recording can then have a trigger.
 #[cfg_attr(not(feature = "triggers"), expect(unused_variables))]
 pub(crate) fn trigger(why: &str) {
     #[cfg(feature = "triggers")]

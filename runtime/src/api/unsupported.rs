@@ -45,11 +45,11 @@ pub(crate) fn install_handler(_: &str, _: Handle) -> Result<Installation, Error>
     unsupported()
 }
 
-/// The environment is never read here.
+/// Does nothing, since this build never reads the environment.
 #[doc(hidden)]
 pub extern "C" fn ignore_environment() {}
 
-/// Nothing is traced here.
+/// Just does `work`, since this build traces nothing.
 #[doc(hidden)]
 pub fn as_own_code<T>(work: impl FnOnce() -> T) -> T {
     work()

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use luge_sys::process;
 
-/// Its words, from the program's own name on.
+/// The words of the command line, from the program's own name on.
 pub fn arguments() -> Vec<Vec<u8>> {
     let words = std::env::args_os();
     if words.len() > 0 {

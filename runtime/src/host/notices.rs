@@ -15,17 +15,17 @@ use luge_sys::{descriptor, signals};
 use super::start_up;
 use crate::error::Error;
 
-/// Set if the variable asked for a recording: the socket of `luge record`, if that is listening.
+/// Set if `LUGE_OPTIONS` asked for a recording: the socket of `luge record`, if that is listening.
 static LISTENER: OnceLock<Option<String>> = OnceLock::new();
 /// Whether this process found a stream's file so far past its size limit that it wrote nothing.
 static IS_LEFT_OUT: AtomicBool = AtomicBool::new(false);
 
-/// The variable has asked for a recording, and `listener` is the socket of `luge record`.
+/// Notes that `LUGE_OPTIONS` has asked for a recording. `listener` is the socket of `luge record`.
 pub fn begin(listener: Option<String>) {
     LISTENER.get_or_init(|| listener);
 }
 
-/// Whether the variable asked for a recording.
+/// Whether `LUGE_OPTIONS` asked for a recording.
 pub fn are_wanted() -> bool {
     LISTENER.get().is_some()
 }
@@ -39,7 +39,7 @@ pub fn set_left_out(is_left_out: bool) {
     IS_LEFT_OUT.store(is_left_out, Relaxed);
 }
 
-/// Tells, once, that the trace which the variable asked for is missing or cut short.
+/// Reports, once, that the trace which `LUGE_OPTIONS` asked for is missing or cut short.
 pub fn report_failure(error: &Error) {
     static IS_TOLD: AtomicBool = AtomicBool::new(false);
     // The trace itself says that late processes are left out, and there may be thousands of them.
@@ -52,7 +52,7 @@ pub fn report_failure(error: &Error) {
     }
 }
 
-/// Returns whether `luge record` got the `notice`.
+/// Sends `notice` to `luge record`, and returns whether that succeeded.
 pub fn send(notice: &Notice) -> bool {
     let Some(Some(listener)) = LISTENER.get() else { return false };
     let send = || {

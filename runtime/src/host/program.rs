@@ -6,8 +6,8 @@ use super::standard_library::{StandardLibrary, THIS_COPY};
 
 static OTHER_COPY: OnceLock<&StandardLibrary> = OnceLock::new();
 
-/// Says that the program has this standard library, and not the runtime's. It must be called before a
-/// recording starts.
+/// Says that the program has this standard library, and not the runtime's. Call this before a recording
+/// starts.
 #[doc(hidden)]
 pub fn set_standard_library(library: &'static StandardLibrary) {
     let _ = OTHER_COPY.set(library);

@@ -1,7 +1,8 @@
 //! What the runtime needs of the program's own standard library.
 //!
-//! The runtime that `luge build` links has a second one, whose panics and allocator are not the program's. So
-//! that command also compiles this file as a part of the program, and it must use nothing else of luge's.
+//! The runtime that `luge build` links has a second standard library, whose panics and allocator are not the
+//! program's. So that command also compiles this file as a part of the program, and the file must use nothing
+//! else of luge's.
 
 use std::hint::black_box;
 use std::io::Write;
@@ -11,7 +12,7 @@ use std::sync::OnceLock;
 /// The most of a panic's message that is kept.
 pub const PANIC_TEXT_BYTES: usize = 1024;
 
-/// Is told the message of a panic, which fills so many bytes.
+/// A callback that receives a panic's message, and the message's length in bytes.
 pub type PanicListener = extern "C" fn(&[u8; PANIC_TEXT_BYTES], usize);
 
 /// The functions of one copy of the standard library.
@@ -21,7 +22,7 @@ pub struct StandardLibrary {
     pub is_panicking: extern "C" fn() -> bool,
     /// Adds a listener in front of the panic hook. This thread must not be panicking.
     pub listen_to_panics: extern "C" fn(PanicListener),
-    /// Has the global allocator allocate, zero, grow and free a little. Says whether it gave memory.
+    /// Makes the global allocator allocate, zero, grow and free a little. Returns whether it gave memory.
     pub use_allocator: extern "C" fn() -> bool,
 }
 
@@ -33,7 +34,8 @@ extern "C" fn is_panicking() -> bool {
     std::thread::panicking()
 }
 
-/// It works once. The hook captures nothing, as the program's allocator may not be ready yet.
+/// Installs the panic hook. Call this only once. The hook captures nothing, as the program's allocator may
+/// not be ready yet.
 extern "C" fn listen_to_panics(listener: PanicListener) {
     type Hook = Box<dyn Fn(&PanicHookInfo<'_>) + Send + Sync>;
     static HOOKS: OnceLock<(PanicListener, Hook)> = OnceLock::new();

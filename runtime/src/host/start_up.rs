@@ -12,7 +12,7 @@ static POSTPONEMENT: AtomicU8 = AtomicU8::new(NEVER_POSTPONED);
 static IS_IGNORED: AtomicBool = AtomicBool::new(false);
 static IS_STARTING: AtomicBool = AtomicBool::new(false);
 
-/// Keeps `LUGE_OPTIONS` from starting a recording, if an earlier constructor calls it.
+/// Keeps `LUGE_OPTIONS` from starting a recording, if an earlier constructor calls this.
 #[doc(hidden)]
 pub extern "C" fn ignore_environment() {
     IS_IGNORED.store(true, Relaxed);
@@ -29,7 +29,7 @@ pub fn has_resumed() -> bool {
     POSTPONEMENT.load(Relaxed) == RESUMED
 }
 
-/// Whether the caller is the one to act on the variable, however often the constructor runs.
+/// Whether the caller is the one to act on `LUGE_OPTIONS`, however often the constructor runs.
 pub fn take_environment() -> bool {
     POSTPONEMENT.load(Relaxed) != POSTPONED && !IS_IGNORED.swap(true, Relaxed)
 }
@@ -38,7 +38,7 @@ pub fn set_starting(is_starting: bool) {
     IS_STARTING.store(is_starting, Relaxed);
 }
 
-/// Whether the variable is being acted on, which is in a constructor.
+/// Whether a constructor is acting on `LUGE_OPTIONS` now.
 pub fn is_starting() -> bool {
     IS_STARTING.load(Relaxed)
 }

@@ -1,4 +1,4 @@
-//! What a message is made of. It needs only `core`.
+//! What a message is made of. This module needs only `core`.
 #![allow(dead_code, reason = "a build that keeps no messages needs only a part")]
 
 mod level;

@@ -1,4 +1,5 @@
-//! What is the same each time that a message is logged. It is stored once, at the first.
+//! The part of a message that is the same each time it is logged. That part is stored once, with the first
+//! message.
 
 use core::sync::atomic::AtomicU32;
 
@@ -18,7 +19,7 @@ pub mod form {
 /// A `luge_format::message::Statement`, and its id.
 #[doc(hidden)]
 pub struct Statement {
-    /// Zero until it has been stored.
+    /// The statement's id; zero until the statement has been stored.
     pub id: AtomicU32,
     pub form: u8,
     pub level: Level,

@@ -7,7 +7,7 @@ use core::time::Duration;
 
 use super::statement::Statement;
 
-/// `luge_format::message::Code`.
+/// A copy of `luge_format::message::Code`.
 pub(crate) enum Code {
     Unsigned = 1,
     I8,
@@ -31,15 +31,16 @@ pub(crate) enum Code {
 pub trait Pen {
     fn word(&mut self, word: u64);
     fn text(&mut self, bytes: &[u8]);
-    /// Heads fields of these types. Returns whether they are wanted.
+    /// Begins a compound value whose fields have these types. Returns whether the caller should go on to put
+    /// the fields.
     fn compound(&mut self, shape: &'static Statement, codes: &[u8]) -> bool;
 }
 
 /// A type whose values [`log!`](crate::log) can copy now and format later.
 ///
-/// Those are numbers, `bool`, `char`, thin pointers, strings, bytes, `Duration`, IP and socket
+/// Such types are numbers, `bool`, `char`, thin pointers, strings, bytes, `Duration`, IP and socket
 /// addresses; `Option`s, `Result`s, tuples, references and boxes of them; and what has
-/// `#[derive(luge::Loggable)]`. The derive is the only way to implement it.
+/// `#[derive(luge::Loggable)]`. The derive is the only way to implement the trait.
 #[diagnostic::on_unimplemented(
     message = "luge cannot log a value of type `{Self}`",
     label = "not a number, bool, char, pointer, string or byte slice",
@@ -52,7 +53,7 @@ pub trait Loggable {
     #[doc(hidden)]
     fn put(&self, pen: &mut impl Pen);
 
-    /// What a USDT probe gets of it.
+    /// The word that a USDT probe receives for this value.
     #[doc(hidden)]
     #[inline(always)]
     fn probed(&self) -> u64 {

@@ -20,13 +20,13 @@ use super::fork_gate::NoFork;
 use super::partial;
 
 /// Switching off takes a copy of each page of code that has sleds. Most forked children are about to `exec`,
-/// so that waits until the sleds have cost about as much.
+/// so switching off waits until the sleds have cost about as much.
 const IDLE_EVENTS: u32 = 1000;
 
 /// The id of each of the patcher's functions, by its place.
 static IDS: ById<AtomicU32> = by_id!(AtomicU32::new(0));
-/// The hook of a sled with this role and function id, if a handler wants it. It is set by the first
-/// handler, so that a program without any does not link their code.
+/// The hook of a sled with this role and function id, if a handler wants it. The first handler sets this
+/// function, so that a program without handlers does not link their code.
 pub static HANDLER_HOOK: OnceLock<FindHook> = OnceLock::new();
 static SWITCHING: Lock<()> = Lock::new(());
 /// Whether the recording has ended by itself, and nothing has started since.
@@ -35,7 +35,7 @@ static IDLE_EVENTS_SEEN: AtomicU32 = AtomicU32::new(0);
 
 type FindHook = fn(Role, Origin, u32) -> Option<Hook>;
 
-/// The right to change which functions the recording traces. It is held only while sleds are patched.
+/// The right to change which functions the recording traces. The right is held only while sleds are patched.
 pub struct Switching(#[expect(dead_code, reason = "it is held")] Guard<'static, ()>);
 
 impl Switching {
@@ -85,7 +85,8 @@ pub fn disarm_unwanted() -> bool {
     })
 }
 
-/// The recording has ended by itself. The threads that pass its sleds switch them off.
+/// Marks the recording as having ended by itself, without a stop. The threads that pass its sleds switch them
+/// off.
 pub fn orphan() {
     IS_ORPHANED.store(true, SeqCst);
     IDLE_EVENTS_SEEN.store(0, Relaxed);
@@ -97,7 +98,8 @@ pub fn is_orphaned() -> bool {
     IS_ORPHANED.load(SeqCst)
 }
 
-/// A thread has passed a sled, and found no recording.
+/// Handles a thread that has passed a sled and found no recording. Now and then, this switches off the sleds
+/// of a recording that has ended by itself.
 pub fn on_idle_event() {
     let is_due = || (IDLE_EVENTS_SEEN.fetch_add(1, Relaxed) + 1).is_multiple_of(IDLE_EVENTS);
     if !shared::wants_events() || !is_orphaned() || !is_due() {

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use luge_sys::{OnlyThread, process, wait};
 
-/// How long a `fork` waits for patching to end, which a signal handler's would do in vain.
+/// How long a `fork` waits for patching to end. A `fork` in a signal handler that interrupted the patching
+/// would wait in vain.
 const FORK_TIMEOUT: Duration = Duration::from_millis(200);
 /// How long patching waits for a `fork`.
 const PATCHING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -34,7 +35,7 @@ impl NoFork {
         Self(())
     }
 
-    /// `None` while another thread is forking or patching.
+    /// Takes the guard without waiting; `None` while another thread is forking or patching.
     pub fn try_now() -> Option<Self> {
         take(PATCHING, Duration::ZERO).then(|| Self(()))
     }

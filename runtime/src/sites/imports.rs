@@ -48,5 +48,5 @@ pub struct Support {
     pub new_provider: fn() -> Box<dyn Provider>,
 }
 
-/// It stays empty in a build that cannot trace imports.
+/// The support for imports, which stays unset in a build that cannot trace them.
 pub static SUPPORT: OnceLock<Support> = OnceLock::new();

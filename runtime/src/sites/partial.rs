@@ -1,6 +1,6 @@
 //! Which functions the recording has traced for only a part of its time.
 //!
-//! The budget marks them without allocating or taking the catalog's lock, so this is a table by id.
+//! The budget marks such functions without allocating or taking the catalog's lock, so this is a table by id.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -12,7 +12,8 @@ use luge_recorder::by_id;
 use luge_recorder::ids::ById;
 
 const WHOLE: u64 = 0;
-/// Any greater mark is the time at which the budget first shed the function.
+/// The mark of a partial function that was never shed. Any greater mark is the time at which the budget first
+/// shed the function.
 const NEVER_SHED: u64 = 1;
 
 static MARKS: ById<AtomicU64> = by_id!(AtomicU64::new(WHOLE));
@@ -44,7 +45,7 @@ pub fn changes() -> u64 {
     CHANGES.load(Acquire)
 }
 
-/// For a new recording.
+/// Clears all marks, for a new recording.
 pub fn forget() {
     if CHANGES.swap(0, Relaxed) != 0 {
         MARKS.used().iter().for_each(|mark| mark.store(WHOLE, Relaxed));

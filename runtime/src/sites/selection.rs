@@ -17,7 +17,7 @@ use super::imports::{ImportFilter, Provider, Remarks, SUPPORT};
 use super::{arming, claim, skipped};
 use crate::error::{Error, ErrorKind};
 
-/// Who wants sleds. Its value as a number is its bit in a set.
+/// A user of sleds. The discriminant is the consumer's bit in a set.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Consumer {
     Recording = 1,
@@ -64,7 +64,8 @@ pub struct Found {
 }
 
 impl Found {
-    /// Takes the loader's lock, under which a library's constructor takes the control lock.
+    /// Searches the loaded objects. Call this without the control lock: it takes the loader's lock, under
+    /// which a library's constructor takes the control lock.
     pub fn now(imports: &ImportFilter) -> Self {
         let (loads, objects) = (luge_patcher::loads(), Object::with_sleds());
         let support = SUPPORT.get().filter(|_| !imports.0.is_empty());
@@ -77,7 +78,7 @@ impl Found {
 pub struct Selection {
     patcher: Patcher,
     imports: Option<Box<dyn Provider>>,
-    /// The id of each of the patcher's functions, as far as ids last. They are for good, so stubs are reused.
+    /// The id of each of the patcher's functions, as far as ids last. Ids never change, so stubs are reused.
     ids: Arc<Vec<u32>>,
     /// The functions' names, worked out only when a filter needs them.
     names: Vec<String>,
@@ -223,7 +224,8 @@ impl Selection {
         all.map(|((&id, name), function)| (id, name.as_str(), function.origin))
     }
 
-    /// The payload of a functions block of those at `places`, with each one's sleds in place of its id.
+    /// The payload of a functions block for the functions at `places`, with each one's number of sleds
+    /// instead of its id.
     pub fn list(&self, places: &[usize]) -> Vec<u8> {
         let (mut out, sleds) = (Vec::new(), self.patcher.sled_counts());
         let entry = |&place: &usize| {
@@ -251,7 +253,8 @@ impl Selection {
         has_claim
     }
 
-    /// Switches off the sleds that only `consumer` wanted. It no longer says that it wants any.
+    /// Switches off the sleds that only `consumer` wanted. The consumer must have stopped asking for sleds
+    /// already.
     pub fn remove_consumer(&mut self, consumer: Consumer) -> Result<(), Error> {
         self.forget_consumer(consumer);
         if !self.has_consumer(Consumer::Recording) {
@@ -267,7 +270,7 @@ impl Selection {
         result
     }
 
-    /// Like [`Selection::remove_consumer`], for a forked child. It neither patches nor frees anything.
+    /// Like [`Selection::remove_consumer`], for a forked child. This neither patches nor frees anything.
     pub fn forget_consumer(&mut self, consumer: Consumer) {
         self.consumers &= !(consumer as u8);
     }

@@ -1,6 +1,7 @@
 //! Which functions the recording wants and cannot trace, and the search for uprobes that are set meanwhile.
 //!
-//! The writer thread marks them and writes them, so this is a table by id, and only [`warnings`] allocates.
+//! The writer thread marks such functions and writes their list, so this is a table by id, and only
+//! [`warnings`] allocates.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64};
@@ -19,9 +20,11 @@ use super::functions::Functions;
 
 /// A mark is zero or the number of an [`Obstacle`], with this bit if that was found midway.
 const MIDWAY: u8 = 0x80;
-/// The kernel tells nobody of a uprobe. One that comes and goes between two searches is missed.
+/// How often to search, since the kernel tells nobody of a uprobe. A uprobe that comes and goes between two
+/// searches is missed.
 const SEARCH_INTERVAL: Duration = Duration::from_millis(100);
-/// A search reads each traced sled. In a large program the interval grows to so many times its cost.
+/// A search reads each traced sled. In a large program the interval grows to this many times the search's
+/// cost.
 const INTERVAL_PER_COST: u32 = 200;
 /// How long a last search waits for a `fork` or another search.
 const TIMEOUT: Duration = Duration::from_millis(100);
@@ -59,7 +62,7 @@ pub fn all() -> impl Iterator<Item = Skipped> {
     (0..ids::in_use() as u32).filter_map(of)
 }
 
-/// For a new recording.
+/// Clears all marks, for a new recording.
 pub fn forget() {
     if MARKED.swap(0, Relaxed) != 0 {
         MARKS.used().iter().for_each(|mark| mark.store(0, Relaxed));
@@ -108,7 +111,7 @@ impl SearchTimer {
         Self { due: Instant::now() + SEARCH_INTERVAL }
     }
 
-    /// Runs `search` if that is due. It returns whether it could look.
+    /// Runs `search` if that is due. `search` returns whether it could look.
     pub fn run_if_due(&mut self, search: impl FnOnce() -> bool) {
         let began = Instant::now();
         if began < self.due {

@@ -11,9 +11,9 @@ use core::task::{Context, Poll};
 
 /// Does what `$future.await` does, and passes the sleds on either side of each suspension.
 ///
-/// `$polling` is the guard of `$life`. It is given up meanwhile, so that the future never stores it.
-/// There must be only one `.await` here: a variable that lives across two cannot share its place in
-/// the future with others.
+/// `$polling` is the guard of `$life`. The guard is given up meanwhile, so that the future never stores it.
+/// There must be only one `.await` here: a variable that lives across two cannot share its place in the
+/// future with others.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __await {
@@ -43,7 +43,7 @@ macro_rules! __await {
 #[doc(hidden)]
 pub enum Resume {
     AtOnce,
-    /// It is pending once. It wakes nobody, as the future that is really awaited has the waker.
+    /// Returns `Pending` once, and wakes nobody, as the future that is really awaited has the waker.
     AfterSuspending,
     Suspended,
 }

@@ -10,7 +10,7 @@ use core::task::{Context, Poll};
 
 /// A future's `life` before its first poll, and after its last.
 pub(crate) const UNPOLLED: u64 = 0;
-/// Its `life` if nothing recorded the first poll. Any greater value is the time of that poll.
+/// A future's `life` if nothing recorded the first poll. Any greater value is the time of that poll.
 pub(crate) const UNTRACED: u64 = 1;
 
 /// The sleds of one async function.
@@ -21,17 +21,18 @@ pub trait PollSleds {
     fn cancel(life: &mut u64);
 }
 
-/// `F`, eight bytes longer.
+/// The future `F` with sleds around each poll, which makes it eight bytes longer.
 #[doc(hidden)]
 #[must_use = "futures do nothing unless you `.await` or poll them"]
 pub struct Traced<S: PollSleds, F, R> {
     future: F,
-    /// After `future`, so that cancelling ends once the future's own drop has.
+    /// Declared after `future`, so that cancelling ends once the future's own drop has.
     life: Life<S>,
     record_results: R,
 }
 
-/// The word that ties a future's polls together. Dropped before the last, it passes the cancel sled.
+/// The word that ties a future's polls together. If the word is dropped before the last poll, it passes the
+/// cancel sled.
 #[doc(hidden)]
 pub struct Life<S: PollSleds>(u64, PhantomData<S>);
 

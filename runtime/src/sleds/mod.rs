@@ -1,4 +1,4 @@
-//! What `#[instrument_sled]` expands to. It needs only `core`.
+//! What `#[instrument_sled]` expands to. This module needs only `core`.
 
 #[cfg(all(target_arch = "x86_64", target_os = "linux", not(miri), not(luge_off)))]
 #[path = "arch/x86_64/mod.rs"]
@@ -18,7 +18,7 @@ pub(crate) mod value;
 #[macro_export]
 macro_rules! __enter {
     ($detail:literal, $line:literal $(, $values:ident)?) => {{
-        // Its mangled name is the full path of the function.
+        // The static's mangled name is the full path of the function.
         static LUGE: () = ();
         struct Guard;
         impl ::core::ops::Drop for Guard {
@@ -33,8 +33,8 @@ macro_rules! __enter {
     }};
 }
 
-/// Declares `$sleds`, the [`PollSleds`](future::PollSleds) of an async function. It is a type and
-/// not a variable, so that a future need not capture it.
+/// Declares `$sleds`, the [`PollSleds`](future::PollSleds) of an async function. `$sleds` is a type and not a
+/// variable, so that a future need not capture it.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __polls {

@@ -22,7 +22,8 @@ pub(crate) mod code {
     pub const I128: u64 = 13;
 }
 
-/// One value. Its layout is part of the site table's version, as another copy of luge may read it.
+/// An argument or a result. Its layout is part of the site table's version, as another copy of luge may read
+/// it.
 #[doc(hidden)]
 #[repr(C)]
 pub struct Value<'a> {
@@ -54,7 +55,8 @@ pub trait Recordable {
     fn value(&self) -> Value<'_>;
 }
 
-/// A method, so that a `String` or a `Box<u32>` is dereferenced down to something recordable.
+/// Converts to a [`Value`] by a method call, so that a `String` or a `Box<u32>` is dereferenced down to
+/// something recordable.
 #[doc(hidden)]
 pub trait ToValue {
     fn to_luge_value(&self) -> Value<'_>;

@@ -59,9 +59,10 @@ pub fn yield_now() {
     unsafe { libc::sched_yield() };
 }
 
-/// Tries `attempt` until it gives a value. Between tries it spins, then yields, then sleeps ever longer.
+/// Tries `attempt` until it gives a value. Between tries the thread spins, then yields, then sleeps ever
+/// longer.
 ///
-/// It gives up after waiting for `timeout` in all. The time that the tries take does not count.
+/// Gives up after waiting for `timeout` in all. The time that the tries take does not count.
 pub fn wait_for<T>(timeout: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let mut value = None;
     wait_until(timeout, &mut || {

@@ -32,7 +32,7 @@ pub struct Logger {
 }
 
 impl Logger {
-    /// One that keeps the records that `kept` lets through.
+    /// Creates a logger that keeps the records that `kept` lets through.
     pub fn new(kept: LevelFilter) -> Self {
         Self { kept, other: None }
     }
@@ -42,7 +42,7 @@ impl Logger {
         Self { other: Some((Box::new(other), passed)), ..self }
     }
 
-    /// Makes it the process's logger, and sets the greatest level to suit.
+    /// Installs this logger as the process's logger, and sets the `log` crate's maximum level to match.
     ///
     /// # Errors
     /// If the process has a logger already.

@@ -15,7 +15,7 @@ crate::channel!(TRACING, size = 4 << 20);
 /// A layer that keeps each event, and the start of each span, in the channel `TRACING`. It has to
 /// format their fields.
 ///
-/// Filter the layer that prints, and not the whole subscriber, so that this one gets the rest too:
+/// Filter the layer that prints, and not the whole subscriber, so that this layer gets the rest too:
 ///
 /// ```
 /// use tracing_subscriber::{filter::LevelFilter, fmt, prelude::*};

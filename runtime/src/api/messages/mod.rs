@@ -1,4 +1,4 @@
-//! Channels, and the macros that log to them. It needs only `core`.
+//! Channels, and the macros that log to them. This module needs only `core`.
 
 #[macro_use]
 #[cfg_attr(
@@ -33,8 +33,9 @@ use crate::loggable::values::{Loggable, Number};
 /// DISK.queue.set(3);
 /// ```
 ///
-/// `size` is the bytes of its ring. The default is 1 MiB, which holds some 30,000 short messages. It
-/// is rounded up to at least 64 KiB, and may be up to 4 GiB. Pages cost nothing until they are used.
+/// `size` is the size of the channel's ring in bytes. The default is 1 MiB, which holds some 30,000 short
+/// messages. The size is rounded up to at least 64 KiB, and may be up to 4 GiB. Pages cost nothing until they
+/// are used.
 ///
 /// Each of `values` is a [`Counter`] with that name and unit.
 #[macro_export]
@@ -107,13 +108,13 @@ macro_rules! __channel {
 /// luge::log!(NET, Warn, "{:>8.1}% full", 97.25);
 /// ```
 ///
-/// It takes the syntax of `format!`, with up to 10 values that are [`Loggable`](trait@Loggable).
+/// The macro takes the syntax of `format!`, with up to 10 values that are [`Loggable`](trait@Loggable).
 /// Before the text may stand a constant [`Level`]; the default is `Info`.
 ///
-/// It copies the values and returns: it does not format, allocate or wait, unless its channel
-/// [prints](Channel::print) or a crash dump is being written. So it may be used anywhere, even in a
-/// signal handler or an allocator. Only in a library from `dlopen` may a thread's first message make
-/// the C library allocate its thread-locals.
+/// The macro copies the values and returns: it does not format, allocate or wait, unless its channel
+/// [prints](Channel::print) or a crash dump is being written. So it may be used anywhere, even in a signal
+/// handler or an allocator. Only in a library from `dlopen` may a thread's first message make the C library
+/// allocate its thread-locals.
 #[macro_export]
 macro_rules! log {
     ($($input:tt)*) => {
@@ -121,10 +122,11 @@ macro_rules! log {
     };
 }
 
-/// A ring of messages, which no other channel's can push out. See [`channel!`](crate::channel).
+/// A ring of messages, which no other channel's messages can push out. See [`channel!`](crate::channel).
 pub struct Channel(pub(crate) on::ChannelRing);
 
-// What calls into `core` is inline, or a `no_std` library would need a personality routine to load.
+// Methods that call into `core` are inline. Otherwise a `no_std` library would need a personality routine in
+// order to load.
 impl Channel {
     #[doc(hidden)]
     #[inline]
@@ -139,11 +141,11 @@ impl Channel {
         on::print(&self.0, level.into());
     }
 
-    /// Has a background thread append each later message of at least `level` to the file at `path`,
-    /// within some 20 ms. `None` switches that off.
+    /// Makes a background thread append each later message of at least `level` to the file at `path`, within
+    /// some 20 ms. `None` switches that off.
     ///
     /// # Errors
-    /// If the file cannot be opened, or the thread not be made.
+    /// If the file cannot be opened, or the thread cannot be started.
     #[cfg(feature = "record")]
     pub fn copy(
         &'static self,
@@ -153,8 +155,8 @@ impl Channel {
         on::copy(&self.0, level.into(), path.as_ref())
     }
 
-    /// Has that thread give each later message of at least `level` to the logger of the `log` crate,
-    /// with the channel's name as its target. `None` switches that off.
+    /// Makes a background thread pass each later message of at least `level` to the logger of the `log`
+    /// crate, with the channel's name as its target. `None` switches that off.
     ///
     /// # Errors
     /// If the thread cannot be made.
@@ -183,7 +185,7 @@ impl Counter {
         Self(counter)
     }
 
-    /// Logs its present value, an integer of up to 64 bits or a float, at [`Level::Info`].
+    /// Logs the counter's present value, an integer of up to 64 bits or a float, at [`Level::Info`].
     #[inline]
     pub fn set(&'static self, value: impl Number + Loggable) {
         self.0.set(&value);

@@ -27,7 +27,7 @@ pub fn copy(
     level: Option<Level>,
     _: &std::path::Path,
 ) -> Result<(), crate::error::Error> {
-    // Where luge cannot record at all, a program's calls of it do nothing.
+    // Where luge cannot record at all, a program's calls to luge do nothing.
     let is_left_out = level.is_some() && !cfg!(feature = "messages");
     if is_left_out { Err(crate::error::Error::left_out("messages")) } else { Ok(()) }
 }

@@ -1,16 +1,17 @@
 //! USDT probes, as SystemTap's `.note.stapsdt` describes them.
 
-/// A one-byte nop that tools know as `luge:CHANNEL_LINE`. A call follows it, so no sled does.
+/// A one-byte nop that tools know as `luge:CHANNEL_LINE`. A call follows the nop, so no sled can.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __probe {
     ($channel:literal, $operands:literal $(, $value:ident)*) => {
         // As with a sled, Clippy would object to the assembly's syntax.
         #[cfg(not(clippy))]
-        // SAFETY: it is a nop. A debugger that stops on it may read what the operands point at.
+        // SAFETY: the instruction is a nop. A debugger that stops on it may read what the operands point at.
         unsafe {
             ::core::arch::asm!(
-                // Tools compare this byte's address with the note's idea of it, so it must stay.
+                // Tools compare this byte's address with the address that the note records, so the byte must
+                // be kept.
                 ".ifndef _.stapsdt.base",
                 ".pushsection .stapsdt.base,\"aGR\",@progbits,.stapsdt.base,comdat",
                 ".weak _.stapsdt.base",
@@ -30,9 +31,9 @@ macro_rules! __probe {
                 ".irp serial, %.Lluge_probes",
                 ".Lluge_probe_\\serial:",
                 "2: nop",
-                // GNU ld and lld drop a section that has the `o` flag along with its dead code.
-                // Gold and mold ignore the flag and keep every note. They also keep any section
-                // whose name starts with `.init`, so this one makes them keep the note's code.
+                // GNU ld and lld drop a section that has the `o` flag along with its dead code. Gold and mold
+                // ignore the flag and keep every note. They also keep any section whose name starts with
+                // `.init`, so this section makes them keep the note's code.
                 ".pushsection .init_luge_probes,\"ao?\",@progbits,.Lluge_probe_\\serial",
                 ".long 2b - .",
                 ".popsection",

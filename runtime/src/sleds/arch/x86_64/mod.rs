@@ -14,12 +14,13 @@ pub(crate) mod peer;
 macro_rules! __site {
     ($name:ident, $place:expr, $extra:expr, $third:literal, $($operands:tt)*) => {{
         #[cfg(not(clippy))]
-        // SAFETY: as it stands this is a nop. What it may be patched into keeps to the operands.
+        // SAFETY: unpatched, the sled is a nop. The code that it may be patched into honours the declared
+        // operands.
         unsafe {
             ::core::arch::asm!(
                 "2: .byte 0x48, 0x0f, 0x1f, 0x44, 0, 0",
-                // Once per object file: a note that leads to the table, even in a stripped
-                // program, and a constructor. The linker keeps one of each.
+                // Once per object file: a note that points to the table, even in a stripped program, and a
+                // constructor. The linker keeps one of each.
                 ".ifndef .Lluge_sites",
                 ".set .Lluge_sites, 0",
                 ".pushsection .note.luge,\"aGR\",@note,luge_note,comdat",
@@ -43,7 +44,8 @@ macro_rules! __site {
                 "4: .asciz \"{name}\"",
                 $extra,
                 ".popsection",
-                // A section of its own, which only the sled refers to: dead code takes it along.
+                // The entry has a section of its own, which only the sled refers to, so the linker drops it
+                // with dead code.
                 ".pushsection luge_sites,\"a?\",@progbits,unique,.Lluge_sites",
                 ".balign 4",
                 ::core::concat!("3: .long 2b - ., 4b - ., ", $third, " - ., {place}"),

@@ -1,8 +1,8 @@
 //! How the copies of luge in one process find the one that is recording.
 //!
-//! Each copy has a *claim*: a word, led to by an ELF note. It is 0 until the copy's constructor
-//! runs, and then [`IDLE`]. While the copy records, it is the address of a C function to call when
-//! an object has been loaded. Every version of luge keeps to this. It is plain `core`, for
+//! Each copy has a *claim*: a word that an ELF note points to. The claim is 0 until the copy's constructor
+//! runs, and then [`IDLE`]. While the copy records, the claim is the address of a C function to call when an
+//! object has been loaded. Every version of luge keeps to this protocol. The module needs only `core`, for
 //! libraries that have sleds only.
 
 use core::ffi::c_void;
@@ -14,7 +14,8 @@ const NOTE_BYTES: usize = size_of_val(&NOTE_HEAD) + 4;
 const PT_NOTE: u32 = 4;
 pub(crate) const IDLE: usize = 1;
 
-/// It is declared in assembly, because a note cannot point at a Rust static in a `dylib`.
+/// This copy's claim. The word is declared in assembly, because a note cannot point at a Rust static in a
+/// `dylib`.
 #[unsafe(naked)]
 pub(crate) extern "C" fn claim() -> &'static AtomicUsize {
     core::arch::naked_asm!(
@@ -122,7 +123,8 @@ pub(crate) fn claim_other_than(ignored: *const AtomicUsize) -> usize {
 pub(crate) fn announce_object() -> bool {
     claim().fetch_max(IDLE, Ordering::SeqCst);
     let claim = claim_other_than(core::ptr::null());
-    // SAFETY: this is zero or such a function, in an object that was pinned before it claimed.
+    // SAFETY: the claim is zero or the address of such a function, in an object that was pinned before it
+    // claimed.
     let callback = unsafe { core::mem::transmute::<usize, Option<extern "C" fn()>>(claim) };
     callback.inspect(|callback| callback()).is_some()
 }

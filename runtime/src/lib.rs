@@ -105,7 +105,8 @@ pub fn listen() -> Result<(), Error> {
 /// Asks for a snapshot, if a flight recorder with a trigger or a snapshot folder is on and is not in its
 /// cooldown. The snapshot holds the first 200 bytes of `why`.
 ///
-/// This function never waits or allocates, so it may be called from anywhere, even a signal handler.
+/// This function never allocates, so it may be called from anywhere, even a signal handler. It does not wait
+/// for the snapshot, except in a forked child, where the calling thread writes it.
 #[cfg(feature = "record")]
 pub fn trigger(why: &str) {
     api::runtime::trigger(why);

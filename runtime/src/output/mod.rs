@@ -44,7 +44,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 pub enum StallPolicy {
     /// Wait for [`TIMEOUT`] at each stall, once a thread of the program is waiting.
     Limited,
-    /// Wait for [`TIMEOUT`] over all stalls together: a client that reads slowly must not hold up an exit.
+    /// Wait until [`TIMEOUT`] after the first stall: a client that reads slowly must not hold up an exit.
     LimitedInAll,
     Endless,
 }

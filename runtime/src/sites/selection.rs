@@ -270,7 +270,7 @@ impl Selection {
         result
     }
 
-    /// Like [`Selection::remove_consumer`], for a forked child. This neither patches nor frees anything.
+    /// Like [`Selection::remove_consumer`], but neither patches nor frees anything, as a forked child needs.
     pub fn forget_consumer(&mut self, consumer: Consumer) {
         self.consumers &= !(consumer as u8);
     }

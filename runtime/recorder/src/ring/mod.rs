@@ -117,7 +117,7 @@ impl Ring {
     /// Gives a forked child empty pages of its own, in place of those that it shares.
     pub(crate) fn leave_to_parent(&self, _: OnlyThread) {
         for part in [&self.control, &self.memory] {
-            // SAFETY: these are whole pages, and zeros are an empty ring.
+            // SAFETY: both mappings are whole pages, and zeros are an empty ring.
             unsafe { memory::wipe(part.addresses()) };
         }
     }

@@ -57,7 +57,7 @@ impl Thread {
         let Some(file) = THREAD_FILE.get() else { return };
         let Some(mut room) = file.take_room(self.file_pages()) else { return };
         self.room.set(room.number as u64 + 1);
-        // SAFETY: these are whole pages of atomics, for which any bits are valid.
+        // SAFETY: the runs are whole pages of atomics, for which any bits are valid.
         let replace = |pages| unsafe { room.pages.replace(pages, |_| ()) };
         if !self.file_pages().into_iter().all(replace) {
             file.leave_room(room.number);
@@ -75,7 +75,7 @@ impl Thread {
 
     fn wipe_file_pages(&self) {
         for pages in self.file_pages() {
-            // SAFETY: these are whole pages of atomics, for which zeros are a thread with no calls.
+            // SAFETY: the runs are whole pages of atomics, for which zeros are a thread with no calls.
             unsafe { memory::wipe(pages) };
         }
     }

@@ -44,6 +44,6 @@ pub use code::Bytecode;
 pub use machine::memory::{Buffer, Memory, Reserved};
 #[cfg(feature = "client")]
 pub use machine::parked::Parked;
-pub use machine::{Clock, Host, Logged, Machine, Own, Poll, Shared, Table};
+pub use machine::{Clock, Host, Logged, Machine, Poll, SharedState, Table, ThreadState};
 pub use value::{Fault, Kind, Value};
 pub use verify::{Needs, Query, Refusal, VerifiedSite};

@@ -13,9 +13,13 @@ use crate::code::{
 use crate::shortcut::{self, Shortcut};
 use crate::value::{Kind, Value};
 
-/// Why bytecode may not run, and the instruction that is at fault, if one is.
+/// Why bytecode may not run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Refusal(pub &'static str, pub Option<usize>);
+pub struct Refusal {
+    pub reason: &'static str,
+    /// The number of the instruction that is at fault, if one is.
+    pub instruction: Option<usize>,
+}
 
 /// What some clauses need of whoever brings their events.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -326,13 +330,14 @@ fn is_search(instruction: &Instruction) -> bool {
 
 impl Query {
     pub fn new(mut bytecode: Bytecode) -> Result<Self, Refusal> {
-        let whole = |reason| Refusal(reason, None);
+        let whole = |reason| Refusal { reason, instruction: None };
         check_tables(&bytecode).map_err(whole)?;
         let (mut code, mut clauses, mut needs, mut end) =
             (Vec::new(), Vec::new(), Needs::default(), 0);
         for (at, &word) in bytecode.code.iter().enumerate() {
             code.push(
-                Instruction::from_word(word).ok_or(Refusal("it is no instruction", Some(at)))?,
+                Instruction::from_word(word)
+                    .ok_or(Refusal { reason: "it is no instruction", instruction: Some(at) })?,
             );
         }
         let counters = find_counters(&code, &bytecode.clauses);
@@ -348,7 +353,7 @@ impl Query {
             let own = code.get(range.clone()).filter(|_| probes <= probe::ALL);
             checker
                 .check_clause(own.ok_or(whole("a clause is unsound"))?)
-                .map_err(|(reason, at)| Refusal(reason, Some(end + at)))?;
+                .map_err(|(reason, at)| Refusal { reason, instruction: Some(end + at) })?;
             (needs, end) = (needs.and(checker.needs), range.end);
             let searches = code[range.clone()].iter().filter(|it| is_search(it)).count();
             clauses.push(VerifiedClause { range, probes, needs: checker.needs, searches });
@@ -378,7 +383,8 @@ impl Query {
 
     /// What the clauses with these numbers need, if that kind of probe may run them.
     fn needs_of(&self, numbers: &[u16], kind: u8) -> Result<Needs, Refusal> {
-        const MISFIT: Refusal = Refusal("a probe has a clause that is not for it", None);
+        const MISFIT: Refusal =
+            Refusal { reason: "a probe has a clause that is not for it", instruction: None };
         // In order, so that no firing runs more than the whole program once.
         if !numbers.is_sorted_by(|a, b| a < b) {
             return Err(MISFIT);
@@ -440,7 +446,7 @@ impl Query {
     /// Verifies one more site, while probes may be firing, and returns its number. Only one thread
     /// at a time may add sites.
     pub fn add_site(&self, site: Site, name: String) -> Result<u32, Refusal> {
-        const TOO_MANY: Refusal = Refusal("it has too many sites", None);
+        const TOO_MANY: Refusal = Refusal { reason: "it has too many sites", instruction: None };
         let number = self.site_count();
         if number as usize >= code::MAX_SITES {
             return Err(TOO_MANY);

@@ -2,9 +2,11 @@
 
 use luge_format::record::{self, Slot, Type};
 use luge_format::{Cursor, TickRate, Ticks};
-use luge_query::client::{Described, Item, Mistake, Program, Provider, Results};
+use luge_query::client::{CompileError, Described, Item, Program, Provider, Results};
 use luge_query::code::Timer;
-use luge_query::{Bytecode, Clock, Host, Machine, Own, Poll, Query, Shared, Table, Value};
+use luge_query::{
+    Bytecode, Clock, Host, Machine, Poll, Query, SharedState, Table, ThreadState, Value,
+};
 use zerocopy::FromZeros;
 
 pub type Argument<'a> = (Type, &'a [u8]);
@@ -12,10 +14,10 @@ pub type Argument<'a> = (Type, &'a [u8]);
 /// The query has two functions, `f` and `g`, each with the arguments `a` and `b`.
 pub struct Rig {
     pub query: Query,
-    shared: Box<Shared>,
+    shared: Box<SharedState>,
 }
 
-pub struct Thread(Box<Own>, Box<Table>);
+pub struct Thread(Box<ThreadState>, Box<Table>);
 
 impl Host for Rig {
     fn exposed(&self, _: u32) -> Option<Value> {
@@ -25,7 +27,7 @@ impl Host for Rig {
     fn snapshot(&self, _: &str) {}
 }
 
-pub fn bind(program: &Program) -> Result<Bytecode, Mistake> {
+pub fn bind(program: &Program) -> Result<Bytecode, CompileError> {
     let function = |name: &str| Described {
         name: name.into(),
         is_async: false,
@@ -41,19 +43,19 @@ pub fn bind(program: &Program) -> Result<Bytecode, Mistake> {
 
 impl Thread {
     pub fn new() -> Self {
-        Self(Own::new_box_zeroed().unwrap(), Table::new_box_zeroed().unwrap())
+        Self(ThreadState::new_box_zeroed().unwrap(), Table::new_box_zeroed().unwrap())
     }
 }
 
 impl Rig {
     pub fn new(mut query: Query) -> Self {
         query.names = vec!["f".into(), "g".into()];
-        Self { query, shared: Shared::new_box_zeroed().unwrap() }
+        Self { query, shared: SharedState::new_box_zeroed().unwrap() }
     }
 
     fn machine<'a>(&'a self, Thread(own, table): &'a mut Thread) -> Machine<'a> {
         let clock = Clock { start: Ticks(0), rate: TickRate::from_bits(1 << 32).unwrap() };
-        Machine { query: &self.query, shared: &self.shared, host: self, clock, own, table }
+        Machine { query: &self.query, shared: &self.shared, host: self, clock, thread: own, table }
     }
 
     /// A call of the first site, which takes 10 ns.
@@ -65,9 +67,9 @@ impl Rig {
                 .concat()
         };
         let mut machine = self.machine(thread);
-        machine.enter(0, Ticks(5), Poll::Whole, 0);
+        machine.enter(0, Ticks(5), Poll::FirstOrNone, 0);
         machine.values(0, &Vec::from_iter(arguments.iter().zip(0..).flat_map(record)));
-        machine.exit(0, Ticks(15), Poll::Whole, 0);
+        machine.exit(0, Ticks(15), Poll::FirstOrNone, 0);
     }
 
     pub fn fire(&self, thread: &mut Thread, timer: Timer) {
@@ -81,7 +83,7 @@ impl Rig {
     /// Returns what was printed.
     pub fn take(&self, thread: &mut Thread, results: &mut Results) -> Vec<Item> {
         let mut table = Vec::new();
-        thread.1.take(&self.query, &mut table);
+        thread.1.take(&mut table);
         results.add(&table, &self.query.names).expect("a table is sound");
         results.end_round()
     }
@@ -110,7 +112,7 @@ impl Rig {
 /// Runs `source` if it compiles, and returns whether it did.
 pub fn run_source(source: &str) -> bool {
     let compiled = Program::compile(source).and_then(|program| Ok((bind(&program)?, program)));
-    let show = |it: &Mistake| _ = luge_query::client::Place::new(source, &it.span).to_string();
+    let show = |it: &CompileError| _ = luge_query::client::Place::new(source, &it.span).to_string();
     let Ok((bytecode, program)) = compiled.inspect_err(show) else { return false };
     let (rig, mut results) = (
         Rig::new(Query::new(bytecode).expect("what compiles is verified")),
@@ -124,5 +126,5 @@ pub fn run_source(source: &str) -> bool {
 /// Runs encoded bytecode if it is verified, and returns whether it was.
 pub fn run_bytes(bytes: &[u8]) -> bool {
     let rig = Bytecode::decode(&mut Cursor(bytes)).and_then(|it| Query::new(it).ok()).map(Rig::new);
-    rig.map(|rig| rig.everything().1.take(&rig.query, &mut Vec::new())).is_some()
+    rig.map(|rig| rig.everything().1.take(&mut Vec::new())).is_some()
 }

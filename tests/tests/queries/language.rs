@@ -239,6 +239,6 @@ fn the_verifier_refuses_each_kind_of_unsound_bytecode() {
         let mut bytecode = sound.clone();
         spoil(&mut bytecode);
         let refusal = Query::new(bytecode).err().unwrap_or_else(|| panic!("case {number}"));
-        assert!(refusal.0.contains(phrase), "case {number}: {refusal:?}");
+        assert!(refusal.reason.contains(phrase), "case {number}: {refusal:?}");
     }
 }

@@ -3,7 +3,9 @@
 use luge_format::stack::SEARCHED_FRAMES;
 use luge_format::{TickRate, Ticks};
 use luge_query::client::{Program, Results, Summary};
-use luge_query::{Clock, Fault, Host, Machine, Needs, Own, Poll, Query, Shared, Table, Value};
+use luge_query::{
+    Clock, Fault, Host, Machine, Needs, Poll, Query, SharedState, Table, ThreadState, Value,
+};
 use zerocopy::FromZeros;
 
 use crate::exercise::bind;
@@ -38,24 +40,25 @@ fn query(program: &Program) -> Query {
 /// Returns how many calls returned, and how many were left open.
 fn returned_and_left(events: impl IntoIterator<Item = Event>) -> (i128, u64) {
     let program = Program::compile("return:* { @ = count(); }").unwrap();
-    let (query, shared) = (query(&program), Shared::new_box_zeroed().unwrap());
-    let (mut own, mut table) = (Own::new_box_zeroed().unwrap(), Table::new_box_zeroed().unwrap());
+    let (query, shared) = (query(&program), SharedState::new_box_zeroed().unwrap());
+    let (mut own, mut table) =
+        (ThreadState::new_box_zeroed().unwrap(), Table::new_box_zeroed().unwrap());
     let mut machine: Machine = Machine {
         query: &query,
         shared: &shared,
         host: &WithSignalStack,
         clock: Clock { start: Ticks(0), rate: TickRate::from_bits(1 << 32).unwrap() },
-        own: &mut own,
+        thread: &mut own,
         table: &mut table,
     };
     for event in events {
         match event {
-            Enter(site, stack) => machine.enter(site, Ticks(1), Poll::Whole, stack),
-            Exit(site, stack) => machine.exit(site, Ticks(1), Poll::Whole, stack),
+            Enter(site, stack) => machine.enter(site, Ticks(1), Poll::FirstOrNone, stack),
+            Exit(site, stack) => machine.exit(site, Ticks(1), Poll::FirstOrNone, stack),
         }
     }
     let (mut bytes, mut results) = (Vec::new(), Results::new(&program));
-    table.take(&query, &mut bytes);
+    table.take(&mut bytes);
     results.add(&bytes, &[]).unwrap();
     let left = results.faults.get(&Fault::LeftOpen).map_or(0, |&(count, _)| count);
     match results.rows(0, None)[..] {

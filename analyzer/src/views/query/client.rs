@@ -6,7 +6,7 @@ use std::sync::Arc;
 use luge_format::function::Function;
 use luge_format::{Budget, Cursor, Sink, first_few};
 use luge_query::Needs;
-use luge_query::client::{Binding, Described, Item, Mistake, Provider, Results, Unbound};
+use luge_query::client::{Binding, CompileError, Described, Item, Provider, Results, Unbound};
 use luge_query::protocol::{self, Catalog, Loss, Report};
 
 use super::gaps::{self, Gap};
@@ -31,7 +31,7 @@ pub struct QueryClient<'a> {
     losses: BTreeMap<Loss, u64>,
     gaps: BTreeMap<protocol::Gap, Gap>,
     /// What the program names and no process has had so far. `None` before the first process.
-    unbound: Option<BTreeMap<Unbound, Mistake>>,
+    unbound: Option<BTreeMap<Unbound, CompileError>>,
     /// Each launched process as it began, which is how its forked children begin.
     families: HashMap<u64, SiteNames>,
 }
@@ -131,7 +131,7 @@ impl<'a> QueryClient<'a> {
     /// Fails if the program names something that no process of a command had.
     pub fn require_bound(&mut self) -> Result<(), Error> {
         match self.unbound.as_mut().and_then(BTreeMap::pop_first) {
-            Some((_, mistake)) => Err(error_in(&self.query.0.source, mistake)),
+            Some((_, error)) => Err(error_in(&self.query.0.source, error)),
             None => Ok(()),
         }
     }

@@ -123,7 +123,7 @@ impl<'a> ThreadEvents<'a> {
             Event::Enter { site, start, poll } => machine.enter(site, start, poll, 0),
             Event::Values { site, records } => machine.values(site, &records),
             Event::Exit { site, poll } => machine.exit(site, time, poll, 0),
-            Event::Gap => machine.own.forget(&|_| true),
+            Event::Gap => machine.thread.forget(&|_| true),
         }
     }
 
@@ -167,7 +167,7 @@ impl Handler for Decoder<'_> {
                     self.first_polls.pop_front();
                 }
                 let is_later_poll = is_async && self.first_polls.front() != Some(&now);
-                (now, if is_later_poll { Poll::Other } else { Poll::Whole })
+                (now, if is_later_poll { Poll::Other } else { Poll::FirstOrNone })
             }
             Beginning::Listed { start } => (start, Poll::Other),
             Beginning::Unlisted => return None,
@@ -180,7 +180,7 @@ impl Handler for Decoder<'_> {
         let Some(site) = site else { return };
         let event = match (exit.ending, exit.note) {
             (Ending::Interrupted, _) => Event::Gap,
-            (Ending::Finished, None) => Event::Exit { site, poll: Poll::Whole },
+            (Ending::Finished, None) => Event::Exit { site, poll: Poll::FirstOrNone },
             (Ending::Finished, Some(ExitNote::Poll(future, Outcome::Ready))) => {
                 Event::Exit { site, poll: Poll::Ready(future.born) }
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use luge_query::client::{Mistake, Place, Program};
+use luge_query::client::{CompileError, Place, Program};
 
 use crate::Error;
 
@@ -15,7 +15,7 @@ use crate::Error;
 #[derive(Clone, Debug)]
 pub struct Query(pub(super) Arc<Program>);
 
-pub(super) fn error_in(source: &str, Mistake { message, span }: Mistake) -> Error {
+pub(super) fn error_in(source: &str, CompileError { message, span }: CompileError) -> Error {
     let place = Place::new(source, &span);
     Error::Query { message, line: place.line, column: place.column, excerpt: place.to_string() }
 }

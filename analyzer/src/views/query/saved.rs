@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, BinaryHeap};
 use luge_format::Ticks;
 use luge_query::client::{Described, Provider};
 use luge_query::code::Timer;
-use luge_query::{Clock, Host, Logged, Machine, Own, Shared, Table, Value};
+use luge_query::{Clock, Host, Logged, Machine, SharedState, Table, ThreadState, Value};
 use rustc_hash::FxHashMap;
 
 use super::events::{SymbolSite, ThreadEvents};
@@ -51,7 +51,7 @@ struct Runner<'a> {
     client: QueryClient<'a>,
     print: &'a mut dyn FnMut(Printed) -> Result<(), Error>,
     query: luge_query::Query,
-    shared: Box<Shared>,
+    shared: Box<SharedState>,
     host: SnapshotCounter,
     table: Box<Table>,
     reader: BlockReader<'a>,
@@ -64,7 +64,7 @@ struct Runner<'a> {
     /// When each thread's next event is, and the thread's index.
     heads: BinaryHeap<Reverse<(u64, usize)>>,
     ticks: BinaryHeap<Reverse<Tick>>,
-    timers_state: Box<Own>,
+    timers_state: Box<ThreadState>,
 }
 
 impl<'a> Runner<'a> {
@@ -74,7 +74,7 @@ impl<'a> Runner<'a> {
 
     fn take_table(&mut self) -> Result<(), Error> {
         let mut table = Vec::new();
-        self.table.take(&self.query, &mut table);
+        self.table.take(&mut table);
         self.client.results.add(&table, &self.query.names);
         self.client.end_round().into_iter().try_for_each(&mut self.print)
     }
@@ -89,7 +89,7 @@ impl<'a> Runner<'a> {
         let own = self.states.of(index, events.process, events.thread)?;
         let clock = Clock { start: events.process.start().since(rate.ticks(offset_ns)), rate };
         let Self { query, shared, host, table, .. } = self;
-        work(events, &mut Machine { query, shared, host, clock, own, table });
+        work(events, &mut Machine { query, shared, host, clock, thread: own, table });
         if self.table.is_filling() { self.take_table() } else { Ok(()) }
     }
 
@@ -98,7 +98,7 @@ impl<'a> Runner<'a> {
         self.take_table()?;
         let clock = Clock { start: Ticks(0), rate };
         let Self { query, shared, host, table, timers_state: own, .. } = self;
-        Machine { query, shared, host, clock, own, table }.timer(clause, Ticks(ns));
+        Machine { query, shared, host, clock, thread: own, table }.timer(clause, Ticks(ns));
         self.take_table()
     }
 
@@ -251,7 +251,7 @@ fn run(
     client.note_polls(counting_polls, &binding.names);
     let thread_locals = binding.bytecode.thread_locals;
     let mut query =
-        luge_query::Query::new(binding.bytecode).map_err(|it| Error::Invalid(it.0.into()))?;
+        luge_query::Query::new(binding.bytecode).map_err(|it| Error::Invalid(it.reason.into()))?;
     query.names = binding.names;
     let tick = |&(timer, clause)| match timer {
         Timer::EveryNs(ns) => Some(Reverse(Tick { ns, clause, interval_ns: ns })),
@@ -271,7 +271,7 @@ fn run(
             threads.push(ThreadEvents::new(&pass, selected.process, thread, &sites)?);
         }
     }
-    let (shared, table, mut timers_state) = (zeroed()?, zeroed()?, zeroed::<Own>()?);
+    let (shared, table, mut timers_state) = (zeroed()?, zeroed()?, zeroed::<ThreadState>()?);
     timers_state.pid = threads.first().map_or(0, |it| it.process.pid);
     let (host, reader, heads) =
         (SnapshotCounter(Cell::new(0)), trace.block_reader(), BinaryHeap::new());

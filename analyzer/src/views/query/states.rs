@@ -1,9 +1,9 @@
 //! The state that a query's machine keeps for each thread of a trace.
 //!
-//! An [`Own`] has room for the deepest stack, which takes megabytes. So threads take turns with one, and
+//! A [`ThreadState`] has room for the deepest stack, which takes megabytes. So threads take turns with one, and
 //! each parks what it needs of that while another runs.
 
-use luge_query::{Own, Parked};
+use luge_query::{Parked, ThreadState};
 use zerocopy::FromZeros;
 
 use crate::Error;
@@ -16,22 +16,22 @@ pub fn zeroed<T: FromZeros>() -> Result<Box<T>, Error> {
     })
 }
 
-/// A thread whose open calls take more than this keeps an [`Own`], rather than copy them at each turn.
+/// A thread whose open calls take more than this keeps a [`ThreadState`], rather than copy them at each turn.
 const MAX_PARKED_BYTES: usize = 64 << 10;
 
 /// The state of a thread whose turn it is not.
 enum Waiting {
     Parked(Box<Parked>),
-    Deep(Box<Own>),
+    Deep(Box<ThreadState>),
 }
 
 /// The states of all threads, by the threads' indexes.
 pub struct ThreadStates {
-    own: Box<Own>,
+    own: Box<ThreadState>,
     /// The index of the thread whose state `own` holds. If there is none, `own` holds a new thread's.
     current: Option<usize>,
     /// A new thread's state, to replace `own` when a deep thread keeps that.
-    spare: Option<Box<Own>>,
+    spare: Option<Box<ThreadState>>,
     /// Where the current thread parks, kept so that a turn allocates nothing.
     parking: Option<Box<Parked>>,
     /// `None` for the current thread, and for those that have not begun or have ended.
@@ -59,7 +59,7 @@ impl ThreadStates {
         index: usize,
         process: &Process,
         thread: &Thread,
-    ) -> Result<&mut Own, Error> {
+    ) -> Result<&mut ThreadState, Error> {
         if self.current != Some(index) {
             self.switch_to(index)?;
             let own = &mut self.own;

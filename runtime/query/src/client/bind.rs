@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use luge_format::filter::Glob;
 
-use super::{Mistake, Named, Probe, Program, argument_position, mistake, suggest};
+use super::{CompileError, Named, Probe, Program, argument_position, error_at, suggest};
 use crate::binder::{Binder, Described, Fit, Matcher};
 use crate::code::{Bytecode, Selector, Site, probe};
 use crate::verify::{Needs, Query};
@@ -24,7 +24,7 @@ pub struct Binding {
     pub warnings: Vec<String>,
     pub needs: Needs,
     /// What the program names and the provider lacks, each with its explanation.
-    pub unbound: BTreeMap<Unbound, Mistake>,
+    pub unbound: BTreeMap<Unbound, CompileError>,
 }
 
 /// A probe or a static that found nothing, by its place in the program.
@@ -35,20 +35,20 @@ pub enum Unbound {
 }
 
 /// The place of a static among those that the provider has.
-fn find_static(Named { name, span }: &Named, provider: &Provider) -> Result<u32, Mistake> {
+fn find_static(Named { name, span }: &Named, provider: &Provider) -> Result<u32, CompileError> {
     let mut found = (0..).zip(&provider.statics).filter(|(_, known)| *known == name);
     match (found.next(), found.next()) {
         (Some((place, _)), None) => Ok(place),
         (Some(_), _) => {
-            mistake(span, format!("the program exposes two statics as `{name}`; rename one"))
+            error_at(span, format!("the program exposes two statics as `{name}`; rename one"))
         }
-        _ if provider.statics.is_empty() => mistake(
+        _ if provider.statics.is_empty() => error_at(
             span,
             "there are no statics here; only a live program that uses `luge::expose!` has any",
         ),
         _ => {
             let near = suggest(name, provider.statics.iter().map(String::as_str));
-            mistake(span, format!("`{name}` is not exposed{near}"))
+            error_at(span, format!("`{name}` is not exposed{near}"))
         }
     }
 }
@@ -61,10 +61,10 @@ impl Program {
         glob: &Named,
         provider: &Provider,
         sites: &mut [Site],
-    ) -> Result<(), Mistake> {
+    ) -> Result<(), CompileError> {
         let mut values = matcher.values.iter().map(|&number| &self.values[number]);
         if let Some(value) = values.find(|it| argument_position(&it.name).is_none()) {
-            return mistake(
+            return error_at(
                 &value.span,
                 "a message's values have no names; write `arg0` to `arg9`",
             );
@@ -80,7 +80,7 @@ impl Program {
             return Ok(());
         }
         let near = suggest(&glob.name, provider.channels.iter().map(String::as_str));
-        mistake(&glob.span, format!("no channel matches `{}`{near}", glob.name))
+        error_at(&glob.span, format!("no channel matches `{}`{near}", glob.name))
     }
 
     /// Gives a probe's clause to the functions that it names. Returns a warning if it left any out.
@@ -90,7 +90,7 @@ impl Program {
         Named { name: text, span }: &Named,
         provider: &Provider,
         sites: &mut [Site],
-    ) -> Result<Option<String>, Mistake> {
+    ) -> Result<Option<String>, CompileError> {
         let (mut has_any, mut unfit) = (false, Vec::new());
         for (site, function) in sites.iter_mut().zip(&provider.functions) {
             match matcher.offer(site, function) {
@@ -106,7 +106,7 @@ impl Program {
             let names = provider.functions.iter().map(|it| it.name.as_str());
             let hint =
                 if text.contains(':') { "" } else { ". One in a shared library needs `--import`" };
-            return mistake(span, matcher.glob.explain_miss(names) + hint);
+            return error_at(span, matcher.glob.explain_miss(names) + hint);
         };
         if has_any {
             return Ok(Some(format!(
@@ -125,14 +125,14 @@ impl Program {
             false if known.is_empty() => "; name it in the attribute's `args` or `ret`".into(),
             false => suggest(&value.name, known.iter().map(String::as_str)),
         };
-        mistake(&value.span, format!("`{}` does not have `{}`{advice}", function.name, value.name))
+        error_at(&value.span, format!("`{}` does not have `{}`{advice}", function.name, value.name))
     }
 
     /// Binds the program to a provider that must have all that it names.
-    pub fn bind(&self, provider: &Provider) -> Result<Binding, Mistake> {
+    pub fn bind(&self, provider: &Provider) -> Result<Binding, CompileError> {
         let mut binding = self.bind_what_fits(provider);
         match binding.unbound.pop_first() {
-            Some((_, mistake)) => Err(mistake),
+            Some((_, error)) => Err(error),
             None => Ok(binding),
         }
     }
@@ -167,13 +167,13 @@ impl Program {
             };
             match bound {
                 Ok(warning) => warnings.extend(warning),
-                Err(mistake) => _ = unbound.insert(Unbound::Probe(place), mistake),
+                Err(error) => _ = unbound.insert(Unbound::Probe(place), error),
             }
         }
         for (place, named) in self.statics.iter().enumerate() {
             // A clause that reads a static which is not there is abandoned.
-            bytecode.statics[place] = find_static(named, provider).unwrap_or_else(|mistake| {
-                unbound.insert(Unbound::Static(place), mistake);
+            bytecode.statics[place] = find_static(named, provider).unwrap_or_else(|error| {
+                unbound.insert(Unbound::Static(place), error);
                 u32::MAX
             });
         }

@@ -3,7 +3,7 @@
 use super::emit::{Compiler, LOCALS, Variable, require_room};
 use super::expression::BUILTINS;
 use super::lex::Token;
-use super::{Mistake, Named, Probe, Program, mistake, suggest};
+use super::{CompileError, Named, Probe, Program, error_at, suggest};
 use crate::code::{self, Clause, REGISTERS, Timer, probe};
 use crate::verify::{Query, Refusal};
 
@@ -11,12 +11,12 @@ const PROBES: [&str; 7] = ["entry", "return", "poll", "log", "tick", "BEGIN", "E
 
 impl Compiler<'_> {
     /// Reads a probe of the clause with the number `clause`, and returns the probe's kind.
-    fn probe(&mut self, clause: u16) -> Result<u8, Mistake> {
+    fn probe(&mut self, clause: u16) -> Result<u8, CompileError> {
         let (Token::Word(word), span) = self.peek()? else {
             return self.unexpected("a probe, such as `entry:app::*`");
         };
         if !PROBES.contains(&self.word()?) {
-            return mistake(
+            return error_at(
                 &span,
                 format!("`{word}` is no kind of probe{}", suggest(word, PROBES)),
             );
@@ -27,7 +27,7 @@ impl Compiler<'_> {
             "tick" => match self.expect(":").and_then(|()| self.lexer.next())? {
                 (Token::Duration { ns: ns @ code::LEAST_TICK_NS.. }, _) => Timer::EveryNs(ns),
                 (_, span) => {
-                    return mistake(
+                    return error_at(
                         &span,
                         "a tick needs a duration of at least `10ms`, as in `tick:1s`",
                     );
@@ -50,7 +50,7 @@ impl Compiler<'_> {
         Ok(probe::TIMER)
     }
 
-    fn clause(&mut self) -> Result<(), Mistake> {
+    fn clause(&mut self) -> Result<(), CompileError> {
         let (number, span) = (self.program.bytecode.clauses.len(), self.peek_span()?);
         require_room(number, &span)?;
         let mut probes = self.probe(number as u16)?;
@@ -74,7 +74,7 @@ impl Compiler<'_> {
         Ok(())
     }
 
-    pub fn program(mut self) -> Result<Program, Mistake> {
+    pub fn program(mut self) -> Result<Program, CompileError> {
         self.clause()?;
         while self.peek_token()? != Token::End {
             self.clause()?;
@@ -85,7 +85,7 @@ impl Compiler<'_> {
             let known =
                 self.variables.iter().filter(|it| it.is_set).map(|it| it.named.name.as_str());
             let near = suggest(name, known.chain(BUILTINS));
-            return mistake(span, format!("`{name}` is not built in, and is never set{near}"));
+            return error_at(span, format!("`{name}` is not built in, and is never set{near}"));
         }
         let Program { aggregates, bytecode, statics, spans, .. } = &mut self.program;
         if let Some(unset) = aggregates.iter().find(|it| it.keys.is_none()) {
@@ -93,7 +93,7 @@ impl Compiler<'_> {
                 &unset.name,
                 aggregates.iter().filter(|it| it.keys.is_some()).map(|it| &*it.name),
             );
-            return mistake(
+            return error_at(
                 &unset.span,
                 format!("nothing is aggregated in `@{}`{near}", unset.name),
             );
@@ -101,7 +101,9 @@ impl Compiler<'_> {
         bytecode.statics = vec![0; statics.len()];
         match Query::new(bytecode.clone()) {
             Ok(_) => Ok(self.program),
-            Err(Refusal(reason, at)) => mistake(at.map_or(&(0..0), |at| &spans[at]), reason),
+            Err(Refusal { reason, instruction }) => {
+                error_at(instruction.map_or(&(0..0), |at| &spans[at]), reason)
+            }
         }
     }
 }

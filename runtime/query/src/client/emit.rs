@@ -2,7 +2,7 @@
 //! refusals it traces back to the source.
 
 use super::lex::{Lexer, Token};
-use super::{Mistake, Named, Program, Span, mistake};
+use super::{CompileError, Named, Program, Span, error_at};
 use crate::code::{self, Instruction, Op};
 use crate::value::{Kind, Value};
 
@@ -31,18 +31,18 @@ pub fn instruction(op: Op, a: u8) -> Instruction {
 }
 
 /// The place of `name` in `list`, where it is added if need be.
-pub fn intern(list: &mut Vec<Named>, name: &str, span: &Span) -> Result<u16, Mistake> {
+pub fn intern(list: &mut Vec<Named>, name: &str, span: &Span) -> Result<u16, CompileError> {
     let place = list.iter().take_while(|it| it.name != name).count();
     require_room(place, span)?;
     list.extend((place == list.len()).then(|| Named { name: name.into(), span: span.clone() }));
     Ok(place as u16)
 }
 
-pub fn require_room(place: usize, span: &Span) -> Result<(), Mistake> {
+pub fn require_room(place: usize, span: &Span) -> Result<(), CompileError> {
     if place < code::MAX_NAMES {
         Ok(())
     } else {
-        mistake(span, "a program may have at most 64 of these")
+        error_at(span, "a program may have at most 64 of these")
     }
 }
 
@@ -60,20 +60,20 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    pub fn peek(&self) -> Result<(Token<'a>, Span), Mistake> {
+    pub fn peek(&self) -> Result<(Token<'a>, Span), CompileError> {
         self.lexer.clone().next()
     }
 
-    pub fn peek_token(&self) -> Result<Token<'a>, Mistake> {
+    pub fn peek_token(&self) -> Result<Token<'a>, CompileError> {
         self.peek().map(|(token, _)| token)
     }
 
-    pub fn peek_span(&self) -> Result<Span, Mistake> {
+    pub fn peek_span(&self) -> Result<Span, CompileError> {
         self.peek().map(|(_, span)| span)
     }
 
     /// Takes the next token if it is that sign or word.
-    pub fn accept(&mut self, wanted: &str) -> Result<bool, Mistake> {
+    pub fn accept(&mut self, wanted: &str) -> Result<bool, CompileError> {
         let is_wanted =
             matches!(self.peek_token()?, Token::Sign(it) | Token::Word(it) if it == wanted);
         if is_wanted {
@@ -82,21 +82,21 @@ impl<'a> Compiler<'a> {
         Ok(is_wanted)
     }
 
-    pub fn unexpected<T>(&self, wanted: &str) -> Result<T, Mistake> {
+    pub fn unexpected<T>(&self, wanted: &str) -> Result<T, CompileError> {
         match self.peek()? {
-            (Token::End, _) => mistake(
+            (Token::End, _) => error_at(
                 &(self.lexer.at..self.lexer.at),
                 format!("the program ends, but needs {wanted}"),
             ),
-            (_, span) => mistake(&span, format!("expected {wanted} here")),
+            (_, span) => error_at(&span, format!("expected {wanted} here")),
         }
     }
 
-    pub fn expect(&mut self, sign: &str) -> Result<(), Mistake> {
+    pub fn expect(&mut self, sign: &str) -> Result<(), CompileError> {
         if self.accept(sign)? { Ok(()) } else { self.unexpected(&format!("`{sign}`")) }
     }
 
-    pub fn word(&mut self) -> Result<&'a str, Mistake> {
+    pub fn word(&mut self) -> Result<&'a str, CompileError> {
         let (Token::Word(word), _) = self.peek()? else { return self.unexpected("a name") };
         self.lexer.next().map(|_| word)
     }
@@ -108,19 +108,19 @@ impl<'a> Compiler<'a> {
 
     pub fn nested<T>(
         &mut self,
-        read: impl FnOnce(&mut Self) -> Result<T, Mistake>,
-    ) -> Result<T, Mistake> {
+        read: impl FnOnce(&mut Self) -> Result<T, CompileError>,
+    ) -> Result<T, CompileError> {
         if self.nesting == MAX_NESTING {
-            return mistake(&self.peek_span()?, "this is nested over 64 deep");
+            return error_at(&self.peek_span()?, "this is nested over 64 deep");
         }
         self.nesting += 1;
         read(self).inspect(|_| self.nesting -= 1)
     }
 
     /// Appends an instruction to the clause, and returns its place.
-    pub fn emit(&mut self, instruction: Instruction, span: Span) -> Result<usize, Mistake> {
+    pub fn emit(&mut self, instruction: Instruction, span: Span) -> Result<usize, CompileError> {
         if self.program.spans.len() + self.code.len() + LOCALS >= code::MAX_INSTRUCTIONS {
-            return mistake(&span, "the program is too long: it may have some 4,000 operations");
+            return error_at(&span, "the program is too long: it may have some 4,000 operations");
         }
         self.code.push((instruction, span));
         Ok(self.code.len() - 1)
@@ -133,16 +133,16 @@ impl<'a> Compiler<'a> {
         instruction.x = skipped as u16;
     }
 
-    pub fn constant(&mut self, to: u8, value: Value, span: Span) -> Result<(), Mistake> {
+    pub fn constant(&mut self, to: u8, value: Value, span: Span) -> Result<(), CompileError> {
         let constants = &mut self.program.bytecode.constants;
         let x = constants.iter().take_while(|&&it| it != value).count();
         constants.extend((x == constants.len()).then_some(value));
         self.emit(Instruction { x: x as u16, ..instruction(Op::Constant, to) }, span).map(drop)
     }
 
-    pub fn text(&mut self, to: u8, text: String, span: Span) -> Result<(), Mistake> {
+    pub fn text(&mut self, to: u8, text: String, span: Span) -> Result<(), CompileError> {
         if text.len() > code::MAX_TEXT_BYTES {
-            return mistake(&span, "text may have at most 1,024 bytes");
+            return error_at(&span, "text may have at most 1,024 bytes");
         }
         let texts = &mut self.program.bytecode.texts;
         let place = texts.iter().take_while(|&it| *it != text).count();

@@ -2,7 +2,7 @@
 
 use super::emit::{Compiler, LOCALS, Variable, instruction, intern, require_room};
 use super::lex::Token;
-use super::{Mistake, Named, Span, argument_position, mistake, suggest};
+use super::{CompileError, Named, Span, argument_position, error_at, suggest};
 use crate::code::{Binary, Builtin, Instruction, MAX_KEYS, Op, REGISTERS, Unary};
 
 /// The names of the [`Builtin`]s in their order, and then the other reserved names.
@@ -48,7 +48,7 @@ pub enum Target {
 }
 
 impl Compiler<'_> {
-    pub fn expression(&mut self, to: u8) -> Result<Expression, Mistake> {
+    pub fn expression(&mut self, to: u8) -> Result<Expression, CompileError> {
         let condition = self.binary(to, 0)?;
         if !self.accept("?")? {
             return Ok(condition);
@@ -67,7 +67,7 @@ impl Compiler<'_> {
     }
 
     /// The next operator, with its precedence. A `/` before a `{` ends a predicate.
-    fn operator(&self) -> Result<Option<(&'static str, u8)>, Mistake> {
+    fn operator(&self) -> Result<Option<(&'static str, u8)>, CompileError> {
         let mut ahead = self.lexer.clone();
         let (Token::Sign(sign), _) = ahead.next()? else { return Ok(None) };
         let is_end = sign == "/" && matches!(ahead.next()?, (Token::Sign("{") | Token::End, _));
@@ -77,7 +77,7 @@ impl Compiler<'_> {
             .find(|&(known, _)| known == sign && !is_end))
     }
 
-    fn binary(&mut self, to: u8, outer_precedence: u8) -> Result<Expression, Mistake> {
+    fn binary(&mut self, to: u8, outer_precedence: u8) -> Result<Expression, CompileError> {
         let mut left = self.nested(|it| it.unary(to))?;
         while let Some((sign, precedence)) =
             self.operator()?.filter(|&(_, found)| found > outer_precedence)
@@ -107,18 +107,21 @@ impl Compiler<'_> {
         Ok(left)
     }
 
-    fn apply(&mut self, operator: Unary, to: u8, span: Span) -> Result<usize, Mistake> {
+    fn apply(&mut self, operator: Unary, to: u8, span: Span) -> Result<usize, CompileError> {
         self.emit(Instruction { b: to, d: operator as u8, ..instruction(Op::Unary, to) }, span)
     }
 
-    fn combine(&mut self, d: u8, to: u8, span: Span) -> Result<usize, Mistake> {
+    fn combine(&mut self, d: u8, to: u8, span: Span) -> Result<usize, CompileError> {
         self.emit(Instruction { b: to, c: to + 1, d, ..instruction(Op::Binary, to) }, span)
     }
 
-    fn unary(&mut self, to: u8) -> Result<Expression, Mistake> {
+    fn unary(&mut self, to: u8) -> Result<Expression, CompileError> {
         let ((token, span), before) = (self.peek()?, self.lexer.clone());
         if usize::from(to) >= REGISTERS - LOCALS {
-            return mistake(&span, "this needs too many values at once; keep a part in a variable");
+            return error_at(
+                &span,
+                "this needs too many values at once; keep a part in a variable",
+            );
         }
         self.lexer.next()?;
         let start = span.start;
@@ -136,7 +139,7 @@ impl Compiler<'_> {
                 self.apply(operator, to, self.since(start)).map(|_| is_time)?
             }
             Token::Word(word) if word.starts_with('@') => {
-                return mistake(
+                return error_at(
                     &span,
                     "an aggregate cannot be read, as each thread has only a part; use a variable",
                 );
@@ -151,7 +154,7 @@ impl Compiler<'_> {
     }
 
     /// Reads the rest of a value that starts with `word`, and returns whether the value is a time.
-    fn named(&mut self, word: &str, to: u8, span: Span) -> Result<bool, Mistake> {
+    fn named(&mut self, word: &str, to: u8, span: Span) -> Result<bool, CompileError> {
         let (start, plain) = (span.start, |op| instruction(op, to));
         let builtin = Builtin::ALL.iter().copied().find(|&it| BUILTINS[it as usize] == word);
         let load = match (word, builtin) {
@@ -190,14 +193,14 @@ impl Compiler<'_> {
             .map(|_| matches!(builtin, Some(Builtin::Duration | Builtin::Now)))
     }
 
-    fn call(&mut self, name: &str, to: u8, span: Span) -> Result<(), Mistake> {
+    fn call(&mut self, name: &str, to: u8, span: Span) -> Result<(), CompileError> {
         let usual_name = match name {
             "strlen" => "len",
             "strcontains" => "contains",
             _ => name,
         };
         let Some(place) = FUNCTIONS.iter().position(|&it| it == usual_name) else {
-            return mistake(
+            return error_at(
                 &span,
                 format!("`{name}` is no function of values{}", suggest(name, FUNCTIONS)),
             );
@@ -217,11 +220,11 @@ impl Compiler<'_> {
     }
 
     /// Reads values up to `end` into the registers from `first` on, and returns them.
-    pub fn list(&mut self, first: u8, end: &str) -> Result<Vec<Expression>, Mistake> {
+    pub fn list(&mut self, first: u8, end: &str) -> Result<Vec<Expression>, CompileError> {
         let mut values = vec![self.expression(first)?];
         while self.accept(",")? {
             if values.len() == MAX_KEYS {
-                return mistake(&self.peek_span()?, "there may be at most 8 keys or values");
+                return error_at(&self.peek_span()?, "there may be at most 8 keys or values");
             }
             values.push(self.expression(first + values.len() as u8)?);
         }
@@ -235,7 +238,7 @@ impl Compiler<'_> {
         first: u8,
         start: usize,
         sets: bool,
-    ) -> Result<Target, Mistake> {
+    ) -> Result<Target, CompileError> {
         let mut name = word.to_owned();
         if ["self", "this"].contains(&word) {
             name = format!("{word}->{}", self.expect("->").and_then(|()| self.word())?);
@@ -243,7 +246,7 @@ impl Compiler<'_> {
             || ["true", "false", "if", "else"].contains(&word)
             || argument_position(word).is_some()
         {
-            return mistake(
+            return error_at(
                 &self.since(start),
                 format!("`{word}` is built in, and is no variable"),
             );
@@ -253,9 +256,9 @@ impl Compiler<'_> {
             let place = self.locals.iter().take_while(|&it| *it != name).count();
             if place == self.locals.len() && !sets {
                 let near = suggest(&name, self.locals.iter().map(String::as_str));
-                return mistake(&span, format!("`{name}` has not been set in this clause{near}"));
+                return error_at(&span, format!("`{name}` has not been set in this clause{near}"));
             } else if place == LOCALS {
-                return mistake(&span, "a clause may have at most 8 variables of its own");
+                return error_at(&span, "a clause may have at most 8 variables of its own");
             }
             self.locals.extend((place == self.locals.len()).then_some(name));
             return Ok(Target::Register((REGISTERS - LOCALS + place) as u8));
@@ -271,7 +274,7 @@ impl Compiler<'_> {
         };
         self.variables.extend((x == self.variables.len()).then(new));
         if self.variables[x].keys != keys {
-            return mistake(
+            return error_at(
                 &span,
                 format!(
                     "`{name}` has another number of keys elsewhere: {}",

@@ -1,6 +1,6 @@
 //! Tokens. A selector is read only where the parser asks for one, as it may hold nearly anything.
 
-use super::{Mistake, Named, Span, mistake};
+use super::{CompileError, Named, Span, error_at};
 use crate::value::{Kind, Value};
 
 /// The operators and the punctuation, longer ones first.
@@ -88,14 +88,14 @@ impl<'a> Lexer<'a> {
         self.take(self.rest().find(|it| !wanted(it)).unwrap_or(self.rest().len()))
     }
 
-    fn pass_space(&mut self) -> Result<(), Mistake> {
+    fn pass_space(&mut self) -> Result<(), CompileError> {
         loop {
             self.take_while(|it| it.is_whitespace() || it == '\u{feff}');
             if self.rest().starts_with("//") || self.rest().starts_with("#!") {
                 self.take_while(|it| !matches!(it, '\n' | '\r'));
             } else if let Some(comment) = self.rest().strip_prefix("/*") {
                 let Some(len) = comment.find("*/") else {
-                    return mistake(&(self.at..self.at + 2), "this comment has no `*/`");
+                    return error_at(&(self.at..self.at + 2), "this comment has no `*/`");
                 };
                 self.take(len + 4);
             } else {
@@ -120,7 +120,7 @@ impl<'a> Lexer<'a> {
         char::from_u32(u32::from_str_radix(digits, 16).ok()?)
     }
 
-    fn quoted(&mut self, quote: char) -> Result<String, Mistake> {
+    fn quoted(&mut self, quote: char) -> Result<String, CompileError> {
         let (start, mut text) = (self.at, String::new());
         self.take(1);
         loop {
@@ -130,19 +130,19 @@ impl<'a> Lexer<'a> {
                 Some('\\') => match self.escape() {
                     Some(character) => text.push(character),
                     None => {
-                        return mistake(
+                        return error_at(
                             &(at..at + 1),
                             "this is no escape; write `\\\\` for a backslash",
                         );
                     }
                 },
                 Some(last) if last == quote => return Ok(text),
-                _ => return mistake(&(start..at), "this quote is not closed on its line"),
+                _ => return error_at(&(start..at), "this quote is not closed on its line"),
             }
         }
     }
 
-    pub fn next(&mut self) -> Result<(Token<'a>, Span), Mistake> {
+    pub fn next(&mut self) -> Result<(Token<'a>, Span), CompileError> {
         self.pass_space()?;
         let (start, rest) = (self.at, self.rest());
         let token = match rest.chars().next() {
@@ -151,7 +151,7 @@ impl<'a> Lexer<'a> {
             Some('\'') => match self.quoted('\'')?.parse::<char>() {
                 Ok(character) => Token::Number(Value { kind: Kind::Char, bits: character.into() }),
                 Err(_) => {
-                    return mistake(
+                    return error_at(
                         &(start..self.at),
                         "this is not one character; text takes double quotes",
                     );
@@ -168,7 +168,7 @@ impl<'a> Lexer<'a> {
                 let advice =
                     "this is not a number of 64 bits; write one like `42`, `0xff`, `1.5` or `2ms`";
                 number(self.take_while(is_of_number))
-                    .map_or_else(|| mistake(&(start..self.at), advice), Ok)?
+                    .map_or_else(|| error_at(&(start..self.at), advice), Ok)?
             }
             Some(first) if is_of_word(first) || first == '@' || first == '$' => {
                 self.take(first.len_utf8());
@@ -186,7 +186,7 @@ impl<'a> Lexer<'a> {
                     } else {
                         ""
                     };
-                    return mistake(
+                    return error_at(
                         &(start..start + other.len_utf8()),
                         format!("{other:?} has no meaning here{advice}"),
                     );
@@ -197,7 +197,7 @@ impl<'a> Lexer<'a> {
     }
 
     /// A glob in quotes, or one that ends at a space, `,`, `/` or `{` outside any brackets.
-    pub fn selector(&mut self) -> Result<Named, Mistake> {
+    pub fn selector(&mut self) -> Result<Named, CompileError> {
         self.take_while(|it| it == ' ');
         let (start, mut depth, mut last) = (self.at, 0usize, ' ');
         let is_of_selector = |it: char| {
@@ -217,9 +217,9 @@ impl<'a> Lexer<'a> {
         match (name.is_empty(), depth) {
             (false, 0) => Ok(Named { name, span: start..self.at }),
             (true, _) => {
-                mistake(&(start..self.at), "a name or a glob is missing here; `*` takes all")
+                error_at(&(start..self.at), "a name or a glob is missing here; `*` takes all")
             }
-            _ => mistake(
+            _ => error_at(
                 &(start..self.at),
                 "a bracket in this name is not closed; if it is right, put it in quotes",
             ),

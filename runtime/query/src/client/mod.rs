@@ -28,15 +28,15 @@ pub const MAX_SOURCE_BYTES: usize = 256 << 10;
 /// A part of the source, in bytes.
 pub type Span = Range<usize>;
 
-/// A mistake in a program.
+/// An error in the source of a program.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mistake {
+pub struct CompileError {
     pub message: String,
     pub span: Span,
 }
 
-fn mistake<T>(span: &Span, message: impl Into<String>) -> Result<T, Mistake> {
-    Err(Mistake { message: message.into(), span: span.clone() })
+fn error_at<T>(span: &Span, message: impl Into<String>) -> Result<T, CompileError> {
+    Err(CompileError { message: message.into(), span: span.clone() })
 }
 
 /// The end of a message about a `wanted` name that is not among the `known`.
@@ -121,9 +121,9 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn compile(source: &str) -> Result<Self, Mistake> {
+    pub fn compile(source: &str) -> Result<Self, CompileError> {
         if source.len() > MAX_SOURCE_BYTES {
-            return mistake(&(0..0), "a program may have at most 256 KiB");
+            return error_at(&(0..0), "a program may have at most 256 KiB");
         }
         emit::Compiler::new(source).program()
     }

@@ -4,7 +4,7 @@ use super::emit::{Compiler, instruction, require_room};
 use super::expression::{BUILTINS, OPERATORS, Target};
 use super::lex::Token;
 use super::printf::Format;
-use super::{Action, Aggregate, Mistake, Span, mistake, suggest};
+use super::{Action, Aggregate, CompileError, Span, error_at, suggest};
 use crate::aggregate::{Aggregator, MAX_STEPS};
 use crate::code::{Binary, Builtin, Instruction, Op};
 use crate::value::Value;
@@ -28,7 +28,7 @@ const LINEAR: Aggregator = Aggregator::Lquantize { low: 0, step: 0, steps: 0 };
 
 impl Compiler<'_> {
     /// Reads statements, and the `}` after them.
-    pub fn statements(&mut self) -> Result<(), Mistake> {
+    pub fn statements(&mut self) -> Result<(), CompileError> {
         while !self.accept("}")? {
             if !self.accept(";")? {
                 self.statement()?;
@@ -38,17 +38,17 @@ impl Compiler<'_> {
     }
 
     /// Reads an expression and its `end`, and returns the place of a skip for when it is false.
-    pub fn condition(&mut self, end: &str) -> Result<usize, Mistake> {
+    pub fn condition(&mut self, end: &str) -> Result<usize, CompileError> {
         let span = self.expression(0)?.span;
         self.expect(end)?;
         self.emit(instruction(Op::SkipIfFalse, 0), span)
     }
 
-    fn branch(&mut self) -> Result<(), Mistake> {
+    fn branch(&mut self) -> Result<(), CompileError> {
         self.nested(|it| if it.accept("{")? { it.statements() } else { it.statement() })
     }
 
-    fn statement(&mut self) -> Result<(), Mistake> {
+    fn statement(&mut self) -> Result<(), CompileError> {
         let (Token::Word(word), span) = self.peek()? else {
             return self.unexpected("a statement, or `}`");
         };
@@ -64,7 +64,7 @@ impl Compiler<'_> {
             self.jump_here(skip);
             return Ok(());
         } else if ["for", "while", "do"].contains(&word) {
-            return mistake(&span, "there are no loops, so that every probe ends");
+            return error_at(&span, "there are no loops, so that every probe ends");
         } else if word.starts_with('@') {
             self.aggregation(word, span)?;
         } else if self.accept("(")? {
@@ -75,7 +75,7 @@ impl Compiler<'_> {
         if self.peek_token()? == Token::Sign("}") { Ok(()) } else { self.expect(";") }
     }
 
-    fn assignment(&mut self, word: &str, start: usize) -> Result<(), Mistake> {
+    fn assignment(&mut self, word: &str, start: usize) -> Result<(), CompileError> {
         let target = self.target(word, 0, start, true)?;
         let value = if let Target::Variable(load) = target { load.c } else { 0 };
         let (token, span) = self.peek()?;
@@ -106,7 +106,7 @@ impl Compiler<'_> {
         self.emit(store, self.since(start)).map(drop)
     }
 
-    fn aggregate(&mut self, word: &str, span: &Span) -> Result<usize, Mistake> {
+    fn aggregate(&mut self, word: &str, span: &Span) -> Result<usize, CompileError> {
         let (name, all) = (&word[1..], &mut self.program.aggregates);
         let place = all.iter().take_while(|it| it.name != name).count();
         require_room(place, span)?;
@@ -127,7 +127,7 @@ impl Compiler<'_> {
     }
 
     /// Reads a `,` and a number that is written out.
-    fn parameter(&mut self) -> Result<Value, Mistake> {
+    fn parameter(&mut self) -> Result<Value, CompileError> {
         let is_negative = self.expect(",").and_then(|()| self.accept("-"))?;
         let (value, span) = match self.peek()? {
             (Token::Number(value), span) => (value, span),
@@ -136,19 +136,19 @@ impl Compiler<'_> {
         };
         self.lexer.next()?;
         let value = if is_negative { value.unary(crate::code::Unary::Negate) } else { Ok(value) };
-        value.or_else(|_| mistake(&span, "this is out of range"))
+        value.or_else(|_| error_at(&span, "this is out of range"))
     }
 
-    fn integer(&mut self) -> Result<i64, Mistake> {
+    fn integer(&mut self) -> Result<i64, CompileError> {
         let (start, value) = (self.lexer.at + 1, self.parameter()?);
         let integer = value.integer().and_then(|it| it.try_into().ok());
         integer.map_or_else(
-            || mistake(&self.since(start), "this needs a signed integer of 64 bits"),
+            || error_at(&self.since(start), "this needs a signed integer of 64 bits"),
             Ok,
         )
     }
 
-    fn linear(&mut self, start: usize) -> Result<Aggregator, Mistake> {
+    fn linear(&mut self, start: usize) -> Result<Aggregator, CompileError> {
         let (low, high) = (self.integer()?, self.integer()?);
         let step = if self.peek_token()? == Token::Sign(",") {
             self.integer()?.max(0).cast_unsigned()
@@ -157,7 +157,7 @@ impl Compiler<'_> {
         };
         match (step > 0 && high > low).then(|| high.abs_diff(low).div_ceil(step)) {
             Some(steps @ ..=MAX_STEPS) => Ok(Aggregator::Lquantize { low, step, steps }),
-            _ => mistake(
+            _ => error_at(
                 &self.since(start),
                 "write `lquantize(VALUE, LOW, HIGH, STEP)`, with from 1 to 1,000 steps",
             ),
@@ -169,7 +169,7 @@ impl Compiler<'_> {
         self.program.source[span.clone()] == *BUILTINS[builtin as usize]
     }
 
-    fn aggregation(&mut self, word: &str, span: Span) -> Result<(), Mistake> {
+    fn aggregation(&mut self, word: &str, span: Span) -> Result<(), CompileError> {
         let place = self.aggregate(word, &span)?;
         let keys = if self.accept("[")? { self.list(0, "]")? } else { Vec::new() };
         let (count, mut percent, mut value, mut function) =
@@ -182,7 +182,7 @@ impl Compiler<'_> {
             else {
                 let near =
                     suggest(&self.program.source[at.clone()], AGGREGATING.map(|(name, _)| name));
-                return mistake(&at, format!("an aggregate takes an aggregating function{near}"));
+                return error_at(&at, format!("an aggregate takes an aggregating function{near}"));
             };
             function = self.word().and_then(|_| self.expect("(")).map(|()| found)?;
             value = (function != Aggregator::Count).then(|| self.expression(count)).transpose()?;
@@ -191,7 +191,7 @@ impl Compiler<'_> {
             } else if function == Aggregator::Percentile {
                 percent = self.parameter()?.real().unwrap_or(f64::NAN);
                 if !(0.0..=100.0).contains(&percent) {
-                    return mistake(&self.since(at.start), "a percentile is from 0 to 100");
+                    return error_at(&self.since(at.start), "a percentile is from 0 to 100");
                 }
             }
             self.expect(")")?;
@@ -207,7 +207,7 @@ impl Compiler<'_> {
         if known.keys.is_some_and(|keys| {
             (keys, *known_function, known.percent) != (count, function, percent)
         }) {
-            return mistake(
+            return error_at(
                 &span,
                 format!(
                     "`{word}` has another function or number of keys elsewhere; use another name"
@@ -224,7 +224,7 @@ impl Compiler<'_> {
     }
 
     /// Reads the rest of an action, after its `(`.
-    fn action(&mut self, name: &str, span: Span) -> Result<(), Mistake> {
+    fn action(&mut self, name: &str, span: Span) -> Result<(), CompileError> {
         let ((first, at), mut values) = (self.peek()?, 0);
         let action = match (name, first) {
             ("exit", _) => {
@@ -245,7 +245,7 @@ impl Compiler<'_> {
             ("delete", Token::Word(word)) if !word.starts_with('@') => {
                 let target = self.word().and_then(|word| self.target(word, 0, at.start, false))?;
                 let Target::Variable(load) = target else {
-                    return mistake(&at, "only an array's element can be deleted");
+                    return error_at(&at, "only an array's element can be deleted");
                 };
                 self.expect(")").and_then(|()| self.constant(load.c, 0u64.into(), at))?;
                 return self
@@ -256,14 +256,14 @@ impl Compiler<'_> {
                 let format = self
                     .lexer
                     .next()
-                    .and_then(|_| Format::parse(&text).or_else(|cause| mistake(&at, cause)))?;
+                    .and_then(|_| Format::parse(&text).or_else(|cause| error_at(&at, cause)))?;
                 values = if self.accept(",")? {
                     self.list(0, ")")?.len()
                 } else {
                     self.expect(")").map(|()| 0)?
                 };
                 if values != format.values() {
-                    return mistake(
+                    return error_at(
                         &at,
                         format!(
                             "values that this takes: {}, but there are {values}",
@@ -299,9 +299,11 @@ impl Compiler<'_> {
                 return self.unexpected("an aggregate, such as `@calls`,");
             }
             _ if AGGREGATING.iter().any(|&(known, _)| known == name) => {
-                return mistake(&span, format!("write `@ = {name}(…)`, or `@name[key] =`"));
+                return error_at(&span, format!("write `@ = {name}(…)`, or `@name[key] =`"));
             }
-            _ => return mistake(&span, format!("`{name}` is no action{}", suggest(name, ACTIONS))),
+            _ => {
+                return error_at(&span, format!("`{name}` is no action{}", suggest(name, ACTIONS)));
+            }
         };
         let x = self.program.actions.len() as u16;
         self.program.actions.push(action);

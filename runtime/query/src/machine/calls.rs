@@ -7,11 +7,11 @@ use luge_format::stack::{self, ExitDistances, OpenCall, SEARCHED_FRAMES};
 
 use super::Machine;
 use super::memory::{Buffer, Memory};
-use super::state::{Frame, Own, ValueRange};
+use super::state::{Frame, ThreadState, ValueRange};
 use crate::value::Fault;
 use crate::verify::VerifiedSite;
 
-impl<M: Memory> Own<M> {
+impl<M: Memory> ThreadState<M> {
     #[inline]
     pub(super) fn open_calls(&self) -> &[Frame] {
         self.frames.get(..self.depth).unwrap_or_default()
@@ -92,8 +92,8 @@ impl<M: Memory> Machine<'_, M> {
     /// Drops the calls that one which begins at `stack` cannot be inside.
     #[inline(always)]
     pub(super) fn unwind_at_entry(&mut self, stack: u32) {
-        if self.own.open_calls().last().is_some_and(|top| stack::is_above(stack, top.stack)) {
-            self.drop_unwound(stack::count_unwound(self.own.stack_pointers(), stack), stack);
+        if self.thread.open_calls().last().is_some_and(|top| stack::is_above(stack, top.stack)) {
+            self.drop_unwound(stack::count_unwound(self.thread.stack_pointers(), stack), stack);
         }
     }
 
@@ -106,25 +106,25 @@ impl<M: Memory> Machine<'_, M> {
         stack: u32,
     ) -> Option<Frame> {
         let known = || ExitDistances(verified.exit_distances.load(Relaxed));
-        let is_innermost = self.own.open_calls().last().is_some_and(|top| {
+        let is_innermost = self.thread.open_calls().last().is_some_and(|top| {
             top.site == site && (top.stack == stack || known().contains(top.stack, stack))
         });
-        if self.own.too_deep != 0 || !is_innermost {
+        if self.thread.too_deep != 0 || !is_innermost {
             self.search_for_entry(verified, site, stack)?;
         }
-        self.own.open_calls().last().copied()
+        self.thread.open_calls().last().copied()
     }
 
     #[cold]
     fn search_for_entry(&mut self, verified: &VerifiedSite, site: u32, stack: u32) -> Option<()> {
-        self.drop_unwound(stack::count_unwound_at_exit(self.own.stack_pointers(), stack), stack);
-        if self.own.too_deep != 0 {
-            self.own.too_deep -= 1;
+        self.drop_unwound(stack::count_unwound_at_exit(self.thread.stack_pointers(), stack), stack);
+        if self.thread.too_deep != 0 {
+            self.thread.too_deep -= 1;
             return None;
         }
-        let (word, bit) = self.own.abandoned_bit(site);
+        let (word, bit) = self.thread.abandoned_bit(site);
         let has_abandoned = *word & bit != 0;
-        let frames = self.own.open_calls().iter().enumerate().rev().take(SEARCHED_FRAMES);
+        let frames = self.thread.open_calls().iter().enumerate().rev().take(SEARCHED_FRAMES);
         let calls = frames.filter(|(_, frame)| frame.site == site).map(|(place, frame)| OpenCall {
             place,
             stack: frame.stack,
@@ -132,11 +132,11 @@ impl<M: Memory> Machine<'_, M> {
         });
         let known = ExitDistances(verified.exit_distances.load(Relaxed));
         let found = stack::find_entry(calls, stack, known, has_abandoned)?;
-        let learned = known.with(self.own.frames[found].stack, stack);
+        let learned = known.with(self.thread.frames[found].stack, stack);
         if learned != known {
             verified.exit_distances.store(learned.0, Relaxed);
         }
-        self.drop_innermost(self.own.depth - 1 - found);
+        self.drop_innermost(self.thread.depth - 1 - found);
         Some(())
     }
 
@@ -145,18 +145,18 @@ impl<M: Memory> Machine<'_, M> {
     fn drop_unwound(&mut self, count: usize, stack: u32) {
         // A signal handler's own stack may lie just above the thread's.
         if count > 0 && !self.host.is_signal_stack(stack) {
-            self.own.too_deep = 0;
+            self.thread.too_deep = 0;
             self.drop_innermost(count);
         }
     }
 
     fn drop_innermost(&mut self, count: usize) {
         for _ in 0..count {
-            self.own.depth -= 1;
-            let Frame { site, stack, .. } = self.own.frames[self.own.depth];
+            self.thread.depth -= 1;
+            let Frame { site, stack, .. } = self.thread.frames[self.thread.depth];
             // The exit of an exact frame fits no other frame.
             if !stack::is_exact(stack) {
-                self.own.note_abandoned(site);
+                self.thread.note_abandoned(site);
             }
             self.table.count_fault(Fault::LeftOpen, None);
         }

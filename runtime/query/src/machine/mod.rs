@@ -27,7 +27,7 @@ use std::fmt::Write;
 use std::sync::atomic::Ordering::Relaxed;
 
 use luge_format::{TickRate, Ticks, message};
-pub use state::{Own, Shared};
+pub use state::{SharedState, ThreadState};
 pub use table::Table;
 
 use self::memory::{Buffer, Memory, Reserved};
@@ -59,7 +59,7 @@ pub struct Clock {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Poll {
     /// The call is not a poll, or this is the entry of a future's first poll.
-    Whole,
+    FirstOrNone,
     /// The call is a poll that neither begins nor ends its future.
     Other,
     /// The poll has ended its future, which was first polled at this time.
@@ -90,10 +90,10 @@ struct Firing<'a> {
 
 pub struct Machine<'a, M: Memory = Reserved> {
     pub query: &'a Query,
-    pub shared: &'a Shared<M>,
+    pub shared: &'a SharedState<M>,
     pub host: &'a dyn Host,
     pub clock: Clock,
-    pub own: &'a mut Own<M>,
+    pub thread: &'a mut ThreadState<M>,
     pub table: &'a mut Table<M>,
 }
 
@@ -103,23 +103,26 @@ impl<M: Memory> Machine<'_, M> {
     pub fn enter(&mut self, site: u32, time: Ticks, poll: Poll, stack: u32) {
         let Some(verified) = self.query.site(site) else { return };
         if verified.only_counts {
-            if poll == Poll::Whole && !self.has_exited() && !self.table.add_to_cached_count(site) {
+            if poll == Poll::FirstOrNone
+                && !self.has_exited()
+                && !self.table.add_to_cached_count(site)
+            {
                 self.count_and_cache(verified, site);
             }
             return;
         }
         self.unwind_at_entry(stack);
-        let fires = poll == Poll::Whole && !verified.site.clauses[Site::ON_ENTRY].is_empty();
+        let fires = poll == Poll::FirstOrNone && !verified.site.clauses[Site::ON_ENTRY].is_empty();
         let [entry_needs, _] = verified.needs;
         let awaits_arguments = fires && entry_needs.has(Needs::VALUES);
-        let callers = self.own.depth;
+        let callers = self.thread.depth;
         if verified.is_tracked
-            && let Err(fault) = self.own.push(site, stack, time, awaits_arguments)
+            && let Err(fault) = self.thread.push(site, stack, time, awaits_arguments)
         {
             return self.table.count_fault(fault, None);
         }
         if fires && !awaits_arguments {
-            let depth = self.own.depth;
+            let depth = self.thread.depth;
             let firing = || Firing { site, time, callers, depth, ..Firing::default() };
             self.fire(verified, Site::ON_ENTRY, firing);
         }
@@ -127,13 +130,13 @@ impl<M: Memory> Machine<'_, M> {
 
     /// Gives the innermost call, if it is of `site`, the value records of its arguments or its results.
     pub fn values(&mut self, site: u32, records: &[u8]) {
-        let own = &mut *self.own;
-        let Some(frame) = own.frames.get_mut(own.depth.wrapping_sub(1)) else { return };
-        if frame.site != site || own.too_deep != 0 {
+        let thread = &mut *self.thread;
+        let Some(frame) = thread.frames.get_mut(thread.depth.wrapping_sub(1)) else { return };
+        if frame.site != site || thread.too_deep != 0 {
             return;
         }
         let end = frame.values.end as usize;
-        if let Ok(room) = own.values.room(end..end + records.len(), Fault::TooDeep) {
+        if let Ok(room) = thread.values.room(end..end + records.len(), Fault::TooDeep) {
             room.copy_from_slice(records);
             frame.values.end += records.len() as u32;
         }
@@ -147,7 +150,7 @@ impl<M: Memory> Machine<'_, M> {
     #[inline(always)]
     fn fire_late_entry(&mut self, Frame { site, start, values, .. }: Frame) {
         let Some(verified) = self.query.site(site) else { return };
-        let (time, depth) = (Ticks(start), self.own.depth);
+        let (time, depth) = (Ticks(start), self.thread.depth);
         let firing = Firing { site, time, callers: depth - 1, depth, values, ..Firing::default() };
         self.interpret(&verified.site.clauses[Site::ON_ENTRY], &firing);
     }
@@ -160,24 +163,24 @@ impl<M: Memory> Machine<'_, M> {
         if frame.awaits_arguments {
             self.fire_late_entry(frame);
         }
-        let (depth, callers) = (self.own.depth, self.own.depth - 1);
-        self.own.depth = callers;
+        let (depth, callers) = (self.thread.depth, self.thread.depth - 1);
+        self.thread.depth = callers;
         if !verified.has_exit_clauses {
             return;
         }
 
-        let spent_by_queries = Ticks(self.own.spent.wrapping_sub(frame.spent_before));
+        let spent_by_queries = Ticks(self.thread.spent.wrapping_sub(frame.spent_before));
         let busy = time.since(Ticks(frame.start)).since(spent_by_queries);
         // The entry may have been passed before the query asked for the clock.
         let is_busy_known = !verified.is_timed || Ticks(frame.start) >= self.clock.start;
         let values = frame.values;
         let firing =
             |duration| Firing { site, time, duration, callers, depth, values, logged: None };
-        if poll != Poll::Whole && is_busy_known {
+        if poll != Poll::FirstOrNone && is_busy_known {
             self.fire(verified, Site::ON_POLL, || firing(busy));
         }
         let duration = match poll {
-            Poll::Whole if is_busy_known => busy,
+            Poll::FirstOrNone if is_busy_known => busy,
             Poll::Ready(born) if born >= self.clock.start => time.since(born),
             _ => return,
         };
@@ -186,7 +189,7 @@ impl<M: Memory> Machine<'_, M> {
 
     pub fn message(&mut self, site: u32, time: Ticks, logged: &Logged) {
         let Some(verified) = self.query.site(site) else { return };
-        let (depth, logged) = (self.own.depth, Some(logged));
+        let (depth, logged) = (self.thread.depth, Some(logged));
         let firing = Firing { site, time, callers: depth, depth, logged, ..Firing::default() };
         self.interpret(&verified.site.clauses[Site::ON_ENTRY], &firing);
     }
@@ -221,6 +224,6 @@ impl<M: Memory> Machine<'_, M> {
 
     #[inline(always)]
     fn register(&self, number: u8) -> Value {
-        self.own.registers[usize::from(number) % REGISTERS]
+        self.thread.registers[usize::from(number) % REGISTERS]
     }
 }

@@ -3,10 +3,10 @@
 use zerocopy::FromZeros;
 
 use super::cells::Cell;
-use super::state::{Frame, Own};
+use super::state::{Frame, ThreadState};
 use crate::code::MAX_NAMES;
 
-/// What an [`Own`] holds between two events of its thread. The default is a new thread's state.
+/// What a [`ThreadState`] holds between two events of its thread. The default is a new thread's state.
 ///
 /// A trace has no stack pointers, so the sites with abandoned calls make no difference and are not kept.
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub struct Parked {
     too_deep: u64,
 }
 
-impl Own {
+impl ThreadState {
     /// How many bytes [`park`](Self::park) would copy.
     pub fn stack_bytes(&self) -> usize {
         size_of_val(self.open_calls()) + self.open_value_bytes() as usize

@@ -16,7 +16,7 @@ impl<M: Memory> Machine<'_, M> {
     pub(super) fn run(&mut self, clause: u16, firing: &Firing) {
         let Some(clause) = self.query.clauses.get(usize::from(clause)) else { return };
         let mut code = self.query.code.get(clause.range.clone()).unwrap_or_default();
-        self.own.scratch.len = 0;
+        self.thread.scratch.len = 0;
         while let Some(instruction) = code.split_off_first() {
             match self.step(instruction, firing) {
                 Ok(false) => {}
@@ -61,7 +61,7 @@ impl<M: Memory> Machine<'_, M> {
             }
             Op::Static | Op::Output | Op::Snapshot | Op::Exit => self.act(it, firing)?,
         };
-        self.own.registers[usize::from(it.a) % REGISTERS] = value;
+        self.thread.registers[usize::from(it.a) % REGISTERS] = value;
         Ok(false)
     }
 
@@ -75,13 +75,13 @@ impl<M: Memory> Machine<'_, M> {
         value: Value,
     ) -> Result<(), Fault> {
         if aggregator.has_buckets() {
-            let room = self.own.keys.get_mut(key_words).ok_or(Fault::TooLong)?;
+            let room = self.thread.keys.get_mut(key_words).ok_or(Fault::TooLong)?;
             *room = aggregator.bucket(value)?.cast_unsigned();
             key_words += 1;
         } else if aggregator != Aggregator::Count && value.kind > Kind::Real {
             return Err(Fault::WrongType);
         }
-        let keys = self.own.keys.get(..key_words).unwrap_or_default();
+        let keys = self.thread.keys.get(..key_words).unwrap_or_default();
         match (keys, aggregator.state_words()) {
             // One key that is a number or a name is the commonest, and a known length needs no loops.
             (&[kind, bits], 1) => self.table.count(aggregate, &[kind, bits]),
@@ -107,7 +107,7 @@ impl<M: Memory> Machine<'_, M> {
             }
             Op::Output => {
                 let (len, now_ns) = (self.put_keys(it.b, it.c, firing)?, self.now_ns(firing));
-                self.table.output(it.x, now_ns, self.own.keys.get(..len).unwrap_or_default())?;
+                self.table.output(it.x, now_ns, self.thread.keys.get(..len).unwrap_or_default())?;
             }
             Op::Snapshot => self
                 .host
@@ -123,25 +123,25 @@ impl<M: Memory> Machine<'_, M> {
 
     #[inline(never)]
     fn builtin(&mut self, number: u8, firing: &Firing) -> Result<Value, Fault> {
-        let (name, logged) = (self.own.name, firing.logged.ok_or(Fault::MissingValue));
+        let (name, logged) = (self.thread.name, firing.logged.ok_or(Fault::MissingValue));
         let text = match Builtin::from_number(number) {
             Some(Builtin::Channel) => {
                 return Ok(Value { kind: Kind::Name, bits: firing.site.into() });
             }
-            Some(Builtin::Caller) => match self.own.frames.get(firing.callers.wrapping_sub(1)) {
+            Some(Builtin::Caller) => match self.thread.frames.get(firing.callers.wrapping_sub(1)) {
                 Some(frame) => return Ok(Value { kind: Kind::Name, bits: frame.site.into() }),
                 None => &b"[none]"[..],
             },
             Some(Builtin::Stack) => return Ok(Value { kind: Kind::Stack, bits: 0 }),
             Some(Builtin::Depth) => return Ok((firing.depth as u64).into()),
             Some(Builtin::Now) => return Ok(self.now_ns(firing).into()),
-            Some(Builtin::Pid) => return Ok(u64::from(self.own.pid).into()),
-            Some(Builtin::Tid) => return Ok(u64::from(self.own.tid).into()),
+            Some(Builtin::Pid) => return Ok(u64::from(self.thread.pid).into()),
+            Some(Builtin::Tid) => return Ok(u64::from(self.thread.tid).into()),
             Some(Builtin::Thread) => name.split(|&byte| byte == 0).next().unwrap_or_default(),
             Some(Builtin::Level) => logged?.level.as_bytes(),
-            _ => return self.own.scratch.keep_message(logged?.write_text),
+            _ => return self.thread.scratch.keep_message(logged?.write_text),
         };
-        self.own.scratch.copy(text, false)
+        self.thread.scratch.copy(text, false)
     }
 
     /// The event's value whose name has the number `name`.
@@ -153,11 +153,11 @@ impl<M: Memory> Machine<'_, M> {
             return self.message_value(logged, wanted);
         }
         let range = firing.values.start as usize..firing.values.end as usize;
-        for record in Records::new(self.own.values.get(range).unwrap_or_default()) {
+        for record in Records::new(self.thread.values.get(range).unwrap_or_default()) {
             if let Record::Value { slot, of, bytes, cut } = record
                 && slot.index | if slot.is_result { Site::RESULT } else { 0 } == wanted
             {
-                return self.own.scratch.keep(EventValue::of_record(of, bytes, cut)?);
+                return self.thread.scratch.keep(EventValue::of_record(of, bytes, cut)?);
             }
         }
         Err(Fault::MissingValue)
@@ -166,7 +166,7 @@ impl<M: Memory> Machine<'_, M> {
     #[inline(never)]
     fn message_value(&mut self, logged: &Logged, position: u8) -> Result<Value, Fault> {
         let value = logged.values.into_iter().nth(position.into()).ok_or(Fault::MissingValue)?;
-        self.own.scratch.keep(EventValue::of_message(value)?)
+        self.thread.scratch.keep(EventValue::of_message(value)?)
     }
 
     #[inline(never)]

@@ -60,7 +60,7 @@ impl<M: Memory> Machine<'_, M> {
 
     #[inline(never)]
     fn take_any_shortcut(&mut self, it: &Shortcut, site: u64, value: Value) -> Result<(), Fault> {
-        self.own.keys[..2].copy_from_slice(&[Kind::Name as u64, site]);
+        self.thread.keys[..2].copy_from_slice(&[Kind::Name as u64, site]);
         self.aggregate(it.aggregate, it.aggregator, if it.is_by_func { 2 } else { 0 }, value)
     }
 }

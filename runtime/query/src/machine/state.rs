@@ -19,14 +19,14 @@ pub const HASH_BUCKETS: usize = 4096;
 
 /// The state that all threads of a query share.
 #[derive(FromZeros)]
-pub struct Shared<M: Memory = Reserved> {
+pub struct SharedState<M: Memory = Reserved> {
     /// Once a clause has called `exit()`, only `END` fires.
     pub has_exited: AtomicBool,
     pub(super) globals: [Cell; MAX_NAMES],
     pub(super) arrays: M::Buffer<HashBucket, 0, HASH_BUCKETS>,
 }
 
-impl<M: Memory> Shared<M> {
+impl<M: Memory> SharedState<M> {
     /// Makes room for the arrays of `query`, if it has any. Once probes fire, the arrays cannot move.
     pub fn prepare(&mut self, query: &Query) -> Result<(), Fault> {
         let buckets = if query.needs().has(Needs::ARRAYS) { HASH_BUCKETS } else { 0 };
@@ -37,7 +37,7 @@ impl<M: Memory> Shared<M> {
 /// The state that a query keeps for one thread.
 #[derive(FromZeros)]
 #[repr(C)]
-pub struct Own<M: Memory = Reserved> {
+pub struct ThreadState<M: Memory = Reserved> {
     pub pid: u32,
     pub tid: u32,
     /// The thread's name, padded with zeros.
@@ -59,7 +59,7 @@ pub struct Own<M: Memory = Reserved> {
     pub(super) thread_locals: [Cell; MAX_NAMES],
 }
 
-/// The bytes of [`Own::values`] that hold one call's value records.
+/// The bytes of [`ThreadState::values`] that hold one call's value records.
 #[derive(Clone, Copy, Default, FromZeros)]
 pub struct ValueRange {
     pub start: u32,
@@ -77,6 +77,6 @@ pub struct Frame {
     pub has_outlived_abandoned_call: bool,
     pub values: ValueRange,
     pub start: u64,
-    /// [`Own::spent`] when the call began.
+    /// [`ThreadState::spent`] when the call began.
     pub spent_before: u64,
 }

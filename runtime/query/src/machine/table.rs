@@ -11,7 +11,6 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::memory::{Buffer, Memory, Reserved};
 use crate::value::Fault;
-use crate::verify::Query;
 
 const MAX_ROWS: usize = 1 << 16;
 const CACHED_COUNTS: usize = 256;
@@ -225,7 +224,7 @@ impl<M: Memory> Table<M> {
     }
 
     /// Moves all that the table holds to `out`.
-    pub fn take(&mut self, _: &Query, out: &mut impl Sink) {
+    pub fn take(&mut self, out: &mut impl Sink) {
         out.put_bytes(std::mem::take(&mut self.faults).as_flattened().as_bytes());
         out.put_bytes(self.words[..self.rows_end].as_bytes());
         out.put_bytes(self.outputs[..self.outputs_end].as_bytes());

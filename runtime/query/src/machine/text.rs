@@ -27,7 +27,7 @@ pub fn glob(text: &[u8], pattern: &[u8]) -> bool {
 
 impl<M: Memory> Machine<'_, M> {
     pub(super) fn text(&self, register: u8) -> Result<&[u8], Fault> {
-        self.own.scratch.bytes_of(self.query, self.register(register))
+        self.thread.scratch.bytes_of(self.query, self.register(register))
     }
 
     /// Writes `count` registers, from `first` on, as the keys of a table. Returns how many words that took.
@@ -44,7 +44,7 @@ impl<M: Memory> Machine<'_, M> {
             if value.kind >= Kind::Text {
                 len = self.put_long_key(len, value, firing)?;
             } else {
-                let room = self.own.keys.get_mut(len..len + 2).ok_or(Fault::TooLong)?;
+                let room = self.thread.keys.get_mut(len..len + 2).ok_or(Fault::TooLong)?;
                 room.copy_from_slice(&[value.kind as u64, value.bits]);
                 len += 2;
             }
@@ -60,17 +60,18 @@ impl<M: Memory> Machine<'_, M> {
         value: Value,
         firing: &Firing,
     ) -> Result<usize, Fault> {
-        let own = &mut *self.own;
-        let (head, rest) = own.keys[start..].split_first_mut().ok_or(Fault::TooLong)?;
+        let thread = &mut *self.thread;
+        let (head, rest) = thread.keys[start..].split_first_mut().ok_or(Fault::TooLong)?;
         let bytes = if value.kind == Kind::Text {
-            let text = own.scratch.bytes_of(self.query, value)?;
+            let text = thread.scratch.bytes_of(self.query, value)?;
             let room = rest.get_mut(..text.len().div_ceil(8)).ok_or(Fault::TooLong)?;
             for (word, part) in room.iter_mut().zip(text.chunks(8)) {
                 *word = part.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
             }
             text.len()
         } else {
-            let frames = own.frames.get(..firing.depth).filter(|it| it.len() <= MAX_FRAMES_IN_KEY);
+            let frames =
+                thread.frames.get(..firing.depth).filter(|it| it.len() <= MAX_FRAMES_IN_KEY);
             let frames = frames.ok_or(Fault::TooDeep)?;
             let room = rest.get_mut(..frames.len().div_ceil(2)).ok_or(Fault::TooLong)?;
             for (word, pair) in room.iter_mut().zip(frames.chunks(2)) {

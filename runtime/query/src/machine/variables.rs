@@ -21,7 +21,7 @@ impl<M: Memory> Machine<'_, M> {
     #[inline(always)]
     fn scalar(&self, variable: u16) -> &Cell {
         let is_thread_local = self.is_thread_local(variable);
-        let cells = if is_thread_local { &self.own.thread_locals } else { &self.shared.globals };
+        let cells = if is_thread_local { &self.thread.thread_locals } else { &self.shared.globals };
         &cells[usize::from(variable) % MAX_NAMES]
     }
 
@@ -33,9 +33,9 @@ impl<M: Memory> Machine<'_, M> {
 
     /// Equal numbers and equal texts are one key, whatever their kinds.
     fn hash_keys(&self, it: &Instruction) -> Result<KeyHash, Fault> {
-        let tid = if self.is_thread_local(it.x) { self.own.tid } else { 0 };
+        let tid = if self.is_thread_local(it.x) { self.thread.tid } else { 0 };
         let mut hasher = DefaultHasher::new();
-        hasher.write([it.x.into(), self.own.pid, tid].as_bytes());
+        hasher.write([it.x.into(), self.thread.pid, tid].as_bytes());
         for register in (0..it.c).map(|index| it.b.wrapping_add(index)) {
             let value = self.register(register);
             let text = if value.is_text() { self.text(register)? } else { &[] };
@@ -73,7 +73,9 @@ impl<M: Memory> Machine<'_, M> {
             (Op::Load, _) => {
                 let value = cell.read(&mut text)?;
                 return match text.as_bytes().get(..value.bits as usize) {
-                    Some(bytes) if value.kind == Kind::Text => self.own.scratch.copy(bytes, false),
+                    Some(bytes) if value.kind == Kind::Text => {
+                        self.thread.scratch.copy(bytes, false)
+                    }
                     _ => Ok(value),
                 };
             }

@@ -9,7 +9,7 @@ use luge_format::Budget;
 use luge_format::import::Import;
 use luge_query::code::MAX_SITES;
 use luge_query::protocol::Gap;
-use luge_query::{Clock, Host, Needs, Own, Query, Shared, Table, Value};
+use luge_query::{Clock, Host, Needs, Query, SharedState, Table, ThreadState, Value};
 use luge_recorder::ids::ById;
 use luge_recorder::plan;
 use luge_recorder::query_queue::MAX_QUERIES;
@@ -80,7 +80,7 @@ pub struct KnownObjects {
 pub struct ArmedQuery {
     pub program: Query,
     /// The query's variables, which it owns. A forked child gets new ones.
-    pub shared: AtomicPtr<Shared<Growing>>,
+    pub shared: AtomicPtr<SharedState<Growing>>,
     pub clock: Clock,
     pub budget: Budget,
     pub event_costs: EventCosts,
@@ -123,8 +123,8 @@ impl Host for ArmedQuery {
 }
 
 /// Variables for `query` that are all zero.
-pub fn new_variables(query: &Query) -> Option<*mut Shared<Growing>> {
-    let mut shared = MappedBox::<Shared<Growing>>::zeroed()?;
+pub fn new_variables(query: &Query) -> Option<*mut SharedState<Growing>> {
+    let mut shared = MappedBox::<SharedState<Growing>>::zeroed()?;
     shared.prepare(query).ok()?;
     Some(shared.into_raw().as_ptr())
 }
@@ -160,7 +160,7 @@ impl ArmedQuery {
         self.pid.load(Relaxed) == std::process::id()
     }
 
-    pub fn shared(&self) -> &Shared<Growing> {
+    pub fn shared(&self) -> &SharedState<Growing> {
         // SAFETY: variables are freed only with the query. Those that a child replaces are leaked.
         unsafe { &*self.shared.load(Acquire) }
     }
@@ -176,11 +176,11 @@ impl ArmedQuery {
 
     pub fn machine<'a>(
         &'a self,
-        own: &'a mut Own<Growing>,
+        own: &'a mut ThreadState<Growing>,
         table: &'a mut Table<Growing>,
     ) -> Machine<'a> {
         let (query, shared) = (&self.program, self.shared());
-        Machine { query, shared, host: self, clock: self.clock, own, table }
+        Machine { query, shared, host: self, clock: self.clock, thread: own, table }
     }
 
     /// Has no probe of these `sites` fire any more.

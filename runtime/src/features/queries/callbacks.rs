@@ -150,7 +150,7 @@ fn values(key: u32, values: &[Value], is_result: bool) {
 
 /// The start of a poll that the fast path did not queue.
 fn poll_enter(key: u32, life: &mut u64, stack: u32) {
-    let poll = if *life == UNPOLLED { Poll::Whole } else { Poll::Other };
+    let poll = if *life == UNPOLLED { Poll::FirstOrNone } else { Poll::Other };
     let now = wants(key, plan::ENTRY).then(clock::now);
     if let Some(now) = now {
         at_once(now, function(key, plan::ENTRY), &|machine, site| {
@@ -175,7 +175,7 @@ fn poll_exit(key: u32, life: &mut u64, stack: u32, is_ready: bool) {
     let life = Cell::from_mut(life);
     at_once(now, function(key, plan::EXIT), &|machine, site| {
         // The fast path left the birth to a recording, which was just starting or stopping.
-        if let (UNPOLLED, Some(start)) = (life.get(), machine.own.start_of_innermost(site)) {
+        if let (UNPOLLED, Some(start)) = (life.get(), machine.thread.start_of_innermost(site)) {
             life.set(start.0 | NOT_RECORDED);
         }
         let born = Ticks(life.get() & !NOT_RECORDED);

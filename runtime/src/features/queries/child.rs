@@ -112,7 +112,7 @@ pub fn begin_in_child(only_thread: OnlyThread) -> bool {
         IS_FOLLOWING.store(true, Relaxed);
     }
     if let Some(followed) = FOLLOWED.get() {
-        // It connects now, because it may go on to lose the right to.
+        // The child connects now, because it may drop its privileges later.
         as_own_code(|| followed.family.leave_parent(only_thread, IS_FOLLOWING.load(Relaxed)));
     }
     // Most processes that fork have never had a query.
@@ -161,7 +161,7 @@ pub fn before_first_event() -> bool {
 /// Switches off the sleds that this child no longer wants. Returns `false` if it is to be tried again.
 fn disarm() -> bool {
     let mut is_done = false;
-    // This stack may be a signal handler's or a coroutine's small one.
+    // The current stack may be a signal handler's or a coroutine's small one.
     spare_stack::run(&mut || is_done = arming::disarm_unwanted());
     is_done
 }
@@ -182,7 +182,7 @@ pub fn after_events(thread: &QueryThread, now: Ticks) {
 
 #[cold]
 fn report(thread: &QueryThread) {
-    // Such a child shares this state with its parent, which reports for both.
+    // A `vfork` child shares this state with its parent, which reports for both.
     if shared::is_vfork_child() {
         return;
     }

@@ -68,7 +68,7 @@ fn arm(mut offer: Offer, answer: &[u8]) -> Result<Question, Error> {
         .zip(Bytecode::decode(from))
         .ok_or_else(|| refused("it is too large, or is no bytecode of this release of luge"))?;
     let warnings = std::mem::take(&mut offer.warnings);
-    let mut server = offer.arm(Query::new(bytecode).map_err(|it| refused(it.0))?, budget)?;
+    let mut server = offer.arm(Query::new(bytecode).map_err(|it| refused(it.reason))?, budget)?;
     for warning in warnings {
         server.outbox().report(Report::Warning, |out| out.put(warning.as_bytes()));
     }

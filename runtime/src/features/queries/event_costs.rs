@@ -37,7 +37,7 @@ impl EventCosts {
         }
     }
 
-    /// It goes by the query's own plan, so that no query pays for what another one needs.
+    /// The cost of a thousand events. `plan` is the query's own, so that no query pays for another's needs.
     pub fn of_1000_ns(&self, plan: u8) -> u64 {
         let extra = |bits: u8, ns: u64| if plan & bits != 0 { ns } else { 0 };
         self.sled_ns

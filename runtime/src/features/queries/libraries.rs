@@ -63,7 +63,7 @@ pub fn cover_new_objects(query: &ArmedQuery) -> Result<(), Error> {
             Ok(site) => _ = query.set_site(id, site),
             Err(refusal) => query.add_gap(
                 Gap::Function,
-                format!("`{name}` is not traced: the query is refused, as {}", refusal.0),
+                format!("`{name}` is not traced: the query is refused, as {}", refusal.reason),
             ),
         }
     }

@@ -18,7 +18,7 @@ impl Memory for Growing {
         GrowingBuffer<T, FIRST, MOST>;
 }
 
-/// Its items are never dropped.
+/// A buffer that starts inline and moves to a mapping as it grows. The items are never dropped.
 #[derive(FromZeros)]
 #[repr(C)]
 pub struct GrowingBuffer<T, const FIRST: usize, const MOST: usize> {

@@ -12,8 +12,9 @@ use luge_sys::wait;
 
 /// A client that takes nothing for this long is dropped.
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// The same at the end of a query, which `exit` may be waiting for, and the most that the end may take.
+/// The timeout at the end of a query, which `exit` may be waiting for.
 const LAST_TIMEOUT: Duration = Duration::from_secs(1);
+/// The longest that sending the last reports may take.
 const LAST_TIMEOUT_IN_ALL: Duration = Duration::from_secs(4);
 const BRIEF_STALL: Duration = Duration::from_millis(20);
 /// A client is dropped with this much waiting. Tables are thinned out long before.

@@ -73,7 +73,7 @@ pub fn update(queries: &Queries) {
 }
 
 /// Switches `sites` of `query` off at once, and clears their plans. This is the one place where a query sheds.
-/// It allocates nothing and needs no control lock, and leaves the sleds to `arming::disarm_unwanted`.
+/// Shedding allocates nothing, needs no control lock, and leaves the sleds to `arming::disarm_unwanted`.
 pub fn shed(query: &ArmedQuery, sites: &mut dyn Iterator<Item = u32>) {
     query.mark_shed(sites);
     update(&QUERIES.lock());

@@ -8,7 +8,7 @@ use std::time::Duration;
 use luge_format::{Budget, Sink};
 use luge_query::code::{MAX_NAMES, Timer};
 use luge_query::protocol::{Gap, Loss, Report};
-use luge_query::{Own, Table};
+use luge_query::{Table, ThreadState};
 use zerocopy::FromZeros;
 
 use luge_sys::clock;
@@ -23,7 +23,7 @@ use super::stopwatch::Stopwatch;
 
 /// With so many bytes waiting for the client, outputs are dropped and counted.
 const BACKLOG_WITHOUT_OUTPUTS: usize = 4 << 20;
-/// And with so many, the rows of aggregates too.
+/// With so many bytes waiting, the rows of aggregates are dropped too.
 const BACKLOG_WITHOUT_ROWS: usize = 24 << 20;
 const TICKS_ARE_LATE: &str =
     "`tick:` clauses cost more than the budget allows, so they fire less often; see `--budget`";
@@ -36,7 +36,7 @@ struct Timers {
     /// No tick fires before this, so that the ticks keep to the budget.
     earliest_ns: u64,
     is_late: bool,
-    own: Own<Growing>,
+    own: ThreadState<Growing>,
 }
 
 pub struct Reporter {
@@ -127,7 +127,7 @@ impl Reporter {
                 continue;
             }
             self.run_clause(clause);
-            // Those that a stopped process missed are not made up for.
+            // Ticks that a stopped process missed are skipped.
             let next_ns = due_ns.saturating_add(interval_ns);
             self.timers.due_ns[place] =
                 if next_ns > now_ns { next_ns } else { now_ns.saturating_add(interval_ns) };
@@ -170,7 +170,7 @@ impl Reporter {
         }
         if !table.is_empty() {
             self.new_sites();
-            self.outbox.report(Report::Table, |out| table.take(&self.query.program, out));
+            self.outbox.report(Report::Table, |out| table.take(out));
         }
     }
 

@@ -227,7 +227,7 @@ impl Drop for Server {
         let query = &self.reporter.query;
         let mut queries = plans::QUERIES.lock();
         if queries[query.place].take_if(|it| Arc::ptr_eq(it, query)).is_none() {
-            // It was refused before it had a place.
+            // The query was refused before it had a place.
             return;
         }
         FIRING[query.place].store(ptr::null_mut(), SeqCst);
@@ -245,7 +245,7 @@ impl Drop for Server {
             std::mem::forget(query.clone());
         }
         if control::try_lock().is_none() {
-            // It may be held for another client, and the sleds are not to wait for that.
+            // The control lock may be held for another client, and the sleds must not wait for it.
             arming::disarm_unwanted();
         }
         let control = control::lock();

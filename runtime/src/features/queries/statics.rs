@@ -13,7 +13,7 @@ use crate::sleds::value::code;
 
 static FIRST: AtomicPtr<Exposed> = AtomicPtr::new(ptr::null_mut());
 
-/// Its constructor calls this, once.
+/// Adds a static to the list. The constructor of that static calls this, once.
 #[doc(hidden)]
 pub fn expose(exposed: &'static Exposed) {
     let _own = OwnCode::enter();
@@ -27,7 +27,7 @@ pub fn expose(exposed: &'static Exposed) {
 #[allow(unsafe_code)]
 pub fn all() -> impl Iterator<Item = &'static Exposed> {
     // SAFETY: the list holds only statics, of objects that are never unloaded.
-    let follow = |family: &AtomicPtr<Exposed>| unsafe { family.load(Acquire).as_ref() };
+    let follow = |link: &AtomicPtr<Exposed>| unsafe { link.load(Acquire).as_ref() };
     std::iter::successors(follow(&FIRST), move |it| follow(&it.next))
 }
 

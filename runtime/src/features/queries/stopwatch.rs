@@ -15,7 +15,7 @@ const SHORT_SPAN: Ticks = Ticks(1 << 18);
 /// About a millisecond.
 const READING_LIFE: Ticks = Ticks(1 << 21);
 
-/// One thread uses it. Zeros are a new one.
+/// Measures the CPU time of one thread. A zeroed stopwatch is ready for use.
 #[derive(Default, zerocopy::FromZeros)]
 pub struct Stopwatch {
     /// When the processor clock was last read, and what it said.

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, A
 use std::time::{Duration, Instant};
 
 use luge_query::protocol::Loss;
-use luge_query::{Own, Table};
+use luge_query::{Table, ThreadState};
 use luge_recorder::query_queue::{CAPACITY, MAX_QUERIES, Queue};
 use luge_recorder::shared;
 use luge_recorder::thread_list::{Linked, ThreadList};
@@ -64,7 +64,7 @@ pub struct ThreadQueryState {
     /// Which of the two results the probes use.
     current: AtomicUsize,
     results: [UnsafeCell<Results>; 2],
-    pub own: UnsafeCell<Own<Growing>>,
+    pub own: UnsafeCell<ThreadState<Growing>>,
 }
 
 // SAFETY: see above.

@@ -77,7 +77,7 @@ fn site_of(event: &Queued, query: &ArmedQuery) -> Option<u32> {
 #[inline(always)]
 fn poll_of(event: &Queued) -> Poll {
     match event.poll {
-        QueuedPoll::FirstOrNone => Poll::Whole,
+        QueuedPoll::FirstOrNone => Poll::FirstOrNone,
         QueuedPoll::Last(born) => Poll::Ready(born),
         QueuedPoll::Other => Poll::Other,
     }
@@ -305,7 +305,7 @@ impl<'a> Turn<'a> {
             if event.is_entry {
                 machine.enter(site, event.time, poll_of(&event), event.stack);
             } else {
-                if has_budget && let Some(start) = machine.own.start_of_innermost(site) {
+                if has_budget && let Some(start) = machine.thread.start_of_innermost(site) {
                     results.costs.add_call_time(site, event.time.since(start));
                 }
                 machine.exit(site, event.time, poll_of(&event), event.stack);

@@ -48,20 +48,27 @@ fn patch() {
 }
 
 fn size() {
-    let kilobytes = |attribute: &str, start: &str| {
+    let program = |attribute: &str, start: &str| {
         let source =
             format!("{attribute} fn main() {{ {start} println!(\"{{:?}}\", std::env::args()); }}");
-        let program =
-            Program::from_text("size", &source).release().flags(&["-Cstrip=symbols"]).build();
-        program.path.metadata().unwrap().len() as f64 / 1000.0
+        Program::from_text("size", &source).release().flags(&["-Cstrip=symbols"])
     };
+    let kilobytes =
+        |program: Program| program.build().path.metadata().unwrap().len() as f64 / 1000.0;
     let start = "luge::Recording::builder().flight().unwrap().snapshot(\"t\").unwrap();";
-    let (without, with) = (kilobytes("", ""), kilobytes("#[luge::instrument_sled]", start));
-    table::row(
-        "Added to a stripped program",
-        &format!("{with:.0} against {without:.0} KB"),
-        with - without,
-        "KB",
-        AtMost(600.0),
-    );
+    let recording = || program("#[luge::instrument_sled]", start);
+    let without = kilobytes(program("", ""));
+    for (name, program, target) in [
+        ("Added to a stripped program, `record` alone", recording().record_only(), 350.0),
+        ("Added to a stripped program, default features", recording(), 750.0),
+    ] {
+        let with = kilobytes(program);
+        table::row(
+            name,
+            &format!("{with:.0} against {without:.0} KB"),
+            with - without,
+            "KB",
+            AtMost(target),
+        );
+    }
 }

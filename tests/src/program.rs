@@ -89,6 +89,10 @@ impl Program {
         Self { crates: Some(toolbox::sleds_only), ..self }
     }
 
+    pub fn record_only(self) -> Self {
+        Self { crates: Some(toolbox::record_only), ..self }
+    }
+
     pub fn with_loggers(self) -> Self {
         Self { crates: Some(toolbox::with_loggers), ..self }
     }

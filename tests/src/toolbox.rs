@@ -66,6 +66,14 @@ pub(crate) fn sleds_only() -> &'static Files {
     FILES.get_or_init(|| build("toolbox", &["-p", "luge", "--no-default-features", "--release"]))
 }
 
+/// `luge` with the feature `record` alone.
+pub(crate) fn record_only() -> &'static Files {
+    static FILES: OnceLock<Files> = OnceLock::new();
+    // In one folder, this `libluge.rlib` would take the place of the one above.
+    let arguments = ["-p", "luge", "--no-default-features", "--features=record", "--release"];
+    FILES.get_or_init(|| build("record-only", &arguments))
+}
+
 /// `luge` with its features for `log` and `tracing`.
 pub(crate) fn with_loggers() -> &'static Files {
     static FILES: OnceLock<Files> = OnceLock::new();

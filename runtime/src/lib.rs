@@ -43,7 +43,7 @@
         not(miri),
         not(luge_off)
     )),
-    allow(dead_code, reason = "the layers have parts that only some features use")
+    allow(dead_code, unused_imports, reason = "the layers have parts that only some features use")
 )]
 #![allow(
     named_asm_labels,

@@ -4,7 +4,7 @@ use core::marker::PhantomData;
 use core::num::NonZero;
 use core::ptr::NonNull;
 
-/// The codes of `luge_format::record::Type`.
+/// The codes of `luge_format::record::Type`. They stand here too, so that a library needs no other crate.
 pub(crate) mod code {
     pub const UNSIGNED: u64 = 0;
     pub const SIGNED: u64 = 1;
@@ -20,6 +20,18 @@ pub(crate) mod code {
     pub const BYTES: u64 = 11;
     pub const U128: u64 = 12;
     pub const I128: u64 = 13;
+
+    #[cfg(feature = "record")]
+    const _: () = {
+        use luge_format::record::Type;
+        assert!(UNSIGNED == Type::Unsigned as u64 && SIGNED == Type::Signed as u64);
+        assert!(U128 == Type::U128 as u64 && I128 == Type::I128 as u64);
+        assert!(F32 == Type::F32 as u64 && F64 == Type::F64 as u64);
+        assert!(BOOL == Type::Bool as u64 && CHAR == Type::Char as u64);
+        assert!(POINTER == Type::Pointer as u64 && UNIT == Type::Unit as u64);
+        assert!(NONE == Type::None as u64 && ERR == Type::Err as u64);
+        assert!(STR == Type::Str as u64 && BYTES == Type::Bytes as u64);
+    };
 }
 
 /// An argument or a result. Its layout is part of the site table's version, as another copy of luge may read

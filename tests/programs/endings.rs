@@ -76,6 +76,46 @@ fn in_child(work: impl FnOnce()) {
     }
 }
 
+/// Does `work` in a child that has this process's memory, as after `vfork`.
+fn work_in_vfork_child() {
+    extern "C" fn run(_: *mut libc::c_void) -> i32 {
+        work();
+        0
+    }
+    let mut stack = vec![0u128; 1 << 16];
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    unsafe {
+        let top = stack.as_mut_ptr_range().end.cast();
+        let child = libc::clone(run, top, flags, std::ptr::null_mut());
+        assert_eq!(libc::waitpid(child, &mut 0, 0), child);
+    }
+}
+
+fn leave_first_thread() {
+    std::thread::spawn(|| {
+        std::thread::sleep(Duration::from_millis(500));
+        work();
+        unsafe { libc::_exit(0) };
+    });
+    work();
+    unsafe { libc::syscall(libc::SYS_exit, 0) };
+}
+
+/// That field of `/proc/self/status`, in bytes.
+fn memory(field: &str) -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() << 10
+}
+
+#[instrument_sled]
+fn recurse(depth: u64) {
+    match depth {
+        0 => unsafe { _ = libc::raise(libc::SIGKILL) },
+        _ => recurse(black_box(depth - 1)),
+    }
+}
+
 fn count(folder: &str) -> usize {
     std::fs::read_dir(folder).unwrap().count()
 }
@@ -114,15 +154,50 @@ fn main() {
             work();
             println!("{} threads, {} descriptors", count("/proc/self/task"), count("/proc/self/fd"));
         }
-        "first thread leaves" => {
-            std::thread::spawn(|| {
-                std::thread::sleep(Duration::from_millis(300));
-                work();
-                unsafe { libc::_exit(0) };
-            });
-            work();
-            unsafe { libc::syscall(libc::SYS_exit, 0) };
+        "first thread leaves" => leave_first_thread(),
+        "first thread leaves in a namespace" => {
+            assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWUSER | libc::CLONE_NEWPID) }, 0);
+            in_child(leave_first_thread);
         }
+        "vfork" => {
+            for _ in 0..3 {
+                work_in_vfork_child();
+                std::thread::sleep(Duration::from_millis(250));
+            }
+            unsafe { libc::raise(libc::SIGKILL) };
+        }
+        "raw fork" => {
+            log!(APP, "before");
+            let child = unsafe { libc::syscall(libc::SYS_fork) } as i32;
+            (0..100).for_each(|_| log!(APP, "in {}", if child == 0 { "child" } else { "parent" }));
+            work();
+            match child {
+                0 => unsafe { libc::_exit(0) },
+                _ => unsafe { assert_eq!(libc::waitpid(child, &mut 0, 0), child) },
+            }
+        }
+        "limit" => {
+            work();
+            log!(APP, "before");
+            let (resource, bytes) = match how {
+                "roomy" => (libc::RLIMIT_AS, 1 << 40),
+                "data" => (libc::RLIMIT_DATA, memory("VmData") + (4 << 20)),
+                _ => (libc::RLIMIT_AS, 1 << 20),
+            };
+            unsafe { libc::setrlimit(resource, &libc::rlimit { rlim_cur: bytes, rlim_max: bytes }) };
+            in_child(|| (work(), log!(APP, "in the child")).0);
+            work();
+            unsafe { libc::_exit(0) };
+        }
+        "address space" => {
+            // The allocator would otherwise reserve 64 MB for the thread.
+            unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+            work();
+            let before = memory("VmSize");
+            let measure = move || (work(), println!("{}", memory("VmSize") - before));
+            std::thread::Builder::new().stack_size(64 << 10).spawn(measure).unwrap().join().unwrap();
+        }
+        "deep" => recurse(5000),
         "flood" => {
             for _ in 0..4 {
                 std::thread::spawn(|| (0..).for_each(|number| _ = short(number)));

@@ -164,8 +164,49 @@ fn hundreds_of_short_lived_workers_are_counted_exactly() {
 
 #[test]
 fn the_process_outlives_its_first_thread() {
-    let (_, report) = program().record(&[], &["first thread leaves"]);
-    report.assert_calls(&[("endings::short", 2000), ("endings::job", 200)]);
+    for place in ["first thread leaves", "first thread leaves in a namespace"] {
+        let (_, report) = program().record(&[], &[place]);
+        report.assert_calls(&[("endings::short", 2000), ("endings::job", 200)]);
+    }
+}
+
+#[test]
+fn a_child_of_vfork_records_for_its_parent() {
+    let program = program();
+    assert_eq!(program.recording(&[], &["vfork"]).run().status, Some(137));
+    program.report("trace.luge").assert_calls(&[("endings::short", 3000), ("endings::job", 300)]);
+}
+
+#[test]
+fn a_child_that_runs_no_fork_handler_writes_nothing_of_its_parent_s() {
+    let program = program();
+    let (_, report) = program.record(&[], &["raw fork"]);
+    report.assert_calls(&[("endings::short", 1000), ("endings::job", 100)]);
+    let log = json(&program, &["log"]);
+    let texts = Vec::from_iter(log["messages"].as_array().unwrap().iter().map(|it| &it["text"]));
+    assert_eq!(texts, [vec!["before"], vec!["in parent"; 100]].concat());
+}
+
+#[test]
+fn a_child_under_a_limit_on_memory_is_traced_or_else_reported_missing() {
+    let (_, report) = program().record(&[], &["limit", "roomy"]);
+    report.assert_calls(&[("endings::short", 3000), ("endings::job", 300)]);
+    for limit in ["data", "exceeded"] {
+        let program = program();
+        let (_, report) = program.record(&[], &["limit", limit]);
+        assert_eq!(report.number("endings::short", "calls"), 2000, "{limit}");
+        assert!(report.0["warnings"].to_string().contains("forked children"), "{limit}");
+        assert_eq!(json(&program, &["log"])["messages"].as_array().unwrap().len(), 1, "{limit}");
+    }
+}
+
+#[test]
+fn a_thread_maps_only_what_it_uses_and_shares_that_as_it_grows() {
+    let program = program();
+    let (ran, _) = program.record(&[], &["address space"]);
+    assert!(ran.stdout.trim().parse::<u64>().unwrap() < 1 << 20, "{ran}");
+    assert_eq!(program.recording(&[], &["deep"]).run().status, Some(137));
+    assert_eq!(program.report("trace.luge").number("endings::recurse", "unfinished"), 5001);
 }
 
 #[test]

@@ -85,6 +85,8 @@ const UNSAFE_MODULES: &[(&str, &[&str])] = &[
             "crate::features::messages::journal",
             "crate::features::messages::slot",
             "crate::features::queries",
+            "crate::output::arena",
+            "crate::output::byte_queue",
             "crate::output::drainer",
             "crate::output::files::directory",
             "crate::recording::catalog",

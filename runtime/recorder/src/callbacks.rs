@@ -20,6 +20,8 @@ pub struct Callbacks {
     pub on_block_queued: fn(&Session, Option<usize>),
     /// Gives a shared room to a thread that is joining a session which is drained.
     pub take_shared_room: fn(&Session) -> Option<SharedRoom>,
+    /// Maps the shared room with this number again, for a thread whose state grows.
+    pub map_shared_room: fn(usize) -> Option<Mapping>,
     /// The shared room with this number is no longer in use.
     pub release_shared_room: fn(usize),
     /// A thread of a drained session could not get a shared room.

@@ -116,11 +116,9 @@ impl Session {
         self.copies.begin(self.source());
     }
 
-    /// Becomes a new recording, of a forked child, which starts `now`.
+    /// Becomes a new recording, of a forked child, which starts `now`. A shared ring must have been
+    /// [left to the parent](Ring::leave_to_parent).
     pub fn begin_in_child(&self, only_thread: OnlyThread, now: Ticks) {
-        if self.settings.is_drained {
-            self.ring.leave_to_parent(only_thread);
-        }
         self.ring.reset(only_thread);
         self.take_new_identity(now);
         self.begin_tallies();

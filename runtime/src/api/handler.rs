@@ -41,6 +41,6 @@ impl Handler {
 
     /// Leaves the handler installed until the process exits.
     pub fn detach(self) {
-        std::mem::forget(self);
+        let _never_dropped = std::mem::ManuallyDrop::new(self);
     }
 }

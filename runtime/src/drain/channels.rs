@@ -1,6 +1,6 @@
 //! Copies a process's messages from outside.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use luge_format::block::{self, HEADER_BYTES, Kind};
 use luge_format::message::Messages;
 use luge_sys::memory::{Mapping, Sparse};
 
-use crate::features::messages::{FILLER, MessageSlot, export_slots};
+use crate::features::messages::{FILLER, MessageSlot, export_slots, slots_over};
 use crate::output::Output;
 use crate::recording::message_store::Sent;
 
@@ -52,14 +52,12 @@ impl Channels {
         });
     }
 
-    /// Adds the channel that has the part of that `number`, unless it is known.
-    pub fn add(&mut self, number: usize, map: impl FnOnce() -> Option<Mapping>) {
-        if !self.channels.contains_key(&number)
-            && let Some(pages) = map().filter(|pages| pages.bytes() >= size_of::<MessageSlot>())
-        {
-            let channel = Channel { slots: Sparse::over(pages), used: 0, sent: Sent::default() };
-            self.channels.insert(number, channel);
+    /// Adds the channel that has the part of that `number`, unless it is known. Fails if `map` does.
+    pub fn add(&mut self, number: usize, map: impl FnOnce() -> Option<Mapping>) -> Option<()> {
+        if let Entry::Vacant(place) = self.channels.entry(number) {
+            place.insert(Channel { slots: slots_over(map()?)?, used: 0, sent: Sent::default() });
         }
+        Some(())
     }
 
     /// How many messages a full stream has not taken.

@@ -12,7 +12,9 @@ use std::time::{Duration, Instant};
 use luge_sys::memory::{Mapping, Sparse};
 use luge_sys::shared_file::{self, FileHandle};
 
+use super::life::Life;
 use super::process::Process;
+use crate::error::{Error, ErrorKind};
 use crate::host::notices;
 use crate::output::Output;
 use crate::output::arena::{ARENA_BYTES, PartKind, TABLE_BYTES, Table};
@@ -23,10 +25,11 @@ const POLL_INTERVAL: Duration = Duration::from_millis(4);
 const ROUND_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a thread has to answer a request. One that has not by then is idle, and is captured from outside.
 const ANSWER_TIME: Duration = Duration::from_millis(2);
-/// How long after its first thread the other threads of a process that has ended may still run.
-const DYING_TIME: Duration = Duration::from_millis(20);
 /// A process whose other threads run for longer than this after its first is not dying.
-const LONGEST_DYING_TIME: Duration = Duration::from_secs(1);
+const DYING_TIME: Duration = Duration::from_millis(300);
+
+const UNMAPPABLE: &str = "luge has no room to map the memory of a traced process. Raise `ulimit -v` or \
+    `vm.max_map_count`, or choose a smaller `--buffer`";
 
 pub struct Family {
     file: Arc<File>,
@@ -51,34 +54,23 @@ enum Flush {
 struct Members {
     /// The processes that have had events, by the number of their part.
     processes: BTreeMap<usize, Process>,
-    /// When each process that has ended was first found so.
+    /// When each process was first found without its first thread.
     dying: BTreeMap<usize, Instant>,
     /// The table's count of changes when it was last read.
     changes: u64,
     /// The table's other counts, as they were last read.
     filled_channels: u64,
     lost_processes: u64,
-}
-
-/// Whether the first thread of the process with that `pid` has left, and others go on. The C library tells of
-/// a `pthread_exit`, but a program may also make the system call itself.
-fn outlives_first_thread(pid: u64) -> bool {
-    /// From `linux/sched.h`.
-    const PF_EXITING: u64 = 4;
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-    let stat = String::from_utf8_lossy(&stat);
-    // The fields after the name are numbered from 3 in `proc_pid_stat(5)`.
-    let after_name = stat.rsplit(')').next().unwrap_or_default();
-    let field = |number: usize| after_name.split_whitespace().nth(number - 3)?.parse::<u64>().ok();
-    let (flags, threads) = (field(9).unwrap_or(0), field(20).unwrap_or(0));
-    flags & PF_EXITING != 0 && threads > 1
+    /// Whether some part could not be mapped.
+    has_failed: bool,
 }
 
 impl Family {
-    /// Makes an arena, and returns it opened a second time, for the launched process.
-    pub fn new(is_to_pipe: bool) -> io::Result<(Self, File)> {
+    /// Makes an arena, and returns it opened a second time, for the process with `launched_pid`.
+    pub fn new(launched_pid: u32, is_to_pipe: bool) -> io::Result<(Self, File)> {
         let file = shared_file::create(ARENA_BYTES)?;
-        let table = Sparse::<Table>::over(Mapping::of_file(file.as_raw_fd(), TABLE_BYTES)?);
+        let table = Table::over(Mapping::of_file(file.as_raw_fd(), TABLE_BYTES)?);
+        table[0].launched_pid.store(launched_pid.into(), Relaxed);
         table[0].is_to_pipe.store(is_to_pipe.into(), Relaxed);
         // This lock lasts for as long as any process has a mapping of the arena from that opening.
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
@@ -147,9 +139,7 @@ impl Family {
             }
             if requested_at.take_if(|it| it.elapsed() >= ANSWER_TIME).is_some() {
                 members.processes.values_mut().for_each(|process| process.end_round(out));
-                if is_flushing
-                    && members.dying.values().all(|since| since.elapsed() > LONGEST_DYING_TIME)
-                {
+                if is_flushing && members.dying.values().all(|since| since.elapsed() > DYING_TIME) {
                     members.processes.values_mut().for_each(|process| process.write_waiting(out));
                     self.set_flush(Flush::Done);
                 }
@@ -162,6 +152,8 @@ impl Family {
             }
             if let Err(error) = out.result() {
                 return notices::report_failure(&error);
+            } else if members.has_failed {
+                return notices::report_failure(&Error::new(ErrorKind::Io, UNMAPPABLE));
             } else if is_over {
                 return;
             }
@@ -180,21 +172,24 @@ impl Family {
             return;
         }
         for (number, entry) in table.used_entries() {
-            let bytes = entry.bytes.load(Acquire) as usize;
-            if entry.kind() == Some(PartKind::Process) && bytes != 0 {
-                let open = || Process::open(&self.file, &self.handle, table, number, bytes);
-                if !members.processes.contains_key(&number) {
-                    members.processes.extend(open().map(|process| (number, process)));
-                }
+            // An entry's other fields are valid only once its kind has been seen.
+            if entry.kind() == Some(PartKind::Process)
+                && let bytes @ 1.. = entry.bytes.load(Acquire) as usize
+                && !members.processes.contains_key(&number)
+            {
+                let process = Process::open(&self.file, &self.handle, table, number, bytes);
+                members.has_failed |= process.is_none();
+                members.processes.extend(process.map(|process| (number, process)));
             }
         }
         for (number, entry) in table.used_entries() {
+            let (kind, is_released) = (entry.kind(), entry.is_released());
             let owner = members.processes.get_mut(&(entry.owner.load(Relaxed) as usize));
-            if entry.is_released() {
+            if is_released {
                 owner.into_iter().for_each(|process| process.remove_part(number));
                 self.free(number);
-            } else if let (Some(kind), Some(process)) = (entry.kind(), owner) {
-                process.add_part(&self.handle, table, number, kind);
+            } else if let (Some(kind), Some(process)) = (kind, owner) {
+                members.has_failed |= process.add_part(&self.handle, table, number, kind).is_none();
             }
         }
     }
@@ -222,23 +217,24 @@ impl Family {
             if entry.kind() != Some(PartKind::Process) {
                 continue;
             }
-            if !is_over && !entry.liveness.has_died() {
+            let life = if is_over { Life::Ended } else { Life::of(entry) };
+            let is_running = match life {
+                Life::WithoutFirstThread => {
+                    members.dying.entry(number).or_insert_with(Instant::now).elapsed() > DYING_TIME
+                }
+                life => life == Life::Running,
+            };
+            if is_running {
                 members.processes.get_mut(&number).map(Process::note_alive);
-                continue;
             }
-            let since = members.dying.entry(number).or_insert_with(Instant::now);
-            if !is_over && since.elapsed() < DYING_TIME {
-                continue;
-            }
-            if !is_over && outlives_first_thread(entry.pid.load(Relaxed)) {
-                members.processes.get_mut(&number).map(Process::note_alive);
+            if life != Life::Ended {
                 continue;
             }
             members.dying.remove(&number);
             // The process may have changed the table since it was last read.
             self.read_table(members);
             if let Some(mut process) = members.processes.remove(&number) {
-                process.finish_after_death(out, entry.unshared_threads.load(Relaxed));
+                process.finish_after_death(out, entry);
             }
             if !is_over {
                 self.free_parts_of(number);

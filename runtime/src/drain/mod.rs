@@ -12,6 +12,7 @@
 
 mod channels;
 mod family;
+mod life;
 mod process;
 mod room;
 
@@ -57,6 +58,11 @@ impl Drain {
         let (Some(notices), Some(output)) = (&options.notify, &options.output) else {
             return Err(Error::stopped());
         };
+        // With strict accounting, a process would get SIGBUS for a shared page that memory has no room for.
+        if std::fs::read("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode.starts_with(b"2"))
+        {
+            return Err(Error::stopped());
+        }
         notices::begin(Some(notices.clone()));
         let mut out = Output::open(Target::File(output.as_ref()), true, StallPolicy::Endless)?;
         out.limit_size(options);
@@ -94,7 +100,8 @@ impl Drain {
 
 fn admit(served: &mut Vec<Served>, client: &UnixStream, trace: &Trace) -> io::Result<()> {
     served.retain(|served| !served.thread.is_finished());
-    let (family, for_client) = Family::new(lock(trace).is_to_pipe())?;
+    let pid = luge_sys::socket::peer_process(client).unwrap_or(0);
+    let (family, for_client) = Family::new(pid, lock(trace).is_to_pipe())?;
     let (family, trace) = (Arc::new(family), trace.clone());
     let drained = family.clone();
     let thread = thread::Builder::new().spawn(move || drained.drain(&trace))?;

@@ -19,18 +19,20 @@ use luge_sys::shared_file::FileHandle;
 use super::channels::Channels;
 use super::room::{Capture, Room};
 use crate::output::Output;
-use crate::output::arena::{PartKind, Table};
+use crate::output::arena::{Entry, Gap, PartKind, Table};
 use crate::output::byte_queue::{ByteQueue, QUEUE_BYTES};
 use crate::recording::overflow::{Overflow, Recorded};
 
 /// A process whose clocks are this close to the command's is taken to have the same ones.
 const SAME_CLOCK_NS: u64 = 1_000_000;
 
-const UNSHARED_THREADS: &str = "the process ended without calling `exit`, and some of its threads could not \
-    share their memory with `luge record`, so their latest calls are missing. The cause is a limit on the \
-    process's address space, or very many threads";
+const UNSHARED: &str = "the process ended without calling `exit`, and some of its threads or channels could \
+    not share their memory with `luge record`, so their latest calls or messages are missing. The cause is a \
+    limit on the process's memory, or very many threads";
+const GAVE_UP: &str = "the process stopped recording before it ended, since `luge record` did not take its data \
+    in time, so its later calls are missing. With `--on-full wait` the process waits instead";
 const LOST_CHILDREN: &str = "some forked children could not share their memory with `luge record`, and are \
-    missing. The cause is a limit on their address space, or very many processes and threads at a time";
+    missing. The cause is a limit on their memory, or very many processes and threads at a time";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
@@ -73,7 +75,8 @@ impl Process {
     ) -> Option<Self> {
         let bytes = QUEUE_BYTES.checked_add(ring_bytes)?;
         let mut pages = handle.map(table.offset_of(number, bytes)?, bytes).ok()?;
-        let (queue, found) = (Sparse::over(pages.split_off_front(QUEUE_BYTES)?), clock::anchor());
+        let (queue, found) =
+            (ByteQueue::over(pages.split_off_front(QUEUE_BYTES)?), clock::anchor());
         Some(Self {
             arena: arena.clone(),
             queue,
@@ -92,18 +95,25 @@ impl Process {
         })
     }
 
-    /// Takes note of a part that belongs to the process, unless it is known.
-    pub fn add_part(&mut self, handle: &FileHandle, table: &Table, number: usize, kind: PartKind) {
+    /// Takes note of a part that belongs to the process, unless it is known. Fails if it cannot be mapped.
+    pub fn add_part(
+        &mut self,
+        handle: &FileHandle,
+        table: &Table,
+        number: usize,
+        kind: PartKind,
+    ) -> Option<()> {
         let bytes = table.entries[number].bytes.load(Acquire) as usize;
-        let Some(offset) = table.offset_of(number, bytes) else { return };
+        let offset = table.offset_of(number, bytes)?;
         match kind {
             PartKind::Thread if bytes == layout::BYTES => {
                 self.rooms.entry(number).or_insert_with(|| Room::new(self.arena.clone(), offset));
             }
             PartKind::Journal => self.channels.set_journal(&self.arena, offset, bytes),
-            PartKind::Channel => self.channels.add(number, || handle.map(offset, bytes).ok()),
+            PartKind::Channel => self.channels.add(number, || handle.map(offset, bytes).ok())?,
             PartKind::Thread | PartKind::Process => {}
         }
+        Some(())
     }
 
     pub fn remove_part(&mut self, number: usize) {
@@ -170,7 +180,7 @@ impl Process {
                 let ended = Checkpoint::decode(payload).filter(|checkpoint| checkpoint.exited);
                 let is_summed = ended.is_some_and(|Checkpoint { mishaps, counts, .. }| {
                     let thread = header.source().thread;
-                    self.overflow.add_if_unlisted(thread, |sums| sums.add_counts(mishaps, counts))
+                    self.overflow.add_if_unlisted(thread, |sums| sums.add_foreign(mishaps, counts))
                 });
                 if is_summed {
                     return None;
@@ -222,16 +232,20 @@ impl Process {
         );
     }
 
-    /// Writes the rest of a process that has ended, and had so many `unshared_threads`.
-    pub fn finish_after_death(&mut self, out: &mut Output, unshared_threads: u64) {
+    /// Writes the rest of a process that has ended, and has that `entry`.
+    pub fn finish_after_death(&mut self, out: &mut Output, entry: &Entry) {
         self.write_waiting(out);
-        if self.stage == Stage::Recording {
-            if unshared_threads > 0 {
-                self.write_block(out, Kind::Warning, &|out| out.put(UNSHARED_THREADS.as_bytes()));
-            }
-            let (anchor, complete) = (Anchor::default(), unshared_threads == 0);
-            self.finish(out, Status { anchor, complete, ..self.last_status });
+        if self.stage != Stage::Recording {
+            return;
         }
+        let mut complete = true;
+        for (gap, warning) in [(Gap::Unshared, UNSHARED), (Gap::GaveUp, GAVE_UP)] {
+            if entry.has_gap(gap) {
+                self.write_block(out, Kind::Warning, &|out| out.put(warning.as_bytes()));
+                complete = false;
+            }
+        }
+        self.finish(out, Status { anchor: Anchor::default(), complete, ..self.last_status });
     }
 
     /// Writes what each thread holds, and then `status`. If that has no anchor, the recording ends at the

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use luge_sys::PAGE_BYTES;
 use luge_sys::liveness::Liveness;
+use luge_sys::memory::{Mapping, Sparse};
 use luge_sys::wait::Wakeup;
 use zerocopy::FromZeros;
 
@@ -34,6 +35,15 @@ pub enum PartKind {
     Channel,
 }
 
+/// Why the command may not have all of a process's recording.
+#[derive(Clone, Copy)]
+pub enum Gap {
+    /// Some thread or channel is not in the arena, so only an `exit` brings its latest data.
+    Unshared = 1,
+    /// The process has stopped recording, as the command did not take its blocks in time.
+    GaveUp = 2,
+}
+
 /// The states of an entry, besides the [`PartKind`] of one that is in use.
 const FREE: u64 = 0;
 const BEING_FILLED: u64 = 1;
@@ -48,11 +58,9 @@ pub struct Entry {
     pub owner: AtomicU64,
     /// The size of a channel, or of a process's ring. For a process it is zero until the process has an event.
     pub bytes: AtomicU64,
-    /// Changes each time that the entry is freed.
-    pub generation: AtomicU64,
-    /// How many of a process's threads could get no shared room.
-    pub unshared_threads: AtomicU64,
-    /// A process's id, as the process itself sees it.
+    /// A bit for each [`Gap`] that a process's recording has.
+    pub gaps: AtomicU64,
+    /// A process's id; zero if the process is in another pid namespace than the command.
     pub pid: AtomicU64,
     /// Watches a process's first thread.
     pub liveness: Liveness,
@@ -64,6 +72,8 @@ pub struct Entry {
 pub struct Table {
     /// The bytes from one part to the next, which the launched process chooses.
     pub stride: AtomicU64,
+    /// The launched process's id, as the command sees it.
+    pub launched_pid: AtomicU64,
     /// No entry from this one on has been used.
     used: AtomicU64,
     /// Changes whenever an entry does.
@@ -91,12 +101,23 @@ impl Entry {
         kinds.into_iter().find(|&kind| kind as u64 == state)
     }
 
+    pub fn has_gap(&self, gap: Gap) -> bool {
+        self.gaps.load(Relaxed) & gap as u64 != 0
+    }
+
     pub fn is_released(&self) -> bool {
         self.state.load(Acquire) == RELEASED
     }
 }
 
 impl Table {
+    /// The table in `pages`, which are [`TABLE_BYTES`] long.
+    #[allow(unsafe_code)]
+    pub fn over(pages: Mapping) -> Sparse<Self> {
+        // SAFETY: a table is all atomic integers.
+        unsafe { Sparse::over(pages) }
+    }
+
     /// The entries that may be in use, with their numbers.
     pub fn used_entries(&self) -> impl Iterator<Item = (usize, &Entry)> {
         self.entries.iter().take(self.used.load(Acquire) as usize).enumerate()
@@ -138,8 +159,7 @@ impl Table {
     /// Makes a part free again, for the command, which has made it all zeros.
     pub fn free(&self, number: usize) {
         let entry = &self.entries[number];
-        entry.generation.fetch_add(1, Relaxed);
-        entry.unshared_threads.store(0, Relaxed);
+        entry.gaps.store(0, Relaxed);
         entry.liveness.reset();
         self.set_state(number, FREE);
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use luge_sys::PAGE_BYTES;
+use luge_sys::memory::{Mapping, Sparse};
 use zerocopy::FromZeros;
 
 const CAPACITY: usize = 4 << 20;
@@ -22,6 +23,13 @@ pub struct ByteQueue {
 }
 
 impl ByteQueue {
+    /// The queue in `pages`, which are [`QUEUE_BYTES`] long.
+    #[allow(unsafe_code)]
+    pub fn over(pages: Mapping) -> Sparse<Self> {
+        // SAFETY: a queue is all atomic integers.
+        unsafe { Sparse::over(pages) }
+    }
+
     /// How many more bytes fit.
     pub fn room(&self) -> usize {
         let waiting = self.written.load(Relaxed).wrapping_sub(self.read.load(Acquire));
@@ -64,7 +72,7 @@ mod tests {
 
     #[test]
     fn bytes_come_out_in_order_round_the_end_and_a_full_queue_takes_none() {
-        let queue = &luge_sys::memory::Sparse::<ByteQueue>::new(1).unwrap()[0];
+        let queue = &Sparse::<ByteQueue>::new(1).unwrap()[0];
         let sent = Vec::from_iter((0..CAPACITY + CAPACITY / 2).map(|at| (at % 251) as u8));
         let (first, second) = sent.split_at(CAPACITY - 7);
         let mut received = Vec::new();

@@ -5,16 +5,15 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use luge_sys::descriptor::wait_to_read;
-use luge_sys::memory::{Mapping, Sparse};
-use luge_sys::process::ThreadExitKey;
+use luge_sys::memory::{ForkFlag, Mapping, Sparse};
 use luge_sys::shared_file::FileHandle;
 use luge_sys::{OnlyThread, address_space, process, socket};
 
-use super::arena::{Entry, PartKind, SOCKET_SUFFIX, TABLE_BYTES, Table};
+use super::arena::{Gap, PartKind, SOCKET_SUFFIX, TABLE_BYTES, Table};
 use super::byte_queue::{ByteQueue, QUEUE_BYTES};
 
 /// How long a process waits for its arena. It then writes the trace itself.
@@ -23,6 +22,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const NO_PART: usize = usize::MAX;
 
 static DRAINER: OnceLock<Drainer> = OnceLock::new();
+/// Whether the parts that are mapped are this process's own. That is not so in a child of `_Fork` or a raw
+/// `clone`. A child of `vfork` has its parent's memory, and acts for its parent.
+static OWNS_PARTS: ForkFlag = ForkFlag(AtomicBool::new(false));
 
 /// The command that drains this process's recording.
 pub struct Drainer {
@@ -30,40 +32,33 @@ pub struct Drainer {
     pub table: &'static Table,
     /// The process's queue. Its pages are the process's own until it has [attached](Self::attach).
     pub queue: &'static ByteQueue,
-    /// Tells of the first thread's `pthread_exit`, which is not the end of the process.
-    exit_key: ThreadExitKey,
     // A forked child changes the rest.
     own_part: AtomicUsize,
-    /// The generation of that part's entry.
-    generation: AtomicU64,
-    pid: AtomicU64,
-}
-
-extern "C" fn on_first_thread_exit(_: *mut std::ffi::c_void) {
-    if let Some(entry) = Drainer::get().and_then(Drainer::own_entry) {
-        entry.liveness.let_go();
-    }
+    is_attached: AtomicBool,
+    /// Whether the command knows this process by the id that the process sees.
+    has_same_pid: AtomicBool,
 }
 
 impl Drainer {
     /// Gets an arena from the command that takes its `notices` at that path. No part will be larger than
     /// `stride`. It fails if that command is of another release, or if the system is in the way.
     pub fn connect(notices: &str, stride: usize) -> io::Result<&'static Self> {
-        if address_space::share().is_some() {
-            return Err(io::ErrorKind::OutOfMemory.into());
+        if address_space::share().is_some() || !OWNS_PARTS.clear_on_fork() {
+            return Err(io::ErrorKind::Unsupported.into());
         }
         let stream = socket::connect_now(format!("{notices}{SOCKET_SUFFIX}").as_ref())?;
         let mut passed = Vec::new();
         wait_to_read(&stream, CONNECT_TIMEOUT);
         socket::receive(&stream, &mut [0], &mut passed)?;
         let file = FileHandle::new(passed.first().ok_or(io::ErrorKind::NotFound)?.as_raw_fd())?;
-        let table = Sparse::<Table>::over(file.map(0, TABLE_BYTES)?).leak().first();
+        let table = Table::over(file.map(0, TABLE_BYTES)?).leak().first();
         let (table, queue) =
             table.zip(Sparse::new(1)?.leak().first()).ok_or(io::ErrorKind::NotFound)?;
         table.stride.store(stride.max(TABLE_BYTES).next_power_of_two() as u64, Relaxed);
-        let exit_key = ThreadExitKey::new(on_first_thread_exit)?;
-        let (own_part, generation, pid) = (NO_PART.into(), 0.into(), 0.into());
-        let drainer = Self { file, table, queue, exit_key, own_part, generation, pid };
+        let has_same_pid = table.launched_pid.load(Relaxed) == u64::from(process::id());
+        let (own_part, is_attached) = (NO_PART.into(), false.into());
+        let drainer =
+            Self { file, table, queue, own_part, is_attached, has_same_pid: has_same_pid.into() };
         let drainer = DRAINER.get_or_init(|| drainer);
         drainer.enter_table();
         Ok(drainer)
@@ -76,24 +71,29 @@ impl Drainer {
 
     /// Takes a part for this process, by which the command will know when the calling thread has gone.
     fn enter_table(&self) {
-        self.pid.store(process::id().into(), Relaxed);
         let Some(number) = self.table.take() else { return };
         let entry = &self.table.entries[number];
-        entry.pid.store(process::id().into(), Relaxed);
+        let pid = if self.has_same_pid.load(Relaxed) { process::id() } else { 0 };
+        entry.pid.store(pid.into(), Relaxed);
         entry.liveness.hold();
-        self.exit_key.set(1);
-        self.generation.store(entry.generation.load(Relaxed), Relaxed);
         self.own_part.store(number, Release);
+        OWNS_PARTS.0.store(true, Release);
         self.table.publish(number, PartKind::Process, number, 0);
     }
 
-    /// Leaves the parent's parts to the parent. If the child `goes_on` recording, it takes one of its own.
+    /// Gives a forked child an empty queue of its own, and returns whether that succeeded.
     #[allow(unsafe_code)]
+    pub fn leave_queue_to_parent(&self, _: OnlyThread) -> bool {
+        // SAFETY: the queue is whole pages of atomics, and zeros are an empty one.
+        unsafe { luge_sys::memory::wipe(self.queue_addresses()) }
+    }
+
+    /// Leaves the parent's parts to the parent. If the child `goes_on` recording, it takes one of its own.
     pub fn begin_in_child(&self, _: OnlyThread, goes_on: bool) {
         self.own_part.store(NO_PART, Relaxed);
-        // SAFETY: the queue is whole pages of atomics, and zeros are an empty one.
-        unsafe { luge_sys::memory::wipe(self.queue_addresses()) };
+        self.is_attached.store(false, Relaxed);
         if goes_on {
+            self.has_same_pid.fetch_and(!process::is_parent_outside_namespace(), Relaxed);
             self.enter_table();
         }
     }
@@ -103,17 +103,16 @@ impl Drainer {
         start..start + QUEUE_BYTES
     }
 
-    /// The number of this process's part, unless it has none, or the command has taken it for dead.
+    /// The number of this process's part, if it has one.
     fn own_part(&self) -> Option<usize> {
         let number = self.own_part.load(Acquire);
-        let is_ours = self.table.entries.get(number)?.generation.load(Relaxed)
-            == self.generation.load(Relaxed);
-        // A child of `_Fork` has its parent's number.
-        (is_ours && self.pid.load(Relaxed) == u64::from(process::id())).then_some(number)
+        (number != NO_PART && OWNS_PARTS.0.load(Acquire)).then_some(number)
     }
 
-    pub fn own_entry(&self) -> Option<&'static Entry> {
-        self.table.entries.get(self.own_part()?)
+    /// Tells the command that this process's recording has a `gap`.
+    pub fn note_gap(&self, gap: Gap) {
+        let entry = self.own_part().and_then(|number| self.table.entries.get(number));
+        entry.map(|entry| entry.gaps.fetch_or(gap as u64, Relaxed));
     }
 
     /// Whether what this process queues will be read.
@@ -126,10 +125,12 @@ impl Drainer {
         self.table.wakeup.wake();
     }
 
-    fn map(&self, number: usize, bytes: usize) -> Option<Mapping> {
+    /// Maps the first `bytes` of the part with that `number`.
+    pub fn map(&self, number: usize, bytes: usize) -> Option<Mapping> {
         // Mapping a part takes much address space for an instant, which the program might need.
-        let offset =
-            self.table.offset_of(number, bytes).filter(|_| address_space::share().is_none())?;
+        let fits =
+            |offset: &usize| address_space::share().is_none_or(|share| offset + bytes <= share);
+        let offset = self.own_part().and(self.table.offset_of(number, bytes)).filter(fits)?;
         self.file.map(offset, bytes).ok()
     }
 
@@ -143,6 +144,7 @@ impl Drainer {
         // SAFETY: the queue is whole pages of atomics, which are zeros, as its new ones are.
         let is_attached = unsafe { queue.move_to(self.queue_addresses()) } && move_ring(ring);
         if is_attached {
+            self.is_attached.store(true, Release);
             self.table.publish(number, PartKind::Process, number, ring_bytes);
         }
         is_attached
@@ -168,7 +170,10 @@ impl Drainer {
 
     /// Adds as many of `bytes` to the queue as fit.
     pub fn write(&self, bytes: &[u8]) -> io::Result<usize> {
-        if !self.is_draining() {
+        if !self.is_attached.load(Acquire) {
+            // This forked child has had no event, or has been counted as lost.
+            return Ok(bytes.len());
+        } else if !self.is_draining() {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
         let written = self.queue.write(bytes);

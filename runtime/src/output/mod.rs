@@ -246,6 +246,7 @@ impl Output {
             limit.size += len;
         }
         if let Err(cause) = written {
+            self.drainer.inspect(|drainer| drainer.note_gap(arena::Gap::GaveUp));
             self.close();
             self.failure = Some(cause);
         }

@@ -15,8 +15,9 @@ use crate::sites::arming;
 pub static CALLBACKS: Callbacks = Callbacks {
     on_block_queued,
     take_shared_room: drained::take_room,
+    map_shared_room: drained::map_room,
     release_shared_room: drained::release_room,
-    on_unshared_thread: drained::count_unshared_thread,
+    on_unshared_thread: drained::note_unshared,
     on_checkpoint: drained::send_checkpoint,
     on_thread_joined,
     on_thread_exit,

@@ -356,6 +356,11 @@ impl Recording {
         only_thread: OnlyThread,
         collection: &mut Collection,
     ) -> bool {
+        if self.session.settings.is_drained
+            && !drained::leave_to_parent(only_thread, &self.session.ring)
+        {
+            return false;
+        }
         match collection {
             Collection::Stream(stream)
                 if self.is_from_environment && stream.out.may_block_program() =>

@@ -5,7 +5,7 @@
 //! however it ends. Only [`connect`] allocates.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 use std::time::Duration;
 
 use luge_format::options::Options;
@@ -15,12 +15,13 @@ use luge_recorder::session::Session;
 use luge_recorder::thread::shared_pages::layout;
 use luge_recorder::{record, shared};
 use luge_sys::lock::Lock;
+use luge_sys::memory::Mapping;
 use luge_sys::signals::Blocked;
 use luge_sys::{OnlyThread, clock};
 
 use super::collection::{self, Collection};
 use super::{message_store, writer};
-use crate::output::arena::PartKind;
+use crate::output::arena::{Gap, PartKind};
 use crate::output::byte_queue::QUEUE_BYTES;
 use crate::output::drainer::Drainer;
 use crate::sites::arming;
@@ -30,6 +31,8 @@ use crate::sites::skipped::{self, SearchTimer};
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(1);
 /// The least time between two rounds of [`do_chores`].
 const CHORES_INTERVAL_NS: u64 = 100_000_000;
+/// The most threads of one process that have shared rooms.
+const MAX_ROOMS: usize = 4096;
 
 /// Whether the process's ring and queue are shared. A forked child attaches at its first event or message,
 /// since most children are about to `exec`.
@@ -38,6 +41,9 @@ const NOT_DRAINED: u8 = 0;
 const DETACHED: u8 = 1;
 const ATTACHED: u8 = 2;
 static ATTACHING: Lock<()> = Lock::new(());
+
+/// How many shared rooms the process has.
+static ROOMS: AtomicUsize = AtomicUsize::new(0);
 
 static ARE_CHORES_DUE: AtomicBool = AtomicBool::new(false);
 static CHORES: Lock<Chores> = Lock::new(Chores { due_ns: 0, uprobe_search: None });
@@ -76,7 +82,7 @@ fn attach(drainer: &Drainer, ring: &Ring) -> bool {
             STATE.store(if is_attached { ATTACHED } else { NOT_DRAINED }, Release);
             // A process that has just been launched can still write the trace itself.
             if !is_attached && shared::is_active() {
-                drainer.table.lost_processes.fetch_add(1, Relaxed);
+                count_lost_child();
                 arming::orphan();
             }
         }
@@ -107,20 +113,36 @@ pub fn before_message() {
 /// A shared room for a thread that is joining `session`.
 pub fn take_room(session: &Session) -> Option<SharedRoom> {
     let drainer = Drainer::get().filter(|drainer| attach(drainer, &session.ring))?;
+    // A thread whose state is shared takes three mappings, of which a process may have only so many.
+    if ROOMS.load(Relaxed) >= MAX_ROOMS {
+        return None;
+    }
     let (number, pages) = drainer.take_part(PartKind::Thread, layout::BYTES)?;
+    ROOMS.fetch_add(1, Relaxed);
     Some(SharedRoom { number, pages })
+}
+
+/// Maps the room with that `number` again.
+pub fn map_room(number: usize) -> Option<Mapping> {
+    drainer()?.map(number, layout::BYTES)
 }
 
 /// A thread has ended, or could not move into its room.
 pub fn release_room(number: usize) {
-    drainer().inspect(|drainer| drainer.release_part(number));
+    if let Some(drainer) = drainer() {
+        ROOMS.fetch_sub(1, Relaxed);
+        drainer.release_part(number);
+    }
 }
 
-/// A thread records without a shared room, so that a kill would lose its latest calls.
-pub fn count_unshared_thread() {
-    drainer()
-        .and_then(Drainer::own_entry)
-        .map(|entry| entry.unshared_threads.fetch_add(1, Relaxed));
+/// A thread or a channel is not shared, so that a kill would lose its latest calls or messages.
+pub fn note_unshared() {
+    drainer().inspect(|drainer| drainer.note_gap(Gap::Unshared));
+}
+
+/// This forked child cannot be traced.
+pub fn count_lost_child() {
+    Drainer::get().map(|drainer| drainer.table.lost_processes.fetch_add(1, Relaxed));
 }
 
 /// A thread has tried to queue a block, and so many slots are queued now, if it could.
@@ -183,11 +205,23 @@ pub fn end() {
     STATE.store(NOT_DRAINED, Release);
 }
 
-/// Leaves the shared memory to the parent. `session` is the child's own, if it goes on recording.
+/// Gives a forked child a `ring` and a queue of its own. Returns whether that succeeded, which a limit on memory
+/// may prevent. The child then must not record.
+pub fn leave_to_parent(only_thread: OnlyThread, ring: &Ring) -> bool {
+    let has_left = ring.leave_to_parent(only_thread)
+        && Drainer::get().is_some_and(|drainer| drainer.leave_queue_to_parent(only_thread));
+    if !has_left {
+        count_lost_child();
+    }
+    has_left
+}
+
+/// Leaves the parent's parts to the parent. `session` is the child's own, if it goes on recording.
 pub fn begin_in_child(only_thread: OnlyThread, session: Option<&Session>) {
     let Some(drainer) = Drainer::get() else { return };
     let goes_on = session.is_some_and(|session| session.settings.is_drained);
     ATTACHING.reset(only_thread, ());
+    ROOMS.store(0, Relaxed);
     CHORES.lock_or_reset(only_thread);
     STATE.store(if goes_on { DETACHED } else { NOT_DRAINED }, Relaxed);
     drainer.begin_in_child(only_thread, goes_on);

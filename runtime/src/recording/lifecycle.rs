@@ -13,7 +13,7 @@ use luge_sys::thread::OwnThread;
 use luge_sys::{OnlyThread, OwnCode, process, wait};
 
 use super::feature::{self, Child};
-use super::{collection, control, writer};
+use super::{collection, control, drained, writer};
 use crate::host::notices;
 use crate::sites::{arming, fork_gate};
 
@@ -97,14 +97,17 @@ unsafe extern "C" fn in_child() {
     let only_thread = unsafe { OnlyThread::assume() };
     let was_prepared = PREPARED.is_completed();
     FORKING.store(0, Relaxed);
-    let (was_active, had_sleds_on) = (shared::is_active(), shared::wants_events());
+    let (mut may_go_on, had_sleds_on) = (shared::is_active(), shared::wants_events());
     if was_prepared {
         shared::begin_in_child(only_thread);
         fork_gate::in_child(only_thread);
         writer::forget();
         OwnThread::forget_all(only_thread);
         arming::begin_in_child(only_thread);
-        registry::keep_only_caller(only_thread);
+        if !registry::keep_only_caller(only_thread) {
+            may_go_on = false;
+            drained::count_lost_child();
+        }
     }
     let mut has_unwanted_sleds = false;
     for feature in feature::all() {
@@ -113,7 +116,7 @@ unsafe extern "C" fn in_child() {
     if !was_prepared {
         return;
     }
-    if !control::begin_in_child(only_thread, was_active) {
+    if !control::begin_in_child(only_thread, may_go_on) {
         if has_unwanted_sleds {
             // The unwanted sleds then lead to the recorder, which finds that nobody wants them.
             shared::set_has_plans(false);

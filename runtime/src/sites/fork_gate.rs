@@ -27,23 +27,27 @@ fn release(holder: u32) {
 }
 
 /// Holds off any `fork` until it is dropped.
-pub struct NoFork(());
+pub struct NoFork {
+    /// False if the wait timed out.
+    is_held: bool,
+}
 
 impl NoFork {
     pub fn wait() -> Self {
-        take(PATCHING, PATCHING_TIMEOUT);
-        Self(())
+        Self { is_held: take(PATCHING, PATCHING_TIMEOUT) }
     }
 
     /// Takes the guard without waiting; `None` while another thread is forking or patching.
     pub fn try_now() -> Option<Self> {
-        take(PATCHING, Duration::ZERO).then(|| Self(()))
+        take(PATCHING, Duration::ZERO).then(|| Self { is_held: true })
     }
 }
 
 impl Drop for NoFork {
     fn drop(&mut self) {
-        release(PATCHING);
+        if self.is_held {
+            release(PATCHING);
+        }
     }
 }
 

@@ -8,11 +8,13 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use zerocopy::FromZeros;
 
-use crate::{process, seccomp};
+use crate::process;
 
 /// From `linux/futex.h`.
 const FUTEX_OWNER_DIED: u32 = 0x4000_0000;
 const MUTEX_HALF_WORDS: usize = 12;
+/// The `futex_place` of a mutex that a thread is about to hold, or has failed to.
+const BEING_TAKEN: u64 = u64::MAX;
 
 const _: () = assert!(size_of::<libc::pthread_mutex_t>() <= 4 * MUTEX_HALF_WORDS);
 
@@ -31,11 +33,15 @@ impl Liveness {
         self.mutex.as_ptr().cast_mut().cast()
     }
 
-    /// Makes the calling thread the watched thread, if the system allows. No other thread may be watched
-    /// already. The C library keeps the mutex's address, hence the lifetime.
+    /// Makes the calling thread the watched thread, unless some thread is watched already. The C library keeps
+    /// the mutex's address, hence the lifetime.
+    ///
+    /// With musl this does nothing. There a forked child's thread would mark its parent's mutex as it exits.
     pub fn hold(&'static self) {
-        // SAFETY: `self` stays mapped for good.
-        unsafe { self.hold_unchecked() };
+        if cfg!(target_env = "gnu") {
+            // SAFETY: `self` stays mapped for good.
+            unsafe { self.hold_unchecked() };
+        }
     }
 
     /// Makes the calling thread the watched thread while it does `work`.
@@ -55,8 +61,7 @@ impl Liveness {
     /// # Safety
     /// `self` stays mapped until the thread has released the mutex, or has ended.
     unsafe fn hold_unchecked(&self) {
-        // For robust mutexes, musl makes system calls that a seccomp filter may not expect.
-        if !cfg!(target_env = "gnu") && seccomp::has_filter() {
+        if self.futex_place.compare_exchange(0, BEING_TAKEN, Acquire, Acquire).is_err() {
             return;
         }
         // SAFETY: the attributes are a local. The mutex is aligned, has room, stays mapped, and is new.
@@ -76,7 +81,7 @@ impl Liveness {
     }
 
     /// Stops watching the calling thread. Does nothing if the caller is not the watched thread.
-    pub fn let_go(&self) {
+    fn let_go(&self) {
         if self.futex() == Some(process::thread_id()) {
             self.futex_place.store(0, Release);
             // SAFETY: the calling thread holds the mutex.
@@ -89,6 +94,11 @@ impl Liveness {
         Some(self.mutex.get(place)?.load(Acquire))
     }
 
+    /// Whether a thread is watched, and has not gone.
+    pub fn is_alive(&self) -> bool {
+        self.futex().is_some_and(|word| word & FUTEX_OWNER_DIED == 0)
+    }
+
     /// Whether the thread that was watched has gone.
     pub fn has_died(&self) -> bool {
         self.futex().is_some_and(|word| word & FUTEX_OWNER_DIED != 0)
@@ -96,6 +106,8 @@ impl Liveness {
 
     /// Forgets a watched thread that has gone, so that another can be watched.
     pub fn reset(&self) {
-        self.futex_place.store(0, Release);
+        if !self.is_alive() {
+            self.futex_place.store(0, Release);
+        }
     }
 }

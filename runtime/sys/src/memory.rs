@@ -4,7 +4,7 @@ use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use core::ops::{Deref, DerefMut, Range};
 use core::ptr::{self, NonNull};
-use core::sync::atomic::AtomicU64;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use zerocopy::FromZeros;
 
@@ -183,17 +183,6 @@ pub unsafe fn wipe(addresses: Range<usize>) -> bool {
         .is_ok()
 }
 
-/// Like [`wipe`], for a large range of which few pages will be touched.
-///
-/// # Safety
-/// As for [`wipe`].
-pub unsafe fn wipe_sparse(addresses: Range<usize>) {
-    let (start, flags) =
-        (ptr::with_exposed_provenance(addresses.start), SPARSE_FLAGS | libc::MAP_FIXED);
-    // SAFETY: the caller's promise.
-    let _ = unsafe { mmap(start, addresses.len(), READ_WRITE, flags, NO_FILE) };
-}
-
 /// The addresses of `value`.
 pub fn addresses_of<T: ?Sized>(value: &T) -> Range<usize> {
     let start = ptr::from_ref(value).expose_provenance();
@@ -210,6 +199,22 @@ pub unsafe fn wipe_on_fork<T: FromZeros>(value: &'static T) -> bool {
     // SAFETY: the caller's promise.
     let advise = || unsafe { libc::madvise(start, size_of::<T>(), libc::MADV_WIPEONFORK) };
     UnusualCall::WipeOnFork.is_safe() && advise() == 0
+}
+
+/// A flag in a page of its own, which can be made to read as false in a forked child until that sets it.
+#[derive(FromZeros)]
+#[repr(C, align(4096))]
+pub struct ForkFlag(pub AtomicBool);
+
+const _: () = assert!(align_of::<ForkFlag>() == PAGE_BYTES);
+
+impl ForkFlag {
+    /// Has the kernel clear the flag in every child with memory of its own, even if no fork handler runs.
+    /// Returns whether the kernel agreed, which it does only for a static that starts as false.
+    pub fn clear_on_fork(&'static self) -> bool {
+        // SAFETY: the page holds nothing else, and zeros are a flag.
+        unsafe { wipe_on_fork(self) }
+    }
 }
 
 /// A supply of replacement pages, which are handed out from the front.
@@ -293,9 +298,11 @@ impl<T: FromZeros> Sparse<T> {
     }
 
     /// Views `pages` as an array of as many items as fit. The pages began as zeros, and have been changed
-    /// only through such items. Another process may have written any bits there, so `T` must consist of
-    /// atomic integers.
-    pub fn over(pages: Mapping) -> Self {
+    /// only through such items, by any process.
+    ///
+    /// # Safety
+    /// `T` consists of atomic integers, since another process may write any bits there.
+    pub unsafe fn over(pages: Mapping) -> Self {
         const { assert!(align_of::<T>() <= PAGE_BYTES) };
         let len = pages.len / size_of::<T>();
         assert!(len > 0, "the pages hold no item");

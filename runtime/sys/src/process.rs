@@ -52,6 +52,19 @@ pub fn has_thread_ended(thread_id: u32) -> bool {
     found != 0 && Errno::last() == Errno(libc::ESRCH)
 }
 
+/// Whether no process has this id, not even a zombie.
+pub fn has_ended(id: u32) -> bool {
+    // SAFETY: signal 0 is not sent; it only asks whether the process exists.
+    let found = unsafe { libc::kill(id.cast_signed().max(1), 0) };
+    found != 0 && Errno::last() == Errno(libc::ESRCH)
+}
+
+/// Whether the parent is in an outer pid namespace, and so knows this process by another id.
+pub fn is_parent_outside_namespace() -> bool {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::getppid() == 0 }
+}
+
 /// The size that Rust gives a thread's stack. The C library's default is larger.
 pub const THREAD_STACK_BYTES: usize = 2 << 20;
 

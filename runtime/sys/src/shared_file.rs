@@ -1,10 +1,8 @@
 //! A sparse file in memory, which one process makes and others map parts of, with no descriptor open.
 
-use core::ptr;
-
 use crate::arch::cpu::PAGE_BYTES;
 use crate::errno::Errno;
-use crate::memory::{self, Mapping, READ_WRITE};
+use crate::memory::{Mapping, READ_WRITE};
 use crate::seccomp::UnusualCall;
 
 /// One inaccessible page of a file's shared mapping, from which any part of the file can be mapped.
@@ -51,22 +49,6 @@ impl FileHandle {
             }
         }
     }
-}
-
-/// Reserves `addresses` with an inaccessible mapping, if all of them are free.
-pub fn claim(addresses: core::ops::Range<usize>) -> Option<Mapping> {
-    let (wanted, len) = (ptr::with_exposed_provenance(addresses.start), addresses.len());
-    if len == 0 {
-        return Some(Mapping::EMPTY);
-    }
-    let flags = memory::SPARSE_FLAGS | libc::MAP_FIXED_NOREPLACE;
-    // SAFETY: nothing is replaced, so the mapping is new.
-    let claimed = unsafe {
-        let start = memory::mmap(wanted, len, libc::PROT_NONE, flags, memory::NO_FILE).ok()?;
-        Mapping::from_raw(start, len)
-    };
-    // A kernel before 4.17 takes the address for a hint.
-    (claimed.addresses() == addresses).then_some(claimed)
 }
 
 /// Creates a file in memory that is `bytes` long and all holes. Its size is sealed.

@@ -106,6 +106,15 @@ pub fn send_descriptor(stream: &UnixStream, file: &File) -> io::Result<()> {
 
 /// The user of the process at the other end, as the kernel knows it.
 pub fn peer_user(stream: &UnixStream) -> Option<u32> {
+    peer(stream).map(|peer| peer.uid)
+}
+
+/// The id of the process at the other end, in the caller's pid namespace.
+pub fn peer_process(stream: &UnixStream) -> Option<u32> {
+    peer(stream).map(|peer| peer.pid.cast_unsigned())
+}
+
+fn peer(stream: &UnixStream) -> Option<libc::ucred> {
     let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
     let mut len = size_of_val(&peer) as libc::socklen_t;
     let (level, name) = (libc::SOL_SOCKET, libc::SO_PEERCRED);
@@ -113,7 +122,7 @@ pub fn peer_user(stream: &UnixStream) -> Option<u32> {
     let status = unsafe {
         libc::getsockopt(stream.as_raw_fd(), level, name, (&raw mut peer).cast(), &raw mut len)
     };
-    (status == 0).then_some(peer.uid)
+    (status == 0).then_some(peer)
 }
 
 /// Opens `path` with `O_PATH`. `OpenOptions` drops that flag with musl, where it counts as an access mode.

@@ -18,6 +18,7 @@ use super::stale::is_off;
 use crate::by_id;
 use crate::callbacks::CALLBACKS;
 use crate::ids::ById;
+use crate::thread::Thread;
 use crate::thread::records::{EVENT_WORDS, RecordWriter};
 use crate::thread::state::{FRAME_BYTES, ON_STALE, frames_above};
 use crate::thread::totals::Word;
@@ -27,6 +28,14 @@ pub(crate) static EXIT_DISTANCES: ById<AtomicU64> = by_id!(AtomicU64::new(0));
 
 fn exit_distances(key: u32) -> &'static AtomicU64 {
     EXIT_DISTANCES.of(key >> ID_SHIFT)
+}
+
+/// The stack pointers of the open calls, innermost first.
+///
+/// As a method of [`Recorder`] it would make rustc export that type's statics from a `dylib`, where the
+/// assembly could no longer address them directly.
+fn open_stack_pointers(thread: &Thread) -> impl Iterator<Item = u32> {
+    frames_above(0, thread.top.get()).rev().map(|offset| thread.stack(offset))
 }
 
 /// The innermost call, about to be popped.
@@ -44,7 +53,7 @@ impl Recorder<'_> {
     pub fn enter(self, key: u32, stack: u32) -> Option<Ticks> {
         self.meet_deadline_if_due();
         if stack::is_above(stack, self.stack(self.top.get())) {
-            let count = stack::count_unwound(self.open_stack_pointers(), stack);
+            let count = stack::count_unwound(open_stack_pointers(&self), stack);
             self.end_unwound_calls(count, stack, clock::now());
         }
         let below = self.top.get();
@@ -161,11 +170,6 @@ impl Recorder<'_> {
         (&self.abandoned[id / 64 % self.abandoned.len()], 1 << (id % 64))
     }
 
-    /// The stack pointers of the open calls, innermost first.
-    fn open_stack_pointers(self) -> impl Iterator<Item = u32> {
-        frames_above(0, self.top.get()).rev().map(move |offset| self.stack(offset))
-    }
-
     /// Ends the innermost `count` calls, which an event at `stack` cannot be inside.
     #[cold]
     #[inline(never)]
@@ -220,7 +224,7 @@ impl Recorder<'_> {
         if is_off(key) {
             return false;
         }
-        let count = stack::count_unwound_at_exit(self.open_stack_pointers(), stack);
+        let count = stack::count_unwound_at_exit(open_stack_pointers(&self), stack);
         self.end_unwound_calls(count, stack.wrapping_sub(2), now);
         if let Some(fewer) = self.too_deep.get().checked_sub(1) {
             self.count(Mishap::TooDeep, 1);

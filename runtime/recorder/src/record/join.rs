@@ -95,7 +95,8 @@ impl Recorder<'_> {
     /// that has ended brings its room along.
     fn share_state(self, callbacks: &Callbacks) {
         if !self.session().settings.is_drained {
-            return self.leave_shared_room();
+            self.leave_shared_room();
+            return;
         } else if self.shared_room().is_some() {
             return self.request.set(0);
         }

@@ -114,12 +114,12 @@ impl Ring {
         [&self.control, &self.memory].into_iter().all(replace)
     }
 
-    /// Gives a forked child empty pages of its own, in place of those that it shares.
-    pub(crate) fn leave_to_parent(&self, _: OnlyThread) {
-        for part in [&self.control, &self.memory] {
-            // SAFETY: both mappings are whole pages, and zeros are an empty ring.
-            unsafe { memory::wipe(part.addresses()) };
-        }
+    /// Gives a forked child empty pages of its own, in place of those that it shares. Returns whether that
+    /// succeeded. If it did not, the child must never use the ring.
+    #[must_use]
+    pub fn leave_to_parent(&self, _: OnlyThread) -> bool {
+        // SAFETY: both mappings are whole pages, and zeros are an empty ring.
+        [&self.control, &self.memory].iter().all(|part| unsafe { memory::wipe(part.addresses()) })
     }
 
     fn slots(&self) -> Slots<'_> {
@@ -213,8 +213,9 @@ impl Ring {
     /// Appends the blocks of a slot to `out`, and leaves them in the slot.
     pub fn copy(&self, index: usize, out: &mut impl Sink) {
         self.slots().peek(index, |len| {
-            // SAFETY: `Slots` holds the slot during the call, and this much was written.
-            out.put(unsafe { slice::from_raw_parts(self.address(index), len as usize) });
+            let len = BLOCK_BYTES.min(len as usize);
+            // SAFETY: `Slots` holds the slot during the call, and it is that long.
+            out.put(unsafe { slice::from_raw_parts(self.address(index), len) });
         });
     }
 

@@ -154,7 +154,12 @@ impl Thread {
     }
 
     fn map(&self, offset: isize, bytes: usize) -> bool {
-        self.extent.is_whole.load(Relaxed) || memory::map_charged_at(self.address(offset), bytes)
+        let is_mapped = self.extent.is_whole.load(Relaxed)
+            || memory::map_charged_at(self.address(offset), bytes);
+        if is_mapped {
+            self.share_new_pages(offset, bytes);
+        }
+        is_mapped
     }
 
     /// Maps what a recording needs: the first frames, and a counter for each id. Returns whether that

@@ -151,7 +151,7 @@ impl Registry {
     /// Takes each thread that has a shared room out of the session, and leaves the room as it is, for the
     /// process that drains it.
     pub fn leave_shared_rooms(&self, _: &Quiescent) {
-        self.iter().for_each(Thread::leave_shared_room);
+        self.iter().for_each(|thread| _ = thread.leave_shared_room());
     }
 
     /// Frees what threads keep only during a session. Threads leave a ring file only if the session is
@@ -170,13 +170,18 @@ impl Registry {
 }
 
 /// Forgets the threads that a `fork` left behind. The pages of a ring file or a shared room stay the parent's.
-pub fn keep_only_caller(only_thread: OnlyThread) {
+/// Returns whether the calling thread can go on recording.
+pub fn keep_only_caller(only_thread: OnlyThread) -> bool {
     THREADS.forget_all(only_thread);
     EXITING.store(0, Relaxed);
     mapping::forget_shared_spares(only_thread);
-    let Some(thread) = current() else { return };
+    let Some(thread) = current() else { return true };
     thread.leave_file();
-    thread.leave_shared_room();
+    if !thread.leave_shared_room() {
+        // The state is still the parent's, so this thread does without one.
+        ThreadWord::Recording.make_unbuffered();
+        return false;
+    }
     let member = &thread.membership;
     if member.tid.load(Relaxed) != 0 {
         member.tid.store(process::thread_id(), Relaxed);
@@ -189,4 +194,5 @@ pub fn keep_only_caller(only_thread: OnlyThread) {
         thread.captured.lock_or_reset(only_thread);
         thread.last_look.calls.reset(only_thread, MappedList::new());
     }
+    true
 }

@@ -4,17 +4,16 @@
 //! the other process can capture the thread while it is idle, and once it has died.
 #![allow(unsafe_code)]
 
-use core::mem::{forget, offset_of};
+use core::mem::offset_of;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
-use luge_sys::memory::{self, Backing};
-use luge_sys::{address_space, shared_file};
+use luge_sys::memory::{self, Backing, Mapping};
 
 use super::mapping::{FRAMES_OFFSET, WHOLE_BYTES, WHOLE_THREAD_OFFSET};
-use super::state::Thread;
+use super::state::{Extent, Thread};
 use super::totals::{Counter, Totals};
-use crate::callbacks::SharedRoom;
+use crate::callbacks::{CALLBACKS, SharedRoom};
 
 /// Where each part of a thread's state lies in its shared room.
 pub mod layout {
@@ -54,9 +53,6 @@ pub mod layout {
     pub const CHECKPOINT_MADE: u64 = 2;
 }
 
-/// The two parts of a room that are used.
-const SHARED_PARTS: [Range<usize>; 2] = [0..WHOLE_THREAD_OFFSET, layout::LABEL..layout::BYTES];
-
 impl Thread {
     /// The addresses in this thread's layout of that `part` of a room.
     fn addresses_of(&self, part: &Range<usize>) -> Range<usize> {
@@ -64,65 +60,70 @@ impl Thread {
         start + part.start..start + part.end
     }
 
+    /// The parts of a room that the thread uses now: its totals, and its block, values and frames.
+    fn shared_parts(&self) -> impl Iterator<Item = Range<usize>> {
+        let Extent { totals_bytes, body_bytes, frame_bytes, .. } = &self.extent;
+        let totals = WHOLE_THREAD_OFFSET - totals_bytes.load(Relaxed)..WHOLE_THREAD_OFFSET;
+        let mut body = layout::LABEL..WHOLE_THREAD_OFFSET + body_bytes.load(Relaxed);
+        let mut frames = layout::FRAMES..layout::FRAMES + frame_bytes.load(Relaxed);
+        if body.end == frames.start {
+            (body.end, frames.start) = (frames.end, frames.end);
+        }
+        [totals, body, frames].into_iter().filter(|part| !part.is_empty())
+    }
+
     /// The number of the thread's shared room, if it has one.
     pub fn shared_room(&self) -> Option<usize> {
         (self.shared_room.get() as usize).checked_sub(1)
     }
 
+    /// Puts that `part` of the `room` in place of the thread's own pages, and returns whether that succeeded.
+    fn share_part(&self, room: &Mapping, part: &Range<usize>) -> bool {
+        let start = room.addresses().start;
+        // SAFETY: the thread has mapped these pages. They hold atomics, for which zeros are a thread with no
+        // counters and no calls. The room is mapped, and is that long.
+        room.bytes() >= part.end
+            && unsafe {
+                let mut pages = Backing::of_file(start + part.start..start + part.end);
+                pages.replace(self.addresses_of(part), |_| ())
+            }
+    }
+
     /// Moves into `room`, and returns whether that succeeded. Either way the thread may have lost its totals,
     /// its block and its open calls. Only the thread itself calls this, as it joins a session.
     pub(crate) fn enter_shared_room(&self, room: &SharedRoom) -> bool {
-        let extent = &self.extent;
-        let [totals_bytes, body_bytes, frame_bytes] =
-            [&extent.totals_bytes, &extent.body_bytes, &extent.frame_bytes]
-                .map(|it| it.load(Relaxed));
-        if room.pages.bytes() != layout::BYTES {
-            return false;
-        }
-        if !extent.is_whole.load(Relaxed) {
-            // The gaps may hold mappings of the program's, which must not be replaced.
-            let gaps = [
-                0..WHOLE_THREAD_OFFSET - totals_bytes,
-                WHOLE_THREAD_OFFSET + body_bytes..layout::FRAMES,
-                layout::FRAMES + frame_bytes..layout::BYTES,
-            ];
-            let claims = gaps.each_ref().map(|gap| shared_file::claim(self.addresses_of(gap)));
-            if claims.iter().any(Option::is_none) {
-                return false;
-            }
-            forget(claims);
-            address_space::charge_regardless(gaps.iter().map(Range::len).sum());
-            extent.is_whole.store(true, Relaxed);
-        }
         self.shared_room.set(room.number as u64 + 1);
-        let room_start = room.pages.addresses().start;
-        let has_entered = SHARED_PARTS.iter().all(|part| {
-            // SAFETY: the whole layout is this thread's. These are pages of atomics, for which zeros are
-            // a thread with no counters and no calls. The room is mapped, and is that long.
-            unsafe {
-                let mut pages = Backing::of_file(room_start + part.start..room_start + part.end);
-                pages.replace(self.addresses_of(part), |_| ())
-            }
-        });
-        if has_entered {
-            self.set_totals_bytes(totals_bytes);
-        } else {
-            self.leave_shared_room();
+        let has_entered = self.shared_parts().all(|part| self.share_part(&room.pages, &part));
+        self.set_totals_bytes(self.extent.totals_bytes.load(Relaxed));
+        // Pages that cannot be given back keep the room taken.
+        has_entered || !self.leave_shared_room()
+    }
+
+    /// Shares the `bytes` at `offset` from the [`Thread`], which have just been mapped, if the rest is shared.
+    pub(super) fn share_new_pages(&self, offset: isize, bytes: usize) {
+        let (Some(number), Some(callbacks)) = (self.shared_room(), CALLBACKS.get()) else { return };
+        let start = WHOLE_THREAD_OFFSET.wrapping_add_signed(offset);
+        let room = (callbacks.map_shared_room)(number);
+        if !room.is_some_and(|room| self.share_part(&room, &(start..start + bytes))) {
+            (callbacks.on_unshared_thread)();
         }
-        has_entered
     }
 
     /// Lets go of any shared room, and leaves it as it is. The thread is then part of no recording, and has
     /// no counts. The caller is the thread, or knows that it is idle.
-    pub(crate) fn leave_shared_room(&self) {
-        if self.shared_room.0.swap(0, Relaxed) == 0 {
-            return;
+    ///
+    /// Returns `false` if a limit on memory has left some pages shared.
+    pub(crate) fn leave_shared_room(&self) -> bool {
+        if self.shared_room().is_none() {
+            return true;
         }
         self.recording.set(0);
-        for part in &SHARED_PARTS {
-            // SAFETY: the whole layout is this thread's, and zeros are valid there.
-            unsafe { memory::wipe_sparse(self.addresses_of(part)) };
+        // SAFETY: the thread has mapped these pages, and zeros are valid there.
+        if !self.shared_parts().all(|part| unsafe { memory::wipe(self.addresses_of(&part)) }) {
+            return false;
         }
+        self.shared_room.set(0);
         self.set_totals_bytes(self.extent.totals_bytes.load(Relaxed));
+        true
     }
 }

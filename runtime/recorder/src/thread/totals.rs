@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use core::ptr;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use luge_format::Ticks;
 use luge_format::checkpoint::{Counts, Mishap, Mishaps};
@@ -72,15 +72,31 @@ pub(crate) const fn bytes_for(ids: usize) -> usize {
 }
 
 /// The sum of several threads' [`Totals`].
-pub struct Sums(Mapping);
+pub struct Sums {
+    memory: Mapping,
+    /// One more than the highest id that has been added from another process.
+    foreign_ids: AtomicUsize,
+}
 
 impl Sums {
     /// Totals of zero.
     pub fn new() -> Result<Self, Errno> {
-        let sums = Self(Mapping::sparse(MOST_BYTES)?);
+        let sums = Self { memory: Mapping::sparse(MOST_BYTES)?, foreign_ids: AtomicUsize::new(0) };
         // SAFETY: all of the mapping lies below the end of the totals.
         unsafe { sums.set_mapped_bytes(MOST_BYTES) };
         Ok(sums)
+    }
+
+    /// Adds the `mishaps` and `counts` of a thread of another process, whose ids may not be in use here.
+    pub fn add_foreign(&self, mishaps: Mishaps, counts: impl IntoIterator<Item = (u32, Counts)>) {
+        let note =
+            |&(id, _): &(u32, Counts)| _ = self.foreign_ids.fetch_max(id as usize + 1, Relaxed);
+        self.add_counts(mishaps, counts.into_iter().inspect(note));
+    }
+
+    /// The ids that have counts.
+    pub fn counts(&self) -> impl Iterator<Item = (u32, Counts)> {
+        self.counts_below(ids::in_use().max(self.foreign_ids.load(Relaxed)))
     }
 }
 
@@ -88,7 +104,7 @@ impl core::ops::Deref for Sums {
     type Target = Totals;
 
     fn deref(&self) -> &Totals {
-        let address = self.0.addresses().end - size_of::<Totals>();
+        let address = self.memory.addresses().end - size_of::<Totals>();
         // SAFETY: the totals are aligned, lie at the end of the mapping, and are valid as zeros.
         unsafe { &*ptr::with_exposed_provenance(address) }
     }
@@ -142,7 +158,11 @@ impl Totals {
 
     /// The ids that have counts. The others' pages are only read, so they stay unallocated.
     pub fn counts(&self) -> impl Iterator<Item = (u32, Counts)> {
-        let counts = self.counters().iter().rev().take(ids::in_use()).map(Counter::get);
+        self.counts_below(ids::in_use())
+    }
+
+    fn counts_below(&self, ids: usize) -> impl Iterator<Item = (u32, Counts)> {
+        let counts = self.counters().iter().rev().take(ids).map(Counter::get);
         (0..).zip(counts).filter(|(_, counts)| *counts != Counts::default())
     }
 
@@ -162,7 +182,7 @@ impl Totals {
     }
 
     /// Adds `mishaps`, and the `counts` of some ids.
-    pub fn add_counts(&self, mishaps: Mishaps, counts: impl IntoIterator<Item = (u32, Counts)>) {
+    fn add_counts(&self, mishaps: Mishaps, counts: impl IntoIterator<Item = (u32, Counts)>) {
         self.mishaps.iter().zip(mishaps.0).for_each(|(sum, count)| sum.add(count));
         for (id, mut counts) in counts {
             counts += self.counter(id).get();

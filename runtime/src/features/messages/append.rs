@@ -10,7 +10,7 @@ use luge_sys::{OwnCode, clock};
 
 use super::channel_ring::ChannelRing;
 use super::slot::{Appending, PAYLOAD_WORDS};
-use super::{author, journal, print};
+use super::{author, identity, journal, print};
 use crate::loggable::statement::{Statement, form};
 use crate::loggable::values::{self as loggable, Pen, Values};
 use crate::recording::{drained, feature};
@@ -130,6 +130,7 @@ pub fn append<V: Values>(ring: &'static ChannelRing, statement: &'static Stateme
     // The slot may lie in a ring file, and only a thread with a fresh record has SIGBUS unblocked.
     if id != 0
         && author::is_fresh(now)
+        && identity::owns_pages()
         && words <= MAX_VALUE_WORDS
         && !is_printed(ring, statement)
         && !ring.is_queried.load(Relaxed)
@@ -188,6 +189,9 @@ fn append_slowly(
     statement: &'static Statement,
     values: &dyn AnyValues,
 ) {
+    if identity::is_borrowed() {
+        return;
+    }
     let _own = OwnCode::enter();
     feature::on_sign_of_life();
     drained::before_message();

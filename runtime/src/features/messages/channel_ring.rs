@@ -61,6 +61,13 @@ pub(super) struct Opened {
     pub tally: u32,
 }
 
+/// The slots of another process's channel, which lie in `pages`.
+#[cfg(feature = "drain")]
+pub fn slots_over(pages: memory::Mapping) -> Option<Sparse<MessageSlot>> {
+    // SAFETY: a slot is all atomic integers.
+    (pages.bytes() >= size_of::<MessageSlot>()).then(|| unsafe { Sparse::over(pages) })
+}
+
 impl ChannelRing {
     pub const fn new(name: &'static str, bytes: u64) -> Self {
         let count = (bytes as usize).div_ceil(SLOT_BYTES);
@@ -222,15 +229,15 @@ impl ChannelRing {
         self.is_shared.store(is_moved, Relaxed);
     }
 
-    /// Replaces the channel's slots with empty ones in private memory.
-    pub(super) fn wipe(&self) {
+    /// Replaces the channel's slots with empty ones in private memory. Returns whether that succeeded.
+    pub(super) fn wipe(&self) -> bool {
+        let slots = self.opened().slots;
         // SAFETY: the slots are whole pages of atomics, and zeros are a slot.
-        unsafe { memory::wipe(memory::addresses_of(self.opened().slots)) };
+        slots.is_empty() || unsafe { memory::wipe(memory::addresses_of(slots)) }
     }
 
-    /// Empties the channel, in a forked child's only thread.
+    /// Forgets what the parent has logged, in a forked child's only thread.
     pub(super) fn begin_in_child(&self) {
-        self.wipe();
         self.is_shared.store(false, Relaxed);
         self.cursor.store(0, Relaxed);
         self.dropped.store(0, Relaxed);

@@ -2,10 +2,11 @@
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use luge_format::Anchor;
 use luge_format::block::Source;
+use luge_sys::memory::ForkFlag;
 use luge_sys::{clock, process};
 
 /// The black box's id, which is zero until there is a channel. A forked child takes a new one.
@@ -13,6 +14,20 @@ static ID: AtomicU64 = AtomicU64::new(0);
 static PID: AtomicU32 = AtomicU32::new(0);
 /// When the first channel was made.
 pub static ORIGIN: OnceLock<Anchor> = OnceLock::new();
+
+/// Whether the pages of the channels and the journal are this process's own. A child has its parent's if it ran
+/// no fork handler, or could get no memory. Its messages are then dropped.
+pub static OWNS_PAGES: ForkFlag = ForkFlag(AtomicBool::new(false));
+
+#[inline(always)]
+pub fn owns_pages() -> bool {
+    OWNS_PAGES.0.load(Relaxed)
+}
+
+/// Whether there is a black box, and its pages are those of another process.
+pub fn is_borrowed() -> bool {
+    id() != 0 && !owns_pages()
+}
 
 pub fn id() -> u64 {
     ID.load(Relaxed)

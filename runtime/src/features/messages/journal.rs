@@ -18,7 +18,7 @@ use luge_sys::OnlyThread;
 use luge_sys::buffer::MappedBuffer;
 use luge_sys::memory::{self, Backing, Mapping, Sparse};
 
-use super::identity::source;
+use super::identity::{self, source};
 
 /// The size of each copy.
 pub const BYTES: usize = 2 << 20;
@@ -67,6 +67,9 @@ fn store(at: usize, bytes: &[u8]) {
 /// Adds a block, and returns its id: one more than its offset in words. A tally's block is followed by its
 /// count.
 pub fn add(kind: Kind, channel: u32, fill: &dyn Fn(&mut MappedBuffer)) -> Option<u32> {
+    if identity::is_borrowed() {
+        return None;
+    }
     let mut block = MappedBuffer::new();
     block.put(&[0; HEADER_BYTES]);
     fill(&mut block);
@@ -162,13 +165,15 @@ pub fn is_shared() -> bool {
     IS_SHARED.load(Relaxed)
 }
 
+/// Leaves any shared copies to the parent, and returns whether that succeeded.
+pub fn leave_to_parent(_: OnlyThread) -> bool {
+    IS_SHARED.store(false, Relaxed);
+    // SAFETY: as in `move_copies`.
+    copies().iter().skip(1).all(|copy| unsafe { memory::wipe(memory::addresses_of(copy)) })
+}
+
 /// Gives each block the child's own id, and zeroes the tallies.
 pub fn begin_in_child(_: OnlyThread) {
-    IS_SHARED.store(false, Relaxed);
-    for copy in copies().iter().skip(1) {
-        // SAFETY: as in `move_copies`.
-        unsafe { memory::wipe(memory::addresses_of(copy)) };
-    }
     let (mut all, mut end) = (MappedBuffer::new(), 0);
     blocks_from(0, |at, header, block| {
         (end..at).for_each(|_| all.put(&FILLER.to_le_bytes()));

@@ -26,6 +26,7 @@ mod slot;
 use std::fs::File;
 use std::ops::Range;
 use std::sync::Once;
+use std::sync::atomic::Ordering::Relaxed;
 
 use luge_format::block::Kind;
 use luge_format::message::{BlackBox, Rule};
@@ -40,10 +41,12 @@ pub use self::forward::is_forwarding;
 pub use self::journal::statement;
 pub use self::print::{OBSERVER, Observer};
 #[cfg(feature = "drain")]
-pub use self::{export::export_slots, journal::FILLER, slot::MessageSlot};
+pub use self::{
+    channel_ring::slots_over, export::export_slots, journal::FILLER, slot::MessageSlot,
+};
 use crate::error::Error;
 use crate::output::Output;
-use crate::output::arena::PartKind;
+use crate::output::arena::{Gap, PartKind};
 use crate::output::drainer::Drainer;
 use crate::recording::feature::{self, Child, Feature};
 use crate::recording::message_store::{self, Follower, MessageStore, Sent};
@@ -96,8 +99,14 @@ impl MessageStore for Channels {
 
     fn share(&self, drainer: &Drainer) {
         // The command could not read the messages without their journal.
-        if journal::share(|| drainer.take_part(PartKind::Journal, journal::BYTES)) {
+        if identity::owns_pages()
+            && (journal::is_shared() || identity::OWNS_PAGES.clear_on_fork())
+            && journal::share(|| drainer.take_part(PartKind::Journal, journal::BYTES))
+        {
             ChannelRing::all().for_each(|ring| ring.share(drainer));
+        }
+        if !ChannelRing::all().all(ChannelRing::is_shared) {
+            drainer.note_gap(Gap::Unshared);
         }
     }
 
@@ -109,7 +118,7 @@ impl MessageStore for Channels {
     fn leave_lost_file(&self) {
         let [mut first, mut second] = [journal::BYTES; 2].map(Backing::private);
         journal::move_copies([&mut first, &mut second]);
-        ChannelRing::all().for_each(ChannelRing::wipe);
+        ChannelRing::all().for_each(|ring| _ = ring.wipe());
     }
 
     fn route(&self, rules: &[Rule], passed: Option<&File>) -> Result<Vec<u8>, Error> {
@@ -137,7 +146,12 @@ impl Feature for Channels {
         forward::in_child();
         Follower::forget_all(only_thread);
         copier::forget(only_thread);
-        journal::begin_in_child(only_thread);
+        let owns_pages =
+            journal::leave_to_parent(only_thread) && ChannelRing::all().all(ChannelRing::wipe);
+        identity::OWNS_PAGES.0.store(owns_pages, Relaxed);
+        if owns_pages {
+            journal::begin_in_child(only_thread);
+        }
         ChannelRing::all().for_each(ChannelRing::begin_in_child);
         false
     }
@@ -145,6 +159,7 @@ impl Feature for Channels {
 
 /// Makes the black box.
 fn open() {
+    identity::OWNS_PAGES.0.store(true, Relaxed);
     identity::renew();
     journal::open();
     let (origin, mut host) = (*identity::ORIGIN.get_or_init(clock::anchor), [0; 256]);

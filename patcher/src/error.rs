@@ -1,13 +1,17 @@
+//! The ways in which patching fails, each with its remedy.
+
 use std::{fmt, io};
 
 use luge_sys::barrier;
+
+use crate::arch::JUMP_REACH_TEXT;
 
 /// Why sleds could not be switched. Every sled is still a valid instruction.
 #[derive(Debug)]
 pub enum Error {
     /// The kernel will not synchronise the processors.
     Barrier(io::Error),
-    /// A seccomp filter would kill the process for asking that, or keeps luge from finding out.
+    /// A seccomp filter would kill the process for calling `membarrier`, or keeps luge from finding out.
     BarrierForbidden,
     /// The kernel will not make code writable, or written memory executable.
     Protection(io::Error),
@@ -77,7 +81,7 @@ impl fmt::Display for Error {
             ),
             Self::NoRoom(cause) => write!(
                 f,
-                "cannot map stubs within 2 GiB of the code: {cause}. Raise `ulimit -v` or \
+                "cannot map stubs within {JUMP_REACH_TEXT} of the code: {cause}. Raise `ulimit -v` or \
                  `vm.max_map_count`"
             ),
         }

@@ -1,8 +1,18 @@
 //! Finds the sleds in this process and switches them while other threads run through them.
 //!
-//! This crate is internal to luge and may change in any release. A *provider* finds sites in the
-//! loaded [`Object`]s; a [`Patcher`] groups them by function and points each at whichever
-//! [`Hook`] its caller picks. What a hook does is the caller's business.
+//! This crate is internal to luge and may change in any release. A *site* is an address that can be
+//! patched: a sled, or a slot of a global offset table (GOT). A [`Patcher`] groups the sites of the
+//! loaded [`Object`]s by function, and points each site at whichever [`Hook`] its caller picks.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `arch` | Encodes, decodes and stores machine code |
+//! | `loader` | Lists the loaded objects, keeps them loaded, and reads their memory |
+//! | `attribute`, `xray` | Read an object's tables of sleds |
+//! | `code` | Makes every write to code and to a GOT |
+//! | `patcher` | Numbers the functions, and decides which of them can be patched |
+//!
+//! Only `arch`, `loader` and `code` use `unsafe`.
 //!
 //! Code never loses execute permission and is never left writable. Stubs are never unmapped, and
 //! objects with sites are never unloaded. The crate is empty except on x86-64 Linux.
@@ -10,25 +20,21 @@
 
 #[path = "arch/x86_64/mod.rs"]
 mod arch;
-mod compiled;
-mod dynamic;
+mod attribute;
+mod code;
+mod discovery;
 mod error;
-mod imports;
-mod loops;
-mod memory;
-mod memory_file;
-mod near;
-mod needs;
-mod object;
-mod object_file;
+mod functions;
+mod loader;
 mod patcher;
-mod segment;
-mod sleds;
-mod slots;
-mod text;
+mod process;
+mod xray;
 
+pub use code::Hook;
+pub use discovery::{Imported, imports, objects_with_sleds};
 pub use error::Error;
-pub use imports::{Imported, imports, is_linked_statically};
-pub use needs::may_call_any;
-pub use object::{Object, build_id, is_in_program, loaded, loads, pin_object_at};
-pub use patcher::{Hook, Patcher, Skipped, Trampoline, disarm, find_obstacles, is_in_use};
+pub use loader::Object;
+pub use patcher::{Patcher, Skipped, disarm, find_obstacles, is_in_use};
+pub use process::{
+    build_id, is_in_program, is_linked_statically, loaded, loads, may_call_any, pin_object_at,
+};

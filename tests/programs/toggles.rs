@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use luge_patcher::{Hook, Object, Patcher, Trampoline};
+use luge_patcher::{Hook, Patcher};
 
 static PASSED: AtomicU64 = AtomicU64::new(0);
 static IS_DONE: AtomicBool = AtomicBool::new(false);
@@ -22,8 +22,8 @@ unsafe extern "C" fn count() {
 
 fn patcher() {
     let mut patcher = Patcher::default();
-    patcher.adopt(Object::with_sleds());
-    let hook = Hook::Call(unsafe { Trampoline::new(count) }, 1);
+    patcher.adopt(luge_patcher::objects_with_sleds());
+    let hook = unsafe { Hook::call(count, 1) };
     for toggle in 0..100_000 {
         assert_eq!(patcher.apply(|_, _| (toggle % 2 == 0).then_some(hook)).unwrap(), []);
     }

@@ -21,14 +21,12 @@ use quote::ToTokens;
 use syn::visit::Visit;
 use syn::{Attribute, Item, ItemMod, ItemUse, UseTree};
 
-/// Packages that are being rebuilt, and do not pass yet.
-const NOT_CHECKED_YET: &[&str] = &["luge-patcher"];
-
 /// The modules of each package that may say `unsafe`. A name covers the module's submodules, but `crate`
 /// covers only the root.
 const UNSAFE_MODULES: &[(&str, &[&str])] = &[
     ("luge-analyzer", &["crate::sys"]),
     ("luge-c", &["crate"]),
+    ("luge-patcher", &["crate::arch", "crate::code", "crate::loader"]),
     (
         "luge-sys",
         &[
@@ -550,7 +548,6 @@ fn product() -> Vec<Package> {
     let mut packages = workspace_packages();
     packages.retain(|it| !it.crate_roots.iter().any(is_tool));
     assert!(packages.iter().any(|it| it.name == "luge-analyzer" && it.crate_roots.len() == 2));
-    packages.retain(|it| !NOT_CHECKED_YET.contains(&&*it.name));
     packages
 }
 

@@ -8,7 +8,7 @@ use luge_format::options::Options;
 use luge_format::record::ID_SHIFT;
 use luge_format::sites::Role;
 use luge_format::skipped::{Obstacle, Skipped, warnings};
-use luge_patcher::{Hook, Imported, Object, Patcher, Trampoline};
+use luge_patcher::{Hook, Imported, Object, Patcher};
 use luge_recorder::{arch, ids, plan, shared};
 
 use super::fork_gate::NoFork;
@@ -67,7 +67,7 @@ impl Found {
     /// Searches the loaded objects. Call this without the control lock: it takes the loader's lock, under
     /// which a library's constructor takes the control lock.
     pub fn now(imports: &ImportFilter) -> Self {
-        let (loads, objects) = (luge_patcher::loads(), Object::with_sleds());
+        let (loads, objects) = (luge_patcher::loads(), luge_patcher::objects_with_sleds());
         let support = SUPPORT.get().filter(|_| !imports.0.is_empty());
         Self { loads, objects, imported: support.map_or(Vec::new(), |it| (it.find)(imports)) }
     }
@@ -93,10 +93,12 @@ pub struct Selection {
 
 /// The hook of a sled while its function is recorded or queried.
 fn tracing_hook(role: Role, origin: Origin, id: u32) -> Hook {
-    let Some(code) = arch::trampoline(role, origin) else { return Hook::Open };
+    let Some(code) = arch::trampoline(role, origin) else { return Hook::OPEN_GATE };
     // SAFETY: the recorder's object is pinned before anything is patched, and the code suits the role.
     #[allow(unsafe_code)]
-    Hook::Call(unsafe { Trampoline::new(code) }, id << ID_SHIFT)
+    unsafe {
+        Hook::call(code, id << ID_SHIFT)
+    }
 }
 
 impl Selection {

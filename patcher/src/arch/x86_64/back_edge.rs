@@ -12,24 +12,21 @@
 
 use std::arch::asm;
 
-use crate::Error;
-use crate::memory_file::MemoryFile;
-
 /// A processor fetches at least this much code at once, from an aligned address.
 const FETCH_BYTES: u64 = 16;
 
-/// A jump back to a function's entry sled, and the change that aims it past that.
+/// A jump back to a function's entry sled, and the change that aims it past the sled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct BackEdge {
     /// The address of the jump's operand.
     address: u64,
-    /// What its first `len` bytes become. The others stay.
+    /// The new operand, of which only the first `len` bytes differ from the old.
     new: [u8; 4],
     len: usize,
 }
 
 impl BackEdge {
-    /// For the jump that ends at `end`; `None` if it cannot reach the new target.
+    /// Describes the change to the jump that ends at `end`, or `None` if the jump cannot reach the new target.
     pub fn new(end: u64, operand_bytes: usize, old_target: u64, new_target: u64) -> Option<Self> {
         let distance = |target: u64| i32::try_from(target.wrapping_sub(end).cast_signed()).ok();
         let (old, new) = (distance(old_target)?.to_le_bytes(), distance(new_target)?);
@@ -44,6 +41,11 @@ impl BackEdge {
         self.address
     }
 
+    /// The bytes to write at [`Self::address`].
+    pub fn new_bytes(&self) -> &[u8] {
+        &self.new[..self.len]
+    }
+
     /// Whether no other thread can see half of the change. Through `/proc/self/mem`, the kernel may copy
     /// a byte at a time.
     pub fn is_atomic(self, uses_file: bool) -> bool {
@@ -54,24 +56,25 @@ impl BackEdge {
         }
     }
 
+    /// Makes the change by storing to the code.
+    ///
     /// # Safety
-    /// Without a `file` the jump is writable. The change is atomic, or there is no other thread.
-    pub unsafe fn retarget(self, file: Option<&MemoryFile>) -> Result<(), Error> {
+    /// The jump is writable. The change is atomic, or there is no other thread.
+    pub unsafe fn store(self) {
         let [low, high, ..] = self.new;
         // SAFETY: the caller's promise. Each store is one instruction, so that no signal handler comes
         // between its bytes. The two atomic bytes lie in one cache line, where a locked store need not be
         // aligned. Only a four-byte operand has a longer change.
         unsafe {
-            match (file, self.len) {
-                (Some(file), _) => file.write(self.address, &self.new[..self.len])?,
-                (None, 1) => (self.address as *mut u8).write_volatile(low),
-                (None, _) if self.is_atomic(false) => asm!(
+            match self.len {
+                1 => (self.address as *mut u8).write_volatile(low),
+                _ if self.is_atomic(false) => asm!(
                     "xchg word ptr [{address}], {new:x}",
                     address = in(reg) self.address,
                     new = inout(reg) u16::from_le_bytes([low, high]) => _,
                     options(nostack, preserves_flags),
                 ),
-                (None, _) => asm!(
+                _ => asm!(
                     "mov dword ptr [{address}], {new:e}",
                     address = in(reg) self.address,
                     new = in(reg) u32::from_le_bytes(self.new),
@@ -79,7 +82,6 @@ impl BackEdge {
                 ),
             }
         }
-        Ok(())
     }
 }
 
@@ -91,7 +93,7 @@ mod tests {
     fn only_a_change_that_one_fetch_sees_whole_is_atomic() {
         let change = |end, operand_bytes| {
             let edge = BackEdge::new(end, operand_bytes, 0x1_0000, 0x1_000b).unwrap();
-            (edge.new[..edge.len].to_vec(), edge.is_atomic(false), edge.is_atomic(true))
+            (edge.new_bytes().to_vec(), edge.is_atomic(false), edge.is_atomic(true))
         };
         assert_eq!(change(0x1_001c, 1), (vec![0xef], true, true));
         assert_eq!(change(0x1_0120, 4), (vec![0xeb], true, true));

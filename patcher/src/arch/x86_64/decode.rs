@@ -1,6 +1,8 @@
 //! The length of an instruction, and where the program goes after it.
 //!
-//! A whole decoder would add 145 KB to every program. The tests hold this one to iced-x86.
+//! A whole decoder would add 145 KB to every program. The tests compare this one with iced-x86.
+
+use super::sled::{self, BREAKPOINT};
 
 pub(crate) const LONGEST_INSTRUCTION_BYTES: usize = 15;
 
@@ -8,23 +10,23 @@ pub(crate) const LONGEST_INSTRUCTION_BYTES: usize = 15;
 pub(crate) struct Instruction {
     pub len: usize,
     pub flow: Flow,
-    /// The address that it names, if it does so as code that uses a jump table would.
+    /// The address in the instruction's operand, if the operand may refer to a jump table.
     pub table: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flow {
     Next,
-    /// It pushes a register or makes a call, which only a function that has a stack frame does.
+    /// The instruction pushes a register or makes a call, which only a function that has a stack frame does.
     UsesFrame,
-    /// Its last `operand_bytes` are the distance to its `target`.
+    /// A direct jump, whose last `operand_bytes` are the distance to `target`.
     Jump {
         target: u64,
         operand_bytes: usize,
         is_conditional: bool,
     },
     IndirectJump,
-    /// It returns or traps.
+    /// The instruction returns or traps.
     End,
 }
 
@@ -32,9 +34,9 @@ pub(crate) enum Flow {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Map {
     OneByte,
-    /// After `0F`.
+    /// The opcodes that follow `0F`.
     TwoByte,
-    /// Every opcode of the others has a ModRM byte, and so many bytes of immediate.
+    /// Any other map, whose opcodes all have a ModRM byte and this many bytes of immediate.
     Uniform(usize),
     /// The forms that APX has given to older instructions.
     Promoted,
@@ -45,7 +47,7 @@ struct Prefixes {
     operand_size: bool,
     address_size: bool,
     repeat_not_equal: bool,
-    /// `REX.W`.
+    /// Whether `REX.W` is set.
     wide: bool,
 }
 
@@ -81,7 +83,7 @@ impl Reader<'_> {
         Some(match *bytes {
             [byte] => byte.cast_signed().into(),
             [a, b, c, d] => i32::from_le_bytes([a, b, c, d]).into(),
-            // No other is a displacement, so its value is of no use.
+            // A displacement has one or four bytes, and no other number's value is needed.
             _ => 0,
         })
     }
@@ -202,8 +204,25 @@ fn layout(map: Map, opcode: u8, extension: u8, prefixes: &Prefixes) -> Option<(b
     })
 }
 
-/// The instruction that `bytes` start with, at `address`; `None` if it is not known.
-pub(crate) fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
+/// Decodes `bytes` that were copied from live code at `address`, where a debugger or another copy of luge
+/// may have changed them. `byte_in_file` gives the byte that a breakpoint hides.
+pub(crate) fn decode_live(
+    bytes: &mut [u8],
+    address: u64,
+    byte_in_file: &dyn Fn(u64) -> Option<u8>,
+) -> Option<Instruction> {
+    if let [first @ BREAKPOINT, ..] = bytes {
+        *first = byte_in_file(address)?;
+    }
+    // An attribute's sled that is on jumps to a stub, which comes back to the next instruction.
+    if bytes.first_chunk().is_some_and(sled::is_on) {
+        return Some(Instruction { len: sled::BYTES, flow: Flow::Next, table: None });
+    }
+    decode(bytes, address)
+}
+
+/// Decodes the instruction at `address`, which `bytes` start with. Returns `None` for an unknown one.
+fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
     let bytes = &bytes[..bytes.len().min(LONGEST_INSTRUCTION_BYTES)];
     let mut reader = Reader { bytes, position: 0 };
     let (prefixes, map) = reader.prefixes()?;
@@ -224,7 +243,7 @@ pub(crate) fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         })
     };
     let flow = match (map, opcode, extension) {
-        // The last is `xbegin`.
+        // `C7 /7` is `xbegin`, which jumps if its transaction aborts.
         (Map::OneByte, 0x70..=0x7f | 0xe0..=0xe3, _) | (Map::OneByte, 0xc7, 7) => jump(true)?,
         (Map::TwoByte, 0x80..=0x8f, _) => jump(true)?,
         (Map::OneByte, 0xe9 | 0xeb, _) => jump(false)?,

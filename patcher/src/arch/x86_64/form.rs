@@ -1,6 +1,6 @@
-//! The shapes that a site has. The patcher sees each as the [`Sled`] that would do the same.
+//! The forms of machine code that a site may have. The patcher sees each as the [`Sled`] that would do the same.
 //!
-//! XRay's two shapes each hold bytes that no thread runs while they are off. Those are written first,
+//! XRay's two forms each hold bytes that no thread runs while they are off. Those bytes are written first,
 //! and then one byte switches the site. They are never put back, because a thread may be about to
 //! run them, and a debugger may restore the byte that leads there.
 //!
@@ -18,7 +18,7 @@ use luge_format::xray::Kind;
 
 use super::sled::{self, BREAKPOINT, JUMP, Sled, Step};
 
-/// No form is longer.
+/// The size of an XRay sled, which no other form exceeds.
 pub(crate) const XRAY_BYTES: usize = 11;
 const SHORT_JUMP: u8 = 0xeb;
 const SKIP_ALL: u8 = XRAY_BYTES as u8 - 2;
@@ -26,13 +26,13 @@ const RETURN: u8 = 0xc3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Form {
-    /// The attribute's.
+    /// The attribute's six-byte nop.
     Nop,
-    /// XRay's, at an entry or a tail call.
+    /// XRay's jump over nine bytes, at an entry or a tail call.
     Skip,
-    /// The same, before a tail call that is made only on this condition. LLVM 19 has none.
+    /// A `Skip` before a conditional tail call, with the call's condition code. LLVM 19 emits none.
     SkipIf(u8),
-    /// XRay's, at an exit.
+    /// XRay's `ret` and padding, at an exit.
     Return,
 }
 
@@ -49,7 +49,7 @@ fn jump_offset(address: u64) -> usize {
 }
 
 impl Form {
-    /// That of a sled of XRay's, before the instruction that starts with `next`.
+    /// The form of an XRay sled. `next` is the start of the instruction that follows the sled.
     pub fn of(kind: Kind, next: Option<[u8; 2]>) -> Self {
         match (kind, next) {
             (Kind::Return, _) => Self::Return,
@@ -60,7 +60,7 @@ impl Form {
         }
     }
 
-    /// How far on from the site the program goes on. At a `ret`, only a backtrace uses that.
+    /// The distance from the site to where the program resumes. For a `ret`, only backtraces use it.
     pub fn len(self) -> u64 {
         match self {
             Self::Nop => sled::BYTES as u64,
@@ -69,7 +69,7 @@ impl Form {
         }
     }
 
-    /// The sled that does what a site of XRay's does; `None` if it holds something else.
+    /// The sled that would do the same as an XRay site, or `None` if the bytes `found` there are foreign.
     pub fn as_sled(self, address: u64, found: [u8; XRAY_BYTES]) -> Option<Sled> {
         let at = match (self == Self::Return, found) {
             (true, [RETURN, ..]) | (false, [SHORT_JUMP | BREAKPOINT, SKIP_ALL, ..]) => {
@@ -84,7 +84,7 @@ impl Form {
         sled::jump(address, end.wrapping_add_signed(i32::from_le_bytes(operand).into()))
     }
 
-    /// What takes a site of XRay's at `address` one `step` towards doing what `new` would.
+    /// The stores that take the XRay site at `address` one `step` towards doing what `new` would.
     pub fn stores(self, step: Step, address: u64, new: &Sled) -> [Option<Store>; 2] {
         let at = if self == Self::Return { 0 } else { jump_offset(address) };
         let operand = sled::target(address, new)

@@ -18,7 +18,7 @@ pub(crate) const NOP: Sled = [0x48, 0x0f, 0x1f, 0x44, 0, 0];
 
 const TEST: u8 = 0xa9;
 pub(super) const JUMP: u8 = 0xe9;
-pub(crate) const BREAKPOINT: u8 = 0xcc;
+pub(super) const BREAKPOINT: u8 = 0xcc;
 
 /// A sled at `address` that jumps to `target`, if it can reach.
 pub(crate) fn jump(address: u64, target: u64) -> Option<Sled> {
@@ -37,14 +37,14 @@ pub(super) fn displacement(end: u64, target: u64) -> Option<[u8; 4]> {
     i32::try_from(target.wrapping_sub(end).cast_signed()).ok().map(i32::to_le_bytes)
 }
 
-/// Whether `found` is `expected`, but for a debugger's breakpoint on it.
+/// Whether `found` is `expected`, ignoring a debugger's breakpoint on it.
 #[inline]
-pub(crate) fn is(found: &Sled, expected: &Sled) -> bool {
+pub(crate) fn matches(found: &Sled, expected: &Sled) -> bool {
     found[1] == expected[1] && found[2..] == expected[2..] && matches!(found[0], 0x48 | BREAKPOINT)
 }
 
-/// Whether `found` is a sled that jumps. No compiler gives a jump that prefix.
-pub(crate) fn is_on(found: &Sled) -> bool {
+/// Whether `found` is a sled that jumps. No compiler gives a jump the sled's `REX.W` prefix.
+pub(super) fn is_on(found: &Sled) -> bool {
     found[0] == NOP[0] && is_jump(found)
 }
 
@@ -52,9 +52,9 @@ pub(crate) fn is_jump(found: &Sled) -> bool {
     found[1] == JUMP
 }
 
-/// Whether `found` is one of the states above that do nothing.
+/// Whether `found` is the nop or the `test`, neither of which does anything.
 pub(crate) fn is_idle(found: &Sled) -> bool {
-    is(found, &NOP) || matches!(found, [0x48 | BREAKPOINT, TEST, ..])
+    matches(found, &NOP) || matches!(found, [0x48 | BREAKPOINT, TEST, ..])
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,12 +67,12 @@ pub(crate) enum Step {
 pub(crate) const STEPS: [Step; 3] = [Step::Disarm, Step::Operand, Step::Arm];
 
 impl Step {
-    /// Which of a sled's bytes it writes.
+    /// The offsets of the bytes that this step writes.
     pub fn bytes(self) -> std::ops::Range<usize> {
         if self == Self::Operand { 2..BYTES } else { 1..2 }
     }
 
-    /// A sled that has those bytes as they are to be, on the way to `new`.
+    /// A sled whose [`Self::bytes`] are what this step writes on the way to `new`.
     pub fn result(self, new: &Sled) -> Sled {
         if self == Self::Disarm { [TEST; BYTES] } else { *new }
     }

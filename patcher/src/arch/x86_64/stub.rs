@@ -8,18 +8,21 @@
 //! jmp  site_end
 //! ```
 //!
-//! The stub of a `ret` ends with that, and the stub of a conditional tail call starts by going to its
-//! end unless the condition holds.
+//! So a trampoline finds its argument at `[rsp+8]` and the end of the sled at `[rsp+16]`. An import's
+//! trampoline instead finds a `Link` at `[rsp]`, and above that the call as the program made it.
+//!
+//! The stub of a `ret` ends with `ret` in place of the `jmp`. The stub of a conditional tail call starts
+//! by skipping to its `jmp` unless the condition holds.
 //!
 //! An area holds the code of all its stubs, then the addresses that each one reads.
 
 use super::form::Form;
 use super::sled::displacement;
 
-/// A power of two, so that no stub straddles a cache line.
+/// The size of a stub's code is a power of two, so that no stub straddles a cache line.
 const CODE_BYTES: usize = 32;
 
-/// The room that `stubs` stubs and the addresses of `trampolines` trampolines need.
+/// The bytes that `stubs` stubs and the addresses of `trampolines` trampolines need.
 pub(crate) fn area_bytes(stubs: usize, trampolines: usize) -> usize {
     stubs * (CODE_BYTES + 8) + trampolines * 8
 }
@@ -38,7 +41,7 @@ pub(crate) struct Area<'a> {
 }
 
 impl<'a> Area<'a> {
-    /// `bytes` lie at `base`, and are at least [`area_bytes`].
+    /// `bytes` lie at `base`, and are at least [`area_bytes`] long.
     pub fn new(base: u64, bytes: &'a mut [u8], stubs: usize, trampolines: &'a [u64]) -> Self {
         let mut area = Self { base, bytes, stubs, trampolines };
         for (index, &trampoline) in trampolines.iter().enumerate() {
@@ -47,14 +50,14 @@ impl<'a> Area<'a> {
         area
     }
 
-    /// Stores the `index`th address after the code, and returns where.
+    /// Stores the `index`th address after the code, and returns where it lies.
     fn put_address(&mut self, index: usize, value: u64) -> u64 {
         let offset = self.stubs * CODE_BYTES + index * 8;
         self.bytes[offset..offset + 8].copy_from_slice(&value.to_le_bytes());
         self.base + offset as u64
     }
 
-    /// Writes stub number `index`, which calls the trampoline at that place in the list.
+    /// Writes stub number `index`, which calls the trampoline whose index is `trampoline`.
     pub fn assemble(
         &mut self,
         index: usize,
@@ -91,12 +94,13 @@ impl<'a> Area<'a> {
     }
 }
 
-/// The size of a [`diversion`].
-pub(crate) const DIVERSION_BYTES: usize = 32;
+/// The size of a [`import_stub`].
+pub(crate) const IMPORT_STUB_BYTES: usize = 32;
 
-/// What an import's slot leads to: `endbr64; push link; jmp trampoline`. It may lie anywhere.
-pub(crate) fn diversion(link: u64, trampoline: u64) -> [u8; DIVERSION_BYTES] {
-    let mut code = [0; DIVERSION_BYTES];
+/// The stub that a GOT slot points to: `endbr64; push link; jmp trampoline`. It needs no
+/// displacement, so it may lie anywhere.
+pub(crate) fn import_stub(link: u64, trampoline: u64) -> [u8; IMPORT_STUB_BYTES] {
+    let mut code = [0; IMPORT_STUB_BYTES];
     code[..16].copy_from_slice(b"\xf3\x0f\x1e\xfa\xff\x35\x06\0\0\0\xff\x25\x08\0\0\0");
     code[16..24].copy_from_slice(&link.to_le_bytes());
     code[24..].copy_from_slice(&trampoline.to_le_bytes());

@@ -12,7 +12,7 @@ use crossbeam_utils::CachePadded;
 use luge_format::filter::Glob;
 use luge_format::function::Origin;
 use luge_format::sites::Role;
-use luge_patcher::{Hook, Trampoline};
+use luge_patcher::Hook;
 use luge_recorder::arch;
 use luge_recorder::callbacks::HANDLER_CALLBACK;
 use luge_sys::arch::{own_mark, tls};
@@ -106,7 +106,7 @@ impl HandlerSlot {
 fn hook(role: Role, origin: Origin, id: u32) -> Option<Hook> {
     let (code, number) = arch::handler_trampoline(role, origin, id)?;
     // SAFETY: the recorder's object is pinned before anything is patched, and the code keeps every register.
-    let hook = Hook::Call(unsafe { Trampoline::new(code) }, number);
+    let hook = unsafe { Hook::call(code, number) };
     SLOTS.iter().any(|slot| slot.wants(id)).then_some(hook)
 }
 

@@ -3,7 +3,7 @@
 use luge_format::function::Function;
 use luge_format::import::{self, CType, Import, Signature};
 use luge_format::sites::Role;
-use luge_patcher::{Hook, Imported, Patcher, Trampoline};
+use luge_patcher::{Hook, Imported, Patcher};
 
 use luge_recorder::arch::{self, ImportLayout, ValueType};
 use luge_recorder::plan;
@@ -115,7 +115,7 @@ impl Provider for Imports {
     fn hook(&self, place: usize) -> Option<Hook> {
         let layout = std::ptr::from_ref(self.at(place)?.layout?).expose_provenance();
         // SAFETY: the recorder's object is pinned before anything is patched, and the code makes the call.
-        Some(Hook::Divert(unsafe { Trampoline::new(arch::import_trampoline()) }, layout))
+        Some(unsafe { Hook::interpose(arch::import_trampoline(), layout) })
     }
 
     fn is_taken(&self, filter: &ImportFilter, place: usize, function: &Function) -> bool {

@@ -1,13 +1,12 @@
 //! Writing code through `/proc/self/mem`, which needs no mapping to be writable.
-#![allow(unsafe_code)]
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use crate::Error;
+use crate::error::Error;
 
-/// It is opened for each batch: one kept over a `fork` would write to the parent.
-pub(crate) struct MemoryFile(File);
+/// The file is opened anew for each batch of writes, because after a `fork` it would write to the parent.
+pub(super) struct MemoryFile(File);
 
 impl MemoryFile {
     pub fn open() -> Result<Self, Error> {
@@ -17,7 +16,7 @@ impl MemoryFile {
     }
 
     /// # Safety
-    /// Nothing relies on what lies at `address` for the length of `bytes`.
+    /// Storing `bytes` at `address` would be sound if the memory were writable, even a byte at a time.
     pub unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Error> {
         self.0.write_all_at(bytes, address).map_err(Error::MemoryFile)
     }

@@ -14,7 +14,7 @@
 //! Recursion is a `call`, and a tail call has a sled before it, so neither is taken for one.
 //!
 //! LLVM never sets up a frame inside a loop. So only the code that is reached without a frame is
-//! searched, and most functions are done with at their first instruction.
+//! searched, and most functions are ruled out by their first instruction.
 
 use std::ops::RangeInclusive;
 
@@ -26,39 +26,32 @@ use rustc_hash::FxBuildHasher;
 use crate::arch::back_edge::BackEdge;
 use crate::arch::decode::{self, Flow, Instruction, LONGEST_INSTRUCTION_BYTES};
 use crate::arch::form::XRAY_BYTES;
-use crate::arch::sled::{self, BREAKPOINT};
-use crate::memory::Memory;
+use crate::arch::jump_table;
+use crate::loader::ObjectMemory;
 
-/// One function of the compiler's.
-pub(crate) struct Code<'a> {
-    pub memory: &'a Memory,
+/// The machine code of one function that has XRay sleds.
+pub(super) struct FunctionCode<'a> {
+    pub memory: &'a ObjectMemory,
     /// The byte that the object's file has for an address, where memory may have a breakpoint.
     pub byte_in_file: &'a dyn Fn(u64) -> Option<u8>,
     pub start: u64,
-    /// Its end, if a symbol or the unwinding information gives that.
+    /// The function's end, if a symbol or the unwind tables give it.
     pub end: Option<u64>,
     pub sleds: &'a [Sled],
 }
 
-impl Code<'_> {
+impl FunctionCode<'_> {
     fn decode(&self, address: u64) -> Result<Instruction, Obstacle> {
-        let mut room = [0; LONGEST_INSTRUCTION_BYTES];
-        let bytes = self.memory.copy(address, &mut room);
-        if let [first @ BREAKPOINT, ..] = bytes {
-            *first = (self.byte_in_file)(address).ok_or(Obstacle::UnknownCode)?;
-        }
-        // Another copy of luge has switched on a sled of the attribute's.
-        if bytes.first_chunk().is_some_and(sled::is_on) {
-            return Ok(Instruction { len: sled::BYTES, flow: Flow::Next, table: None });
-        }
-        decode::decode(bytes, address).ok_or(Obstacle::UnknownCode)
+        let mut buffer = [0; LONGEST_INSTRUCTION_BYTES];
+        let bytes = self.memory.copy(address, &mut buffer);
+        decode::decode_live(bytes, address, self.byte_in_file).ok_or(Obstacle::UnknownCode)
     }
 
     fn sled_at(&self, address: u64) -> Option<Kind> {
         self.sleds.iter().find(|sled| sled.address == address).map(|sled| sled.kind)
     }
 
-    /// The end of the tail call whose sled is at `address`, and whether the function may go on there.
+    /// The end of the tail call whose sled is at `address`, and whether the call is conditional.
     fn tail_call(&self, address: u64) -> Result<(u64, bool), Obstacle> {
         let jump_address = address + XRAY_BYTES as u64;
         let jump = self.decode(jump_address)?;
@@ -120,8 +113,8 @@ impl Code<'_> {
         Ok(edges)
     }
 
-    /// The addresses of the instructions from `body` on, less sleds and tail calls. It also checks that
-    /// the function has a jump table, and that none leads to the `head`.
+    /// The addresses of the instructions from `body` on, except sleds and tail calls. Fails unless the
+    /// function has a jump table, or if a table leads to the `head`.
     fn all_instructions(
         &self,
         body: u64,
@@ -150,14 +143,9 @@ impl Code<'_> {
         for &table in &tables {
             let next_table = tables.iter().copied().filter(|&other| other > table).min();
             let entries = table..next_table.unwrap_or(u64::MAX);
-            // Entries are offsets from the table, or else addresses.
-            let offsets =
-                entries.clone().step_by(4).map_while(|entry| self.memory.follow(entry, table));
-            let absolute = entries
-                .step_by(8)
-                .map_while(|entry| self.memory.read(entry).map(u64::from_le_bytes));
             let is_inside = |target: &u64| (self.start..=end).contains(target);
-            let targets = offsets.take_while(is_inside).chain(absolute.take_while(is_inside));
+            let read = |entry| self.memory.read(entry);
+            let targets = jump_table::targets(entries, read, is_inside);
             // A computed `goto` takes the address of a label itself.
             for target in targets.chain(Some(table).filter(is_inside)) {
                 if head.contains(&target) {

@@ -1,22 +1,18 @@
-//! Executable memory within a 32-bit jump of given code.
-#![allow(unsafe_code)]
+//! Executable memory for stubs, within a jump's reach of their sites.
 
 use std::io;
 use std::ops::Range;
 
 use region::Protection;
 
-use crate::Error;
-use crate::memory_file::MemoryFile;
-
-/// Above code that lies higher than this is the room that the main stack grows into.
-const LIBRARIES_AND_STACK: u64 = 0x7000_0000_0000;
-const REACH: u64 = i32::MAX as u64 - 4096;
+use super::memory_file::MemoryFile;
+use crate::arch::{JUMP_REACH, LIBRARIES_AND_STACK};
+use crate::error::Error;
 
 /// Maps `len` bytes within reach of all of `code`, lets `fill` write them knowing their address,
-/// makes them executable and returns that address. They are never unmapped: a thread may be inside
-/// at any later time.
-pub(crate) fn emit(
+/// makes them executable and returns that address. The memory is never unmapped, because a thread may be
+/// running in it at any later time.
+pub(super) fn emit(
     code: &Range<u64>,
     len: usize,
     file: Option<&MemoryFile>,
@@ -27,7 +23,7 @@ pub(crate) fn emit(
     let start = map_near(code, len, libc::PROT_READ | access)?;
     let mut copy = vec![0; if file.is_some() { len } else { 0 }];
     // SAFETY: the mapping is new, `len` long, writable unless there is a file, and known to nobody
-    // else. So it may be written, change protection, or go.
+    // else. So it may be written, change protection, or be unmapped.
     unsafe {
         let bytes =
             if file.is_some() { &mut copy } else { std::slice::from_raw_parts_mut(start, len) };
@@ -42,8 +38,9 @@ pub(crate) fn emit(
 }
 
 fn map_near(code: &Range<u64>, len: usize, protection: libc::c_int) -> Result<*mut u8, Error> {
-    let allowed = code.end.saturating_sub(REACH)..(code.start + REACH).saturating_sub(len as u64);
-    // Below the code first, then from the far end above it, where the heap reaches last.
+    let allowed =
+        code.end.saturating_sub(JUMP_REACH)..(code.start + JUMP_REACH).saturating_sub(len as u64);
+    // Try below the code first. Then try above it, starting at the far end, which the heap reaches last.
     let step = (len as u64).next_multiple_of(1 << 20);
     let below =
         (1..).map_while(|n| code.start.checked_sub(n * step).filter(|&at| at >= allowed.start));
@@ -56,7 +53,7 @@ fn map_near(code: &Range<u64>, len: usize, protection: libc::c_int) -> Result<*m
             return Err(Error::NoRoom(io::Error::last_os_error()));
         }
         if allowed.contains(&(start as u64)) {
-            // Mapping it again takes the page faults all at once.
+            // Mapping the range again takes the page faults all at once.
             let flags = flags | libc::MAP_FIXED | libc::MAP_POPULATE;
             // SAFETY: this replaces only the mapping that was made just now.
             return match unsafe { libc::mmap(start, len, protection, flags, -1, 0) } {
@@ -64,7 +61,7 @@ fn map_near(code: &Range<u64>, len: usize, protection: libc::c_int) -> Result<*m
                 _ => Ok(start.cast()),
             };
         }
-        // SAFETY: it was mapped just now, and is unused.
+        // SAFETY: the range was mapped just now, and is unused.
         unsafe { libc::munmap(start, len) };
     }
     Err(Error::NoRoom(io::ErrorKind::AddrInUse.into()))

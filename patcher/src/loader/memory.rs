@@ -1,37 +1,36 @@
-//! Copying from an object that is loaded, at addresses that may be wrong.
-#![allow(unsafe_code)]
+//! Reads of a loaded object's memory. Addresses come from decoded code and may be wrong, so each is checked.
 
 use std::ops::Range;
 
-use crate::Object;
+use super::object::Object;
 
 /// The readable segments of an object that is never unmapped.
-pub(crate) struct Memory {
+pub(crate) struct ObjectMemory {
     segments: Vec<Range<u64>>,
-    /// The address of its `.eh_frame_hdr`.
+    /// The address of the object's `.eh_frame_hdr`.
     unwind_index: Option<u64>,
 }
 
-impl Memory {
+impl ObjectMemory {
     pub fn of(object: &Object) -> Self {
-        let loaded = object.layout.segments(libc::PT_LOAD);
+        let loaded = object.layout().segments(libc::PT_LOAD);
         let segments = loaded.filter(|(_, flags)| flags & libc::PF_R != 0).map(|(range, _)| range);
-        let unwind_index = object.layout.segments(libc::PT_GNU_EH_FRAME).next();
+        let unwind_index = object.layout().segments(libc::PT_GNU_EH_FRAME).next();
         Self {
             segments: segments.collect(),
             unwind_index: unwind_index.map(|(range, _)| range.start),
         }
     }
 
-    /// Fills as much of `room` as lies between `address` and the end of its segment, and returns that.
-    pub fn copy<'a>(&self, address: u64, room: &'a mut [u8]) -> &'a mut [u8] {
+    /// Copies from `address` until `buffer` is full or the segment ends. Returns the part that was filled.
+    pub fn copy<'a>(&self, address: u64, buffer: &'a mut [u8]) -> &'a mut [u8] {
         let Some(segment) = self.segments.iter().find(|it| it.contains(&address)) else {
             return &mut [];
         };
-        let len = room.len().min((segment.end - address) as usize);
+        let len = buffer.len().min((segment.end - address) as usize);
         // SAFETY: the bytes lie in a readable segment. No reference is made to them, as they may change.
-        unsafe { std::ptr::copy_nonoverlapping(address as *const u8, room.as_mut_ptr(), len) };
-        &mut room[..len]
+        unsafe { std::ptr::copy_nonoverlapping(address as *const u8, buffer.as_mut_ptr(), len) };
+        &mut buffer[..len]
     }
 
     pub fn read<const LEN: usize>(&self, address: u64) -> Option<[u8; LEN]> {
@@ -39,29 +38,29 @@ impl Memory {
         (self.copy(address, &mut bytes).len() == LEN).then_some(bytes)
     }
 
-    /// What the four-byte offset at `address` leads to from `base`.
-    pub fn follow(&self, address: u64, base: u64) -> Option<u64> {
+    /// Reads a signed 32-bit offset at `address`, and adds it to `base`.
+    pub fn add_offset_at(&self, address: u64, base: u64) -> Option<u64> {
         Some(base.wrapping_add_signed(i32::from_le_bytes(self.read(address)?).into()))
     }
 
-    /// The end of the function at `start`, by its unwinding information.
+    /// The end of the function at `start`, according to the unwind tables.
     pub fn function_end(&self, start: u64) -> Option<u64> {
         /// The version, and the encodings that every linker uses: all numbers have four bytes.
         const HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
         let index = self.unwind_index.filter(|&index| self.read(index) == Some(HEADER))?;
         let mut candidates = 0..u64::from(u32::from_le_bytes(self.read(index + 8)?));
-        // Each row has a function's start and the address of its description, in order of start.
+        // Each row has a function's start and the address of its frame description entry (FDE), sorted by start.
         while !candidates.is_empty() {
             let middle = candidates.start.midpoint(candidates.end);
             let row = index + 12 + 8 * middle;
-            match self.follow(row, index)?.cmp(&start) {
+            match self.add_offset_at(row, index)?.cmp(&start) {
                 std::cmp::Ordering::Less => candidates.start = middle + 1,
                 std::cmp::Ordering::Greater => candidates.end = middle,
                 std::cmp::Ordering::Equal => {
-                    // After its length and its kind, a description has the start again, and the size.
-                    let start_field = self.follow(row + 4, index)? + 8;
-                    let is_understood = self.follow(start_field, start_field)? == start;
-                    return self.follow(start_field + 4, start).filter(|_| is_understood);
+                    // After its length and CIE pointer, an FDE has the function's start again, and its size.
+                    let start_field = self.add_offset_at(row + 4, index)? + 8;
+                    let is_understood = self.add_offset_at(start_field, start_field)? == start;
+                    return self.add_offset_at(start_field + 4, start).filter(|_| is_understood);
                 }
             }
         }

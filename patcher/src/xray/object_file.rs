@@ -1,5 +1,4 @@
-//! Finds the file that a loaded object came from, though its path may now lead to another or to none.
-#![allow(unsafe_code)]
+//! Finds the file that a loaded object came from, though its path may now lead to another file or to none.
 
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
@@ -9,14 +8,14 @@ use std::path::{Path, PathBuf};
 
 use luge_format::binary::Binary;
 
-use crate::object::Layout;
+use crate::loader::{Layout, auxv};
 
 /// What the kernel adds to the name of a mapped file that has been unlinked.
 const DELETED: &[u8] = b" (deleted)";
 
-/// The very file that an object was loaded from.
+/// The file that an object was loaded from.
 pub(crate) struct ObjectFile {
-    /// Where it is or was, for its name and for the debug files beside it.
+    /// Where the file is or was. Debug files are looked for beside this path.
     pub path: PathBuf,
     pub binary: Binary,
     pub raw: File,
@@ -24,13 +23,13 @@ pub(crate) struct ObjectFile {
 
 /// One line of `/proc/self/maps`.
 struct Mapping {
-    /// Its first and last address, as `/proc/self/map_files` spells them.
+    /// The range of addresses, as `/proc/self/map_files` spells them.
     addresses: String,
     path: PathBuf,
 }
 
 pub(crate) fn open(path: &Path) -> Option<File> {
-    // Whatever lies there now, it must not block.
+    // The path may now name a FIFO or a terminal, and opening either must have no effect.
     File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path).ok()
 }
 
@@ -53,28 +52,20 @@ fn mapping_at(address: u64) -> Option<Mapping> {
     })
 }
 
-/// The path by which the program was started.
-fn started_as() -> Option<PathBuf> {
-    // SAFETY: the auxiliary vector has no such entry, or one that leads to a C string that stays.
-    unsafe {
-        let path = libc::getauxval(libc::AT_EXECFN) as *const libc::c_char;
-        (!path.is_null()).then(|| path_of(CStr::from_ptr(path).to_bytes()))
-    }
-}
-
 impl ObjectFile {
-    /// That of the object which the loader knows as `loaded_as`; `None` if it is out of reach.
-    pub fn find(loaded_as: &CStr, identity: &Identity) -> Option<Self> {
-        let at_path = |path: PathBuf| Self::open_if_same(&path, identity);
+    /// Opens the file of the object that the loader knows as `loaded_as`, if the file can be reached.
+    pub fn find(loaded_as: &CStr, fingerprint: &Fingerprint) -> Option<Self> {
+        let at_path = |path: PathBuf| Self::open_if_same(&path, fingerprint);
         let usual = match loaded_as.to_bytes() {
-            // The second is for a process that has no `/proc`, or was started by running the loader.
-            [] => at_path("/proc/self/exe".into()).or_else(|| at_path(started_as()?)),
+            // The second path is for a process that has no `/proc`, or was started by running the loader.
+            [] => at_path("/proc/self/exe".into())
+                .or_else(|| at_path(path_of(auxv::executed_path()?.to_bytes()))),
             path @ [b'/', ..] => at_path(path_of(path)),
-            // The working directory may have changed since.
+            // A relative path is of no use, as the working directory may have changed.
             _ => None,
         };
         usual.or_else(|| {
-            let Mapping { addresses, path } = mapping_at(identity.code_address)?;
+            let Mapping { addresses, path } = mapping_at(fingerprint.code_address)?;
             // The kernel follows a rename. It opens a deleted file only for `CAP_CHECKPOINT_RESTORE`.
             let link = format!("/proc/self/map_files/{addresses}");
             let file = at_path(path.clone()).or_else(|| at_path(link.into()))?;
@@ -82,26 +73,26 @@ impl ObjectFile {
         })
     }
 
-    fn open_if_same(path: &Path, identity: &Identity) -> Option<Self> {
+    fn open_if_same(path: &Path, fingerprint: &Fingerprint) -> Option<Self> {
         let raw = open(path)?;
         let mut binary = Binary::new(raw.try_clone().ok()?)?;
-        let is_same = binary.build_id() == identity.build_id
-            && binary.loaded_segments() == identity.loaded_segments;
+        let is_same = binary.build_id() == fingerprint.build_id
+            && binary.loaded_segments() == fingerprint.loaded_segments;
         is_same.then(|| Self { path: path.into(), binary, raw })
     }
 }
 
-/// What tells an object's file from another that has taken its place. It outlives the object.
-pub(crate) struct Identity {
+/// Tells an object's file from another that has replaced it. A fingerprint may outlive its object.
+pub(crate) struct Fingerprint {
     build_id: Vec<u8>,
-    /// For a file that has no build id: the link addresses of its segments.
+    /// The link addresses of the segments, which tell files apart that have no build id.
     loaded_segments: Vec<std::ops::Range<u64>>,
     pub code_address: u64,
 }
 
-impl Identity {
+impl Fingerprint {
     pub fn of(layout: Layout) -> Self {
-        let loaded = layout.headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+        let loaded = layout.headers().iter().filter(|header| header.p_type == libc::PT_LOAD);
         Self {
             build_id: layout.build_id().into(),
             loaded_segments: loaded.map(|it| it.p_vaddr..it.p_vaddr + it.p_memsz).collect(),
@@ -112,8 +103,8 @@ impl Identity {
 
 /// The byte that an object's `file` has for the `address` at which it is loaded.
 pub(crate) fn byte_at(file: &File, layout: Layout, address: u64) -> Option<u8> {
-    let link_address = address.wrapping_sub(layout.bias);
-    let segment = layout.headers.iter().find(|header| {
+    let link_address = address.wrapping_sub(layout.bias());
+    let segment = layout.headers().iter().find(|header| {
         header.p_type == libc::PT_LOAD
             && link_address.wrapping_sub(header.p_vaddr) < header.p_filesz
     })?;

@@ -1,0 +1,20 @@
+//! Every write to live code and to a global offset table, and the stubs that those writes lead to.
+//!
+//! Sites are made only from an object's own tables, and are checked before they are written. So other
+//! modules choose which hook a site gets, but cannot cause a write to any other address.
+#![allow(unsafe_code)]
+
+mod got;
+mod hook;
+mod memory_file;
+mod rewrite;
+mod segment;
+mod stub_memory;
+mod tables;
+mod text;
+
+pub(crate) use got::{GotSlot, GotSlots};
+pub use hook::Hook;
+pub(crate) use rewrite::{ThreadCheck, disarm, retarget, rewrite};
+pub(crate) use segment::{Segment, Site};
+pub(crate) use tables::{attribute_segments, xray_segments};

@@ -182,7 +182,7 @@ impl ChannelRing {
                 before: slot.messages(),
                 dropped: self.dropped.load(Relaxed),
             };
-            if held.begin_block(header, &opening.words()) {
+            if held.begin_block(header.fixed_words(), &opening.words()) {
                 journal::count(tally);
             }
             self.lane(author::lane()).store(ptr::from_ref(slot).cast_mut(), Release);

@@ -42,8 +42,8 @@ fn lock_sites() -> MutexGuard<'static, Sites> {
 /// Switches off each site whose function and role are not `wanted`. Returns `false`, and does nothing,
 /// while the [`Patcher`] is using the sites.
 ///
-/// This function neither allocates nor waits, and needs no barrier, so it may run inside a traced call. The next
-/// [`Patcher::apply`] restores the sites' original bytes.
+/// This function neither allocates nor waits, and needs no barrier, so it may run inside a traced call.
+/// The next [`Patcher::apply`] restores the sites' original bytes.
 pub fn disarm(wanted: &dyn Fn(usize, Role) -> bool) -> Result<bool, Error> {
     let Ok(mut sites) = SITES.try_lock() else { return Ok(false) };
     let Sites { segments, slots, uses_memory_file } = &mut *sites;

@@ -49,7 +49,7 @@ impl ObjectMemory {
         const HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
         let index = self.unwind_index.filter(|&index| self.read(index) == Some(HEADER))?;
         let mut candidates = 0..u64::from(u32::from_le_bytes(self.read(index + 8)?));
-        // Each row has a function's start and the address of its frame description entry (FDE), sorted by start.
+        // The rows are sorted. Each has a function's start, and where its frame description entry (FDE) is.
         while !candidates.is_empty() {
             let middle = candidates.start.midpoint(candidates.end);
             let row = index + 12 + 8 * middle;

@@ -18,6 +18,7 @@ pub(crate) struct ObjectFile {
     /// Where the file is or was. Debug files are looked for beside this path.
     pub path: PathBuf,
     pub binary: Binary,
+    /// The same file, for reading single bytes of code.
     pub raw: File,
 }
 

@@ -26,7 +26,7 @@ pub(crate) struct BackEdge {
 }
 
 impl BackEdge {
-    /// Describes the change to the jump that ends at `end`, or `None` if the jump cannot reach the new target.
+    /// The change to the jump that ends at `end`, or `None` if the jump cannot reach the new target.
     pub fn new(end: u64, operand_bytes: usize, old_target: u64, new_target: u64) -> Option<Self> {
         let distance = |target: u64| i32::try_from(target.wrapping_sub(end).cast_signed()).ok();
         let (old, new) = (distance(old_target)?.to_le_bytes(), distance(new_target)?);

@@ -1,4 +1,4 @@
-//! The forms of machine code that a site may have. The patcher sees each as the [`Sled`] that would do the same.
+//! The forms that a site's code may have. The patcher sees each as the [`Sled`] that would do the same.
 //!
 //! XRay's two forms each hold bytes that no thread runs while they are off. Those bytes are written first,
 //! and then one byte switches the site. They are never put back, because a thread may be about to

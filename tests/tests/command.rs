@@ -100,7 +100,7 @@ fn cargo_run_and_cargo_test_are_traced_with_a_renamed_dependency() {
 }
 
 #[test]
-fn ctrl_c_leaves_a_readable_trace() {
+fn ctrl_c_leaves_a_whole_trace() {
     let program = program();
     let mut record = program.recording(&[], &["forever"]);
     // As in a terminal, even if the tests run in the background with the signal ignored.
@@ -128,7 +128,7 @@ fn ctrl_c_leaves_a_readable_trace() {
         (report.number("api::leaf", "calls"), report.number("api::around", "unfinished")),
         (1000, 1)
     );
-    program.luge(&["flame", "trace.luge"]).ends_saying(0, &["cut off"]);
+    report.assert_whole();
 }
 
 #[test]

@@ -272,4 +272,5 @@ fn a_stream_that_the_program_writes_keeps_its_clock_running() {
     }
     drop(running);
     assert!(nanoseconds_in(&program, "endings::last") >= 1_000_000_000);
+    program.luge(&["flame", "trace.luge"]).ends_saying(0, &["cut off"]);
 }

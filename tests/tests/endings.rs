@@ -108,6 +108,12 @@ fn a_signal_loses_nothing_whoever_it_is_sent_to() {
         for is_for_group in [false, true] {
             let program = program();
             let mut command = program.recording(&[], &["itself", "signal"]);
+            // Tests that run in the background may have inherited the signal as ignored.
+            #[allow(unsafe_code)]
+            // SAFETY: `signal` may be called between `fork` and `exec`.
+            unsafe {
+                command.pre_exec(move || Ok(_ = libc::signal(number, libc::SIG_DFL)));
+            }
             let mut luge = Running::start(command.process_group(0));
             let pid = luge.line();
             signal(

@@ -135,6 +135,7 @@ impl<'a, const IS_FILTERED: bool> CallCounter<'a, IS_FILTERED> {
     }
 
     /// Notes what the filter does not take, if that is for its duration and not for its `end`.
+    #[inline(always)]
     fn leave_out(&mut self, function: usize, end: Ticks, calls: u64, own: Ticks) {
         if self.filter.window_ns.contains(&self.process.time_ns(end)) {
             self.all_totals.of(function).left_out_calls += calls;

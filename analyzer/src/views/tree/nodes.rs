@@ -81,8 +81,8 @@ impl Nodes {
     #[inline]
     fn add(&mut self, index: usize, Node { calls, self_time, is_guessed, .. }: Node) {
         let node = &mut self.all[index];
-        (node.calls, node.self_time) =
-            (node.calls.saturating_add(calls), node.self_time.saturating_add(self_time));
+        node.calls += calls;
+        node.self_time = node.self_time.saturating_add(self_time);
         node.is_guessed |= is_guessed;
     }
 

@@ -17,7 +17,7 @@ pub struct Program {
     edition: &'static str,
     kind: &'static str,
     /// In place of its profile's.
-    crates: Option<fn() -> &'static toolbox::Files>,
+    crates: Option<fn(Profile) -> &'static toolbox::Files>,
     flags: Vec<OsString>,
     folder: Folder,
 }
@@ -86,7 +86,7 @@ impl Program {
     }
 
     pub fn sleds_only(self) -> Self {
-        Self { crates: Some(toolbox::sleds_only), ..self }
+        Self { crates: Some(|_| toolbox::sleds_only()), ..self }
     }
 
     pub fn record_only(self) -> Self {
@@ -94,7 +94,7 @@ impl Program {
     }
 
     pub fn with_loggers(self) -> Self {
-        Self { crates: Some(toolbox::with_loggers), ..self }
+        Self { crates: Some(|_| toolbox::with_loggers()), ..self }
     }
 
     /// Builds it under `target`, for a `static`, which would never remove a temporary folder.
@@ -132,7 +132,7 @@ impl Program {
     }
 
     pub fn compile(&self) -> Ran {
-        let files = self.crates.map_or_else(|| self.profile.files(), |crates| crates());
+        let files = self.crates.map_or_else(|| self.profile.files(), |crates| crates(self.profile));
         let mut rustc = tool(self.compiler);
         rustc.arg(&self.source).args(["--edition", self.edition, "--crate-type", self.kind]);
         rustc.arg("-o").arg(self.output()).arg("-L").arg(files["luge_macros"].parent().unwrap());

@@ -67,11 +67,14 @@ pub(crate) fn sleds_only() -> &'static Files {
 }
 
 /// `luge` with the feature `record` alone.
-pub(crate) fn record_only() -> &'static Files {
-    static FILES: OnceLock<Files> = OnceLock::new();
-    // In one folder, this `libluge.rlib` would take the place of the one above.
-    let arguments = ["-p", "luge", "--no-default-features", "--features=record", "--release"];
-    FILES.get_or_init(|| build("record-only", &arguments))
+pub(crate) fn record_only(profile: Profile) -> &'static Files {
+    static FILES: [OnceLock<Files>; 2] = [const { OnceLock::new() }; 2];
+    let arguments = ["-p", "luge", "--no-default-features", "--features=record"];
+    FILES[profile as usize].get_or_init(|| match profile {
+        Profile::Debug => build("toolbox", &arguments),
+        // In the same folder, this `libluge.rlib` would take the place of the one above.
+        Profile::Release => build("record-only", &[&arguments[..], &["--release"]].concat()),
+    })
 }
 
 /// `luge` with its features for `log` and `tracing`.

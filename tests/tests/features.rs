@@ -22,7 +22,7 @@ const SOURCE: &str = r#"
 
 #[test]
 fn what_was_left_out_is_refused_with_its_cargo_feature() {
-    let program = Program::from_text("small", SOURCE).release().record_only().build();
+    let program = Program::from_text("small", SOURCE).record_only().build();
     program.record(&[], &[]).1.assert_calls(&[("small::work", 1)]);
     for (options, feature) in [
         ("output=t import=malloc", "imports"),

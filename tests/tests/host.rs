@@ -86,7 +86,12 @@ fn many_threads_take_bounded_memory_and_strand_no_event() {
 #[test]
 fn a_descriptor_that_the_program_closed_and_reused_is_left_alone() {
     let program = program();
-    program.recording(&KEEP_ALL, &["close-all"]).ends_saying(125, &["closed luge's descriptor"]);
+    program.record(&KEEP_ALL, &["close-all"]).1.assert_calls(&[("host::leaf", 10_001)]);
+    assert_eq!(program.file("own").metadata().unwrap().len(), 0);
+    // With `--switches` the program writes the trace itself.
+    let mut with_descriptor =
+        program.recording(&["--switches", "--min-duration=0"], &["close-all"]);
+    with_descriptor.ends_saying(125, &["closed luge's descriptor"]);
     assert_eq!(program.file("own").metadata().unwrap().len(), 0);
 }
 

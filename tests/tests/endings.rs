@@ -169,6 +169,44 @@ fn hundreds_of_short_lived_workers_are_counted_exactly() {
 }
 
 #[test]
+fn children_are_traced_to_a_pipe_that_may_not_be_waited_for() {
+    let program = program();
+    let trace = program.recording(&["--on-full", "drop", "-o", "-"], &["child"]).output().unwrap();
+    std::fs::write(program.file("trace.luge"), trace.stdout).unwrap();
+    assert_whole(&program, 2, "return");
+}
+
+#[test]
+fn sigterm_for_every_process_loses_nothing() {
+    let program = program();
+    let mut luge = Running::ready(&mut program.recording(&[], &["itself", "signal"]));
+    children_of(&luge.pid()).iter().for_each(|child| signal("TERM", child));
+    assert_eq!(luge.0.wait().unwrap().code(), Some(143));
+    assert_whole(&program, 2, "signal");
+}
+
+#[test]
+#[ignore = "needs core dumps in the working directory"]
+fn a_core_dump_has_the_messages_and_the_open_calls() {
+    let program = program();
+    let record = program.recording(&[], &["itself", "abort"]);
+    let mut shell = tool("bash");
+    shell.args(["-c", r#"ulimit -c unlimited; "$@"; mv core* dumped"#, "bash"]);
+    shell
+        .arg(record.get_program())
+        .args(record.get_args())
+        .current_dir(program.folder())
+        .succeeds();
+    program.luge(&["report", "trace.luge"]).succeeds().stdout.find("unfinished calls").unwrap();
+    std::fs::remove_file(program.file("trace.luge")).unwrap();
+    program.luge(&["recover", "dumped", "-o", "trace.luge"]).succeeds();
+    assert_eq!(json(&program, &["log"])["messages"][0]["text"], "ending by abort");
+    let stacks = json(&program, &["stacks"]);
+    assert_eq!(stacks["damaged_blocks"], 0);
+    assert!(["endings::last", "endings::wait"].iter().all(|it| stacks.to_string().contains(it)));
+}
+
+#[test]
 fn the_process_outlives_its_first_thread() {
     for place in ["first thread leaves", "first thread leaves in a namespace"] {
         let (_, report) = program().record(&[], &[place]);

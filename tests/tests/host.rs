@@ -98,8 +98,10 @@ fn a_descriptor_that_the_program_closed_and_reused_is_left_alone() {
 #[test]
 fn a_backtrace_from_any_instruction_of_the_recorder_is_whole() {
     let program = Program::new("unwinding").release().build();
-    for options in [KEEP_ALL, ["--min-duration", "1h"]] {
-        let (ran, report) = program.record(&options, &[]);
+    // The program steps through itself by SIGTRAP, which the chores of a drained thread would block.
+    for options in ["output=trace.luge min_duration=0", "output=trace.luge min_duration=1h"] {
+        let ran = program.command(&[]).env("LUGE_OPTIONS", options).succeeds();
+        let report = program.report("trace.luge");
         assert_eq!(report.number("unwinding::with_values", "calls"), 300);
         assert!(ran.json()[0].as_u64().unwrap() > 100_000 && ran.json()[1] == 0, "{ran}");
     }

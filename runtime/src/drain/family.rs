@@ -67,11 +67,10 @@ struct Members {
 
 impl Family {
     /// Makes an arena, and returns it opened a second time, for the process with `launched_pid`.
-    pub fn new(launched_pid: u32, is_to_pipe: bool) -> io::Result<(Self, File)> {
+    pub fn new(launched_pid: u32) -> io::Result<(Self, File)> {
         let file = shared_file::create(ARENA_BYTES)?;
         let table = Table::over(Mapping::of_file(file.as_raw_fd(), TABLE_BYTES)?);
         table[0].launched_pid.store(launched_pid.into(), Relaxed);
-        table[0].is_to_pipe.store(is_to_pipe.into(), Relaxed);
         // This lock lasts for as long as any process has a mapping of the arena from that opening.
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         let for_process = OpenOptions::new().read(true).write(true).open(path)?;
@@ -139,7 +138,10 @@ impl Family {
             }
             if requested_at.take_if(|it| it.elapsed() >= ANSWER_TIME).is_some() {
                 members.processes.values_mut().for_each(|process| process.end_round(out));
-                if is_flushing && members.dying.values().all(|since| since.elapsed() > DYING_TIME) {
+                if is_flushing
+                    && !is_over
+                    && members.dying.values().all(|since| since.elapsed() > DYING_TIME)
+                {
                     members.processes.values_mut().for_each(|process| process.write_waiting(out));
                     self.set_flush(Flush::Done);
                 }

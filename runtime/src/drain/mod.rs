@@ -23,6 +23,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use luge_format::options::Options;
+use luge_sys::signals::Blocked;
 
 use self::family::Family;
 use crate::error::Error;
@@ -76,6 +77,9 @@ impl Drain {
     /// It writes a byte to `command` once it is ready. When that side has been closed, it brings the trace up
     /// to date, and writes another: 1 if some traced process is still running, and otherwise 0.
     pub fn run(self, mut command: UnixStream) {
+        // A service manager sends SIGTERM to all processes at once, and the drain must be the last to end.
+        let _blocked = Blocked::all();
+        process::begin_timing();
         let all = Arc::new(Mutex::new(Some(Vec::new())));
         let accepted = all.clone();
         thread::spawn(move || {
@@ -101,7 +105,7 @@ impl Drain {
 fn admit(served: &mut Vec<Served>, client: &UnixStream, trace: &Trace) -> io::Result<()> {
     served.retain(|served| !served.thread.is_finished());
     let pid = luge_sys::socket::peer_process(client).unwrap_or(0);
-    let (family, for_client) = Family::new(pid, lock(trace).is_to_pipe())?;
+    let (family, for_client) = Family::new(pid)?;
     let (family, trace) = (Arc::new(family), trace.clone());
     let drained = family.clone();
     let thread = thread::Builder::new().spawn(move || drained.drain(&trace))?;

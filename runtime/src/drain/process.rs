@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use luge_format::block::{self, HEADER_BYTES, Header, Kind};
 use luge_format::checkpoint::Checkpoint;
@@ -33,6 +34,15 @@ const GAVE_UP: &str = "the process stopped recording before it ended, since `lug
     in time, so its later calls are missing. With `--on-full wait` the process waits instead";
 const LOST_CHILDREN: &str = "some forked children could not share their memory with `luge record`, and are \
     missing. The cause is a limit on their memory, or very many processes and threads at a time";
+
+/// When the drain began. The rate of the clock is measured from then.
+static ORIGIN: LazyLock<Anchor> = LazyLock::new(clock::anchor);
+
+/// Starts measuring the clock's rate, and waits until that span is long against the error of one anchor.
+pub fn begin_timing() {
+    LazyLock::force(&ORIGIN);
+    std::thread::sleep(Duration::from_millis(1));
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
@@ -279,12 +289,8 @@ impl Process {
     /// That moment by the process's clocks, which a time namespace may have set apart from the command's.
     fn anchor_at(&self, ticks: Ticks) -> Anchor {
         let ticks = ticks.max(self.start.ticks);
-        let mut now = clock::anchor();
-        // The rate needs a span that is long against the error of one anchor.
-        while now.monotonic_ns < self.found.monotonic_ns + SAME_CLOCK_NS {
-            now = clock::anchor();
-        }
-        let Some(rate) = TickRate::between(self.found, now) else { return self.start };
+        let (origin, now) = (*ORIGIN, clock::anchor());
+        let Some(rate) = TickRate::between(origin, now) else { return self.start };
         let own_clock_at = |at: Ticks, reading: fn(&Anchor) -> u64| {
             let nearest = if at < self.found.ticks { self.found } else { now };
             reading(&nearest).wrapping_sub(rate.ns(nearest.ticks.since(at)))

@@ -82,8 +82,6 @@ pub struct Table {
     pub filled_channels: AtomicU64,
     /// How many forked children had traced calls, and could get no part.
     pub lost_processes: AtomicU64,
-    /// Not zero if the trace goes to a pipe, whose reader may stall.
-    pub is_to_pipe: AtomicU64,
     /// Not zero once the command drains no more, as the trace cannot be written.
     pub is_closed: AtomicU64,
     /// Watches the thread that drains.

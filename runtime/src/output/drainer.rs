@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use luge_sys::descriptor::wait_to_read;
 use luge_sys::memory::{ForkFlag, Mapping, Sparse};
-use luge_sys::shared_file::FileHandle;
+use luge_sys::shared_file::{self, FileHandle};
 use luge_sys::{OnlyThread, address_space, process, socket};
 
 use super::arena::{Gap, PartKind, SOCKET_SUFFIX, TABLE_BYTES, Table};
@@ -157,6 +157,10 @@ impl Drainer {
             self.table.release(number);
             return None;
         };
+        // A thread includes only those pages of its room that it uses.
+        if kind != PartKind::Thread {
+            shared_file::include_in_core_dumps(pages.addresses());
+        }
         self.table.publish(number, kind, owner, bytes);
         Some((number, pages))
     }

@@ -103,16 +103,8 @@ impl Output {
                 return Ok(this);
             }
             Target::Drainer(drainer) => {
-                let is_regular =
-                    drainer.table.is_to_pipe.load(std::sync::atomic::Ordering::Relaxed) == 0;
                 let (drainer, path) = (Some(drainer), "luge record".into());
-                return Ok(Self {
-                    drainer,
-                    path,
-                    is_regular,
-                    stall_policy,
-                    ..Self::without_file()
-                });
+                return Ok(Self { drainer, path, stall_policy, ..Self::without_file() });
             }
         };
         let mut this = opened.and_then(Self::of_file).map_err(|cause| explain(&path, &cause))?;
@@ -153,7 +145,6 @@ impl Output {
     pub fn limit_size(&mut self, options: &Options) {
         self.limit = self.file().map(|file| SizeLimit::new(file, options.max_size));
         if !self.is_regular
-            && self.file.is_some()
             && self.stall_policy != StallPolicy::LimitedInAll
             && let Some(socket) = &options.notify
         {
@@ -330,10 +321,6 @@ impl Output {
 
     pub fn is_to_drainer(&self) -> bool {
         self.drainer.is_some()
-    }
-
-    pub fn is_to_pipe(&self) -> bool {
-        !self.is_regular
     }
 
     /// Whether a traced thread should leave its chores for later, as the command that drains it is behind,

@@ -25,6 +25,8 @@ pub enum UnusualCall {
     WipeOnFork,
     /// `madvise` with `MADV_DONTDUMP`.
     DontDump,
+    /// `madvise` with `MADV_DODUMP`.
+    DoDump,
     /// `munlock`.
     Munlock,
 }
@@ -76,6 +78,7 @@ impl UnusualCall {
             Self::NoHugePage => (libc::SYS_madvise, libc::MADV_NOHUGEPAGE),
             Self::WipeOnFork => (libc::SYS_madvise, libc::MADV_WIPEONFORK),
             Self::DontDump => (libc::SYS_madvise, libc::MADV_DONTDUMP),
+            Self::DoDump => (libc::SYS_madvise, libc::MADV_DODUMP),
             Self::Munlock => (libc::SYS_munlock, 0),
         };
         SystemCall { number, arguments: [0, 0, third as usize] }

@@ -51,6 +51,14 @@ impl FileHandle {
     }
 }
 
+/// Has core dumps include `part`, which [`FileHandle::map`] has made. A dump fills the part's holes.
+pub fn include_in_core_dumps(part: core::ops::Range<usize>) {
+    if UnusualCall::DoDump.is_safe() {
+        // SAFETY: the advice changes no contents.
+        unsafe { libc::madvise(part.start as _, part.len(), libc::MADV_DODUMP) };
+    }
+}
+
 /// Creates a file in memory that is `bytes` long and all holes. Its size is sealed.
 #[cfg(feature = "std")]
 pub fn create(bytes: u64) -> std::io::Result<std::fs::File> {

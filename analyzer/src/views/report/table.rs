@@ -13,6 +13,8 @@ const LOWER_BOUND_NOTE: &str = "~ on a merged total is a lower bound: short call
                                 may not have nested. Record with `--min-duration 0`.";
 const ASYNC_NOTE: &str =
     "An async function's total is its busy time; its percentiles are of wall time.";
+const UNFINISHED_NOTE: &str =
+    "The time of unfinished calls is not in this table. `luge tree` and `luge flame` have it.";
 const GUESS_NOTE: &str = "~ is a guess: some of that function's calls were left without an exit.";
 
 impl Report {
@@ -76,6 +78,7 @@ impl fmt::Display for Report {
             (has_futures, ASYNC_NOTE),
             (any(|it| it.definition.counts_polls), text::POLLS_NOTE),
             (any(|it| it.total_at_most_ns.is_some()), LOWER_BOUND_NOTE),
+            (any(|it| it.unfinished > 0), UNFINISHED_NOTE),
             (any(|it| it.guessed_calls > 0), GUESS_NOTE),
             (sum(MissingCalls) > 0, &estimate),
         ] {

@@ -9,6 +9,7 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
 use luge_sys::memory::{self, Backing, Mapping};
+use luge_sys::shared_file;
 
 use super::mapping::{FRAMES_OFFSET, WHOLE_BYTES, WHOLE_THREAD_OFFSET};
 use super::state::{Extent, Thread};
@@ -82,11 +83,13 @@ impl Thread {
         let start = room.addresses().start;
         // SAFETY: the thread has mapped these pages. They hold atomics, for which zeros are a thread with no
         // counters and no calls. The room is mapped, and is that long.
-        room.bytes() >= part.end
+        let is_shared = room.bytes() >= part.end
             && unsafe {
                 let mut pages = Backing::of_file(start + part.start..start + part.end);
                 pages.replace(self.addresses_of(part), |_| ())
-            }
+            };
+        shared_file::include_in_core_dumps(self.addresses_of(part));
+        is_shared
     }
 
     /// Moves into `room`, and returns whether that succeeded. Either way the thread may have lost its totals,

@@ -50,8 +50,8 @@ fn main() {
         ("entry", "leaf", "@[func] = count()", "", AtMost(1.0)),
         ("return", "leaf", "@[func] = quantize(duration)", "\"count\"", AtMost(2.5)),
         ("return", "leaf", "if (duration > 1ms) @[func] = count()", "aggregates", Target::None),
-        ("entry", "keyed", "@[args.key] = count()", "value", Target::None),
-        ("entry", "leaf", "calls++", "aggregates", Target::None),
+        ("entry", "keyed", "@[args.key] = count()", "value", AtMost(5.0)),
+        ("entry", "leaf", "calls++", "aggregates", AtMost(5.0)),
     ];
     let (mut work, mut best) = (Running::ready(&mut program.command(&[])), [f64::INFINITY; 7]);
     for _ in 0..TURNS {

@@ -9,7 +9,7 @@ use luge_tests::{Program, Run, tool};
 fn machine_code() -> BTreeMap<String, Vec<String>> {
     let program = Program::new("values").build();
     let symbols = tool("nm").arg("--just-symbols").arg(&program.path).succeeds().stdout;
-    let wanted = symbols.lines().filter(|symbol| symbol.contains("4luge6engine4arch"));
+    let wanted = symbols.lines().filter(|symbol| symbol.contains("13luge_recorder4arch"));
     let listing = tool("llvm-objdump-19")
         .args(["--x86-asm-syntax=intel", "--no-show-raw-insn", "--no-leading-addr"])
         .arg(format!("--disassemble-symbols={}", Vec::from_iter(wanted).join(",")))

@@ -33,12 +33,19 @@ fn a_function_with_a_uprobe_on_a_sled_is_named_and_never_shown_as_whole() {
             assert!(!report.calls().contains_key("probed::work"));
             assert_eq!(report.0["skipped"], skipped);
 
-            // A recent kernel refuses a uprobe on an instruction that has been patched.
+            // Some kernels refuse a uprobe on an instruction that has been patched.
             program.command(&["stream", "calls", sled, "calls"]).succeeds();
             let report = program.report("trace.luge");
             let is_named = report.0["skipped"] == skipped;
             assert_eq!(report.function("probed::work")["partial"] == true, is_named);
-            assert_eq!(report.number("probed::work", "calls") == 20, !is_named);
+            // A call whose exit sled does nothing is still counted, with a guessed end.
+            let [calls, guessed] =
+                ["calls", "guessed_calls"].map(|it| report.number("probed::work", it));
+            assert_eq!(
+                calls - guessed == 20,
+                !is_named,
+                "{sled}: {calls} calls, {guessed} guessed"
+            );
         }
         let both = "2 functions (`probed::";
         let report = report_after(&program, "entry other stream calls", both);

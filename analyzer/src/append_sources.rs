@@ -9,6 +9,7 @@ use std::path::Path;
 
 use luge_format::block::{HEADER_BYTES, Header, Kind, MAX_PAYLOAD_BYTES};
 use luge_format::checkpoint::Checkpoint;
+use luge_format::contexts::ContextTree;
 use luge_format::function::Function;
 use luge_format::record::{Record, Records};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -27,6 +28,7 @@ struct UnreadBlock {
 #[derive(Default)]
 struct LastBlocks {
     checkpoint: Option<UnreadBlock>,
+    tree: Option<UnreadBlock>,
     /// The last one that the checkpoint covers, which has the calls that were still open, and all later ones.
     events: Vec<UnreadBlock>,
 }
@@ -83,6 +85,9 @@ impl Outline {
                 last.events.retain(|it| it.header.sequence() >= block.header.sequence());
                 last.checkpoint = Some(block);
             }
+            Some(Kind::Contexts) if block.header.payload_bytes() > 0 => {
+                self.threads.entry(thread).or_default().tree = Some(block);
+            }
             _ => {}
         }
     }
@@ -95,6 +100,10 @@ impl Outline {
                 let checkpoint = Checkpoint::decode(&block.payload(file)?).ok_or_else(not_whole)?;
                 called.extend(checkpoint.counts.iter().map(|&(id, _)| (recording, id)));
                 called.extend(entered_ids(&checkpoint.tail).map(|id| (recording, id)));
+            }
+            if let Some(block) = last.tree {
+                let tree = ContextTree::decode(&block.payload(file)?).ok_or_else(not_whole)?;
+                called.extend(tree.contexts.iter().map(|context| (recording, context.id)));
             }
             for block in &last.events {
                 called.extend(entered_ids(&block.payload(file)?).map(|id| (recording, id)));

@@ -44,6 +44,8 @@ pub struct Exit {
     pub time: Ticks,
     pub ending: Ending,
     pub note: Option<ExitNote>,
+    /// Whether the call was counted at first, so that it began before its entry's time.
+    pub is_late: bool,
 }
 
 /// A recorded argument or result.
@@ -68,6 +70,8 @@ pub trait Handler {
     ) -> Self::Frame;
     fn exit(&mut self, frame: Self::Frame, exit: Exit, caller: Option<&mut Self::Frame>);
     fn value(&mut self, _innermost: &Self::Frame, _: ValueRecord, _now: Ticks) {}
+    /// The thread was off its processor for the time `waited`, at most up to `end`.
+    fn wait(&mut self, _innermost: &Self::Frame, _end: Ticks, _waited: Ticks) {}
     fn future_cancelled(&mut self, _id: u32, _: FutureId, _now: Ticks) {}
     /// Whether the cursor should pause. A pause never comes between a call and its values.
     fn is_full(&self) -> bool {
@@ -85,6 +89,7 @@ impl Handler for () {
 
 struct OpenFrame<F> {
     id: u32,
+    is_late: bool,
     frame: F,
 }
 
@@ -130,6 +135,10 @@ impl<H: Handler> RecordCursor<H> {
         self.stack.len() + self.too_deep + self.unlisted_calls.saturating_sub(1) as usize
     }
 
+    pub fn is_innermost_late(&self) -> bool {
+        self.stack.last().is_some_and(|open| open.is_late)
+    }
+
     pub fn innermost_id(&self) -> Option<u32> {
         self.stack.last().map(|open| open.id)
     }
@@ -159,7 +168,9 @@ impl<H: Handler> RecordCursor<H> {
         let (mut records, mut ahead) = (Records::new(payload), Records::new(payload));
         loop {
             match ahead.next() {
-                Some(Record::Thread { .. } | Record::Open { .. }) => records = ahead.clone(),
+                Some(Record::Thread { .. } | Record::Open { .. } | Record::Late) => {
+                    records = ahead.clone()
+                }
                 Some(Record::Value { .. }) => {}
                 _ => return records,
             }
@@ -196,7 +207,10 @@ impl<H: Handler> RecordCursor<H> {
                 // Most calls end with the next record, and need not be pushed.
                 let frame = self.begin(id, Beginning::Entered, now);
                 now.0 = now.0.wrapping_add(delta.into());
-                self.end(frame, Exit { time: now, ending: Ending::Finished, note: None });
+                self.end(
+                    frame,
+                    Exit { time: now, ending: Ending::Finished, note: None, is_late: false },
+                );
             } else {
                 self.push(id, Beginning::Entered, now);
             }
@@ -225,6 +239,8 @@ impl<H: Handler> RecordCursor<H> {
             Record::Future { outcome, future, .. } => {
                 self.next_exit = Some(ExitNote::Poll(future, outcome))
             }
+            Record::Late => self.stack.last_mut().into_iter().for_each(|open| open.is_late = true),
+            Record::Wait { end, waited } => self.wait(end, waited),
             Record::Guess => self.next_exit = Some(ExitNote::Guessed),
             Record::Value { slot, of, bytes, cut: is_cut } => {
                 if let Some(open) = self.stack.last() {
@@ -232,6 +248,13 @@ impl<H: Handler> RecordCursor<H> {
                     self.handler.value(&open.frame, value, self.now);
                 }
             }
+        }
+    }
+
+    /// Tells the handler of a wait in the innermost call.
+    pub fn wait(&mut self, end: Ticks, waited: Ticks) {
+        if let Some(open) = self.stack.last() {
+            self.handler.wait(&open.frame, end, waited);
         }
     }
 
@@ -251,7 +274,7 @@ impl<H: Handler> RecordCursor<H> {
             self.too_deep += 1;
         } else {
             let frame = self.begin(id, how, now);
-            self.stack.push(OpenFrame { id, frame });
+            self.stack.push(OpenFrame { id, is_late: false, frame });
         }
     }
 
@@ -272,18 +295,18 @@ impl<H: Handler> RecordCursor<H> {
     /// Ends the innermost call.
     #[inline(always)]
     pub fn pop(&mut self, time: Ticks, ending: Ending) {
-        let Some(OpenFrame { frame, .. }) = self.stack.pop() else { return };
+        let Some(OpenFrame { frame, is_late, .. }) = self.stack.pop() else { return };
         match self.next_exit {
-            None => self.end(frame, Exit { time, ending, note: None }),
-            Some(_) => self.end_with_note(frame, time, ending),
+            None if !is_late => self.end(frame, Exit { time, ending, note: None, is_late: false }),
+            _ => self.end_with_note(frame, time, ending, is_late),
         }
     }
 
     /// Stays out of line, so that the usual exit is compiled for having no note.
     #[inline(never)]
-    fn end_with_note(&mut self, frame: H::Frame, time: Ticks, ending: Ending) {
+    fn end_with_note(&mut self, frame: H::Frame, time: Ticks, ending: Ending, is_late: bool) {
         let note = self.next_exit.take();
-        self.end(frame, Exit { time, ending, note });
+        self.end(frame, Exit { time, ending, note, is_late });
     }
 
     pub fn close_all(&mut self, time: Ticks, ending: Ending) {

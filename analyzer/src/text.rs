@@ -46,6 +46,29 @@ pub fn whole_of_shares(whole_ns: u64, which_calls: &str) -> String {
     format!("Shares are of the {} in all {which_calls} calls.", duration(whole_ns))
 }
 
+/// What a view says of luge's own cost, if any has been taken out.
+pub fn overhead(overhead_ns: u64) -> Option<String> {
+    (overhead_ns > 0).then(|| format!("Luge's own cost of {} is taken out.", duration(overhead_ns)))
+}
+
+/// What a view by processor time says of the time that it leaves out.
+pub fn waiting_left_out(off_cpu_ns: Option<u64>) -> String {
+    let waiting = duration(off_cpu_ns.unwrap_or(0));
+    format!("This is processor time; `--clock wall` adds {waiting} of waiting.")
+}
+
+/// Whether a `total_ns` is only a rough figure, as more than that has been taken out of it.
+pub fn is_rough(total_ns: u64, overhead_ns: u64) -> bool {
+    overhead_ns > total_ns
+}
+
+/// What a table says below its rows, if any time is rough.
+pub const ROUGH_NOTE: &str = "~ is rough where tracing took longer than the calls themselves.";
+
+/// What a table says below its rows, if any time is from samples.
+pub const SAMPLED_NOTE: &str =
+    "~ is from samples: hot calls were counted, exactly, without the clock.";
+
 /// Some of `names`, in order and in backquotes, for an error that says what there is to choose from.
 pub fn choices(names: impl IntoIterator<Item = impl Into<String>>) -> String {
     const SHOWN: usize = 8;

@@ -85,7 +85,7 @@ pub use {
     api::recording::{Builder, Recording},
     error::{Error, ErrorKind},
     event::Event,
-    luge_format::options::OnFull,
+    luge_format::options::{OnFull, Timing},
     summary::Summary,
 };
 
@@ -172,6 +172,7 @@ pub mod __private {
     pub use {
         crate::host::program::set_standard_library, crate::host::standard_library::StandardLibrary,
         crate::host::start_up::set_start_postponed, luge_recorder::record::FORCE_RUST_PATHS,
+        luge_recorder::timing,
     };
 
     /// Imported by glob beside a container, so that its items may name the attribute bare.

@@ -25,6 +25,7 @@ const CHECKED_NS: u64 = 100_000_000;
 
 /// A time-stamp counter of one tick per nanosecond, and a system clock that agrees with it.
 mod clock {
+    use std::cell::Cell;
     use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 
     pub static NOW_NS: AtomicU64 = AtomicU64::new(1 << 50);
@@ -32,6 +33,14 @@ mod clock {
     pub static COUNTER_ERROR: AtomicI64 = AtomicI64::new(0);
     /// Outside the script, each read of the system's clock takes time, so that calibration ends.
     pub static IS_SCRIPTED: AtomicBool = AtomicBool::new(false);
+
+    /// How long the script has been off its processor.
+    pub static WAITED_NS: AtomicU64 = AtomicU64::new(0);
+
+    thread_local! {
+        /// Luge's sampler must neither move the clock nor count as a reader of it.
+        static IS_SCRIPTS_THREAD: Cell<bool> = const { Cell::new(false) };
+    }
 
     static IS_TAKEN_OVER: AtomicBool = AtomicBool::new(false);
 
@@ -49,7 +58,11 @@ mod clock {
         if !IS_TAKEN_OVER.load(Relaxed) {
             return unsafe { libc::syscall(libc::SYS_clock_gettime, clock, time) } as i32;
         }
-        let ns = NOW_NS.fetch_add(if IS_SCRIPTED.load(Relaxed) { 0 } else { 10_000 }, Relaxed);
+        let is_moving = IS_SCRIPTS_THREAD.get() && !IS_SCRIPTED.load(Relaxed);
+        let mut ns = NOW_NS.fetch_add(if is_moving { 10_000 } else { 0 }, Relaxed);
+        if clock == libc::CLOCK_THREAD_CPUTIME_ID || clock < 0 {
+            ns -= WAITED_NS.load(Relaxed);
+        }
         (time.tv_sec, time.tv_nsec) = ((ns / 1_000_000_000) as i64, (ns % 1_000_000_000) as i64);
         0
     }
@@ -65,16 +78,24 @@ mod clock {
         registers[libc::REG_RAX as usize] = ticks as u32 as i64;
         registers[libc::REG_RDX as usize] = (ticks >> 32) as i64;
         registers[libc::REG_RIP as usize] += 2;
-        if IS_SCRIPTED.load(Relaxed) {
+        if IS_SCRIPTS_THREAD.get() && IS_SCRIPTED.load(Relaxed) {
             let reader = READERS.iter().find(|it| [0, address].contains(&it.address.load(Relaxed))).unwrap();
             reader.address.store(address, Relaxed);
             reader.reads.fetch_add(1, Relaxed);
         }
     }
 
+    /// Luge reads the counter with signals blocked too, and a trap that is blocked would kill.
+    #[unsafe(no_mangle)]
+    unsafe extern "C" fn pthread_sigmask(how: i32, signals: Option<&u64>, before: *mut u64) -> i32 {
+        let others = signals.map(|signals| signals & !(1 << (libc::SIGSEGV - 1)));
+        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, others.as_ref(), before, 8) as i32 }
+    }
+
     /// Has the kernel trap each read of the counter.
     pub fn take_over() {
         IS_TAKEN_OVER.store(true, Relaxed);
+        IS_SCRIPTS_THREAD.set(true);
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
             (action.sa_sigaction, action.sa_flags) = (emulate_rdtsc as *const () as usize, libc::SA_SIGINFO);
@@ -98,6 +119,8 @@ enum Step {
     CallWithWords,
     CallWithAnyValues,
     CallCompiled,
+    /// A call of a function that has the compiler's sleds and is counted without the clock.
+    CallCounted,
     CallImport,
     DriveFuture,
     Catch,
@@ -111,6 +134,7 @@ fn steps_of_kind(kind: &str) -> &'static [Step] {
         "calls" => &[Step::Call, Step::Call, Step::Recurse],
         "values" => &[Step::CallWithWords, Step::CallWithAnyValues],
         "compiled" => &[Step::CallCompiled, Step::CallCompiled],
+        "counted" => &[Step::CallCounted; 8],
         "imports" => &[Step::CallImport, Step::CallImport],
         "futures" => &[Step::DriveFuture],
         "panics" => &[Step::Catch, Step::Panic],
@@ -177,6 +201,9 @@ fn pass_time() {
         _ => 0,
     };
     clock::NOW_NS.fetch_add(ns, Relaxed);
+    if ns >= CHECKED_NS {
+        clock::WAITED_NS.fetch_add(ns / 3, Relaxed);
+    }
 }
 
 /// The body of every traced function: some time, and some more steps.
@@ -212,6 +239,7 @@ fn take_step() {
             _ = any_values_traced(depth, (number & 1 != 0).then_some(number), number.into(), -i128::from(number), text, text.as_bytes());
         }
         Step::CallCompiled => _ = [compiled_traced, tail_calling_traced][below(2) as usize](),
+        Step::CallCounted => _ = [compiled_traced, tail_calling_traced, other_compiled_traced][below(3) as usize](),
         Step::CallImport => call_import(),
         Step::DriveFuture => match below(3) {
             0 => drive(future_traced()),
@@ -287,6 +315,11 @@ fn any_values_traced(depth: u32, maybe: Option<u64>, wide: u128, signed: i128, t
 #[inline(never)]
 extern "C-unwind" fn compiled_traced() -> u64 {
     black_box(body())
+}
+
+#[inline(never)]
+extern "C-unwind" fn other_compiled_traced() -> u64 {
+    black_box(body()) ^ 1
 }
 
 #[inline(never)]
@@ -406,13 +439,27 @@ fn record(run: &str, min_duration: Option<Duration>) -> ! {
     builder = min_duration.into_iter().fold(builder, luge::Builder::min_duration);
     let recording = builder.flight().unwrap();
 
+    if STEPS.get().iter().any(|step| matches!(step, Step::CallCounted)) {
+        // A script is too short for its calls to prove hot.
+        use luge::__private::timing::{self, Counting};
+        (0..1000).filter(|&id| timing::of(id) == Counting::WhenHot).for_each(|id| timing::set(id, Counting::Always));
+    }
+
     clock::IS_SCRIPTED.store(true, Relaxed);
     // This recursion uses up the room for values.
     if STEPS.get().iter().any(|step| matches!(step, Step::CallWithWords)) {
         let text = "x".repeat(128 + below(2) as usize);
         _ = any_values_traced(2400, None, 0, 0, &text, &text.as_bytes()[below(128) as usize..]);
     }
-    run_script();
+    // Even a script of counted calls has this timed one.
+    plain_traced();
+    // Only Rust makes a new context, so the fast paths get most of their work in the later runs.
+    let seed = RANDOM.get();
+    for _ in 0..3 {
+        RANDOM.set(seed);
+        STEPS_LEFT.set(STEPS_PER_RUN / 2);
+        run_script();
+    }
     clock::COUNTER_ERROR.store(0, Relaxed);
     open_at_the_end_traced(random(), &|| {
         clock::IS_SCRIPTED.store(false, Relaxed);

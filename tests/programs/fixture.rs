@@ -1,5 +1,5 @@
 //! Writes `fixture.luge`: a small trace with threads, recursion, values and futures. Run it to make
-//! the fixture of a new format version.
+//! the fixture of a new format version. `version-2-counted.luge` is of `profiled hot`, with `luge record`.
 
 use std::task::{Context, Waker};
 use std::time::Duration;

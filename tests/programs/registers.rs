@@ -17,7 +17,8 @@ struct State {
 #[luge::instrument_sled]
 fn keeps_the_table() {}
 
-// XRay's three kinds of sled. The tail call is conditional, as LLVM once left them.
+// XRay's three kinds of sled. The tail call is conditional, as LLVM once left them. Only that needs the
+// flags, which come and go in the word above the return address.
 std::arch::global_asm!(
     ".macro sled kind, bytes:vararg",
     r"2: .byte \bytes",
@@ -26,10 +27,11 @@ std::arch::global_asm!(
     ".endm",
     ".globl edged; .type edged, @function; edged:",
     "sled 0, 0xeb, 9, 0x66, 0x0f, 0x1f, 0x84, 0, 0, 2, 0, 0",
+    "push qword ptr [rsp + 8]; popfq",
     "sled 2, 0xeb, 9, 0x66, 0x0f, 0x1f, 0x84, 0, 0, 2, 0, 0",
-    "jz 3f",
+    "jz 3f; pushfq; pop qword ptr [rsp + 8]",
     "sled 1, 0xc3, 0x2e, 0x66, 0x0f, 0x1f, 0x84, 0, 0, 2, 0, 0",
-    "3: ret",
+    "3: pushfq; pop qword ptr [rsp + 8]; ret",
     ".size edged, . - edged",
 );
 
@@ -48,7 +50,7 @@ unsafe extern "C" fn through_sleds(before: &State, after: &mut State) {
         ".irp register, rax,rbx,rcx,rdx,rsi,rbp,r8,r9,r10,r11,r12,r13,r14,r15,rdi",
         r"mov \register, qword ptr [rdi + offset_in_state]; .set offset_in_state, offset_in_state + 8",
         ".endr",
-        "lea rsp, [rsp - 128]; call edged",
+        "lea rsp, [rsp - 128]; pushfq; call edged; popfq",
         "xchg rdi, [rsp + 128]; pushfq; pop [rdi + 120]; xchg rdi, [rsp + 128]; lea rsp, [rsp + 128]",
         ".irp role, 0, 1",
         "2: .byte 0x48, 0x0f, 0x1f, 0x44, 0, 0",
@@ -100,9 +102,10 @@ fn main() {
         unsafe { luge::Handler::install("*e*e*", spoil) }.unwrap().detach();
     }
     keeps_the_table();
-    let check = || {
+    let rounds = if std::env::args().any(|it| it == "long") { 500_000 } else { 50_000 };
+    let check = move || {
         let mut before = patterned();
-        for round in 0..50_000 {
+        for round in 0..rounds {
             // Carry, parity, adjust, zero, sign and overflow, in all their mixes.
             before.general[15] = 0x202 | round & 0x8d5;
             let mut after = before.clone();

@@ -46,12 +46,16 @@ fn a_flight_recorder_counts_all_and_holds_the_latest() {
     report.assert_calls(&[("api::leaf", 100_000), ("api::around", 0)]);
     let held = 100_000 - report.number("api::leaf", "missing_calls");
     assert!((8_000..=10_300).contains(&held), "{held}");
-    // The call that was open all along is known, though its entry was overwritten.
-    let tree = program.luge(&["tree", "t.luge", "--json"]).succeeds().json();
-    let row = |index: usize| {
-        ["depth", "name", "calls"].map(|it| tree["tree"][index][it].to_string()).join(" ")
+    let rows = |options: &[&str]| {
+        let tree = program.luge(&["tree", "t.luge", "--json"]).args(options).succeeds().json();
+        let row =
+            |index: usize| ["depth", "name", "calls"].map(|it| tree["tree"][index][it].to_string());
+        [row(0).join(" "), row(1).join(" ")]
     };
-    assert_eq!([row(0), row(1)], ["0 \"api::around\" 1".into(), format!("1 \"api::leaf\" {held}")]);
+    let expected = |leaves| ["0 \"api::around\" 1".into(), format!("1 \"api::leaf\" {leaves}")];
+    assert_eq!(rows(&[]), expected(100_000));
+    // Among the stored calls, the one that was open all along is known, though its entry was overwritten.
+    assert_eq!(rows(&["--max-duration", "1h"]), expected(held));
     // Two snapshots of one recording count nothing twice.
     let both = program.luge(&["report", "--json", "later.luge", "t.luge"]).succeeds().json();
     luge_tests::Report(both).assert_calls(&[("api::leaf", 100_005), ("api::around", 1)]);

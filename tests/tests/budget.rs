@@ -36,6 +36,16 @@ fn a_flight_recorder_sheds_by_default_even_in_threads_that_end_at_once() {
 }
 
 #[test]
+fn a_function_that_grows_hotter_is_counted_before_it_is_shed() {
+    let program = Program::new("warming").release().build();
+    for (timing, is_counted) in [("auto", true), ("all", false)] {
+        let (_, report) = program.record(&["--budget", "5", "--timing", timing], &[]);
+        assert_eq!(report.0["shed"][0]["name"], "warming::hot");
+        assert_eq!(report.number("warming::hot", "counted_calls") > 0, is_counted, "{timing}");
+    }
+}
+
+#[test]
 fn a_launched_program_sheds_only_if_asked_to_and_a_budget_of_100_never() {
     let program = Program::new("budget").release().build();
     check_shed(&program, &program.record(&["--budget", "2.5"], &[]).0);

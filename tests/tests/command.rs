@@ -174,7 +174,7 @@ fn a_bad_file_gets_its_cause_and_remedy() {
         (&["tree", "text"], "is not a luge trace. Make one"),
         (&["report", "api"], "It is a program"),
         (&["report", "/dev/zero"], "is not a luge trace"),
-        (&["flame", "newer"], "format version 99, and this luge reads up to 1. Install"),
+        (&["flame", "newer"], "format version 99, and this luge reads up to 2. Install"),
         (&["report", "mangled"], "copy it again as binary"),
         (&["report", "stub"], "cut off or damaged within its first block"),
         (&["list", "text"], "is not a 64-bit Linux program"),

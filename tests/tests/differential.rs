@@ -8,17 +8,20 @@ use std::fmt::Debug;
 use luge_format::Ticks;
 use luge_format::block::{self, HEADER_BYTES, Header, Kind};
 use luge_format::checkpoint::{Checkpoint, Mishap, Mishaps};
+use luge_format::contexts::{Context, ContextTree, Samples};
 use luge_format::record::{Record, Records};
 use luge_tests::{Built, Profile, Program, Run, root, tool};
 
 /// The kinds of step in each script; see `programs/differential.rs`.
-const SCRIPTS: [&[&str]; 7] = [
+const SCRIPTS: [&[&str]; 9] = [
     &["calls"],
     &["calls", "values", "steps"],
     &["calls", "values", "compiled", "panics", "coroutines", "steps"],
     &["futures"],
     &["futures", "values", "panics", "steps"],
     &["imports"],
+    &["counted"],
+    &["counted", "calls", "imports", "panics", "coroutines", "steps"],
     &["calls", "values", "compiled", "imports", "futures", "panics", "coroutines", "steps"],
 ];
 
@@ -38,6 +41,8 @@ struct EventBlock {
 struct Outcome {
     blocks: Vec<EventBlock>,
     checkpoint: Checkpoint,
+    /// The tree, without the samples, which the script does not control.
+    contexts: Vec<Context>,
     /// How often each instruction read the clock, by its address.
     clock_reads: BTreeMap<u64, u64>,
 }
@@ -54,6 +59,10 @@ impl Outcome {
                 Some(Kind::Events) => outcome.blocks.push(EventBlock { sequence, time, payload }),
                 Some(Kind::Checkpoint) if header.source().thread == 1 => {
                     outcome.checkpoint = Checkpoint::decode(&payload).unwrap()
+                }
+                Some(Kind::Contexts) if header.source().thread == 1 => {
+                    outcome.contexts = ContextTree::decode(&payload).unwrap().contexts;
+                    outcome.contexts.iter_mut().for_each(|it| it.samples = Samples::default());
                 }
                 _ => {}
             }
@@ -100,6 +109,7 @@ fn compare_paths(profile: Profile, min_durations_ns: &[&str]) {
     let mut mishaps = Mishaps::default();
     let mut fast_readers = BTreeMap::new();
     let (mut all_reads, mut reads_after_giving_up) = (0, 0);
+    let (mut counted_calls, mut waited) = (0, 0);
     // Set `LUGE_SEEDS` for a longer search.
     let seeds = std::env::var("LUGE_SEEDS").map_or(1, |count| count.parse().unwrap());
     let mut seed = profile as u64 * 1_000_000;
@@ -113,6 +123,9 @@ fn compare_paths(profile: Profile, min_durations_ns: &[&str]) {
             assert_same(&fast.records(), &rust.records(), &case);
             assert!(fast.blocks == rust.blocks, "{case}: the same records are in other bytes");
             assert_eq!(fast.checkpoint, rust.checkpoint, "{case}");
+            assert_same(&fast.contexts, &rust.contexts, &case);
+            counted_calls += rust.contexts.iter().map(|it| it.counted).sum::<u64>();
+            waited += rust.contexts.iter().map(|it| it.waited.0).sum::<u64>();
             assert!(min_duration_ns != "0" || rust.blocks.len() > 1, "{case}: no block was filled");
 
             mishaps += rust.checkpoint.mishaps;
@@ -131,6 +144,10 @@ fn compare_paths(profile: Profile, min_durations_ns: &[&str]) {
     let busy_fast_readers = fast_readers.values().filter(|&&reads| reads > 500).count();
     assert!(busy_fast_readers >= FAST_PATHS_THAT_READ_THE_CLOCK, "{fast_readers:?}");
     assert!(reads_after_giving_up < all_reads / 4, "{reads_after_giving_up} of {all_reads}");
+    assert!(
+        counted_calls > 3000 && waited > 0,
+        "{counted_calls} counted calls, {waited} ticks of waits"
+    );
     for mishap in [
         Mishap::LostValue,
         Mishap::ClockStep,

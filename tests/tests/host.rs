@@ -59,11 +59,13 @@ fn recursion_is_followed_100_000_deep_and_counted_as_lost_far_beyond() {
     let program = program();
     let (_, report) = program.record(&KEEP_ALL, &["deep", "99999"]);
     report.assert_calls(&[("host::descend", 100_000), ("host::leaf", 1)]);
-    assert_eq!(
-        report.number("host::descend", "total_ns"),
-        report.number("host::descend", "max_ns")
-    );
-    assert!(program.luge(&["tree", "trace.luge"]).succeeds().stdout.contains("[deeper calls]"));
+    // The outermost call's time counts once, without luge's own cost.
+    let [total, longest] = ["total_ns", "max_ns"].map(|it| report.number("host::descend", it));
+    let overhead = report.0["overhead_ns"].as_u64().unwrap();
+    assert!((total..total + overhead + longest / 100).contains(&longest), "{total} of {longest}");
+    let mut tree = program.luge(&["tree", "trace.luge"]);
+    assert!(tree.succeeds().stdout.contains("recursion is folded"));
+    assert!(tree.args(["--max-duration", "1h"]).succeeds().stdout.contains("[deeper calls]"));
 
     let (_, report) = program.record(&[], &["deep", "139999"]);
     assert_eq!(report.calls(), [("host::descend", 131_071), ("host::leaf", 1)].into());

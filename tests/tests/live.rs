@@ -168,7 +168,13 @@ fn a_new_filter_keeps_the_history_and_drops_calls_that_lost_their_exit() {
     service.tell("go on");
     service.tell("3");
     let report = service.snapshot();
-    report.assert_calls(&[("service::request", 6), ("service::step", 4), ("service::inner", 1)]);
+    // The call of `outer` has a row for the time in which it was traced.
+    report.assert_calls(&[
+        ("service::request", 6),
+        ("service::step", 4),
+        ("service::inner", 1),
+        ("service::outer", 0),
+    ]);
     let is_partial =
         ["request", "step"].map(|it| report.function(&format!("service::{it}"))["partial"] == true);
     assert_eq!(is_partial, [false, true]);

@@ -81,6 +81,11 @@ fn every_register_the_flags_the_red_zone_and_errno_survive() {
                 ("registers::keeps_the_table", 1),
             ]);
         }
+        if profile == Profile::Release {
+            let (_, report) = program.record(&["--only", "edged"], &["long"]);
+            assert_eq!(report.number("edged", "calls"), 1_000_000);
+            assert!(report.number("edged", "counted_calls") > 0);
+        }
     }
 }
 

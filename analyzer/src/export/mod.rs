@@ -1,7 +1,8 @@
 //! Traces in the formats of other tools. Give each function a buffered writer.
 //!
-//! Each exports the stored calls that the trace [selects](crate::Trace::select). None holds an end
-//! without its beginning. Timelines hold messages and counters too.
+//! Each exports what the trace [selects](crate::Trace::select): [`folded`] and [`pprof`] its tree of all calls,
+//! and the others its stored calls. None holds an end without its beginning. Timelines hold messages and
+//! counters too.
 
 mod chrome;
 mod counters;

@@ -8,8 +8,8 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::replay::Pass;
-use crate::views::tree::{Nodes, Period};
-use crate::{Error, Trace};
+use crate::views::tree::{Coverage, Nodes, Period};
+use crate::{Clock, Error, Trace};
 
 /// A field that holds text has an index into `strings`.
 #[derive(Message)]
@@ -34,6 +34,8 @@ struct Profile {
     period: u64,
     #[prost(uint64, repeated, tag = "13")]
     comments: Vec<u64>,
+    #[prost(uint64, tag = "14")]
+    default_sample_type: u64,
 }
 
 /// A type and its unit, a label's key and text, or a line's function and number.
@@ -71,9 +73,9 @@ struct Location {
     line: Option<Pair>,
 }
 
-/// Writes a sample for each stack of each process, with its calls and its own time, and with the
-/// host, process id and labels as tags. The profile's time and duration run from the start of its first
-/// call to the end of its last. It is compressed with gzip.
+/// Writes a sample for each stack of each process, with its calls and its own time by each clock, and with
+/// the host, process id and labels as tags. The trace's [clock](Trace::clock) is the profile's default. It is
+/// compressed with gzip.
 ///
 /// # Errors
 /// If `out` fails, or the trace's files can no longer be read.
@@ -86,34 +88,38 @@ pub fn pprof(trace: &Trace, out: impl Write) -> Result<(), Error> {
         })
     };
     text("");
-    let time = Pair(text("wall"), text("nanoseconds"));
-    let health = trace.health().of_stored_calls();
+    let [wall, cpu] = ["wall", "cpu"].map(|clock| Pair(text(clock), text("nanoseconds")));
+    let (time, has_cpu_time) =
+        (if trace.clock() == Clock::Cpu { cpu } else { wall }, trace.has_cpu_time());
     let mut profile = Profile {
-        sample_types: vec![Pair(text("calls"), text("count")), time],
+        sample_types: vec![Pair(text("calls"), text("count")), wall],
         period_type: Some(time),
         period: 1,
-        comments: health.warnings.iter().map(|warning| text(warning)).collect(),
+        default_sample_type: time.0,
         ..Profile::default()
     };
+    profile.sample_types.extend(has_cpu_time.then_some(cpu));
     let (pass, mut is_used) = (Pass::over(trace), vec![false; trace.names().functions.len()]);
     // Fields may come in any order, so samples need not all be held.
     let mut out = GzEncoder::new(out, Compression::fast());
-    let mut period = Period::EMPTY;
+    let (mut period, mut coverage) = (Period::default(), Coverage::default());
     for selected in trace.processes() {
         let (nodes, described) =
             (Nodes::of_process(&pass, &selected)?, &selected.process.described);
         period.cover(nodes.period);
+        coverage.merge(nodes.coverage);
         let own = [("host", &*described.host), ("pid", &selected.process.pid.to_string())];
         let labels =
             own.into_iter().chain(described.labels.iter().map(|(key, value)| (&**key, &**value)));
         let labels = labels.filter(|(_, value)| !value.is_empty());
         let labels = Vec::from_iter(labels.map(|(key, value)| Pair(text(key), text(value))));
-        for index in nodes.in_order(&trace.names().functions) {
+        for index in nodes.in_order(&trace.names().functions, trace.clock()) {
             let node = &nodes.all[index];
             is_used[node.function as usize] = true;
             let locations =
                 nodes.stack(index).map(|it| u64::from(nodes.all[it].function) + 1).collect();
-            let values = vec![node.calls, node.self_time];
+            let mut values = vec![node.calls, node.times.wall];
+            values.extend(has_cpu_time.then_some(node.times.cpu));
             let samples = vec![Sample { locations, values, labels: labels.clone() }];
             out.write_all(&Profile { samples, ..Profile::default() }.encode_to_vec())?;
         }
@@ -138,6 +144,8 @@ pub fn pprof(trace: &Trace, out: impl Write) -> Result<(), Error> {
     if trace.start_wall_ns() != 0 {
         profile.start_ns = trace.start_wall_ns().saturating_add(period.start);
     }
+    let health = coverage.health(trace);
+    profile.comments = health.warnings.iter().map(|warning| text(warning)).collect();
     out.write_all(&Profile { strings, ..profile }.encode_to_vec())?;
     Ok(out.finish()?.flush()?)
 }

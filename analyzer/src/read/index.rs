@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use luge_format::block::{Header, Kind};
 use luge_format::checkpoint::{Checkpoint, Mishap};
+use luge_format::contexts::{ContextTree, OF_ENDED_THREAD};
 use luge_format::function::{Function, Partial};
 use luge_format::process::{self, Status};
 use luge_format::record::{Record, Records};
@@ -14,8 +15,8 @@ use luge_format::{Anchor, TickRate, Ticks, image};
 use rustc_hash::FxHashMap;
 
 use crate::trace::{
-    BlackBox, Block, BlockLocation, FunctionIds, Incident, LastCheckpoint, Names, Process, Store,
-    StoredSources, Thread,
+    BlackBox, Block, BlockLocation, FunctionIds, Incident, LastCheckpoint, LastTree, Names,
+    Process, Store, StoredSources, Thread,
 };
 
 #[derive(Default)]
@@ -52,6 +53,33 @@ struct FoundRecording {
 struct LatestCounts {
     status: Option<Status>,
     checkpoints: BTreeMap<u32, LastCheckpoint>,
+    trees: BTreeMap<u32, FoundTrees>,
+    rounds: Vec<Ticks>,
+}
+
+/// The trees of one thread.
+struct FoundTrees {
+    blocks: Vec<BlockLocation>,
+    last: LastTree,
+}
+
+impl LatestCounts {
+    fn add_tree(&mut self, thread: u32, location: BlockLocation, tree: &ContextTree) {
+        let counted = tree.contexts.iter().map(|context| context.counted);
+        let new = LastTree {
+            time: location.time,
+            has_ended: location.sequence == OF_ENDED_THREAD,
+            summary: tree.summary,
+            counted_calls: counted.fold(0, u64::saturating_add),
+        };
+        let found =
+            self.trees.entry(thread).or_insert(FoundTrees { blocks: Vec::new(), last: new });
+        // A drain may copy a thread's tree once more, just after the thread has ended.
+        if (new.has_ended, new.time) >= (found.last.has_ended, found.last.time) {
+            found.last = new;
+        }
+        found.blocks.push(location);
+    }
 }
 
 impl FoundRecording {
@@ -157,6 +185,12 @@ impl Index {
                 if checkpoints.get(&source.thread).is_none_or(|old| old.sequence <= sequence) {
                     checkpoints.insert(source.thread, new);
                 }
+            }
+            Kind::Contexts if payload.is_empty() => recording.current.rounds.push(time),
+            Kind::Contexts => {
+                let tree = ContextTree::decode(payload)?;
+                recording.thread(&header);
+                recording.current.add_tree(source.thread, block.location(file), &tree);
             }
             Kind::Switches => {
                 let (lost, thread) = (Switches::decode(payload)?.lost, recording.thread(&header));
@@ -265,6 +299,11 @@ fn resolve((id, mut recording): (u64, FoundRecording)) -> Option<Process> {
         thread.blocks.dedup_by_key(|block| block.sequence);
         thread.switches.sort_by_key(|block| block.time);
         thread.checkpoint = counted.checkpoints.remove(&number);
+        if let Some(FoundTrees { mut blocks, last }) = counted.trees.remove(&number) {
+            blocks.retain(|block| block.time <= last.time);
+            blocks.sort_by_key(|block| (block.time, block.sequence));
+            (thread.trees, thread.last_tree) = (blocks, Some(last));
+        }
         let times = thread.blocks.iter().map(|block| block.time);
         end = times.chain(thread.checkpoint.iter().map(|it| it.time)).fold(end, Ticks::max);
         resolved.push(thread);
@@ -277,6 +316,8 @@ fn resolve((id, mut recording): (u64, FoundRecording)) -> Option<Process> {
         end = end.min(Ticks(start.ticks.0.saturating_add(longest.0)));
     }
     let status = counted.status.unwrap_or_default();
+    counted.rounds.sort();
+    let any_tree = resolved.iter().find_map(|thread| thread.last_tree);
     Some(Process {
         recording: id,
         pid: recording.pid,
@@ -292,6 +333,8 @@ fn resolve((id, mut recording): (u64, FoundRecording)) -> Option<Process> {
         partial: recording.partial,
         skipped: recording.skipped.into_values().collect(),
         threads: resolved,
+        rounds: counted.rounds,
+        calibration: any_tree.map(|tree| tree.summary.calibration).unwrap_or_default(),
         offset_ns: 0,
         black_box: None,
         message_window: Ticks(0)..Ticks(0),

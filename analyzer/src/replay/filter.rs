@@ -118,6 +118,13 @@ impl<V: Visitor> Visitor for Filtering<'_, V> {
         }
     }
 
+    fn wait(&mut self, state: Self::CallState, stretch: Range<Ticks>) {
+        if let Some(state) = state.innermost {
+            self.visitor
+                .wait(state, self.selector.clamp(stretch.start)..self.selector.clamp(stretch.end));
+        }
+    }
+
     fn unlisted_at_end(&mut self, calls: u32) {
         self.visitor.unlisted_at_end(calls);
     }

@@ -43,6 +43,8 @@ pub struct Call<'a> {
     pub is_counted: bool,
     /// Whether the call was left without an exit, and `end` is when that was noticed.
     pub is_guessed: bool,
+    /// Whether the call was counted at first, so that it began at some time before `start`.
+    pub is_late: bool,
     pub poll: Option<(FutureId, Outcome)>,
     values: &'a [(Slot, Value)],
 }
@@ -76,7 +78,10 @@ impl Call<'_> {
 
     /// Whether only a part of the call is seen.
     pub fn is_partial(&self) -> bool {
-        self.ending != Ending::Finished || self.seen_from != self.start || self.is_guessed
+        self.ending != Ending::Finished
+            || self.seen_from != self.start
+            || self.is_guessed
+            || self.is_late
     }
 
     /// The call's arguments or results, with their names.
@@ -127,6 +132,8 @@ pub trait Visitor {
     fn enter(&mut self, entry: &Entry, caller: Option<Self::CallState>) -> Self::CallState;
     fn leave(&mut self, call: &Call, state: Self::CallState);
     fn future_ended(&mut self, _: &EndedFuture) {}
+    /// Is told that the innermost call, which has that state, was off its processor for about that stretch.
+    fn wait(&mut self, _: Self::CallState, _: Range<Ticks>) {}
     /// Is told how many more calls are open at the end, of functions that the trace does not name.
     fn unlisted_at_end(&mut self, _: u32) {}
     /// Asked after each block. An error ends the replay.
@@ -176,9 +183,16 @@ impl<'a> Pass<'a> {
         Self { trace, done_bytes: AtomicU64::new(0), all_bytes }
     }
 
+    /// A reading that is part of another, and reports nothing itself.
+    pub fn silent(trace: &'a Trace) -> Self {
+        Self { trace, done_bytes: AtomicU64::new(0), all_bytes: 0 }
+    }
+
     fn advance(&self, bytes: u64) {
         let done = self.done_bytes.fetch_add(bytes, Relaxed) + bytes;
-        self.trace.tell_progress(done.min(self.all_bytes - 1), self.all_bytes);
+        if self.all_bytes > 0 {
+            self.trace.tell_progress(done.min(self.all_bytes - 1), self.all_bytes);
+        }
     }
 
     /// Shows `visitor` every call that a thread has stored. Returns the last moment seen.
@@ -230,6 +244,8 @@ impl<'a> Pass<'a> {
 
 impl Drop for Pass<'_> {
     fn drop(&mut self) {
-        self.trace.tell_progress(self.all_bytes, self.all_bytes);
+        if self.all_bytes > 0 {
+            self.trace.tell_progress(self.all_bytes, self.all_bytes);
+        }
     }
 }

@@ -73,6 +73,13 @@ pub fn replay<V: Visitor>(
     while cursor.innermost_id().is_some_and(|id| process.partial.contains_key(&id)) {
         cursor.pop(cursor.last_event, unless_cut_off(Ending::Unknown));
     }
+    if let Some(tree) = thread.last_tree.filter(|_| is_still_running) {
+        // The time of a counted call that is open lies in its caller's.
+        while cursor.is_innermost_late() && cursor.last_event > tree.time.since(tree.summary.open) {
+            cursor.pop(end, unless_cut_off(Ending::Open));
+        }
+        cursor.wait(end, Ticks(tree.summary.open_waited.0.saturating_add(end.since(tree.time).0)));
+    }
     cursor.close_all(end, unless_cut_off(Ending::Open));
     cursor.handler.visitor.check().map(|()| end)
 }
@@ -117,6 +124,7 @@ impl<'a, V: Visitor> Handler for Replay<'a, V> {
             ending: exit.ending,
             is_counted: self.is_counted,
             is_guessed: exit.note == Some(ExitNote::Guessed),
+            is_late: exit.is_late,
             poll,
             values: if V::WANTS_VALUES { &self.values[first_value..] } else { &[] },
         };
@@ -139,6 +147,10 @@ impl<'a, V: Visitor> Handler for Replay<'a, V> {
         {
             self.values.push((value.slot, Value::new(value.of, value.bytes, value.is_cut)));
         }
+    }
+
+    fn wait(&mut self, frame: &Self::Frame, end: Ticks, waited: Ticks) {
+        self.visitor.wait(frame.state, end.since(waited).max(frame.entry.seen_from).min(end)..end);
     }
 
     fn future_cancelled(&mut self, id: u32, future: FutureId, now: Ticks) {

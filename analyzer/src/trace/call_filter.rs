@@ -3,6 +3,8 @@
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
+use super::Clock;
+
 #[derive(Clone)]
 pub(crate) struct CallFilter {
     /// Whether each function is taken; `None` if all are.
@@ -14,6 +16,8 @@ pub(crate) struct CallFilter {
     pub is_finished_only: bool,
     /// Whether views that cut calls at the window also begin where a snapshot was asked to.
     pub cuts_snapshots: bool,
+    /// The clock that has been selected, if any has.
+    pub clock: Option<Clock>,
 }
 
 impl Default for CallFilter {
@@ -24,6 +28,7 @@ impl Default for CallFilter {
             duration_ns: 0..=u64::MAX,
             is_finished_only: false,
             cuts_snapshots: true,
+            clock: None,
         }
     }
 }
@@ -43,12 +48,18 @@ impl CallFilter {
     /// The filter that takes all calls in the same window, which are the whole that shares are of.
     /// `None` if that is this filter.
     pub fn whole(&self) -> Option<Self> {
-        let whole = Self { window_ns: self.window_ns.clone(), ..Self::default() };
+        let whole =
+            Self { window_ns: self.window_ns.clone(), clock: self.clock, ..Self::default() };
         (self.functions.is_some() || self.duration_ns != whole.duration_ns).then_some(whole)
     }
 
-    /// Whether the filter goes by times, which only stored calls have.
+    /// Whether the filter goes by durations, which only stored calls have.
+    pub fn is_by_duration(&self) -> bool {
+        self.duration_ns != (0..=u64::MAX)
+    }
+
+    /// Whether the filter goes by a window or by durations.
     pub fn is_by_time(&self) -> bool {
-        self.window_ns != (0..u64::MAX) || self.duration_ns != (0..=u64::MAX)
+        self.window_ns != (0..u64::MAX) || self.is_by_duration()
     }
 }

@@ -39,6 +39,9 @@ pub struct Health {
     /// others, and the whole text of any that was cut short.
     #[serde(default)]
     pub omitted_warnings: Vec<String>,
+    /// How many calls were counted without the clock, and so are not stored.
+    #[serde(skip)]
+    counted_calls: u64,
     /// Whether the end of any call is a guess.
     #[serde(skip)]
     pub(crate) has_guesses: bool,
@@ -85,6 +88,13 @@ impl Health {
                 text::count(self.missing_blocks)
             ));
         }
+        if self.counted_calls > 0 {
+            health.warnings.push(format!(
+                "hot calls that were counted without the clock, and are not shown here: {}. To store \
+                 them, record with `--timing all`",
+                text::count(self.counted_calls)
+            ));
+        }
         health
     }
 
@@ -94,11 +104,12 @@ impl Health {
             selected_processes.iter().map(|selected| selected.process).collect();
         let mut warnings: Vec<_> = processes.iter().flat_map(|it| it.warnings.clone()).collect();
         let (mut all, mut unbuffered, mut waited_ns) = (Mishaps::default(), 0u64, 0u64);
-        let (mut missing_blocks, mut lost_switches) = (0u64, 0u64);
+        let (mut missing_blocks, mut lost_switches, mut counted_calls) = (0u64, 0u64, 0u64);
         for SelectedProcess { process, threads } in selected_processes {
             let mut mishaps = Mishaps::default();
             for thread in threads {
                 mishaps += thread.mishaps();
+                counted_calls = counted_calls.saturating_add(thread.counted_calls());
                 missing_blocks = missing_blocks.saturating_add(thread.missing_blocks());
                 if !process.described.flight {
                     lost_switches = lost_switches.saturating_add(thread.lost_switches);
@@ -226,6 +237,7 @@ impl Health {
             waited_ns,
             warnings,
             omitted_warnings,
+            counted_calls,
             has_guesses: all.of(Mishap::Guessed) > 0,
         }
     }

@@ -3,6 +3,7 @@
 mod black_box;
 mod blocks;
 mod call_filter;
+mod clock;
 mod definitions;
 mod health;
 mod merged;
@@ -19,9 +20,12 @@ use std::sync::Arc;
 pub(crate) use black_box::{BlackBox, Channel, MessageBlock};
 pub(crate) use blocks::{Block, BlockLocation, BlockReader, TraceFile, encode_block};
 pub(crate) use call_filter::CallFilter;
+pub use clock::Clock;
 pub use health::{Health, Shed};
 pub(crate) use names::{Names, Symbol};
-pub(crate) use process::{FunctionIds, Incident, LastCheckpoint, Process, SelectedProcess, Thread};
+pub(crate) use process::{
+    FunctionIds, Incident, LastCheckpoint, LastTree, Process, SelectedProcess, Thread,
+};
 pub(crate) use select::some_of;
 pub use select::{By, Selection};
 pub use skipped::SkippedFunction;

@@ -58,6 +58,8 @@ pub(crate) struct Symbol {
     pub is_async: bool,
     /// Whether the function is async code with the compiler's sleds, whose calls are polls.
     pub counts_polls: bool,
+    /// Whether the compiler gave the function its sleds.
+    pub is_compiled: bool,
     pub declared: Declared,
     pub has_chosen_name: bool,
     /// An import's last argument is its caller's address.
@@ -199,6 +201,7 @@ impl Names {
             counts_polls: function.counts_polls,
             declared: self.builds.add(function),
             has_chosen_name: function.has_chosen_name(),
+            is_compiled: function.origin == Origin::Compiler,
             is_import: function.origin == Origin::Import,
             arguments,
             results,

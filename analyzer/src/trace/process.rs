@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use luge_format::checkpoint::{Checkpoint, Mishaps};
+use luge_format::contexts::{Calibration, TreeSummary};
 use luge_format::process::{self, Status};
 use luge_format::{TickRate, Ticks};
 use rustc_hash::FxHashMap;
@@ -32,6 +33,10 @@ pub(crate) struct Process {
     pub skipped: Vec<luge_format::skipped::Skipped>,
     pub warnings: Vec<String>,
     pub threads: Vec<Thread>,
+    /// The moments at which the trace has the tree of every thread, in order.
+    pub rounds: Vec<Ticks>,
+    /// What luge's fast paths cost; zero if that is unknown.
+    pub calibration: Calibration,
     /// How long after the first recording this one started.
     pub offset_ns: u64,
     /// The process's messages, which all of its recordings share.
@@ -55,6 +60,12 @@ impl SelectedProcess<'_> {
         let is_whole = self.threads.len() == self.process.threads.len();
         let has_own = thread.number != 0 && thread.checkpoint.is_some();
         !self.process.status.is_recovered && (is_whole || !self.process.described.flight || has_own)
+    }
+
+    /// Whether the calls of `thread` are in a selected tree: its own, or the sum of those that have ended.
+    pub fn is_in_trees(&self, thread: &Thread) -> bool {
+        let is_summed = self.process.described.flight && self.has_counters(thread);
+        !thread.trees.is_empty() || thread.blocks.is_empty() || is_summed
     }
 }
 
@@ -104,10 +115,23 @@ pub(crate) struct Thread {
     /// In order, perhaps with gaps.
     pub blocks: Vec<BlockLocation>,
     pub checkpoint: Option<LastCheckpoint>,
+    /// The blocks of the thread's tree of calling contexts, in order of time.
+    pub trees: Vec<BlockLocation>,
+    pub last_tree: Option<LastTree>,
     pub has_messages: bool,
     /// In order of time.
     pub switches: Vec<BlockLocation>,
     pub lost_switches: u64,
+}
+
+/// What the last of a thread's trees says of the whole thread.
+#[derive(Clone, Copy)]
+pub(crate) struct LastTree {
+    pub time: Ticks,
+    pub has_ended: bool,
+    pub summary: TreeSummary,
+    /// The calls that were counted without the clock.
+    pub counted_calls: u64,
 }
 
 pub(crate) struct LastCheckpoint {
@@ -125,6 +149,19 @@ impl Thread {
     /// The thread's checkpoint, if its tail continues the block that has this `sequence` number.
     pub fn checkpoint_after(&self, sequence: Option<u64>) -> Option<&LastCheckpoint> {
         self.checkpoint.as_ref().filter(|checkpoint| Some(checkpoint.sequence) == sequence)
+    }
+
+    /// How many of the thread's timed calls were under the minimum duration.
+    pub fn short_calls(&self) -> u64 {
+        let counts = self.checkpoint.iter().flat_map(|checkpoint| &checkpoint.state.counts);
+        counts
+            .filter(|(_, counts)| counts.own > Ticks(0))
+            .fold(0, |sum, it| sum.saturating_add(it.1.short))
+    }
+
+    /// How many of the thread's calls were counted without the clock.
+    pub fn counted_calls(&self) -> u64 {
+        self.last_tree.map_or(0, |tree| tree.counted_calls)
     }
 
     pub fn mishaps(&self) -> Mishaps {
@@ -147,6 +184,18 @@ impl Thread {
 impl Process {
     pub fn start(&self) -> Ticks {
         self.described.calibration[1].ticks
+    }
+
+    /// Whether the process's threads kept trees of all their calls, and the trace has those.
+    pub fn has_trees(&self) -> bool {
+        !self.status.is_recovered && self.threads.iter().any(|thread| !thread.trees.is_empty())
+    }
+
+    /// The longest time between two rounds of trees.
+    pub fn longest_round_ns(&self) -> u64 {
+        let earlier = std::iter::once(self.start()).chain(self.rounds.iter().copied());
+        let lengths = earlier.zip(&self.rounds).map(|(earlier, later)| later.since(earlier));
+        self.rate.ns(lengths.max().unwrap_or_default())
     }
 
     pub fn start_wall_ns(&self) -> u64 {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use luge_format::filter::{Filter, Glob};
 use luge_format::saturating_ns;
 
-use super::{CallFilter, Process, Thread, Trace};
+use super::{CallFilter, Clock, Process, Thread, Trace};
 use crate::Error;
 
 /// Which calls of a trace a view is to show. By default, all.
@@ -21,6 +21,7 @@ pub struct Selection {
     until: Option<Duration>,
     min_duration: Duration,
     max_duration: Option<Duration>,
+    pub(crate) clock: Option<Clock>,
 }
 
 /// What to [split](Trace::split) a trace by.
@@ -86,6 +87,12 @@ impl Selection {
         self
     }
 
+    /// Has views show this time.
+    pub fn clock(mut self, clock: Clock) -> Self {
+        self.clock = Some(clock);
+        self
+    }
+
     /// The choice of functions, unless the selection goes by anything else too.
     pub(crate) fn by_function_alone(&self) -> Option<Filter> {
         let is_timeless = (self.since + self.min_duration).is_zero()
@@ -128,7 +135,8 @@ impl Trace {
     /// The part of this trace that `selection` takes.
     ///
     /// # Errors
-    /// If a glob that picks functions, processes or threads matches none, or a range is empty.
+    /// If a glob that picks functions, processes or threads matches none, a range is empty, or the trace
+    /// lacks the selected clock.
     pub fn select(&self, selection: &Selection) -> Result<Self, Error> {
         let (selected_processes, mut indexes) = (self.processes(), self.indexes.clone());
         let processes = selected_processes.iter().map(|it| it.process);
@@ -154,7 +162,14 @@ impl Trace {
             }
             indexes.retain(|(_, threads)| !threads.is_empty());
         }
-        Ok(Self::new(self.store.clone(), self.names.clone(), indexes, self.narrow(selection)?))
+        let selected =
+            Self::new(self.store.clone(), self.names.clone(), indexes, self.narrow(selection)?);
+        if selected.clock() == Clock::Cpu && !selected.has_cpu_time() {
+            let cause = "the trace has no processor time, as XRay's logs and traces of format version 1 have \
+                         none; leave out `--clock cpu`, or record again";
+            return Err(Error::Invalid(cause.into()));
+        }
+        Ok(selected)
     }
 
     fn narrow(&self, selection: &Selection) -> Result<CallFilter, Error> {
@@ -169,6 +184,7 @@ impl Trace {
                 functions.map(|(at, name)| self.filter.takes_function(at) && by_name.takes(name));
             filter.functions = Some(taken.collect());
         }
+        filter.clock = selection.clock.or(filter.clock);
         let [until, longest] = [until, max_duration].map(|it| it.map_or(u64::MAX, saturating_ns));
         let (window, lasting) = (&self.filter.window_ns, &self.filter.duration_ns);
         filter.window_ns = saturating_ns(*since).max(window.start)..until.min(window.end);
@@ -222,6 +238,25 @@ impl Trace {
             Self::new(self.store.clone(), self.names.clone(), indexes, self.filter.clone())
         };
         Ok(groups.into_iter().map(|(name, indexes)| (name, trace(indexes))).collect())
+    }
+
+    /// The clock that views go by.
+    pub fn clock(&self) -> Clock {
+        self.filter.clock.unwrap_or_default()
+    }
+
+    /// Whether every selected recording knows when its threads were on a processor.
+    pub fn has_cpu_time(&self) -> bool {
+        self.processes().iter().all(|selected| selected.process.described.has_waits)
+    }
+
+    /// This trace as a graph shows it. Unless a clock has been selected, a whole program goes by processor
+    /// time, since its idle threads would fill the graph. That is a program with the compiler's sleds.
+    #[must_use]
+    pub fn for_graph(&self) -> Self {
+        let is_whole_program = self.names().symbols().iter().any(|symbol| symbol.is_compiled);
+        let usual = (is_whole_program && self.has_cpu_time()).then_some(Clock::Cpu);
+        self.with_filter(CallFilter { clock: self.filter.clock.or(usual), ..self.filter.clone() })
     }
 
     /// This trace's threads, with another filter.

@@ -60,6 +60,9 @@ pub struct OpenCall {
     /// Whether the function was unpatched for a time, so that the call may have returned unseen.
     #[serde(rename = "uncertain")]
     pub is_uncertain: bool,
+    /// Whether the call was counted without the clock, so that it began at an unknown time before `start_ns`.
+    #[serde(rename = "start_unknown")]
+    pub is_start_unknown: bool,
     /// The call's recorded arguments.
     pub args: Values,
 }
@@ -95,6 +98,7 @@ impl Visitor for OpenCallFinder<'_> {
             start_ns: self.process.time_ns(call.start),
             open_ns: 0,
             is_uncertain: call.ending == Ending::Unknown,
+            is_start_unknown: call.is_late,
             args: call.arguments(),
         });
     }
@@ -178,7 +182,8 @@ impl fmt::Display for Stacks {
                 let doubt = if call.is_uncertain { " [may have returned]" } else { "" };
                 let polls = text::polls(call.definition.counts_polls);
                 let name = text::indent(depth) + &signature + polls + doubt;
-                table.push([text::duration(call.open_ns), text::duration(call.start_ns), name]);
+                let time = |ns| if call.is_start_unknown { "?".into() } else { text::duration(ns) };
+                table.push([time(call.open_ns), time(call.start_ns), name]);
             }
             table.write(f)?;
         }

@@ -1,13 +1,41 @@
 //! What a site does while it is on.
 
+use crate::arch::form::Form;
+use crate::arch::stub::{Convention, Target};
+
 /// What a site does while it is on. A site stays off if it is given a hook of the wrong kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hook(pub(super) Action);
 
+/// What a stub leads to, for each form that a sled may have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Targets {
+    usual: Target,
+    at_return: Target,
+    with_live_flags: Target,
+}
+
+impl Targets {
+    #[inline]
+    pub fn of(self, form: Form) -> Target {
+        match form {
+            Form::Nop | Form::Skip => self.usual,
+            Form::Return => self.at_return,
+            Form::SkipIf(_) => self.with_live_flags,
+        }
+    }
+}
+
+type Trampoline = unsafe extern "C" fn();
+
+fn target(trampoline: Trampoline, convention: Convention) -> Target {
+    Target { address: trampoline as usize as u64, convention }
+}
+
 /// A `trampoline` is the address of the code that the site's stub leads to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Action {
-    Call { trampoline: u64, argument: u32 },
+    Call { targets: Targets, argument: u32 },
     OpenGate,
     Interpose { trampoline: u64, argument: usize },
 }
@@ -23,7 +51,46 @@ impl Hook {
     /// accepts `argument`, which is below 2^31. The hook is given only to sleds whose live registers the
     /// trampoline preserves.
     pub unsafe fn call(trampoline: unsafe extern "C" fn(), argument: u32) -> Self {
-        Self(Action::Call { trampoline: trampoline as usize as u64, argument })
+        let usual = target(trampoline, Convention::Anywhere);
+        Self(Action::Call {
+            targets: Targets { usual, at_return: usual, with_live_flags: usual },
+            argument,
+        })
+    }
+
+    /// Makes one of the compiler's entry sleds call `trampoline` by the convention for a function's edge.
+    ///
+    /// # Safety
+    /// As for [`Hook::call`]. The hook is given only to such sleds.
+    pub unsafe fn call_at_entry(trampoline: Trampoline, argument: u32) -> Self {
+        let usual = target(trampoline, Convention::AtEdge);
+        Self(Action::Call {
+            targets: Targets { usual, at_return: usual, with_live_flags: usual },
+            argument,
+        })
+    }
+
+    /// Has the sled of a `ret` jump to `trampoline` instead, by the convention for a function's edge. A tail call's
+    /// sled does not, since the call's target may lie in the red zone.
+    ///
+    /// # Safety
+    /// As for [`Hook::call`].
+    pub unsafe fn returning_with(mut self, trampoline: Trampoline) -> Self {
+        if let Action::Call { targets, .. } = &mut self.0 {
+            targets.at_return = target(trampoline, Convention::AtEdge);
+        }
+        self
+    }
+
+    /// Has the sled before a conditional tail call, where the flags are live, call `trampoline` instead.
+    ///
+    /// # Safety
+    /// As for [`Hook::call`].
+    pub unsafe fn keeping_flags_with(mut self, trampoline: Trampoline) -> Self {
+        if let Action::Call { targets, .. } = &mut self.0 {
+            targets.with_live_flags = target(trampoline, Convention::Anywhere);
+        }
+        self
     }
 
     /// Sends the calls of an imported function to `trampoline`, with a

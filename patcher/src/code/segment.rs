@@ -13,7 +13,7 @@ use super::text::TextSegment;
 use crate::arch::back_edge::BackEdge;
 use crate::arch::site_code::SiteCode;
 use crate::arch::sled::{self, Sled};
-use crate::arch::stub::{self, Area};
+use crate::arch::stub::{self, Area, Target};
 use crate::error::Error;
 
 /// One sled, with what it holds now and what it is to hold.
@@ -210,8 +210,8 @@ pub(crate) struct Segment {
     pub(super) sites: Vec<Site>,
     /// The jumps that must be changed before their function is first traced, each with that function.
     pub(super) back_edges: Vec<(u32, BackEdge)>,
-    /// The addresses that this segment's stubs call.
-    trampolines: Vec<u64>,
+    /// What this segment's stubs call.
+    trampolines: Vec<Target>,
     /// For each site, the stub that it had before its present one. Stubs are never freed, so a site that
     /// alternates between two hooks must not get new ones. Empty until any site has had two.
     spare_stubs: Vec<SpareStub>,
@@ -264,7 +264,8 @@ impl Segment {
             }
             let is_wanted = match (hook(site), site.role == Role::Gate) {
                 (Some(Hook(Action::OpenGate)), true) => true,
-                (Some(Hook(Action::Call { trampoline, argument })), false) => {
+                (Some(Hook(Action::Call { targets, argument })), false) => {
+                    let trampoline = targets.of(site.code.form());
                     let known = self.trampolines.iter().position(|&it| it == trampoline);
                     let trampoline = known.unwrap_or_else(|| {
                         self.trampolines.push(trampoline);

@@ -10,7 +10,7 @@ pub const MAGIC: [u8; 8] = *b"\x89LUGE\r\n\x1a";
 /// Takes the place of a block's magic while the block is being replaced.
 pub const VACANT: [u8; 8] = *b"\x89LUGE\r\n\0";
 /// The format version that this release writes.
-pub const VERSION: u16 = 1;
+pub const VERSION: u16 = 2;
 /// The size of a [`Header`].
 pub const HEADER_BYTES: usize = size_of::<Header>();
 /// Where the length and checksum lie. They share one aligned word, so one store commits both.
@@ -65,6 +65,8 @@ pub enum Kind {
     Skipped = 19,
     /// The [`Sources`](crate::sources::Sources) of one build's functions. It belongs to no recording.
     Sources = 20,
+    /// One thread's tree of [calling contexts](crate::contexts). An empty one ends a round of such blocks.
+    Contexts = 21,
 }
 
 /// Whose data a block holds.
@@ -173,10 +175,10 @@ impl Header {
     /// `None` for a kind that readers skip: a signature, or one that this release does not know.
     pub fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        const ALL: [Kind; 19] = [
+        const ALL: [Kind; 20] = [
             Process, Functions, Events, Checkpoint, Status, Warning, Partial, BlackBox, Channel,
             Statement, Messages, Incident, Damage, RingFile, Tally, Stack, Switches, Skipped,
-            Sources,
+            Sources, Contexts,
         ];
         let number = self.kind.get();
         ALL.into_iter().find(|&kind| kind as u16 == number)

@@ -105,6 +105,8 @@ pub struct Status {
     pub calls: u64,
     /// How many of the calls recorded values.
     pub calls_with_values: u64,
+    /// How many of the calls were counted without the clock.
+    pub counted_calls: u64,
     /// What tracing has cost so far beyond its fast paths.
     pub measured_ns: u64,
     /// The processor time of the whole process so far.
@@ -115,6 +117,8 @@ pub struct Status {
     pub history_ns: u64,
     /// About what a thousand of the cheapest calls cost on this processor.
     pub cost_of_1000_ns: u64,
+    /// The same for calls that are counted without the clock.
+    pub cost_of_1000_counted_ns: u64,
     /// How many snapshots triggers have caused.
     pub snapshots: u64,
     /// Why the last could not be written; empty if it could.
@@ -239,6 +243,8 @@ impl Status {
             self.elapsed_ns,
             self.calls,
             self.calls_with_values,
+            self.counted_calls,
+            self.cost_of_1000_counted_ns,
             self.measured_ns,
             self.processor_ns,
             self.lost_events,
@@ -265,6 +271,8 @@ impl Status {
             elapsed_ns: from.number()?,
             calls: from.number()?,
             calls_with_values: from.number()?,
+            counted_calls: from.number()?,
+            cost_of_1000_counted_ns: from.number()?,
             measured_ns: from.number()?,
             processor_ns: from.number()?,
             lost_events: from.number()?,

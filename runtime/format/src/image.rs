@@ -3,7 +3,7 @@
 use crate::Ticks;
 pub use crate::block::VACANT;
 use crate::block::{HEADER_BYTES, Header, MAGIC};
-use crate::record::{Record, Records};
+use crate::record::{ID_SHIFT, Record, Records};
 use crate::wire::{Cursor, word};
 
 /// What [`VACANT`] and a block's magic both start with.
@@ -39,6 +39,8 @@ pub struct StackLabel {
 impl StackLabel {
     /// The room for its block. The word after is the innermost frame's offset among the frames.
     pub const BYTES: usize = HEADER_BYTES + 32;
+    /// From version 2 on, the word here is the size of the counted calls' frames, which follow the innermost.
+    pub const COUNTED_OFFSET: usize = 112;
     /// Where the event block that the thread is filling lies.
     pub const BLOCK_OFFSET: usize = 128;
 
@@ -66,20 +68,33 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// The size of a frame.
-    pub const BYTES: usize = 40;
+    /// The size of a frame in the format version that this release writes.
+    pub const BYTES: usize = 48;
     /// The offsets of a frame's start, seal, key and end of values.
     pub const OFFSETS: [usize; 4] = [0, 28, 32, 36];
 
+    /// The size of a frame in that format `version`.
+    pub const fn bytes_in(version: u16) -> usize {
+        if version < 2 { 40 } else { Self::BYTES }
+    }
+
+    fn half(bytes: &[u8], offset: usize) -> Option<u32> {
+        Some(u32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
+    }
+
+    /// The key in a frame, which is all that a reader can use of a counted call's.
+    pub fn key_in(bytes: &[u8]) -> Option<u32> {
+        Some(Self::half(bytes, Self::OFFSETS[2])? >> ID_SHIFT << ID_SHIFT).filter(|&key| key != 0)
+    }
+
     /// `None` for a call that has ended, or a damaged one: a seal is the CRC-32C of the start,
     /// continued from the key, and is wiped at the exit.
-    pub fn decode(bytes: &[u8; Self::BYTES]) -> Option<Self> {
-        let half = |at: usize| Some(u32::from_le_bytes(*bytes[at..].first_chunk()?));
-        let [start, seal, key, values_end] = Self::OFFSETS;
-        let (start, key) = (word(&mut &bytes[start..])?, half(key)? & !1);
-        let is_sealed =
-            key != 0 && half(seal)? == !crc32c::crc32c_append(!key, &start.to_le_bytes());
-        is_sealed.then_some(Self { key, start: Ticks(start), values_end: half(values_end)? })
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let [start, seal, _, values_end] = Self::OFFSETS;
+        let (start, key) = (word(&mut bytes.get(start..)?)?, Self::key_in(bytes)?);
+        let checksum = !crc32c::crc32c_append(!key, &start.to_le_bytes());
+        let frame = Self { key, start: Ticks(start), values_end: Self::half(bytes, values_end)? };
+        (Self::half(bytes, seal)? == checksum).then_some(frame)
     }
 }
 

@@ -14,6 +14,7 @@ pub mod block;
 #[cfg(feature = "std")]
 mod budget;
 pub mod checkpoint;
+pub mod contexts;
 #[cfg(feature = "std")]
 pub mod control;
 #[cfg(feature = "std")]

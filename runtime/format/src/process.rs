@@ -28,6 +28,8 @@ pub struct Process {
     pub black_box: u64,
     /// The program and its libraries at the start, in which imports' callers lie.
     pub objects: Vec<Loaded>,
+    /// Whether the threads measured their time off the processor.
+    pub has_waits: bool,
 }
 
 /// Where a program or library lies in a process.
@@ -65,6 +67,7 @@ impl Process {
             [path.as_bytes(), build_id].into_iter().for_each(|it| out.put_bytes(it));
             [*bias, code.start, code.end].into_iter().for_each(|it| out.put_number(it));
         }
+        out.put_number(self.has_waits.into());
     }
 
     /// Reads a payload.
@@ -81,6 +84,7 @@ impl Process {
             labels: from.list(|from| Some((from.text()?, from.text()?)))?,
             black_box: from.number().unwrap_or(0),
             objects: from.list(Loaded::decode).unwrap_or_default(),
+            has_waits: from.flag().unwrap_or(false),
         })
     }
 }

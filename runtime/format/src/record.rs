@@ -25,6 +25,9 @@ const THREAD: u64 = 8;
 pub const GUESS: u64 = 9;
 
 const SMALL_VALUE: u64 = 10;
+/// The innermost call was counted at first, so it began at some unknown time before its entry's.
+pub const LATE: u64 = 11;
+const WAIT: u64 = 12;
 
 /// Strings and byte slices are cut to this length.
 pub const MAX_VALUE_BYTES: usize = 128;
@@ -120,6 +123,16 @@ pub fn future(key: u32, outcome: Outcome, id: FutureId) -> [u64; 3] {
     [event(FUTURE, key, outcome as u32), id.address, id.born.0]
 }
 
+/// The innermost call was off its processor for that long, since the event before and up to `end`.
+pub fn wait(end: Ticks, waited: Ticks) -> [u64; 3] {
+    [WAIT, end.0, waited.0]
+}
+
+/// The entry of a counted call that is open at `now`.
+pub fn late_entry(key: u32, now: Ticks) -> [u64; 4] {
+    [TIME, now.0, event(ENTER, key, 0), LATE]
+}
+
 /// Heads a value of the innermost call. Its `len` bytes follow, padded to whole words.
 #[inline]
 pub const fn value(slot: Slot, type_code: u8, len: u8, cut: bool) -> u64 {
@@ -142,6 +155,8 @@ pub enum Record<'a> {
     Exit { id: u32, delta: u32 },
     Abandon { id: u32 },
     Guess,
+    Late,
+    Wait { end: Ticks, waited: Ticks },
     Time(Ticks),
     Thread { name: &'a [u8], unlisted_calls: u32 },
     Open { id: u32, start: Ticks },
@@ -203,6 +218,8 @@ impl<'a> Iterator for Records<'a> {
             EXIT => Record::Exit { id, delta: high },
             ABANDON => Record::Abandon { id },
             GUESS => Record::Guess,
+            LATE => Record::Late,
+            WAIT => Record::Wait { end: Ticks(word(&mut rest)?), waited: Ticks(word(&mut rest)?) },
             TIME => Record::Time(Ticks(word(&mut rest)?)),
             OPEN => Record::Open { id, start: Ticks(word(&mut rest)?) },
             THREAD => {

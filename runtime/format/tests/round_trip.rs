@@ -109,13 +109,13 @@ proptest! {
     ) {
         let (min_duration_ns, min_duration) = (min, Ticks(!min));
         let objects = vec![Loaded { path: host.clone(), build_id: build_id.clone(), bias: black_box, code: 1..min_duration_ns }];
-        let process = Process { calibration, min_duration_ns, min_duration, flight, host, command, build_id, labels, black_box, objects };
+        let process = Process { calibration, min_duration_ns, min_duration, flight, host, command, build_id, labels, black_box, has_waits: flight, objects };
         let mut bytes = Vec::new();
         process.encode(&mut bytes);
-        // The last two fields, here a byte each, may be left out.
+        // The last three fields, here a byte each, may be left out.
         let mut least = Vec::new();
         Process { black_box: 0, objects: Vec::new(), ..process.clone() }.encode(&mut least);
-        prop_assert!((0..least.len() - 2).all(|cut| Process::decode(&bytes[..cut]).is_none()));
+        prop_assert!((0..least.len() - 3).all(|cut| Process::decode(&bytes[..cut]).is_none()));
         prop_assert_eq!(Process::decode(&bytes), Some(process));
     }
 

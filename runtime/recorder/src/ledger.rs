@@ -13,6 +13,8 @@ use luge_sys::memory::Sparse;
 pub struct CallTime {
     /// How many calls there were.
     pub calls: u64,
+    /// How many of those did not read the clock.
+    pub counted_calls: u64,
     /// About how long they took.
     pub ticks: u64,
 }
@@ -20,6 +22,7 @@ pub struct CallTime {
 impl core::ops::AddAssign for CallTime {
     fn add_assign(&mut self, other: Self) {
         self.calls = self.calls.saturating_add(other.calls);
+        self.counted_calls = self.counted_calls.saturating_add(other.counted_calls);
         self.ticks = self.ticks.saturating_add(other.ticks);
     }
 }
@@ -29,6 +32,7 @@ impl core::ops::AddAssign for CallTime {
 struct Entry {
     /// The calls, and their time, of threads that have ended since the budget last looked.
     ended_calls: AtomicU64,
+    ended_counted_calls: AtomicU64,
     ended_ticks: AtomicU64,
     /// The time in slow paths since the budget last looked.
     slow_ticks: AtomicU64,
@@ -60,7 +64,7 @@ pub struct Ledger {
     pub sweep_ns: AtomicU64,
     /// The processor time of the thread that writes a stream, which also does its sweeps.
     pub writer_ns: AtomicU64,
-    /// The budget's own processor time.
+    /// The processor time of the budget itself, and of the sampler.
     pub weighing_ns: AtomicU64,
 }
 
@@ -89,6 +93,7 @@ impl Ledger {
     pub fn add_ended_calls(&self, id: u32, ended: CallTime) {
         if ended.calls > 0 {
             self.entry(id).ended_calls.fetch_add(ended.calls, Relaxed);
+            self.entry(id).ended_counted_calls.fetch_add(ended.counted_calls, Relaxed);
             self.entry(id).ended_ticks.fetch_add(ended.ticks, Relaxed);
         }
     }
@@ -118,6 +123,7 @@ impl Ledger {
         Charges {
             of_ended_threads: CallTime {
                 calls: take(&entry.ended_calls),
+                counted_calls: take(&entry.ended_counted_calls),
                 ticks: take(&entry.ended_ticks),
             },
             slow: Ticks(take(&entry.slow_ticks)),

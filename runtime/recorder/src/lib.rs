@@ -32,4 +32,5 @@ pub mod shared;
 pub mod switches;
 pub mod thread;
 pub mod thread_list;
+pub mod timing;
 pub mod value;

@@ -5,17 +5,20 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use luge_format::Ticks;
+use luge_format::contexts::Calibration;
 use luge_sys::arch::cpu::SaveArea;
 use luge_sys::arch::own_mark;
 use luge_sys::clock;
 use zerocopy::FromZeros;
+
+/// The least cost of a thousand timed calls that has been measured.
+static LEAST: AtomicU64 = AtomicU64::new(u64::MAX);
 
 /// Estimates the cost of a thousand traced calls, as a tenth more than their reads of the clock. Measuring
 /// takes some 100 microseconds.
 ///
 /// Other work on the same core slows a try down, so the least that the process has seen counts.
 pub fn cost_of_1000_calls() -> Ticks {
-    static LEAST: AtomicU64 = AtomicU64::new(u64::MAX);
     const TRIES: usize = 40;
     const PARTS: u64 = 10;
     for _ in 0..TRIES {
@@ -27,6 +30,12 @@ pub fn cost_of_1000_calls() -> Ticks {
         LEAST.fetch_min(latest.since(began).0 * PARTS, Relaxed);
     }
     Ticks(LEAST.load(Relaxed))
+}
+
+/// The same for counted calls. Their `calibration` is of one moment, when other work may have slowed the core.
+pub fn cost_of_1000_counted_calls(calibration: Calibration) -> Ticks {
+    const MOST_PERCENT_OF_TIMED: u64 = 60;
+    calibration.counted.min(Ticks(LEAST.load(Relaxed) / 100 * MOST_PERCENT_OF_TIMED))
 }
 
 /// What it costs to get from a trampoline into Rust.

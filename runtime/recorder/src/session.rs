@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use luge_format::block::Source;
+use luge_format::contexts::Calibration;
 use luge_format::{Anchor, TickRate, Ticks};
 use luge_sys::{Errno, OnlyThread, OwnCode, clock, process};
 
@@ -39,7 +40,9 @@ pub struct Settings {
     pub start: Anchor,
     /// A first estimate of the clock's rate.
     pub rate: TickRate,
-    /// Shorter calls are only counted.
+    /// What the fast paths cost.
+    pub calibration: Calibration,
+    /// Shorter calls are not stored.
     pub min_duration: Ticks,
     /// Whether every call of an import is stored, however short.
     pub stores_all_imports: bool,
@@ -74,6 +77,7 @@ pub struct Session {
     threads: AtomicU32,
     is_in_child: AtomicBool,
     first_deadline: AtomicU64,
+    has_sampler: AtomicBool,
     /// Threads keep the session's address.
     _pinned: PhantomPinned,
 }
@@ -97,6 +101,7 @@ impl Session {
             threads: 0.into(),
             is_in_child: false.into(),
             first_deadline: u64::MAX.into(),
+            has_sampler: false.into(),
             _pinned: PhantomPinned,
         };
         session.take_new_identity(settings.start.ticks);
@@ -124,6 +129,17 @@ impl Session {
         self.begin_tallies();
         self.first_deadline.store(u64::MAX, Relaxed);
         self.is_in_child.store(true, Relaxed);
+        self.has_sampler.store(false, Relaxed);
+    }
+
+    /// Says that a thread of this process samples the others from now on, so that they may count calls.
+    pub fn note_sampler(&self) {
+        self.has_sampler.store(true, Relaxed);
+    }
+
+    /// Whether a thread of this process samples the others.
+    pub fn has_sampler(&self) -> bool {
+        self.has_sampler.load(Relaxed)
     }
 
     /// Whether traced threads do the work of luge's own threads, of which there are none. A forked child may

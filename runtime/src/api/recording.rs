@@ -3,7 +3,9 @@ use std::time::Duration;
 
 use luge_format::Budget;
 use luge_format::import::Import;
-use luge_format::options::{Mode, OnFull, Options, check_buffer, check_max_size, parse_signal};
+use luge_format::options::{
+    Mode, OnFull, Options, Timing, check_buffer, check_max_size, parse_signal,
+};
 
 use super::runtime;
 use crate::error::{Error, ErrorKind};
@@ -117,6 +119,12 @@ impl Builder {
     /// every call of an import is then stored.
     pub fn min_duration(mut self, duration: Duration) -> Self {
         self.options.min_duration = Some(duration);
+        self
+    }
+
+    /// Whether hot, short calls may be counted without reading the clock. The default is [`Timing::Auto`].
+    pub fn timing(mut self, timing: Timing) -> Self {
+        self.options.timing = timing;
         self
     }
 

@@ -14,6 +14,7 @@ use luge_sys::shared_file::{self, FileHandle};
 
 use super::life::Life;
 use super::process::Process;
+use super::sampler::Sampler;
 use crate::error::{Error, ErrorKind};
 use crate::host::notices;
 use crate::output::Output;
@@ -35,6 +36,7 @@ pub struct Family {
     file: Arc<File>,
     handle: FileHandle,
     table: Sparse<Table>,
+    sampler: Sampler,
     flush: Mutex<Flush>,
     flushed: Condvar,
 }
@@ -76,7 +78,8 @@ impl Family {
         let for_process = OpenOptions::new().read(true).write(true).open(path)?;
         for_process.try_lock_shared()?;
         let (handle, flush) = (FileHandle::new(file.as_raw_fd())?, Mutex::new(Flush::NotWanted));
-        Ok((Self { file: file.into(), handle, table, flush, flushed: Condvar::new() }, for_process))
+        let (sampler, flushed) = Default::default();
+        Ok((Self { file: file.into(), handle, table, sampler, flush, flushed }, for_process))
     }
 
     fn table(&self) -> &Table {
@@ -106,11 +109,18 @@ impl Family {
         impl Drop for Closing<'_> {
             fn drop(&mut self) {
                 self.0.table().is_closed.store(1, Relaxed);
+                self.0.sampler.stop(self.0.table());
                 self.0.set_flush(Flush::Over);
             }
         }
-        let _closing = Closing(self);
-        self.table().drainer.hold_during(|| self.drain_until_over(trace));
+        std::thread::scope(|scope| {
+            let _closing = Closing(self);
+            let sample = || self.sampler.run(self.table());
+            if let Err(cause) = std::thread::Builder::new().spawn_scoped(scope, sample) {
+                return notices::report_failure(&Error::lacking("a thread", cause));
+            }
+            self.table().drainer.hold_during(|| self.drain_until_over(trace));
+        });
     }
 
     fn drain_until_over(&self, trace: &Mutex<Output>) {
@@ -134,10 +144,15 @@ impl Family {
             }
             if is_polling {
                 self.bury(&mut members, out, is_over);
+                if !out.is_full() {
+                    members.processes.values_mut().for_each(|it| it.write_trees_if_due(out));
+                }
                 next_poll = Instant::now() + POLL_INTERVAL;
             }
             if requested_at.take_if(|it| it.elapsed() >= ANSWER_TIME).is_some() {
-                members.processes.values_mut().for_each(|process| process.end_round(out));
+                for process in members.processes.values_mut() {
+                    process.end_round(out, is_flushing);
+                }
                 if is_flushing
                     && !is_over
                     && members.dying.values().all(|since| since.elapsed() > DYING_TIME)
@@ -191,7 +206,8 @@ impl Family {
                 owner.into_iter().for_each(|process| process.remove_part(number));
                 self.free(number);
             } else if let (Some(kind), Some(process)) = (kind, owner) {
-                members.has_failed |= process.add_part(&self.handle, table, number, kind).is_none();
+                let added = process.add_part(&self.handle, table, number, kind, &self.sampler);
+                members.has_failed |= added.is_none();
             }
         }
     }
@@ -199,6 +215,7 @@ impl Family {
     fn free(&self, number: usize) {
         let stride = self.table().stride.load(Relaxed) as usize;
         let offset = self.table().offset_of(number, stride);
+        self.sampler.wait_for_round();
         // A part that is not all zeros must never be used again.
         if offset.is_none_or(|offset| shared_file::punch_hole(&self.file, offset, stride).is_ok()) {
             self.table().free(number);

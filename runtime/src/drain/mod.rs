@@ -15,6 +15,7 @@ mod family;
 mod life;
 mod process;
 mod room;
+mod sampler;
 
 use std::io::{self, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use luge_format::block::{self, HEADER_BYTES, Header, Kind};
 use luge_format::checkpoint::Checkpoint;
+use luge_format::contexts::{ContextTree, OF_ENDED_THREAD};
 use luge_format::process::{self, Status};
 use luge_format::{Anchor, Sink, TickRate, Ticks};
 use luge_recorder::ring::Ring;
@@ -19,13 +21,24 @@ use luge_sys::shared_file::FileHandle;
 
 use super::channels::Channels;
 use super::room::{Capture, Room};
+use super::sampler::Sampler;
 use crate::output::Output;
 use crate::output::arena::{Entry, Gap, PartKind, Table};
 use crate::output::byte_queue::{ByteQueue, QUEUE_BYTES};
 use crate::recording::overflow::{Overflow, Recorded};
+use crate::recording::trees::Rounds;
 
 /// A process whose clocks are this close to the command's is taken to have the same ones.
 const SAME_CLOCK_NS: u64 = 1_000_000;
+
+/// The time between two rounds of trees, which is how finely a reader can cut them. It grows with the age of
+/// the process.
+const TREE_INTERVAL: RangeInclusive<Duration> =
+    Duration::from_millis(10)..=Duration::from_millis(200);
+const AGE_FOR_EACH_INTERVAL: u32 = 20;
+/// Once the trace has a thread, each earlier one needs blocks of its own, even past the size limit. So a tree
+/// waits while the last blocks of more threads than this may still be queued.
+const MOST_THREADS_AHEAD: u32 = 32;
 
 const UNSHARED: &str = "the process ended without calling `exit`, and some of its threads or channels could \
     not share their memory with `luge record`, so their latest calls or messages are missing. The cause is a \
@@ -65,6 +78,9 @@ pub struct Process {
     stage: Stage,
     recorded: Recorded,
     overflow: Overflow,
+    tree_rounds: Rounds,
+    /// The process's id; zero if it is in another pid namespace.
+    pid: u32,
     /// When the process's recording began, by its own clocks, and the last status that it sent.
     start: Anchor,
     last_status: Status,
@@ -97,6 +113,8 @@ impl Process {
             stage: Stage::Unknown,
             recorded: Recorded::default(),
             overflow: Overflow::default(),
+            tree_rounds: Rounds::default(),
+            pid: table.entries[number].pid.load(Acquire) as u32,
             start: Anchor::default(),
             last_status: Status::default(),
             found,
@@ -112,12 +130,15 @@ impl Process {
         table: &Table,
         number: usize,
         kind: PartKind,
+        sampler: &Sampler,
     ) -> Option<()> {
         let bytes = table.entries[number].bytes.load(Acquire) as usize;
         let offset = table.offset_of(number, bytes)?;
         match kind {
-            PartKind::Thread if bytes == layout::BYTES => {
-                self.rooms.entry(number).or_insert_with(|| Room::new(self.arena.clone(), offset));
+            PartKind::Thread if bytes == layout::BYTES && !self.rooms.contains_key(&number) => {
+                let pages = Arc::new(handle.map(offset, bytes).ok()?);
+                sampler.add(&pages);
+                self.rooms.insert(number, Room::new(self.arena.clone(), offset, pages));
             }
             PartKind::Journal => self.channels.set_journal(&self.arena, offset, bytes),
             PartKind::Channel => self.channels.add(number, || handle.map(offset, bytes).ok())?,
@@ -196,6 +217,13 @@ impl Process {
                     return None;
                 }
             }
+            Some(Kind::Contexts) if out.is_full() && header.sequence() == OF_ENDED_THREAD => {
+                let ContextTree { summary, contexts } = ContextTree::decode(payload)?;
+                let (thread, contexts) = (header.source().thread, &mut contexts.into_iter());
+                if self.overflow.add_tree_if_unlisted(thread, |sum| sum.add(summary, contexts)) {
+                    return None;
+                }
+            }
             _ => {}
         }
         if !out.is_full() && matches!(header.kind(), Some(Kind::Checkpoint | Kind::Events)) {
@@ -222,8 +250,39 @@ impl Process {
         }
     }
 
-    /// Captures the threads that have not answered, and brings the messages and the clock up to date.
-    pub fn end_round(&mut self, out: &mut Output) {
+    /// Writes the trees that have changed, if it is time for that.
+    pub fn write_trees_if_due(&mut self, out: &mut Output) {
+        if self.stage == Stage::Recording && self.tree_rounds.is_due() {
+            self.write_trees(out, clock::now(), false);
+        }
+    }
+
+    /// Writes each thread's tree as it is `now`, if that has changed or this `is_last`.
+    fn write_trees(&mut self, out: &mut Output, now: Ticks, is_last: bool) {
+        let (mut block, mut bytes) = (Vec::new(), 0);
+        for room in self.rooms.values_mut() {
+            block.clear();
+            if !is_last {
+                let most = self.recorded.last_thread.saturating_add(MOST_THREADS_AHEAD);
+                if room.thread_number(self.recorded.source) > Some(most) {
+                    continue;
+                }
+                room.read_cpu_clock(self.pid, self.recorded.source);
+            }
+            if let Some(thread) = room.write_tree(&mut block, self.recorded.source, now, is_last) {
+                self.recorded.note_thread(thread);
+                out.write(Ok(&block));
+                bytes += block.len();
+            }
+        }
+        let wait = clock::since(self.found.monotonic_ns) / AGE_FOR_EACH_INTERVAL;
+        let wait = wait.clamp(*TREE_INTERVAL.start(), *TREE_INTERVAL.end());
+        self.tree_rounds.end(out, self.recorded.source, now, bytes, wait);
+    }
+
+    /// Captures the threads that have not answered, and brings the messages and the clock up to date. If the
+    /// trace is `about_to_be_read`, the trees are written whether or not they are due.
+    pub fn end_round(&mut self, out: &mut Output, about_to_be_read: bool) {
         if self.stage != Stage::Recording {
             return;
         }
@@ -233,6 +292,9 @@ impl Process {
                 out.write(Ok(if out.is_full() { &[] } else { &capture.block }));
                 out.write(Ok(&capture.checkpoint));
             }
+        }
+        if about_to_be_read || (out.is_full() && self.tree_rounds.is_due()) {
+            self.write_trees(out, clock::now(), false);
         }
         self.channels.write(out, false);
         self.overflow.write_checkpoint(out, self.recorded);
@@ -264,7 +326,7 @@ impl Process {
         let mut end = self.last_alive.max(self.start.ticks);
         for room in self.rooms.values() {
             let Some(Capture { block, stand_in, checkpoint, latest }) =
-                room.capture(self.recorded.source)
+                room.capture(self.recorded.source, status.anchor.ticks.max(self.last_alive))
             else {
                 continue;
             };
@@ -276,12 +338,13 @@ impl Process {
             end = end.max(latest);
         }
         self.channels.write(out, true);
-        self.overflow.write_checkpoint(out, self.recorded);
-        self.overflow.write_last_warnings(out, self.recorded, self.channels.left_out());
         if status.anchor == Anchor::default() {
             end = end.max(self.channels.latest_time());
             status.anchor = self.anchor_at(end);
         }
+        self.write_trees(out, status.anchor.ticks, true);
+        self.overflow.write_checkpoint(out, self.recorded);
+        self.overflow.write_last_warnings(out, self.recorded, self.channels.left_out());
         self.write_status(out, status);
         self.stage = Stage::Over;
     }

@@ -1,6 +1,7 @@
 //! Captures a thread from outside, by its shared room.
 //!
-//! The room is read through its file, and not mapped, because reading a hole through a mapping would fill it.
+//! Reading a hole through a mapping would fill it. So the room is read through its file, except for the tree,
+//! which has no holes.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -13,8 +14,13 @@ use luge_format::image::{Frame, Reached};
 use luge_format::stack::MAX_OPEN_CALLS;
 use luge_format::{Sink, Ticks, record};
 use luge_recorder::ring::BLOCK_BYTES;
-use luge_recorder::thread::shared_pages::layout;
+use luge_recorder::thread::shared_pages::{layout, tree_in};
+use luge_recorder::thread::{CpuReading, Moment};
 use luge_recorder::value::MAX_CALL_WORDS;
+use luge_sys::clock;
+use luge_sys::memory::Mapping;
+
+use super::life;
 
 /// The most open calls that a stand-in for a block lists, innermost kept.
 const LISTED_CALLS: usize = 256;
@@ -22,6 +28,9 @@ const LISTED_CALLS: usize = 256;
 pub struct Room {
     arena: Arc<File>,
     offset: usize,
+    pages: Arc<Mapping>,
+    /// The latest reading of the CPU clock of a thread that has had no event for a while.
+    cpu_reading: Option<CpuReading>,
     /// Whether the thread has been asked for a checkpoint in this round.
     is_requested: bool,
 }
@@ -42,8 +51,8 @@ fn put_words(out: &mut Vec<u8>, words: impl IntoIterator<Item = u64>) {
 }
 
 impl Room {
-    pub fn new(arena: Arc<File>, offset: usize) -> Self {
-        Self { arena, offset, is_requested: false }
+    pub fn new(arena: Arc<File>, offset: usize, pages: Arc<Mapping>) -> Self {
+        Self { arena, offset, pages, cpu_reading: None, is_requested: false }
     }
 
     fn read(&self, offset: usize, len: usize) -> Option<Vec<u8>> {
@@ -99,7 +108,8 @@ impl Room {
     /// Captures a thread that has been asked for a checkpoint, and has had no event since.
     pub fn capture_if_idle(&mut self, process: Source) -> Option<Capture> {
         let is_idle = || self.is_idle_since(layout::CHECKPOINT_WANTED);
-        let capture = (self.is_requested && is_idle()).then(|| self.capture(process)).flatten();
+        let capture =
+            (self.is_requested && is_idle()).then(|| self.capture(process, clock::now())).flatten();
         let capture = capture.filter(|_| is_idle());
         if capture.is_some() {
             self.set_word(layout::REQUEST, layout::CHECKPOINT_MADE);
@@ -108,9 +118,47 @@ impl Room {
         capture
     }
 
-    /// Captures a thread that is not running. It may have been stopped between any two instructions, so only
+    /// Reads the CPU clock of a thread of `pid` that has had no event for a while, as the thread itself reads
+    /// it only at events. A thread that goes on waiting is looked at ever less often.
+    pub fn read_cpu_clock(&mut self, pid: u32, process: Source) {
+        const QUIET_FOR_EACH_INTERVAL: u64 = 8;
+        let Some(tree) = tree_in(&self.pages) else { return };
+        let (now, last_event) = (clock::now(), tree.last_event());
+        let earlier = self.cpu_reading.filter(|reading| reading.at >= last_event);
+        let is_due = earlier.is_none_or(|reading| {
+            reading.is_running
+                || now.since(reading.at).0 >= now.since(last_event).0 / QUIET_FOR_EACH_INTERVAL
+        });
+        if is_due && let Some(source) = self.source(process) {
+            self.cpu_reading = life::read_cpu_clock(pid, source.tid).or(earlier);
+        }
+    }
+
+    /// The thread's number in `process`, if the room has a thread.
+    pub fn thread_number(&self, process: Source) -> Option<u32> {
+        self.source(process).map(|source| source.thread)
+    }
+
+    /// Appends the thread's tree as it is `now`, if that has changed or this `is_last`. Returns the thread's
+    /// number if it did.
+    pub fn write_tree(
+        &self,
+        out: &mut Vec<u8>,
+        process: Source,
+        now: Ticks,
+        is_last: bool,
+    ) -> Option<u32> {
+        let tree = tree_in(&self.pages)?;
+        let reading = tree.last_reading().or(self.cpu_reading);
+        let source = (tree.take_news(reading) || is_last).then(|| self.source(process))??;
+        tree.write(out, source, Moment::Running(now, reading));
+        // The room may have gone to another thread meanwhile.
+        (self.source(process) == Some(source)).then_some(source.thread)
+    }
+
+    /// Captures a thread that is not running `now`. It may have been stopped between any two instructions, so only
     /// what is sealed by a checksum says which calls are open.
-    pub fn capture(&self, process: Source) -> Option<Capture> {
+    pub fn capture(&self, process: Source, now: Ticks) -> Option<Capture> {
         let (source, bytes) = (self.source(process)?, self.read(layout::BLOCK, BLOCK_BYTES)?);
         let whole = block::split(&bytes).next();
         let whole = whole.filter(|(header, block)| header.verifies(&block[HEADER_BYTES..]));
@@ -131,6 +179,10 @@ impl Room {
             put_words(&mut tail, [record::event(record::ENTER, frame.key, 0)]);
             tail.extend(self.values(values_start, frame.values_end).unwrap_or_default());
             (values_start, latest) = (frame.values_end, frame.start);
+        }
+        latest = latest.max(tree_in(&self.pages)?.last_event());
+        for key in self.counted_calls()? {
+            put_words(&mut tail, record::late_entry(key, now.max(latest)));
         }
         let (mishaps, counts) = self.totals()?;
         let (mut checkpoint, mut stand_in) = (Vec::new(), Vec::new());
@@ -169,7 +221,16 @@ impl Room {
     fn frames(&self) -> Option<Vec<Frame>> {
         let depth = (self.word(layout::TOP)? as usize / Frame::BYTES).min(MAX_OPEN_CALLS);
         let bytes = self.read(layout::FRAMES + Frame::BYTES, depth * Frame::BYTES)?;
-        Some(bytes.as_chunks().0.iter().map_while(Frame::decode).collect())
+        Some(bytes.chunks_exact(Frame::BYTES).map_while(Frame::decode).collect())
+    }
+
+    /// The keys of the counted calls that are open inside those, outermost first.
+    fn counted_calls(&self) -> Option<Vec<u32>> {
+        let most = MAX_OPEN_CALLS * Frame::BYTES;
+        let top = (self.word(layout::TOP)? as usize).min(most);
+        let len = (self.word(layout::COUNTED)? as usize).min(most - top);
+        let bytes = self.read(layout::FRAMES + top + Frame::BYTES, len)?;
+        Some(bytes.chunks_exact(Frame::BYTES).map_while(Frame::key_in).collect())
     }
 
     /// The records in those words of the values.

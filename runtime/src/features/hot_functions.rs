@@ -84,7 +84,7 @@ mod tests {
     fn shed_of(functions: &[(u64, u64)], with_trigger: Option<u32>) -> Vec<u32> {
         let load = |(id, &(calls, mean))| Load {
             id,
-            usage: CallTime { calls, ticks: calls * mean },
+            usage: CallTime { calls, counted_calls: 0, ticks: calls * mean },
             cost_ns: calls * 25,
             is_precious: with_trigger == Some(id),
         };

@@ -39,7 +39,7 @@ use crate::error::Error;
 use crate::recording::feature::{self, Feature};
 
 /// Stands in for a feature that the build lacks, and names it to whoever asks for it.
-#[cfg_attr(feature = "runtime", expect(dead_code))]
+#[allow(dead_code, reason = "a build may have every feature")]
 struct LeftOut {
     name: &'static str,
     is_asked_for: fn(&Options) -> bool,

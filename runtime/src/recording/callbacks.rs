@@ -9,7 +9,7 @@ use luge_recorder::thread::registry::EXITING;
 use luge_sys::signals::Blocked;
 
 use super::collection::{self, Collection, SWEEP_AT};
-use super::{catalog, control, drained, feature, lifecycle, ring_file, watch, writer};
+use super::{catalog, control, drained, feature, lifecycle, ring_file, sampler, watch, writer};
 use crate::sites::arming;
 
 pub static CALLBACKS: Callbacks = Callbacks {
@@ -20,6 +20,7 @@ pub static CALLBACKS: Callbacks = Callbacks {
     on_unshared_thread: drained::note_unshared,
     on_checkpoint: drained::send_checkpoint,
     on_thread_joined,
+    on_first_counted_call,
     on_thread_exit,
     on_new_epoch,
     on_deadline,
@@ -46,6 +47,15 @@ fn on_thread_joined(session: &Session) {
             catalog::publish(session);
         }
         collection::try_chore(Collection::write_waiting);
+    }
+}
+
+fn on_first_counted_call(session: &Session) {
+    if session.settings.is_drained {
+        drained::drainer().inspect(|drainer| drainer.table.first_counted_calls.wake());
+    } else {
+        sampler::set_needed(true);
+        watch::wake();
     }
 }
 

@@ -220,6 +220,7 @@ pub fn describe(
         labels: options.labels.clone(),
         black_box: message_store::id(),
         objects: luge_patcher::loaded(),
+        has_waits: true,
     };
     Ok((process, rate))
 }

@@ -45,6 +45,8 @@ pub struct Collector {
     pub buffer: MappedBuffer,
     /// The totals of the threads that have ended.
     pub retired: Sums,
+    /// How many more calls those threads counted without the clock.
+    retired_counted_calls: u64,
     pub announced: Announced,
 }
 
@@ -65,6 +67,8 @@ pub struct Counted {
     /// Calls and polls.
     pub calls: u64,
     pub calls_with_values: u64,
+    /// How many of the calls did not read the clock.
+    pub counted_calls: u64,
     /// The total of the session's ledger.
     pub measured_ns: u64,
     /// The CPU time of the whole process.
@@ -75,13 +79,14 @@ pub struct Counted {
 impl Collector {
     pub fn new(session: SharedSession) -> Result<Self, Errno> {
         let (buffer, announced) = Default::default();
-        Ok(Self { session, buffer, retired: Sums::new()?, announced })
+        Ok(Self { session, buffer, retired: Sums::new()?, retired_counted_calls: 0, announced })
     }
 
     /// Starts over in a forked child, leaking what the parent's writer may have been changing.
     pub fn begin_in_child(&mut self) {
         std::mem::forget(std::mem::take(&mut self.buffer));
         self.retired.clear();
+        self.retired_counted_calls = 0;
         self.announced = Announced::default();
     }
 
@@ -205,6 +210,7 @@ impl Collector {
     pub fn add_retired(&mut self, thread: &Thread) {
         thread.restore_totals();
         self.retired.add(thread.totals());
+        self.retired_counted_calls += thread.finished_counted_calls();
         feature::all().for_each(|feature| feature.on_thread_ended(&self.session, thread));
     }
 
@@ -239,10 +245,13 @@ impl Collector {
             ..Counted::default()
         };
         let threads = Registry::lock();
-        let members = threads.iter().filter(|thread| thread.is_in(&self.session));
+        let members = || threads.iter().filter(|thread| thread.is_in(&self.session));
+        let of_members: u64 = members().map(Thread::finished_counted_calls).sum();
+        counted.counted_calls = self.retired_counted_calls + of_members;
+        counted.calls = counted.counted_calls;
         // The lock is held throughout, because dropping a clone of the functions could free memory.
         catalog::with(|catalog| {
-            for totals in members.map(Thread::totals).chain([&*self.retired]) {
+            for totals in members().map(Thread::totals).chain([&*self.retired]) {
                 for (id, function) in catalog.functions.traced() {
                     let counts = totals.counts_of(id);
                     if let calls @ 1.. = counts.short + counts.long {
@@ -258,10 +267,11 @@ impl Collector {
 
     /// Adds up a recording with this `catalog`, which stopped at `end`.
     pub fn summarise(self, catalog: &Catalog, end: Anchor) -> Summary {
+        let (functions, mut calls) = (&catalog.functions, self.retired_counted_calls);
         for thread in Registry::lock().iter().filter(|thread| thread.is_in(&self.session)) {
             self.retired.add(thread.totals());
+            calls += thread.finished_counted_calls();
         }
-        let (functions, mut calls) = (&catalog.functions, 0);
         for (id, function) in functions.traced() {
             let counts = self.retired.counts_of(id + if function.is_async { ENDED } else { 0 });
             calls += counts.short + counts.long;

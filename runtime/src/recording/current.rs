@@ -22,7 +22,7 @@ use super::collector::STRAGGLER_TIMEOUT;
 use super::feature::{self, Context, Ending, Extension, SharedSession};
 use super::start::{self, Parts, Request};
 use super::writer::Writer;
-use super::{catalog, drained, watch};
+use super::{catalog, drained, sampler, watch};
 use crate::error::{Error, ErrorKind};
 use crate::output::{Output, StallPolicy, Target};
 use crate::sites::arming::{self, Switching};
@@ -49,6 +49,8 @@ pub struct Recording {
     loads: u64,
     writer: Option<Writer>,
     has_watch_thread: bool,
+    /// Whether any call may be counted without reading the clock.
+    may_count_calls: bool,
     switch_ring: SwitchRing,
     is_from_environment: bool,
     /// Where a flight recorder is saved when it stops.
@@ -84,8 +86,10 @@ impl Recording {
         let Parts { mut extensions, session, filter, matches, switch_ring } =
             start::prepare(selection, &mut request)?;
         let is_drained = session.settings.is_drained;
-        let has_watch_thread =
-            !is_drained && extensions.iter().any(|extension| extension.needs_watch());
+        let may_count_calls = request.options.may_count_calls();
+        let needs_sampler = sampler::choose_counting(&matches.functions, may_count_calls, true);
+        let has_watch_thread = !is_drained
+            && (needs_sampler || extensions.iter().any(|extension| extension.needs_watch()));
         let is_published_later = has_watch_thread
             && request.options.ring_file.is_none()
             && session.copies.0[0].bytes() > QUICKLY_PUBLISHED_BYTES;
@@ -115,6 +119,7 @@ impl Recording {
             loads: selection.loads(),
             writer,
             has_watch_thread,
+            may_count_calls,
             switch_ring,
             is_from_environment: request.is_from_environment,
             save_to: request.save_to,
@@ -227,6 +232,7 @@ impl Recording {
             return None;
         }
         let mut matches = selection.matches(&self.filter);
+        sampler::choose_counting(&matches.functions, self.may_count_calls, false);
         if let Err(error) = selection.switch_on(&mut matches) {
             matches.warnings.push(format!("a library that was loaded is not traced: {error}"));
         }
@@ -249,9 +255,15 @@ impl Recording {
     ) -> Result<(), Error> {
         feature::check_options(options)?;
         let filter = TraceFilter::of(options);
-        start::require_matches(&selection.matches(&filter))?;
+        let matches = selection.matches(&filter);
+        start::require_matches(&matches)?;
         self.extensions.iter_mut().for_each(|extension| extension.on_refilter(options));
-        if !self.has_watch_thread && self.extensions.iter().any(|it| it.needs_watch()) {
+        self.tell_of_functions(selection);
+        let needs_sampler =
+            sampler::choose_counting(&matches.functions, self.may_count_calls, true)
+                && !self.session.is_threadless();
+        let needs_watch = needs_sampler || self.extensions.iter().any(|it| it.needs_watch());
+        if needs_watch && !self.has_watch_thread {
             let spawned = watch::spawn(self.session.clone(), false);
             spawned.map_err(|cause| Error::lacking("a thread", cause))?;
             self.has_watch_thread = true;
@@ -259,7 +271,6 @@ impl Recording {
         watch::wake();
         self.filter = filter;
         self.note_loads(selection);
-        self.tell_of_functions(selection);
         Ok(())
     }
 

@@ -84,7 +84,7 @@ pub trait Feature: Sync {
     }
     /// A call of the function with this `id` has taken as long as [`Plan::slow_call`], or longer.
     fn on_slow_call(&self, id: u32, duration: Ticks) {}
-    /// Whether the budget is to shed the function with this `id` last.
+    /// Whether the budget is to shed the function with this `id` last. Its calls are always timed.
     fn is_precious(&self, id: u32) -> bool {
         false
     }

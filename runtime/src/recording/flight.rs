@@ -15,12 +15,15 @@ use super::catalog::Announced;
 use super::collector::{Collector, Round, STRAGGLER_TIMEOUT, STRAGGLER_WARNING};
 use super::message_store::{self, Sent};
 use super::ring_file;
+use super::trees::TreeSum;
 use crate::output::Output;
 
 pub struct Flight {
     pub collector: Collector,
     /// The last blocks of the threads that have ended, until there are enough to fill a slot.
     packed: MappedBuffer,
+    /// The trees of those threads.
+    retired_trees: TreeSum,
 }
 
 /// A thread's checkpoint in a snapshot. The checkpoint counts the thread's blocks before this `sequence`
@@ -33,17 +36,19 @@ struct Covered {
 
 impl Flight {
     pub fn new(collector: Collector) -> Self {
-        Self { collector, packed: MappedBuffer::new() }
+        Self { collector, packed: MappedBuffer::new(), retired_trees: TreeSum::default() }
     }
 
     /// Starts over in a forked child, leaking what a thread of the parent may have been changing.
     pub fn begin_in_child(&mut self) {
         self.collector.begin_in_child();
         std::mem::forget(std::mem::take(&mut self.packed));
+        std::mem::forget(std::mem::take(&mut self.retired_trees));
     }
 
     /// Keeps what a thread that has ended still holds.
     pub fn retire(&mut self, thread: &Thread) {
+        self.retired_trees.add(thread.tree().summary(), &mut thread.tree().contexts());
         thread.copy_block(&mut self.collector.buffer);
         self.pack();
         self.collector.copy_switches(thread, SwitchLog::is_open);
@@ -70,6 +75,7 @@ impl Flight {
         out.write_block(buffer, header, &|out| {
             Checkpoint::encode_head(out, true, retired.mishaps(), retired.counts());
         });
+        self.retired_trees.write(out, buffer, session.source());
     }
 
     /// Writes a whole trace, less the blocks that were filled before `since`, and with these `warnings`.

@@ -6,11 +6,11 @@ use std::fmt::{self, Display};
 use luge_format::Ticks;
 use luge_format::block::{self, Header, Kind, Source};
 use luge_format::checkpoint::{Checkpoint, Mishap, Mishaps};
-
 use luge_recorder::session::Session;
 use luge_recorder::thread::{Sums, Thread};
 use luge_sys::buffer::MappedBuffer;
 
+use super::trees::TreeSum;
 use crate::output::Output;
 
 /// More than a process writes from its last warnings to its end.
@@ -44,6 +44,7 @@ pub struct Overflow {
     /// The totals of the unlisted threads that have ended. The totals are written as thread 0's, so that
     /// threads which come and go take no room.
     unlisted: Option<Sums>,
+    unlisted_trees: TreeSum,
     /// Whether the checkpoint of thread 0 is out of date.
     has_news: bool,
     buffer: MappedBuffer,
@@ -102,6 +103,9 @@ impl Overflow {
         for (header, block) in block::split(blocks) {
             let is_left_out = match header.kind() {
                 Some(Kind::Events) => !has_new_events,
+                Some(Kind::Contexts) => self.add_tree_if_unlisted(thread.source().thread, |sum| {
+                    sum.add(thread.tree().summary(), &mut thread.tree().contexts());
+                }),
                 _ => self.add_if_unlisted(thread.source().thread, |sums| sums.add(thread.totals())),
             };
             if !is_left_out {
@@ -113,13 +117,27 @@ impl Overflow {
     /// If the file has nothing of the ended `thread` with that number, calls `add` to add the thread's totals
     /// to those of the unlisted threads. Returns whether `add` was called.
     pub fn add_if_unlisted(&mut self, thread: u32, add: impl FnOnce(&Sums)) -> bool {
-        let is_unlisted = self.last_listed_thread.is_some_and(|last| thread > last);
+        let is_unlisted = self.is_unlisted(thread);
         if is_unlisted && self.unlisted.is_none() {
             self.unlisted = Sums::new().ok();
         }
         let is_added = self.unlisted.as_ref().filter(|_| is_unlisted).map(add).is_some();
         self.has_news |= is_added;
         is_added
+    }
+
+    /// The same for the thread's tree.
+    pub fn add_tree_if_unlisted(&mut self, thread: u32, add: impl FnOnce(&mut TreeSum)) -> bool {
+        let is_unlisted = self.is_unlisted(thread);
+        if is_unlisted {
+            add(&mut self.unlisted_trees);
+            self.has_news = true;
+        }
+        is_unlisted
+    }
+
+    fn is_unlisted(&self, thread: u32) -> bool {
+        self.last_listed_thread.is_some_and(|last| thread > last)
     }
 
     /// Notes that any of the threads so far may have a checkpoint in the file from now on.
@@ -143,6 +161,7 @@ impl Overflow {
             let counts = self.unlisted.iter().flat_map(|totals| totals.counts());
             Checkpoint::encode_head(out, true, mishaps, counts);
         });
+        self.unlisted_trees.write(out, &mut self.buffer, recorded.source);
         true
     }
 

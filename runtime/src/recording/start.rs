@@ -20,7 +20,7 @@ use super::collector::Collector;
 use super::feature::{self, Extension, Plan, SharedSession};
 use super::flight::Flight;
 use super::stream::Stream;
-use super::{drained, message_store, switches};
+use super::{drained, message_store, sampler, switches};
 use crate::error::{Error, ErrorKind};
 use crate::output::files::Folders;
 use crate::output::{Output, StallPolicy, Target};
@@ -145,6 +145,9 @@ pub fn prepare(selection: &mut Selection, request: &mut Request) -> Result<Parts
         }
     }
 
+    let calibration = arch::calibrate();
+    sampler::set_needed(false);
+    selection.set_times_all(!options.may_count_calls());
     skipped::forget();
     // Sleds are patched one by one, so they all do nothing until the session is active.
     selection.switch_on(&mut matches)?;
@@ -161,6 +164,7 @@ pub fn prepare(selection: &mut Selection, request: &mut Request) -> Result<Parts
         },
         start: process.calibration[1],
         rate,
+        calibration,
         min_duration: process.min_duration,
         stores_all_imports: options.min_duration.is_none(),
         is_drained: drainer.is_some(),

@@ -2,22 +2,25 @@
 
 use std::time::Duration;
 
-use luge_format::Anchor;
 use luge_format::process::Status;
+use luge_format::{Anchor, Sink, Ticks};
 use luge_recorder::switches::SwitchLog;
-use luge_recorder::thread::Thread;
 use luge_recorder::thread::registry::Registry;
+use luge_recorder::thread::{Moment, Thread};
+use luge_sys::clock;
 
 use super::collector::{Collector, Round, STRAGGLER_TIMEOUT, STRAGGLER_WARNING};
 use super::message_store::{self, Sent};
 use super::overflow::{Overflow, Recorded};
 use super::ring_file;
+use super::trees::Rounds;
 use crate::output::Output;
 
 pub struct Stream {
     pub collector: Collector,
     pub out: Output,
     pub overflow: Overflow,
+    pub tree_rounds: Rounds,
     /// How much of the black box the file has.
     sent: Sent,
     /// Whether the file says that the ring file has been truncated.
@@ -26,8 +29,8 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(collector: Collector, out: Output) -> Self {
-        let (overflow, sent) = Default::default();
-        Self { collector, out, overflow, sent, has_told_truncation: false }
+        let (overflow, tree_rounds, sent) = Default::default();
+        Self { collector, out, overflow, tree_rounds, sent, has_told_truncation: false }
     }
 
     /// Starts over in a forked child, leaking what the parent's writer may have been changing.
@@ -59,6 +62,21 @@ impl Stream {
         if has_written && round == Round::Quiet { Round::Whole } else { round }
     }
 
+    /// Writes each thread's tree as it is `now`, if that has changed or this `is_last`.
+    pub fn write_trees(&mut self, now: Ticks, is_last: bool) {
+        let (Collector { session, buffer, .. }, mut bytes) = (&mut self.collector, 0);
+        for thread in Registry::lock().iter().filter(|thread| thread.is_in(session)) {
+            let reading = thread.read_cpu_clock();
+            if thread.tree().take_news(reading) || is_last {
+                buffer.clear();
+                thread.append_tree(buffer, now, reading);
+                bytes += buffer.written().len();
+                self.out.write(buffer.bytes());
+            }
+        }
+        self.tree_rounds.end(&mut self.out, session.source(), now, bytes, Duration::ZERO);
+    }
+
     pub fn write_status(&mut self, anchor: Anchor, complete: bool) {
         self.collector
             .write_status(&mut self.out, Status { anchor, complete, ..Status::default() });
@@ -73,6 +91,7 @@ impl Stream {
         // The thread's block has been written already if it has had no event since.
         let has_new_events = thread.handshake.request(false);
         thread.capture(&mut collector.buffer, true);
+        thread.tree().write(&mut collector.buffer, thread.source(), Moment::Ended(clock::now()));
         overflow.write_last_capture(out, thread, &mut collector.buffer, has_new_events);
     }
 
@@ -92,6 +111,7 @@ impl Stream {
         for warning in has_stragglers.then_some(STRAGGLER_WARNING).into_iter().chain(warning) {
             self.collector.write_warning(&mut self.out, warning);
         }
+        self.write_trees(end.ticks, true);
         self.collector.write_switches(&mut self.out, SwitchLog::is_open);
         self.write_messages();
         let Self { collector, out, overflow, sent, .. } = self;

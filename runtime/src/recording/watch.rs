@@ -1,4 +1,5 @@
-//! The thread that does the features' timed work, such as keeping the budget, and takes triggers' snapshots.
+//! The thread that does the features' timed work, such as keeping the budget. It also takes triggers'
+//! snapshots, and the samples that give counted calls their time.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -13,6 +14,7 @@ use luge_sys::wait::Wakeup;
 
 use super::collection::{self, Collection};
 use super::feature::{self, SharedSession};
+use super::sampler::Sampler;
 use super::{catalog, ring_file};
 use crate::sites::skipped::{self, SearchTimer};
 
@@ -31,13 +33,14 @@ static IS_ABSENT: AtomicBool = AtomicBool::new(false);
 /// first publishes the catalog, so that the start need not wait for that.
 pub fn spawn(session: SharedSession, publishes_catalog: bool) -> std::io::Result<()> {
     IS_ABSENT.store(false, Relaxed);
+    let watched = session.clone();
     let work = move || {
         if publishes_catalog {
             catalog::publish(&session);
         }
         run(&session);
     };
-    OwnThread::spawn_detached(c"luge-watch", Box::new(work))
+    OwnThread::spawn_detached(c"luge-watch", Box::new(work)).inspect(|()| watched.note_sampler())
 }
 
 /// Leaves the work to traced threads.
@@ -65,7 +68,7 @@ pub fn on_timer(session: &Session) -> Duration {
 }
 
 fn run(session: &Session) {
-    let mut uprobe_search = SearchTimer::new();
+    let (mut uprobe_search, mut sampler) = (SearchTimer::new(), Sampler::new());
     while !thread::has_program_ended() {
         let wakes = WAKEUP.count();
         if session.is_over() {
@@ -88,6 +91,6 @@ fn run(session: &Session) {
         if registry::is_due_for_census() {
             collection::try_chore(Collection::sweep);
         }
-        WAKEUP.wait(wakes, timeout.min(on_timer(session)));
+        sampler.wait(session, &WAKEUP, wakes, timeout.min(on_timer(session)));
     }
 }

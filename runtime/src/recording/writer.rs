@@ -149,6 +149,9 @@ fn write_checkpoint(stream: &mut Stream) -> bool {
     if round == Round::Quiet && thread::has_program_ended() {
         return false;
     }
+    if has_room && stream.tree_rounds.is_due() {
+        stream.write_trees(clock::now(), false);
+    }
     // Even with no event, the status says how long the open calls have lasted if the process is killed.
     if has_room || stream.out.needs_heartbeat() {
         stream.write_status(anchor, false);

@@ -89,15 +89,28 @@ pub struct Selection {
     recorded: Arc<Vec<u32>>,
     /// A bit for each [`Consumer`].
     consumers: u8,
+    /// Whether the compiler's sleds have the stubs that suit a recording which times every call.
+    times_all: bool,
 }
 
-/// The hook of a sled while its function is recorded or queried.
-fn tracing_hook(role: Role, origin: Origin, id: u32) -> Hook {
+/// The hook of a sled while its function is recorded or queried. Unless the recording `times_all` calls, the
+/// compiler's sleds first try the shortest way to count one.
+fn tracing_hook(role: Role, origin: Origin, id: u32, times_all: bool) -> Hook {
     let Some(code) = arch::trampoline(role, origin) else { return Hook::OPEN_GATE };
-    // SAFETY: the recorder's object is pinned before anything is patched, and the code suits the role.
+    let (key, counting) = (id << ID_SHIFT, arch::counting_trampoline(role == Role::Enter));
+    // SAFETY: the recorder's object is pinned before anything is patched, and the code suits the role and the
+    // origin.
     #[allow(unsafe_code)]
     unsafe {
-        Hook::call(code, id << ID_SHIFT)
+        let keeping_flags = || Hook::call(code, key).keeping_flags_with(arch::exit_keeping_flags());
+        match (origin, role) {
+            (Origin::Compiler, Role::Enter) if !times_all => Hook::call_at_entry(counting, key),
+            (Origin::Compiler, Role::Exit) if !times_all => {
+                keeping_flags().returning_with(counting)
+            }
+            (Origin::Compiler, Role::Exit) => keeping_flags(),
+            _ => Hook::call(code, key),
+        }
     }
 }
 
@@ -242,6 +255,14 @@ impl Selection {
         self.patcher.use_memory_file(uses_it)
     }
 
+    /// Says whether the recording that is about to start times every call. Either kind of stub records any
+    /// call, so those that a query uses stay as they are.
+    pub fn set_times_all(&mut self, times_all: bool) {
+        if !self.has_consumer(Consumer::Queries) {
+            self.times_all = times_all;
+        }
+    }
+
     pub fn has_consumer(&self, consumer: Consumer) -> bool {
         self.consumers & consumer as u8 != 0
     }
@@ -330,7 +351,7 @@ impl Selection {
             if origin == Origin::Import {
                 return self.imports.as_ref()?.hook(place).filter(|_| is_wanted);
             }
-            let traced = || is_wanted.then(|| tracing_hook(role, origin, id));
+            let traced = || is_wanted.then(|| tracing_hook(role, origin, id, self.times_all));
             arming::handler_hook(role, origin, id).or_else(traced)
         };
         let _no_fork = NoFork::wait();

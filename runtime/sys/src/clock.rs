@@ -34,6 +34,18 @@ pub fn thread_cpu_ns() -> u64 {
     read_ns(libc::CLOCK_THREAD_CPUTIME_ID)
 }
 
+/// The CPU time that the thread `tid` of this process has used, unless it has ended.
+pub fn cpu_ns_of_thread(tid: u32) -> Option<u64> {
+    /// `CPUCLOCK_PERTHREAD_MASK | CPUCLOCK_SCHED`, from the kernel's `posix-timers_types.h`.
+    const SCHEDULER_CLOCK_OF_THREAD: libc::clockid_t = 6;
+    Some(read_ns(!tid.cast_signed() << 3 | SCHEDULER_CLOCK_OF_THREAD)).filter(|&ns| ns != 0)
+}
+
+/// A 24-bit hash of the tick counter, which is as good as random.
+pub fn noise() -> u64 {
+    now().0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40
+}
+
 /// The CPU time that the whole process has used.
 pub fn process_cpu_ns() -> u64 {
     read_ns(libc::CLOCK_PROCESS_CPUTIME_ID)

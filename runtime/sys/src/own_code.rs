@@ -1,4 +1,4 @@
-use crate::arch::own_mark;
+use crate::arch::{own_mark, tls};
 use crate::errno::Errno;
 
 /// Marks luge's own work on a thread of the program. Until the guard is dropped, imports and the
@@ -6,14 +6,15 @@ use crate::errno::Errno;
 pub struct OwnCode {
     errno: Errno,
     mark_before: own_mark::Saved,
+    hint_before: u8,
 }
 
 impl OwnCode {
     /// Marks the calling thread.
     #[inline]
     pub fn enter() -> Self {
-        let mark_before = own_mark::mark();
-        Self { errno: Errno::last(), mark_before }
+        let (hint_before, mark_before) = (tls::swap_may_be_marked(1), own_mark::mark());
+        Self { errno: Errno::last(), mark_before, hint_before }
     }
 }
 
@@ -22,7 +23,16 @@ impl Drop for OwnCode {
     fn drop(&mut self) {
         self.errno.restore();
         own_mark::restore(self.mark_before);
+        tls::swap_may_be_marked(self.hint_before);
     }
+}
+
+/// Does `work` as if it were the program's, so that its calls take the paths that the program's would.
+pub fn as_program<T>(work: impl FnOnce() -> T) -> T {
+    let hint_before = tls::swap_may_be_marked(0);
+    let result = own_mark::without_mark(work);
+    tls::swap_may_be_marked(hint_before);
+    result
 }
 
 /// Does `work` as luge's own, so that its calls are not traced, and the thread is not cancelled in it.

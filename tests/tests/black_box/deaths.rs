@@ -227,10 +227,14 @@ fn gdb_gets_it_by_a_core_or_by_one_call() {
     assert_history(&site, &dump.unwrap_or_else(|| panic!("{ran}")), "segv");
 }
 
-/// It was left by `LUGE_OPTIONS="ring_file=ring buffer=64KB" dying kill`, and packed by `gzip`.
+/// Each was left by `LUGE_OPTIONS="ring_file=ring buffer=64KB" dying kill`, and packed by `gzip`.
 #[test]
-fn a_ring_file_of_version_1_opens() {
-    let (site, packed) = (Site::new(), luge_tests::root().join("tests/fixtures/version-1.ring.gz"));
+fn a_ring_file_of_each_version_opens() {
+    ["version-1.ring.gz", "version-2.ring.gz"].into_iter().for_each(assert_ring_file_opens);
+}
+
+fn assert_ring_file_opens(fixture: &str) {
+    let (site, packed) = (Site::new(), luge_tests::root().join("tests/fixtures").join(fixture));
     tool("sh")
         .args(["-c", "gzip -dc \"$0\" >ring"])
         .arg(packed)

@@ -73,7 +73,8 @@ pub fn take_views(path: &Path, bytes: &[u8], views: &[fn(&Trace)]) -> Option<Tra
     let whole = Trace::open([path]).ok()?;
     let window =
         Selection::default().since(Duration::from_micros(9)).max_duration(Duration::from_secs(1));
-    for trace in [&whole.select(&window).unwrap(), &whole] {
+    let later = whole.select(&Selection::default().since(Duration::from_millis(30))).unwrap();
+    for trace in [&whole.select(&window).unwrap(), &later.for_graph(), &whole] {
         views.iter().for_each(|view| view(trace));
     }
     Some(whole)

@@ -40,7 +40,7 @@ unsafe impl GlobalAlloc for Capped {
 static ALLOCATOR: Capped = Capped(AtomicUsize::new(0));
 
 fn fixture() -> Vec<u8> {
-    std::fs::read(root().join("tests/fixtures/version-1.luge")).unwrap()
+    std::fs::read(root().join("tests/fixtures/version-2.luge")).unwrap()
 }
 
 fn read(path: &std::path::Path, bytes: &[u8]) -> Option<Report> {
@@ -68,13 +68,16 @@ fn runner(cases: u32) -> TestRunner {
 
 #[test]
 fn a_file_of_each_format_version_opens_whole() {
-    let report = luge_tests::report(&root().join("tests/fixtures/version-1.luge"));
-    let expected = std::fs::read(root().join("tests/fixtures/version-1.json")).unwrap();
-    let expected = luge_tests::Report(serde_json::from_slice(&expected).unwrap());
-    report.assert_calls(&Vec::from_iter(expected.calls()));
-    for name in expected.calls().keys() {
-        for (field, value) in expected.function(name).as_object().unwrap() {
-            assert_eq!(&report.function(name)[field], value, "{name}: {field}");
+    for fixture in ["version-1", "version-2", "version-2-counted"] {
+        let path = root().join("tests/fixtures").join(fixture);
+        let report = luge_tests::report(&path.with_extension("luge"));
+        let expected = std::fs::read(path.with_extension("json")).unwrap();
+        let expected = luge_tests::Report(serde_json::from_slice(&expected).unwrap());
+        report.assert_calls(&Vec::from_iter(expected.calls()));
+        for name in expected.calls().keys() {
+            for (field, value) in expected.function(name).as_object().unwrap() {
+                assert_eq!(&report.function(name)[field], value, "{fixture}: {name}: {field}");
+            }
         }
     }
 }
@@ -156,6 +159,10 @@ fn a_changed_byte_is_counted_as_damage_and_adds_no_call() {
 #[test]
 fn nonsense_under_a_right_checksum_still_gives_valid_output() {
     check_nonsense(&fixture(), 400);
+    check_nonsense(
+        &std::fs::read(root().join("tests/fixtures/version-2-counted.luge")).unwrap(),
+        200,
+    );
     check_nonsense(&std::fs::read(root().join(UNANNOTATED)).unwrap(), 200);
 }
 

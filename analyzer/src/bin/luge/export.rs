@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use luge_analyzer::{CallTree, Error, Log, LogFilter, Trace, export};
+use luge_analyzer::{CallTree, Clock, Error, Log, LogFilter, Trace, export, text};
 
 use crate::cli::{Format, Traces, misuse};
 use crate::reading::Sources;
@@ -38,8 +38,15 @@ pub fn run(traces: &Traces, format: Format, path: &Path) -> Result {
         _ => Sources::Unused,
     };
     let trace = reading::open(&traces.files, &traces.reading, sources)?;
-    let health = match format {
-        Format::Perfetto | Format::Chrome | Format::Ctf => export::timeline_health(&trace),
+    let is_profile = matches!(format, Format::Folded | Format::Pprof);
+    if trace.clock() == Clock::Cpu && !is_profile {
+        misuse("only `folded` and `pprof` take `--clock cpu`; single calls keep their timestamps");
+    }
+    let trace = if is_profile { trace.for_graph() } else { trace };
+    let tree = is_profile.then(|| one_tree(&trace, traces, CallTree::of)).transpose()?;
+    let health = match (&tree, format) {
+        (Some(tree), _) => tree.health.clone(),
+        (_, Format::Perfetto | Format::Chrome | Format::Ctf) => export::timeline_health(&trace),
         _ => trace.health().of_stored_calls(),
     };
     health.warnings.iter().for_each(output::warn);
@@ -47,13 +54,7 @@ pub fn run(traces: &Traces, format: Format, path: &Path) -> Result {
         output::write_file(path, &traces.files, |out| export(&trace, out))
     };
     match format {
-        Format::Folded => {
-            let tree = one_tree(&trace, traces, CallTree::of)?;
-            if tree.rows.is_empty() {
-                output::warn(NONE_STORED);
-            }
-            output::write_file(path, &traces.files, |out| export::folded(&tree, out))
-        }
+        Format::Folded => tree.map_or(Ok(()), |tree| write_folded(&tree, path, &traces.files)),
         Format::Perfetto => write(|trace, out| export::perfetto(trace, out)),
         Format::Chrome => write(|trace, out| export::chrome(trace, out)),
         Format::Pprof => write(|trace, out| export::pprof(trace, out)),
@@ -65,6 +66,15 @@ pub fn run(traces: &Traces, format: Format, path: &Path) -> Result {
         }
         Format::Ctf => write_ctf(&trace, path, &traces.files),
     }
+}
+
+fn write_folded(tree: &CallTree, path: &Path, sources: &[PathBuf]) -> Result {
+    if tree.rows.is_empty() {
+        output::warn(NONE_STORED);
+    } else if tree.clock == Clock::Cpu {
+        output::note(text::waiting_left_out(tree.off_cpu_ns));
+    }
+    output::write_file(path, sources, |out| export::folded(tree, out))
 }
 
 pub fn counters(traces: &Traces, format: Format, path: &Path) -> Result {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use luge_analyzer::warnings::Abridged;
 use luge_analyzer::{
-    CallTree, Diff, Error, FlameGraph, Health, Histogram, Listing, Report, Slowest, Split, Stacks,
-    Trace,
+    CallTree, Clock, Diff, Error, FlameGraph, Health, Histogram, Listing, Report, Slowest, Split,
+    Stacks, Trace,
 };
 use serde::Serialize;
 
@@ -122,21 +122,32 @@ pub fn flame(
     let warn = |warnings: &[String]| {
         warnings.iter().filter(|it| !has_seen.contains(it)).for_each(output::warn);
     };
-    let open = |files: &[_]| {
-        let trace = reading::open(files, &traces.reading, Sources::Shown);
-        trace.inspect(|it| warn(&it.health().of_stored_calls().warnings))
-    };
+    let open = |files: &[_]| reading::open(files, &traces.reading, Sources::Shown);
     let tree = |trace: &Trace| {
-        one_tree(trace, traces, if *inverted { CallTree::inverted } else { CallTree::of })
+        let view = if *inverted { CallTree::inverted } else { CallTree::of };
+        one_tree(trace, traces, view).inspect(|tree| warn(&tree.health.warnings))
     };
     let trace = open(&traces.files)?;
+    if *time_order || !weight.is_empty() {
+        if trace.clock() == Clock::Cpu {
+            cli::misuse(
+                "`--time-order` draws elapsed time, and `--weight` none; leave out `--clock cpu`",
+            );
+        }
+        warn(&trace.health().of_stored_calls().warnings);
+    }
     let graph = match diff {
         Some(before) => {
-            FlameGraph::of_change(&tree(&open(std::slice::from_ref(before))?)?, &tree(&trace)?)
+            let before = open(std::slice::from_ref(before))?;
+            let mut both = [before.for_graph(), trace.for_graph()];
+            if both[0].clock() != both[1].clock() {
+                both = [before, trace];
+            }
+            FlameGraph::of_change(&tree(&both[0])?, &tree(&both[1])?)
         }
         None if !weight.is_empty() => FlameGraph::weighted(&trace, weight)?,
         None if *time_order => FlameGraph::in_time_order(&trace)?,
-        None => FlameGraph::of(&tree(&trace)?),
+        None => FlameGraph::of(&tree(&trace.for_graph())?),
     };
     warn(graph.warnings());
     let graph = graph.title(&title.clone().unwrap_or_else(|| match &traces.files[..] {
@@ -151,15 +162,17 @@ pub fn flame(
     Ok(())
 }
 
-pub fn diff(cli::Diff { before, after, fail_if, json, reading }: &cli::Diff) -> Result<u8> {
-    let read = |path: &Path| {
+pub fn diff(arguments @ cli::Diff { fail_if, json, reading, .. }: &cli::Diff) -> Result<u8> {
+    let [before, after] = arguments.sides().unwrap_or_else(|mistake| cli::misuse(mistake));
+    let read = |path: &PathBuf| {
         let report = reading::report(path, reading, Sources::only_in_json(*json))?;
         for warning in &report.health.warnings {
             output::warn(format_args!("`{}`: {warning}", path.display()));
         }
         Ok::<_, Error>(report)
     };
-    let mut diff = Diff::between(read(before)?, read(after)?);
+    let read_all = |paths: &[PathBuf]| paths.iter().map(read).collect::<Result<Vec<_>, _>>();
+    let mut diff = Diff::among(read_all(before)?, read_all(after)?)?;
     fail_if.iter().try_for_each(|rule| diff.check(rule))?;
     // A reader that has had enough must not turn a failure into a pass.
     output::print(&diff, *json)

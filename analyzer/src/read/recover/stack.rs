@@ -28,20 +28,43 @@ pub struct RecoveredStack {
     pub has_unchecked_values: bool,
 }
 
+fn word_after(reader: &mut ImageReader, label: &Candidate, offset: usize) -> io::Result<usize> {
+    let word = reader.read(label.offset + offset as u64, 8)?.first_chunk();
+    Ok(word.map_or(0, |word| u64::from_le_bytes(*word) as usize))
+}
+
+/// The keys of the counted calls that were open inside the timed call at depth `top`, outermost first.
+fn counted_calls(
+    reader: &mut ImageReader,
+    label: &Candidate,
+    (offset, count): (u64, u64),
+    top: usize,
+) -> io::Result<Vec<u32>> {
+    if label.header.version() < 2 {
+        return Ok(Vec::new());
+    }
+    let room = (count as usize).min(MAX_OPEN_CALLS + 1).saturating_sub(top.saturating_add(1));
+    let len = word_after(reader, label, StackLabel::COUNTED_OFFSET)?.min(room * Frame::BYTES);
+    let at = (label.offset + ((top.min(MAX_OPEN_CALLS) + 1) * Frame::BYTES) as u64)
+        .saturating_add(offset);
+    let bytes = reader.read(at.min(i64::MAX as u64 / 2), len)?;
+    Ok(bytes.chunks_exact(Frame::BYTES).map_while(Frame::key_in).collect())
+}
+
 /// Each frame up to the innermost that is sealed; and how many the thread claims.
 fn frames(
     reader: &mut ImageReader,
     label: &Candidate,
     (offset, count): (u64, u64),
 ) -> io::Result<(Vec<Option<Frame>>, usize)> {
-    let top = reader.read(label.offset + StackLabel::BYTES as u64, 8)?.first_chunk();
-    let top = top.map_or(0, |word| u64::from_le_bytes(*word) as usize / Frame::BYTES);
+    let frame_bytes = Frame::bytes_in(label.header.version());
+    let top = word_after(reader, label, StackLabel::BYTES)? / frame_bytes;
     let (count, mut frames) = ((count as usize).min(MAX_OPEN_CALLS + 1), vec![None]);
     while frames.len() < count && (frames.len() <= top.max(1) || frames.last() != Some(&None)) {
-        let at = (label.offset + (frames.len() * Frame::BYTES) as u64).saturating_add(offset);
+        let at = (label.offset + (frames.len() * frame_bytes) as u64).saturating_add(offset);
         let len = FRAMES_AT_ONCE.min(count - frames.len());
-        let bytes = reader.read(at.min(i64::MAX as u64 / 2), len * Frame::BYTES)?;
-        let all = bytes.as_chunks().0.iter().map(Frame::decode).chain(std::iter::repeat(None));
+        let bytes = reader.read(at.min(i64::MAX as u64 / 2), len * frame_bytes)?;
+        let all = bytes.chunks_exact(frame_bytes).map(Frame::decode).chain(std::iter::repeat(None));
         frames.extend(all.take(len));
     }
     frames.truncate(frames.iter().rposition(Option::is_some).map_or(1, |last| last + 1));
@@ -118,6 +141,9 @@ pub fn rebuild(
     stack.is_too_deep = frames.len() as u64 >= layout.frames.1 && top >= known;
     stack.is_damaged |= top > known && !stack.is_too_deep;
     stack.time = time.max(reached.now);
+    for key in counted_calls(reader, label, layout.frames, top)? {
+        tail.put(record::late_entry(key, stack.time).map(u64::to_le_bytes).as_flattened());
+    }
     Header::new(Kind::Checkpoint, source, sequence, reached.now).write(&mut stack.blocks, |out| {
         Checkpoint::encode_head(out, false, Mishaps::default(), std::iter::empty());
         out.put(&tail);

@@ -13,7 +13,7 @@ use crate::{Error, Metric};
 
 /// When a [`Diff`] is to fail, parsed from `GLOB:METRIC`, one of `>`, `>=`, `<` and `<=`, and a
 /// limit. A limit with a sign or `%` is a change, as in `+5%` or `-2ms`. Any other is the second
-/// report's own value.
+/// report's own value. A change within the measured [noise](super::Change::noise) counts as none.
 #[derive(Clone, Debug)]
 pub struct Rule {
     text: String,
@@ -117,16 +117,22 @@ impl Rule {
     /// Whether `function` breaks the rule; `None` if there is nothing to compare.
     fn judge(&self, diff: &Diff, function: &FunctionDiff) -> Result<Option<bool>, String> {
         let (name, values) = (&function.name, function.values(self.metric));
+        let sides = function.sides(self.metric);
         let bounds = |side: usize| -> Result<Option<RangeInclusive<u64>>, String> {
-            match (function.sides()[side], values[side]) {
+            match (sides[side], values[side]) {
                 (Some(it), _) if it.is_partial => Err(format!(
                     "`{name}` was traced for only a part of the time; record with `--budget 100` and one filter"
                 )),
+                (Some(it), _) if it.counted_calls > 0 && it.is_estimate(self.metric) => {
+                    Err(format!(
+                        "some calls of `{name}` were not timed, so that is an estimate; record with `--timing all`"
+                    ))
+                }
                 (Some(it), _) if it.is_estimate(self.metric) => Err(format!(
                     "some calls of `{name}` were overwritten, so that is an estimate; record a stream"
                 )),
                 (Some(it), None) if it.is_short(self.metric) => {
-                    Ok(Some(0..=diff.reports[side].min_duration_ns.saturating_sub(1)))
+                    Ok(Some(0..=diff.reports[side][0].min_duration_ns.saturating_sub(1)))
                 }
                 (Some(it), Some(least)) => {
                     Ok(Some(least..=it.upper_bound(self.metric).unwrap_or(least)))
@@ -140,6 +146,11 @@ impl Rule {
         else {
             return Ok(None);
         };
+        let change = function.change(self.metric).filter(|_| !is_absolute);
+        if change.is_some_and(|it| (1..=it.measured_noise).contains(&it.before.abs_diff(it.after)))
+        {
+            return Ok(Some(self.is_broken(*before.start(), *before.start())));
+        }
         let at_greatest_rise = self.is_broken(*before.start(), *after.end());
         match self.is_broken(*before.end(), *after.start()) {
             at_least_rise if at_least_rise == at_greatest_rise => Ok(Some(at_least_rise)),
@@ -152,19 +163,22 @@ impl Rule {
 
     pub(super) fn breaches(&self, diff: &Diff) -> Result<Vec<Breach>, Error> {
         let undecided = |cause| Error::Undecided { rule: self.text.clone(), cause };
+        let mut sides = ["first", "second"].into_iter().zip(&diff.reports);
         if let Some((side, _)) =
-            [("first", &diff.before), ("second", &diff.after)].iter().find(|it| !it.1.is_whole())
+            sides.find(|(_, reports)| reports.iter().any(|it| !it.health.is_whole()))
         {
             return Err(undecided(format!(
                 "the {side} trace has lost events, is damaged or is cut off; record it again"
             )));
         }
-        if diff.reports.iter().any(|it| it.is_stored_only) {
+        if diff.reports.iter().flatten().any(|it| it.is_stored_only) {
             let cause = "the filters leave out calls that were short or overwritten; record a stream with `--min-duration 0`";
             return Err(undecided(cause.into()));
         }
-        let shed = diff.reports.iter().flat_map(|it| &it.health.shed).next();
-        if let Some(shed) = shed.filter(|_| self.metric == Metric::SelfTime) {
+        let shed = diff.reports.iter().flatten().flat_map(|it| &it.health.shed).next();
+        if let Some(shed) =
+            shed.filter(|_| matches!(self.metric, Metric::SelfTime | Metric::SelfCpu))
+        {
             return Err(undecided(format!(
                 "the budget gave the time of `{}` to its callers; record with `--budget 100`",
                 shed.name

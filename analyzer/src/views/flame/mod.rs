@@ -6,7 +6,7 @@ mod frames;
 mod shares;
 mod weight;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
 use inferno::flamegraph::color::{BackgroundColor, Color, StrokeColor};
@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use self::frames::Frames;
 pub use self::weight::Weight;
-use crate::{CallTree, Definition, Error, Health, Trace, text};
+use crate::{CallTree, Clock, Definition, Error, Health, Trace, text};
 
 /// A stack with a smaller share than one in this many is not drawn, and its caller keeps its time.
 const FINEST_SHARE: u64 = 20_000;
@@ -62,12 +62,20 @@ fn by_frames(stack: &str) -> String {
     stack.replace(';', "\0")
 }
 
+/// What a graph of the stored calls of a trace must say.
 fn caveats(health: &Health) -> String {
-    let missing = if health.is_whole() && health.missing_blocks == 0 {
-        ""
-    } else {
-        " Part of the trace is missing."
-    };
+    caveats_if_missing(health, health.missing_blocks > 0)
+}
+
+fn caveats_of_tree(tree: &CallTree) -> String {
+    let lacks_blocks = tree.is_of_stored_calls && tree.health.missing_blocks > 0;
+    let short = if tree.lacks_short_calls { " Short calls are left out." } else { "" };
+    short.to_owned() + &caveats_if_missing(&tree.health, lacks_blocks)
+}
+
+fn caveats_if_missing(health: &Health, lacks_blocks: bool) -> String {
+    let missing =
+        if health.is_whole() && !lacks_blocks { "" } else { " Part of the trace is missing." };
     let guessed = if health.has_guesses { " Some calls' ends are guessed." } else { "" };
     match health.shed.len() {
         0 => [missing, guessed].concat(),
@@ -102,8 +110,16 @@ impl FlameGraph {
         self
     }
 
+    /// The same for the functions of `tree`, whose tooltips also say if their times are estimates.
     fn with_definitions_in_tree(self, tree: &CallTree) -> Self {
-        self.with_definitions(tree.rows.iter().map(|row| (&row.name, &row.definition)))
+        let mut graph =
+            self.with_definitions(tree.rows.iter().map(|row| (&row.name, &row.definition)));
+        let estimated =
+            BTreeSet::from_iter(tree.rows.iter().filter(|it| it.is_estimated).map(|it| &it.name));
+        for name in estimated {
+            graph.remarks.entry(luge_format::printable(name)).or_default().push_str(" [estimated]");
+        }
+        graph
     }
 
     fn with_definitions_in_trace(self, trace: &Trace) -> Self {
@@ -128,8 +144,17 @@ impl FlameGraph {
         stacks.sort_by_cached_key(|stack| by_frames(&stack.frames));
         let (traced, took) =
             (text::duration(tree.total_ns()), text::duration(tree.health.duration_ns));
-        let caveats = caveats(&tree.health);
-        let subtitle = format!("{traced} in traced calls, during {took}. Click to zoom.{caveats}");
+        let mut subtitle = match tree.clock {
+            Clock::Wall => format!("{traced} in traced calls, during {took}. Click to zoom."),
+            Clock::Cpu => {
+                format!("{traced}, during {took}. {}", text::waiting_left_out(tree.off_cpu_ns))
+            }
+        };
+        subtitle.extend(text::overhead(tree.overhead_ns).map(|note| format!(" {note}")));
+        if tree.rows.iter().any(|row| row.is_estimated) {
+            subtitle += " Hot calls' times are from samples.";
+        }
+        subtitle += &caveats_of_tree(tree);
         Self::new(stacks, subtitle, tree.is_reversed)
             .with_shares_of(tree)
             .with_definitions_in_tree(tree)
@@ -154,10 +179,11 @@ impl FlameGraph {
         let [from, to, gone] = [before.total_ns(), after.total_ns(), gone_ns].map(text::duration);
         let gone =
             if gone_ns == 0 { String::new() } else { format!(" Stacks of {gone} are gone.") };
-        let caveats =
-            [caveats(&before.health), caveats(&after.health)].into_iter().max_by_key(String::len);
+        let caveats = [before, after].map(caveats_of_tree).into_iter().max_by_key(String::len);
         let caveats = caveats.unwrap_or_default();
-        let subtitle = format!("From {from} to {to}. Red grew and blue fell.{gone}{caveats}");
+        let clock = if after.clock == Clock::Cpu { " on a processor" } else { "" };
+        let subtitle =
+            format!("From {from} to {to}{clock}. Red grew and blue fell.{gone}{caveats}");
         Self::new(merged.into_values().collect(), subtitle, after.is_reversed)
             .with_shares_of(after)
             .with_definitions_in_tree(after)

@@ -200,6 +200,8 @@ fn warn_of_gaps(
         let report = Report::of(trace)?;
         let is_unknown = trace.processes().iter().any(|it| it.process.status.is_recovered);
         let short = report.functions.iter().filter(|it| functions.contains(&it.name));
+        // The health has the warning of counted calls.
+        client.is_complete &= short.clone().all(|it| it.counted_calls == 0);
         let short = short.map(|it| it.short_calls).fold(0, u64::saturating_add);
         if short > 0 || is_unknown {
             client.is_complete = false;

@@ -22,11 +22,11 @@ pub struct Histogram {
     /// How long the trace is, and how whole.
     #[serde(flatten)]
     pub health: Health,
-    /// The function, as in a report. Its missing calls are in no bucket.
+    /// The function, as in a report. Its missing and counted calls are in no bucket.
     pub function: FunctionReport,
     /// In order. The short calls, if there are any, have the first to themselves.
     pub buckets: Vec<Bucket>,
-    /// The whole that shares are of: the function's calls, with those that a filter by duration
+    /// The whole that shares are of: the function's timed calls, with those that a filter by duration
     /// leaves out.
     pub whole_calls: u64,
 }
@@ -127,8 +127,10 @@ impl Histogram {
         function: FunctionReport,
         sums: &FunctionTotals,
     ) -> Self {
-        let (durations, whole_calls) =
-            (&sums.durations, function.calls.saturating_add(sums.left_out_calls));
+        let (durations, whole_calls) = (
+            &sums.durations,
+            (function.calls - function.counted_calls).saturating_add(sums.left_out_calls),
+        );
         let (all, short_ns) = (durations.buckets(), trace.min_duration_ns());
         let bars = |step: usize| all.start / step..all.end.div_ceil(step);
         let mut steps = (0..OCTAVE.ilog2()).map(|power| 1 << power);
@@ -147,7 +149,7 @@ impl Histogram {
 
 impl fmt::Display for Histogram {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let FunctionReport { calls, missing_calls, definition, .. } = &self.function;
+        let FunctionReport { calls, missing_calls, counted_calls, definition, .. } = &self.function;
         let noun = if definition.counts_polls { "polls" } else { "calls" };
         write_line(f, &format!("{}: {} {noun}", self.function.marked_name(), text::count(*calls)))?;
         let tallest = self.buckets.iter().map(|it| it.calls).max().unwrap_or(0).max(1);
@@ -160,7 +162,15 @@ impl fmt::Display for Histogram {
             table.push([from, to, text::count(count), text::share(count, self.whole_calls), bar]);
         }
         table.write(f)?;
-        if self.whole_calls > *calls {
+        if *counted_calls > 0 {
+            let [timed, counted] = [calls - counted_calls, *counted_calls].map(text::count);
+            let remedy = "which may be unlike them; record with `--timing all`";
+            write_line(
+                f,
+                &format!("These are the {timed} timed calls. {counted} were counted, {remedy}."),
+            )?;
+        }
+        if self.whole_calls > calls - counted_calls {
             write_line(f, &format!("Shares are of all {} calls.", text::count(self.whole_calls)))?;
         }
         if *missing_calls > 0 {

@@ -16,7 +16,7 @@ pub enum Metric {
     Unfinished,
     Total,
     SelfTime,
-    /// The total, or an async function's wall time, over the calls.
+    /// The total, or an async function's wall time, over the calls that it holds.
     Mean,
     Min,
     P50,
@@ -26,11 +26,14 @@ pub enum Metric {
     Polls,
     Wall,
     Cancelled,
+    CountedCalls,
+    Cpu,
+    SelfCpu,
 }
 
 use Metric::*;
 
-const NAMES: [(Metric, &str); 15] = [
+const NAMES: [(Metric, &str); 18] = [
     (Calls, "calls"),
     (ShortCalls, "short_calls"),
     (MissingCalls, "missing_calls"),
@@ -46,6 +49,9 @@ const NAMES: [(Metric, &str); 15] = [
     (Polls, "polls"),
     (Wall, "wall"),
     (Cancelled, "cancelled"),
+    (CountedCalls, "counted_calls"),
+    (Cpu, "cpu"),
+    (SelfCpu, "self_cpu"),
 ];
 
 impl Metric {
@@ -56,7 +62,7 @@ impl Metric {
 
     /// Whether the metric is in nanoseconds, and not a count.
     pub fn is_time(self) -> bool {
-        matches!(self, Total | SelfTime | Mean | Wall) || self.percent().is_some()
+        matches!(self, Total | SelfTime | Mean | Wall | Cpu | SelfCpu) || self.percent().is_some()
     }
 
     /// If the metric is the duration of one call, the percentage of calls that take no longer.
@@ -75,7 +81,15 @@ impl Metric {
             Unfinished => Some(function.unfinished),
             Total => Some(function.total_ns),
             SelfTime => Some(function.self_ns),
-            Mean => futures.map_or(function.total_ns, |it| it.wall_ns).checked_div(function.calls),
+            Mean => match futures {
+                Some(futures) => futures.wall_ns.checked_div(function.calls),
+                None => function
+                    .total_ns
+                    .checked_div(function.calls.saturating_add(function.unfinished)),
+            },
+            CountedCalls => Some(function.counted_calls),
+            Cpu => function.cpu_ns,
+            SelfCpu => function.self_cpu_ns,
             Min => function.min_ns,
             P50 => function.p50_ns,
             P90 => function.p90_ns,

@@ -1,6 +1,7 @@
 //! Calls, times and percentiles for each function.
 
 mod durations;
+mod from_tree;
 mod histogram;
 mod metric;
 mod overlap;
@@ -16,8 +17,9 @@ pub use metric::Metric;
 use serde::{Deserialize, Serialize};
 
 use self::totals::{FunctionTotals, Totals};
+use crate::profile::{Span, Times};
 use crate::trace::{Process, SelectedProcess};
-use crate::{Definition, Error, Health, SCHEMA, Trace};
+use crate::{Clock, Definition, Error, Health, SCHEMA, Trace};
 
 /// What each function cost. It displays as a table.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,6 +43,21 @@ pub struct Report {
     /// window. No filter by function or by duration changes it.
     #[serde(default)]
     pub whole_ns: u64,
+    /// The part of that whole which the calls were on a processor; `None` if the trace does not say.
+    #[serde(default)]
+    pub whole_cpu_ns: Option<u64>,
+    /// The clock of `whole_ns`, and of each function's total and self time.
+    #[serde(default)]
+    pub clock: Clock,
+    /// Luge's own cost, which has been taken out of the whole.
+    #[serde(default)]
+    pub overhead_ns: u64,
+    /// Whether the times are of finished calls alone, as the trace has no trees for what was asked.
+    #[serde(default, rename = "finished_only")]
+    is_finished_only: bool,
+    /// The length of the window that the calls are of, if there is one.
+    #[serde(skip)]
+    window_ns: Option<u64>,
     /// Whether each function stands for all instances of a generic one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     merged_generics: bool,
@@ -57,6 +74,8 @@ struct Rest {
     functions: u64,
     #[serde(skip)]
     calls: u64,
+    #[serde(skip)]
+    off_cpu_ns: u64,
 }
 
 /// Where a part of a [`Report`] comes from.
@@ -102,10 +121,14 @@ pub struct FunctionReport {
     pub calls: u64,
     /// How many of those calls were short.
     pub short_calls: u64,
+    /// How many of those calls were counted without the clock. Unless this is zero, the times are from samples,
+    /// and the percentiles are estimates from the other calls.
+    #[serde(default)]
+    pub counted_calls: u64,
     /// How many calls were not short, and yet are not stored: a flight recorder overwrote them, or they
     /// were lost. Unless this is zero, the least, greatest and percentiles are estimates.
     pub missing_calls: u64,
-    /// Calls that began and did not finish. No other figure includes them. It is zero for a
+    /// Calls that began and did not finish. Only the sums of times include them. It is zero for a
     /// partial function, whose calls may have finished unseen.
     pub unfinished: u64,
     /// How many stored calls a panic, an exception or a `longjmp` left without an exit. Their ends are
@@ -123,6 +146,33 @@ pub struct FunctionReport {
     pub total_at_most_ns: Option<u64>,
     /// The part of that outside other traced functions.
     pub self_ns: u64,
+    /// The part of the function's elapsed time that it was on a processor; `None` if the trace does not say.
+    #[serde(default)]
+    pub cpu_ns: Option<u64>,
+    /// The same for its self time.
+    #[serde(default)]
+    pub self_cpu_ns: Option<u64>,
+    /// In a report by processor time, the function's elapsed self time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub self_wall_ns: Option<u64>,
+    /// Luge's own cost, which has been taken out of the total.
+    #[serde(default)]
+    pub overhead_ns: u64,
+    /// Whether the function's times are from samples, as some of its calls were counted.
+    #[serde(default, rename = "estimated")]
+    pub is_estimated: bool,
+    /// Whether the self time is from samples. It also is if only some callees were counted.
+    #[serde(default, rename = "self_estimated")]
+    pub is_self_estimated: bool,
+    /// The standard error that sampling gives the total.
+    #[serde(default)]
+    pub total_error_ns: u64,
+    /// The same for the self time.
+    #[serde(default)]
+    pub self_error_ns: u64,
+    /// Whether the calls that were timed are so unlike the others that there are no percentiles.
+    #[serde(default, rename = "timed_calls_atypical", skip_serializing_if = "std::ops::Not::not")]
+    are_timed_calls_atypical: bool,
     /// The shortest call.
     pub min_ns: Option<u64>,
     /// The median.
@@ -151,7 +201,8 @@ pub struct Futures {
 }
 
 impl Report {
-    /// Reports on `trace`. With a window, it counts the calls that ended in it, each as a whole.
+    /// Reports on `trace`. With a window that is cut at checkpoints, it has the calls that began in it and the
+    /// time within it. With any other, it has the stored calls that ended in it, each as a whole.
     ///
     /// # Errors
     /// If its files can no longer be read.
@@ -162,13 +213,21 @@ impl Report {
             .filter_map(|(function, sums)| {
                 Some(FunctionReport::new(trace, function, sums.as_ref()?))
             })
-            .filter(|it| it.calls > 0 || it.unfinished > 0 || it.futures.is_some())
+            .filter(|it| {
+                it.calls > 0 || it.unfinished > 0 || it.futures.is_some() || it.self_ns > 0
+            })
             .collect();
         functions.sort_by(|a, b| (b.self_ns, &a.name).cmp(&(a.self_ns, &b.name)));
-        let self_times = functions.iter().map(|function| function.self_ns);
-        Ok(Self {
+        let mut whole = all_totals.left_out_self_time;
+        all_totals.by_function.iter().flatten().for_each(|sums| whole += sums.own);
+        let report = Self {
             schema: SCHEMA,
-            whole_ns: self_times.fold(all_totals.left_out_self_time.0, u64::saturating_add),
+            whole_ns: whole.wall,
+            whole_cpu_ns: trace.has_cpu_time().then_some(whole.cpu),
+            clock: Clock::Wall,
+            overhead_ns: whole.overhead.saturating_add(all_totals.coverage.slow_paths),
+            is_finished_only: all_totals.lacks_trees,
+            window_ns: all_totals.coverage.window_ns(trace),
             health: health(trace, &all_totals),
             min_duration_ns: trace.min_duration_ns(),
             is_stored_only: why_stored_only(trace).is_some()
@@ -178,7 +237,25 @@ impl Report {
             merged_generics: trace.names().merges_generics,
             rest: Rest::default(),
             sorted_by: None,
-        })
+        };
+        Ok(if trace.clock() == Clock::Cpu { report.by_cpu_time() } else { report })
+    }
+
+    /// This report of elapsed time, with processor time for its totals and self times.
+    fn by_cpu_time(mut self) -> Self {
+        for function in &mut self.functions {
+            function.self_wall_ns = Some(function.self_ns);
+            function.total_ns = function.cpu_ns.unwrap_or(0);
+            function.self_ns = function.self_cpu_ns.unwrap_or(0);
+        }
+        self.functions.sort_by(|a, b| (b.self_ns, &a.name).cmp(&(a.self_ns, &b.name)));
+        Self { whole_ns: self.whole_cpu_ns.unwrap_or(0), clock: Clock::Cpu, ..self }
+    }
+
+    /// The time of the whole that the calls were off their processors, in a report by processor time.
+    fn off_cpu_ns(&self) -> u64 {
+        let off_cpu = |it: &FunctionReport| it.self_wall_ns.unwrap_or(0).saturating_sub(it.self_ns);
+        self.functions.iter().map(off_cpu).fold(self.rest.off_cpu_ns, u64::saturating_add)
     }
 
     /// Puts the functions with the most of `metric` first.
@@ -190,6 +267,8 @@ impl Report {
     /// Leaves out all but the first `count` functions. Shares are still of the whole.
     pub fn keep_first(&mut self, count: usize) {
         for function in self.functions.drain(count.min(self.functions.len())..) {
+            let off_cpu_ns = function.self_wall_ns.unwrap_or(0).saturating_sub(function.self_ns);
+            self.rest.off_cpu_ns = self.rest.off_cpu_ns.saturating_add(off_cpu_ns);
             self.rest.functions += 1;
             self.rest.calls = self.rest.calls.saturating_add(function.calls);
         }
@@ -207,7 +286,9 @@ fn why_stored_only(trace: &Trace) -> Option<&'static str> {
         threads.any(|it| it.number != 0 && it.has_calls() && !selected.has_counters(it))
     };
     let lacking = trace.processes().into_iter().find(lacks_counters);
+    let is_cut_at_rounds = |selected| Span::for_filter(selected, &trace.filter).is_some();
     match lacking.map(|selected| selected.process.status.is_recovered) {
+        _ if trace.filter.is_by_time() && trace.processes().iter().all(is_cut_at_rounds) => None,
         _ if trace.filter.is_by_time() => Some("only stored calls have times to filter by"),
         Some(true) => Some("only stored calls can be recovered"),
         Some(false) => Some("a flight recorder counts the threads that have ended as one"),
@@ -224,6 +305,14 @@ fn health(trace: &Trace, all_totals: &Totals) -> Health {
         let short = crate::text::setting(trace.min_duration_ns());
         health.warnings.push(format!("{cause}, so most calls under {short} are left out here, and their time is part of their callers' own"));
     }
+    health.warnings.extend(all_totals.coverage.warnings());
+    let has_futures =
+        all_totals.by_function.iter().flatten().any(|it| it.polls != Counts::default());
+    if cause.is_none() && trace.filter.is_by_time() && has_futures {
+        health.warnings.push(
+            "in a window, an async function's calls are only its futures that are stored".into(),
+        );
+    }
     health.duration_ns = health.duration_ns.max(all_totals.end_ns);
     health
 }
@@ -231,12 +320,28 @@ fn health(trace: &Trace, all_totals: &Totals) -> Health {
 impl FunctionReport {
     /// Whether `metric` has no value because it falls among the short calls.
     pub(crate) fn is_short(&self, metric: Metric) -> bool {
-        metric.percent().is_some_and(|it| rank(self.calls, it).max(1) <= self.short_calls)
+        let timed = self.calls.saturating_sub(self.counted_calls);
+        let is_unknown =
+            self.are_timed_calls_atypical || (metric == Metric::Max && self.counted_calls > 0);
+        !is_unknown && metric.percent().is_some_and(|it| rank(timed, it).max(1) <= self.short_calls)
     }
 
     /// Whether `metric` comes from only some of the calls.
     pub(crate) fn is_estimate(&self, metric: Metric) -> bool {
-        metric.percent().is_some() && self.missing_calls > 0 && !self.is_short(metric)
+        let is_missing_some = self.missing_calls > 0 && !self.is_short(metric);
+        metric.percent().is_some() && (is_missing_some || self.counted_calls > 0)
+    }
+
+    /// The standard error that sampling gives `metric`.
+    pub(crate) fn error(&self, metric: Metric) -> u64 {
+        match metric {
+            Metric::Total | Metric::Cpu => self.total_error_ns,
+            Metric::Mean if self.futures.is_none() => {
+                self.total_error_ns.div_ceil(self.calls.max(1))
+            }
+            Metric::SelfTime | Metric::SelfCpu => self.self_error_ns,
+            _ => 0,
+        }
     }
 
     /// If `metric` rests on a total that is known only within bounds, the most that it can be.
@@ -263,22 +368,28 @@ impl FunctionReport {
         let moved = sums.short_elsewhere.min(long);
         let (short, long) = (short.saturating_add(moved), long - moved);
         let stored = durations.count();
-        let durations = Some(durations).filter(|_| long > 0 && stored > 0);
+        let (timed, counted_calls) = (short.saturating_add(long), sums.counted_calls);
+        let are_timed_calls_atypical = counted_calls > 0 && !is_typical(trace, sums, timed);
+        let durations =
+            Some(durations).filter(|_| long > 0 && stored > 0 && !are_timed_calls_atypical);
         let count = |counts: &Counts| counts.short.saturating_add(counts.long);
         let percentile = |percent| {
-            let among_long = rank(short.saturating_add(long), percent)
-                .checked_sub(short)
-                .filter(|&it| it > 0)?;
+            let among_long = rank(timed, percent).checked_sub(short).filter(|&it| it > 0)?;
             durations?.at(among_long, long)
         };
         let unfinished = sums.unfinished.saturating_add(sums.begun.saturating_sub(count(ended)));
         let is_async = count(polls) > 0 || sums.begun > 0 || count(ended) > 0;
-        let total_ns = calls.total.0.saturating_add(polls.total.0);
+        let error_of = |times: Times| match counted_calls > 0 || times.variance > 0.0 {
+            true => times.error().max(times.overhead / OVERHEAD_FOR_EACH_ERROR),
+            false => 0,
+        };
+        let (total_ns, has_cpu_time) = (sums.total.wall, trace.has_cpu_time());
         let uncertain_ns = Some(sums.uncertain_total.0).filter(|&ns| ns > 0);
         Self {
             name: trace.names().functions[function].clone(),
             definition: trace.definition(function).clone(),
-            calls: short.saturating_add(long),
+            calls: timed.saturating_add(counted_calls),
+            counted_calls,
             short_calls: short,
             is_partial: sums.is_partial,
             missing_calls: long.saturating_sub(stored),
@@ -286,12 +397,21 @@ impl FunctionReport {
             unfinished: if sums.is_partial { 0 } else { unfinished },
             total_ns,
             total_at_most_ns: uncertain_ns.map(|ns| total_ns.saturating_add(ns)),
-            self_ns: calls.own.0.saturating_add(polls.own.0),
-            min_ns: durations.filter(|_| short == 0).map(|it| it.min_ns),
+            self_ns: sums.own.wall,
+            cpu_ns: has_cpu_time.then_some(sums.total.cpu),
+            self_cpu_ns: has_cpu_time.then_some(sums.own.cpu),
+            self_wall_ns: None,
+            overhead_ns: sums.total.overhead,
+            is_estimated: counted_calls > 0 || sums.total.variance > 0.0,
+            is_self_estimated: sums.own.variance > 0.0,
+            total_error_ns: error_of(sums.total),
+            self_error_ns: error_of(sums.own),
+            are_timed_calls_atypical,
+            min_ns: durations.filter(|_| short == 0 && counted_calls == 0).map(|it| it.min_ns),
             p50_ns: percentile(50),
             p90_ns: percentile(90),
             p99_ns: percentile(99),
-            max_ns: durations.map(|it| it.max_ns),
+            max_ns: durations.filter(|_| counted_calls == 0).map(|it| it.max_ns),
             futures: is_async.then(|| Futures {
                 polls: count(polls),
                 wall_ns: ended.total.0,
@@ -299,6 +419,20 @@ impl FunctionReport {
             }),
         }
     }
+}
+
+/// The cost that is taken out of a sampled time has a standard error of about one part in this many.
+const OVERHEAD_FOR_EACH_ERROR: u64 = 8;
+
+/// Whether a function's `timed` calls can stand for its counted ones, going by the mean of each. The first
+/// calls, which are always timed, may have been cold, or slowed down by their timed callees.
+fn is_typical(trace: &Trace, sums: &FunctionTotals, timed: u64) -> bool {
+    const MOST_RATIO: u64 = 2;
+    let Times { wall, overhead, .. } = sums.total;
+    let mean_of_all = wall.saturating_add(overhead) / timed.saturating_add(sums.counted_calls);
+    let Some(mean_of_timed) = sums.calls.total.0.checked_div(timed) else { return false };
+    let (less, more) = (mean_of_all.min(mean_of_timed), mean_of_all.max(mean_of_timed));
+    !trace.filter.is_by_time() && (more < trace.min_duration_ns() || more / MOST_RATIO <= less)
 }
 
 /// The rank, from 1, of the call that `percent` of `calls` do not exceed.

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::Report;
 use crate::binary::generics::{Instance, merged_names};
-use crate::{Error, SCHEMA, Selection};
+use crate::{Clock, Error, SCHEMA, Selection};
 
 impl Report {
     /// Reads the `bytes` of what `luge report --json` printed to `path`, and keeps the functions
@@ -40,7 +40,16 @@ impl Report {
         let self_times = report.functions.iter().map(|function| function.self_ns);
         report.whole_ns = report.whole_ns.max(self_times.fold(0, u64::saturating_add));
         report.functions.retain(|function| filter.takes(&function.name));
-        Ok(report)
+        match (report.clock, selection.clock) {
+            (Clock::Wall, Some(Clock::Cpu)) if report.whole_cpu_ns.is_some() => {
+                Ok(report.by_cpu_time())
+            }
+            (own, Some(wanted)) if own != wanted => Err(Error::Invalid(format!(
+                "`{}` is a saved report that lacks that clock; give the trace",
+                path.display()
+            ))),
+            _ => Ok(report),
+        }
     }
 
     /// Gives the functions of a report that was saved to `path` the names that they have when generics

@@ -3,11 +3,24 @@
 use std::fmt;
 
 use super::{FunctionReport, Metric, Report};
+use crate::Clock;
 use crate::table::{Table, write_line};
 use crate::text::{self, count, duration};
 
-const SPARE_COLUMNS: &[&str] =
-    &["cancelled", "p90", "polls", "self%", "wall", "p50", "max", "p99", "unfinished", "total"];
+const SPARE_COLUMNS: &[&str] = &[
+    "cancelled",
+    "p90",
+    "polls",
+    "self%",
+    "wall",
+    "p50",
+    "max",
+    "p99",
+    "self_wall",
+    "self_cpu",
+    "unfinished",
+    "total",
+];
 
 const LOWER_BOUND_NOTE: &str = "~ on a merged total is a lower bound: short calls of its instances may or \
                                 may not have nested. Record with `--min-duration 0`.";
@@ -15,12 +28,17 @@ const ASYNC_NOTE: &str =
     "An async function's total is its busy time; its percentiles are of wall time.";
 const UNFINISHED_NOTE: &str =
     "The time of unfinished calls is not in this table. `luge tree` and `luge flame` have it.";
+const CPU_NOTE: &str = "Percentiles are of elapsed time.";
 const GUESS_NOTE: &str = "~ is a guess: some of that function's calls were left without an exit.";
 
 impl Report {
     /// One figure, marked if it is an estimate or only a bound.
     pub(crate) fn cell(&self, function: &FunctionReport, metric: Metric) -> String {
-        let is_inexact = function.is_estimate(metric) || function.upper_bound(metric).is_some();
+        let is_inexact = function.is_estimate(metric)
+            || function.upper_bound(metric).is_some()
+            || function.error(metric) > 0
+            || (metric.percent().is_none()
+                && text::is_rough(function.total_ns, function.overhead_ns));
         match metric.of(function) {
             Some(ns) if metric.is_time() => {
                 text::marked_duration(ns, is_inexact || function.guessed_calls > 0)
@@ -42,24 +60,36 @@ impl fmt::Display for Report {
         };
         let calls = sum(Calls).saturating_add(self.rest.calls);
         let has_futures = self.functions.iter().any(|it| it.futures.is_some());
-        let mut metrics = vec![Calls, Total, SelfTime, P50, P90, P99, Max];
+        let is_by_cpu = self.clock == Clock::Cpu;
+        let mut metrics = vec![Calls, Total, SelfTime];
+        metrics.extend((self.whole_cpu_ns.is_some() && !is_by_cpu).then_some(SelfCpu));
+        metrics.extend([P50, P90, P99, Max]);
         metrics.extend((sum(Unfinished) > 0).then_some(Unfinished));
         metrics.extend(if has_futures { &[Polls, Wall, Cancelled][..] } else { &[] });
         metrics.extend(self.sorted_by.filter(|metric| !metrics.contains(metric)));
 
         let mut heading: Vec<_> = metrics.iter().map(|it| it.name()).chain(["function"]).collect();
-        heading.insert(3, "self%");
+        heading.splice(3..3, ["self%"].into_iter().chain(is_by_cpu.then_some("self_wall")));
         let mut table = Table::new(&heading, SPARE_COLUMNS);
         for function in &self.functions {
             let mut row: Vec<_> =
                 metrics.iter().map(|&metric| self.cell(function, metric)).collect();
-            row.insert(3, text::share(function.self_ns, self.whole_ns));
+            let wall = function
+                .self_wall_ns
+                .map(|ns| text::marked_duration(ns, function.is_self_estimated));
+            row.splice(
+                3..3,
+                [text::share(function.self_ns, self.whole_ns)].into_iter().chain(wall),
+            );
             row.push(function.marked_name());
             table.push(row);
         }
         table.write(f)?;
 
-        let (lost, took) = (count(self.health.lost_events), duration(self.health.duration_ns));
+        let (lost, took) = (
+            count(self.health.lost_events),
+            duration(self.window_ns.unwrap_or(self.health.duration_ns)),
+        );
         writeln!(f)?;
         let noun = if calls == 1 { "call" } else { "calls" };
         write_line(f, &format!("{} {noun} in {took}; {lost} events lost.", count(calls)))?;
@@ -67,9 +97,16 @@ impl fmt::Display for Report {
             write_line(f, &format!("Functions not shown: {}.", count(self.rest.functions)))?;
         }
         if sum(SelfTime) < self.whole_ns {
-            // Unlike a tree, a report has no time for a call that has not ended.
-            write_line(f, &text::whole_of_shares(self.whole_ns, "finished"))?;
+            let which_calls = if self.is_finished_only { "finished" } else { "traced" };
+            write_line(f, &text::whole_of_shares(self.whole_ns, which_calls))?;
         }
+        if is_by_cpu {
+            write_line(
+                f,
+                &format!("{} {CPU_NOTE}", text::waiting_left_out(Some(self.off_cpu_ns()))),
+            )?;
+        }
+        text::overhead(self.overhead_ns).iter().try_for_each(|note| write_line(f, note))?;
         let any = |test: fn(&FunctionReport) -> bool| self.functions.iter().any(test);
         let missing = count(sum(MissingCalls));
         let estimate =
@@ -78,7 +115,9 @@ impl fmt::Display for Report {
             (has_futures, ASYNC_NOTE),
             (any(|it| it.definition.counts_polls), text::POLLS_NOTE),
             (any(|it| it.total_at_most_ns.is_some()), LOWER_BOUND_NOTE),
-            (any(|it| it.unfinished > 0), UNFINISHED_NOTE),
+            (self.is_finished_only && any(|it| it.unfinished > 0), UNFINISHED_NOTE),
+            (any(|it| it.is_self_estimated), text::SAMPLED_NOTE),
+            (any(|it| text::is_rough(it.total_ns, it.overhead_ns)), text::ROUGH_NOTE),
             (any(|it| it.guessed_calls > 0), GUESS_NOTE),
             (sum(MissingCalls) > 0, &estimate),
         ] {

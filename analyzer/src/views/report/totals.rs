@@ -1,24 +1,38 @@
-//! Adds up a trace by function: counts from checkpoints, and durations from stored calls.
+//! Adds up a trace by function: counts from checkpoints, times from trees, and durations from stored calls.
+//! Where there are no trees, checkpoints or stored calls give the times too.
 
 use std::ops::Range;
 
 use luge_format::Ticks;
 use luge_format::checkpoint::{Counts, ENDED, FATES};
+use luge_format::record::{Record, Records};
 use rayon::prelude::*;
 
 use super::durations::Durations;
+use super::from_tree::{self, InTree};
 use super::overlap::{Overlap, overlaps};
 use crate::cursor::RecordCursor;
+use crate::profile::{Span, Times, cost_of_calls};
 use crate::replay::{Call, Chunk, EndedFuture, Ending, Entry, Pass, Visitor};
 use crate::trace::{CallFilter, Names, Process, SelectedProcess, Symbol};
+use crate::views::tree::{Coverage, Nodes};
 use crate::{Error, Trace};
 
 /// One function's figures. Within a process, the times of its [`Counts`] are ticks. In a sum of
 /// processes, each tick is a nanosecond.
 #[derive(Clone, Default)]
 pub struct FunctionTotals {
-    /// Calls of a plain function.
+    /// Timed calls of a plain function.
     pub calls: Counts,
+    /// Its calls that were counted without the clock.
+    pub counted_calls: u64,
+    /// The time in the function, and the part of that outside its callees. They are set once a process has
+    /// been added up.
+    pub total: Times,
+    pub own: Times,
+    /// What the times of the stored calls in `calls` and `polls` hold besides the program's work.
+    idle_total: Idle,
+    idle_own: Idle,
     pub unfinished: u64,
     pub guessed: u64,
     pub is_partial: bool,
@@ -35,7 +49,43 @@ pub struct FunctionTotals {
     /// How much more than its total the time in a merged function may be.
     pub uncertain_total: Ticks,
     /// The total that the recorder would have, going by stored calls alone.
-    replayed_total: u64,
+    replayed: Replayed,
+}
+
+/// The time in some stored calls that was not the program's work.
+#[derive(Clone, Copy, Default)]
+struct Idle {
+    waited: u64,
+    overhead: u64,
+}
+
+impl Idle {
+    fn combine(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
+        Self {
+            waited: combine(self.waited, other.waited),
+            overhead: combine(self.overhead, other.overhead),
+        }
+    }
+
+    /// What is left of the `wall` time that holds this.
+    fn taken_from(self, wall: u64) -> Times {
+        let mut times = Times::measured(wall, self.waited);
+        times.remove_cost(self.overhead);
+        times
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Replayed {
+    total: u64,
+    idle: Idle,
+}
+
+/// What has happened inside a stored call that is open.
+#[derive(Clone, Copy, Default)]
+struct Inside {
+    own: Idle,
+    in_callees: Idle,
 }
 
 /// A [`FunctionTotals`] for each function that has one, and the last moment seen, since the trace began.
@@ -45,7 +95,11 @@ pub struct Totals {
     pub end_ns: u64,
     /// The own time of the calls in the window that the filter leaves out. As in a [`FunctionTotals`], it is in
     /// ticks within a process.
-    pub left_out_self_time: Ticks,
+    pub left_out_self_time: Times,
+    /// What the trees that were used cover.
+    pub coverage: Coverage,
+    /// Whether some process has no trees for the window, so that its times are of finished calls alone.
+    pub lacks_trees: bool,
 }
 
 impl FunctionTotals {
@@ -62,9 +116,25 @@ impl FunctionTotals {
         self.uncertain_total.0 = self.uncertain_total.0.saturating_add(most.since(least).0);
     }
 
+    /// Takes the times from `part` of a tree. For a `window`, which no checkpoint has counted, the calls too.
+    fn take_from_tree(&mut self, part: InTree, is_window: bool, is_async: bool) {
+        (self.total, self.own, self.counted_calls) = (part.total, part.own, part.counted_calls);
+        if is_window {
+            let timed = part.calls.saturating_sub(part.counted_calls);
+            let counts = if is_async { &mut self.polls } else { &mut self.calls };
+            counts.long = counts.long.min(timed);
+            (counts.short, self.unfinished) = (timed - counts.long, 0);
+        }
+    }
+
     fn merge(&mut self, other: &Self) {
         self.uncertain_total.0 = self.uncertain_total.0.saturating_add(other.uncertain_total.0);
         self.calls += other.calls;
+        self.counted_calls = self.counted_calls.saturating_add(other.counted_calls);
+        self.total += other.total;
+        self.own += other.own;
+        self.idle_total = self.idle_total.combine(other.idle_total, u64::saturating_add);
+        self.idle_own = self.idle_own.combine(other.idle_own, u64::saturating_add);
         self.polls += other.polls;
         self.ended += other.ended;
         self.unfinished = self.unfinished.saturating_add(other.unfinished);
@@ -93,17 +163,18 @@ impl Totals {
         self.by_function[function] = Some(Box::default());
     }
 
-    fn merge(mut self, other: Self) -> Self {
-        let end_ns = self.end_ns.max(other.end_ns);
-        let left_out_self_time =
-            Ticks(self.left_out_self_time.0.saturating_add(other.left_out_self_time.0));
+    fn merge(mut self, mut other: Self) -> Self {
         if self.by_function.is_empty() {
-            return Self { end_ns, left_out_self_time, ..other };
+            std::mem::swap(&mut self, &mut other);
         }
+        self.end_ns = self.end_ns.max(other.end_ns);
+        self.left_out_self_time += other.left_out_self_time;
+        self.coverage.merge(other.coverage);
+        self.lacks_trees |= other.lacks_trees;
         for (function, sums) in other.by_function.iter().enumerate() {
             sums.iter().for_each(|sums| self.of(function).merge(sums));
         }
-        Self { end_ns, left_out_self_time, ..self }
+        self
     }
 }
 
@@ -117,6 +188,7 @@ struct CallCounter<'a, const IS_FILTERED: bool> {
     /// The start of the last call that was open at this thread's checkpoint.
     open_until: Option<Ticks>,
     all_totals: &'a mut Totals,
+    open: Vec<Inside>,
 }
 
 fn one_call(is_long: bool, total: Ticks, own: Ticks) -> Counts {
@@ -125,8 +197,8 @@ fn one_call(is_long: bool, total: Ticks, own: Ticks) -> Counts {
 
 impl<'a, const IS_FILTERED: bool> CallCounter<'a, IS_FILTERED> {
     fn unfiltered(self) -> CallCounter<'a, false> {
-        let Self { process, filter, has_counters, least_ns, open_until, all_totals } = self;
-        CallCounter { process, filter, has_counters, least_ns, open_until, all_totals }
+        let Self { process, filter, has_counters, least_ns, open_until, all_totals, open } = self;
+        CallCounter { process, filter, has_counters, least_ns, open_until, all_totals, open }
     }
 
     #[inline(always)]
@@ -136,12 +208,26 @@ impl<'a, const IS_FILTERED: bool> CallCounter<'a, IS_FILTERED> {
 
     /// Notes what the filter does not take, if that is for its duration and not for its `end`.
     #[inline(always)]
-    fn leave_out(&mut self, function: usize, end: Ticks, calls: u64, own: Ticks) {
+    fn leave_out(&mut self, function: usize, end: Ticks, calls: u64, own: Times) {
         if self.filter.window_ns.contains(&self.process.time_ns(end)) {
             self.all_totals.of(function).left_out_calls += calls;
-            self.all_totals.left_out_self_time.0 =
-                self.all_totals.left_out_self_time.0.saturating_add(own.0);
+            self.all_totals.left_out_self_time += own;
         }
+    }
+
+    /// Ends the innermost call. Returns what its self time and its whole time hold besides the program's work.
+    #[inline(always)]
+    fn close(&mut self) -> [Idle; 2] {
+        let Inside { mut own, in_callees } = self.open.pop().unwrap_or_default();
+        let calibration = self.process.calibration;
+        own.overhead = own.overhead.saturating_add(cost_of_calls(1, calibration.timed_inside));
+        let whole = own.combine(in_callees, u64::saturating_add);
+        if let Some(caller) = self.open.last_mut() {
+            let outside = cost_of_calls(1, calibration.timed_outside);
+            caller.own.overhead = caller.own.overhead.saturating_add(outside);
+            caller.in_callees = caller.in_callees.combine(whole, u64::saturating_add);
+        }
+        [own, whole]
     }
 
     #[cold]
@@ -160,16 +246,24 @@ impl<'a, const IS_FILTERED: bool> CallCounter<'a, IS_FILTERED> {
 }
 
 impl<const IS_FILTERED: bool> Visitor for CallCounter<'_, IS_FILTERED> {
-    type CallState = u64;
+    type CallState = Replayed;
 
     #[inline(always)]
-    fn enter(&mut self, entry: &Entry, _: Option<u64>) -> u64 {
-        self.all_totals.of(entry.symbol.function).replayed_total
+    fn enter(&mut self, entry: &Entry, _: Option<Replayed>) -> Replayed {
+        self.open.push(Inside::default());
+        self.all_totals.of(entry.symbol.function).replayed
+    }
+
+    fn wait(&mut self, _: Replayed, stretch: Range<Ticks>) {
+        if let Some(Inside { own, .. }) = self.open.last_mut() {
+            own.waited = own.waited.saturating_add(stretch.end.since(stretch.start).0);
+        }
     }
 
     #[inline(always)]
-    fn leave(&mut self, call: &Call, total_before: u64) {
-        let Symbol { function, is_async, .. } = *call.symbol;
+    fn leave(&mut self, call: &Call, before: Replayed) {
+        let (Symbol { function, is_async, .. }, [idle_own, idle]) = (call.symbol, self.close());
+        let (function, is_async) = (*function, *is_async);
         let is_counted = call.is_counted && self.has_counters;
         // If the trace is cut off, the checkpoint has counted callees of a call that was open then.
         // Not all of those callees are stored, so its self time is unknown.
@@ -179,19 +273,27 @@ impl<const IS_FILTERED: bool> Visitor for CallCounter<'_, IS_FILTERED> {
         let is_long = call.duration() >= self.process.described.min_duration;
         let ns = self.process.rate.ns(call.duration());
         if !self.takes(call.end, ns) {
-            return self.leave_out(function, call.end, u64::from(!is_async), call.self_time);
+            let own = idle_own.taken_from(call.self_time.0);
+            return self.leave_out(function, call.end, u64::from(!is_async), own);
         }
         let sums = self.all_totals.of(function);
         sums.guessed += u64::from(call.is_guessed);
-        if is_long && !is_async {
+        if is_long && !is_async && !call.is_late {
             sums.add_duration(ns, self.least_ns);
         }
         // As in the recorder, a call's time replaces that of the recursive calls inside it.
-        let total = total_before.saturating_add(call.end.since(call.seen_from).0);
-        let added = Ticks(total.saturating_sub(std::mem::replace(&mut sums.replayed_total, total)));
+        let after = Replayed {
+            total: before.total.saturating_add(call.end.since(call.seen_from).0),
+            idle: before.idle.combine(idle, u64::saturating_add),
+        };
+        let earlier = std::mem::replace(&mut sums.replayed, after);
         if !is_counted {
             let counts = if is_async { &mut sums.polls } else { &mut sums.calls };
-            *counts += one_call(is_long, added, call.self_time);
+            *counts +=
+                one_call(is_long, Ticks(after.total.saturating_sub(earlier.total)), call.self_time);
+            let added = after.idle.combine(earlier.idle, u64::saturating_sub);
+            sums.idle_total = sums.idle_total.combine(added, u64::saturating_add);
+            sums.idle_own = sums.idle_own.combine(idle_own, u64::saturating_add);
         }
     }
 
@@ -205,7 +307,7 @@ impl<const IS_FILTERED: bool> Visitor for CallCounter<'_, IS_FILTERED> {
         let (is_long, ns) =
             (wall >= self.process.described.min_duration, self.process.rate.ns(wall));
         if !self.takes(future.end, ns) {
-            return self.leave_out(future.symbol.function, future.end, 1, Ticks(0));
+            return self.leave_out(future.symbol.function, future.end, 1, Times::default());
         }
         let sums = self.all_totals.of(future.symbol.function);
         if is_long {
@@ -237,7 +339,10 @@ impl Visitor for DurationCollector<'_> {
         }
         if call.ending != Ending::Finished {
             self.0.add_unfinished(call.symbol, call.ending, call.start..call.end);
-        } else if call.duration() >= process.described.min_duration && !call.symbol.is_async {
+        } else if call.duration() >= process.described.min_duration
+            && !call.symbol.is_async
+            && !call.is_late
+        {
             all_totals
                 .of(call.symbol.function)
                 .add_duration(process.rate.ns(call.duration()), least_ns);
@@ -285,7 +390,12 @@ fn add_up_process<const IS_FILTERED: bool>(
     selected: &SelectedProcess,
     least_ns: u64,
 ) -> Result<Totals, Error> {
-    let (process, filter) = (selected.process, &trace.filter);
+    let (process, span) = (selected.process, Span::for_filter(selected, &trace.filter));
+    let window_ns = span.filter(|_| IS_FILTERED).map(|span| span.in_ns(process));
+    let filter = &CallFilter {
+        window_ns: window_ns.unwrap_or(trace.filter.window_ns.clone()),
+        ..trace.filter.clone()
+    };
     let least_ns = if process.described.min_duration_ns < least_ns { least_ns } else { 0 };
     let visit = |all_totals: &mut Totals, chunk: Chunk| {
         let (thread, is_last) = (chunk.thread, chunk.is_last());
@@ -299,6 +409,7 @@ fn add_up_process<const IS_FILTERED: bool>(
             least_ns,
             open_until,
             all_totals,
+            open: Vec::new(),
         };
         let end = if has_counters && chunk.is_counted(process) {
             pass.every_call(process, chunk, &mut DurationCollector(counter.unfiltered()))?
@@ -322,20 +433,65 @@ fn add_up_process<const IS_FILTERED: bool>(
         all_totals.of(trace.names().symbol(process, id).function).is_partial = true;
     }
     // A filter by time goes by stored calls alone, whose time has been counted once already.
-    if !IS_FILTERED && trace.names().has_merged_functions() {
+    if !IS_FILTERED && span.is_none() && trace.names().has_merged_functions() {
         for (function, overlap) in overlaps(pass, selected)? {
             all_totals.of(function).subtract_overlap(overlap);
         }
     }
     for sums in all_totals.by_function.iter_mut().flatten() {
         sums.uncertain_total.0 = process.rate.ns(sums.uncertain_total);
-        for counts in [&mut sums.calls, &mut sums.polls, &mut sums.ended] {
-            (counts.total.0, counts.own.0) =
-                (process.rate.ns(counts.total), process.rate.ns(counts.own));
+        let mut measured = sums.calls;
+        measured += sums.polls;
+        sums.total =
+            std::mem::take(&mut sums.idle_total).taken_from(measured.total.0).in_ns(process.rate);
+        sums.own =
+            std::mem::take(&mut sums.idle_own).taken_from(measured.own.0).in_ns(process.rate);
+        for counts in [&mut sums.calls, &mut sums.ended] {
+            counts.total.0 = process.rate.ns(counts.total);
         }
     }
-    all_totals.left_out_self_time.0 = process.rate.ns(all_totals.left_out_self_time);
+    all_totals.left_out_self_time = all_totals.left_out_self_time.in_ns(process.rate);
+    match span {
+        Some(span) => add_trees(trace, selected, span, &mut all_totals)?,
+        None => all_totals.lacks_trees = selected.threads.iter().any(|thread| thread.has_calls()),
+    }
     Ok(all_totals)
+}
+
+/// Gives the functions of one process their times and their counted calls, from its trees of that `span`.
+fn add_trees(
+    trace: &Trace,
+    selected: &SelectedProcess,
+    span: Span,
+    all_totals: &mut Totals,
+) -> Result<(), Error> {
+    // A function that is left out only loses its row.
+    let trace = &trace.with_filter(CallFilter { functions: None, ..trace.filter.clone() });
+    let (names, is_window) = (trace.names(), trace.filter.is_by_time());
+    let nodes = Nodes::of_span(&Pass::silent(trace), selected, Some(span))?;
+    let mut is_async = vec![false; names.functions.len()];
+    names.symbols().iter().for_each(|symbol| is_async[symbol.function] |= symbol.is_async);
+    for (function, part) in
+        from_tree::by_function(&nodes, names.functions.len()).into_iter().enumerate()
+    {
+        let is_known = all_totals.by_function.get(function).is_some_and(Option::is_some);
+        if is_known || part.calls > 0 || part.total.wall > 0 {
+            all_totals.of(function).take_from_tree(part, is_window, is_async[function]);
+        }
+    }
+    (all_totals.coverage, all_totals.left_out_self_time) = (nodes.coverage, Times::default());
+    // A tree counts a call as it begins. A checkpoint has the counted calls that are open as late entries.
+    let checkpoints = selected.threads.iter().filter_map(|thread| thread.checkpoint.as_ref());
+    for checkpoint in checkpoints.filter(|_| !is_window) {
+        let records = Records::new(&checkpoint.state.tail);
+        for pair in records.clone().zip(records.skip(1)) {
+            if let (Record::Enter { id, .. }, Record::Late) = pair {
+                let sums = all_totals.of(names.symbol(selected.process, id).function);
+                sums.counted_calls = sums.counted_calls.saturating_sub(1);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The totals of the functions that `trace` takes.
@@ -350,8 +506,7 @@ pub fn add_up(trace: &Trace) -> Result<Totals, Error> {
         if function == Names::UNKNOWN {
             *sums = None;
         } else if let Some(left_out) = sums.take_if(|_| !trace.filter.takes_function(function)) {
-            let own = left_out.calls.own.0.saturating_add(left_out.polls.own.0);
-            all_totals.left_out_self_time.0 = all_totals.left_out_self_time.0.saturating_add(own);
+            all_totals.left_out_self_time += left_out.own;
         }
     }
     Ok(all_totals)

@@ -1,6 +1,7 @@
 //! What happened inside the slowest calls.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use luge_format::Ticks;
 use rustc_hash::FxHashMap;
@@ -54,6 +55,8 @@ struct RowCollector<'a, 'b> {
     /// The slow calls that are open and have room for more rows.
     filling: Vec<OpenSlowCall>,
     entered: u64,
+    /// How long the thread has waited so far.
+    waited: u64,
 }
 
 struct PendingRow {
@@ -72,6 +75,7 @@ struct AtEntry {
     slow_call: Option<usize>,
     open_rows: usize,
     entered: u64,
+    waited: u64,
 }
 
 impl Visitor for RowCollector<'_, '_> {
@@ -82,7 +86,12 @@ impl Visitor for RowCollector<'_, '_> {
         let (slow_call, depth) = (self.entries.get(&entry.number).copied(), self.depth);
         self.filling.extend(slow_call.map(|index| OpenSlowCall { index, depth }));
         self.filling.retain(|open| self.found[open.index].rows.len() < self.most_rows);
-        let at_entry = AtEntry { slow_call, open_rows: self.rows.len(), entered: self.entered };
+        let at_entry = AtEntry {
+            slow_call,
+            open_rows: self.rows.len(),
+            entered: self.entered,
+            waited: self.waited,
+        };
         self.depth += 1;
         self.entered += 1;
         for &OpenSlowCall { index, depth: outer_depth } in &self.filling {
@@ -100,6 +109,10 @@ impl Visitor for RowCollector<'_, '_> {
         at_entry
     }
 
+    fn wait(&mut self, _: AtEntry, stretch: Range<Ticks>) {
+        self.waited = self.waited.saturating_add(stretch.end.since(stretch.start).0);
+    }
+
     fn leave(&mut self, call: &Call, at_entry: AtEntry) {
         self.depth -= 1;
         let ns = |ticks: Ticks| self.process.rate.ns(ticks);
@@ -108,6 +121,8 @@ impl Visitor for RowCollector<'_, '_> {
             (row.duration_ns, row.self_ns) = (ns(call.duration()), ns(call.self_time));
             (row.args, row.results) = (call.arguments(), call.results());
             (row.is_partial, row.is_guessed) = (call.is_partial(), call.is_guessed);
+            let cpu = call.duration().since(Ticks(self.waited - at_entry.waited));
+            row.cpu_ns = self.process.described.has_waits.then(|| ns(cpu));
             let off_cpu = self.off_cpu.during(call.start..call.end);
             (row.waiting_ns, row.preempted_ns) = off_cpu.map(|[a, b]| (ns(a), ns(b))).unzip();
             let objects = &self.process.described.objects;
@@ -186,6 +201,7 @@ pub fn gather(trace: &Trace, slowest: &[RankedCall]) -> Result<Vec<SlowCall>, Er
                     rows: Vec::new(),
                     filling: Vec::new(),
                     entered: 0,
+                    waited: 0,
                 };
                 pass.selected_calls(process, thread, &mut collector)?;
             }

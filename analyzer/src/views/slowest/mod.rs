@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use crate::table::{Table, write_line};
 use crate::text::{self, duration, signature};
-use crate::{Definition, Error, Health, Message, SCHEMA, Trace, Values};
+use crate::{Clock, Definition, Error, Health, Message, SCHEMA, Trace, Values};
 
 /// The slowest calls of some functions. It displays as a tree for each.
 #[derive(Clone, Debug, Serialize)]
@@ -24,6 +24,8 @@ pub struct Slowest {
     /// How long the trace is, and how whole.
     #[serde(flatten)]
     pub health: Health,
+    /// The clock that the calls are ranked by. Their own times are always elapsed ones.
+    pub clock: Clock,
     /// The slowest first.
     #[serde(rename = "slowest")]
     pub calls: Vec<SlowCall>,
@@ -84,6 +86,8 @@ pub struct CallRow {
     pub duration_ns: u64,
     /// The part of that outside the rows below it.
     pub self_ns: u64,
+    /// The part of the duration that the thread was on a processor; `None` if the trace does not say.
+    pub cpu_ns: Option<u64>,
     /// Whether the trace holds only a part of the call. Then `self_ns` covers only that part.
     #[serde(rename = "partial")]
     pub is_partial: bool,
@@ -122,6 +126,12 @@ impl Slowest {
             *is_wanted &= trace.filter.takes_function(function);
         }
         let symbols = trace.names().symbols().iter().filter(|it| is_wanted[it.function]);
+        if trace.clock() == Clock::Cpu && symbols.clone().any(|symbol| symbol.is_async) {
+            return Err(Error::Invalid(format!(
+                "`{glob}` matches an async function, whose futures are ranked only by elapsed time; leave \
+                 out `--clock cpu`, or match only plain functions"
+            )));
+        }
         let known = BTreeSet::from_iter(symbols.flat_map(|symbol| symbol.value_names()));
         if let Some(Condition { name, .. }) =
             conditions.iter().find(|it| !known.contains(it.name.as_str()))
@@ -136,7 +146,12 @@ impl Slowest {
         let mut calls = gather::gather(trace, &slowest)?;
         calls.iter_mut().for_each(SlowCall::order_polls);
         messages::attach(trace, &slowest, &mut calls)?;
-        Ok(Self { schema: SCHEMA, health: trace.health().of_stored_calls(), calls })
+        Ok(Self {
+            schema: SCHEMA,
+            health: trace.health().of_stored_calls(),
+            clock: trace.clock(),
+            calls,
+        })
     }
 }
 
@@ -157,10 +172,11 @@ impl CallRow {
         text::marked_duration(self.duration_ns, self.is_guessed)
     }
 
-    /// The call's time running, waiting and preempted.
-    fn in_states(&self) -> [String; 3] {
+    /// The call's time running, waiting and preempted. Without context switches, only the first is known.
+    fn in_states(&self, has_switches: bool) -> [String; 3] {
         let off_ns = self.waiting_ns.zip(self.preempted_ns).map(|(a, b)| a.saturating_add(b));
-        let running_ns = off_ns.map(|it| self.duration_ns.saturating_sub(it));
+        let by_switches = off_ns.map(|it| self.duration_ns.saturating_sub(it));
+        let running_ns = if has_switches { by_switches } else { self.cpu_ns };
         [running_ns, self.waiting_ns, self.preempted_ns].map(|ns| ns.map_or("-".into(), duration))
     }
 
@@ -194,7 +210,9 @@ impl SlowCall {
 
         let offset = |ns: u64| format!("+{}", duration(ns.saturating_sub(self.start_ns)));
         let has_switches = self.rows.iter().any(|row| row.waiting_ns.is_some());
-        let states = if has_switches { &["running", "waiting", "preempted"][..] } else { &[] };
+        let has_cpu_time = self.rows.iter().any(|row| row.cpu_ns.is_some());
+        let columns = if has_switches { 3 } else { usize::from(has_cpu_time) };
+        let states = &["running", "waiting", "preempted"][..columns];
         let push_note = |table: &mut Table, start, duration, text| {
             let blanks = std::iter::repeat_n(String::new(), 2 + states.len());
             table.push([start, duration].into_iter().chain(blanks).chain([text]));
@@ -227,7 +245,7 @@ impl SlowCall {
                 thread = format!("{}/{}", row.thread, row.tid);
             }
             let times = [offset(row.start_ns), row.duration(), duration(row.self_ns)];
-            let in_states = row.in_states().into_iter().take(states.len());
+            let in_states = row.in_states(has_switches).into_iter().take(states.len());
             table.push(times.into_iter().chain(in_states).chain([thread, row.call()]));
         }
         log_until(&mut table, u64::MAX);

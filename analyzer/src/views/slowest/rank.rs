@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 use super::Condition;
 use crate::replay::{Call, EndedFuture, Ending, Entry, Pass, Visitor};
 use crate::trace::{CallFilter, Process, SelectedProcess, Symbol};
-use crate::{Error, Trace};
+use crate::{Clock, Error, Trace};
 
 /// Tells a call, or a future, from all others of its process.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,6 +22,8 @@ pub enum Identity {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct RankedCall {
+    /// The call's time by the trace's clock.
+    pub rank_ns: u64,
     pub duration_ns: u64,
     pub start: Reverse<Ticks>,
     pub end: Ticks,
@@ -82,6 +84,8 @@ struct Ranking<'a, const HAS_CONDITIONS: bool> {
     thread: u32,
     /// Whether the arguments and the results of the last poll were right.
     of_last_poll: [bool; 2],
+    /// How long the thread has waited so far, if calls are ranked by processor time.
+    waited: u64,
 }
 
 impl<const HAS_CONDITIONS: bool> Ranking<'_, HAS_CONDITIONS> {
@@ -91,16 +95,26 @@ impl<const HAS_CONDITIONS: bool> Ranking<'_, HAS_CONDITIONS> {
         function: usize,
         identity: Identity,
         time: Range<Ticks>,
+        waited: Ticks,
         is_cancelled: bool,
     ) {
         let (duration_ns, end) = (self.process.rate.ns(time.end.since(time.start)), time.end);
+        let rank_ns = duration_ns.saturating_sub(self.process.rate.ns(waited));
         let is_full = self.slowest.len() >= self.search.count;
-        if (!is_full || self.slowest.peek().is_some_and(|least| least.0.duration_ns < duration_ns))
+        if (!is_full || self.slowest.peek().is_some_and(|least| least.0.rank_ns < rank_ns))
             && self.filter.takes_whole(self.process.time_ns(end), duration_ns)
         {
             let (start, process) = (Reverse(time.start), self.process_index);
-            let call =
-                RankedCall { duration_ns, start, end, process, identity, function, is_cancelled };
+            let call = RankedCall {
+                rank_ns,
+                duration_ns,
+                start,
+                end,
+                process,
+                identity,
+                function,
+                is_cancelled,
+            };
             self.slowest.push(Reverse(call));
             if is_full {
                 self.slowest.pop();
@@ -110,14 +124,23 @@ impl<const HAS_CONDITIONS: bool> Ranking<'_, HAS_CONDITIONS> {
 }
 
 impl<const HAS_CONDITIONS: bool> Visitor for Ranking<'_, HAS_CONDITIONS> {
-    type CallState = ();
+    /// How long the thread had waited before the call.
+    type CallState = u64;
     const WANTS_VALUES: bool = HAS_CONDITIONS;
     const WANTS_SELF_TIME: bool = false;
 
-    fn enter(&mut self, _: &Entry, _: Option<()>) {}
+    fn enter(&mut self, _: &Entry, _: Option<u64>) -> u64 {
+        self.waited
+    }
+
+    fn wait(&mut self, _: u64, stretch: Range<Ticks>) {
+        if self.filter.clock == Some(Clock::Cpu) {
+            self.waited = self.waited.saturating_add(stretch.end.since(stretch.start).0);
+        }
+    }
 
     #[inline]
-    fn leave(&mut self, call: &Call, (): ()) {
+    fn leave(&mut self, call: &Call, waited_before: u64) {
         let Symbol { function, is_async, .. } = *call.symbol;
         if !self.search.is_wanted[function] || call.ending != Ending::Finished {
             return;
@@ -125,7 +148,13 @@ impl<const HAS_CONDITIONS: bool> Visitor for Ranking<'_, HAS_CONDITIONS> {
         self.of_last_poll = [true, false].map(|it| !HAS_CONDITIONS || self.search.holds(call, it));
         if !is_async && self.of_last_poll == [true; 2] {
             let identity = Identity::Call { thread: self.thread, entry: call.number };
-            self.offer(function, identity, call.start..call.end, false);
+            self.offer(
+                function,
+                identity,
+                call.start..call.end,
+                Ticks(self.waited - waited_before),
+                false,
+            );
         }
     }
 
@@ -139,7 +168,7 @@ impl<const HAS_CONDITIONS: bool> Visitor for Ranking<'_, HAS_CONDITIONS> {
             && (arguments || self.matching_futures.contains(&future.id))
         {
             let (identity, time) = (Identity::Future(future.id), future.id.born..future.end);
-            self.offer(future.symbol.function, identity, time, future.is_cancelled);
+            self.offer(future.symbol.function, identity, time, Ticks(0), future.is_cancelled);
         }
     }
 }
@@ -169,6 +198,7 @@ fn rank_process<const HAS_CONDITIONS: bool>(
             process_index: index,
             thread: thread.number,
             of_last_poll: [false; 2],
+            waited: 0,
         };
         pass.every_call(process, thread, &mut ranking)?;
     }

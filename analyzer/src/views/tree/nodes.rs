@@ -1,12 +1,14 @@
 //! A tree of stacks under construction.
 
+use std::ops::Range;
+
 use luge_format::Ticks;
-use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::replay::{Call, Chunk, Ending, Entry, Pass, Visitor};
-use crate::trace::{Names, SelectedProcess};
-use crate::{Error, Trace};
+use super::coverage::{Coverage, Period};
+use crate::profile::Times;
+use crate::replay::{Call, Ending, Entry, Visitor};
+use crate::trace::{Clock, Names};
 
 /// Calls that nest deeper are merged into one row. Folded stacks grow with the square of depth.
 const MAX_DEPTH: u32 = 1024;
@@ -25,28 +27,23 @@ pub struct Node {
     /// Whether any of the node's calls was left without an exit.
     pub is_guessed: bool,
     pub calls: u64,
-    /// In ticks while one process is replayed, and in nanoseconds afterwards.
-    pub self_time: u64,
+    /// How many of those calls were counted without the clock.
+    pub counted_calls: u64,
+    /// The node's self time: in ticks while one process is read, and in nanoseconds afterwards.
+    pub times: Times,
+    /// How long stored calls waited, while they are replayed.
+    waited: u64,
 }
 
-/// A stretch of time that grows to cover others.
-#[derive(Clone, Copy)]
-pub struct Period {
-    pub start: u64,
-    pub end: u64,
-}
-
-impl Period {
-    pub const EMPTY: Self = Self { start: u64::MAX, end: 0 };
-
-    pub fn is_empty(self) -> bool {
-        self.start > self.end
+impl Node {
+    /// The self time of the stored calls that have been replayed.
+    pub fn stored_times(&self) -> Times {
+        Times::measured(self.times.wall, self.waited)
     }
 
-    #[inline]
-    pub fn cover(&mut self, other: Self) {
-        self.start = self.start.min(other.start);
-        self.end = self.end.max(other.end);
+    /// A node with just these times.
+    pub fn of_times(times: Times) -> Self {
+        Self { times, ..Self::default() }
     }
 }
 
@@ -56,6 +53,7 @@ pub struct Nodes {
     /// When the first of the calls began and the last ended: in ticks while one process is replayed,
     /// and afterwards in nanoseconds since the trace began.
     pub period: Period,
+    pub coverage: Coverage,
 }
 
 impl Default for Nodes {
@@ -63,7 +61,8 @@ impl Default for Nodes {
         Self {
             all: vec![Node { function: u32::MAX, ..Node::default() }],
             by_caller: FxHashMap::default(),
-            period: Period::EMPTY,
+            period: Period::default(),
+            coverage: Coverage::default(),
         }
     }
 }
@@ -78,12 +77,23 @@ impl Nodes {
         }) as usize
     }
 
-    #[inline]
-    fn add(&mut self, index: usize, Node { calls, self_time, is_guessed, .. }: Node) {
+    /// The same, but calls that nest too deep share one node.
+    pub fn callee(&mut self, parent: usize, function: u32) -> usize {
+        match self.all[parent].depth {
+            ..MAX_DEPTH => self.child(parent, function),
+            MAX_DEPTH => self.child(parent, Names::DEEPER as u32),
+            _ => parent,
+        }
+    }
+
+    /// Adds the calls and times of `other` to the node at `index`.
+    pub fn add(&mut self, index: usize, other: Node) {
         let node = &mut self.all[index];
-        node.calls += calls;
-        node.self_time = node.self_time.saturating_add(self_time);
-        node.is_guessed |= is_guessed;
+        node.calls = node.calls.saturating_add(other.calls);
+        node.counted_calls = node.counted_calls.saturating_add(other.counted_calls);
+        node.times += other.times;
+        node.waited = node.waited.saturating_add(other.waited);
+        node.is_guessed |= other.is_guessed;
     }
 
     /// `index` and its callers, innermost first.
@@ -101,11 +111,12 @@ impl Nodes {
         a
     }
 
-    fn merge(mut self, mut other: Self) -> Self {
+    pub fn merge(mut self, mut other: Self) -> Self {
         if self.all.len() < other.all.len() {
             std::mem::swap(&mut self, &mut other);
         }
         self.period.cover(other.period);
+        self.coverage.merge(other.coverage);
         let mut new_indexes = vec![ROOT];
         for node in &other.all[1..] {
             new_indexes.push(self.child(new_indexes[node.parent as usize], node.function));
@@ -117,11 +128,10 @@ impl Nodes {
     #[cold]
     fn find_callee(&mut self, parent: usize, function: u32) -> usize {
         let Node { depth, last_child, .. } = self.all[parent];
-        let child = match depth {
-            ..MAX_DEPTH => self.child(parent, function),
-            MAX_DEPTH => return self.child(parent, Names::DEEPER as u32),
-            _ => return parent,
-        };
+        let child = self.callee(parent, function);
+        if depth >= MAX_DEPTH {
+            return child;
+        }
         if last_child as usize != ROOT {
             self.all[last_child as usize].next_sibling = child as u32;
         }
@@ -129,48 +139,36 @@ impl Nodes {
         child
     }
 
-    /// The nodes of one process, with times in nanoseconds.
-    pub fn of_process(pass: &Pass, selected: &SelectedProcess) -> Result<Self, Error> {
-        let visit = |nodes: &mut Self, chunk: Chunk| {
-            pass.selected_calls(selected.process, chunk, nodes).map(drop)
-        };
-        let may_start = |_: &_, _: &_| !pass.trace.filter.is_by_time();
-        let mut nodes = Pass::sum_chunks(selected, may_start, Self::default, visit, Self::merge)?;
-        for node in &mut nodes.all {
-            node.self_time = selected.process.rate.ns(Ticks(node.self_time));
-        }
-        if !nodes.period.is_empty() {
-            nodes.period.start = selected.process.time_ns(Ticks(nodes.period.start));
-            nodes.period.end = selected.process.time_ns(Ticks(nodes.period.end));
-        }
-        Ok(nodes)
-    }
-
-    pub fn of(trace: &Trace) -> Result<Self, Error> {
-        let pass = Pass::over(trace);
-        let each =
-            trace.processes().into_par_iter().map(|selected| Self::of_process(&pass, &selected));
-        each.try_reduce(Self::default, |a, b| Ok(a.merge(b)))
-    }
-
     /// The time in each node and its callees.
-    pub fn totals(&self) -> Vec<u64> {
-        let mut totals: Vec<_> = self.all.iter().map(|node| node.self_time).collect();
+    pub fn totals(&self) -> Vec<Times> {
+        let mut totals: Vec<_> = self.all.iter().map(|node| node.times).collect();
         for (index, node) in self.all.iter().enumerate().skip(1).rev() {
-            totals[node.parent as usize] =
-                totals[node.parent as usize].saturating_add(totals[index]);
+            let total = totals[index];
+            totals[node.parent as usize] += total;
         }
         totals
     }
 
+    /// The total of the node at `index`, among the `totals`. If its calls were timed, samples only share it out.
+    pub fn total_of(&self, index: usize, totals: &[Times]) -> Times {
+        let is_measured = self.all[index].counted_calls == 0;
+        Times { variance: if is_measured { 0.0 } else { totals[index].variance }, ..totals[index] }
+    }
+
     /// Each node followed by its callees, longest-running first, and then by name.
-    pub fn in_order(&self, names: &[String]) -> Vec<usize> {
-        let (totals, all) = (self.totals(), &self.all);
+    pub fn in_order(&self, names: &[String], clock: Clock) -> Vec<usize> {
+        let totals = self.totals();
+        self.depth_first(|index| {
+            (totals[index].by(clock), std::cmp::Reverse(&names[self.all[index].function as usize]))
+        })
+    }
+
+    /// Each node followed by its callees, with the greatest `rank` first.
+    pub fn depth_first<Rank: Ord>(&self, rank: impl Fn(usize) -> Rank) -> Vec<usize> {
+        let all = &self.all;
         // Each node's callees lie together, the last to be shown first.
         let mut by_parent: Vec<_> = (1..all.len()).collect();
-        by_parent.sort_unstable_by_key(|&it| {
-            (all[it].parent, totals[it], std::cmp::Reverse(&names[all[it].function as usize]))
-        });
+        by_parent.sort_unstable_by_key(|&it| (all[it].parent, rank(it)));
         let callees = |index: usize| {
             let start = |index| by_parent.partition_point(|&it| (all[it].parent as usize) < index);
             &by_parent[start(index)..start(index + 1)]
@@ -183,9 +181,14 @@ impl Nodes {
         order
     }
 
+    /// A tree with no nodes, which covers the same.
+    fn emptied(&self) -> Self {
+        Self { period: self.period, coverage: self.coverage, ..Self::default() }
+    }
+
     /// The outermost calls of the wanted functions, and all inside them.
     pub fn callees(&self, is_wanted: &[bool]) -> Self {
-        let (mut callees, mut new_indexes) = (Self::default(), vec![ROOT]);
+        let (mut callees, mut new_indexes) = (self.emptied(), vec![ROOT]);
         for node in &self.all[1..] {
             let parent = new_indexes[node.parent as usize];
             let is_inside = parent != ROOT || is_wanted[node.function as usize];
@@ -198,16 +201,16 @@ impl Nodes {
     }
 
     /// Each stack reversed, with its calls all along it and its `weights` at its end.
-    pub fn reversed(&self, weights: &[Option<u64>]) -> Self {
-        let mut reversed = Self::default();
+    pub fn reversed(&self, weights: &[Option<Times>]) -> Self {
+        let mut reversed = self.emptied();
         for (index, &weight) in weights.iter().enumerate().skip(1) {
             let Some(weight) = weight else { continue };
             let outermost = self.stack(index).fold(ROOT, |callee, caller| {
                 let node = reversed.child(callee, self.all[caller].function);
-                reversed.add(node, Node { self_time: 0, ..self.all[index] });
+                reversed.add(node, Node { times: Times::default(), ..self.all[index] });
                 node
             });
-            reversed.add(outermost, Node { self_time: weight, ..Node::default() });
+            reversed.add(outermost, Node::of_times(weight));
         }
         reversed
     }
@@ -219,11 +222,11 @@ impl Nodes {
         for (index, node) in
             self.all.iter().enumerate().skip(1).filter(|(_, it)| is_wanted[it.function as usize])
         {
-            weights[index] = Some(totals[index]);
+            weights[index] = Some(self.total_of(index, &totals));
             if let Some(outer) =
                 self.stack(index).skip(1).find(|&it| self.all[it].function == node.function)
             {
-                weights[outer] = weights[outer].map(|it| it.saturating_sub(totals[index]));
+                weights[outer] = weights[outer].map(|it| it.without(totals[index]));
             }
         }
         self.reversed(&weights)
@@ -251,8 +254,14 @@ impl Visitor for Nodes {
     #[inline(always)]
     fn leave(&mut self, call: &Call, index: usize) {
         self.period.cover(Period { start: call.seen_from.0, end: call.end.0 });
-        let calls = u64::from(!matches!(call.ending, Ending::Interrupted | Ending::Unknown));
-        let (self_time, is_guessed) = (call.self_time.0, call.is_guessed);
-        self.add(index, Node { calls, self_time, is_guessed, ..Node::default() });
+        let node = &mut self.all[index];
+        node.calls += u64::from(!matches!(call.ending, Ending::Interrupted | Ending::Unknown));
+        node.times.wall = node.times.wall.saturating_add(call.self_time.0);
+        node.is_guessed |= call.is_guessed;
+    }
+
+    fn wait(&mut self, index: usize, stretch: Range<Ticks>) {
+        let node = &mut self.all[index];
+        node.waited = node.waited.saturating_add(stretch.end.since(stretch.start).0);
     }
 }

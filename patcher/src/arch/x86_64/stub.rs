@@ -14,13 +14,36 @@
 //! The stub of a `ret` ends with `ret` in place of the `jmp`. The stub of a conditional tail call starts
 //! by skipping to its `jmp` unless the condition holds.
 //!
+//! At a function's edge the red zone is free, so the compiler's sleds may have a shorter stub. That of a `ret`
+//! jumps to its trampoline, which returns from the function.
+//!
+//! ```text
+//! mov  qword ptr [rsp-16], ARGUMENT
+//! call trampoline
+//! jmp  site_end
+//! ```
+//!
 //! An area holds the code of all its stubs, then the addresses that each one reads.
 
 use super::form::Form;
-use super::sled::displacement;
+use super::sled::{self, displacement};
 
 /// The size of a stub's code is a power of two, so that no stub straddles a cache line.
 const CODE_BYTES: usize = 32;
+
+/// Which of the two stubs above a trampoline expects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Convention {
+    Anywhere,
+    AtEdge,
+}
+
+/// The code that a stub leads to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Target {
+    pub address: u64,
+    pub convention: Convention,
+}
 
 /// The bytes that `stubs` stubs and the addresses of `trampolines` trampolines need.
 pub(crate) fn area_bytes(stubs: usize, trampolines: usize) -> usize {
@@ -37,15 +60,15 @@ pub(crate) struct Area<'a> {
     base: u64,
     bytes: &'a mut [u8],
     stubs: usize,
-    trampolines: &'a [u64],
+    trampolines: &'a [Target],
 }
 
 impl<'a> Area<'a> {
     /// `bytes` lie at `base`, and are at least [`area_bytes`] long.
-    pub fn new(base: u64, bytes: &'a mut [u8], stubs: usize, trampolines: &'a [u64]) -> Self {
+    pub fn new(base: u64, bytes: &'a mut [u8], stubs: usize, trampolines: &'a [Target]) -> Self {
         let mut area = Self { base, bytes, stubs, trampolines };
-        for (index, &trampoline) in trampolines.iter().enumerate() {
-            area.put_address(stubs + index, trampoline);
+        for (index, trampoline) in trampolines.iter().enumerate() {
+            area.put_address(stubs + index, trampoline.address);
         }
         area
     }
@@ -68,27 +91,42 @@ impl<'a> Area<'a> {
     ) {
         let test_bytes = if matches!(form, Form::SkipIf(_)) { 2 } else { 0 };
         let (site_end, start) = (site + form.len(), address(self.base, index) + test_bytes);
-        let to = |end: u64, target| displacement(start + end, target);
+        let to = |end: usize, target| displacement(start + end as u64, target);
         let near = |end, target| to(end, target).unwrap_or_default();
-        let mut code: [u8; CODE_BYTES] =
-            *b"\x48\x8d\x64\x24\x80\xff\x35....\x68....\x40\xe8....\xe9....\xcc\xcc\xcc\xcc\xcc";
-        code[7..11].copy_from_slice(&near(11, self.put_address(index, site_end)));
-        code[12..16].copy_from_slice(&argument.to_le_bytes());
+        let Target { address: target, convention } = self.trampolines[trampoline];
+        let mut code = [sled::BREAKPOINT; CODE_BYTES];
+        let call = match convention {
+            Convention::Anywhere => {
+                code[..16].copy_from_slice(b"\x48\x8d\x64\x24\x80\xff\x35....\x68....");
+                code[7..11].copy_from_slice(&near(11, self.put_address(index, site_end)));
+                16
+            }
+            Convention::AtEdge => {
+                code[..5].copy_from_slice(b"\x48\xc7\x44\x24\xf0");
+                9
+            }
+        };
+        code[call - 4..call].copy_from_slice(&argument.to_le_bytes());
+        let is_jump = convention == Convention::AtEdge && form == Form::Return;
+        let (direct, indirect) =
+            if is_jump { (b"\x40\xe9", b"\xff\x25") } else { (b"\x40\xe8", b"\xff\x15") };
         // A direct call has an empty prefix, to be as long as the indirect one that a site in
         // another object needs.
-        let operand = to(22, self.trampolines[trampoline]).unwrap_or_else(|| {
-            code[16..18].copy_from_slice(b"\xff\x15");
-            near(22, address(self.base, self.stubs) + (self.stubs + trampoline) as u64 * 8)
-        });
-        code[18..22].copy_from_slice(&operand);
-        code[23..27].copy_from_slice(&near(27, site_end));
-        match form {
-            Form::Return => code[22..27].copy_from_slice(b"\xc3\xcc\xcc\xcc\xcc"),
-            Form::SkipIf(condition) => {
-                code.rotate_right(2);
-                code[..2].copy_from_slice(&[0x70 | (condition ^ 1), 22]);
-            }
-            Form::Nop | Form::Skip => {}
+        let (after, slot) =
+            (call + 6, address(self.base, self.stubs) + (self.stubs + trampoline) as u64 * 8);
+        let (opcode, operand) =
+            to(after, target).map_or_else(|| (indirect, near(after, slot)), |it| (direct, it));
+        code[call..call + 2].copy_from_slice(opcode);
+        code[call + 2..after].copy_from_slice(&operand);
+        if form == Form::Return {
+            code[after] = 0xc3;
+        } else {
+            code[after] = sled::JUMP;
+            code[after + 1..after + 5].copy_from_slice(&near(after + 5, site_end));
+        }
+        if let Form::SkipIf(condition) = form {
+            code.rotate_right(2);
+            code[..2].copy_from_slice(&[0x70 | (condition ^ 1), after as u8]);
         }
         self.bytes[index * CODE_BYTES..][..CODE_BYTES].copy_from_slice(&code);
     }
@@ -114,11 +152,31 @@ mod tests {
 
     use super::*;
 
+    fn anywhere(address: u64) -> Target {
+        Target { address, convention: Convention::Anywhere }
+    }
+
+    #[test]
+    fn a_stub_at_an_edge_stores_its_argument_and_leaves_the_stack_pointer() {
+        let decode = |form, address| {
+            let (mut area, targets) =
+                (vec![0; area_bytes(1, 1)], [Target { address, convention: Convention::AtEdge }]);
+            Area::new(0x1000, &mut area, 1, &targets).assemble(0, 0x2000, form, 0, 7);
+            Vec::from_iter(Decoder::with_ip(64, &area[..CODE_BYTES], 0x1000, DecoderOptions::NONE))
+        };
+        let [store, call, back, ..] = decode(Form::Skip, 0x3000)[..] else { panic!() };
+        assert_eq!((store.memory_displacement64().cast_signed(), store.immediate(1)), (-16, 7));
+        assert_eq!([call, back].map(|it| it.near_branch_target()), [0x3000, 0x200b]);
+        assert_eq!(call.code(), Code::Call_rel32_64);
+        assert_eq!(decode(Form::Return, 0x3000)[1].code(), Code::Jmp_rel32_64);
+        assert_eq!(decode(Form::Return, 0x7f00_0000_0000)[1].code(), Code::Jmp_rm64);
+    }
+
     #[test]
     fn the_stubs_of_xrays_sleds_end_as_their_sites_would() {
         let decode = |form| {
             let mut area = vec![0; area_bytes(1, 1)];
-            Area::new(0x1000, &mut area, 1, &[0x3000]).assemble(0, 0x2000, form, 0, 7);
+            Area::new(0x1000, &mut area, 1, &[anywhere(0x3000)]).assemble(0, 0x2000, form, 0, 7);
             Vec::from_iter(Decoder::with_ip(64, &area[..CODE_BYTES], 0x1000, DecoderOptions::NONE))
         };
         assert_eq!(decode(Form::Return)[4].code(), Code::Retnq);
@@ -135,7 +193,8 @@ mod tests {
     fn a_disassembler_reads_what_was_meant() {
         let (base, trampolines) = (0x10_0000, [0x30_0000, 0x7f00_0000_0000]);
         let (sites, mut area) = ([0x20_0000, 0x20_0040], vec![0; area_bytes(2, 2)]);
-        let mut writer = Area::new(base, &mut area, 2, &trampolines);
+        let targets = trampolines.map(anywhere);
+        let mut writer = Area::new(base, &mut area, 2, &targets);
         (0..2).for_each(|index| writer.assemble(index, sites[index], Form::Nop, index, 0x1234));
         let word =
             |at: u64| u64::from_le_bytes(*area[(at - base) as usize..].first_chunk().unwrap());

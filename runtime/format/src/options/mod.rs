@@ -87,6 +87,11 @@ impl Options {
         self.min_duration.unwrap_or(Duration::from_micros(1))
     }
 
+    /// Whether any call may be counted without reading the clock.
+    pub fn may_count_calls(&self) -> bool {
+        self.timing == Timing::Auto && !self.min_duration().is_zero()
+    }
+
     /// Whether the options ask for snapshots that are taken unattended.
     pub fn takes_snapshots(&self) -> bool {
         !self.triggers.is_empty() || self.snapshot_dir.is_some() || self.dump_signal.is_some()
@@ -116,7 +121,7 @@ mod tests {
         let text = "mode=flight output='my file.luge' trigger='<a>::b > 2ms' snapshot_dir=d keep=3 cooldown=0 \
                     budget=0.5% proc_mem listen label=a=b=c only=app::* only=\"<a as b>::c\" append\r\n\
                     skip=*::len min-duration=1.5μs buffer=1MiB max_size=2GB on_full=wait\rnotify=/s\r \
-                    switches import='f(a: u8)' query=q ring_file=r crash_dump=c dump_signal=SIGUSR2 copy='N*:warn > a:b'";
+                    switches timing=all import='f(a: u8)' query=q ring_file=r crash_dump=c dump_signal=SIGUSR2 copy='N*:warn > a:b'";
         let options = Options::parse(text).unwrap();
         let expected = Options {
             mode: Some(Mode::Flight),
@@ -126,6 +131,7 @@ mod tests {
             skip: vec!["*::len".into()],
             imports: vec![Import::parse("f(a: u8)").unwrap()],
             switches: true,
+            timing: Timing::All,
             min_duration: Some(Duration::from_nanos(1500)),
             buffer_bytes: Some(1 << 20),
             on_full: OnFull::Wait,

@@ -171,6 +171,9 @@ options! {
     /// Count and time shorter calls, but do not store them; 0 stores every call [default: 1us; 0 for imports]
     min_duration: Option<Duration>,
         ["min_duration" = "DUR", Recording, parse_duration, print_duration, flag];
+    /// Whether hot, short calls may be counted without reading the clock, and get their time from samples
+    /// [default: auto; all with a minimum duration of 0]
+    timing: Timing, ["timing" = "auto|all", Recording, parse_timing, print_variant, flag];
     /// Memory for events, in each process [default: 64MiB; 16MiB for a flight recorder]
     buffer_bytes: Option<u64>, ["buffer" = "SIZE", Recording, parse_buffer, u64::to_string, flag];
     /// What a stream does when that runs out [default: wait for a command, drop for a process]

@@ -33,6 +33,18 @@ pub enum OnFull {
     Wait,
 }
 
+/// Which calls read the clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Timing {
+    /// Hot, short calls are only counted, and samples give them their time. That goes for the compiler's sleds,
+    /// and for functions with the attribute that are too hot for the budget.
+    #[default]
+    Auto,
+    /// Every call is timed.
+    All,
+}
+
 /// Reads a duration such as `0`, `500ns` or `1.5ms`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     // The Greek letter and the micro sign look alike, and keyboards offer either.
@@ -166,6 +178,15 @@ pub(super) fn parse_on_full(text: &str) -> Result<OnFull, String> {
         "wait" => Ok(OnFull::Wait),
         "drop" => Ok(OnFull::Drop),
         _ => Err(format!("`{text}` is not `wait` or `drop`")),
+    }
+}
+
+/// Reads `auto` or `all`.
+pub(super) fn parse_timing(text: &str) -> Result<Timing, String> {
+    match text {
+        "auto" => Ok(Timing::Auto),
+        "all" => Ok(Timing::All),
+        _ => Err(format!("`{text}` is not `auto` or `all`")),
     }
 }
 

@@ -20,8 +20,9 @@ use crate::callbacks::CALLBACKS;
 use crate::ids::ById;
 use crate::thread::Thread;
 use crate::thread::records::{EVENT_WORDS, RecordWriter};
-use crate::thread::state::{FRAME_BYTES, ON_STALE, frames_above};
-use crate::thread::totals::Word;
+use crate::thread::state::{FRAME_BYTES, Frame, ON_STALE, frames_above};
+use crate::thread::tree::Position;
+use crate::thread::word::Word;
 
 /// The [`ExitDistances`] of each id. The distances belong to the function's code, so all threads share them.
 pub(crate) static EXIT_DISTANCES: ById<AtomicU64> = by_id!(AtomicU64::new(0));
@@ -47,39 +48,81 @@ pub(super) struct Ending {
 }
 
 impl Recorder<'_> {
-    /// Pushes a call that starts now, at that `stack` pointer. Returns the time, unless the call is not
-    /// traced.
+    /// Pushes a call that starts now, at that `stack` pointer. Returns the time if the call is timed.
     #[inline(always)]
     pub fn enter(self, key: u32, stack: u32) -> Option<Ticks> {
-        self.meet_deadline_if_due();
-        if stack::is_above(stack, self.stack(self.top.get())) {
-            let count = stack::count_unwound(open_stack_pointers(&self), stack);
-            self.end_unwound_calls(count, stack, clock::now());
+        if stack::is_above(stack, self.stack(self.innermost_frame())) {
+            self.end_calls_below(stack);
         }
-        let below = self.top.get();
         if is_off(key) {
             return None;
         }
-        if below >= self.extent.deepest.get() && (self.too_deep.get() != 0 || !self.grow_frames()) {
+        let is_at_limit = self.innermost_frame() >= self.extent.deepest.get();
+        if is_at_limit && (self.too_deep.get() != 0 || !self.grow_frames()) {
+            self.time_all_calls(clock::now());
             self.count(Mishap::TooDeep, 1);
             self.too_deep.add(1);
             self.epoch.set(0);
             return None;
         }
+        let context = self.context_of_call(key);
+        if self.is_to_count(self.tree().node(context)) {
+            self.enter_counted(key, stack, context);
+            return None;
+        }
+        Some(self.enter_timed(key, stack, context))
+    }
+
+    /// Pushes a timed call of the context at `offset`, and returns its start.
+    #[inline(always)]
+    fn enter_timed(self, key: u32, stack: u32, context: u32) -> Ticks {
+        let arrived = clock::now();
+        self.pass_time(arrived, true);
+        self.time_counted_calls(arrived);
+        self.meet_timer_if_due(arrived);
+        let (tree, below) = (self.tree(), self.top.get());
         let frame = self.frame(below + FRAME_BYTES);
         frame.values_end.store(self.frame(below).values_end.load(Relaxed), Relaxed);
         frame.key.store(key, Relaxed);
-        frame.total_before.set(self.totals().counter(key >> ID_SHIFT).total.get());
-        frame.child.set(0);
         frame.stack.store(stack, Relaxed);
-        let now = clock::now();
-        frame.start.set(now.0);
+        tree.position().store(&frame.caller);
+        tree.node(context).timed.add(1);
+        Position::timed(context).store(&tree.head.position);
+        let now = self.skip_own_time();
+        self.begin_frame(frame, key, now);
         // The process may be killed between any two stores.
         compiler_fence(Release);
         frame.seal.store(cpu::checksum(key.into(), now.0) as u32, Relaxed);
         compiler_fence(Release);
         self.top.set(below + FRAME_BYTES);
-        Some(now)
+        now
+    }
+
+    /// Gives the `frame` of a call of `key` its times.
+    #[inline(always)]
+    pub fn begin_frame(self, frame: &Frame, key: u32, start: Ticks) {
+        frame.total_before.set(self.totals().counter(key >> ID_SHIFT).total.get());
+        frame.child.set(0);
+        frame.start.set(start.0);
+    }
+
+    /// Gives the time up to `now` to its owner, and makes every open call a timed one.
+    #[inline(always)]
+    pub fn time_all_calls(self, now: Ticks) {
+        self.pass_time(now, false);
+        self.time_counted_calls(now);
+    }
+
+    /// Ends the calls that an entry at `stack` cannot be inside, if there are any.
+    #[cold]
+    #[inline(never)]
+    fn end_calls_below(self, stack: u32) {
+        let open = frames_above(0, self.innermost_frame()).rev().map(|offset| self.stack(offset));
+        if let count @ 1.. = stack::count_unwound(open, stack) {
+            let now = clock::now();
+            self.time_all_calls(now);
+            self.end_unwound_calls(count, stack, now);
+        }
     }
 
     /// Tells the callbacks of a call, or a future, that took `duration`, if that is slow enough to report.
@@ -92,9 +135,13 @@ impl Recorder<'_> {
         }
     }
 
-    /// Makes the call of `key` the innermost, if it is open.
+    /// Makes the call of `key` the innermost, if it is open and timed. A counted call is popped at once.
     #[inline(always)]
     pub fn ending(self, key: u32, stack: u32, now: Ticks) -> Option<Ending> {
+        if self.exit_counted(key, stack, ExitDistances(exit_distances(key).load(Relaxed))) {
+            return None;
+        }
+        self.time_all_calls(now);
         let top = self.top.get();
         let is_innermost = self.key(top) == key && self.stack(top) == stack;
         if (self.too_deep.get() != 0 || !is_innermost) && !self.unwind_to(key, stack, now) {
@@ -122,6 +169,7 @@ impl Recorder<'_> {
     /// Pops the innermost call, so that its caller at offset `below` becomes innermost.
     #[inline(always)]
     fn pop_to(self, below: u64) {
+        self.tree_head.position.set(self.frame(below + FRAME_BYTES).caller.get());
         self.top.set(below);
         compiler_fence(Release);
         self.frame(below + FRAME_BYTES).seal.store(0, Relaxed);
@@ -151,6 +199,7 @@ impl Recorder<'_> {
         counter.total.set(frame.total_before.get().wrapping_add(duration));
         counter.own.add(duration.wrapping_sub(frame.child.get()));
         self.frame(below).child.add(duration);
+        self.tree().node(self.tree().position().owner).time_since_review.add(duration);
         self.pop_to(below);
         if frame.key.load(Relaxed) & ON_STALE != 0 {
             self.drop_stale_calls();
@@ -160,7 +209,8 @@ impl Recorder<'_> {
     #[inline(always)]
     pub fn store_entries(self) {
         for offset in frames_above(self.written.get(), self.top.get()) {
-            self.append(EVENT_WORDS + self.values_of(offset).len()).put_entry(&self, offset);
+            let words = usize::from(self.is_late(offset)) + self.values_of(offset).len();
+            self.append(EVENT_WORDS + words).put_entry(&self, offset);
             self.written.set(offset);
         }
     }
@@ -197,7 +247,7 @@ impl Recorder<'_> {
             let is_unwound =
                 top <= last_unwound || stack::is_just_below(self.stack(top), stack, largest_gap);
             if self.is_stale(top) {
-                self.abandon_innermost();
+                self.drop_stale_innermost();
             } else if is_unwound && stack::is_exact(self.stack(top)) {
                 self.guess_end_of_innermost(now);
             } else {
@@ -214,6 +264,7 @@ impl Recorder<'_> {
     /// Counts and pops the innermost call, which has been left without an exit by `now`.
     pub fn guess_end_of_innermost(self, now: Ticks) {
         self.count(Mishap::Guessed, 1);
+        self.tree().node(self.tree().position().owner).is_guessed.set(true);
         self.end(self.key(self.top.get()), self.innermost_ending(now), true, [record::GUESS]);
     }
 

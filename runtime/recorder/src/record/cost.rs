@@ -14,7 +14,7 @@ use super::recorder::Recorder;
 use crate::callbacks::CALLBACKS;
 use crate::thread::mapping;
 use crate::thread::state::Sampling;
-use crate::thread::totals::Word;
+use crate::thread::word::Word;
 
 /// The cap on a sample. A slow path that takes longer was preempted, or waited for room as the user chose.
 const LONGEST_SLOW_PATH_NS: u64 = 20_000;
@@ -35,9 +35,8 @@ pub enum SlowPath {
 
 /// Begins a gap of about `mean` unsampled events, in the counters `left` and `skipped`. Returns how many
 /// events the sample that ends the last gap stands for.
-fn begin_gap(left: &Word, skipped: &Word, mean: u64, now: Ticks) -> u64 {
-    // A hash of the clock is as good as random.
-    let gap = (now.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) % (2 * mean).max(1);
+fn begin_gap(left: &Word, skipped: &Word, mean: u64) -> u64 {
+    let gap = clock::noise() % (2 * mean).max(1);
     let events = skipped.get() + 1;
     left.set(gap);
     skipped.set(gap);
@@ -71,7 +70,7 @@ impl Recorder<'_> {
         slow_path_sampled_at.set(now.0);
         let mean_gap = SLOW_PATH_INTERVAL_NS * (slow_events_skipped.get() + 1) / passed_ns.max(1);
         let mean_gap = mean_gap.min(LONGEST_SLOW_PATH_GAP);
-        let events = begin_gap(slow_events_left, slow_events_skipped, mean_gap, now);
+        let events = begin_gap(slow_events_left, slow_events_skipped, mean_gap);
         // The budget counts a read of the clock for each event, and the sample took one more.
         let each = (inside.0 + outside.0).saturating_sub(2 * session.overheads.clock.0);
         session.ledger.add_slow_path(key >> ID_SHIFT, Ticks(each * events));
@@ -96,7 +95,7 @@ impl Recorder<'_> {
         let mean_gap = EVALUATION_GAP_NS / session.settings.rate.ns(evaluation).max(1);
         let Sampling { arguments_left, arguments_skipped, .. } = &self.sampling;
         let mean_gap = mean_gap.min(LONGEST_EVALUATION_GAP);
-        let calls = begin_gap(arguments_left, arguments_skipped, mean_gap, passed_at);
+        let calls = begin_gap(arguments_left, arguments_skipped, mean_gap);
         if self.key(top) == key {
             session.ledger.add_evaluation(key >> ID_SHIFT, evaluation, calls);
         }
@@ -117,17 +116,17 @@ impl Recorder<'_> {
         session.ledger.setup_ticks.fetch_add(measured.0 * factor, Relaxed);
     }
 
-    /// Calls `Callbacks::on_deadline`, if the thread's deadline has passed.
+    /// Calls `Callbacks::on_deadline`, if that is due by `now`.
     #[inline(always)]
-    pub fn meet_deadline_if_due(self) {
-        if self.deadline.get() != u64::MAX && clock::now().0 >= self.deadline.get() {
-            self.meet_deadline();
+    pub fn meet_timer_if_due(self, now: Ticks) {
+        if now.0 >= self.timer_due.get() {
+            self.meet_timer();
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn meet_deadline(self) {
+    fn meet_timer(self) {
         /// How long until the next try, if there is no memory for a stack.
         const RETRY: Duration = Duration::from_millis(80);
         let (_own, session, mut wait) = (OwnCode::enter(), self.session(), RETRY);
@@ -135,6 +134,7 @@ impl Recorder<'_> {
             spare_stack::run(&mut || wait = (callbacks.on_deadline)(session));
         }
         let wait = session.settings.rate.ticks(luge_format::saturating_ns(wait));
-        self.deadline.set(clock::now().0.saturating_add(wait.0));
+        self.timer_due.set(clock::now().0.saturating_add(wait.0));
+        self.reset_deadline();
     }
 }

@@ -37,6 +37,7 @@ impl Recorder<'_> {
                 let is_always_stored = import.is_some() && self.least_stored_import.get() == 0;
                 self.end(key, ending, is_always_stored, []);
                 self.report_if_slow(key, ending.duration);
+                self.skip_own_time();
             }
         });
     }
@@ -103,7 +104,10 @@ pub fn cancel(key: u32, life: &u64) {
 #[inline(never)]
 pub fn store_open_calls() {
     if registry::current().is_some_and(|thread| !thread.handshake.is_busy()) {
-        Recorder::with(|recorder| recorder.store_entries());
+        Recorder::with(|recorder| {
+            recorder.time_all_calls(clock::now());
+            recorder.store_entries();
+        });
     }
 }
 

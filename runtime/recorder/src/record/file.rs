@@ -55,6 +55,7 @@ impl Recorder<'_> {
         self.leave_file();
         drop(saved);
         self.too_deep.set(0);
+        self.tree_head.position.set(0);
         self.block.last.set(clock::now().0);
         self.begin_block();
         self.label_stack();

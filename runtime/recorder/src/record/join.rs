@@ -135,12 +135,17 @@ impl Recorder<'_> {
         }
         self.least_checked.set(session.least_checked.0);
         self.started.set(session.started().0);
-        self.deadline.set(session.first_deadline().0);
+        self.timer_due.set(session.first_deadline().0);
+        self.captures_tree.store(!session.is_stream(), Relaxed);
         for (word, &part) in self.name.iter().zip(process::thread_name().as_chunks().0) {
             word.set(u64::from_le_bytes(part));
         }
         self.number.set(session.next_thread_number().into());
         self.pid.set(session.source().pid.into());
+        let now = clock::now();
+        self.clear_tree(settings.calibration, settings.rate, now);
+        self.begin_allowance(now);
+        self.begin_waits();
         // The budget reads the counters of any thread that it finds to be of its recording.
         self.recording.0.store(session.source().recording, Release);
         self.block.last.set(session.started().0);

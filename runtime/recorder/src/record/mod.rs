@@ -3,14 +3,17 @@
 mod block;
 pub(crate) mod calls;
 mod cost;
+mod counted;
 mod events;
 mod file;
 mod join;
 mod polls;
 mod recorder;
+mod review;
 mod stale;
 mod unwound;
 mod values;
+mod waits;
 
 pub(crate) use events::event_of_busy_thread;
 pub use events::{

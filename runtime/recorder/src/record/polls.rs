@@ -31,6 +31,7 @@ impl Recorder<'_> {
             (Outcome::Pending, !self.values_of(poll.offset).is_empty())
         };
         self.end(key, poll, store, record::future(key, outcome, future));
+        self.skip_own_time();
     }
 
     pub fn cancel(self, key: u32, life: &u64) {

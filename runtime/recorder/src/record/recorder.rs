@@ -42,6 +42,9 @@ impl<'a> Busy<'a> {
     /// The thread's recorder, if there is a session.
     #[inline(always)]
     pub(super) fn recorder(self) -> Option<Recorder<'a>> {
+        if self.0.is_scratch.load(Relaxed) {
+            return None;
+        }
         let is_current = self.0.epoch.get() == SHARED.epoch.load(Acquire);
         (is_current || self.catch_up()).then_some(Recorder(self.0))
     }

@@ -72,8 +72,15 @@ impl Recorder<'_> {
 
     pub fn drop_stale_calls(self) {
         while self.top.get() > 0 && self.is_stale(self.top.get()) {
-            self.abandon_innermost();
+            self.drop_stale_innermost();
         }
+    }
+
+    /// Pops a stale call, which is then in no count.
+    pub fn drop_stale_innermost(self) {
+        let timed = &self.tree().node(self.tree().position().owner).timed;
+        timed.set(timed.get().saturating_sub(1));
+        self.abandon_innermost();
     }
 
     /// Catches up with any change of sleds.
@@ -86,12 +93,18 @@ impl Recorder<'_> {
         }
         self.too_deep.set(0);
         self.changes.set(changes);
+        if self.counted.get() != 0 {
+            // A counted call may have begun right after the last timed event, and so before the change.
+            let earliest = self.tree().last_event();
+            self.pass_time(clock::now(), false);
+            self.time_counted_calls(earliest);
+        }
         self.drop_stale_calls();
         for offset in frames_above(FRAME_BYTES, self.top.get()) {
             if self.is_stale(offset - FRAME_BYTES) {
                 // The fast path copies the keys of unwritten frames into records.
                 self.store_entries();
-                self.frame(offset).key.store(self.key(offset) | ON_STALE, Relaxed);
+                self.frame(offset).key.fetch_or(ON_STALE, Relaxed);
             }
         }
     }

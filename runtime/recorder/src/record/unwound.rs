@@ -9,7 +9,7 @@ use luge_sys::process::{self, THREAD_STACK_BYTES};
 use luge_sys::{arch, clock};
 
 use super::recorder::Recorder;
-use crate::thread::registry;
+use crate::thread::{Thread, registry};
 
 /// The most that the untraced frames between two traced ones are taken to need, on a thread's own stack.
 const LARGEST_GAP_BYTES: u32 = 256 << 10;
@@ -50,12 +50,15 @@ impl Recorder<'_> {
 
 /// Ends the calling thread's calls that were unwound since its last event, as no more will come.
 pub(crate) fn end_unwound_calls(has_left_import: HasLeftImport) {
-    if registry::current().is_none_or(|it| it.top.get() == 0 || it.handshake.is_busy()) {
+    // The time of the counted calls that have ended is still to be given to their owner.
+    let has_work = |thread: &Thread| thread.top.get() != 0 || thread.tree().counted_calls() != 0;
+    if registry::current().is_none_or(|thread| !has_work(thread) || thread.handshake.is_busy()) {
         return;
     }
     let here = arch::stack::pointer();
     Recorder::with(|recorder| {
         let now = clock::now();
+        recorder.time_all_calls(now);
         recorder.drop_stale_calls();
         while recorder.is_innermost_unwound(here, has_left_import) {
             recorder.guess_end_of_innermost(now);

@@ -7,7 +7,7 @@ use luge_format::record::Slot;
 
 use super::recorder::Recorder;
 use crate::thread::records::RecordWriter;
-use crate::thread::totals::Word;
+use crate::thread::word::Word;
 use crate::value::{MAX_CALL_WORDS, MAX_VALUE_WORDS, Value};
 
 /// Which values share a word with the head of their record.

@@ -1,12 +1,16 @@
-//! A *capture* is a thread's state as blocks: the event block so far, and then a checkpoint.
+//! A *capture* is a thread's state as blocks: the event block so far, a checkpoint, and perhaps its tree.
+
+use core::sync::atomic::Ordering::Relaxed;
 
 use luge_format::block::{Header, Kind};
 use luge_format::checkpoint::Checkpoint;
-use luge_format::{Sink, Ticks};
+use luge_format::{Sink, Ticks, record};
 use luge_sys::buffer::MappedBuffer;
+use luge_sys::clock;
 
 use super::records::RecordWriter;
 use super::state::{Thread, frames_above};
+use super::tree_capture::{CpuReading, Moment};
 
 struct BufferWriter<'a> {
     out: &'a mut MappedBuffer,
@@ -30,6 +34,22 @@ impl Thread {
         self.copy_block(out);
         let has_block = !out.written().is_empty();
         self.append_checkpoint(out, has_exited, has_block);
+        if self.captures_tree.load(Relaxed) {
+            self.append_tree(out, clock::now(), self.read_cpu_clock());
+        }
+    }
+
+    /// Reads the thread's CPU clock, unless the thread has ended.
+    pub fn read_cpu_clock(&self) -> Option<CpuReading> {
+        let cpu_ns = clock::cpu_ns_of_thread(self.membership.tid.load(Relaxed))?;
+        Some(CpuReading { at: clock::now(), cpu_ns, is_running: true })
+    }
+
+    /// Appends the thread's tree as it is `now`, given a `reading` from [`Thread::read_cpu_clock`].
+    pub fn append_tree(&self, out: &mut MappedBuffer, now: Ticks, reading: Option<CpuReading>) {
+        let has_ended = reading.is_none() && self.membership.is_exiting.load(Relaxed);
+        let moment = if has_ended { Moment::Ended(now) } else { Moment::Running(now, reading) };
+        self.tree().write(out, self.source(), moment);
     }
 
     /// Appends the checkpoint of the thread's block. Unless the thread `has_block`, it has no open calls to
@@ -53,6 +73,10 @@ impl Thread {
                 let mut tail = BufferWriter { out, last_time };
                 for offset in frames_above(self.written.get(), self.innermost()) {
                     tail.put_entry(self, offset);
+                }
+                for offset in frames_above(self.innermost(), self.innermost_frame()) {
+                    let now = if has_exited { self.tree().last_event() } else { clock::now() };
+                    tail.put_all(record::late_entry(self.key(offset), now));
                 }
             },
         );

@@ -29,6 +29,8 @@ pub const ROOM_BYTES: usize = BLOCK_RUN_BYTES + FIRST_FRAME_BYTES;
 const _: () = {
     assert!(LABEL_OFFSET.is_multiple_of(PAGE_BYTES) && BLOCK_RUN_BYTES == 40 << 10);
     assert!(offset_of!(Thread, top) - LABEL_OFFSET == StackLabel::BYTES);
+    assert!(offset_of!(Thread, counted) - LABEL_OFFSET == StackLabel::COUNTED_OFFSET);
+    assert!(LABEL_OFFSET - offset_of!(Thread, request) == 2 * PAGE_BYTES);
     assert!(offset_of!(Thread, block) - LABEL_OFFSET == StackLabel::BLOCK_OFFSET);
     let [start, seal, key, values_end] = image::Frame::OFFSETS;
     assert!(size_of::<Frame>() == image::Frame::BYTES && offset_of!(Frame, start) == start);

@@ -4,7 +4,7 @@
 //! *plot* of addresses. Each part grows in place, into a gap that stays unmapped until then:
 //!
 //! ```text
-//!   gap <- totals | Thread, which ends with the first values -> gap | frames -> gap
+//!   gap <- totals | Thread, with the first values last -> gap | frames -> gap <- index | nodes -> gap
 //! ```
 //!
 //! The plots lie far below the addresses that the kernel hands out, so that nothing else takes the
@@ -12,15 +12,19 @@
 #![allow(unsafe_code)]
 
 use core::mem::offset_of;
+use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 
+use luge_format::contexts::MAX_CONTEXTS;
 use luge_sys::memory::{self, Mapping};
-use luge_sys::{OnlyThread, PAGE_BYTES, address_space};
+use luge_sys::{OnlyThread, OwnCode, PAGE_BYTES, address_space};
 
 use super::state::{Extent, FRAME_BYTES, FRAMES, Frame, Thread, VALUE_WORDS};
-use super::totals::{self, Totals, Word};
+use super::totals::{self, Totals};
+use super::tree::{FIRST_NODES, Node, Tree};
+use super::word::Word;
 use crate::callbacks::CALLBACKS;
 use crate::ids;
 
@@ -29,16 +33,42 @@ const MOST_FRAME_BYTES: usize = FRAMES * size_of::<Frame>();
 /// Where the frames start, from the [`Thread`].
 pub const FRAMES_OFFSET: usize =
     (offset_of!(Thread, values) + VALUE_WORDS * size_of::<Word>()).next_multiple_of(PAGE_BYTES);
-/// Room for some 600 open calls.
+/// Room for 511 open calls.
 pub(crate) const FIRST_FRAME_BYTES: usize = 24 << 10;
+
+/// The room for nodes beyond a tree's first ones. It doubles from the least, and is always whole pages.
+const LEAST_MORE_NODES: usize = 256;
+pub(super) const MOST_MORE_NODES: usize = MAX_CONTEXTS;
+const SLOTS_PER_NODE: usize = 4;
+/// Where those nodes start, from the [`Thread`]. Their index ends there.
+pub(super) const NODES_OFFSET: usize =
+    FRAMES_OFFSET + MOST_FRAME_BYTES + index_bytes(MOST_MORE_NODES);
+/// Once all trees together have room for this many nodes, which take 128 MiB, no large tree grows.
+const MOST_NODES_IN_PROCESS: usize = (128 << 20) / size_of::<Node>();
+const LARGE_TREE_NODES: usize = 4096;
+static NODES_IN_PROCESS: AtomicUsize = AtomicUsize::new(0);
+
+const fn index_bytes(more_nodes: usize) -> usize {
+    more_nodes * SLOTS_PER_NODE * size_of::<AtomicU32>()
+}
+
+/// The offsets from the [`Thread`] that the index and the nodes take, with room for `more_nodes`.
+pub(super) const fn tree_area(more_nodes: usize) -> Range<usize> {
+    NODES_OFFSET - index_bytes(more_nodes)..NODES_OFFSET + more_nodes * size_of::<Node>()
+}
+
+const _: () = {
+    let Range { start, end } = tree_area(LEAST_MORE_NODES);
+    assert!(start.is_multiple_of(PAGE_BYTES) && end.is_multiple_of(PAGE_BYTES));
+};
 
 /// What `attach` maps in a plot: one page of counters, and the [`Thread`].
 pub const FIRST_BYTES: usize = PAGE_BYTES + size_of::<Thread>();
 /// What `attach` maps without a plot, and where the [`Thread`] lies in that mapping.
-pub const WHOLE_BYTES: usize = MOST_TOTALS_BYTES + FRAMES_OFFSET + MOST_FRAME_BYTES;
+pub const WHOLE_BYTES: usize = MOST_TOTALS_BYTES + tree_area(MOST_MORE_NODES).end;
 pub const WHOLE_THREAD_OFFSET: usize = MOST_TOTALS_BYTES;
 
-pub const PLOT_BYTES: usize = 16 << 20;
+pub const PLOT_BYTES: usize = 32 << 20;
 /// The number of plots, which is a power of two. Plots are tried round-robin.
 pub const PLOTS: usize = 1 << 16;
 const _: () = assert!(WHOLE_BYTES <= PLOT_BYTES && MOST_FRAME_BYTES.is_multiple_of(PAGE_BYTES));
@@ -76,7 +106,7 @@ pub fn prepare() {
     if SUPPLY.first_plot.load(Relaxed) == 0
         && let Ok(latest) = Mapping::reserve(PAGE_BYTES)
     {
-        // The kernel fills addresses downwards from there, and has a terabyte to go before the plots.
+        // The kernel fills addresses downwards from there, and has two terabytes to go before the plots.
         let below = 2 * PLOTS * PLOT_BYTES;
         let first = latest.as_ptr().addr().saturating_sub(below);
         let first = first.next_multiple_of(PLOT_BYTES) + MOST_TOTALS_BYTES + 16 * PAGE_BYTES;
@@ -140,6 +170,30 @@ impl Thread {
         unsafe { core::slice::from_raw_parts(start.cast(), words) }
     }
 
+    /// The thread's tree of calling contexts.
+    #[inline(always)]
+    pub fn tree(&self) -> Tree<'_> {
+        let more_nodes = self.extent.more_nodes.0.load(Acquire) as usize;
+        let start = self.address(NODES_OFFSET as isize).cast();
+        // SAFETY: `more_nodes` is raised only after that many are mapped, and nodes are all atomics.
+        let more = unsafe {
+            core::slice::from_raw_parts(start, more_nodes.min(MAX_CONTEXTS - FIRST_NODES))
+        };
+        Tree { head: &self.tree_head, more }
+    }
+
+    /// The slots of the tree's index. Their number is a power of two.
+    pub(crate) fn index_slots(&self) -> &[AtomicU32] {
+        match self.extent.more_nodes.0.load(Acquire) as usize {
+            0 => &self.tree_head.first_slots,
+            // SAFETY: the index is mapped with the nodes.
+            more_nodes => unsafe {
+                let start = self.address(tree_area(more_nodes).start as isize);
+                core::slice::from_raw_parts(start.cast(), more_nodes * SLOTS_PER_NODE)
+            },
+        }
+    }
+
     /// Where the frames lie in a core dump, which leaves out the gap before them.
     pub(crate) fn frames_offset_in_core(&self) -> usize {
         match self.extent.is_whole.load(Relaxed) {
@@ -153,13 +207,45 @@ impl Thread {
         self.extent.body_bytes.load(Relaxed) == 0
     }
 
+    fn map_privately(&self, offset: isize, bytes: usize) -> bool {
+        self.extent.is_whole.load(Relaxed) || memory::map_charged_at(self.address(offset), bytes)
+    }
+
     fn map(&self, offset: isize, bytes: usize) -> bool {
-        let is_mapped = self.extent.is_whole.load(Relaxed)
-            || memory::map_charged_at(self.address(offset), bytes);
-        if is_mapped {
-            self.share_new_pages(offset, bytes);
+        let is_mapped = self.map_privately(offset, bytes);
+        if is_mapped && !self.share_new_pages(offset, bytes) {
+            CALLBACKS.get().inspect(|callbacks| (callbacks.on_unshared_thread)());
         }
         is_mapped
+    }
+
+    /// Maps more of the tree. A drain reads the tree nowhere else, so pages that it cannot see are no use.
+    fn map_for_tree(&self, area: &Range<usize>) -> bool {
+        if !self.map_privately(area.start as isize, area.len()) {
+            return false;
+        }
+        let is_shared = self.share_new_pages(area.start as isize, area.len());
+        if !is_shared {
+            // SAFETY: these pages were mapped just now, and nothing uses them.
+            unsafe { self.give_back(area) };
+        }
+        is_shared
+    }
+
+    /// Undoes [`Thread::map_for_tree`].
+    ///
+    /// # Safety
+    /// The `area` has been mapped, and nothing uses it.
+    unsafe fn give_back(&self, area: &Range<usize>) {
+        let start = self.address(area.start as isize);
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.extent.is_whole.load(Relaxed) {
+                memory::wipe(start.addr()..start.addr() + area.len());
+            } else {
+                memory::unmap_charged(start, area.len());
+            }
+        }
     }
 
     /// Maps what a recording needs: the first frames, and a counter for each id. Returns whether that
@@ -214,6 +300,7 @@ impl Thread {
         self.leave_file();
         self.forget_open_calls();
         self.forget_counts();
+        self.tree_head.counted_calls.set(0);
         self.handshake.reset();
         self.handshake.leave();
         self.membership.tid.store(0, Relaxed);
@@ -229,6 +316,32 @@ impl Thread {
     #[cold]
     pub(crate) fn grow_values(&self) -> bool {
         self.grow_body_to(FRAMES_OFFSET.min(2 * self.extent.body_bytes.load(Relaxed)))
+    }
+
+    /// Whether the limits on the size of trees let this thread's grow.
+    fn may_grow_tree(&self) -> bool {
+        let more_nodes = self.extent.more_nodes.get() as usize;
+        let has_room = NODES_IN_PROCESS.load(Relaxed) + more_nodes <= MOST_NODES_IN_PROCESS;
+        more_nodes < LARGE_TREE_NODES || (more_nodes < MOST_MORE_NODES && has_room)
+    }
+
+    /// Maps room for more nodes and a larger index, and returns whether that succeeded.
+    #[cold]
+    pub(crate) fn grow_tree(&self) -> bool {
+        let (before, _own) = (self.extent.more_nodes.get() as usize, OwnCode::enter());
+        let after = (2 * before).max(LEAST_MORE_NODES);
+        let (old, new) = (tree_area(before), tree_area(after));
+        let (for_index, for_nodes) = (new.start..old.start, old.end..new.end);
+        if !self.may_grow_tree() || !self.map_for_tree(&for_index) {
+            return false;
+        } else if !self.map_for_tree(&for_nodes) {
+            // SAFETY: these pages were mapped just now, and nothing uses them.
+            unsafe { self.give_back(&for_index) };
+            return false;
+        }
+        NODES_IN_PROCESS.fetch_add(after - before, Relaxed);
+        self.extent.more_nodes.0.store(after as u64, Release);
+        true
     }
 
     /// Maps room for more open calls, and returns whether that succeeded.
@@ -254,7 +367,8 @@ pub(crate) unsafe fn release(address: NonNull<Thread>) {
     // SAFETY: the caller's promise.
     let thread = unsafe { address.as_ref() };
     // A state that has grown is not kept, as it would hold its extra pages for nothing.
-    let is_small = thread.extent.frame_bytes.load(Relaxed) == FIRST_FRAME_BYTES;
+    let is_small = thread.extent.frame_bytes.load(Relaxed) == FIRST_FRAME_BYTES
+        && thread.extent.more_nodes.get() as usize <= LARGE_TREE_NODES / 4;
     if is_small && SUPPLY.spares.iter().any(|spare| spare.load(Relaxed).is_null()) {
         thread.renew();
         for spare in &SUPPLY.spares {
@@ -282,13 +396,17 @@ unsafe fn unmap(address: NonNull<Thread>) {
         let Extent { totals_bytes, body_bytes, frame_bytes, is_whole, .. } = &thread.extent;
         let [totals_bytes, body_bytes, frame_bytes] =
             [totals_bytes, body_bytes, frame_bytes].map(|bytes| bytes.load(Relaxed));
+        let more_nodes = thread.extent.more_nodes.get() as usize;
+        NODES_IN_PROCESS.fetch_sub(more_nodes, Relaxed);
         if is_whole.load(Relaxed) {
             return memory::unmap_charged(
                 thread.address(-(WHOLE_THREAD_OFFSET as isize)),
                 WHOLE_BYTES,
             );
         }
-        // The frames go first, because a plot counts as free once its `Thread` has gone.
+        // The rest goes first, because a plot counts as free once its `Thread` has gone.
+        let tree = tree_area(more_nodes);
+        memory::unmap_charged(thread.address(tree.start as isize), tree.len());
         memory::unmap_charged(thread.address(FRAMES_OFFSET as isize), frame_bytes);
         memory::unmap_charged(thread.address(-(totals_bytes as isize)), totals_bytes + body_bytes);
     }

@@ -12,13 +12,21 @@ pub(crate) mod mapping;
 mod recent_calls;
 pub(crate) mod records;
 pub mod registry;
+pub mod sampling;
+pub(crate) mod scratch;
 pub mod shared_pages;
 pub(crate) mod state;
 pub(crate) mod totals;
+pub(crate) mod tree;
+pub(crate) mod tree_capture;
+pub(crate) mod tree_index;
+pub(crate) mod word;
 
 pub use file_pages::ROOM_BYTES;
 pub use state::Thread;
 pub use totals::{Sums, Totals};
+pub use tree::Tree;
+pub use tree_capture::{CpuReading, Moment};
 
 /// The atomics and fence that [`handshake`] uses. The model check replaces them with loom's.
 mod sync {

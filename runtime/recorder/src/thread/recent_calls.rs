@@ -2,6 +2,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use luge_format::record::ID_SHIFT;
 use luge_sys::buffer::MappedList;
 
 use super::state::Thread;
@@ -17,10 +18,17 @@ impl Thread {
         }
     }
 
+    /// How many calls the thread has counted without the clock, and finished.
+    pub fn finished_counted_calls(&self) -> u64 {
+        match self.tree().counted_calls() {
+            0 => 0,
+            begun => begun.saturating_sub(self.open_counted_calls()),
+        }
+    }
+
     /// Whether the thread has passed a sled since this was last asked.
     pub fn has_run(&self) -> bool {
-        let innermost = self.frame(self.top.get());
-        let mark = innermost.start.get().wrapping_add(innermost.child.get());
+        let mark = self.tree().progress();
         self.last_look.mark.0.swap(mark, Relaxed) != mark
     }
 
@@ -34,11 +42,34 @@ impl Thread {
             return CallTime::default();
         }
         *seen = all as u32;
-        CallTime { calls, ticks: calls.saturating_mul(counter.total.get() / all.max(1)) }
+        let ticks = calls.saturating_mul(counter.total.get() / all.max(1));
+        CallTime { calls, counted_calls: 0, ticks }
     }
 
-    /// Gives `take` the calls of each of the `wanted` ids that has had any since this was last asked.
+    /// Gives `take` the counted calls of each context that has had any since this was last asked.
+    fn take_counted_calls(&self, take: &mut dyn FnMut(u32, CallTime)) {
+        if self.tree().counted_calls() == 0 {
+            return;
+        }
+        for node in self.tree().nodes() {
+            let counted = node.counted.get();
+            if let calls @ 1.. = counted.saturating_sub(node.counted_at_last_look.get()) {
+                node.counted_at_last_look.set(counted);
+                let id = node.key() >> ID_SHIFT;
+                let timed = self.totals().counts_of(id);
+                let mean = timed.total.0 / (timed.short + timed.long).max(1);
+                take(
+                    id,
+                    CallTime { calls, counted_calls: calls, ticks: calls.saturating_mul(mean) },
+                );
+            }
+        }
+    }
+
+    /// Gives `take` the calls since this was last asked: the timed ones of the `wanted` ids, and all
+    /// counted ones. An id may come more than once.
     pub fn take_recent_calls(&self, wanted: &[u32], take: &mut dyn FnMut(u32, CallTime)) {
+        self.take_counted_calls(take);
         let Some(mut seen) = self.last_look.calls.try_lock() else { return };
         seen.grow_to(ids::in_use(), 0);
         for &id in wanted {
@@ -52,6 +83,7 @@ impl Thread {
 
     /// Gives `take` the recent calls of every id, in a thread that has ended.
     pub fn take_last_calls(&self, take: &mut dyn FnMut(u32, CallTime)) {
+        self.take_counted_calls(take);
         let Some(seen) = self.last_look.calls.try_lock() else { return };
         for (id, _) in self.totals().counts() {
             take(id, self.calls_since(id, &mut seen.get(id as usize).copied().unwrap_or(0)));

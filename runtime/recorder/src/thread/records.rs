@@ -3,9 +3,9 @@
 use luge_format::{Ticks, record};
 
 use super::state::{FRAME_BYTES, Thread, frames_above};
-use super::totals::Word;
+use super::word::Word;
 
-/// The most words that an entry or exit takes.
+/// The most words that an exit takes. An entry may take one more, which marks it as late.
 pub(crate) const EVENT_WORDS: usize = 3;
 /// A block opens with at most this many of the calls that are open, innermost kept.
 const LISTED_CALLS: u64 = 256;
@@ -39,6 +39,7 @@ pub(crate) trait RecordWriter {
     #[inline(always)]
     fn put_entry(&mut self, thread: &Thread, offset: u64) {
         self.put_event(record::ENTER, thread.key(offset), thread.frame(offset).start.get());
+        self.put_all(thread.is_late(offset).then_some(record::LATE));
         self.put_all(thread.values_of(offset).iter().map(Word::get));
     }
 
@@ -49,6 +50,7 @@ pub(crate) trait RecordWriter {
         self.put_all(record::thread(name, (unlisted / FRAME_BYTES) as u32));
         for offset in frames_above(unlisted, innermost) {
             self.put_all(record::open(thread.key(offset), Ticks(thread.frame(offset).start.get())));
+            self.put_all(thread.is_late(offset).then_some(record::LATE));
             if thread.values_above(offset - FRAME_BYTES, innermost).len() <= LISTED_VALUE_WORDS {
                 self.put_all(thread.values_of(offset).iter().map(Word::get));
             }

@@ -151,7 +151,12 @@ impl Registry {
     /// Takes each thread that has a shared room out of the session, and leaves the room as it is, for the
     /// process that drains it.
     pub fn leave_shared_rooms(&self, _: &Quiescent) {
-        self.iter().for_each(|thread| _ = thread.leave_shared_room());
+        for thread in self.iter().filter(|thread| thread.shared_room().is_some()) {
+            if let Some(reading) = thread.read_cpu_clock() {
+                thread.tree_head.last_reading.set(reading);
+            }
+            thread.leave_shared_room();
+        }
     }
 
     /// Frees what threads keep only during a session. Threads leave a ring file only if the session is

@@ -1,4 +1,5 @@
-//! The pages of a thread's state that another process *drains*: its totals, its block and its open calls.
+//! The pages of a thread's state that another process *drains*: its totals, its tree, its block and its open
+//! calls.
 //!
 //! These pages lie in a *shared room*, which has the whole layout of a thread with a hole for the rest. So
 //! the other process can capture the thread while it is idle, and once it has died.
@@ -11,9 +12,12 @@ use core::sync::atomic::Ordering::Relaxed;
 use luge_sys::memory::{self, Backing, Mapping};
 use luge_sys::shared_file;
 
-use super::mapping::{FRAMES_OFFSET, WHOLE_BYTES, WHOLE_THREAD_OFFSET};
+use super::mapping::{
+    FRAMES_OFFSET, MOST_MORE_NODES, NODES_OFFSET, WHOLE_BYTES, WHOLE_THREAD_OFFSET, tree_area,
+};
 use super::state::{Extent, Thread};
 use super::totals::{Counter, Totals};
+use super::tree::Tree;
 use crate::callbacks::{CALLBACKS, SharedRoom};
 
 /// Where each part of a thread's state lies in its shared room.
@@ -29,8 +33,10 @@ pub mod layout {
     pub const COUNTER_BYTES: usize = size_of::<Counter>();
     /// The stack label's block, which names the thread while it is part of the recording.
     pub const LABEL: usize = WHOLE_THREAD_OFFSET + offset_of!(Thread, label);
-    /// The byte offset of the innermost frame.
+    /// The byte offset of the innermost timed call's frame.
     pub const TOP: usize = WHOLE_THREAD_OFFSET + offset_of!(Thread, top);
+    /// The size of the frames of the counted calls, which lie above that frame.
+    pub const COUNTED: usize = WHOLE_THREAD_OFFSET + offset_of!(Thread, counted);
     /// The byte offset of the innermost frame whose entry has been stored.
     pub const WRITTEN: usize = WHOLE_THREAD_OFFSET + offset_of!(Thread, written);
     /// The time of the last record.
@@ -54,6 +60,18 @@ pub mod layout {
     pub const CHECKPOINT_MADE: u64 = 2;
 }
 
+/// The tree in a mapping of a whole `room`, for the process that drains it.
+pub fn tree_in(room: &Mapping) -> Option<Tree<'_>> {
+    let thread = room.as_ptr().wrapping_add(WHOLE_THREAD_OFFSET);
+    // SAFETY: the mapping is long enough, and starts a page. A tree is all atomic integers.
+    (room.bytes() >= layout::BYTES).then(|| unsafe {
+        Tree {
+            head: &*thread.add(offset_of!(Thread, tree_head)).cast(),
+            more: core::slice::from_raw_parts(thread.add(NODES_OFFSET).cast(), MOST_MORE_NODES),
+        }
+    })
+}
+
 impl Thread {
     /// The addresses in this thread's layout of that `part` of a room.
     fn addresses_of(&self, part: &Range<usize>) -> Range<usize> {
@@ -61,16 +79,18 @@ impl Thread {
         start + part.start..start + part.end
     }
 
-    /// The parts of a room that the thread uses now: its totals, and its block, values and frames.
+    /// The parts of a room that the thread uses now: its totals, its block, values and frames, and its tree.
     fn shared_parts(&self) -> impl Iterator<Item = Range<usize>> {
         let Extent { totals_bytes, body_bytes, frame_bytes, .. } = &self.extent;
         let totals = WHOLE_THREAD_OFFSET - totals_bytes.load(Relaxed)..WHOLE_THREAD_OFFSET;
-        let mut body = layout::LABEL..WHOLE_THREAD_OFFSET + body_bytes.load(Relaxed);
+        let mut body = layout::REQUEST..WHOLE_THREAD_OFFSET + body_bytes.load(Relaxed);
         let mut frames = layout::FRAMES..layout::FRAMES + frame_bytes.load(Relaxed);
         if body.end == frames.start {
             (body.end, frames.start) = (frames.end, frames.end);
         }
-        [totals, body, frames].into_iter().filter(|part| !part.is_empty())
+        let tree = tree_area(self.extent.more_nodes.get() as usize);
+        let tree = WHOLE_THREAD_OFFSET + tree.start..WHOLE_THREAD_OFFSET + tree.end;
+        [totals, body, frames, tree].into_iter().filter(|part| !part.is_empty())
     }
 
     /// The number of the thread's shared room, if it has one.
@@ -103,13 +123,15 @@ impl Thread {
     }
 
     /// Shares the `bytes` at `offset` from the [`Thread`], which have just been mapped, if the rest is shared.
-    pub(super) fn share_new_pages(&self, offset: isize, bytes: usize) {
-        let (Some(number), Some(callbacks)) = (self.shared_room(), CALLBACKS.get()) else { return };
-        let start = WHOLE_THREAD_OFFSET.wrapping_add_signed(offset);
+    /// Returns `false` if that fails.
+    pub(super) fn share_new_pages(&self, offset: isize, bytes: usize) -> bool {
+        let (Some(number), Some(callbacks)) = (self.shared_room(), CALLBACKS.get()) else {
+            return true;
+        };
+        let (start, _own) =
+            (WHOLE_THREAD_OFFSET.wrapping_add_signed(offset), luge_sys::OwnCode::enter());
         let room = (callbacks.map_shared_room)(number);
-        if !room.is_some_and(|room| self.share_part(&room, &(start..start + bytes))) {
-            (callbacks.on_unshared_thread)();
-        }
+        room.is_some_and(|room| self.share_part(&room, &(start..start + bytes)))
     }
 
     /// Lets go of any shared room, and leaves it as it is. The thread is then part of no recording, and has

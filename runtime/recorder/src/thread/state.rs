@@ -12,7 +12,8 @@ use luge_sys::buffer::{MappedBuffer, MappedList};
 use luge_sys::lock::Lock;
 
 use super::handshake::Handshake;
-use super::totals::Word;
+use super::tree::TreeHead;
+use super::word::Word;
 use crate::ring::BLOCK_BYTES;
 use crate::session::Session;
 use crate::switches::SwitchLog;
@@ -29,8 +30,10 @@ pub(crate) const PAYLOAD_WORDS: usize = (BLOCK_BYTES - HEADER_BYTES) / 8;
 /// Set in the key of a frame that lies on a stale one. The fast path then takes its exit for another
 /// function's, and gives up.
 pub(crate) const ON_STALE: u32 = 1;
+/// Set in the key of a frame whose call was counted at first, so that its start is late.
+pub(crate) const LATE: u32 = 2;
 
-/// One open call, on the thread's shadow stack.
+/// One open call, on the thread's shadow stack. A counted call has only `stack`, `key` and `caller`.
 #[repr(C)]
 pub(crate) struct Frame {
     pub start: Word,
@@ -46,6 +49,10 @@ pub(crate) struct Frame {
     pub key: AtomicU32,
     /// The call's values lie in [`Thread::values`] from its caller's end to this.
     pub values_end: AtomicU32,
+    /// The thread's position in its tree before the call. A counted call has `stack` plus one in place of the
+    /// owner. For the compiler's sleds that is the stack pointer at the function's edge, which the ABI keeps from
+    /// being as aligned as an owner's offset. So one comparison tells an exit that it ends a counted call.
+    pub caller: Word,
 }
 
 /// The event block that a thread is filling. The block is a whole, checksummed block after every commit, so
@@ -81,6 +88,19 @@ pub(crate) struct Extent {
     /// From the start of the [`Thread`] to the end of the values.
     pub body_bytes: AtomicUsize,
     pub frame_bytes: AtomicUsize,
+    /// How many nodes of the tree there is room for, beyond the first ones.
+    pub more_nodes: Word,
+}
+
+/// Where the fast paths find the index of the thread's tree; see [`super::tree_index`].
+#[repr(C)]
+pub(crate) struct TreeIndex {
+    /// The address of the first slot.
+    pub start: Word,
+    /// The offset in bytes of the last slot.
+    pub mask: AtomicU32,
+    /// Whether the tree takes no more contexts, so that other calls are counted by function.
+    pub is_full: AtomicBool,
 }
 
 /// Says which events a thread times, to learn what they cost. When zeroed, it times the next event of each
@@ -135,9 +155,20 @@ pub struct Thread {
     pub(crate) least_checked: Word,
     /// When the thread's recording began.
     pub(crate) started: Word,
-    /// An entry at or after this time goes to Rust, which calls `Callbacks::on_deadline`.
+    /// A timed entry at or after this time goes to Rust, for the timer or for a reading of the CPU clock.
     pub(crate) deadline: Word,
+    /// A timed event that comes this long after the last one goes to Rust, which looks for a wait.
+    pub(crate) long_gap: Word,
+    pub(crate) index: TreeIndex,
     pub(crate) extent: Extent,
+    /// When `Callbacks::on_deadline` is to be called.
+    pub(crate) timer_due: Word,
+    /// The time up to which the thread has spent its allowance of timed calls.
+    pub(crate) paid_until: Word,
+    /// Whether the state only serves to time the fast paths.
+    pub(crate) is_scratch: AtomicBool,
+    /// Whether a capture includes the thread's tree, as a snapshot needs.
+    pub(crate) captures_tree: AtomicBool,
     pub(crate) sampling: Sampling,
     /// How many calls are open beyond the last frame.
     pub(crate) too_deep: Word,
@@ -171,20 +202,24 @@ pub struct Thread {
     pub(crate) last_look: LastLook,
     /// A bit for each id of which the thread has abandoned a call. Ids that are far apart share one.
     pub(crate) abandoned: [Word; 256],
+    _shared_start: [PageStart; 0],
+    /// What the process that drains the thread wants of it. That process shares the fields from here on.
+    pub(crate) request: Word,
+    /// A copy of `sequence` for that process, made once the block is whole.
+    pub(crate) begun_sequence: Word,
+    pub(crate) tree_head: TreeHead,
     _page_start: [PageStart; 0],
     /// The fields from here on, and the frames, are what a reader needs after a kill.
     pub(crate) label: [Word; StackLabel::BYTES / 8],
-    /// The byte offset of the innermost frame. Frame 0 is no call, and has key 0.
+    /// The byte offset of the innermost timed call's frame. Frame 0 is no call, and has key 0.
     pub(crate) top: Word,
     /// The offset of the innermost frame whose entry has been stored.
     pub(crate) written: Word,
     /// The epoch that the thread has caught up with. The field lies here so that it is lost whenever `top`
     /// is.
     pub(crate) epoch: Word,
-    /// What the process that drains the thread wants of it.
-    pub(crate) request: Word,
-    /// A copy of `sequence` for that process, made once the block is whole.
-    pub(crate) begun_sequence: Word,
+    /// The size of the frames of the open counted calls, which lie above `top`.
+    pub(crate) counted: Word,
     pub(crate) block: Block,
     /// The first words of the open calls' values. More words may follow the struct; see [`Thread::values`].
     pub(crate) values: [Word; FIRST_VALUE_WORDS],
@@ -200,7 +235,7 @@ impl Thread {
     /// The key of the frame at `offset`.
     #[inline(always)]
     pub(crate) fn key(&self, offset: u64) -> u32 {
-        self.frame(offset).key.load(Relaxed) & !ON_STALE
+        self.frame(offset).key.load(Relaxed) & !(ON_STALE | LATE)
     }
 
     /// The stack pointer of the frame at `offset`.
@@ -221,9 +256,25 @@ impl Thread {
         self.values_above(offset.wrapping_sub(FRAME_BYTES), offset)
     }
 
-    /// The offset of the innermost frame, even if another thread reads it in the middle of a change.
+    /// Whether the call at `offset` was counted at first, so that its start is late.
+    #[inline(always)]
+    pub(crate) fn is_late(&self, offset: u64) -> bool {
+        self.frame(offset).key.load(Relaxed) & LATE != 0
+    }
+
+    /// The offset of the innermost timed call's frame, even if another thread reads it during a change.
     pub(crate) fn innermost(&self) -> u64 {
         self.top.get().min(self.extent.deepest.get())
+    }
+
+    /// The same for the innermost call of all, which may be a counted one.
+    #[inline(always)]
+    pub(crate) fn innermost_frame(&self) -> u64 {
+        self.top.get().saturating_add(self.counted.get()).min(self.extent.deepest.get())
+    }
+
+    pub(crate) fn open_counted_calls(&self) -> u64 {
+        (self.innermost_frame().saturating_sub(self.innermost())) / FRAME_BYTES
     }
 
     pub(crate) fn forget_open_calls(&self) {
@@ -231,6 +282,7 @@ impl Thread {
             self.frame(offset).seal.store(0, Relaxed);
         }
         self.top.set(0);
+        self.counted.set(0);
     }
 
     /// Forgets the counts of the recording that the thread was last part of.

@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use core::ptr;
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use luge_format::Ticks;
 use luge_format::checkpoint::{Counts, Mishap, Mishaps};
@@ -11,31 +11,9 @@ use luge_format::record::ID_SHIFT;
 use luge_format::sled::MAX_IDS;
 use luge_sys::Errno;
 use luge_sys::memory::Mapping;
-use zerocopy::FromZeros;
 
+use super::word::Word;
 use crate::ids;
-
-/// A word with one writer, which therefore needs no locked instruction.
-#[derive(FromZeros)]
-#[repr(transparent)]
-pub(crate) struct Word(pub AtomicU64);
-
-impl Word {
-    #[inline(always)]
-    pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-
-    #[inline(always)]
-    pub fn set(&self, value: u64) {
-        self.0.store(value, Relaxed);
-    }
-
-    #[inline(always)]
-    pub fn add(&self, amount: u64) {
-        self.set(self.get().wrapping_add(amount));
-    }
-}
 
 /// One function's [`Counts`], as they are gathered.
 #[repr(C, align(32))]

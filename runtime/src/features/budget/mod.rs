@@ -1,4 +1,5 @@
-//! Keeps a recording's overhead within its budget, by *shedding* the functions that are too hot for it.
+//! Keeps a recording's overhead within its budget. Functions that are too hot to be timed are counted, and
+//! those that are too hot even for that are *shed*.
 //!
 //! The cost of tracing is that of the fast paths, by [`luge_format::cost`], and all that the threads have
 //! measured into the session's ledger.

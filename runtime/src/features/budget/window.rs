@@ -1,5 +1,5 @@
-//! Measures the cost of a recording's calls over successive windows of time, and sheds the functions that are
-//! too hot.
+//! Measures the cost of a recording's calls over successive windows of time, and counts or sheds the functions
+//! that are too hot.
 //!
 //! This module neither allocates nor takes the control lock. So no client can hold it up, and a forked child,
 //! which has no thread to spare, can run it inside a traced call.
@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use luge_format::cost::CallCost;
 use luge_format::{Budget, Ticks};
-
 use luge_recorder::ledger::CallTime;
 use luge_recorder::session::Session;
 use luge_recorder::thread::registry;
+use luge_recorder::timing::{self, Counting};
 use luge_recorder::{ids, overheads, plan, record};
 use luge_sys::buffer::MappedList;
 use luge_sys::clock;
@@ -32,12 +32,28 @@ const OWN_SHARE: u64 = 5;
 #[derive(Clone, Copy, Default)]
 struct Function {
     has_values: bool,
+    /// Whether the function's calls are timed, and could be counted.
+    may_be_counted: bool,
+    /// Whether the function has been chosen to be shed.
     is_too_hot: bool,
     /// Whether a thread that has ended called the function.
     had_ended_thread: bool,
     /// The function's calls in all threads.
     usage: CallTime,
     cost_ns: u64,
+    /// What counting all of those calls would save.
+    saving_ns: u64,
+    /// One more than the index of the function's latest entry in [`Window::loads`].
+    latest_load: usize,
+}
+
+/// What is done to the functions that are too hot.
+#[derive(Clone, Copy, PartialEq)]
+enum Remedy {
+    /// Shed those that do not fit even once all that can be is counted.
+    Shed,
+    /// Count the calls of others, until the rest fits.
+    Count,
 }
 
 /// Running sums, as they were when a window began.
@@ -125,18 +141,20 @@ impl Window {
     fn weigh(&mut self, session: &Session) -> Option<()> {
         let own_clock = || clock::thread_cpu_ns();
         let (own_before_ns, budget) = (own_clock(), limit::get());
-        self.list_functions()?;
+        self.list_functions(session)?;
         let now = Readings::now(session);
         self.read_threads(session)?;
         match self.began.replace(now) {
             Some(began) => {
                 let passed = now.since(began);
                 self.work_out_costs(session, passed);
-                self.fit_threads(session, budget, passed);
-                self.fit_process(session, budget, passed);
+                self.fit_threads(session, budget, passed, Remedy::Shed);
+                self.fit_process(session, budget, passed, Remedy::Shed);
+                self.fit_threads(session, budget, passed, Remedy::Count);
+                self.fit_process(session, budget, passed, Remedy::Count);
                 // Only shedding all that a thread calls saves its set-up, so that is the last resort.
                 if self.to_shed.is_empty() && self.add_cost_of_threads(passed) {
-                    self.fit_process(session, budget, passed);
+                    self.fit_process(session, budget, passed, Remedy::Shed);
                 }
             }
             // Earlier calls belong to no window.
@@ -154,7 +172,8 @@ impl Window {
         Some(())
     }
 
-    fn list_functions(&mut self) -> Option<()> {
+    fn list_functions(&mut self, session: &Session) -> Option<()> {
+        let is_sampled = session.has_sampler() || session.settings.is_drained;
         catalog::with_timeout(Duration::ZERO, |catalog| {
             self.functions.grow_to(ids::in_use(), Function::default());
             self.recorded.clear();
@@ -162,8 +181,11 @@ impl Window {
                 if let Some(function) = self.functions.get_mut(id as usize)
                     && plan::is_recorded(id)
                 {
-                    *function =
-                        Function { has_values: described.has_values(), ..Function::default() };
+                    let has_values = described.has_values();
+                    let is_timed =
+                        matches!(timing::of(id), Counting::ForBudget | Counting::WhenHot);
+                    let may_be_counted = is_sampled && is_timed;
+                    *function = Function { has_values, may_be_counted, ..Function::default() };
                     self.recorded.push(id);
                 }
             }
@@ -179,9 +201,24 @@ impl Window {
             if !thread.is_in(session) || !thread.has_run() {
                 return;
             }
+            let first_load = self.loads.len();
             thread.take_recent_calls(&self.recorded, &mut |id, usage| {
-                self.functions[id as usize].usage += usage;
-                self.loads.push(Load { id, usage, cost_ns: 0, is_precious: false });
+                let recorded =
+                    self.functions.get_mut(id as usize).filter(|_| plan::is_recorded(id));
+                let Some(function) = recorded else { return };
+                function.usage += usage;
+                if function.latest_load <= first_load {
+                    self.loads.push(Load {
+                        id,
+                        usage: CallTime::default(),
+                        cost_ns: 0,
+                        is_precious: false,
+                    });
+                    function.latest_load = self.loads.len();
+                }
+                if let Some(load) = self.loads.get_mut(function.latest_load.wrapping_sub(1)) {
+                    load.usage += usage;
+                }
             });
             self.thread_ends.push(self.loads.len());
             yielder.yield_if_due();
@@ -191,7 +228,7 @@ impl Window {
 
     /// Gives each function its cost in the whole process.
     fn work_out_costs(&mut self, session: &Session, passed: Readings) {
-        let mut all_calls = 0;
+        let (mut all_calls, mut all_timed_calls) = (0, 0);
         for &id in self.recorded.iter() {
             let (function, charges) = (&mut self.functions[id as usize], session.ledger.take(id));
             function.usage += charges.of_ended_threads;
@@ -200,13 +237,22 @@ impl Window {
             function.cost_ns =
                 session.settings.rate.ns(Ticks(charges.slow.0.saturating_add(evaluation)));
             all_calls += function.usage.calls;
+            all_timed_calls += function.usage.calls.saturating_sub(function.usage.counted_calls);
         }
-        let fast_path = CallCost::new(self.cost_of_1000_ns, all_calls, passed.processor_ns);
+        let counted = overheads::cost_of_1000_counted_calls(session.settings.calibration);
+        let counted_ns = session.settings.rate.ns(counted);
+        let [timed_path, counted_path] = [self.cost_of_1000_ns, counted_ns]
+            .map(|warm_ns| CallCost::new(warm_ns, all_calls, passed.processor_ns));
         for &id in self.recorded.iter() {
             let function = &mut self.functions[id as usize];
-            let calls = function.usage.calls;
-            function.cost_ns += fast_path.of(calls, if function.has_values { calls } else { 0 });
-            function.cost_ns += share(passed.writing_ns, calls, all_calls);
+            let CallTime { calls, counted_calls, .. } = function.usage;
+            let timed = calls.saturating_sub(counted_calls);
+            function.cost_ns += timed_path.of(timed, if function.has_values { timed } else { 0 });
+            function.cost_ns += counted_path.of(counted_calls, 0);
+            function.cost_ns += share(passed.writing_ns, timed, all_timed_calls);
+            if function.may_be_counted {
+                function.saving_ns = function.cost_ns.saturating_sub(counted_path.of(calls, 0));
+            }
         }
     }
 
@@ -223,40 +269,59 @@ impl Window {
         true
     }
 
-    /// Chooses functions to shed until each thread's cost fits the budget, as a share of the time that
-    /// passed.
-    fn fit_threads(&mut self, session: &Session, budget: Budget, passed: Readings) {
-        for load in self.loads.iter_mut() {
-            let function = self.functions[load.id as usize];
-            load.cost_ns = share(function.cost_ns, load.usage.calls, function.usage.calls);
-            load.is_precious = is_precious(session, load.id);
-        }
+    /// Applies `remedy` until each thread's cost fits the budget, as a share of the time that passed.
+    fn fit_threads(&mut self, session: &Session, budget: Budget, passed: Readings, remedy: Remedy) {
         let mut start = 0;
         for thread in 0..self.thread_ends.len() {
             let end = self.thread_ends[thread];
-            self.fit(start..end, budget, passed.wall_ns);
+            self.fit(session, start..end, budget, passed.wall_ns, remedy);
             start = end;
         }
     }
 
-    /// Chooses functions to shed until the whole process's cost fits the budget, as a share of the CPU time
-    /// that it used.
-    fn fit_process(&mut self, session: &Session, budget: Budget, passed: Readings) {
-        self.loads.clear();
+    /// Applies `remedy` until the whole process's cost fits the budget, as a share of the CPU time that it used.
+    fn fit_process(&mut self, session: &Session, budget: Budget, passed: Readings, remedy: Remedy) {
+        let start = self.loads.len();
         for &id in self.recorded.iter() {
-            if let Function { usage, cost_ns: cost_ns @ 1.., .. } = self.functions[id as usize] {
-                self.loads.push(Load { id, usage, cost_ns, is_precious: is_precious(session, id) });
+            if let Function { usage, cost_ns: 1.., .. } = self.functions[id as usize] {
+                self.loads.push(Load { id, usage, cost_ns: 0, is_precious: false });
             }
         }
         let time_ns = passed.processor_ns.max(passed.wall_ns / LEAST_BUSY);
-        self.fit(0..self.loads.len(), budget, time_ns);
+        self.fit(session, start..self.loads.len(), budget, time_ns, remedy);
     }
 
-    fn fit(&mut self, loads: Range<usize>, budget: Budget, time_ns: u64) {
+    fn fit(
+        &mut self,
+        session: &Session,
+        loads: Range<usize>,
+        budget: Budget,
+        mut time_ns: u64,
+        remedy: Remedy,
+    ) {
+        let loads = &mut self.loads[loads];
+        for load in loads.iter_mut() {
+            let function = self.functions[load.id as usize];
+            let part_of = |ns| share(ns, load.usage.calls, function.usage.calls);
+            let is_counted = remedy == Remedy::Shed || !function.may_be_counted;
+            let saved_ns = if is_counted { part_of(function.saving_ns) } else { 0 };
+            load.cost_ns = part_of(function.cost_ns).saturating_sub(saved_ns);
+            time_ns = time_ns.saturating_sub(saved_ns);
+            load.is_precious = match remedy {
+                Remedy::Shed => is_precious(session, load.id),
+                Remedy::Count => function.saving_ns == 0 || !function.may_be_counted,
+            };
+        }
         let is_shed = |id| self.functions[id as usize].is_too_hot;
-        for load in too_hot(&mut self.loads[loads], budget, time_ns, &is_shed) {
-            self.functions[load.id as usize].is_too_hot = true;
-            self.to_shed.push(load.id);
+        for load in too_hot(loads, budget, time_ns, &is_shed) {
+            let function = &mut self.functions[load.id as usize];
+            if remedy == Remedy::Shed {
+                function.is_too_hot = true;
+                self.to_shed.push(load.id);
+            } else if !load.is_precious {
+                function.may_be_counted = false;
+                timing::set(load.id, Counting::Always);
+            }
         }
     }
 }

@@ -80,6 +80,10 @@ fn write_calls(session: &Session, out: &mut Output, buffer: &mut MappedBuffer) -
             is_whole = false;
         } else if thread.is_in(session) {
             thread.capture(buffer, false);
+            // Only a flight recorder's captures have the tree.
+            if session.is_stream() {
+                thread.append_tree(buffer, clock::now(), thread.read_cpu_clock());
+            }
             out.write(buffer.bytes());
         }
     });

@@ -29,6 +29,11 @@ pub fn of(recording: &Recording) -> Status {
         elapsed_ns: counted.anchor.monotonic_ns.saturating_sub(start.monotonic_ns),
         calls: counted.calls,
         calls_with_values: counted.calls_with_values,
+        counted_calls: counted.counted_calls,
+        cost_of_1000_counted_ns: session
+            .settings
+            .rate
+            .ns(overheads::cost_of_1000_counted_calls(session.settings.calibration)),
         measured_ns: counted.measured_ns,
         processor_ns: counted.processor_ns,
         lost_events: counted.lost_events,

@@ -214,7 +214,8 @@ impl ServerBudget {
 /// sites that are not timed, that is the costliest. Sites that only give `stack` its frames go before all.
 fn load(query: &ArmedQuery, SiteCost { site, ns, in_calls }: SiteCost) -> Load {
     let is_precious = query.program.site(site).is_some_and(|bound| bound.site.has_clauses());
-    let usage = CallTime { calls: 0, ticks: in_calls.max(query.clock.rate.ticks(ns)).0 };
+    let usage =
+        CallTime { ticks: in_calls.max(query.clock.rate.ticks(ns)).0, ..CallTime::default() };
     Load { id: site, usage, cost_ns: ns, is_precious }
 }
 

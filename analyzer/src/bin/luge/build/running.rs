@@ -97,7 +97,9 @@ fn program_variables(
 fn show(trace: PathBuf, flame: PathBuf, merge_generics: bool) -> Result {
     let mut traces = Traces { files: vec![trace], ..Traces::default() };
     traces.reading.merge_generics = merge_generics;
-    let mut report = Report::of(&reading::open(&traces.files, &traces.reading, Sources::Unused)?)?;
+    // The report ranks functions as the graph does.
+    let whole = reading::open(&traces.files, &traces.reading, Sources::Unused)?;
+    let mut report = Report::of(&whole.for_graph())?;
     report.keep_first(REPORTED);
     report.health.warnings.iter().for_each(output::warn);
     output::print_on_stderr(&report);

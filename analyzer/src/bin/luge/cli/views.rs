@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
-use luge_analyzer::{By, Condition, Metric, Rule, Selection, Weight};
+use luge_analyzer::{By, Clock, Condition, Metric, Rule, Selection, Weight};
 use luge_format::options::parse_duration;
 
 use super::Filter;
@@ -26,7 +26,7 @@ pub enum View {
     },
     /// Draw a flame graph
     Flame(Flame),
-    /// Compare two traces, or two saved `report --json`
+    /// Compare traces, or saved `report --json`
     Diff(Diff),
     /// Convert traces for another tool
     Export {
@@ -45,7 +45,7 @@ pub enum View {
 
 #[derive(Args, Default)]
 pub struct Report {
-    /// Put the most of this first: self, total, calls, mean, p50, p90, p99, max, ...; or name
+    /// Put the most of this first: self, total, self_cpu, calls, mean, p50, p90, p99, max, ...; or name
     #[arg(long, value_name = "METRIC", value_parser = order)]
     pub sort: Option<Order>,
     /// Show only the first N functions
@@ -109,12 +109,12 @@ pub struct Flame {
 
 #[derive(Args)]
 pub struct Diff {
-    /// The earlier trace or report
-    #[arg(value_name = "A")]
-    pub before: PathBuf,
-    /// The later one
-    #[arg(value_name = "B")]
-    pub after: PathBuf,
+    /// The earlier trace or report, and then the later one. With `--vs`, any number of earlier runs
+    #[arg(value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
+    /// The later runs. Medians are compared, and the spread of the runs shows what is noise
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    pub vs: Vec<PathBuf>,
     /// Exit with 3 if a function breaks this, as in 'app::parse:calls>+5%' or '*:p99>20ms'. Repeatable
     #[arg(long, value_name = "RULE")]
     pub fail_if: Vec<Rule>,
@@ -160,6 +160,9 @@ pub struct Reading {
     /// Only calls that took at most this long
     #[arg(long, value_name = "DUR", value_parser = parse_duration)]
     max_duration: Option<Duration>,
+    /// Elapsed time, or time on a processor [default: wall; cpu for the graph of a whole program]
+    #[arg(long, value_name = "wall|cpu", value_parser = clock)]
+    pub clock: Option<Clock>,
     /// Take all instances of a generic function as one function
     #[arg(long)]
     pub merge_generics: bool,
@@ -207,6 +210,14 @@ fn order(text: &str) -> Result<Order, String> {
     }
 }
 
+fn clock(text: &str) -> Result<Clock, String> {
+    match text {
+        "wall" => Ok(Clock::Wall),
+        "cpu" => Ok(Clock::Cpu),
+        _ => Err("choose `wall` or `cpu`".into()),
+    }
+}
+
 fn by(text: &str) -> Result<By, std::convert::Infallible> {
     Ok(match text {
         "host" => By::Host,
@@ -229,6 +240,19 @@ impl Tree {
     }
 }
 
+impl Diff {
+    /// The runs of each side.
+    pub fn sides(&self) -> Result<[&[PathBuf]; 2], &'static str> {
+        match (&self.files[..], &self.vs[..]) {
+            (both @ [_, _], []) => Ok([&both[..1], &both[1..]]),
+            (_, []) => Err(
+                "give two files, or several runs of each side as in `luge diff A1 A2 --vs B1 B2`",
+            ),
+            (before, after) => Ok([before, after]),
+        }
+    }
+}
+
 impl Reading {
     pub fn selection(&self) -> Selection {
         let mut selection = Selection::default();
@@ -236,6 +260,7 @@ impl Reading {
         selection = self.filter.skip.iter().fold(selection, Selection::skip);
         selection = self.process.iter().fold(selection, Selection::process);
         selection = self.thread.iter().fold(selection, Selection::thread);
+        selection = self.clock.into_iter().fold(selection, Selection::clock);
         selection = self.since.into_iter().fold(selection, Selection::since);
         selection = self.until.into_iter().fold(selection, Selection::until);
         selection = self.min_duration.into_iter().fold(selection, Selection::min_duration);

@@ -27,8 +27,11 @@ impl Rates {
         let since = |of: fn(&Status) -> u64| of(now).saturating_sub(of(before));
         let elapsed_ns = Some(since(|it| it.elapsed_ns)).filter(|&ns| ns > 0)? as f64;
         let (calls, processor_ns) = (since(|it| it.calls), since(|it| it.processor_ns));
-        let fast_paths = CallCost::new(now.cost_of_1000_ns, calls, processor_ns);
-        let fast_paths_ns = fast_paths.of(calls, since(|it| it.calls_with_values));
+        let counted_calls = since(|it| it.counted_calls).min(calls);
+        let [timed, counted] = [now.cost_of_1000_ns, now.cost_of_1000_counted_ns]
+            .map(|warm_ns| CallCost::new(warm_ns, calls, processor_ns));
+        let timed_ns = timed.of(calls - counted_calls, since(|it| it.calls_with_values));
+        let fast_paths_ns = timed_ns.saturating_add(counted.of(counted_calls, 0));
         let cost_ns = fast_paths_ns.saturating_add(since(|it| it.measured_ns)) as f64;
         let cost_ns = cost_ns.min(processor_ns as f64 * MOST_OVERHEAD / (MOST_OVERHEAD + 100.0));
         let untraced_ns = (processor_ns as f64 - cost_ns).max(elapsed_ns * LEAST_BUSY);

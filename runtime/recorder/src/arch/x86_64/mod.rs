@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 mod apx;
+mod calibration;
+mod counting;
 mod entry_points;
 mod handled;
 mod import_calls;
@@ -10,8 +12,10 @@ mod import_values;
 mod slow;
 mod trampoline;
 
+pub use calibration::calibrate;
+pub use counting::counting_trampoline;
 pub use handled::handler_trampoline;
 pub use import_calls::own_allocations;
 pub use import_frames::{end_unwound_calls, prepare_threads};
 pub use import_values::{ImportLayout, MAX_IMPORT_ARGUMENTS, ValueType};
-pub use trampoline::{import_trampoline, trampoline};
+pub use trampoline::{exit_keeping_flags, import_trampoline, trampoline};

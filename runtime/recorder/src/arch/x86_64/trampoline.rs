@@ -23,6 +23,8 @@ use crate::session::UNBUFFERED_EVENTS;
 use crate::shared::{SHARED, SHORTCUT, Shared, Shortcut};
 use crate::thread::state::{Frame, PAYLOAD_WORDS, Thread};
 use crate::thread::totals::{Counter, Totals};
+use crate::thread::tree::{Node, ROOT_OFFSET};
+use crate::thread::tree_index::BY_FUNCTION_OFFSET;
 use crate::thread::{attach, mapping};
 use crate::value::{MAX_CALL_WORDS, Value};
 
@@ -45,12 +47,20 @@ pub fn trampoline(role: Role, origin: Origin) -> Option<unsafe extern "C" fn()> 
     })
 }
 
+/// The trampoline of the compiler's exit sleds at which the flags are live, as before a conditional tail call.
+/// Its other trampolines change the flags, which no calling convention keeps across a call or a return.
+#[inline(never)]
+pub fn exit_keeping_flags() -> unsafe extern "C" fn() {
+    conditional_exit
+}
+
 /// The kind of site that calls a trampoline, which decides the registers to preserve.
 #[derive(Clone, Copy)]
 enum Caller {
     Plain,
     CCall,
     Compiled,
+    CompiledWithFlags,
     Import,
 }
 
@@ -63,8 +73,8 @@ impl Caller {
     const fn saved(self) -> usize {
         match self {
             Self::CCall => 0,
-            Self::Plain | Self::Import => 40,
-            Self::Compiled => 48,
+            Self::Plain | Self::Compiled | Self::Import => 40,
+            Self::CompiledWithFlags => 48,
         }
     }
 
@@ -74,7 +84,8 @@ impl Caller {
     }
 }
 
-const FRAMES: usize = mapping::FRAMES_OFFSET;
+pub(super) const FRAMES: usize = mapping::FRAMES_OFFSET;
+pub(super) const NODES: usize = offset_of!(Thread, tree_head) + ROOT_OFFSET;
 
 /// The offset, from the [`Thread`], of a field of its totals.
 const fn totals(field: usize) -> isize {
@@ -94,14 +105,16 @@ const fn word_value_head(is_result: bool, index: u8) -> u64 {
 macro_rules! trampolines {
     ($($name:ident: $role:ident, $path:literal, for $caller:ident, or else $hook:ident;)*) => {$(
         #[unsafe(naked)]
-        unsafe extern "C" fn $name() {
+        pub(super) unsafe extern "C" fn $name() {
             core::arch::naked_asm!(
                 include_str!("trampoline.s"),
                 concat!("luge_trampoline ", $path),
                 "luge_forget_macros",
                 ".purgem luge_forget_macros",
                 is_c_call = const Caller::$caller.is(Caller::CCall),
-                is_compiled = const Caller::$caller.is(Caller::Compiled),
+                is_compiled = const Caller::$caller.is(Caller::Compiled)
+                    | Caller::$caller.is(Caller::CompiledWithFlags),
+                keeps_flags = const Caller::$caller.is(Caller::CompiledWithFlags),
                 is_import = const Caller::$caller.is(Caller::Import),
                 saved = const Caller::$caller.saved(),
                 base = const Caller::$caller.base(),
@@ -185,6 +198,25 @@ macro_rules! trampolines {
                 seal = const FRAMES + offset_of!(Frame, seal),
                 key = const FRAMES + offset_of!(Frame, key),
                 values_end = const FRAMES + offset_of!(Frame, values_end),
+                caller = const FRAMES + offset_of!(Frame, caller),
+
+                counted = const offset_of!(Thread, counted),
+                long_gap = const offset_of!(Thread, long_gap),
+                index_start = const offset_of!(Thread, index.start),
+                index_mask = const offset_of!(Thread, index.mask),
+                is_tree_full = const offset_of!(Thread, index.is_full),
+                by_function = const BY_FUNCTION_OFFSET,
+                position = const offset_of!(Thread, tree_head.position),
+                counted_calls = const offset_of!(Thread, tree_head.counted_calls),
+                last_event = const offset_of!(Thread, tree_head.last_event),
+                node_tag = const NODES + offset_of!(Node, tag),
+                node_position = const NODES + offset_of!(Node, position),
+                node_counted = const NODES + offset_of!(Node, counted),
+                node_counted_until = const NODES + offset_of!(Node, counted_until),
+                node_timed = const NODES + offset_of!(Node, timed),
+                node_review_at = const NODES + offset_of!(Node, review_at),
+                node_own = const NODES + offset_of!(Node, own),
+                node_time_since_review = const NODES + offset_of!(Node, time_since_review),
 
                 short = const counter(offset_of!(Counter, short)),
                 long = const counter(offset_of!(Counter, long)),
@@ -222,6 +254,7 @@ trampolines! {
     exit: Exit, "exit", for Plain, or else event;
     compiled_enter: Enter, "enter", for Compiled, or else event;
     compiled_exit: Exit, "exit", for Compiled, or else event;
+    conditional_exit: Exit, "exit", for CompiledWithFlags, or else event;
     import_enter: Enter, "enter", for Import, or else event;
     import_exit: Exit, "exit", for Import, or else event;
     poll_enter: PollEnter, "enter", for CCall, or else poll_enter;

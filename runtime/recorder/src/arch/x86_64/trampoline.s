@@ -8,12 +8,12 @@
 // A plain sled stands in the middle of a function, where every register is live. The others are
 // C calls, whose two arguments are kept at [rsp-8] and [rsp-16].
 //
-// The compiler's sleds are plain ones that also keep the flags. An import's paths are plain too, and
-// are called by `import.s`, below a `SavedRegisters`. The frames of both are *exact*; see
+// The compiler's sleds are plain ones, of which a few also keep the flags. An import's paths are plain
+// too, and are called by `import.s`, below a `SavedRegisters`. The frames of both are *exact*; see
 // `luge_format::stack`.
 //
 // On every path:   rcx  the thread, which is busy
-//                  rsi  the offset of the innermost frame
+//                  rsi  the offset of the innermost timed call's frame
 //                  8f   gives up
 
 // Saves registers, unless the sled is a C call.
@@ -42,14 +42,30 @@
     mov \register, [rsp + 8 + {saved} + 8 * \registers]
 .endm
 
-// The stack pointer that a frame keeps.
+// The stack pointer that a frame keeps, unless an import has jumped to the function.
 .macro luge_load_stack register
   .if {is_import}
     mov \register, [rsp + {saved_stack}]
-  .elseif {is_compiled}
-    mov \register, [rsp + 4]
   .else
-    lea \register, [rsp + {base} + {saved}]
+    lea \register, [rsp + {base} + {saved} - {is_compiled}]
+  .endif
+.endm
+
+// Sets the carry flag if an import has jumped to the function, which has the compiler's sleds.
+.macro luge_test_jumped_to register
+    lea \register, [rip + {divert} + {divert_bytes} - 1]
+    sub \register, [rsp + {base} + {saved}]
+    cmp \register, {divert_bytes}
+.endm
+
+// The stack pointer that a frame keeps in any case: `stack_at_edge`. `half` is the low half of `whole`.
+.macro luge_find_stack half, whole
+  .if {is_compiled}
+    luge_test_jumped_to \whole
+    sbb \whole, \whole
+    lea \half, [rsp + 8 * \whole + {base} + {saved} - 1]
+  .else
+    luge_load_stack \half
   .endif
 .endm
 
@@ -60,7 +76,7 @@
   .if {is_import}
     mov rdi, rsp
   .else
-    luge_load_stack edi
+    luge_find_stack edi, rdi
   .endif
 .endm
 
@@ -72,7 +88,7 @@
 
 .macro luge_return
     .cfi_remember_state
-  .if {is_compiled}
+  .if {keeps_flags}
     pop rax
     .cfi_adjust_cfa_offset -8
     add al, 127
@@ -100,22 +116,16 @@
     .cfi_offset rip, -136
   .endif
     luge_save rax, rcx, rdx, rsi, rdi
-  .if {is_compiled}
+  .if {keeps_flags}
     lahf
     seto al
     push rax
     .cfi_adjust_cfa_offset 8
-    fnstcw [rsp + 2]
-    test byte ptr [rsp + 3], {own_mark} >> 8
+  .endif
+  .if {is_compiled}
+    fnstcw [rsp - 2]
+    test byte ptr [rsp - 1], {own_mark} >> 8
     jnz 27f
-    // `stack_at_edge`, which is kept beside the flags.
-    mov rax, [rsp + {base} + {saved}]
-    lea rdx, [rip + {divert}]
-    sub rax, rdx
-    cmp rax, {divert_bytes}
-    sbb rax, rax
-    lea eax, [rsp + 8 * rax + {base} + {saved} - 1]
-    mov [rsp + 4], eax
   .endif
   .if {is_c_call}
     mov [rsp - 8], rdi
@@ -250,7 +260,7 @@
     luge_load_key eax
     or eax, \tag
     mov [rcx + rdx + {queue}], eax
-    luge_load_stack eax
+    luge_find_stack eax, rax
     mov [rcx + rdx + {queue} + 4], eax
     inc rdi
     mov [rcx + {queued}], rdi
@@ -349,21 +359,53 @@
 .macro luge_nothing
 .endm
 
-// `Recorder::enter`, and for a poll `enter_poll`.
+// `Thread::context_of_call`, for a context that is known. Leaves its offset in edi.
+// `luge_find_context_rarely` must follow, out of line.
+.macro luge_find_context
+    mov edx, [rcx + {position}]
+60: shl rdx, 32
+    luge_load_key eax
+    or rdx, rax
+    xor eax, eax
+    crc32 rax, rdx
+61: and eax, [rcx + {index_mask}]
+    mov rdi, [rcx + {index_start}]
+    mov edi, [rdi + rax]
+    cmp rdx, [rcx + rdi + {node_tag}]
+    jne 62f
+    mov edi, [rcx + rdi + {node_position}]
+.endm
+
+.macro luge_find_context_rarely
+62: add eax, 4
+    test edi, edi
+    jnz 61b
+    cmp byte ptr [rcx + {is_tree_full}], 0
+    je 8f
+    shr rdx, 32
+    cmp edx, {by_function}
+    mov edx, {by_function}
+    jne 60b
+    jmp 8f
+.endm
+
+// `Recorder::enter`, and for a poll `enter_poll`. Here rsi is the offset of the innermost frame of all.
 .macro luge_enter
+    add rsi, [rcx + {counted}]
     cmp rsi, [rcx + {deepest}]
     jae 8f
   .if {is_c_call}
     mov r8, rdi
   .endif
     // `luge_format::stack::is_above`.
-    test byte ptr [rcx + rsi + {stack}], 1
   .if {is_compiled}
-    jz 51f
+    luge_test_jumped_to rax
+    jb 8f
     luge_load_stack eax
     sub eax, [rcx + rsi + {stack}]
-    jns 8f
+    jns 50f
   .else
+    test byte ptr [rcx + rsi + {stack}], 1
     jnz 50f
   .endif
 51:
@@ -373,19 +415,49 @@
     cmp edx, [rdi + {layout_room}]
     jae 8f
   .endif
-    // The clock comes first: the processor does what follows a read of it while it waits.
+    luge_find_context
+  .if !({is_import} || {is_c_call})
+    mov rax, [rcx + rdi + {node_counted}]
+    cmp rax, [rcx + rdi + {node_counted_until}]
+    .if {is_compiled}
+      jae 64f
+      luge_enter_counted
+    .else
+      jb 63f
+    .endif
+64: mov rax, [rcx + rdi + {node_timed}]
+    cmp rax, [rcx + rdi + {node_review_at}]
+    jae 8f
+  .endif
+    cmp rsi, [rcx + {top}]
+    jne 8f
+    // The clock comes early: the processor does what follows a read of it while it waits.
     rdtsc
     shl rdx, 32
     or rax, rdx
     cmp rax, [rcx + {deadline}]
     jae 8f
+    // `Recorder::pass_time`.
+    mov rdx, rax
+    sub rdx, [rcx + {last_event}]
+    cmp rdx, [rcx + {long_gap}]
+    jae 8f
+    mov [rcx + {last_event}], rax
+    inc qword ptr [rcx + rdi + {node_timed}]
+    mov rdi, [rcx + rdi + {node_position}]
+    mov [rcx + rsi + {start} + {frame}], rax
+    mov rax, [rcx + {position}]
+    mov [rcx + {position}], rdi
+    mov [rcx + rsi + {caller} + {frame}], rax
+    mov eax, eax
+    add [rcx + rax + {node_own}], rdx
     add rsi, {frame}
     mov edx, [rcx + rsi + {values_end} - {frame}]
-    mov [rcx + rsi + {start}], rax
   .if {is_import}
+    mov rdi, [rsp + {saved_layout}]
     luge_take_arguments
-    mov rax, [rcx + rsi + {start}]
   .endif
+    mov rax, [rcx + rsi + {start}]
     mov [rcx + rsi + {values_end}], edx
     luge_load_key edi
     mov [rcx + rsi + {key}], edi
@@ -413,13 +485,74 @@
   .if {is_import}
     luge_take_large rdi, rdx
   .endif
-  .if !{is_compiled}
+    luge_find_context_rarely
+  .if !({is_import} || {is_c_call} || {is_compiled})
+63: luge_enter_counted
+  .endif
+  .if {is_compiled}
+50: test byte ptr [rcx + rsi + {stack}], 1
+    jz 51b
+  .else
 50: luge_load_stack eax
     sub eax, [rcx + rsi + {stack}]
     cmp eax, 2 * (1 - {is_import})
     jl 51b
-    jmp 8f
   .endif
+    jmp 8f
+.endm
+
+// `Recorder::enter_counted`. rdi: the context. rax: its count.
+.macro luge_enter_counted
+    inc rax
+    mov [rcx + rdi + {node_counted}], rax
+    inc qword ptr [rcx + {counted_calls}]
+    mov eax, [rcx + {position}]
+    mov [rcx + rsi + {caller} + {frame}], eax
+    mov [rcx + rsi + {key} + {frame}], edx
+    luge_load_stack eax
+    mov [rcx + rsi + {stack} + {frame}], eax
+    inc eax
+    mov [rcx + rsi + {caller} + {frame} + 4], eax
+    add qword ptr [rcx + {counted}], {frame}
+    mov [rcx + {position}], edi
+    luge_done
+.endm
+
+// `Recorder::exit_counted`. rdx: the size of the counted calls' frames.
+.macro luge_exit_counted
+    add rsi, rdx
+    luge_load_key edi
+    cmp edi, [rcx + rsi + {key}]
+    jne 8f
+    luge_load_stack eax
+    cmp eax, [rcx + rsi + {stack}]
+  .if {is_compiled}
+    jne 8f
+  .else
+    je 67f
+    luge_match_distance 67f
+  .endif
+67: mov eax, [rcx + rsi + {caller}]
+    mov [rcx + {position}], eax
+    sub rdx, {frame}
+    mov [rcx + {counted}], rdx
+    luge_done
+.endm
+
+// `ExitDistances::contains`, for the key in edi. Goes on at `matched` with that key, or else gives up.
+.macro luge_match_distance matched
+    shr edi, {id_shift}
+    lea rax, [rip + {exit_distances}]
+    mov rdi, [rax + 8 * rdi]
+39: movsx eax, di
+    lea eax, [rsp + 8 * rax + {base} + {saved}]
+    cmp eax, [rcx + rsi + {stack}]
+    jne 30f
+    luge_load_key edi
+    jmp \matched
+30: shr rdi, 16
+    jnz 39b
+    jmp 8f
 .endm
 
 // Puts the value that `source` describes at word `at` of the values, and moves that on. So many more
@@ -461,6 +594,17 @@
 // rdi: the key. rdx: the duration. For a poll, [rsp-8] is the future's address, [rsp-16] whether
 // it is ready, [rsp-24] its birth, and if it is ready [rsp-32] its age.
 .macro luge_exit
+    mov rdx, [rcx + {counted}]
+    test rdx, rdx
+  .if {is_compiled}
+    jz 66f
+    luge_exit_counted
+66:
+  .elseif {is_import} || {is_c_call}
+    jnz 8f
+  .else
+    jnz 65f
+  .endif
   .if {is_c_call}
     mov r8, [rdi]
     xor eax, eax
@@ -484,7 +628,11 @@
   .else
     jne 36f
   .endif
-37: sub rdx, [rcx + rsi + {start}]
+37: mov rax, rdx
+    sub rax, [rcx + {last_event}]
+    cmp rax, [rcx + {long_gap}]
+    jae 8f
+    sub rdx, [rcx + rsi + {start}]
     // Less than the callees took means that the clock stepped back.
     cmp rdx, [rcx + rsi + {child}]
     jl 8f
@@ -534,19 +682,10 @@
     luge_store_rarely
 
   .if !({is_compiled} || {is_import})
-    // `ExitDistances::contains`.
-36: shr edi, {id_shift}
-    lea rax, [rip + {exit_distances}]
-    mov rdi, [rax + 8 * rdi]
-39: movsx eax, di
-    lea eax, [rsp + 8 * rax + {base} + {saved}]
-    cmp eax, [rcx + rsi + {stack}]
-    jne 30f
-    luge_load_key edi
-    jmp 37b
-30: shr rdi, 16
-    jnz 39b
-    jmp 8f
+36: luge_match_distance 37b
+  .endif
+  .if !({is_compiled} || {is_import} || {is_c_call})
+65: luge_exit_counted
   .endif
 
   .if {is_c_call}
@@ -563,9 +702,19 @@
   .endif
 .endm
 
-// Counts the call in that field of its counter, adds its time to its function and its caller, and
-// pops it. Counters lie below the thread, so the key is negated.
+// Counts the call in that field of its counter, adds its time to its context, its function and its
+// caller, and pops it. Counters lie below the thread, so the key is negated.
 .macro luge_count field
+    mov rax, [rcx + rsi + {start}]
+    add rax, rdx
+    sub rax, [rcx + {last_event}]
+    add [rcx + {last_event}], rax
+    mov edi, [rcx + {position}]
+    add [rcx + rdi + {node_own}], rax
+    add [rcx + rdi + {node_time_since_review}], rdx
+    mov rax, [rcx + rsi + {caller}]
+    mov [rcx + {position}], rax
+    luge_load_key edi
     neg rdi
     inc qword ptr [rcx + rdi + \field]
     add [rcx + rsi + {child} - {frame}], rdx
@@ -802,5 +951,10 @@
   .irp name, load_plan, queue, load_stack, describe, take, take_large, take_arguments, store_entries
     .purgem luge_\name
   .endr
-  .purgem luge_queue_poll
+  .irp name, queue_poll, test_jumped_to, find_stack, find_context, find_context_rarely, enter_counted
+    .purgem luge_\name
+  .endr
+  .irp name, exit_counted, match_distance
+    .purgem luge_\name
+  .endr
 .endm

@@ -1,4 +1,4 @@
-//! Each thread's two thread-local words, which assembly can reach without a call.
+//! Each thread's thread-local words, which assembly can reach without a call.
 //!
 //! The words are found through a TLS descriptor, because the initial-exec model would stop a library from
 //! loading. They have a fixed offset from the thread pointer, except in a library that is loaded late and has
@@ -25,6 +25,10 @@ pub enum ThreadWord {
     /// Points to the thread's state for queries.
     Queries = 8,
 }
+
+/// The offset, from the first word, of a byte that is set while the thread may have the own-code mark. A path
+/// that must be very short tests that, as reading the mark itself takes longer.
+pub const MAY_BE_MARKED_OFFSET: isize = 16;
 
 /// The first word's offset from the thread pointer, once that is known to be the same in every thread.
 static FIXED_OFFSET: AtomicIsize = AtomicIsize::new(0);
@@ -60,8 +64,8 @@ extern "C" fn find() -> Found {
         ".pushsection .tbss.luge_thread,\"awT\",@nobits",
         ".balign 8",
         ".type luge_thread_{id}, @object",
-        "luge_thread_{id}: .zero 16",
-        ".size luge_thread_{id}, 16",
+        "luge_thread_{id}: .zero 24",
+        ".size luge_thread_{id}, 24",
         ".popsection",
         // Another version of luge may be assembled into the same object, with words of its own.
         id = sym ID,
@@ -138,6 +142,26 @@ impl ThreadWord {
             unsafe { self.set(NEW) };
         }
     }
+}
+
+/// Sets the byte at [`MAY_BE_MARKED_OFFSET`], if the words have a fixed offset. Returns its value before.
+#[inline(always)]
+pub(crate) fn swap_may_be_marked(value: u8) -> u8 {
+    let (offset, mut before) = (FIXED_OFFSET.load(Relaxed), 0);
+    if offset != 0 {
+        // SAFETY: the offset is that of this thread's byte.
+        unsafe {
+            asm!(
+                "mov {before}, fs:[{offset}]",
+                "mov fs:[{offset}], {value}",
+                before = out(reg_byte) before,
+                offset = in(reg) offset + MAY_BE_MARKED_OFFSET,
+                value = in(reg_byte) value,
+                options(nostack, preserves_flags),
+            );
+        }
+    }
+    before
 }
 
 /// Makes the calling thread one of luge's own.

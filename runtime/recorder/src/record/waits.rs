@@ -1,0 +1,114 @@
+//! Gives the time between two timed events to its owner, and finds out how much of it the thread waited.
+//!
+//! A wait lies within one *gap* between events. Reading the thread's CPU clock is a system call, so a thread
+//! does that only after a long gap. What counts as long follows the waits that the thread turns out to have.
+
+use core::ops::RangeInclusive;
+
+use luge_format::{Ticks, record};
+use luge_sys::{OwnCode, clock};
+
+use super::recorder::Recorder;
+use crate::thread::records::RecordWriter;
+use crate::thread::tree_capture::CpuReading;
+
+/// The range of the shortest gap after which the CPU clock is read.
+const LONG_GAP_NS: RangeInclusive<u64> = 2_000..=100_000;
+/// A thread with no long gaps reads the clock this often, to see whether it has shorter waits.
+const READING_INTERVAL_NS: u64 = 10_000_000;
+/// The two clocks cannot be read at one instant, so a shorter wait may be none.
+const SHORTEST_WAIT_NS: u64 = 1_000;
+/// Shorter gaps are looked at if more than one part in this many of the time was waits that have no place.
+const MOST_UNPLACED: u64 = 50;
+
+fn read_cpu_clock() -> CpuReading {
+    let _own = OwnCode::enter();
+    let cpu_ns = clock::thread_cpu_ns();
+    CpuReading { at: clock::now(), cpu_ns, is_running: true }
+}
+
+impl Recorder<'_> {
+    /// Takes the first reading of the CPU clock, as the thread joins a recording.
+    pub fn begin_waits(self) {
+        self.long_gap.set(self.session().settings.rate.ticks(*LONG_GAP_NS.end()).0);
+        self.note_reading(read_cpu_clock());
+    }
+
+    fn note_reading(self, reading: CpuReading) {
+        self.tree_head.own_reading.set(reading);
+        self.reset_deadline();
+    }
+
+    fn next_reading(self) -> Ticks {
+        let interval = self.session().settings.rate.ticks(READING_INTERVAL_NS);
+        Ticks(self.tree_head.own_reading.at.get().saturating_add(interval.0))
+    }
+
+    /// Sends the first timed entry to Rust after the timer or a reading of the CPU clock is due.
+    pub fn reset_deadline(self) {
+        self.deadline.set(self.timer_due.get().min(self.next_reading().0));
+    }
+
+    /// Gives the time up to `now` to the innermost timed call. At an entry, a reading may be due.
+    #[inline(always)]
+    pub fn pass_time(self, now: Ticks, is_entry: bool) {
+        let mut gap = now.0.wrapping_sub(self.tree_head.last_event.get());
+        if gap >= self.long_gap.get() || (is_entry && now >= self.next_reading()) {
+            gap = self.look_for_wait(gap, now);
+        }
+        self.tree_head.last_event.set(now.0);
+        self.tree().node(self.tree().position().owner).own.add(gap);
+    }
+
+    /// Gives the time since the last event to no call, as luge has spent it. Returns the time now.
+    pub fn skip_own_time(self) -> Ticks {
+        let (head, now) = (&self.tree_head, clock::now());
+        if let Some(spent) = now.0.checked_sub(head.last_event.get()) {
+            head.slow_paths.add(spent);
+            head.last_event.set(now.0);
+        }
+        now
+    }
+
+    /// Reads the CPU clock after a `gap` that ends `now`. Returns the gap, or zero if the clock has jumped.
+    #[cold]
+    #[inline(never)]
+    fn look_for_wait(self, gap: u64, now: Ticks) -> u64 {
+        let (rate, earlier) = (self.session().settings.rate, self.tree_head.own_reading.get());
+        let reading = read_cpu_clock();
+        self.note_reading(reading);
+        if gap.cast_signed() < 0 || self.is_absurd(gap) {
+            return 0;
+        }
+        let (waited, long_gap) = (reading.waited_since(earlier, rate).0, self.long_gap.get());
+        let passed = reading.at.since(earlier.at).0;
+        // A reading of zero means that the kernel has refused the clock.
+        let is_known = reading.cpu_ns != 0 && !self.is_absurd(passed);
+        let has_waited = is_known && waited >= rate.ticks(SHORTEST_WAIT_NS).0;
+        let waited = if has_waited { waited } else { 0 };
+        let placed = if gap >= long_gap { waited.min(gap) } else { 0 };
+        self.tree_head.unplaced_waits.add(waited - placed);
+        if placed > 0 {
+            self.tree().node(self.tree().position().owner).waited.add(placed);
+            self.store_wait(gap, now, Ticks(placed));
+        }
+        let next_long_gap = if waited - placed > passed / MOST_UNPLACED {
+            long_gap / 2
+        } else if placed > gap / 4 {
+            long_gap.min(gap / 4 * 3)
+        } else {
+            long_gap + long_gap / 4
+        };
+        let [least, most] = [*LONG_GAP_NS.start(), *LONG_GAP_NS.end()].map(|ns| rate.ticks(ns).0);
+        self.long_gap.set(next_long_gap.max(least).min(most));
+        gap
+    }
+
+    /// Stores that the innermost timed call `waited` in the `gap` that ends `now`, if that call will be stored.
+    fn store_wait(self, gap: u64, now: Ticks, waited: Ticks) {
+        if self.top.get() > 0 && gap >= self.min_duration.get() {
+            self.store_entries();
+            self.append(3).put_all(record::wait(now, waited));
+        }
+    }
+}

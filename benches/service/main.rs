@@ -1,6 +1,6 @@
 //! What luge costs the example's HTTP server, under load from loopback.
 //!
-//! Give `throughput`, `budget`, `stall` or `soak` to run only that part. The last takes ten minutes.
+//! Give `throughput`, `start`, `budget`, `stall` or `soak` to run only that part. The last takes ten minutes.
 
 #[path = "../../examples/server/src/connection.rs"]
 mod connection;
@@ -10,7 +10,7 @@ mod stall;
 #[path = "../table.rs"]
 mod table;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use luge_tests::Run;
 use rig::{LOGGING, Load, Placement, SHIFTED, Server, WITH_LUGE, WITHOUT};
@@ -19,6 +19,7 @@ use table::Target::{self, AtMost};
 fn main() {
     let parts = [
         ("throughput", throughput as fn()),
+        ("start", first_second),
         ("budget", budget),
         ("stall", stall::run),
         ("soak", soak::run),
@@ -84,6 +85,34 @@ fn throughput() {
         ("Dormant, with ten messages a request", "", logging, AtMost(0.2)),
     ] {
         table::row(measure, measured, loss, "% less throughput", target);
+    }
+}
+
+/// The cost of a flight recorder's whole first second, and how many functions it has shed soon after.
+fn first_second() {
+    const STARTS: usize = 15;
+    const REQUESTS: usize = 128;
+    for (measure, timing, target) in [
+        ("A flight recorder's first second", "auto", AtMost(5.0)),
+        ("The same with `--timing all`", "all", Target::None),
+    ] {
+        let (mut losses, mut shed) = (Vec::new(), Vec::new());
+        for _ in 0..STARTS {
+            let servers = [&*WITHOUT, &*WITH_LUGE].map(|it| Server::start(it, Placement::Shared));
+            let mut loads = servers.each_ref().map(Load::on);
+            loads.iter_mut().for_each(|load| load.run_for(Duration::from_millis(100)));
+            servers[1].luge(&["start", "--timing", timing]).succeeds();
+            let (began, mut plain, mut traced) = (Instant::now(), Duration::ZERO, Duration::ZERO);
+            while began.elapsed() < Duration::from_secs(1) {
+                traced += loads[1].run(REQUESTS);
+                plain += loads[0].run(REQUESTS);
+            }
+            losses.push(100.0 * (1.0 - plain.div_duration_f64(traced)));
+            loads[1].run_for(Duration::from_secs(1));
+            shed.push(servers[1].snapshot().unwrap().0["shed"].as_array().unwrap().len() as f64);
+        }
+        let measured = format!("{} functions shed", median(shed));
+        table::row(measure, &measured, median(losses), "% less throughput", target);
     }
 }
 

@@ -147,12 +147,13 @@ impl FlameGraph {
         let mut subtitle = match tree.clock {
             Clock::Wall => format!("{traced} in traced calls, during {took}. Click to zoom."),
             Clock::Cpu => {
-                format!("{traced}, during {took}. {}", text::waiting_left_out(tree.off_cpu_ns))
+                let waiting = text::duration(tree.off_cpu_ns.unwrap_or(0));
+                format!("{traced} of CPU, during {took}; `--clock wall` adds {waiting} of waiting.")
             }
         };
         subtitle.extend(text::overhead(tree.overhead_ns).map(|note| format!(" {note}")));
         if tree.rows.iter().any(|row| row.is_estimated) {
-            subtitle += " Hot calls' times are from samples.";
+            subtitle += " Partly sampled.";
         }
         subtitle += &caveats_of_tree(tree);
         Self::new(stacks, subtitle, tree.is_reversed)

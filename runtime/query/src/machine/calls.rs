@@ -28,6 +28,12 @@ impl<M: Memory> ThreadState<M> {
         self.open_calls().last().map_or(0, |frame| frame.values.end)
     }
 
+    /// Leaves time that queries have `spent` out of the durations of the open calls.
+    #[inline]
+    pub fn leave_out(&mut self, spent: Ticks) {
+        self.spent = self.spent.wrapping_add(spent.0);
+    }
+
     /// When the innermost open call began, if that is a call of `site`.
     pub fn start_of_innermost(&self, site: u32) -> Option<Ticks> {
         self.open_calls().last().filter(|frame| frame.site == site).map(|frame| Ticks(frame.start))

@@ -43,7 +43,7 @@ pub struct ThreadState<M: Memory = Reserved> {
     /// The thread's name, padded with zeros.
     pub name: [u8; 16],
     /// The ticks that queries have taken of the thread, which durations leave out.
-    pub spent: u64,
+    pub(super) spent: u64,
     /// How many of the frames are open calls.
     pub(super) depth: usize,
     /// How many calls are open beyond the last frame.

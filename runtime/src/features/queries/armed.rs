@@ -1,9 +1,8 @@
 //! One query, as traced threads see it.
-#![allow(unsafe_code)]
 
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use luge_format::Budget;
 use luge_format::import::Import;
@@ -12,23 +11,20 @@ use luge_query::protocol::Gap;
 use luge_query::{Clock, Host, Needs, Query, SharedState, Table, ThreadState, Value};
 use luge_recorder::ids::ById;
 use luge_recorder::plan;
-use luge_recorder::query_queue::MAX_QUERIES;
 use luge_sys::lock::Lock;
 use luge_sys::memory::MappedBox;
 use luge_sys::wait::Wakeup;
 use zerocopy::FromZeros;
 
 use super::event_costs::EventCosts;
-use super::memory::Growing;
+use super::memory::{Growing, ReplaceableBox};
 use super::statics;
+use super::turn::QueryId;
 use crate::expose::Exposed;
 use crate::features::messages::ChannelRing;
 use crate::recording::feature;
 use crate::sites::skipped;
 
-/// The queries whose probes fire, each in its place.
-pub static FIRING: [AtomicPtr<ArmedQuery>; MAX_QUERIES] =
-    [const { AtomicPtr::new(ptr::null_mut()) }; MAX_QUERIES];
 /// Woken when servers should look at threads soon.
 pub static SERVERS_WAKEUP: Wakeup = Wakeup::new();
 /// When the next round of a forked child is due, in ticks. It is zero while each event is reported at once.
@@ -59,7 +55,7 @@ impl SiteSet {
         self.word(site).load(Relaxed) >> (site % 64) & 1 != 0
     }
 
-    /// Returns whether it is new.
+    /// Returns whether `site` is new to the set.
     fn insert(&self, site: u32) -> bool {
         self.word(site).fetch_or(1 << (site % 64), Relaxed) >> (site % 64) & 1 == 0
     }
@@ -79,15 +75,12 @@ pub struct KnownObjects {
 /// A query, as traced threads see it.
 pub struct ArmedQuery {
     pub program: Query,
-    /// The query's variables, which it owns. A forked child gets new ones.
-    pub shared: AtomicPtr<SharedState<Growing>>,
+    /// The query's variables. A forked child gets new ones.
+    pub shared: ReplaceableBox<SharedState<Growing>>,
     pub clock: Clock,
     pub budget: Budget,
     pub event_costs: EventCosts,
-    /// The query's place in [`FIRING`].
-    pub place: usize,
-    /// Tells the query from others that have had that place.
-    pub serial: u64,
+    pub id: QueryId,
     /// The process that the query is at work in.
     pub pid: AtomicU32,
     pub sites: MappedBox<Sites>,
@@ -99,13 +92,6 @@ pub struct ArmedQuery {
     pub known_objects: Lock<KnownObjects>,
     /// What the query does not cover. The list only grows.
     pub gaps: Lock<Vec<(Gap, String)>>,
-}
-
-impl Drop for ArmedQuery {
-    fn drop(&mut self) {
-        // SAFETY: the variables are this query's own, and no probe of it runs any more.
-        drop(unsafe { MappedBox::from_raw(*self.shared.get_mut()) });
-    }
 }
 
 impl Host for ArmedQuery {
@@ -123,10 +109,10 @@ impl Host for ArmedQuery {
 }
 
 /// Variables for `query` that are all zero.
-pub fn new_variables(query: &Query) -> Option<*mut SharedState<Growing>> {
+pub fn new_variables(query: &Query) -> Option<MappedBox<SharedState<Growing>>> {
     let mut shared = MappedBox::<SharedState<Growing>>::zeroed()?;
     shared.prepare(query).ok()?;
-    Some(shared.into_raw().as_ptr())
+    Some(shared)
 }
 
 impl ArmedQuery {
@@ -160,18 +146,13 @@ impl ArmedQuery {
         self.pid.load(Relaxed) == std::process::id()
     }
 
-    pub fn shared(&self) -> &SharedState<Growing> {
-        // SAFETY: variables are freed only with the query. Those that a child replaces are leaked.
-        unsafe { &*self.shared.load(Acquire) }
-    }
-
     pub fn has_exited(&self) -> bool {
-        self.shared().has_exited.load(Relaxed)
+        self.shared.has_exited.load(Relaxed)
     }
 
     /// Only `END` fires after this.
     pub fn close(&self) {
-        self.shared().has_exited.store(true, SeqCst);
+        self.shared.has_exited.store(true, SeqCst);
     }
 
     pub fn machine<'a>(
@@ -179,7 +160,7 @@ impl ArmedQuery {
         own: &'a mut ThreadState<Growing>,
         table: &'a mut Table<Growing>,
     ) -> Machine<'a> {
-        let (query, shared) = (&self.program, self.shared());
+        let (query, shared) = (&self.program, &*self.shared);
         Machine { query, shared, host: self, clock: self.clock, thread: own, table }
     }
 

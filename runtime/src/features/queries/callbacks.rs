@@ -19,8 +19,8 @@ use luge_sys::{OwnCode, clock};
 use zerocopy::IntoBytes;
 
 use super::armed::Machine;
+use super::batch::{Immediate, Subject};
 use super::thread::QueryThread;
-use super::turn::{Immediate, Subject};
 use super::{child, losses, plans};
 use crate::features::messages::{self, ChannelRing, OBSERVER, Observer};
 

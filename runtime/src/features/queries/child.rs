@@ -5,8 +5,7 @@
 //! send the reports, every so often, and the last one goes at `exit`.
 
 use std::mem::forget;
-use std::ptr;
-use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -20,14 +19,13 @@ use luge_sys::lock::Lock;
 use luge_sys::signals::Blocked;
 use luge_sys::{OnlyThread, as_own_code, clock, spare_stack};
 
-use super::armed::{ArmedQuery, FIRING, NEXT_CHILD_ROUND, new_variables};
+use super::armed::{ArmedQuery, NEXT_CHILD_ROUND, new_variables};
 use super::cost::ChildBudget;
 use super::family::Family;
 use super::plans;
 use super::reporter::Reporter;
 use super::stopwatch::Stopwatch;
-use super::thread::{self, QueryThread, Sweeps};
-use super::turn::TURN_TIMEOUT;
+use super::thread::{self, QueryThread, Sweeps, TURN_TIMEOUT};
 use crate::sites::arming;
 
 /// The time between rounds, as a rule and while the client is catching up.
@@ -70,12 +68,12 @@ struct Child {
 }
 
 pub fn follow(query: &ArmedQuery, family: Family) {
-    let _ = FOLLOWED.set(Followed { serial: query.serial, family });
+    let _ = FOLLOWED.set(Followed { serial: query.id.serial, family });
 }
 
 /// Reports the children that could not connect, if `reporter` has the query that they follow.
 pub fn report_unreachable(reporter: &mut Reporter) {
-    if let Some(followed) = FOLLOWED.get().filter(|it| it.serial == reporter.query.serial)
+    if let Some(followed) = FOLLOWED.get().filter(|it| it.serial == reporter.query.id.serial)
         && followed.family.unreachable().swap(0, Relaxed) > 0
     {
         reporter.gap(Gap::Child, "");
@@ -86,7 +84,6 @@ pub fn report_unreachable(reporter: &mut Reporter) {
 /// Returns whether there were queries, and none is left.
 pub fn begin_in_child(only_thread: OnlyThread) -> bool {
     IS_FOLLOWING.store(false, Relaxed);
-    FIRING.iter().for_each(|slot| slot.store(ptr::null_mut(), Relaxed));
     plans::TAKEN_PLACES.store(0, Relaxed);
     thread::forget_all(only_thread);
     let mut state = STATE.reset(only_thread, State::Over);
@@ -97,13 +94,13 @@ pub fn begin_in_child(only_thread: OnlyThread) -> bool {
     for slot in queries.iter_mut() {
         let followed = slot.as_ref().zip(FOLLOWED.get());
         let Some((query, _)) =
-            followed.filter(|(query, it)| query.serial == it.serial && !query.has_exited())
+            followed.filter(|(query, it)| query.id.serial == it.serial && !query.has_exited())
         else {
             forget(slot.take());
             continue;
         };
         query.pid.store(std::process::id(), Relaxed);
-        plans::TAKEN_PLACES.store(1 << query.place, Relaxed);
+        plans::TAKEN_PLACES.store(query.id.bit(), Relaxed);
         // SAFETY: what the lock guards is plain numbers.
         #[allow(unsafe_code)]
         drop(unsafe { query.known_objects.seize(only_thread) });
@@ -128,8 +125,8 @@ fn stop(state: &mut State) {
     let Some(followed) = FOLLOWED.get() else { return };
     let mut queries = plans::QUERIES.lock();
     for slot in queries.iter_mut() {
-        if let Some(query) = slot.take_if(|it| it.serial == followed.serial) {
-            FIRING[query.place].store(ptr::null_mut(), SeqCst);
+        if let Some(query) = slot.take_if(|it| it.id.serial == followed.serial) {
+            thread::stop_firing(&query);
             // Other threads may be inside it, and freeing it would call the allocator.
             forget(query);
         }
@@ -225,7 +222,7 @@ pub fn at_exit() {
 
 impl Child {
     fn begin(query: Arc<ArmedQuery>, family: &'static Family) -> Option<Self> {
-        query.shared.store(new_variables(&query.program)?, Release);
+        query.shared.replace(new_variables(&query.program)?);
         // An `END` must run for the results to be whole, and a budget has no room for hurry.
         let is_hurried = query.budget == Budget::UNLIMITED;
         let is_eager = is_hurried && query.program.timers().iter().all(|it| it.0 != Timer::End);
@@ -246,8 +243,7 @@ impl Child {
         EVENTS_TO_HURRY.store(if is_hurried { HURRIED_EVENTS } else { 0 }, Relaxed);
         // The client is to hear of this child even if its first event cannot be run.
         let _ = child.reporter.outbox.flush(&|bytes| family.send(bytes));
-        let query = &child.reporter.query;
-        FIRING[query.place].store(Arc::as_ptr(query).cast_mut(), SeqCst);
+        thread::start_firing(&child.reporter.query);
         Some(child)
     }
 
@@ -278,12 +274,12 @@ impl Child {
                 return;
             };
             turn.run_queue(None);
-            if let Some(results) = turn.results(&query) {
+            if let Some((_, results)) = turn.queries.get(query.id) {
                 self.reporter.table(&mut results.table);
                 self.budget.add(&query, &mut results.costs);
                 results.has_woken_server = false;
             }
-            thread.has_news.fetch_and(!(1 << query.place), Relaxed);
+            turn.queries.set_has_results(query.id, false);
         });
         if self.sweeps.is_due() {
             thread::free_ended(&|thread| thread.release(&query));

@@ -37,7 +37,7 @@ impl Losses {
     /// The losses of `query` from now on.
     pub fn new(query: &ArmedQuery) -> Self {
         let has_imports = !query.imports.is_empty();
-        let mut losses = Self { place: query.place, has_imports, seen: [0; Loss::ALL.len()] };
+        let mut losses = Self { place: query.id.place, has_imports, seen: [0; Loss::ALL.len()] };
         for &cause in Loss::ALL {
             losses.take(cause);
         }

@@ -1,13 +1,17 @@
-//! The buffers of a query's machines in a traced process, which begin small and grow on need.
+//! The memory of a query's machines in a traced process, which never comes from the allocator.
 #![allow(unsafe_code)]
 
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 use std::slice;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use luge_query::{Buffer, Fault, Memory};
 use zerocopy::FromZeros;
 
+use luge_sys::memory::MappedBox;
 use luge_sys::{OwnCode, PAGE_BYTES, memory};
 
 /// The memory whose buffers move to pages of their own when they outgrow their first items.
@@ -95,5 +99,38 @@ impl<T, const FIRST: usize, const MOST: usize> DerefMut for GrowingBuffer<T, FIR
 impl<T, const FIRST: usize, const MOST: usize> Drop for GrowingBuffer<T, FIRST, MOST> {
     fn drop(&mut self) {
         self.unmap();
+    }
+}
+
+/// A box whose value can be replaced while other threads use it. Each old value is leaked.
+pub struct ReplaceableBox<T>(AtomicPtr<T>, PhantomData<MappedBox<T>>);
+
+impl<T> ReplaceableBox<T> {
+    pub fn new(value: MappedBox<T>) -> Self {
+        Self(AtomicPtr::new(value.into_raw().as_ptr()), PhantomData)
+    }
+
+    pub fn replace(&self, value: MappedBox<T>)
+    where
+        T: Send,
+    {
+        self.0.store(value.into_raw().as_ptr(), Release);
+    }
+}
+
+impl<T> Deref for ReplaceableBox<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: the pointer is from a `MappedBox`, which only `drop` frees.
+        unsafe { &*self.0.load(Acquire) }
+    }
+}
+
+impl<T> Drop for ReplaceableBox<T> {
+    fn drop(&mut self) {
+        // SAFETY: the pointer is from a `MappedBox`, and `&mut self` shows that nothing borrows the value.
+        drop(unsafe { MappedBox::from_raw(*self.0.get_mut()) });
     }
 }

@@ -4,6 +4,7 @@
 //! keeps the query's budget, and reports to the client.
 
 mod armed;
+mod batch;
 mod callbacks;
 mod child;
 mod conversation;
@@ -22,6 +23,16 @@ mod statics;
 mod stopwatch;
 mod thread;
 mod turn;
+
+/// What [`turn`] is built from. The model check swaps in loom's atomics, and fewer queries.
+mod sync {
+    pub use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize};
+
+    pub use luge_recorder::query_queue::MAX_QUERIES;
+    pub use luge_sys::lock::{Guard, Lock};
+    pub use luge_sys::memory::MappedBox;
+    pub use zerocopy::FromZeros;
+}
 
 use luge_format::options::Options;
 use luge_query::protocol::Gap;
@@ -63,7 +74,7 @@ impl Feature for Queries {
             }
             // A signal handler's probe would wait in vain for a turn that this thread holds.
             let _blocked = Blocked::all();
-            turn::with_each(&mut |turn| {
+            thread::with_each_turn(&mut |turn| {
                 turn.run_queue(None);
                 turn.forget_calls(&query, &|site| sites.binary_search(&site).is_ok());
             });

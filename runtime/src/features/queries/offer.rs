@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use luge_format::import::Import;
@@ -17,8 +17,10 @@ use luge_sys::memory::MappedBox;
 
 use super::armed::{ArmedQuery, KnownObjects, new_variables};
 use super::event_costs::EventCosts;
+use super::memory::ReplaceableBox;
 use super::plans::{self, TAKEN_PLACES};
 use super::server::Server;
+use super::turn::QueryId;
 use super::{callbacks, libraries, statics};
 use crate::error::{Error, ErrorKind};
 use crate::expose::Exposed;
@@ -123,13 +125,12 @@ impl Offer {
         let next_function = self.places.last().map_or(0, |place| place + 1);
         let query = ArmedQuery {
             sites: MappedBox::zeroed().ok_or_else(no_memory)?,
-            shared: AtomicPtr::new(new_variables(&query).ok_or_else(no_memory)?),
+            shared: ReplaceableBox::new(new_variables(&query).ok_or_else(no_memory)?),
             program: query,
             clock,
             budget,
             event_costs: EventCosts::measure(clock.rate),
-            place,
-            serial: SERIAL.fetch_add(1, Relaxed),
+            id: QueryId { place, serial: SERIAL.fetch_add(1, Relaxed) },
             pid: AtomicU32::new(std::process::id()),
             by_channel,
             sheddings: AtomicU32::new(0),
@@ -150,8 +151,8 @@ impl Offer {
         let mut server = Server::new(query.clone()).ok_or_else(no_memory)?;
         patching::add_consumer(&mut control, Consumer::Queries)?;
         callbacks::install();
-        TAKEN_PLACES.fetch_or(1 << query.place, SeqCst);
-        plans::QUERIES.lock()[query.place] = Some(query.clone());
+        TAKEN_PLACES.fetch_or(query.id.bit(), SeqCst);
+        plans::QUERIES.lock()[query.id.place] = Some(query.clone());
         drop(control);
         // A library that was loaded since the offer found no claim to announce itself to.
         libraries::cover_new_objects(&query)?;

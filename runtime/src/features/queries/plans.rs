@@ -48,8 +48,8 @@ pub fn update(queries: &Queries) {
         for query in queries.iter().flatten() {
             let own = query.plan_of(id);
             bits |= own;
-            of_entries |= u8::from(own & plan::ENTRY != 0) << query.place;
-            of_exits |= u8::from(own & plan::EXIT != 0) << query.place;
+            of_entries |= u8::from(own & plan::ENTRY != 0) << query.id.place;
+            of_exits |= u8::from(own & plan::EXIT != 0) << query.id.place;
         }
         for (is_exit, new) in [(false, of_entries), (true, of_exits)] {
             // A store would cost a page where no query wants anything.
@@ -64,7 +64,7 @@ pub fn update(queries: &Queries) {
     for ring in ChannelRing::all() {
         let mut of_ring = 0;
         for query in queries.iter().flatten() {
-            of_ring |= u8::from(query.site_of_channel(ring).is_some()) << query.place;
+            of_ring |= u8::from(query.site_of_channel(ring).is_some()) << query.id.place;
         }
         ring.is_queried.store(of_ring != 0, Relaxed);
         of_messages |= of_ring;

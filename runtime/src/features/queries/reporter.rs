@@ -161,7 +161,7 @@ impl Reporter {
 
     /// Reports what `table` holds, and empties it.
     pub fn table(&mut self, table: &mut Table<Growing>) {
-        let (backlog, query) = (self.outbox.backlog(), 1 << self.query.place);
+        let (backlog, query) = (self.outbox.backlog(), self.query.id.bit());
         if backlog > BACKLOG_WITHOUT_OUTPUTS {
             losses::add(Loss::UnreadOutput, query, table.discard_outputs());
         }

@@ -1,8 +1,7 @@
 //! One query, as its server has it: gathering the threads' results, and keeping the budget.
 
-use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
@@ -11,14 +10,13 @@ use luge_query::protocol::{Gap, Report};
 use luge_sys::clock;
 use luge_sys::wait::{self, CpuYielder};
 
-use super::armed::{ArmedQuery, FIRING, SERVERS_WAKEUP};
+use super::armed::{ArmedQuery, SERVERS_WAKEUP};
 use super::cost::ServerBudget;
 use super::family::Family;
 use super::outbox::Outbox;
 use super::reporter::Reporter;
 use super::stopwatch::Stopwatch;
-use super::thread::{self, QueryThread, Sweeps};
-use super::turn::{self, TURN_TIMEOUT};
+use super::thread::{self, QueryThread, Results, Sweeps, TURN_TIMEOUT};
 use super::{child, libraries, plans};
 use crate::recording::control;
 use crate::sites::arming;
@@ -88,12 +86,11 @@ impl Server {
     /// Runs `BEGIN`, and then lets the other probes fire.
     pub(super) fn begin(&mut self) {
         // Events from while the sleds were being switched are not for it.
-        turn::with_each(&mut |turn| turn.run_queue(None));
+        thread::with_each_turn(&mut |turn| turn.run_queue(None));
         self.reporter.outbox.signal(Report::Armed);
         self.reporter.begin();
         self.budget = ServerBudget::new();
-        let query = &self.reporter.query;
-        FIRING[query.place].store(Arc::as_ptr(query).cast_mut(), SeqCst);
+        thread::start_firing(&self.reporter.query);
     }
 
     /// Has forked children go on with this query, and report as its `family`.
@@ -113,45 +110,31 @@ impl Server {
         self.reporter.until_next_tick()
     }
 
-    /// Takes the results that `thread` has handed over, if it has.
-    #[allow(unsafe_code)]
-    fn take(&mut self, query: &ArmedQuery, thread: &QueryThread) {
-        // SAFETY: this is the query's server.
-        unsafe {
-            thread.take_handed_over(query, |results| {
-                let mut mark = clock::now();
-                self.reporter.table(&mut results.table);
-                results.costs.shared_ticks += self.stopwatch.lap(&mut mark, query.clock.rate).0;
-                self.budget.add(query, thread.tid.load(Relaxed), &mut results.costs);
-                results.has_woken_server = false;
-            });
-        }
+    /// Reports and empties the `results` that `thread` has handed over.
+    fn take(&mut self, query: &ArmedQuery, thread: &QueryThread, results: &mut Results) {
+        let mut mark = clock::now();
+        self.reporter.table(&mut results.table);
+        results.costs.shared_ticks += self.stopwatch.lap(&mut mark, query.clock.rate).0;
+        self.budget.add(query, thread.tid.load(Relaxed), &mut results.costs);
+        results.has_woken_server = false;
     }
 
-    /// Asks `thread` for its results, if it has any.
+    /// Asks `thread` for its results, if it has any, and takes those that came too late for the last round.
     fn request(&mut self, query: &ArmedQuery, thread: &QueryThread) {
-        let bit = 1 << query.place;
-        if thread.requested.load(Acquire) & bit != 0 {
-            return;
-        }
-        // What came too late for the last round must go first, as there are only two results.
-        self.take(query, thread);
-        if thread.has_news.load(Relaxed) & bit != 0 || thread.has_waiting_events() {
-            thread.requested.fetch_or(bit, Release);
-        }
+        let take = |results: &mut Results| self.take(query, thread, results);
+        thread.queries.request(query.id, thread.has_waiting_events(), take);
     }
 
-    /// Takes the results that `thread` has been asked for. Returns `false` if it is inside a probe.
+    /// Takes the results that `thread` has been asked for. Returns `false` if the thread is inside a probe.
     fn receive(&mut self, query: &ArmedQuery, thread: &QueryThread) -> bool {
-        let is_requested = || thread.requested.load(Acquire) & 1 << query.place != 0;
-        if is_requested()
+        if thread.queries.is_requested(query.id)
             && let Some(mut turn) = thread.try_turn()
         {
             turn.run_queue(Some(&self.stopwatch));
         }
-        let is_received = !is_requested();
+        let is_received = !thread.queries.is_requested(query.id);
         if is_received {
-            self.take(query, thread);
+            thread.queries.take_handed_over(query.id, |results| self.take(query, thread, results));
         }
         is_received
     }
@@ -226,30 +209,26 @@ impl Drop for Server {
     fn drop(&mut self) {
         let query = &self.reporter.query;
         let mut queries = plans::QUERIES.lock();
-        if queries[query.place].take_if(|it| Arc::ptr_eq(it, query)).is_none() {
+        if queries[query.id.place].take_if(|it| Arc::ptr_eq(it, query)).is_none() {
             // The query was refused before it had a place.
             return;
         }
-        FIRING[query.place].store(ptr::null_mut(), SeqCst);
+        let stopped = thread::stop_firing(query);
         plans::update(&queries);
         let is_last = queries.iter().all(Option::is_none);
         drop(queries);
 
-        let has_all = turn::with_each(&mut |turn| drop(turn.remove_state(query)));
+        stopped.free();
         thread::free_ended(&|thread| {
-            let has_states = thread.try_turn().is_none_or(|turn| turn.has_states());
+            let has_states = thread.try_turn().is_none_or(|turn| turn.queries.has_states());
             !has_states && (is_last || !thread.has_waiting_events())
         });
-        if !has_all {
-            // A thread may yet resume inside it.
-            std::mem::forget(query.clone());
-        }
         if control::try_lock().is_none() {
             // The control lock may be held for another client, and the sleds must not wait for it.
             arming::disarm_unwanted();
         }
         let control = control::lock();
-        plans::TAKEN_PLACES.fetch_and(!(1 << query.place), SeqCst);
+        plans::TAKEN_PLACES.fetch_and(!(query.id.bit()), SeqCst);
         let _ = control.and_then(|mut control| plans::patch(&mut control));
     }
 }

@@ -1,15 +1,12 @@
-//! What a thread keeps for queries.
+//! What each thread keeps for queries, and the queries whose probes fire.
 //!
 //! A sled only adds its event to the thread's queue. Whoever runs the probes of those events holds the
-//! thread's *turn*: the thread, or for an instant a query's server, which so gets the events of one that is idle.
-//!
-//! A server never depends on the turn of a thread that is busy. It asks for the thread's results, and
-//! whoever holds the turn hands them over.
+//! thread's [turn](super::turn).
 #![allow(unsafe_code)]
 
-use std::cell::UnsafeCell;
 use std::ptr;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
@@ -19,7 +16,6 @@ use luge_recorder::query_queue::{CAPACITY, MAX_QUERIES, Queue};
 use luge_recorder::shared;
 use luge_recorder::thread_list::{Linked, ThreadList};
 use luge_sys::arch::tls::{self, ThreadWord};
-use luge_sys::lock::Lock;
 use luge_sys::memory::MappedBox;
 use luge_sys::{OnlyThread, OwnCode, process};
 use zerocopy::FromZeros;
@@ -28,17 +24,23 @@ use super::armed::{ArmedQuery, SERVERS_WAKEUP};
 use super::cost::Costs;
 use super::memory::Growing;
 use super::stopwatch::Stopwatch;
+use super::turn::{PerThread, Turn};
 
+/// How long anyone waits for a turn. A server holds one for microseconds, unless it is preempted.
+pub const TURN_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_THREADS: usize = 16 << 10;
 /// Servers are woken to look for threads that have ended, each time that so many have come.
 const SWEEP_THREADS: u64 = 256;
 
+/// The queries whose probes fire, each in its place. A pointer here is from `Arc::into_raw`.
+static FIRING: [AtomicPtr<ArmedQuery>; MAX_QUERIES] =
+    [const { AtomicPtr::new(ptr::null_mut()) }; MAX_QUERIES];
 static THREADS: ThreadList<QueryThread> = ThreadList::new();
 /// How many threads are in the list.
 static LISTED: AtomicUsize = AtomicUsize::new(0);
 /// How many threads have been given a state.
 static BORN: AtomicU64 = AtomicU64::new(0);
-/// Stands in for a thread's state while that is being made. It is always busy.
+/// Stands in for a thread's state while that is being made, and is always busy.
 // SAFETY: `QueryThread` is `FromZeros`.
 static BEING_MADE: QueryThread = unsafe { std::mem::zeroed() };
 
@@ -52,61 +54,29 @@ pub struct Results {
     pub table: Table<Growing>,
 }
 
-/// One thread's state for one query. All but the results that have been handed over are for the holder of
-/// the thread's turn.
+/// What the probes of one query keep between a thread's events.
 #[derive(FromZeros)]
 #[repr(C)]
-pub struct ThreadQueryState {
-    /// The serial number of the query that owns this state.
-    pub serial: AtomicU64,
+pub struct ProbeState {
     /// The query's count of sheddings when the open calls were last checked.
-    pub sheddings: AtomicU32,
-    /// Which of the two results the probes use.
-    current: AtomicUsize,
-    results: [UnsafeCell<Results>; 2],
-    pub own: UnsafeCell<ThreadState<Growing>>,
-}
-
-// SAFETY: see above.
-unsafe impl Sync for ThreadQueryState {}
-
-impl ThreadQueryState {
-    /// The results that probes add to.
-    pub fn current_results(&self) -> *mut Results {
-        self.results[self.current.load(Relaxed) % 2].get()
-    }
-
-    /// Has probes go on in the other results.
-    pub fn swap_results(&self) {
-        self.current.fetch_add(1, Relaxed);
-    }
-
-    fn other_results(&self) -> *mut Results {
-        self.results[(self.current.load(Relaxed) + 1) % 2].get()
-    }
+    pub sheddings: u32,
+    pub machine: ThreadState<Growing>,
 }
 
 /// One thread's state for all queries. The thread-local word for queries leads to it.
 #[derive(FromZeros)]
 #[repr(C)]
 pub struct QueryThread {
-    /// It comes first, because the trampolines take the word for its address.
+    /// The queue comes first, because the trampolines take the thread-local word for its address.
     pub queue: Queue,
-    /// The set of queries that have results to take.
-    pub has_news: AtomicU8,
-    /// The set of queries whose servers have asked for their results.
-    pub requested: AtomicU8,
-    /// The set of queries whose results have been handed over.
-    pub handed_over: AtomicU8,
-    pub turn: Lock<()>,
+    pub queries: PerThread<ProbeState, Results>,
     /// Whether the thread has waited in vain for its turn, and not had it since.
-    pub is_shut_out: AtomicBool,
+    has_turn_timed_out: AtomicBool,
     pub tid: AtomicU32,
     /// Whether `tid` is that of a `vfork` child, which made the thread's first event and has ended since.
     is_tid_borrowed: AtomicBool,
     pub name: [AtomicU8; 16],
     pub stopwatch: Stopwatch,
-    pub states: [AtomicPtr<ThreadQueryState>; MAX_QUERIES],
     next: AtomicPtr<Self>,
 }
 
@@ -122,7 +92,67 @@ pub fn visit_all(visit: &mut dyn FnMut(&QueryThread)) {
     THREADS.own().iter().for_each(visit);
 }
 
-/// Frees each thread that has ended and `is_spare`. It takes a system call for each thread.
+/// Gives `visit` the turn of each thread. Returns whether all turns were had in time.
+pub fn with_each_turn(visit: &mut dyn FnMut(&mut ThreadTurn)) -> bool {
+    let (began, mut has_all) = (Instant::now(), true);
+    visit_all(
+        &mut |thread| match thread.turn_within(TURN_TIMEOUT.saturating_sub(began.elapsed())) {
+            Some(mut turn) => visit(&mut turn),
+            None => has_all = false,
+        },
+    );
+    has_all
+}
+
+/// Lets the probes of `query` fire.
+pub fn start_firing(query: &Arc<ArmedQuery>) {
+    FIRING[query.id.place].store(Arc::into_raw(query.clone()).cast_mut(), SeqCst);
+}
+
+/// Keeps the probes of `query` from firing in any batch that begins after this.
+pub fn stop_firing(query: &ArmedQuery) -> StoppedQuery<'_> {
+    StoppedQuery { query, unlisted: FIRING[query.id.place].swap(ptr::null_mut(), SeqCst) }
+}
+
+/// A query that threads may still be running. Dropping this leaks the query, and so calls no allocator.
+pub struct StoppedQuery<'a> {
+    query: &'a ArmedQuery,
+    /// What [`FIRING`] held.
+    unlisted: *const ArmedQuery,
+}
+
+impl StoppedQuery<'_> {
+    /// Frees the query's state on each thread. If a thread is stuck inside a probe, the query is leaked.
+    pub fn free(self) {
+        let has_all = with_each_turn(&mut |turn| turn.queries.remove(self.query.id));
+        if has_all && !self.unlisted.is_null() {
+            // SAFETY: the pointer is from `start_firing`. Only the holder of a turn can have loaded it, and
+            // every turn has been released since it left `FIRING`.
+            drop(unsafe { Arc::from_raw(self.unlisted) });
+        }
+    }
+}
+
+/// Holds the turn of a thread.
+pub struct ThreadTurn<'a> {
+    pub thread: &'a QueryThread,
+    pub queries: Turn<'a, ProbeState, Results>,
+}
+
+impl ThreadTurn<'_> {
+    /// Shows `visit` each query whose probes fire.
+    #[inline(always)]
+    pub fn for_each_firing(&mut self, mut visit: impl FnMut(&mut Self, &ArmedQuery)) {
+        for place in &FIRING {
+            // SAFETY: a query that was in `FIRING` during this turn is not freed before the turn ends.
+            if let Some(query) = unsafe { place.load(SeqCst).as_ref() } {
+                visit(self, query);
+            }
+        }
+    }
+}
+
+/// Frees each thread that has ended and `is_spare`. Looking takes a system call for each thread.
 pub fn free_ended(is_spare: &dyn Fn(&QueryThread) -> bool) {
     // Whether a thread has ended is asked first, or it might go on to have more.
     THREADS.own().remove_if(&mut |thread| thread.has_ended() && is_spare(thread), &mut |address| {
@@ -132,8 +162,9 @@ pub fn free_ended(is_spare: &dyn Fn(&QueryThread) -> bool) {
     });
 }
 
-/// Forgets the threads of the parent.
+/// Forgets the threads and the queries of the parent.
 pub fn forget_all(only_thread: OnlyThread) {
+    FIRING.iter().for_each(|place| place.store(ptr::null_mut(), Relaxed));
     THREADS.forget_all(only_thread);
     LISTED.store(0, Relaxed);
     ThreadWord::Queries.renew();
@@ -217,22 +248,39 @@ impl QueryThread {
         !self.queue.waiting().is_empty()
     }
 
-    /// Gives `take` the results that have been handed over for `query`, if there are any.
-    ///
-    /// # Safety
-    /// The caller is the server of `query`.
-    pub unsafe fn take_handed_over(&self, query: &ArmedQuery, take: impl FnOnce(&mut Results)) {
-        let bit = 1 << query.place;
-        if self.handed_over.load(Acquire) & bit == 0 {
-            return;
+    #[inline]
+    pub fn try_turn(&self) -> Option<ThreadTurn<'_>> {
+        self.queries.try_turn().map(|queries| ThreadTurn { thread: self, queries })
+    }
+
+    pub fn turn_within(&self, timeout: Duration) -> Option<ThreadTurn<'_>> {
+        self.queries.turn_within(timeout).map(|queries| ThreadTurn { thread: self, queries })
+    }
+
+    /// The turn, for the thread itself.
+    #[inline]
+    pub fn own_turn(&self) -> Option<ThreadTurn<'_>> {
+        let turn = self.try_turn().or_else(|| self.wait_for_server());
+        self.has_turn_timed_out.store(turn.is_none(), Relaxed);
+        turn
+    }
+
+    /// Sleeping lets a preempted server finish. A server that has been stopped is waited for only once.
+    #[cold]
+    fn wait_for_server(&self) -> Option<ThreadTurn<'_>> {
+        let _own = OwnCode::enter();
+        if self.has_turn_timed_out.load(Relaxed) { None } else { self.turn_within(TURN_TIMEOUT) }
+    }
+
+    /// Frees the state for `query` of a thread that has ended, if its results have been taken. Returns
+    /// whether no query has anything left there.
+    pub fn release(&self, query: &ArmedQuery) -> bool {
+        if self.queries.has_unread_results(query.id) || self.has_waiting_events() {
+            return false;
         }
-        // SAFETY: only the server of a place frees the state there.
-        let state = unsafe { self.states[query.place].load(Acquire).as_ref() };
-        if let Some(state) = state.filter(|state| state.serial.load(Relaxed) == query.serial) {
-            // SAFETY: probes leave those results alone until this server asks again, which is after this.
-            take(unsafe { &mut *state.other_results() });
-        }
-        self.handed_over.fetch_and(!bit, Release);
+        let Some(mut turn) = self.queries.try_turn() else { return false };
+        turn.remove(query.id);
+        !turn.has_states()
     }
 }
 

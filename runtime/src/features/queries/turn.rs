@@ -1,359 +1,222 @@
-//! Runs a thread's events through each query's machine, and measures what that costs.
+//! Who may use a thread's state for each query, and how the thread's results get to the query's server.
+//!
+//! Probes run under the thread's *turn*, which is a lock. The thread itself holds the turn, or for an
+//! instant a server does, to run the events of a thread that is idle.
+//!
+//! A server never depends on the turn of a busy thread. Each query has two buffers of results there:
+//!
+//! ```text
+//! server                        holder of the turn
+//! sets `requested`         ->   swaps the buffers, sets `handed_over`, clears `requested`
+//! empties the idle buffer  <-
+//! clears `handed_over`
+//! ```
+//!
+//! `tests/tests/query_models.rs` checks this file with loom.
 #![allow(unsafe_code)]
 
-use std::ops::Range;
+use std::cell::UnsafeCell;
 use std::ptr;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
 
-use luge_format::{Budget, Ticks};
-use luge_query::Poll;
-use luge_query::protocol::Loss;
+use super::sync::{
+    AtomicPtr, AtomicU8, AtomicUsize, FromZeros, Guard, Lock, MAX_QUERIES, MappedBox,
+};
 
-use luge_recorder::plan;
-use luge_recorder::query_queue::{self, Queued, QueuedPoll};
-use luge_sys::lock::Guard;
-use luge_sys::memory::MappedBox;
-use luge_sys::{OwnCode, clock, process};
-
-use super::armed::{ArmedQuery, FIRING, Machine, NEXT_CHILD_ROUND, SERVERS_WAKEUP};
-use super::cost::Costs;
-use super::stopwatch::Stopwatch;
-use super::thread::{self, QueryThread, Results, ThreadQueryState};
-use super::{losses, plans};
-use crate::features::messages::ChannelRing;
-
-/// How long anyone waits for a turn. A server holds one for microseconds, unless it is preempted.
-pub const TURN_TIMEOUT: Duration = Duration::from_secs(1);
-/// The time of a run with up to so many events is charged to the site of the last one.
-const FEW_EVENTS: u64 = 3;
-
-/// What an event is about.
+/// Tells a query from all others.
 #[derive(Clone, Copy)]
-pub enum Subject<'a> {
-    /// A function, for the queries whose plan for it has the bit `wanted`.
-    Function {
-        id: u32,
-        wanted: u8,
-    },
-    Channel(&'a ChannelRing),
+pub struct QueryId {
+    /// The query's index, which another query may get afterwards.
+    pub place: usize,
+    /// Tells the query from others that have had that place.
+    pub serial: u64,
 }
 
-impl Subject<'_> {
+impl QueryId {
+    /// The set that holds only this query.
+    #[inline(always)]
+    pub fn bit(self) -> u8 {
+        1 << self.place
+    }
+}
+
+/// What one thread keeps for one query: a state `S`, and two buffers of results `R`.
+#[derive(FromZeros)]
+#[repr(C)]
+struct PerQuery<S, R> {
+    /// The serial number of the query.
+    serial: u64,
+    /// How often the buffers have been swapped. The lowest bit selects the buffer that probes use.
+    swaps: AtomicUsize,
+    results: [UnsafeCell<R>; 2],
+    state: UnsafeCell<S>,
+}
+
+/// What one thread keeps for all queries. Dropping this leaks whatever has not been removed.
+#[derive(FromZeros)]
+pub struct PerThread<S, R> {
+    /// The set of queries whose current buffer has results.
+    has_results: AtomicU8,
+    /// The set of queries whose servers have asked for their results.
+    requested: AtomicU8,
+    /// The set of queries whose idle buffer has results.
+    handed_over: AtomicU8,
+    turn: Lock<()>,
+    /// Held to use an idle buffer, to ask for a swap, and to free a [`PerQuery`].
+    collecting: Lock<()>,
+    by_place: [AtomicPtr<PerQuery<S, R>>; MAX_QUERIES],
+}
+
+impl<S: Send, R: Send> PerThread<S, R> {
+    /// Takes the turn, unless it is held.
     #[inline]
-    fn site(self, query: &ArmedQuery) -> Option<u32> {
-        match self {
-            Self::Function { id, wanted } => query.site_of(id, wanted),
-            Self::Channel(ring) => query.site_of_channel(ring),
-        }
-    }
-
-    /// Counts an event as lost to the queries that wanted it.
-    #[cold]
-    pub fn lose(self, cause: Loss) {
-        let queries = match self {
-            Self::Function { id, wanted } => {
-                query_queue::wanted_by(id, wanted == plan::EXIT).load(Relaxed)
-            }
-            Self::Channel(_) => plans::messages_wanted_by(),
-        };
-        losses::add(cause, queries, 1);
-    }
-}
-
-/// An event that cannot be queued.
-pub struct Immediate<'a> {
-    pub subject: Subject<'a>,
-    /// Gives the event to one query's machine, with that query's site for it.
-    pub fire: &'a dyn Fn(&mut Machine, u32),
-}
-
-/// The site that `query` has for a queued `event`, if it wants the event.
-#[inline(always)]
-fn site_of(event: &Queued, query: &ArmedQuery) -> Option<u32> {
-    query.site_of(event.id, if event.is_entry { plan::ENTRY } else { plan::EXIT })
-}
-
-#[inline(always)]
-fn poll_of(event: &Queued) -> Poll {
-    match event.poll {
-        QueuedPoll::FirstOrNone => Poll::FirstOrNone,
-        QueuedPoll::Last(born) => Poll::Ready(born),
-        QueuedPoll::Other => Poll::Other,
-    }
-}
-
-/// Gives `visit` the turn of each thread. Returns whether it got them all in time.
-pub fn with_each(visit: &mut dyn FnMut(&mut Turn)) -> bool {
-    let (began, mut has_all) = (Instant::now(), true);
-    thread::visit_all(&mut |thread| match thread
-        .turn_within(TURN_TIMEOUT.saturating_sub(began.elapsed()))
-    {
-        Some(mut turn) => visit(&mut turn),
-        None => has_all = false,
-    });
-    has_all
-}
-
-impl QueryThread {
-    #[inline]
-    pub fn try_turn(&self) -> Option<Turn<'_>> {
+    pub fn try_turn(&self) -> Option<Turn<'_, S, R>> {
         self.turn.try_lock().map(|held| Turn { thread: self, _held: held })
     }
 
-    pub fn turn_within(&self, timeout: Duration) -> Option<Turn<'_>> {
+    /// Takes the turn, unless `timeout` passes first.
+    pub fn turn_within(&self, timeout: Duration) -> Option<Turn<'_, S, R>> {
         self.turn.lock_within(timeout).map(|held| Turn { thread: self, _held: held })
     }
 
-    /// The turn, for the thread itself.
-    #[inline]
-    pub fn own_turn(&self) -> Option<Turn<'_>> {
-        let turn = self.try_turn().or_else(|| self.wait_for_server());
-        self.is_shut_out.store(turn.is_none(), Relaxed);
-        turn
+    /// Whether the server of `query` has asked for results, and they have not been handed over yet.
+    #[inline(always)]
+    pub fn is_requested(&self, query: QueryId) -> bool {
+        self.requested.load(Acquire) & query.bit() != 0
     }
 
-    /// Sleeping lets a preempted server finish. One that has been stopped is waited for only once.
-    #[cold]
-    fn wait_for_server(&self) -> Option<Turn<'_>> {
-        let _own = OwnCode::enter();
-        if self.is_shut_out.load(Relaxed) { None } else { self.turn_within(TURN_TIMEOUT) }
+    /// Whether `query` has results here that its server has not taken.
+    pub fn has_unread_results(&self, query: QueryId) -> bool {
+        let sets = [&self.has_results, &self.requested, &self.handed_over];
+        sets.iter().any(|set| set.load(Acquire) & query.bit() != 0)
     }
 
-    /// Frees the state for `query` of a thread that has ended, if its results have been taken. Returns
-    /// whether no query has anything left there. Only the query's server may.
-    pub fn release(&self, query: &ArmedQuery) -> bool {
-        let unread = [&self.has_news, &self.requested, &self.handed_over];
-        if unread.iter().any(|set| set.load(Acquire) & 1 << query.place != 0)
-            || self.has_waiting_events()
-        {
-            return false;
+    /// Asks for the results of `query`, if there are any or if more `are_expected`. First, `take` gets any
+    /// that were handed over earlier, as their buffer is the one that probes will use next.
+    pub fn request(&self, query: QueryId, are_expected: bool, take: impl FnOnce(&mut R)) {
+        let mut collecting = self.collecting.lock();
+        if self.is_requested(query) {
+            return;
         }
-        let Some(mut turn) = self.try_turn() else { return false };
-        drop(turn.remove_state(query));
-        !turn.has_states()
+        self.empty_idle_buffer(&mut collecting, query, take);
+        if are_expected || self.has_results.load(Relaxed) & query.bit() != 0 {
+            self.requested.fetch_or(query.bit(), Release);
+        }
+    }
+
+    /// Gives `take` the results that have been handed over for `query`, if there are any.
+    pub fn take_handed_over(&self, query: QueryId, take: impl FnOnce(&mut R)) {
+        self.empty_idle_buffer(&mut self.collecting.lock(), query, take);
+    }
+
+    fn empty_idle_buffer(
+        &self,
+        _collecting: &mut Guard<()>,
+        query: QueryId,
+        take: impl FnOnce(&mut R),
+    ) {
+        if self.handed_over.load(Acquire) & query.bit() == 0 {
+            return;
+        }
+        // SAFETY: nothing is freed while `collecting` is held.
+        let kept = unsafe { self.by_place[query.place].load(Acquire).as_ref() };
+        if let Some(kept) = kept.filter(|it| it.serial == query.serial) {
+            let idle = &kept.results[(kept.swaps.load(Relaxed) + 1) % 2];
+            // SAFETY: `handed_over` shows that the swap is done, and the next needs a request, which
+            // needs `collecting`.
+            take(unsafe { &mut *idle.get() });
+        }
+        self.handed_over.fetch_and(!query.bit(), Relaxed);
     }
 }
 
-/// The holder of a thread's turn.
-pub struct Turn<'a> {
-    pub thread: &'a QueryThread,
+/// Holds a thread's turn until it is dropped.
+pub struct Turn<'a, S, R> {
+    thread: &'a PerThread<S, R>,
     _held: Guard<'a, ()>,
 }
 
-/// Measures one run, query by query.
-struct Timing<'a> {
-    stopwatch: &'a Stopwatch,
-    /// Where the stretch of the run that has not been measured begins.
-    mark: Ticks,
-    /// The time before the first probe, such as that of reading an import's values, once it is known.
-    prelude: Option<Ticks>,
-}
-
-impl<'a> Turn<'a> {
-    fn state(&self, query: &ArmedQuery) -> Option<&ThreadQueryState> {
-        // SAFETY: a state is freed only once the holder of its turn has taken it out.
-        let state = unsafe { self.thread.states[query.place].load(Relaxed).as_ref() };
-        state.filter(|it| it.serial.load(Relaxed) == query.serial)
+impl<S: Send, R: Send> Turn<'_, S, R> {
+    #[inline(always)]
+    fn at(&self, place: usize) -> Option<&PerQuery<S, R>> {
+        // SAFETY: nothing is freed but by `remove`, which needs this turn exclusively.
+        unsafe { self.thread.by_place[place].load(Relaxed).as_ref() }
     }
 
-    /// The results that the probes of `query` add to on this thread.
-    pub fn results(&mut self, query: &ArmedQuery) -> Option<&mut Results> {
-        // SAFETY: this holds the turn.
-        self.state(query).map(|state| unsafe { &mut *state.current_results() })
+    #[inline(always)]
+    fn of(&self, query: QueryId) -> Option<&PerQuery<S, R>> {
+        self.at(query.place).filter(|it| it.serial == query.serial)
     }
 
-    /// Takes away the thread's state for a query. Only that query's server may.
-    pub fn remove_state(&mut self, query: &ArmedQuery) -> Option<MappedBox<ThreadQueryState>> {
-        for set in [&self.thread.has_news, &self.thread.requested, &self.thread.handed_over] {
-            set.fetch_and(!(1 << query.place), Relaxed);
-        }
-        // SAFETY: this holds the turn, and the server is not using the results that were handed over.
-        unsafe {
-            MappedBox::from_raw(self.thread.states[query.place].swap(ptr::null_mut(), Relaxed))
-        }
+    /// The thread's state for `query`, and the results that probes add to.
+    #[inline(always)]
+    pub fn get(&mut self, query: QueryId) -> Option<(&mut S, &mut R)> {
+        let kept = self.of(query)?;
+        let current = &kept.results[kept.swaps.load(Relaxed) % 2];
+        // SAFETY: the state and the current buffer are for the holder of the turn alone.
+        Some(unsafe { (&mut *kept.state.get(), &mut *current.get()) })
     }
 
-    pub fn has_states(&self) -> bool {
-        self.thread.states.iter().any(|it| !it.load(Relaxed).is_null())
-    }
-
-    /// Leaves `spent` out of the durations of the thread's open calls.
-    pub fn leave_out(&mut self, spent: Ticks) {
-        for state in &self.thread.states {
-            // SAFETY: this holds the turn, and a state is freed only once its holder has taken it out.
-            if let Some(own) = unsafe { state.load(Relaxed).as_ref().map(|it| &mut *it.own.get()) }
-            {
-                own.spent = own.spent.wrapping_add(spent.0);
-            }
-        }
-    }
-
-    /// Drops the open calls of those sites.
-    pub fn forget_calls(&mut self, query: &ArmedQuery, is_gone: &dyn Fn(u32) -> bool) {
-        if let Some(state) = self.state(query) {
-            // SAFETY: this holds the turn.
-            unsafe { (*state.own.get()).forget(is_gone) };
-        }
-    }
-
-    /// Gives the thread a state for `query`, if that wants any of these events.
-    #[cold]
-    fn make_state(
-        &mut self,
-        query: &ArmedQuery,
-        mut waiting: Range<u64>,
-        immediate: Option<&Immediate>,
-    ) {
-        let mut wanted = u64::from(immediate.is_some_and(|it| it.subject.site(query).is_some()));
-        while let Some(event) = self.thread.queue.next(&mut waiting) {
-            wanted += u64::from(site_of(&event, query).is_some());
-        }
-        if wanted == 0 {
-            return;
-        }
-        let _own = OwnCode::enter();
-        let Some(mut new) = MappedBox::<ThreadQueryState>::zeroed() else {
-            return losses::add(Loss::NoMemory, 1 << query.place, wanted);
-        };
-        let tid = self.thread.tid.load(Relaxed);
-        if process::thread_id() == tid {
-            self.thread.learn_name();
-        }
-        new.serial.store(query.serial, Relaxed);
-        let own = new.own.get_mut();
-        (own.pid, own.tid) = (query.pid.load(Relaxed), tid);
-        own.name = self.thread.name.each_ref().map(|byte| byte.load(Relaxed));
-        // A state that is still there is of a query whose server gave up waiting for this turn. It is
-        // leaked, because the new server may be looking at it.
-        self.thread.states[query.place].store(new.into_raw().as_ptr(), Release);
-    }
-
-    /// For the thread itself: has each query run the queued events, and then `immediate`. The time
-    /// since `began` is charged to them, and left out of the durations of the open calls.
+    /// Shows `visit` the thread's state for each query.
     #[inline]
-    pub fn run_own(&mut self, began: Ticks, immediate: Option<&Immediate>) {
-        let timing = Timing { stopwatch: &self.thread.stopwatch, mark: began, prelude: None };
-        self.run(Some(timing), immediate);
-        self.leave_out(clock::now().since(began));
-    }
-
-    /// For another thread: has each query run the queued events. With the caller's `stopwatch`, the
-    /// time is charged to them.
-    pub fn run_queue(&mut self, stopwatch: Option<&Stopwatch>) {
-        let timing = |stopwatch| Timing { stopwatch, mark: clock::now(), prelude: None };
-        self.run(stopwatch.map(timing), None);
-    }
-
-    fn run(&mut self, mut timing: Option<Timing>, immediate: Option<&Immediate>) {
-        let waiting = self.thread.queue.waiting();
-        for slot in &FIRING {
-            // SAFETY: a query is freed only once it is out of its slot and has then had every turn.
-            let Some(query) = (unsafe { slot.load(SeqCst).as_ref() }) else { continue };
-            self.run_query(query, waiting.clone(), immediate, timing.as_mut());
-            self.hand_over_if_asked(query);
+    pub fn for_each_state(&mut self, mut visit: impl FnMut(&mut S)) {
+        for kept in (0..MAX_QUERIES).filter_map(|place| self.at(place)) {
+            // SAFETY: a state is for the holder of the turn alone.
+            visit(unsafe { &mut *kept.state.get() });
         }
-        self.thread.queue.mark_taken(waiting.end);
     }
 
+    /// Whether any query has a state on this thread.
+    pub fn has_states(&self) -> bool {
+        (0..MAX_QUERIES).any(|place| self.at(place).is_some())
+    }
+
+    /// Gives the thread a zeroed state for `query`. Returns `None` if there is no memory.
+    pub fn insert(&mut self, query: QueryId) -> Option<&mut S>
+    where
+        S: FromZeros,
+        R: FromZeros,
+    {
+        let mut new = MappedBox::<PerQuery<S, R>>::zeroed()?;
+        new.serial = query.serial;
+        // Any state that is still there is of a query whose server gave up waiting for this turn. That
+        // state is leaked, because the new server may be looking at it.
+        self.thread.by_place[query.place].store(new.into_raw().as_ptr(), Release);
+        self.get(query).map(|(state, _)| state)
+    }
+
+    /// Frees the state and the results in the place of `query`.
+    pub fn remove(&mut self, query: QueryId) {
+        let thread = self.thread;
+        let _collecting = thread.collecting.lock();
+        for set in [&thread.has_results, &thread.requested, &thread.handed_over] {
+            set.fetch_and(!query.bit(), Relaxed);
+        }
+        let removed = thread.by_place[query.place].swap(ptr::null_mut(), Relaxed);
+        // SAFETY: the pointer is from `insert`, and whoever uses it holds the turn or `collecting`.
+        drop(unsafe { MappedBox::from_raw(removed) });
+    }
+
+    /// Notes whether the current buffer of `query` has results.
     #[inline(always)]
-    fn run_query(
-        &mut self,
-        query: &ArmedQuery,
-        mut waiting: Range<u64>,
-        immediate: Option<&Immediate>,
-        timing: Option<&mut Timing>,
-    ) {
-        let has_budget = query.budget != Budget::UNLIMITED;
-        let mut timing = timing.filter(|_| has_budget);
-        if let Some(timing) = &mut timing {
-            // After the first query, this passes over the time of those that have no budget.
-            let before = timing.stopwatch.lap(&mut timing.mark, query.clock.rate);
-            timing.prelude.get_or_insert(before);
-        }
-        let is_new = self.state(query).is_none();
-        if is_new {
-            self.make_state(query, waiting.clone(), immediate);
-        }
-        let (thread, Some(state)) = (self.thread, self.state(query)) else { return };
-        // SAFETY: this holds the turn.
-        let (own, results) = unsafe { (&mut *state.own.get(), &mut *state.current_results()) };
-        let sheddings = query.sheddings.load(Acquire);
-        if state.sheddings.load(Relaxed) != sheddings {
-            state.sheddings.store(sheddings, Relaxed);
-            own.forget(&|site| query.is_shed(site));
-        }
+    pub fn set_has_results(&mut self, query: QueryId, has_results: bool) {
+        // Only the holder of the turn writes this set.
+        let others = self.thread.has_results.load(Relaxed) & !query.bit();
+        self.thread.has_results.store(others | u8::from(has_results) << query.place, Relaxed);
+    }
 
-        let mut machine = query.machine(own, &mut results.table);
-        let (mut events, mut last_site) = (0, 0);
-        // An event that cannot be paid for is not run.
-        let mut admit = |costs: &mut Costs, site: &u32| {
-            let is_counted = !has_budget || costs.count(*site);
-            if is_counted {
-                events += 1;
-                last_site = *site;
-            } else {
-                losses::add(Loss::NoMemory, 1 << query.place, 1);
-            }
-            is_counted
-        };
-        while let Some(event) = thread.queue.next(&mut waiting) {
-            let Some(site) = site_of(&event, query).filter(|site| admit(&mut results.costs, site))
-            else {
-                continue;
-            };
-            if event.is_entry {
-                machine.enter(site, event.time, poll_of(&event), event.stack);
-            } else {
-                if has_budget && let Some(start) = machine.thread.start_of_innermost(site) {
-                    results.costs.add_call_time(site, event.time.since(start));
-                }
-                machine.exit(site, event.time, poll_of(&event), event.stack);
-            }
-        }
-        // What came before the probes was done for the immediate event, if there is one.
-        let mut owes_prelude = immediate.is_none();
-        if let Some(immediate) = immediate
-            && let Some(site) =
-                immediate.subject.site(query).filter(|site| admit(&mut results.costs, site))
-        {
-            (immediate.fire)(&mut machine, site);
-            owes_prelude = true;
-        }
-        if events == 0 {
+    /// If the server of `query` has asked, leaves the current buffer to that server, and goes on in the other.
+    #[inline(always)]
+    pub fn hand_over_if_requested(&mut self, query: QueryId) {
+        if !self.thread.is_requested(query) {
             return;
         }
-
-        thread.has_news.store(thread.has_news.load(Relaxed) | 1 << query.place, Relaxed);
-        if results.table.is_filling() && !std::mem::replace(&mut results.has_woken_server, true) {
-            let _own = OwnCode::enter();
-            SERVERS_WAKEUP.wake();
-            NEXT_CHILD_ROUND.fetch_min(1, Relaxed);
+        if let Some(kept) = self.of(query) {
+            kept.swaps.fetch_add(1, Relaxed);
+            self.set_has_results(query, false);
+            self.thread.handed_over.fetch_or(query.bit(), Release);
         }
-        let Some(timing) = timing else { return };
-        let prelude = timing.prelude.filter(|_| owes_prelude).unwrap_or_default();
-        let ticks = timing.stopwatch.lap(&mut timing.mark, query.clock.rate).0 + prelude.0;
-        if is_new {
-            results.costs.setup_ticks += ticks;
-        } else if events <= FEW_EVENTS {
-            results.costs.charge(last_site, Ticks(ticks));
-        } else {
-            results.costs.shared_ticks += ticks;
-        }
-    }
-
-    /// If the server of `query` has asked, leaves the results so far to it, and goes on in the other results.
-    #[inline(always)]
-    fn hand_over_if_asked(&mut self, query: &ArmedQuery) {
-        let (thread, bit) = (self.thread, 1 << query.place);
-        if thread.requested.load(Acquire) & bit == 0 {
-            return;
-        }
-        if let Some(state) = self.state(query) {
-            state.swap_results();
-            thread.has_news.fetch_and(!bit, Relaxed);
-            thread.handed_over.fetch_or(bit, Release);
-        }
-        thread.requested.fetch_and(!bit, Release);
+        self.thread.requested.fetch_and(!query.bit(), Release);
     }
 }

@@ -28,6 +28,19 @@ fn request(text: &str) {
 #[inline(never)]
 fn with_costly_argument() {}
 
+/// Working out its argument is brief enough for the value to be queued.
+#[instrument_sled(args(cost = burn(Duration::from_micros(40))))]
+#[inline(never)]
+fn with_brief_cost() {}
+
+/// `maybe` takes one word unless it is `None`, so only some calls' arguments can be queued.
+#[instrument_sled(args(number, half, maybe), ret)]
+#[inline(never)]
+fn mixed(number: i64, half: f32, maybe: Option<u8>) -> u64 {
+    black_box((half, maybe));
+    number.unsigned_abs()
+}
+
 /// It is polled twice, with a wait between.
 #[instrument_sled]
 async fn waits() {
@@ -173,6 +186,9 @@ fn run(case: &str) {
         "address-space" => address_space(),
         "requests" => until_shed(request as _, || request(&text)),
         "arguments" => until_shed(with_costly_argument as _, with_costly_argument),
+        "brief-arguments" => until_shed(with_brief_cost as _, with_brief_cost),
+        "some-brief-arguments" => (0..2000).for_each(|_| with_brief_cost()),
+        "mixed" => (0..10_000).for_each(|n| _ = mixed(-n, 0.5, (n % 100 != 0).then_some((n % 2) as u8))),
         "threads" => until_shed(leaf as _, || thread::spawn(leaf).join().unwrap()),
         "flood" => (0..200_000).for_each(|_| request(&text)),
         "futures" => futures(3, Duration::from_millis(50)),

@@ -1,8 +1,8 @@
-//! The commonest probes only aggregate, by nothing but `func` and `duration`. Their clauses are decoded
-//! once into shortcuts, which need no interpreter.
+//! The commonest probes only aggregate, by nothing but `func` and `duration`, or count by an argument.
+//! Their clauses are decoded once into shortcuts, which need no interpreter.
 
 use crate::aggregate::Aggregator;
-use crate::code::{Builtin, Instruction, Op, REGISTERS};
+use crate::code::{Builtin, Instruction, Op, REGISTERS, Site};
 
 /// One aggregation, whose value is `duration` if it takes any.
 #[derive(Clone, Copy)]
@@ -45,4 +45,32 @@ pub fn decode(
         }
     }
     Some(())
+}
+
+/// A probe whose only work is to count by one argument, as in `@[args.key] = count()`.
+#[derive(Clone, Copy)]
+pub struct CountByArgument {
+    /// The argument's place, as [`Site::value_positions`] has it.
+    pub position: u8,
+    pub aggregate: u16,
+    /// The instruction that a fault is blamed on.
+    pub instruction: u16,
+}
+
+impl CountByArgument {
+    /// Decodes the verified `code` of a clause of `site`, whose first instruction has the number `start`.
+    pub fn decode(
+        code: &[Instruction],
+        start: usize,
+        aggregators: &[Aggregator],
+        site: &Site,
+    ) -> Option<Self> {
+        let [load, count] = code else { return None };
+        let is_by_argument = load.op == Op::Argument && count.b == load.a && count.c == 1;
+        let is_count = count.op == Op::Aggregate
+            && aggregators.get(usize::from(count.x)) == Some(&Aggregator::Count);
+        let position = *site.value_positions.get(usize::from(load.x))?;
+        let instruction = start as u16 + 1;
+        (is_by_argument && is_count).then_some(Self { position, aggregate: count.x, instruction })
+    }
 }

@@ -10,7 +10,7 @@ use crate::binder::Binder;
 use crate::code::{
     self, Binary, Builtin, Bytecode, Instruction, Op, REGISTERS, Site, Timer, Unary, probe,
 };
-use crate::shortcut::{self, Shortcut};
+use crate::shortcut::{self, CountByArgument, Shortcut};
 use crate::value::{Kind, Value};
 
 /// Why bytecode may not run.
@@ -66,6 +66,8 @@ pub struct VerifiedSite {
     pub(crate) only_counts: bool,
     /// For each probe, the shortcuts that do all of its work, if there are such.
     pub(crate) shortcuts: [Option<Vec<Shortcut>>; 3],
+    /// The shortcut for the entry, if its only work is to count by an argument.
+    pub(crate) count_by_argument: Option<CountByArgument>,
     /// The bits of the function's [`ExitDistances`](luge_format::stack::ExitDistances).
     pub(crate) exit_distances: AtomicU64,
 }
@@ -414,6 +416,17 @@ impl Query {
         Some(shortcuts).filter(|it| it.len() <= MAX_SHORTCUTS)
     }
 
+    fn count_by_argument_of(&self, site: &Site) -> Option<CountByArgument> {
+        let [number] = site.clauses[Site::ON_ENTRY][..] else { return None };
+        let range = self.clauses[usize::from(number)].range.clone();
+        CountByArgument::decode(
+            &self.code[range.clone()],
+            range.start,
+            &self.bytecode.aggregates,
+            site,
+        )
+    }
+
     fn check_site(&self, site: Site) -> Result<VerifiedSite, Refusal> {
         let kinds = match site.is_channel {
             true => [probe::LOG, 0, 0],
@@ -432,6 +445,7 @@ impl Query {
             && matches!(at_entry, Some([Shortcut { aggregator: Aggregator::Count, .. }]));
         let (needs, exit_distances) = ([entry, exit], AtomicU64::new(0));
         Ok(VerifiedSite {
+            count_by_argument: self.count_by_argument_of(&site),
             site,
             needs,
             is_tracked,

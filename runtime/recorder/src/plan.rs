@@ -17,7 +17,7 @@ pub const RECORDED: u8 = 1;
 pub const ENTRY: u8 = 2;
 /// A query wants the function's exits.
 pub const EXIT: u8 = 4;
-/// A query wants the function's arguments and results.
+/// A query wants the function's arguments and results. Entries then read the clock, to time the arguments.
 pub const VALUES: u8 = 8;
 /// A query wants the times of the function's events.
 pub const CLOCK: u8 = 16;

@@ -40,6 +40,12 @@ impl<'a> Value<'a> {
         Self { code: Type::Str as u64, words, borrow: PhantomData }
     }
 
+    /// The value's type code and bits, if its type is one of those that take one word.
+    #[inline]
+    pub(crate) fn as_word(&self) -> Option<(u8, u64)> {
+        (self.code <= Type::Pointer as u64).then_some((self.code as u8, self.words[0]))
+    }
+
     /// The value's record in one word, if the value fits in 48 bits.
     #[inline]
     pub(crate) fn small_record(&self, slot: Slot) -> Option<u64> {

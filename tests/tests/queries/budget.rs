@@ -26,6 +26,7 @@ fn slow_probes_costly_arguments_and_new_threads_are_all_paid_for() {
     for (case, query, function) in [
         ("requests", slow_probe.as_str(), "request"),
         ("arguments", "entry:*_argument { @ = sum(args.cost); }", "with_costly_argument"),
+        ("brief-arguments", "entry:*_cost { @[args.cost] = count(); }", "with_brief_cost"),
         ("threads", "entry:*::leaf { @ = count(); }", "leaf"),
     ] {
         // On one processor, the server finds the thread inside a probe nearly every time.
@@ -38,6 +39,30 @@ fn slow_probes_costly_arguments_and_new_threads_are_all_paid_for() {
         service.say(case);
         assert_eq!(answer(client)["shed"], json!([format!("queried::{function}")]));
     }
+}
+
+#[test]
+fn the_time_of_queued_arguments_is_left_out_of_durations() {
+    let mut service = service();
+    let query =
+        "return:*_cost { @all[args.cost] = count(); @long = sum(duration >= 40us ? 1 : 0); }";
+    let client = asking(&service, "100", query);
+    service.say("some-brief-arguments");
+    let answer = answer(client);
+    assert_eq!(rows(&answer, "all"), json!([[0, 2000]]));
+    // A few calls are preempted. If those whose entry runs a batch were missed, there would be 90.
+    assert!(rows(&answer, "long")[0][0].as_u64().unwrap() < 60, "{answer}");
+}
+
+#[test]
+fn queued_values_stay_with_their_calls_among_values_that_run_at_once() {
+    let mut service = service();
+    let counting = asking(&service, "100", "entry:*::mixed { @[args.maybe] = count(); }");
+    let query = "return:*::mixed { @[args.number + retval, args.half] = sum(retval); }";
+    let summing = asking(&service, "100", query);
+    service.say("mixed");
+    assert_eq!(rows(&answer(counting), ""), json!([[1, 5000], [0, 4900], ["None", 100]]));
+    assert_eq!(rows(&answer(summing), ""), json!([[0, 0.5, 49_995_000]]));
 }
 
 #[test]

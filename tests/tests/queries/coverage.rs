@@ -138,8 +138,8 @@ fn a_function_whose_sled_holds_a_breakpoint_makes_the_answer_incomplete() {
     let ran = command.arg(service.pid()).succeeds();
     let answer = last_line(&ran.stdout);
     assert_eq!(gaps(&answer), ["function"]);
-    assert_eq!(answer["gaps"]["function"]["details"].as_array().unwrap().len(), 5);
-    assert!(ran.stderr.contains("and 2 more") && ran.stderr.lines().count() == 2, "{ran}");
+    assert_eq!(answer["gaps"]["function"]["details"].as_array().unwrap().len(), 7);
+    assert!(ran.stderr.contains("and 4 more") && ran.stderr.lines().count() == 2, "{ran}");
 }
 
 #[test]

@@ -130,6 +130,12 @@ impl<M: Memory> Machine<'_, M> {
 
     /// Gives the innermost call, if it is of `site`, the value records of its arguments or its results.
     pub fn values(&mut self, site: u32, records: &[u8]) {
+        self.add_values(site, records, true);
+    }
+
+    /// Like [`Self::values`], for records that come in parts. The entry fires once the last part has come.
+    #[inline(always)]
+    pub fn add_values(&mut self, site: u32, records: &[u8], is_last: bool) {
         let thread = &mut *self.thread;
         let Some(frame) = thread.frames.get_mut(thread.depth.wrapping_sub(1)) else { return };
         if frame.site != site || thread.too_deep != 0 {
@@ -140,7 +146,7 @@ impl<M: Memory> Machine<'_, M> {
             room.copy_from_slice(records);
             frame.values.end += records.len() as u32;
         }
-        if std::mem::take(&mut frame.awaits_arguments) {
+        if is_last && std::mem::take(&mut frame.awaits_arguments) {
             let frame = *frame;
             self.fire_late_entry(frame);
         }
@@ -150,6 +156,9 @@ impl<M: Memory> Machine<'_, M> {
     #[inline(always)]
     fn fire_late_entry(&mut self, Frame { site, start, values, .. }: Frame) {
         let Some(verified) = self.query.site(site) else { return };
+        if verified.count_by_argument.is_some_and(|it| self.try_count_by_argument(it, values)) {
+            return;
+        }
         let (time, depth) = (Ticks(start), self.thread.depth);
         let firing = Firing { site, time, callers: depth - 1, depth, values, ..Firing::default() };
         self.interpret(&verified.site.clauses[Site::ON_ENTRY], &firing);

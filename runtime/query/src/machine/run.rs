@@ -3,12 +3,11 @@
 use std::cmp::Ordering;
 use std::sync::atomic::Ordering::Relaxed;
 
-use luge_format::record::{Record, Records};
-
 use super::memory::Memory;
+use super::state::find_value;
 use super::{Firing, Logged, Machine, text};
 use crate::aggregate::Aggregator;
-use crate::code::{Binary, Builtin, Instruction, Op, REGISTERS, Site, Unary};
+use crate::code::{Binary, Builtin, Instruction, Op, REGISTERS, Unary};
 use crate::value::{EventValue, Fault, Kind, Value};
 
 impl<M: Memory> Machine<'_, M> {
@@ -152,15 +151,8 @@ impl<M: Memory> Machine<'_, M> {
         if let Some(logged) = firing.logged {
             return self.message_value(logged, wanted);
         }
-        let range = firing.values.start as usize..firing.values.end as usize;
-        for record in Records::new(self.thread.values.get(range).unwrap_or_default()) {
-            if let Record::Value { slot, of, bytes, cut } = record
-                && slot.index | if slot.is_result { Site::RESULT } else { 0 } == wanted
-            {
-                return self.thread.scratch.keep(EventValue::of_record(of, bytes, cut)?);
-            }
-        }
-        Err(Fault::MissingValue)
+        let records = firing.values.within(&self.thread.values);
+        self.thread.scratch.keep(find_value(records, wanted)?)
     }
 
     #[inline(never)]

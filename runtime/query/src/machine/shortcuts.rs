@@ -4,10 +4,11 @@ use luge_format::Ticks;
 
 use super::Machine;
 use super::memory::Memory;
+use super::state::{ValueRange, find_value};
 use crate::aggregate::{self, Aggregator};
 use crate::code::Site;
-use crate::shortcut::Shortcut;
-use crate::value::{Fault, Kind, Value};
+use crate::shortcut::{CountByArgument, Shortcut};
+use crate::value::{EventValue, Fault, Kind, Value};
 use crate::verify::VerifiedSite;
 
 impl<M: Memory> Machine<'_, M> {
@@ -19,6 +20,24 @@ impl<M: Memory> Machine<'_, M> {
         if let Err(fault) = self.table.count_and_cache(count.aggregate, keys, site) {
             self.table.count_fault(fault, Some(count.instruction.into()));
         }
+    }
+
+    /// Fires an entry that only counts by one of `values`. Returns `false` if that value is not a number,
+    /// which takes the interpreter.
+    #[inline(always)]
+    pub(super) fn try_count_by_argument(
+        &mut self,
+        count: CountByArgument,
+        values: ValueRange,
+    ) -> bool {
+        let records = values.within(&self.thread.values);
+        let Ok(EventValue::Number(key)) = find_value(records, count.position) else { return false };
+        if !self.has_exited()
+            && let Err(fault) = self.table.count(count.aggregate, &[key.kind as u64, key.bits])
+        {
+            self.table.count_fault(fault, Some(count.instruction.into()));
+        }
+        true
     }
 
     #[inline(always)]

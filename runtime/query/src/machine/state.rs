@@ -2,14 +2,15 @@
 
 use std::sync::atomic::AtomicBool;
 
+use luge_format::record::{Record, Records};
 use luge_format::stack::MAX_OPEN_CALLS;
 use zerocopy::FromZeros;
 
 use super::cells::{Cell, HashBucket};
 use super::memory::{Buffer, Memory, Reserved};
 use super::scratch::Scratch;
-use crate::code::{MAX_NAMES, REGISTERS};
-use crate::value::{Fault, Value};
+use crate::code::{MAX_NAMES, REGISTERS, Site};
+use crate::value::{EventValue, Fault, Value};
 use crate::verify::{Needs, Query};
 
 const MAX_VALUE_BYTES: usize = 512 << 10;
@@ -64,6 +65,26 @@ pub struct ThreadState<M: Memory = Reserved> {
 pub struct ValueRange {
     pub start: u32,
     pub end: u32,
+}
+
+impl ValueRange {
+    #[inline(always)]
+    pub fn within(self, values: &[u8]) -> &[u8] {
+        values.get(self.start as usize..self.end as usize).unwrap_or_default()
+    }
+}
+
+/// The value among `records` that has this `position`, as [`Site::value_positions`] has it.
+#[inline(always)]
+pub fn find_value(records: &[u8], position: u8) -> Result<EventValue<'_>, Fault> {
+    for record in Records::new(records) {
+        if let Record::Value { slot, of, bytes, cut } = record
+            && slot.index | if slot.is_result { Site::RESULT } else { 0 } == position
+        {
+            return EventValue::of_record(of, bytes, cut);
+        }
+    }
+    Err(Fault::MissingValue)
 }
 
 /// One open call.

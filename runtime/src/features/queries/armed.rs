@@ -211,8 +211,7 @@ pub fn plan_of_site(query: &Query, site: u32) -> u8 {
     let bits = [
         (plan::EXIT, bound.is_tracked),
         (plan::VALUES, has_values),
-        // The time of an entry tells how long its arguments took to work out.
-        (plan::CLOCK, bound.is_timed || has_values),
+        (plan::CLOCK, bound.is_timed),
         (plan::ENTRY_NOW, entry.has(Needs::NOW)),
         (plan::EXIT_NOW, exit.has(Needs::NOW)),
     ];

@@ -8,8 +8,9 @@ use luge_query::Poll;
 use luge_query::protocol::Loss;
 
 use luge_recorder::plan;
-use luge_recorder::query_queue::{self, Queued, QueuedPoll};
+use luge_recorder::query_queue::{self, Queued, QueuedEvent, QueuedPoll};
 use luge_sys::{OwnCode, clock, process};
+use zerocopy::IntoBytes;
 
 use super::armed::{ArmedQuery, Machine, NEXT_CHILD_ROUND, SERVERS_WAKEUP};
 use super::cost::Costs;
@@ -63,12 +64,12 @@ pub struct Immediate<'a> {
 
 /// The site that `query` has for a queued `event`, if it wants the event.
 #[inline(always)]
-fn site_of(event: &Queued, query: &ArmedQuery) -> Option<u32> {
+fn site_of(event: &QueuedEvent, query: &ArmedQuery) -> Option<u32> {
     query.site_of(event.id, if event.is_entry { plan::ENTRY } else { plan::EXIT })
 }
 
 #[inline(always)]
-fn poll_of(event: &Queued) -> Poll {
+fn poll_of(event: &QueuedEvent) -> Poll {
     match event.poll {
         QueuedPoll::FirstOrNone => Poll::FirstOrNone,
         QueuedPoll::Last(born) => Poll::Ready(born),
@@ -107,8 +108,13 @@ impl ThreadTurn<'_> {
         immediate: Option<&Immediate>,
     ) {
         let mut wanted = u64::from(immediate.is_some_and(|it| it.subject.site(query).is_some()));
-        while let Some(event) = self.thread.queue.next(&mut waiting) {
-            wanted += u64::from(site_of(&event, query).is_some());
+        while let Some(queued) = self.thread.queue.next(&mut waiting) {
+            wanted += u64::from(match queued {
+                Queued::Event(event) => site_of(&event, query).is_some(),
+                Queued::Value(value) => {
+                    value.is_last && query.site_of(value.id, plan::VALUES).is_some()
+                }
+            });
         }
         if wanted == 0 {
             return;
@@ -190,7 +196,24 @@ impl ThreadTurn<'_> {
             }
             is_counted
         };
-        while let Some(event) = thread.queue.next(&mut waiting) {
+        while let Some(queued) = thread.queue.next(&mut waiting) {
+            let event = match queued {
+                Queued::Event(event) => event,
+                Queued::Value(value) => {
+                    // The values of one sled count as one event.
+                    let site = query.site_of(value.id, plan::VALUES);
+                    if let Some(site) =
+                        site.filter(|site| !value.is_last || admit(&mut results.costs, site))
+                    {
+                        machine.add_values(site, value.record.as_bytes(), value.is_last);
+                        if has_budget && value.is_last {
+                            results.costs.charge(site, value.evaluation);
+                        }
+                    }
+                    machine.thread.leave_out(value.evaluation);
+                    continue;
+                }
+            };
             let Some(site) = site_of(&event, query).filter(|site| admit(&mut results.costs, site))
             else {
                 continue;

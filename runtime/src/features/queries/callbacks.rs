@@ -20,6 +20,7 @@ use zerocopy::IntoBytes;
 
 use super::armed::Machine;
 use super::batch::{Immediate, Subject};
+use super::stopwatch::SHORT_SPAN;
 use super::thread::QueryThread;
 use super::{child, losses, plans};
 use crate::features::messages::{self, ChannelRing, OBSERVER, Observer};
@@ -41,7 +42,8 @@ fn wants(key: u32, bits: u8) -> bool {
 }
 
 /// Does `work` for an event about `subject`, or counts that event as lost.
-fn while_busy(subject: Subject, work: &dyn Fn(&QueryThread)) {
+#[inline(always)]
+fn while_busy(subject: Subject, work: impl FnOnce(&QueryThread)) {
     let thread = match QueryThread::current(child::before_first_event) {
         Ok(Some(thread)) if thread.queue.busy.load(Relaxed) => {
             return subject.lose(Loss::Reentered);
@@ -60,6 +62,7 @@ fn while_busy(subject: Subject, work: &dyn Fn(&QueryThread)) {
 /// Runs the queued events of a thread that is busy, and then `immediate`.
 #[inline]
 fn run(thread: &QueryThread, began: Ticks, immediate: Option<&Immediate>) {
+    thread.last_run_entry.forget();
     match thread.own_turn() {
         Some(mut turn) => turn.run_own(began, immediate),
         None => return immediate.map_or((), |it| it.subject.lose(Loss::ServerStopped)),
@@ -69,7 +72,7 @@ fn run(thread: &QueryThread, began: Ticks, immediate: Option<&Immediate>) {
 
 /// Runs an event that cannot be queued.
 fn at_once(began: Ticks, subject: Subject, fire: &dyn Fn(&mut Machine, u32)) {
-    while_busy(subject, &|thread| run(thread, began, Some(&Immediate { subject, fire })));
+    while_busy(subject, |thread| run(thread, began, Some(&Immediate { subject, fire })));
 }
 
 /// Gives the innermost call the values of an import.
@@ -80,11 +83,15 @@ fn run_import_values(
     import: &dyn ImportValues,
     is_result: bool,
 ) {
-    import.with(is_result, &|values| {
-        with_records(values, is_result, &|records| {
-            let fire = &|machine: &mut Machine, site| machine.values(site, records);
-            run(thread, began, Some(&Immediate { subject: function(key, plan::VALUES), fire }));
-        });
+    import.with(is_result, &|values| run_values(thread, began, key, values, is_result));
+}
+
+/// Runs the queued events of a thread that is busy, and then gives `values` to the innermost call.
+#[inline(never)]
+fn run_values(thread: &QueryThread, began: Ticks, key: u32, values: &[Value], is_result: bool) {
+    with_records(values, is_result, &|records| {
+        let fire = &|machine: &mut Machine, site| machine.values(site, records);
+        run(thread, began, Some(&Immediate { subject: function(key, plan::VALUES), fire }));
     });
 }
 
@@ -110,10 +117,13 @@ fn event(SlowEvent { key, is_entry, stack, time, import }: SlowEvent, is_busy: b
         if thread.has_waiting_events() {
             run(thread, time, None);
         }
+        if is_entry && wants(key, plan::VALUES) {
+            thread.note_entry_run(key);
+        }
     };
     match QueryThread::existing().filter(|_| is_busy) {
         Some(thread) => work(thread),
-        None => while_busy(subject, &work),
+        None => while_busy(subject, work),
     }
 }
 
@@ -134,14 +144,17 @@ fn with_records(values: &[Value], is_result: bool, use_records: &dyn Fn(&[u8])) 
     use_records(words.get(..len).unwrap_or_default().as_bytes());
 }
 
+/// The arguments or the results of the innermost call.
 fn values(key: u32, values: &[Value], is_result: bool) {
-    // The program has been working out the arguments since the entry, and the query pays for that.
-    let entered = QueryThread::existing()
-        .filter(|_| !is_result)
-        .and_then(|it| it.queue.time_of_last_entry(key));
-    let began = entered.unwrap_or_else(clock::now);
-    with_records(values, is_result, &|records| {
-        at_once(began, function(key, plan::VALUES), &|machine, site| machine.values(site, records));
+    while_busy(function(key, plan::VALUES), |thread| {
+        // The program has been evaluating the arguments since the entry, and the query pays for that.
+        let began = if is_result { None } else { thread.start_of_arguments(key) };
+        let evaluation = began.map_or(Ticks(0), |began| clock::now().since(began));
+        // The thread may have been preempted in a long evaluation, which only its stopwatch can tell.
+        let can_wait = evaluation <= SHORT_SPAN && !wants(key, plan::ENTRY_NOW);
+        if !(can_wait && thread.queue.push_values(key, values, is_result, evaluation)) {
+            run_values(thread, began.unwrap_or_else(clock::now), key, values, is_result);
+        }
     });
     if wants(key, plan::RECORDED) {
         record::values(key, values, is_result);
@@ -153,8 +166,13 @@ fn poll_enter(key: u32, life: &mut u64, stack: u32) {
     let poll = if *life == UNPOLLED { Poll::FirstOrNone } else { Poll::Other };
     let now = wants(key, plan::ENTRY).then(clock::now);
     if let Some(now) = now {
-        at_once(now, function(key, plan::ENTRY), &|machine, site| {
-            machine.enter(site, now, poll, stack)
+        let subject = function(key, plan::ENTRY);
+        let fire = &|machine: &mut Machine, site| machine.enter(site, now, poll, stack);
+        while_busy(subject, |thread| {
+            run(thread, now, Some(&Immediate { subject, fire }));
+            if wants(key, plan::VALUES) {
+                thread.note_entry_run(key);
+            }
         });
     }
     if wants(key, plan::RECORDED) {

@@ -41,7 +41,7 @@ impl EventCosts {
     pub fn of_1000_ns(&self, plan: u8) -> u64 {
         let extra = |bits: u8, ns: u64| if plan & bits != 0 { ns } else { 0 };
         self.sled_ns
-            + extra(plan::CLOCK, self.clock_ns)
+            + extra(plan::CLOCK | plan::VALUES, self.clock_ns)
             + extra(plan::VALUES, self.values_ns)
             + extra(plan::ENTRY_NOW | plan::EXIT_NOW, self.saving_registers_ns)
     }

@@ -11,7 +11,7 @@ use luge_format::{TickRate, Ticks};
 use luge_sys::{OwnCode, clock};
 
 /// A span of up to some 100 µs is taken to be all work.
-const SHORT_SPAN: Ticks = Ticks(1 << 18);
+pub const SHORT_SPAN: Ticks = Ticks(1 << 18);
 /// About a millisecond.
 const READING_LIFE: Ticks = Ticks(1 << 21);
 

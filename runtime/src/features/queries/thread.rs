@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
+use luge_format::Ticks;
 use luge_query::protocol::Loss;
 use luge_query::{Table, ThreadState};
 use luge_recorder::query_queue::{CAPACITY, MAX_QUERIES, Queue};
@@ -17,7 +18,7 @@ use luge_recorder::shared;
 use luge_recorder::thread_list::{Linked, ThreadList};
 use luge_sys::arch::tls::{self, ThreadWord};
 use luge_sys::memory::MappedBox;
-use luge_sys::{OnlyThread, OwnCode, process};
+use luge_sys::{OnlyThread, OwnCode, clock, process};
 use zerocopy::FromZeros;
 
 use super::armed::{ArmedQuery, SERVERS_WAKEUP};
@@ -63,6 +64,22 @@ pub struct ProbeState {
     pub machine: ThreadState<Growing>,
 }
 
+/// An entry that ran a batch, and so is no longer in the queue when its arguments come.
+#[derive(FromZeros)]
+pub struct LastRunEntry {
+    key: AtomicU32,
+    /// How many items the thread had ever queued.
+    queued: AtomicU64,
+    /// When the program went on, or zero if there is no such entry.
+    resumed: AtomicU64,
+}
+
+impl LastRunEntry {
+    pub fn forget(&self) {
+        self.resumed.store(0, Relaxed);
+    }
+}
+
 /// One thread's state for all queries. The thread-local word for queries leads to it.
 #[derive(FromZeros)]
 #[repr(C)]
@@ -77,6 +94,7 @@ pub struct QueryThread {
     is_tid_borrowed: AtomicBool,
     pub name: [AtomicU8; 16],
     pub stopwatch: Stopwatch,
+    pub last_run_entry: LastRunEntry,
     next: AtomicPtr<Self>,
 }
 
@@ -241,6 +259,26 @@ impl QueryThread {
         if (BORN.fetch_add(1, Relaxed) + 1).is_multiple_of(SWEEP_THREADS) {
             SERVERS_WAKEUP.wake();
         }
+    }
+
+    /// Notes that the entry of the function with this `key` has been run, and that the program goes on now.
+    pub fn note_entry_run(&self, key: u32) {
+        let entry = &self.last_run_entry;
+        entry.key.store(key, Relaxed);
+        entry.queued.store(self.queue.waiting().end, Relaxed);
+        entry.resumed.store(clock::now().0, Relaxed);
+    }
+
+    /// When the program began to evaluate the arguments of the function with this `key`, if that function's
+    /// entry is the thread's last event.
+    #[inline]
+    pub fn start_of_arguments(&self, key: u32) -> Option<Ticks> {
+        self.queue.time_of_last_entry(key).or_else(|| {
+            let entry = &self.last_run_entry;
+            let is_last = entry.key.load(Relaxed) == key
+                && entry.queued.load(Relaxed) == self.queue.waiting().end;
+            Some(Ticks(entry.resumed.load(Relaxed))).filter(|it| is_last && it.0 != 0)
+        })
     }
 
     #[inline]

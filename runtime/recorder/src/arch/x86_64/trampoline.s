@@ -210,10 +210,11 @@
     luge_return
   .else
     .ifc \path, enter
-      luge_queue {enter_tag}, ({entry_now}|{is_import}*{values_wanted}), {batch}
+      // The time of an entry tells how long its arguments take to evaluate.
+      luge_queue {enter_tag}, ({entry_now}|{is_import}*{values_wanted}), {batch}, ({clock}|{values_wanted})
     .else
       // A batch is run at an entry if one comes, where it adds nothing to that call's time.
-      luge_queue {exit_tag}, ({exit_now}|{is_import}*{values_wanted}), (2*{batch})
+      luge_queue {exit_tag}, ({exit_now}|{is_import}*{values_wanted}), (2*{batch}), {clock}
     .endif
   .endif
     .cfi_endproc
@@ -228,8 +229,8 @@
 .endm
 
 // `Queue::push`, unless the event cannot wait or `most` are waiting. Then on to the recorder, if
-// that wants it too. Here rcx is the thread's `Queue`.
-.macro luge_queue tag, now, most
+// that wants it too. The clock is read if the plan has a bit of `timed`. Here rcx is the thread's `Queue`.
+.macro luge_queue tag, now, most, timed
     mov rcx, [rip + {shared} + {tls_offset}]
     test rcx, rcx
     jz 45f
@@ -246,7 +247,7 @@
     cmp rax, \most
     jae 46f
     xor eax, eax
-    test esi, \now | {clock}
+    test esi, \now | \timed
     jz 43f
     test esi, \now
     jnz 46f

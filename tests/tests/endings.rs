@@ -197,7 +197,7 @@ fn a_core_dump_has_the_messages_and_the_open_calls() {
         .args(record.get_args())
         .current_dir(program.folder())
         .succeeds();
-    program.luge(&["report", "trace.luge"]).succeeds().stdout.find("unfinished calls").unwrap();
+    assert_eq!(program.report("trace.luge").number("endings::last", "unfinished"), 1);
     std::fs::remove_file(program.file("trace.luge")).unwrap();
     program.luge(&["recover", "dumped", "-o", "trace.luge"]).succeeds();
     assert_eq!(json(&program, &["log"])["messages"][0]["text"], "ending by abort");

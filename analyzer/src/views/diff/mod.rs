@@ -218,9 +218,8 @@ impl fmt::Display for Diff {
         let [before, after] = [&self.before, &self.after].map(|it| text::duration(it.duration_ns));
         writeln!(f)?;
         write_line(f, &format!("A lasted {before}, and B {after}."))?;
-        if let [before, after] = self.runs
-            && before + after > 2
-        {
+        let [before, after] = self.runs;
+        if before + after > 2 {
             write_line(f, &format!("Figures are medians, of {before} and of {after} runs."))?;
         }
         if has_noise {

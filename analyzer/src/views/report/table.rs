@@ -91,6 +91,11 @@ impl fmt::Display for Report {
             duration(self.window_ns.unwrap_or(self.health.duration_ns)),
         );
         writeln!(f)?;
+        let any = |test: fn(&FunctionReport) -> bool| self.functions.iter().any(test);
+        text::overhead(self.overhead_ns).iter().try_for_each(|note| write_line(f, note))?;
+        if any(|it| text::is_rough(it.total_ns, it.overhead_ns)) {
+            write_line(f, text::ROUGH_NOTE)?;
+        }
         let noun = if calls == 1 { "call" } else { "calls" };
         write_line(f, &format!("{} {noun} in {took}; {lost} events lost.", count(calls)))?;
         if self.rest.functions > 0 {
@@ -106,8 +111,6 @@ impl fmt::Display for Report {
                 &format!("{} {CPU_NOTE}", text::waiting_left_out(Some(self.off_cpu_ns()))),
             )?;
         }
-        text::overhead(self.overhead_ns).iter().try_for_each(|note| write_line(f, note))?;
-        let any = |test: fn(&FunctionReport) -> bool| self.functions.iter().any(test);
         let missing = count(sum(MissingCalls));
         let estimate =
             format!("~ is an estimate: {missing} calls are counted, but overwritten or lost.");
@@ -117,7 +120,6 @@ impl fmt::Display for Report {
             (any(|it| it.total_at_most_ns.is_some()), LOWER_BOUND_NOTE),
             (self.is_finished_only && any(|it| it.unfinished > 0), UNFINISHED_NOTE),
             (any(|it| it.is_self_estimated), text::SAMPLED_NOTE),
-            (any(|it| text::is_rough(it.total_ns, it.overhead_ns)), text::ROUGH_NOTE),
             (any(|it| it.guessed_calls > 0), GUESS_NOTE),
             (sum(MissingCalls) > 0, &estimate),
         ] {

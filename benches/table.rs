@@ -9,6 +9,12 @@ pub enum Target {
     AtLeast(f64),
 }
 
+#[allow(dead_code, reason = "not every benchmark takes medians")]
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
 pub fn heading() {
     println!("| Measure | Measured | Figure | Target |\n|---|---|---|---|");
 }

@@ -16,6 +16,7 @@ use luge_tests::{Run, build_folder, release, tool};
 use perf::SelfTimes;
 use programs::Program;
 use table::Target::{self, AtLeast, AtMost};
+use table::median;
 
 /// The builds take turns for this many runs, and the median of each ratio counts.
 const TURNS: usize = 21;
@@ -41,11 +42,6 @@ fn seconds(mut launcher: Command, program: &Path, arguments: &[String], folder: 
     let printed = launcher.arg(program).args(arguments).succeeds().stdout;
     let times: Vec<f64> = printed.split_whitespace().map(|time| time.parse().unwrap()).collect();
     times[1] - times[0]
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 /// The widths of the tops of the flame graph that `luge` draws from these `arguments`.

@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use luge_tests::Run;
 use rig::{LOGGING, Load, Placement, SHIFTED, Server, WITH_LUGE, WITHOUT};
 use table::Target::{self, AtMost};
+use table::median;
 
 fn main() {
     let parts = [
@@ -25,11 +26,6 @@ fn main() {
         ("soak", soak::run),
     ];
     table::run_parts(&parts);
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 /// Servers take turns at short rounds, and each round is compared with the one without luge.

@@ -7,7 +7,7 @@
 use luge_format::contexts::{Activity, Context, ContextTree};
 
 use super::overhead::cost_of_calls;
-use super::samples::{sampling_interval, unsampled_time};
+use super::samples::{sampling_interval, sum, unsampled_time};
 
 const MOVING: usize = Activity::Moving as usize;
 /// An owner works in bursts if it waits for at least one part in this many of its time.
@@ -22,8 +22,7 @@ fn lacking_times(tree: &ContextTree) -> Vec<f64> {
     for (number, context) in contexts.iter().enumerate().skip(1).rev() {
         let (calls, caller) =
             (context.timed.saturating_add(context.counted), context.caller as usize);
-        let mut time =
-            time_below[number] + context.samples.counted.map(|it| it as f64).iter().sum::<f64>();
+        let mut time = time_below[number] + sum(context.samples.counted);
         // The duration of a folded context's call includes that of the calls which are folded into it.
         if !context.is_folded {
             let cost_inside = cost_of_calls(calls, calibration.timed_inside)

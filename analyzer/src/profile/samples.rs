@@ -39,7 +39,7 @@ impl Share {
     }
 }
 
-fn sum(ticks: [u64; 3]) -> f64 {
+pub(super) fn sum(ticks: [u64; 3]) -> f64 {
     ticks.into_iter().map(|ticks| ticks as f64).sum()
 }
 

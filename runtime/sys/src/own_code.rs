@@ -27,14 +27,6 @@ impl Drop for OwnCode {
     }
 }
 
-/// Does `work` as if it were the program's, so that its calls take the paths that the program's would.
-pub fn as_program<T>(work: impl FnOnce() -> T) -> T {
-    let hint_before = tls::swap_may_be_marked(0);
-    let result = own_mark::without_mark(work);
-    tls::swap_may_be_marked(hint_before);
-    result
-}
-
 /// Does `work` as luge's own, so that its calls are not traced, and the thread is not cancelled in it.
 pub fn as_own_code<T>(work: impl FnOnce() -> T) -> T {
     unsafe extern "C" {

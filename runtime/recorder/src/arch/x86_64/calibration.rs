@@ -6,7 +6,8 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use luge_format::Ticks;
 use luge_format::contexts::Calibration;
-use luge_sys::{as_program, clock};
+use luge_sys::arch::own_mark;
+use luge_sys::clock;
 
 use super::trampoline::{compiled_enter, compiled_exit};
 use crate::thread::Thread;
@@ -91,7 +92,7 @@ pub fn calibrate() -> Calibration {
     /// The least cost of counted calls so far. A later recording may start on a busier core.
     static LEAST_COUNTED: AtomicU64 = AtomicU64::new(u64::MAX);
     plan::set_recorded(0, true);
-    let measured = with_scratch_state(&|thread| as_program(|| calibrate_on(thread)));
+    let measured = with_scratch_state(&|thread| own_mark::without_mark(|| calibrate_on(thread)));
     plan::set_recorded(0, false);
     let mut calibration = measured.flatten().unwrap_or_else(|| {
         let timed = overheads::cost_of_1000_calls().0;

@@ -53,11 +53,13 @@ fn read_stat(path: String) -> Option<Stat> {
 /// Reads the CPU clock of the thread `tid` of another process. `schedstat` is exact unless the thread is on a
 /// processor, but not every kernel has it.
 pub fn read_cpu_clock(pid: u32, tid: u32) -> Option<CpuReading> {
+    // The time comes first, so that a wait of the caller's is not taken for the thread's.
+    let at = clock::now();
     let stat = read_stat(format!("/proc/{pid}/task/{tid}/stat"))?;
     let schedstat = std::fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat"));
     let exact_ns = schedstat.ok().and_then(|text| text.split(' ').next()?.parse().ok());
     let cpu_ns = exact_ns.unwrap_or(0).max(stat.cpu_ticks * STAT_TICK_NS);
-    Some(CpuReading { at: clock::now(), cpu_ns, is_running: stat.is_runnable })
+    Some(CpuReading { at, cpu_ns, is_running: stat.is_runnable, may_lag: stat.is_runnable })
 }
 
 impl Life {

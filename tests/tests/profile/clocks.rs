@@ -1,6 +1,6 @@
 //! Where the time goes. The workloads run for a fixed processor time, so other work on the machine does not matter.
 
-use luge_tests::{Run, tool};
+use luge_tests::{Program, Run, tool};
 
 use crate::{MS, program, rows_by_stack, view};
 
@@ -78,6 +78,15 @@ fn a_graph_leaves_out_waiting_and_says_how_much() {
     assert_eq!(by_cpu["functions"][0]["name"], "profiled::spins");
     let slowest = view(&program, &["tree", "--slowest", "1", "*::sleeps"]);
     assert!(slowest["slowest"][0]["calls"][0]["cpu_ns"].as_u64().unwrap() < 20 * MS, "{slowest}");
+}
+
+#[test]
+fn waits_inside_luge_take_nothing_from_the_programs_processor_time() {
+    let program = Program::new("preempted").release().build();
+    program.recording(&[], &[]).succeeds();
+    let report = program.report("trace.luge");
+    let [cpu, overhead] = ["cpu_ns", "overhead_ns"].map(|it| report.number("preempted::spins", it));
+    assert!((9 * MS..20 * MS).contains(&cpu), "{cpu}, without {overhead}");
 }
 
 #[test]

@@ -21,22 +21,29 @@ const SHORTEST_WAIT_NS: u64 = 1_000;
 /// Shorter gaps are looked at if more than one part in this many of the time was waits that have no place.
 const MOST_UNPLACED: u64 = 50;
 
-fn read_cpu_clock() -> CpuReading {
-    let _own = OwnCode::enter();
-    let cpu_ns = clock::thread_cpu_ns();
-    CpuReading { at: clock::now(), cpu_ns, is_running: true }
-}
-
 impl Recorder<'_> {
     /// Takes the first reading of the CPU clock, as the thread joins a recording.
     pub fn begin_waits(self) {
         self.long_gap.set(self.session().settings.rate.ticks(*LONG_GAP_NS.end()).0);
-        self.note_reading(read_cpu_clock());
+        self.take_waits(clock::now());
     }
 
-    fn note_reading(self, reading: CpuReading) {
-        self.tree_head.own_reading.set(reading);
+    /// Reads the CPU clock. Returns how much time has passed from the last reading until `now`, and how much of
+    /// it the thread waited.
+    ///
+    /// The kernel often preempts a thread as it returns from this system call. That wait is luge's, so the
+    /// next stretch of time begins only after it.
+    fn take_waits(self, now: Ticks) -> (u64, u64) {
+        let (_own, rate) = (OwnCode::enter(), self.session().settings.rate);
+        let earlier = self.tree_head.own_reading.get();
+        let reading = CpuReading::exact(now, clock::thread_cpu_ns());
+        self.tree_head.own_reading.set(CpuReading { at: clock::now(), ..reading });
         self.reset_deadline();
+        let (passed, waited) = (now.since(earlier.at).0, reading.waited_since(earlier, rate).0);
+        // A reading of zero means that the kernel has refused the clock.
+        let is_known = reading.cpu_ns != 0 && !self.is_absurd(passed);
+        let has_waited = is_known && waited >= rate.ticks(SHORTEST_WAIT_NS).0;
+        (passed, if has_waited { waited } else { 0 })
     }
 
     fn next_reading(self) -> Ticks {
@@ -62,30 +69,35 @@ impl Recorder<'_> {
 
     /// Gives the time since the last event to no call, as luge has spent it. Returns the time now.
     pub fn skip_own_time(self) -> Ticks {
-        let (head, now) = (&self.tree_head, clock::now());
-        if let Some(spent) = now.0.checked_sub(head.last_event.get()) {
-            head.slow_paths.add(spent);
-            head.last_event.set(now.0);
+        let (head, mut now) = (&self.tree_head, clock::now());
+        let Some(spent) = now.0.checked_sub(head.last_event.get()) else { return now };
+        if spent >= self.long_gap.get() {
+            now = self.skip_own_waits(spent, now);
         }
+        head.slow_paths.add(now.since(Ticks(head.last_event.get())).0);
+        head.last_event.set(now.0);
         now
+    }
+
+    /// Keeps any wait in the time that luge has `spent` until `now` from being taken for the program's. Returns
+    /// the time afterwards.
+    #[cold]
+    #[inline(never)]
+    fn skip_own_waits(self, spent: u64, now: Ticks) -> Ticks {
+        let (_, waited) = self.take_waits(now);
+        self.tree_head.unplaced_waits.add(waited.saturating_sub(spent));
+        Ticks(self.tree_head.own_reading.at.get()).max(now)
     }
 
     /// Reads the CPU clock after a `gap` that ends `now`. Returns the gap, or zero if the clock has jumped.
     #[cold]
     #[inline(never)]
     fn look_for_wait(self, gap: u64, now: Ticks) -> u64 {
-        let (rate, earlier) = (self.session().settings.rate, self.tree_head.own_reading.get());
-        let reading = read_cpu_clock();
-        self.note_reading(reading);
+        let (passed, waited) = self.take_waits(now);
         if gap.cast_signed() < 0 || self.is_absurd(gap) {
             return 0;
         }
-        let (waited, long_gap) = (reading.waited_since(earlier, rate).0, self.long_gap.get());
-        let passed = reading.at.since(earlier.at).0;
-        // A reading of zero means that the kernel has refused the clock.
-        let is_known = reading.cpu_ns != 0 && !self.is_absurd(passed);
-        let has_waited = is_known && waited >= rate.ticks(SHORTEST_WAIT_NS).0;
-        let waited = if has_waited { waited } else { 0 };
+        let (rate, long_gap) = (self.session().settings.rate, self.long_gap.get());
         let placed = if gap >= long_gap { waited.min(gap) } else { 0 };
         self.tree_head.unplaced_waits.add(waited - placed);
         if placed > 0 {

@@ -41,8 +41,9 @@ impl Thread {
 
     /// Reads the thread's CPU clock, unless the thread has ended.
     pub fn read_cpu_clock(&self) -> Option<CpuReading> {
-        let cpu_ns = clock::cpu_ns_of_thread(self.membership.tid.load(Relaxed))?;
-        Some(CpuReading { at: clock::now(), cpu_ns, is_running: true })
+        // The time comes first, so that a wait of the caller's is not taken for the thread's.
+        let at = clock::now();
+        Some(CpuReading::exact(at, clock::cpu_ns_of_thread(self.membership.tid.load(Relaxed))?))
     }
 
     /// Appends the thread's tree as it is `now`, given a `reading` from [`Thread::read_cpu_clock`].

@@ -17,11 +17,13 @@ pub struct CpuReading {
     pub cpu_ns: u64,
     /// Whether the thread is taken to have gone on running afterwards.
     pub is_running: bool,
+    /// Whether `cpu_ns` may be some milliseconds old, as it is in `/proc` for a thread that runs.
+    pub may_lag: bool,
 }
 
 impl StoredReading {
     pub fn get(&self) -> CpuReading {
-        CpuReading { at: Ticks(self.at.get()), cpu_ns: self.cpu_ns.get(), is_running: true }
+        CpuReading::exact(Ticks(self.at.get()), self.cpu_ns.get())
     }
 
     pub fn set(&self, reading: CpuReading) {
@@ -31,6 +33,11 @@ impl StoredReading {
 }
 
 impl CpuReading {
+    /// A reading that the kernel has made by request.
+    pub(crate) fn exact(at: Ticks, cpu_ns: u64) -> Self {
+        Self { at, cpu_ns, is_running: true, may_lag: false }
+    }
+
     /// How long the thread was off its processor between an `earlier` reading and this one.
     pub(crate) fn waited_since(self, earlier: Self, rate: TickRate) -> Ticks {
         self.at.since(earlier.at).since(rate.ticks(self.cpu_ns.saturating_sub(earlier.cpu_ns)))
@@ -83,7 +90,9 @@ impl Tree<'_> {
             return Ticks(0);
         };
         let afterwards = if reading.is_running { Ticks(0) } else { now.since(reading.at) };
-        Ticks(reading.waited_since(own, rate).0.saturating_add(afterwards.0))
+        // A reading that comes after `now` may have waits that do too.
+        let waited = reading.waited_since(own, rate).since(reading.at.since(now));
+        Ticks(waited.0.saturating_add(afterwards.0))
     }
 
     /// Appends the tree as a block of the thread `source`.
@@ -99,7 +108,9 @@ impl Tree<'_> {
                 let (open, waited) =
                     (now.since(self.last_event()), self.waited_until(now, reading));
                 (summary.open, summary.open_waited) = (open, waited.min(open));
-                summary.unplaced_waits.0 += waited.since(open).0;
+                if reading.is_some_and(|reading| !reading.may_lag) {
+                    summary.unplaced_waits.0 += waited.since(open).0;
+                }
                 Header::new(Kind::Contexts, source, 0, now)
             }
         };

@@ -46,6 +46,14 @@ fn main() {
     match &*std::env::args().nth(1).unwrap() {
         "calls" => (0..1000).for_each(|_| batch(200)),
         "threads" => (0..4000).for_each(|_| std::thread::spawn(|| batch(50)).join().unwrap()),
+        "pause" => {
+            // The pause is long enough for the unfinished block to be captured.
+            (0..2).for_each(|_| batch(200));
+            std::thread::sleep(std::time::Duration::from_secs(1));
+            std::thread::spawn(|| (0..997).for_each(|_| batch(200))).join().unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            batch(200);
+        }
         "forks" => {
             for _ in 0..20 {
                 if unsafe { libc::fork() } == 0 {

@@ -116,7 +116,7 @@ impl Report {
     /// Asserts that exactly these functions were called, this often, and that nothing is lost.
     #[track_caller]
     pub fn assert_calls(&self, expected: &[(&str, u64)]) {
-        assert_eq!(self.calls(), expected.iter().copied().collect());
+        assert_eq!(self.calls(), expected.iter().copied().collect(), "{}", self.0);
         self.assert_whole();
     }
 

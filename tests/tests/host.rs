@@ -101,12 +101,17 @@ fn a_descriptor_that_the_program_closed_and_reused_is_left_alone() {
 fn a_backtrace_from_any_instruction_of_the_recorder_is_whole() {
     let program = Program::new("unwinding").release().build();
     // The program steps through itself by SIGTRAP, which the chores of a drained thread would block.
-    for options in ["output=trace.luge min_duration=0", "output=trace.luge min_duration=1h"] {
+    let check = |min_duration: &str| {
+        let trace = format!("{min_duration}.luge");
+        let options = format!("output={trace} min_duration={min_duration}");
         let ran = program.command(&[]).env("LUGE_OPTIONS", options).succeeds();
-        let report = program.report("trace.luge");
-        assert_eq!(report.number("unwinding::with_values", "calls"), 300);
+        assert_eq!(program.report(&trace).number("unwinding::with_values", "calls"), 300);
         assert!(ran.json()[0].as_u64().unwrap() > 100_000 && ran.json()[1] == 0, "{ran}");
-    }
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| check("0"));
+        check("1h");
+    });
 }
 
 fn check_refused(case: &str, remedy: &str) {

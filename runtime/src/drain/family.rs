@@ -136,11 +136,9 @@ impl Family {
             self.read_table(&mut members);
             let filled = self.table().filled_channels.load(Acquire);
             let has_filled = std::mem::replace(&mut members.filled_channels, filled) != filled;
-            for process in members.processes.values_mut() {
-                process.write_waiting(out);
-                if has_filled {
-                    process.write_messages(out);
-                }
+            self.write_waiting(&mut members, out);
+            if has_filled {
+                members.processes.values_mut().for_each(|process| process.write_messages(out));
             }
             if is_polling {
                 self.bury(&mut members, out, is_over);
@@ -157,7 +155,7 @@ impl Family {
                     && !is_over
                     && members.dying.values().all(|since| since.elapsed() > DYING_TIME)
                 {
-                    members.processes.values_mut().for_each(|process| process.write_waiting(out));
+                    self.write_waiting(&mut members, out);
                     self.set_flush(Flush::Done);
                 }
             } else if requested_at.is_none() && (is_flushing || Instant::now() >= next_round) {
@@ -178,6 +176,16 @@ impl Family {
             if !members.processes.values().any(Process::has_backlog) {
                 self.table().wakeup.wait(wakes, POLL_INTERVAL);
             }
+        }
+    }
+
+    /// Writes what the processes have queued, and the rest of those that have stopped recording.
+    fn write_waiting(&self, members: &mut Members, out: &mut Output) {
+        members.processes.values_mut().for_each(|process| process.write_waiting(out));
+        if members.processes.values().any(Process::has_stopped) {
+            // A short program may have started all its threads since the table was last read.
+            self.read_table(members);
+            members.processes.values_mut().for_each(|process| process.finish_if_stopped(out));
         }
     }
 

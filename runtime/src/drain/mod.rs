@@ -10,6 +10,7 @@
     not(luge_off)
 ))]
 
+mod captured_blocks;
 mod channels;
 mod family;
 mod life;

@@ -19,6 +19,7 @@ use luge_sys::clock;
 use luge_sys::memory::Sparse;
 use luge_sys::shared_file::FileHandle;
 
+use super::captured_blocks::CapturedBlocks;
 use super::channels::Channels;
 use super::room::{Capture, Room};
 use super::sampler::Sampler;
@@ -78,6 +79,7 @@ pub struct Process {
     stage: Stage,
     recorded: Recorded,
     overflow: Overflow,
+    captured_blocks: CapturedBlocks,
     tree_rounds: Rounds,
     /// The process's id; zero if it is in another pid namespace.
     pid: u32,
@@ -113,6 +115,7 @@ impl Process {
             stage: Stage::Unknown,
             recorded: Recorded::default(),
             overflow: Overflow::default(),
+            captured_blocks: CapturedBlocks::default(),
             tree_rounds: Rounds::default(),
             pid: table.entries[number].pid.load(Acquire) as u32,
             start: Anchor::default(),
@@ -164,10 +167,10 @@ impl Process {
     pub fn write_waiting(&mut self, out: &mut Output) {
         let mut unread = std::mem::take(&mut self.unread);
         self.queue[0].read(&mut unread);
-        let (mut used, mut last_status) = (0, None);
+        let mut used = 0;
         for (header, block) in block::split(&unread) {
             used += block.len();
-            last_status = self.take_queued(out, &header, block).or(last_status);
+            self.take_queued(out, &header, block);
         }
         unread.drain(..used);
         // What no block starts with would only pile up.
@@ -181,18 +184,29 @@ impl Process {
         self.ring.drain(&mut |block| {
             if let Some(header) = Header::parse(block).filter(|_| self.stage == Stage::Recording) {
                 self.recorded.note_thread(header.source().thread);
-                out.write(Ok(block));
+                self.captured_blocks.write_whole(out, block);
             }
         });
         if self.stage == Stage::Recording {
             self.overflow.notice(out, self.recorded);
-            last_status.into_iter().for_each(|status| self.finish(out, status));
         }
     }
 
-    /// Writes a `block` from the queue. Returns the status if it is the one that ends the recording, which
-    /// has to wait for the last captures.
-    fn take_queued(&mut self, out: &mut Output, header: &Header, block: &[u8]) -> Option<Status> {
+    /// Whether the process has said that its recording is complete, and the rest is yet to be written.
+    pub fn has_stopped(&self) -> bool {
+        self.stage == Stage::Recording && self.last_status.complete
+    }
+
+    /// Writes the rest of a process that [has stopped](Self::has_stopped). All its parts must have been added.
+    pub fn finish_if_stopped(&mut self, out: &mut Output) {
+        if self.has_stopped() {
+            self.finish(out, self.last_status);
+        }
+    }
+
+    /// Writes a `block` from the queue, unless it is a status, which has to wait for the captures. Returns
+    /// `None` if the block is not written.
+    fn take_queued(&mut self, out: &mut Output, header: &Header, block: &[u8]) -> Option<()> {
         let payload = &block[HEADER_BYTES..];
         if self.stage == Stage::Unknown && header.kind() == Some(Kind::Process) {
             self.start = process::Process::decode(payload)?.calibration[1];
@@ -205,7 +219,7 @@ impl Process {
         match header.kind() {
             Some(Kind::Status) => {
                 self.last_status = Status::decode(payload)?;
-                return self.last_status.complete.then_some(self.last_status);
+                return None;
             }
             Some(Kind::Checkpoint) if out.is_full() => {
                 let ended = Checkpoint::decode(payload).filter(|checkpoint| checkpoint.exited);
@@ -229,8 +243,8 @@ impl Process {
         if !out.is_full() && matches!(header.kind(), Some(Kind::Checkpoint | Kind::Events)) {
             self.recorded.note_thread(header.source().thread);
         }
-        out.write(Ok(block));
-        None
+        self.captured_blocks.write_whole(out, block);
+        Some(())
     }
 
     /// Writes the messages that are new.
@@ -288,8 +302,7 @@ impl Process {
         }
         for room in self.rooms.values_mut() {
             if let Some(capture) = room.capture_if_idle(self.recorded.source) {
-                // The thread will hand the block over, and a full stream counts its events then.
-                out.write(Ok(if out.is_full() { &[] } else { &capture.block }));
+                self.captured_blocks.write_unfinished(out, &capture.block);
                 out.write(Ok(&capture.checkpoint));
             }
         }
@@ -307,6 +320,7 @@ impl Process {
     /// Writes the rest of a process that has ended, and has that `entry`.
     pub fn finish_after_death(&mut self, out: &mut Output, entry: &Entry) {
         self.write_waiting(out);
+        self.finish_if_stopped(out);
         if self.stage != Stage::Recording {
             return;
         }
@@ -330,7 +344,7 @@ impl Process {
             else {
                 continue;
             };
-            out.write(Ok(&block));
+            self.captured_blocks.write_whole(out, &block);
             if out.is_full() {
                 out.write_all(Ok(&stand_in));
             }

@@ -28,7 +28,7 @@ fn assert_counted_within_limit(site: &Site, leaves: u64) -> Report {
 
 #[test]
 fn calls_threads_and_forked_children_are_all_counted() {
-    for how in ["calls", "threads", "forks"] {
+    for how in ["calls", "threads", "pause", "forks"] {
         let site = Site::new();
         site.luge(&FLAGS).arg(&PLENTY.path).arg(how).succeeds();
         let report = assert_counted_within_limit(&site, 200_000);

@@ -9,7 +9,7 @@ use luge_format::Budget;
 use crate::recording::sampler;
 
 /// About what it costs to wake the sampler, which may take one part in this many of the budget.
-const SAMPLE_COST: Duration = Duration::from_micros(10);
+const SAMPLE_COST: Duration = Duration::from_micros(20);
 const SAMPLER_SHARE: u64 = 10;
 
 /// The budget in millionths; zero before the first recording.

@@ -27,6 +27,9 @@ use crate::sites::partial;
 
 /// Measuring the costs may take one part in this many of the budget.
 const OWN_SHARE: u64 = 5;
+/// The first window is only this long, and so is the one after any change. Their length then doubles up to the
+/// usual one. So functions that are far too hot are not timed for a whole window.
+const EARLY_WINDOW_NS: u64 = 5_000_000;
 
 /// What is known of one id in this window.
 #[derive(Clone, Copy, Default)]
@@ -89,6 +92,8 @@ pub struct Window {
     /// The readings at the window's start; `None` before the first window.
     began: Option<Readings>,
     length_ns: u64,
+    /// Whether any function has been counted or shed.
+    was_over_budget: bool,
     cost_of_1000_ns: u64,
     /// The functions, indexed by id.
     functions: MappedList<Function>,
@@ -106,6 +111,7 @@ impl Window {
         Self {
             began: None,
             length_ns: 0,
+            was_over_budget: false,
             cost_of_1000_ns: 0,
             functions: MappedList::new(),
             recorded: MappedList::new(),
@@ -144,19 +150,9 @@ impl Window {
         self.list_functions(session)?;
         let now = Readings::now(session);
         self.read_threads(session)?;
+        let mut has_changed = true;
         match self.began.replace(now) {
-            Some(began) => {
-                let passed = now.since(began);
-                self.work_out_costs(session, passed);
-                self.fit_threads(session, budget, passed, Remedy::Shed);
-                self.fit_process(session, budget, passed, Remedy::Shed);
-                self.fit_threads(session, budget, passed, Remedy::Count);
-                self.fit_process(session, budget, passed, Remedy::Count);
-                // Only shedding all that a thread calls saves its set-up, so that is the last resort.
-                if self.to_shed.is_empty() && self.add_cost_of_threads(passed) {
-                    self.fit_process(session, budget, passed, Remedy::Shed);
-                }
-            }
+            Some(began) => has_changed = self.apply_remedies(session, budget, now.since(began)),
             // Earlier calls belong to no window.
             None => {
                 self.cost_of_1000_ns = session.settings.rate.ns(overheads::cost_of_1000_calls());
@@ -168,8 +164,36 @@ impl Window {
         session.ledger.weighing_ns.fetch_add(own_ns, Relaxed);
         let cheap_ns =
             own_ns.saturating_mul(OWN_SHARE * Budget::UNLIMITED.millionths()) / budget.millionths();
-        self.length_ns = cheap_ns.clamp(*WINDOW_NS.start(), *WINDOW_NS.end());
+        let least_ns = if has_changed { EARLY_WINDOW_NS } else { 2 * self.length_ns };
+        self.length_ns = cheap_ns.clamp(least_ns.min(*WINDOW_NS.start()), *WINDOW_NS.end());
         Some(())
+    }
+
+    /// Counts or sheds what has been too hot in the time that has `passed`. Returns whether there was any.
+    fn apply_remedies(&mut self, session: &Session, budget: Budget, mut passed: Readings) -> bool {
+        // An early window may have seen only a burst, which is judged as in a whole window.
+        passed.wall_ns = passed.wall_ns.max(*WINDOW_NS.start());
+        self.work_out_costs(session, passed);
+        let count_timed = |window: &Self| {
+            let ids = window.recorded.iter();
+            ids.filter(|&&id| window.functions[id as usize].may_be_counted).count()
+        };
+        let timed_before = count_timed(self);
+        self.fit_threads(session, budget, passed, Remedy::Shed);
+        self.fit_process(session, budget, passed, Remedy::Shed);
+        // Counting loses no call, so a recording that has been over its budget keeps well clear of it.
+        self.was_over_budget |= !self.to_shed.is_empty();
+        let half = Budget::from_millionths(budget.millionths() / 2).unwrap_or(budget);
+        let for_timing = if self.was_over_budget { half } else { budget };
+        self.fit_threads(session, for_timing, passed, Remedy::Count);
+        self.fit_process(session, for_timing, passed, Remedy::Count);
+        // Only shedding all that a thread calls saves its set-up, so that is the last resort.
+        if self.to_shed.is_empty() && self.add_cost_of_threads(passed) {
+            self.fit_process(session, budget, passed, Remedy::Shed);
+        }
+        let has_changed = !self.to_shed.is_empty() || count_timed(self) < timed_before;
+        self.was_over_budget |= has_changed;
+        has_changed
     }
 
     fn list_functions(&mut self, session: &Session) -> Option<()> {

@@ -236,6 +236,9 @@ macro_rules! trampolines {
                 max_value_words = const crate::value::MAX_VALUE_WORDS,
                 value_bytes = const size_of::<Value>(),
                 last_word_type = const Type::Pointer as u8,
+                text_type = const Type::Str as u8,
+                bytes_type = const Type::Bytes as u8,
+                max_value_bytes = const record::MAX_VALUE_BYTES,
 
                 enter_tag = const record::ENTER,
                 exit_tag = const record::EXIT,

@@ -890,7 +890,7 @@
     jmp 8f
 .endm
 
-// `Recorder::attach`, for values of one word each. There is always at least one.
+// `Recorder::attach`, for values of one word, and for text and bytes that need no cut. There is always at least one.
 //
 // rdi: the next value. r8: how many are left. r9: the next record's head. rdx: the next free word.
 .macro luge_values head
@@ -901,17 +901,17 @@
     jbe 8f
     mov r8, [rsp - 16]
     mov edx, [rcx + rsi + {values_end}]
+    mov r9, \head
     // The Rust path asks for room for the longest value, before each one.
-    lea rax, [rdx + r8 * 2 + {max_value_words} - 2]
+52: lea rax, [rdx + r8 * 2 + {max_value_words} - 2]
     cmp rax, [rcx + {value_words}]
     ja 8f
     sub eax, [rcx + rsi + {values_end} - {frame}]
     cmp eax, {call_value_words}
     ja 8f
-    mov r9, \head
 3:  mov rax, [rdi]
     cmp rax, {last_word_type}
-    ja 8f
+    ja 54f
     shl eax, 8
     or rax, r9
     mov [rcx + rdx * 8 + {values}], rax
@@ -922,8 +922,44 @@
     add r9, {next_head}
     dec r8
     jg 3b
-    mov [rcx + rsi + {values_end}], edx
+53: mov [rcx + rsi + {values_end}], edx
     luge_done
+
+    // r10: how many bytes are left. r11: the next of them.
+54: lea r10, [rax - {text_type}]
+    cmp r10, {bytes_type} - {text_type}
+    ja 8f
+    mov r10, [rdi + 16]
+    cmp r10, {max_value_bytes}
+    ja 8f
+    // The head has a length of 8 so far.
+    lea r11, [r10 - 8]
+    shl r11, 32
+    add r11, r9
+    shl eax, 8
+    or rax, r11
+    mov r11, [rdi + 8]
+55: mov [rcx + rdx * 8 + {values}], rax
+    inc edx
+    cmp r10, 8
+    jb 56f
+    mov rax, [r11]
+    add r11, 8
+    sub r10, 8
+    jmp 55b
+56: xor eax, eax
+    test r10, r10
+    jz 58f
+57: shl rax, 8
+    mov al, [r11 + r10 - 1]
+    dec r10
+    jnz 57b
+    jmp 55b
+58: add rdi, {value_bytes}
+    add r9, {next_head}
+    dec r8
+    jg 52b
+    jmp 53b
 .endm
 
 .macro luge_arguments

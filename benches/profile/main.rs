@@ -1,6 +1,6 @@
 //! How true a profile with default settings is, and what it costs, on programs that others wrote.
 //!
-//! Give the names of some programs to run only those.
+//! Give the names of some programs to run only those, and without the other tracers.
 
 mod peers;
 mod perf;
@@ -102,7 +102,7 @@ fn measure_agreement(program: &Program, folder: &Path) -> SelfTimes {
     if std::env::var_os("LUGE_SHOW_SHARES").is_some() {
         show_shares([&truth, &again, &ours]);
     }
-    let target = AtLeast((with_itself - 3.0).min(90.0).floor());
+    let target = AtLeast(((with_itself - 3.0).min(90.0) * 10.0).ceil() / 10.0);
     let measured = format!("`perf` with itself: {with_itself:.1}%");
     table::row(
         &format!("{}: agreement with `perf`", program.name),
@@ -173,7 +173,9 @@ fn main() {
         } else {
             let truth = measure_agreement(program, folder.path());
             measure_cost(program, folder.path());
-            measure_peers(program, &truth, folder.path());
+            if wanted.is_empty() {
+                measure_peers(program, &truth, folder.path());
+            }
         }
     }
 }

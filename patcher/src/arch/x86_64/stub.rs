@@ -18,7 +18,7 @@
 //! jumps to its trampoline, which returns from the function.
 //!
 //! ```text
-//! mov  qword ptr [rsp-16], ARGUMENT
+//! mov  qword ptr [rsp-24], ARGUMENT
 //! call trampoline
 //! jmp  site_end
 //! ```
@@ -102,7 +102,7 @@ impl<'a> Area<'a> {
                 16
             }
             Convention::AtEdge => {
-                code[..5].copy_from_slice(b"\x48\xc7\x44\x24\xf0");
+                code[..5].copy_from_slice(b"\x48\xc7\x44\x24\xe8");
                 9
             }
         };
@@ -165,7 +165,7 @@ mod tests {
             Vec::from_iter(Decoder::with_ip(64, &area[..CODE_BYTES], 0x1000, DecoderOptions::NONE))
         };
         let [store, call, back, ..] = decode(Form::Skip, 0x3000)[..] else { panic!() };
-        assert_eq!((store.memory_displacement64().cast_signed(), store.immediate(1)), (-16, 7));
+        assert_eq!((store.memory_displacement64().cast_signed(), store.immediate(1)), (-24, 7));
         assert_eq!([call, back].map(|it| it.near_branch_target()), [0x3000, 0x200b]);
         assert_eq!(call.code(), Code::Call_rel32_64);
         assert_eq!(decode(Form::Return, 0x3000)[1].code(), Code::Jmp_rel32_64);

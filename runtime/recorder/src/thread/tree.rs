@@ -14,9 +14,12 @@ use luge_format::record::ID_SHIFT;
 use super::word::Word;
 
 /// How many nodes every thread has from the start. They fill two pages, with the rest of the [`TreeHead`].
-pub(crate) const FIRST_NODES: usize = 38;
+pub(crate) const FIRST_NODES: usize = 33;
 /// The size of the index of those nodes.
 pub(crate) const FIRST_SLOTS: usize = 128;
+
+/// How many of its callees a node remembers. This is a power of two.
+pub(crate) const RECENT_CALLEES: usize = 8;
 
 /// A `bool` for which any bits are valid, as another process may write them.
 #[repr(transparent)]
@@ -33,7 +36,7 @@ impl Flag {
 }
 
 /// One calling context.
-#[repr(C, align(64))]
+#[repr(C, align(32))]
 pub(crate) struct Node {
     /// What the index finds the node by; see [`tag`].
     pub tag: Word,
@@ -43,6 +46,10 @@ pub(crate) struct Node {
     pub counted: Word,
     /// Calls are counted while `counted` is less than this.
     pub counted_until: Word,
+    /// The offsets of contexts that were called from this one lately, by the low bits of their functions' ids.
+    /// They lie beside what the caller's own entry has just read, where the index would miss the cache.
+    pub recent_callees: [AtomicU32; RECENT_CALLEES],
+
     pub timed: Word,
     /// Once `timed` has reached this, the next call that is not counted reviews the node's timing.
     pub review_at: Word,
@@ -186,6 +193,7 @@ impl Node {
         words.chain(samples.into_iter().flatten()).for_each(|word| word.set(0));
         let calls = [&self.calls_to_time, &self.calls_to_count, &self.counted_when_interrupted];
         calls.into_iter().chain([&self.least_mean]).for_each(|half| half.store(0, Relaxed));
+        self.recent_callees.iter().for_each(|callee| callee.store(0, Relaxed));
         self.depth.store(0, Relaxed);
         self.depth_of_new_function.store(0, Relaxed);
         for flag in [&self.stays_timed, &self.is_folded, &self.is_guessed] {

@@ -2,12 +2,13 @@
 
 use core::mem::offset_of;
 
+use luge_format::record::ID_SHIFT;
 use luge_sys::arch::tls;
 
 use super::trampoline::{FRAMES, NODES, compiled_enter, compiled_exit};
 use crate::shared::{SHARED, SHORTCUT, Shared};
 use crate::thread::state::{Frame, Thread};
-use crate::thread::tree::Node;
+use crate::thread::tree::{Node, RECENT_CALLEES};
 
 /// The trampoline of the compiler's entry sleds, or else of its `ret` sleds, for stubs that store the function's
 /// key in the red zone. It preserves every register but the flags.
@@ -29,6 +30,7 @@ macro_rules! counting {
                 shortcut = sym SHORTCUT,
                 shared = sym SHARED,
                 epoch = const offset_of!(Shared, epoch),
+                tls_id = sym tls::ID,
                 unbuffered = const tls::UNBUFFERED,
                 may_be_marked = const tls::MAY_BE_MARKED_OFFSET,
 
@@ -50,6 +52,9 @@ macro_rules! counting {
                 counted_edge = const FRAMES + offset_of!(Frame, caller) + size_of::<u32>(),
 
                 node_tag = const NODES + offset_of!(Node, tag),
+                node_recent_callees = const NODES + offset_of!(Node, recent_callees),
+                key_to_callee_shift = const ID_SHIFT - size_of::<u32>().ilog2(),
+                callee_mask = const (RECENT_CALLEES - 1) * size_of::<u32>(),
                 node_position = const NODES + offset_of!(Node, position),
                 node_counted = const NODES + offset_of!(Node, counted),
                 node_counted_until = const NODES + offset_of!(Node, counted_until),

@@ -63,16 +63,19 @@ extern "C" fn find() -> Found {
         ".cfi_endproc",
         ".pushsection .tbss.luge_thread,\"awT\",@nobits",
         ".balign 8",
+        ".globl luge_thread_{id}",
+        ".hidden luge_thread_{id}",
         ".type luge_thread_{id}, @object",
         "luge_thread_{id}: .zero 24",
         ".size luge_thread_{id}, 24",
         ".popsection",
-        // Another version of luge may be assembled into the same object, with words of its own.
         id = sym ID,
     )
 }
 
-static ID: () = ();
+/// The words' symbol is `luge_thread_` and then this static's symbol. So another version of luge in the same
+/// object has words of its own.
+pub static ID: () = ();
 
 /// The first word's offset from the thread pointer, if that is the same in every thread.
 pub fn fixed_offset() -> Option<isize> {

@@ -11,7 +11,7 @@ const COUNTED_INSIDE_PERCENT: u64 = 40;
 
 /// A sample cannot see a counted call's stubs, or the ends of its trampolines. Those add about this fraction
 /// to the cost that it sees.
-const UNSEEN_COST: f64 = 0.25;
+const UNSEEN_COST: f64 = 0.4;
 /// The compiler's counted calls cost at least this fraction of the calibration, which is of a longer path.
 const LEAST_COST: f64 = 0.4;
 

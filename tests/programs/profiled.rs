@@ -161,12 +161,28 @@ fn burst() {
     (0..200).for_each(|_| _ = black_box(heavy()));
 }
 
+#[inline(never)]
+fn varies(is_long: bool) -> u64 {
+    work(if is_long { 200_000 } else { 1 })
+}
+
+#[inline(never)]
+fn job() {
+    (0..1000).for_each(|call| _ = black_box(varies(black_box(call == 700))));
+}
+
+#[inline(never)]
+fn outlasts() {
+    black_box(repeat_for(600, || earlier(u64::MAX / 2)));
+}
+
 fn main() {
     match std::env::args().nth(1).unwrap().as_str() {
         "hot" => _ = (often(), seldom()),
         "shares" => _ = repeat_for(800, || light() + heavy()),
         "bursts" => (0..2000).for_each(|_| _ = (burst(), unsafe { libc::usleep(100) })),
-        "brief" => (0..500).for_each(|_| std::thread::spawn(|| (0..4).for_each(|_| burst())).join().unwrap()),
+        "brief" => (0..100).for_each(|_| std::thread::spawn(job).join().unwrap()),
+        "outlasting" => outlasts(),
         "waits" => {
             let sleeper = std::thread::spawn(sleeps);
             spins(100, || ());

@@ -27,6 +27,10 @@ fn stores_every_call(selected: &SelectedProcess) -> bool {
     selected.threads.iter().all(is_whole)
 }
 
+fn has_counted_calls(selected: &SelectedProcess) -> bool {
+    selected.threads.iter().any(|thread| thread.counted_calls() > 0)
+}
+
 impl Span {
     /// The span whose trees are the best account of what `filter` takes of a process. `None` if its stored
     /// calls are a better one, or the only one.
@@ -47,9 +51,20 @@ impl Span {
                 std::iter::once(edge).chain(rounds).min_by_key(|it| it.0.abs_diff(ns))?;
             (found_ns.abs_diff(ns) <= (wanted[1] - wanted[0]) / MOST_MOVED).then_some(round)
         };
-        let (start, end) =
-            (nearest(wanted[0], (first_ns, None))?, nearest(wanted[1], (last_ns, None))?);
-        (wanted[0] < wanted[1]).then_some(Self { start, end })
+        if wanted[0] >= wanted[1] {
+            return None;
+        }
+        match (nearest(wanted[0], (first_ns, None)), nearest(wanted[1], (last_ns, None))) {
+            (Some(start), Some(end)) => Some(Self { start, end }),
+            // Stored calls would give the time of counted ones to whatever function was timed around them.
+            _ if !process.described.flight && has_counted_calls(selected) => {
+                let rounds = || process.rounds.iter().copied();
+                let start = rounds().rfind(|&round| process.time_ns(round) <= wanted[0]);
+                let end = rounds().find(|&round| process.time_ns(round) >= wanted[1]);
+                Some(Self { start, end })
+            }
+            _ => None,
+        }
     }
 
     /// When the span begins and ends, since the trace began.

@@ -162,6 +162,27 @@ fn windows_are_cut_at_checkpoints_and_add_up() {
     let [earlier, later] = ["profiled::earlier", "profiled::later"].map(calls_of);
     assert_eq!(json!([earlier[0] + earlier[1], later[0] + later[1]]), ran.json());
     assert!(earlier[0] > 0 && later[1] > 0 && earlier[1].min(later[0]) == 0);
+
+    // A window that is narrower than the checkpoints are apart grows to them.
+    let end = format!("{}ns", report.0["duration_ns"].as_u64().unwrap() / 2 + 1000);
+    let narrow = view(&program, &["tree", "--since", &middle, "--until", &end]);
+    assert!(narrow["lacks_short_calls"] == false && !sums(&narrow, "calls").is_empty(), "{narrow}");
+    let mut too_late = program.luge(&["report", "--since", "1h", "trace.luge"]);
+    too_late.ends_saying(0, &["the window has no such calls"]);
+}
+
+#[test]
+fn a_call_that_outlasts_a_window_has_its_whole_duration() {
+    let program = program();
+    let (_, whole) = program.record(&[], &["outlasting"]);
+    let middle = format!("{}ns", whole.0["duration_ns"].as_u64().unwrap() / 2);
+    let [early, late] = ["--until", "--since"]
+        .map(|end| luge_tests::Report(view(&program, &["report", end, &middle])));
+    let figures = |report: &luge_tests::Report| {
+        ["calls", "short_calls", "max_ns"].map(|field| report.number("profiled::outlasts", field))
+    };
+    assert_eq!(figures(&early), figures(&whole));
+    assert!(late.number("profiled::outlasts", "total_ns") > 0);
 }
 
 #[test]

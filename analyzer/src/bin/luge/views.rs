@@ -50,7 +50,14 @@ fn show<V: Display + Serialize>(
         shown.into_iter().for_each(output::warn);
         // A view is called empty only if every group is.
         if let Some(Some(note)) = views.iter().map(|view| notes(view).1).min() {
-            output::warn(note);
+            if traces.reading.has_window() {
+                let lasted = luge_analyzer::text::duration(trace.health().duration_ns);
+                output::warn(format_args!(
+                    "the window has no such calls; widen `--since` and `--until`. The trace lasts {lasted}"
+                ));
+            } else {
+                output::warn(note);
+            }
         }
     };
     match &traces.by {

@@ -173,11 +173,13 @@ impl Diff {
     }
 }
 
-fn change(values: [Option<u64>; 2]) -> String {
+/// The change of a figure. A time of zero may be too small to measure, so only `is_in_both` tells that a
+/// function was called on both sides.
+fn change(values: [Option<u64>; 2], is_in_both: bool) -> String {
     match values {
         [Some(before), Some(after)] if before == after => "=".into(),
-        [Some(0), Some(_)] => "new".into(),
-        [Some(_), Some(0)] => "gone".into(),
+        [Some(0), Some(_)] if !is_in_both => "new".into(),
+        [Some(_), Some(0)] if !is_in_both => "gone".into(),
         [Some(before), Some(after)] if after / 101 >= before => ">+9999%".into(),
         [Some(before), Some(after)] => {
             format!("{:+.1}%", (after as f64 / before as f64 - 1.0) * 100.0)
@@ -198,12 +200,13 @@ impl fmt::Display for Diff {
         );
         let mut has_noise = false;
         for function in &self.functions {
+            let is_in_both = function.sides(Metric::Calls).iter().all(Option::is_some);
             let mut row = Vec::new();
             for (metric, first) in COMPARED.into_iter().zip([0, 1, 0, 1]) {
                 row.extend((first..2).map(|side| self.cell(function, side, metric)));
                 let is_bound = |it: &FunctionReport| it.upper_bound(metric).is_some();
                 let mark = if function.all_runs().any(is_bound) { "~" } else { "" };
-                let change = format!("{mark}{}", change(function.values(metric)));
+                let change = format!("{mark}{}", change(function.values(metric), is_in_both));
                 let is_noise =
                     function.changes.get(metric.name()).is_some_and(|it| it.within_noise);
                 has_noise |= is_noise;

@@ -214,7 +214,10 @@ impl Report {
                 Some(FunctionReport::new(trace, function, sums.as_ref()?))
             })
             .filter(|it| {
-                it.calls > 0 || it.unfinished > 0 || it.futures.is_some() || it.self_ns > 0
+                it.calls > 0
+                    || it.unfinished > 0
+                    || it.futures.is_some()
+                    || it.self_ns.max(it.total_ns) > 0
             })
             .collect();
         functions.sort_by(|a, b| (b.self_ns, &a.name).cmp(&(a.self_ns, &b.name)));

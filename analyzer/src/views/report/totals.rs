@@ -123,7 +123,8 @@ impl FunctionTotals {
             let timed = part.calls.saturating_sub(part.counted_calls);
             let counts = if is_async { &mut self.polls } else { &mut self.calls };
             counts.long = counts.long.min(timed);
-            (counts.short, self.unfinished) = (timed - counts.long, 0);
+            self.unfinished = self.unfinished.min(timed - counts.long);
+            counts.short = timed - counts.long - self.unfinished;
         }
     }
 
@@ -181,6 +182,8 @@ impl Totals {
 struct CallCounter<'a, const IS_FILTERED: bool> {
     process: &'a Process,
     filter: &'a CallFilter,
+    /// Whether the window takes the calls that began in it, as a tree does, and not those that ended in it.
+    is_by_start: bool,
     /// Whether this thread's checkpoint, or that of the threads that ended, is added in.
     has_counters: bool,
     /// The greatest minimum duration of the trace, if this process's is less.
@@ -197,13 +200,26 @@ fn one_call(is_long: bool, total: Ticks, own: Ticks) -> Counts {
 
 impl<'a, const IS_FILTERED: bool> CallCounter<'a, IS_FILTERED> {
     fn unfiltered(self) -> CallCounter<'a, false> {
-        let Self { process, filter, has_counters, least_ns, open_until, all_totals, open } = self;
-        CallCounter { process, filter, has_counters, least_ns, open_until, all_totals, open }
+        CallCounter {
+            process: self.process,
+            filter: self.filter,
+            is_by_start: self.is_by_start,
+            has_counters: self.has_counters,
+            least_ns: self.least_ns,
+            open_until: self.open_until,
+            all_totals: self.all_totals,
+            open: self.open,
+        }
     }
 
     #[inline(always)]
-    fn takes(&self, end: Ticks, duration_ns: u64) -> bool {
-        !IS_FILTERED || self.filter.takes_whole(self.process.time_ns(end), duration_ns)
+    fn takes(&self, time: Ticks, duration_ns: u64) -> bool {
+        !IS_FILTERED || self.filter.takes_whole(self.process.time_ns(time), duration_ns)
+    }
+
+    #[inline(always)]
+    fn takes_call(&self, call: Range<Ticks>, duration_ns: u64) -> bool {
+        self.takes(if self.is_by_start { call.start } else { call.end }, duration_ns)
     }
 
     /// Notes what the filter does not take, if that is for its duration and not for its `end`.
@@ -239,7 +255,7 @@ impl<'a, const IS_FILTERED: bool> CallCounter<'a, IS_FILTERED> {
     ) {
         let is_counted =
             !symbol.is_async && !matches!(ending, Ending::Interrupted | Ending::Unknown);
-        if is_counted && self.takes(end, self.process.rate.ns(end.since(start))) {
+        if is_counted && self.takes_call(start..end, self.process.rate.ns(end.since(start))) {
             self.all_totals.of(symbol.function).unfinished += 1;
         }
     }
@@ -272,7 +288,7 @@ impl<const IS_FILTERED: bool> Visitor for CallCounter<'_, IS_FILTERED> {
         }
         let is_long = call.duration() >= self.process.described.min_duration;
         let ns = self.process.rate.ns(call.duration());
-        if !self.takes(call.end, ns) {
+        if !self.takes_call(call.start..call.end, ns) {
             let own = idle_own.taken_from(call.self_time.0);
             return self.leave_out(function, call.end, u64::from(!is_async), own);
         }
@@ -405,6 +421,7 @@ fn add_up_process<const IS_FILTERED: bool>(
         let mut counter = CallCounter::<IS_FILTERED> {
             process,
             filter,
+            is_by_start: span.is_some(),
             has_counters,
             least_ns,
             open_until,

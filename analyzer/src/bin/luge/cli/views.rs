@@ -254,6 +254,10 @@ impl Diff {
 }
 
 impl Reading {
+    pub fn has_window(&self) -> bool {
+        self.since.is_some() || self.until.is_some()
+    }
+
     pub fn selection(&self) -> Selection {
         let mut selection = Selection::default();
         selection = self.filter.only.iter().fold(selection, Selection::only);

@@ -127,6 +127,13 @@ fn in_a_c_program_linked_in_or_loaded() {
 }
 
 #[test]
+fn in_a_plugin_that_outlives_the_thread_that_loaded_it() {
+    let plugin = library("cdylib").build();
+    c_host(&plugin, &["-DLOADS_IN_THREAD"]);
+    check_c_host(&plugin);
+}
+
+#[test]
 fn in_plugins_loaded_and_unloaded_during_a_recording() {
     let with_runtime = library("cdylib").build();
     let bare = Program::new("bare_library")

@@ -1,13 +1,13 @@
 //! Makes up for samples that are missing.
 //!
-//! A sampler misses a thread that ends soon, or that keeps it from their processor during each burst of work. The
+//! A sampler misses a thread that keeps it from their processor during each burst of work. The
 //! owner would then get the time of its counted calls. But some calls of each counted context were timed, so it is
 //! known how long the others took at least.
 
 use luge_format::contexts::{Activity, Context, ContextTree};
 
 use super::overhead::cost_of_calls;
-use super::samples::{sampling_interval, sum, unsampled_time};
+use super::samples::{Sampling, sum};
 
 const MOVING: usize = Activity::Moving as usize;
 /// An owner works in bursts if it waits for at least one part in this many of its time.
@@ -40,9 +40,9 @@ fn lacking_times(tree: &ContextTree) -> Vec<f64> {
 
 /// Gives counted calls up to `wanted` of the time of `owner` that no sample reliably shows to be its own.
 /// Returns how much that is.
-fn give(owner: &mut Context, wanted: f64, interval: f64) -> f64 {
+fn give(owner: &mut Context, wanted: f64, sampling: Sampling) -> f64 {
     let mut given =
-        wanted.min(unsampled_time(owner, interval)).min(owner.own.since(owner.waited).0 as f64);
+        wanted.min(sampling.unsampled_time(owner)).min(owner.own.since(owner.waited).0 as f64);
     if owner.waited.0 > owner.own.0 / WAITING_SHARE {
         // A sample that was held up until a burst had ended has found the owner waiting.
         let [stalled, paused, _] = &mut owner.samples.timed;
@@ -58,14 +58,14 @@ fn give(owner: &mut Context, wanted: f64, interval: f64) -> f64 {
 
 /// Adds the missing samples to `tree`. Returns how much time each context has gained or given for that.
 pub fn fill(tree: &mut ContextTree) -> Vec<f64> {
-    let (lacking, interval) = (lacking_times(tree), sampling_interval(tree));
+    let (lacking, sampling) = (lacking_times(tree), Sampling::of(tree));
     let contexts = &mut tree.contexts;
     // What the contexts below each one lack, and the fraction of it which that one gives.
     let mut wanted = vec![0.0; contexts.len()];
     let (mut fractions, mut changes) = (wanted.clone(), wanted.clone());
     for (number, context) in contexts.iter_mut().enumerate().rev() {
         if wanted[number] > 0.0 {
-            changes[number] = give(context, wanted[number], interval);
+            changes[number] = give(context, wanted[number], sampling);
             fractions[number] = changes[number] / wanted[number];
         }
         if number > 0 {

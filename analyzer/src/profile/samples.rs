@@ -12,6 +12,8 @@ use super::Times;
 const ACTIVITIES: [Activity; 3] = [Activity::Stalled, Activity::Paused, Activity::Moving];
 /// An owner whose time exceeds its samples' by this many standard errors has time that was not sampled.
 const MOST_ERRORS: f64 = 3.0;
+/// This many samples of an owner also stand for its time that the sampler has missed.
+const ENOUGH_SAMPLES: f64 = 8.0;
 
 /// Some time, and the samples that stand for it.
 #[derive(Clone, Copy, Default)]
@@ -48,17 +50,33 @@ fn all_owned(samples: Samples) -> f64 {
     sum(samples.timed) + sum(samples.owned) + samples.counting as f64
 }
 
-/// The mean time between the samples of `tree`.
-pub(super) fn sampling_interval(tree: &ContextTree) -> f64 {
-    let sampled: f64 = tree.contexts.iter().map(|it| all_owned(it.samples)).sum();
-    sampled / tree.summary.sample_count.max(1) as f64
+/// How one thread was sampled.
+#[derive(Clone, Copy)]
+pub(super) struct Sampling {
+    /// The mean time between its samples.
+    interval: f64,
+    /// Whether it was sampled for about all of its time. Time that an owner's samples lack was then missed
+    /// by a sampler that was held up, and did not come before sampling began.
+    is_throughout: bool,
 }
 
-/// The time of `owner` that no sample stands for, unless chance explains that.
-pub(super) fn unsampled_time(owner: &Context, interval: f64) -> f64 {
-    let sampled = all_owned(owner.samples);
-    let unsampled = owner.own.0 as f64 - sampled;
-    if unsampled > MOST_ERRORS * (sampled * interval).sqrt() { unsampled } else { 0.0 }
+impl Sampling {
+    pub fn of(tree: &ContextTree) -> Self {
+        const LEAST_COVERED: f64 = 0.9;
+        let sampled: f64 = tree.contexts.iter().map(|it| all_owned(it.samples)).sum();
+        let wall: f64 = tree.contexts.iter().map(|it| it.own.0 as f64).sum();
+        let interval = sampled / tree.summary.sample_count.max(1) as f64;
+        Self { interval, is_throughout: sampled >= wall * LEAST_COVERED }
+    }
+
+    /// The time of `owner` that its samples cannot stand for.
+    pub fn unsampled_time(self, owner: &Context) -> f64 {
+        let sampled = all_owned(owner.samples);
+        let unsampled = owner.own.0 as f64 - sampled;
+        let is_chance = unsampled <= MOST_ERRORS * (sampled * self.interval).sqrt();
+        let are_enough = self.is_throughout && sampled >= ENOUGH_SAMPLES * self.interval;
+        if is_chance || are_enough { 0.0 } else { unsampled }
+    }
 }
 
 /// What becomes of the time that one context has owned.
@@ -68,13 +86,15 @@ struct Split {
     owned: [Share; 3],
     /// What luge spent on counting those calls.
     counting: f64,
+    /// The part of the time that it keeps only for lack of samples.
+    unsampled: f64,
 }
 
-fn split(owner: &Context, interval: f64) -> Split {
+fn split(owner: &Context, sampling: Sampling) -> Split {
     let (wall, samples) = (owner.own.0 as f64, owner.samples);
     let sampled = all_owned(samples);
-    let is_all_sampled = unsampled_time(owner, interval) == 0.0;
-    let scale = if is_all_sampled && sampled > 0.0 { wall / sampled } else { 1.0 };
+    let unsampled = sampling.unsampled_time(owner);
+    let scale = if unsampled == 0.0 && sampled > 0.0 { wall / sampled } else { 1.0 };
     let mut waits = (owner.waited.0 as f64).min(wall);
     let (mut kept, mut owned) = (Share::default(), [Share::default(); 3]);
     for activity in ACTIVITIES {
@@ -90,7 +110,7 @@ fn split(owner: &Context, interval: f64) -> Split {
         owned[activity as usize] =
             Share { sampled: of_counted, ..whole.part(of_counted * scale, time) };
     }
-    Split { kept, owned, counting: samples.counting as f64 * scale }
+    Split { kept, owned, counting: samples.counting as f64 * scale, unsampled }
 }
 
 /// Adds to `shares` the time that each context has `owned`, by the counted samples of one `activity`.
@@ -121,25 +141,43 @@ fn flow(contexts: &[Context], activity: Activity, mut owned: Vec<Share>, shares:
 /// The self time of each context of `tree`.
 pub fn share_out(tree: &ContextTree) -> Vec<Times> {
     let contexts = &tree.contexts;
-    let interval = sampling_interval(tree);
-    let splits = Vec::from_iter(contexts.iter().map(|it| split(it, interval)));
+    let sampling = Sampling::of(tree);
+    let splits = Vec::from_iter(contexts.iter().map(|it| split(it, sampling)));
     let mut shares = Vec::from_iter(splits.iter().map(|split| split.kept));
     for activity in ACTIVITIES {
         let owned = splits.iter().map(|split| split.owned[activity as usize]).collect();
         flow(contexts, activity, owned, &mut shares);
     }
-    let times = |((context, share), split): ((&Context, Share), Split)| {
-        let owned = sum(context.samples.owned) + context.samples.counting as f64;
-        let counted = sum(context.samples.counted);
-        if owned == 0.0 && counted == 0.0 && context.counted == 0 {
-            return Times::measured(context.own.0, context.waited.0);
+    let mut times = Vec::new();
+    for ((context, share), split) in contexts.iter().zip(shares).zip(&splits) {
+        times.push(times_of(context, share, split, sampling.interval));
+    }
+    // Time that the sampler has missed may belong to an owner or to any of its counted callees.
+    for (number, context) in contexts.iter().enumerate().skip(1) {
+        let caller = context.caller as usize;
+        if sampling.is_throughout && context.counted > 0 {
+            let variance = (splits[caller].unsampled / 2.0).powi(2);
+            for doubted in [number, caller] {
+                times[doubted].variance = times[doubted].variance.max(variance);
+            }
         }
-        // The number of samples in some time is about Poisson's. Even none leaves one sample's worth of doubt.
-        let doubted = counted + owned.min(sum(context.samples.timed)) + interval;
-        let times = Times::measured(share.wall.round() as u64, share.waited.round() as u64);
-        Times { variance: (doubted * interval).max(1.0), overhead: split.counting as u64, ..times }
-    };
-    contexts.iter().zip(shares).zip(splits).map(times).collect()
+    }
+    times
+}
+
+/// The times of a `context` that has got that `share`, with samples at that `interval`.
+fn times_of(context: &Context, share: Share, split: &Split, interval: f64) -> Times {
+    let owned = sum(context.samples.owned) + context.samples.counting as f64;
+    let counted = sum(context.samples.counted);
+    if owned == 0.0 && counted == 0.0 && context.counted == 0 {
+        return Times::measured(context.own.0, context.waited.0);
+    }
+    // The number of samples in some time is about Poisson's. Even none leaves one sample's worth of doubt.
+    let doubted = counted + owned.min(sum(context.samples.timed)) + interval;
+    let stretch = ((share.wall - split.kept.wall) / counted.max(1.0)).max(1.0);
+    let variance = (doubted * interval * stretch * stretch).max(1.0);
+    let times = Times::measured(share.wall.round() as u64, share.waited.round() as u64);
+    Times { variance, overhead: split.counting as u64, ..times }
 }
 
 #[cfg(test)]
@@ -211,6 +249,16 @@ mod tests {
     fn the_time_before_sampling_began_stays_with_its_owner() {
         let contexts = [timed(0, 50_000, 0, moving(100), moving(900)), counted(1, moving(900))];
         assert_eq!(shared(&contexts), [49_100, 900].map(|it| (it, it)));
+    }
+
+    #[test]
+    fn an_owners_samples_stand_for_its_bursts_that_were_sampled_too_late() {
+        let contexts = [
+            timed(0, 6000, 6000, [9000, 0, 0], moving(0)),
+            timed(1, 4000, 0, moving(100), moving(900)),
+            counted(2, moving(900)),
+        ];
+        assert_eq!(shared(&contexts), [(6000, 0), (400, 400), (3600, 3600)]);
     }
 
     #[test]

@@ -30,8 +30,8 @@ pub struct Callbacks {
     pub on_checkpoint: fn(&[u8]),
     /// A thread has joined the session.
     pub on_thread_joined: fn(&Session),
-    /// A thread is about to count its first call without the clock, and needs to be sampled from now on.
-    pub on_first_counted_call: fn(&Session),
+    /// A thread may come to count calls without the clock, and needs to be sampled from now on.
+    pub on_samples_wanted: fn(&Session),
     /// A thread that has been traced is exiting.
     pub on_thread_exit: fn(),
     /// A thread is catching up with a new epoch. Returns whether it may take the fast paths afterwards.

@@ -89,6 +89,8 @@ pub struct Process {
     /// When the process was found, and last seen alive, by the command's clocks.
     found: Anchor,
     last_alive: Ticks,
+    /// The time of the latest round of trees.
+    last_round: Ticks,
     buffer: MappedBuffer,
 }
 
@@ -122,6 +124,7 @@ impl Process {
             last_status: Status::default(),
             found,
             last_alive: Ticks(0),
+            last_round: Ticks(0),
             buffer: MappedBuffer::new(),
         })
     }
@@ -138,7 +141,8 @@ impl Process {
         let bytes = table.entries[number].bytes.load(Acquire) as usize;
         let offset = table.offset_of(number, bytes)?;
         match kind {
-            PartKind::Thread if bytes == layout::BYTES && !self.rooms.contains_key(&number) => {
+            PartKind::Thread if bytes != layout::BYTES => return None,
+            PartKind::Thread if !self.rooms.contains_key(&number) => {
                 let pages = Arc::new(handle.map(offset, bytes).ok()?);
                 sampler.add(&pages);
                 self.rooms.insert(number, Room::new(self.arena.clone(), offset, pages));
@@ -273,6 +277,9 @@ impl Process {
 
     /// Writes each thread's tree as it is `now`, if that has changed or this `is_last`.
     fn write_trees(&mut self, out: &mut Output, now: Ticks, is_last: bool) {
+        // A reader takes the tree with the latest time, so the last must not seem earlier than another.
+        let now = now.max(self.last_round);
+        self.last_round = now;
         let (mut block, mut bytes) = (Vec::new(), 0);
         for room in self.rooms.values_mut() {
             block.clear();
@@ -337,7 +344,7 @@ impl Process {
     /// Writes what each thread holds, and then `status`. If that has no anchor, the recording ends at the
     /// last moment at which the process is known to have lived.
     fn finish(&mut self, out: &mut Output, mut status: Status) {
-        let mut end = self.last_alive.max(self.start.ticks);
+        let mut end = self.last_alive.max(self.start.ticks).max(self.last_round);
         for room in self.rooms.values() {
             let Some(Capture { block, stand_in, checkpoint, latest }) =
                 room.capture(self.recorded.source, status.anchor.ticks.max(self.last_alive))

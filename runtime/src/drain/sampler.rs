@@ -34,17 +34,19 @@ impl Sampler {
     /// Makes [`Sampler::run`] return.
     pub fn stop(&self, table: &Table) {
         self.is_over.store(true, Release);
-        table.first_counted_calls.wake();
+        table.samples_wanted.wake();
     }
 
-    /// Samples the rooms, from when some thread of the `table`'s family first counts a call.
+    /// Samples the rooms, from when some thread of the `table`'s family first asks for samples.
     pub fn run(&self, table: &Table) {
-        while table.first_counted_calls.count() == 0 && !self.is_over.load(Acquire) {
-            table.first_counted_calls.wait(0, Duration::from_secs(1));
+        while table.samples_wanted.count() == 0 && !self.is_over.load(Acquire) {
+            table.samples_wanted.wait(0, Duration::from_secs(1));
         }
+        // On a processor that it shares with the program, a sample would otherwise wait for the end of a burst.
+        luge_sys::thread::ask_for_short_slices();
         let mut pace = Pace::default();
         loop {
-            let (wakes, began) = (table.first_counted_calls.count(), Instant::now());
+            let (wakes, began) = (table.samples_wanted.count(), Instant::now());
             if self.is_over.load(Acquire) || table.is_closed.load(Relaxed) != 0 {
                 return;
             }
@@ -55,7 +57,7 @@ impl Sampler {
                 }
             }
             let wait = pace.next_wait(SHORTEST_INTERVAL, began.elapsed(), was_busy);
-            table.first_counted_calls.wait(wakes, wait);
+            table.samples_wanted.wait(wakes, wait);
         }
     }
 }

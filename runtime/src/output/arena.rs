@@ -15,7 +15,7 @@ use zerocopy::FromZeros;
 
 /// The command listens at the path of its notices with this added. Any change of an arena's layout, or of
 /// what lies in its parts, takes a new number, so that a process of another release writes the trace itself.
-pub const SOCKET_SUFFIX: &str = ".drain-2";
+pub const SOCKET_SUFFIX: &str = ".drain-3";
 /// The size of an arena, nearly all of which is holes.
 pub const ARENA_BYTES: u64 = 1 << 46;
 /// The most parts at a time.
@@ -89,7 +89,7 @@ pub struct Table {
     /// Wakes that thread.
     pub wakeup: Wakeup<true>,
     /// Wakes the thread that samples, each time that a thread is about to count its first call.
-    pub first_counted_calls: Wakeup<true>,
+    pub samples_wanted: Wakeup<true>,
     pub entries: [Entry; MAX_PARTS],
 }
 

@@ -69,13 +69,16 @@ impl Drainer {
         DRAINER.get()
     }
 
-    /// Takes a part for this process, by which the command will know when the calling thread has gone.
+    /// Takes a part for this process, by which the command will know when its first thread has gone.
     fn enter_table(&self) {
         let Some(number) = self.table.take() else { return };
         let entry = &self.table.entries[number];
         let pid = if self.has_same_pid.load(Relaxed) { process::id() } else { 0 };
         entry.pid.store(pid.into(), Relaxed);
-        entry.liveness.hold();
+        // Any other thread may end while the process goes on, which would look like an `exec`.
+        if process::thread_id() == process::id() {
+            entry.liveness.hold();
+        }
         self.own_part.store(number, Release);
         OWNS_PARTS.0.store(true, Release);
         self.table.publish(number, PartKind::Process, number, 0);

@@ -20,7 +20,7 @@ pub static CALLBACKS: Callbacks = Callbacks {
     on_unshared_thread: drained::note_unshared,
     on_checkpoint: drained::send_checkpoint,
     on_thread_joined,
-    on_first_counted_call,
+    on_samples_wanted,
     on_thread_exit,
     on_new_epoch,
     on_deadline,
@@ -50,9 +50,9 @@ fn on_thread_joined(session: &Session) {
     }
 }
 
-fn on_first_counted_call(session: &Session) {
+fn on_samples_wanted(session: &Session) {
     if session.settings.is_drained {
-        drained::drainer().inspect(|drainer| drainer.table.first_counted_calls.wake());
+        drained::drainer().inspect(|drainer| drainer.table.samples_wanted.wake());
     } else {
         sampler::set_needed(true);
         watch::wake();

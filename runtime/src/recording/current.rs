@@ -11,7 +11,7 @@ use luge_format::options::Options;
 use luge_format::{TickRate, Ticks};
 use luge_recorder::session::Session;
 use luge_recorder::shared::{self, Activation};
-use luge_recorder::thread::registry::Registry;
+use luge_recorder::thread::registry::{self, Registry};
 use luge_recorder::{plan, record};
 use luge_sys::perf::SwitchRing;
 use luge_sys::signals::Blocked;
@@ -321,6 +321,10 @@ impl Recording {
         watch::wake();
         let deactivated = shared::deactivate_and_sync();
         let end = clock::anchor();
+        // The caller works on from here, which a later reading of its clock would not tell from its waits.
+        registry::current()
+            .filter(|it| it.is_in(&self.session))
+            .inspect(|it| it.take_last_reading());
         // Unpatch first, so that a thread which leaves the recorder stays out of it.
         let mut result = selection.remove_consumer(Consumer::Recording);
         self.writer.into_iter().for_each(Writer::join);

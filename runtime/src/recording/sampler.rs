@@ -16,7 +16,7 @@ use luge_sys::wait::Wakeup;
 use super::feature;
 use crate::sites::functions::Functions;
 
-/// Whether some thread of the recording has counted a call.
+/// Whether some thread of the recording has asked for samples.
 static IS_NEEDED: AtomicBool = AtomicBool::new(false);
 /// The mean time between samples that the budget allows; zero if there is no budget.
 static INTERVAL_NS: AtomicU64 = AtomicU64::new(0);

@@ -66,7 +66,7 @@ impl Stream {
     pub fn write_trees(&mut self, now: Ticks, is_last: bool) {
         let (Collector { session, buffer, .. }, mut bytes) = (&mut self.collector, 0);
         for thread in Registry::lock().iter().filter(|thread| thread.is_in(session)) {
-            let reading = thread.read_cpu_clock();
+            let reading = thread.tree().last_reading().or_else(|| thread.read_cpu_clock());
             if thread.tree().take_news(reading) || is_last {
                 buffer.clear();
                 thread.append_tree(buffer, now, reading);

@@ -128,3 +128,20 @@ pub fn has_program_ended() -> bool {
     fs::metadata("/proc/self/task").is_ok_and(|it| it.nlink() == 3 + RUNNING.load(Relaxed))
         && fs::metadata("/proc/self/exe").is_err_and(|it| it.kind() == io::ErrorKind::NotFound)
 }
+
+/// Asks the scheduler for the shortest time slices, which lets the calling thread preempt others as it wakes.
+/// Linux heeds that from 6.12 on. A seccomp filter may forbid the call, so it is only for luge's own process.
+pub fn ask_for_short_slices() {
+    const SHORTEST_SLICE_NS: u64 = 100_000;
+    let size = size_of::<libc::sched_attr>();
+    // SAFETY: zeros are valid attributes, and both calls get a local with its size.
+    unsafe {
+        let mut attributes: libc::sched_attr = core::mem::zeroed();
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0
+            && attributes.sched_policy == libc::SCHED_OTHER as u32
+        {
+            attributes.sched_runtime = SHORTEST_SLICE_NS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
+}

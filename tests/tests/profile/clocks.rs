@@ -20,17 +20,23 @@ fn samples_share_the_time_of_counted_calls() {
 #[test]
 fn counted_calls_keep_their_time_where_samples_miss_them() {
     let program = program();
-    for case in ["bursts", "brief"] {
-        // On one processor, the sampler seldom runs before a burst is over.
-        let (recording, mut pinned) = (program.recording(&[], &[case]), tool("taskset"));
-        pinned.args(["--cpu-list", &allowed_processor()]).arg(recording.get_program());
-        pinned.args(recording.get_args()).current_dir(program.folder()).succeeds();
-        let report = program.report("trace.luge");
-        assert!(report.number("profiled::heavy", "counted_calls") > 50_000, "{case}");
-        let [caller, callee] =
-            ["profiled::burst", "profiled::heavy"].map(|it| report.number(it, "self_cpu_ns"));
-        assert!(callee > 2 * caller, "{case}: {callee} in the callee and {caller} in the caller");
-    }
+    // On one processor, the sampler may not run before a burst is over.
+    let (recording, mut pinned) = (program.recording(&[], &["bursts"]), tool("taskset"));
+    pinned.args(["--cpu-list", &allowed_processor()]).arg(recording.get_program());
+    pinned.args(recording.get_args()).current_dir(program.folder()).succeeds();
+    let report = program.report("trace.luge");
+    assert!(report.number("profiled::heavy", "counted_calls") > 50_000);
+    let [caller, callee] =
+        ["profiled::burst", "profiled::heavy"].map(|it| report.number(it, "self_cpu_ns"));
+    assert!(callee > 2 * caller, "{callee} in the callee and {caller} in the caller");
+}
+
+#[test]
+fn a_thread_that_is_too_brief_for_samples_keeps_the_time_of_a_rare_long_call() {
+    let (_, report) = program().record(&[], &["brief"]);
+    let [caller, callee] =
+        ["profiled::job", "profiled::varies"].map(|it| report.number(it, "self_cpu_ns"));
+    assert!(callee > 2 * caller, "{callee} in the callee and {caller} in the caller");
 }
 
 fn allowed_processor() -> String {

@@ -23,6 +23,8 @@ const STORED_CALL_NS: u64 = 20_000;
 /// The most time that a thread can save up. The first threads of a recording begin with that much.
 const MOST_SAVED_NS: u64 = 250_000_000;
 const THREADS_WITH_SAVINGS: u64 = 16;
+/// A younger thread times every call, as a sampler may not have found it yet.
+const LEAST_AGE_NS: u64 = 10_000_000;
 /// The longest mean duration that becomes counted. It rises through this range with the thread's debt.
 const COUNTED_BELOW_NS: RangeInclusive<u64> = 1_000..=1_000_000;
 const DEBT_FOR_EACH_NS: u64 = 2_000;
@@ -68,7 +70,9 @@ impl Recorder<'_> {
     /// Gives a thread that joins `now` its first allowance.
     pub fn begin_allowance(self, now: Ticks) {
         let saved_ns = if self.number.get() <= THREADS_WITH_SAVINGS { MOST_SAVED_NS } else { 0 };
-        self.paid_until.set(now.since(self.session().settings.rate.ticks(saved_ns)).0);
+        let rate = self.session().settings.rate;
+        self.paid_until.set(now.since(rate.ticks(saved_ns)).0);
+        self.counts_from.set(now.0.saturating_add(rate.ticks(LEAST_AGE_NS).0));
     }
 
     /// Whether the call that begins in the context `node` is to be counted.
@@ -102,6 +106,9 @@ impl Recorder<'_> {
     fn review(self, node: &Node) -> bool {
         let (counting, now) = (self.counting_of(node), clock::now());
         self.meet_timer_if_due(now);
+        if matches!(counting, Counting::WhenHot | Counting::Always) {
+            self.ask_for_samples(now);
+        }
         let is_inside_counted = self.counted.get() != 0;
         let is_counted = match counting {
             Counting::Never | Counting::ForBudget => false,
@@ -153,6 +160,7 @@ impl Recorder<'_> {
             .min(Ticks(now.0.saturating_add(most_debt.0)));
         let debt_ns = rate.ns(paid_until.since(now));
         if debt_ns > 0
+            && now.0 >= self.counts_from.get()
             && rate.ns(Ticks(mean)) < *COUNTED_BELOW_NS.start() + debt_ns / DEBT_FOR_EACH_NS
         {
             return true;
@@ -173,9 +181,13 @@ impl Recorder<'_> {
         node.reviewed_at.set(now.0);
         note_mean(node);
         time_next(node, TIMED_CALLS_BETWEEN_RUNS);
+    }
+
+    /// Has the thread sampled from `now` on, unless it is already.
+    fn ask_for_samples(self, now: Ticks) {
         if self.tree_head.last_sample.at.get() == 0 {
             self.tree_head.last_sample.at.set(now.0);
-            CALLBACKS.get().inspect(|callbacks| (callbacks.on_first_counted_call)(self.session()));
+            CALLBACKS.get().inspect(|callbacks| (callbacks.on_samples_wanted)(self.session()));
         }
     }
 

@@ -60,10 +60,10 @@ impl Recorder<'_> {
     #[inline(always)]
     pub fn pass_time(self, now: Ticks, is_entry: bool) {
         let mut gap = now.0.wrapping_sub(self.tree_head.last_event.get());
+        self.tree_head.last_event.set(now.0);
         if gap >= self.long_gap.get() || (is_entry && now >= self.next_reading()) {
             gap = self.look_for_wait(gap, now);
         }
-        self.tree_head.last_event.set(now.0);
         self.tree().node(self.tree().position().owner).own.add(gap);
     }
 
@@ -74,9 +74,14 @@ impl Recorder<'_> {
         if spent >= self.long_gap.get() {
             now = self.skip_own_waits(spent, now);
         }
-        head.slow_paths.add(now.since(Ticks(head.last_event.get())).0);
-        head.last_event.set(now.0);
+        self.skip_until(now);
         now
+    }
+
+    fn skip_until(self, now: Ticks) {
+        let spent = now.since(Ticks(self.tree_head.last_event.get())).0;
+        self.tree_head.slow_paths.add(spent);
+        self.tree_head.last_event.add(spent);
     }
 
     /// Keeps any wait in the time that luge has `spent` until `now` from being taken for the program's. Returns
@@ -86,7 +91,7 @@ impl Recorder<'_> {
     fn skip_own_waits(self, spent: u64, now: Ticks) -> Ticks {
         let (_, waited) = self.take_waits(now);
         self.tree_head.unplaced_waits.add(waited.saturating_sub(spent));
-        Ticks(self.tree_head.own_reading.at.get()).max(now)
+        Ticks(self.tree_head.own_reading.at.get())
     }
 
     /// Reads the CPU clock after a `gap` that ends `now`. Returns the gap, or zero if the clock has jumped.
@@ -94,6 +99,7 @@ impl Recorder<'_> {
     #[inline(never)]
     fn look_for_wait(self, gap: u64, now: Ticks) -> u64 {
         let (passed, waited) = self.take_waits(now);
+        self.skip_until(Ticks(self.tree_head.own_reading.at.get()));
         if gap.cast_signed() < 0 || self.is_absurd(gap) {
             return 0;
         }

@@ -46,6 +46,15 @@ impl Thread {
         Some(CpuReading::exact(at, clock::cpu_ns_of_thread(self.membership.tid.load(Relaxed))?))
     }
 
+    /// Reads the thread's CPU clock for the end of its recording, unless that has been done.
+    pub fn take_last_reading(&self) {
+        if self.tree().last_reading().is_none()
+            && let Some(reading) = self.read_cpu_clock()
+        {
+            self.tree_head.last_reading.set(reading);
+        }
+    }
+
     /// Appends the thread's tree as it is `now`, given a `reading` from [`Thread::read_cpu_clock`].
     pub fn append_tree(&self, out: &mut MappedBuffer, now: Ticks, reading: Option<CpuReading>) {
         let has_ended = reading.is_none() && self.membership.is_exiting.load(Relaxed);

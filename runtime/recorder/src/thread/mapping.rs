@@ -301,6 +301,7 @@ impl Thread {
         self.forget_open_calls();
         self.forget_counts();
         self.tree_head.counted_calls.set(0);
+        self.tree_head.last_sample.at.set(0);
         self.handshake.reset();
         self.handshake.leave();
         self.membership.tid.store(0, Relaxed);

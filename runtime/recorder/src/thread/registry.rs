@@ -152,9 +152,7 @@ impl Registry {
     /// process that drains it.
     pub fn leave_shared_rooms(&self, _: &Quiescent) {
         for thread in self.iter().filter(|thread| thread.shared_room().is_some()) {
-            if let Some(reading) = thread.read_cpu_clock() {
-                thread.tree_head.last_reading.set(reading);
-            }
+            thread.take_last_reading();
             thread.leave_shared_room();
         }
     }

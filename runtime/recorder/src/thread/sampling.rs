@@ -59,23 +59,20 @@ impl Tree<'_> {
         Activity::Paused
     }
 
-    /// Samples the thread, if it has counted any call. Returns whether it has passed a sled since the last
+    /// Samples the thread, if it has asked for that. Returns whether it has passed a sled since the last
     /// sample. `is_traced` says whether a function's sleds are still on. A tree has only one sampler.
     pub fn sample(self, is_traced: &dyn Fn(u32) -> bool) -> bool {
         let (Position { innermost, owner }, is_counting) =
             (self.position(), self.head.is_counting.get());
-        if self.counted_calls() == 0 {
+        if self.head.last_sample.at.get() == 0 {
             return false;
         }
         let (progress, now, last) = (self.progress(), clock::now(), &self.head.last_sample);
         let has_moved = last.progress.get() != progress;
         let activity =
             if has_moved { self.activity_after(progress, now) } else { Activity::Stalled };
-        // A sample stands for the time since the one before, or since the first counted call.
+        // A sample stands for the time since the one before, or since the thread asked.
         let ticks = now.since(Ticks(last.at.get())).0;
-        if last.at.get() == 0 {
-            return has_moved;
-        }
         last.at.set(now.0);
         last.progress.set(progress);
         last.count.add(1);

@@ -165,6 +165,8 @@ pub struct Thread {
     pub(crate) timer_due: Word,
     /// The time up to which the thread has spent its allowance of timed calls.
     pub(crate) paid_until: Word,
+    /// The time before which only the budget has calls counted.
+    pub(crate) counts_from: Word,
     /// Whether the state only serves to time the fast paths.
     pub(crate) is_scratch: AtomicBool,
     /// Whether a capture includes the thread's tree, as a snapshot needs.

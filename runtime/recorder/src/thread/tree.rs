@@ -149,7 +149,7 @@ pub(crate) struct TreeHead {
     pub unplaced_waits: Word,
     /// The thread's own last reading of its CPU clock.
     pub own_reading: StoredReading,
-    /// The reading that was taken as the recording stopped, for the process that drains the thread.
+    /// The reading that was taken as the recording stopped.
     pub last_reading: StoredReading,
     pub calibration: [Word; 3],
     /// The recording's first estimate of its clock's rate.

@@ -54,7 +54,7 @@ pub enum Moment {
 }
 
 impl Tree<'_> {
-    /// The reading that was left for a drain as the recording stopped, if it has stopped.
+    /// The reading that was taken as the recording stopped, if it has stopped.
     pub fn last_reading(self) -> Option<CpuReading> {
         Some(self.head.last_reading.get()).filter(|reading| reading.at != Ticks(0))
     }

@@ -1,7 +1,9 @@
 //! Walks one thread's records, and keeps track of the time and of the calls that are open.
 
 use luge_format::Ticks;
-use luge_format::record::{ENTER, FutureId, Outcome, Record, Records, Slot, Type};
+use luge_format::record::{
+    ENTER, FutureId, Outcome, Record, Records, Slot, Suspension, Type, Wake,
+};
 use luge_format::stack::MAX_OPEN_CALLS;
 
 /// How a call came onto the stack.
@@ -72,6 +74,8 @@ pub trait Handler {
     fn value(&mut self, _innermost: &Self::Frame, _: ValueRecord, _now: Ticks) {}
     /// The thread was off its processor for the time `waited`, at most up to `end`.
     fn wait(&mut self, _innermost: &Self::Frame, _end: Ticks, _waited: Ticks) {}
+    fn suspend(&mut self, _innermost: &Self::Frame, _: Suspension) {}
+    fn wake(&mut self, _innermost: Option<&Self::Frame>, _: Wake) {}
     fn future_cancelled(&mut self, _id: u32, _: FutureId, _now: Ticks) {}
     /// Whether the cursor should pause. A pause never comes between a call and its values.
     fn is_full(&self) -> bool {
@@ -241,6 +245,12 @@ impl<H: Handler> RecordCursor<H> {
             }
             Record::Late => self.stack.last_mut().into_iter().for_each(|open| open.is_late = true),
             Record::Wait { end, waited } => self.wait(end, waited),
+            Record::Suspension(suspension) => {
+                if let Some(open) = self.stack.last() {
+                    self.handler.suspend(&open.frame, suspension);
+                }
+            }
+            Record::Wake(wake) => self.handler.wake(self.stack.last().map(|it| &it.frame), wake),
             Record::Guess => self.next_exit = Some(ExitNote::Guessed),
             Record::Value { slot, of, bytes, cut: is_cut } => {
                 if let Some(open) = self.stack.last() {

@@ -9,7 +9,8 @@
 //! | [`Report`], [`Histogram`] | What did each function cost? How are its calls spread? |
 //! | [`CallTree`], [`FlameGraph`] | Who called whom? |
 //! | [`Slowest`] | What happened in that one call? |
-//! | [`Stacks`] | What was each thread in? |
+//! | [`Stacks`] | What was each thread in, and what was each future waiting for? |
+//! | [`WaitReport`] | Where did an async function's futures wait? |
 //! | [`Log`] | What did it log? |
 //! | [`Query`] | Anything else, in the query language |
 //! | [`Diff`] | What changed? |
@@ -56,6 +57,7 @@ pub mod text;
 mod trace;
 mod value;
 mod views;
+mod waits;
 #[doc(hidden)]
 pub mod warnings;
 
@@ -77,8 +79,10 @@ pub use views::report::{
 };
 pub use views::slowest::{CallRow, Condition, SlowCall, Slowest};
 pub use views::split::{Group, Split};
-pub use views::stacks::{OpenCall, Stacks, ThreadStack};
+pub use views::stacks::{OpenCall, PendingFuture, Stacks, ThreadStack};
 pub use views::tree::{CallTree, TreeRow};
+pub use views::wait_report::{FutureState, FutureTimes, WaitReport, WaitRow};
+pub use waits::{Activity, Await, Party, Wait, Waker, WakerKind};
 
 /// The version of the JSON that every view serialises to. Fields are only ever added within one.
 const SCHEMA: u32 = 1;

@@ -16,6 +16,14 @@ pub fn duration(ns: u64) -> String {
     format!("{value:.places$}{unit}")
 }
 
+/// A moment `ns` after a trace began, and by the wall clock, in forms that `--since` and `--until` take.
+pub fn moment(ns: u64, wall_ns: Option<u64>) -> String {
+    let since_start = format!("{}.{:06}s", ns / 1_000_000_000, ns % 1_000_000_000 / 1000);
+    let Some(wall_ns) = wall_ns else { return since_start };
+    let wall = std::time::UNIX_EPOCH + std::time::Duration::from_nanos(wall_ns);
+    format!("{since_start} ({})", humantime::format_rfc3339_micros(wall))
+}
+
 /// A duration, with a `~` if it is a guess or an estimate.
 pub fn marked_duration(ns: u64, is_inexact: bool) -> String {
     format!("{}{}", if is_inexact { "~" } else { "" }, duration(ns))

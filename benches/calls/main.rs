@@ -56,7 +56,7 @@ fn two_clock_reads(x: u64) -> u64 {
 
 fn main() {
     let xray = peers::XRay::build();
-    let cases: [&dyn Fn() -> f64; 17] = [
+    let cases: [&dyn Fn() -> f64; 20] = [
         &|| best(two_clock_reads),
         &|| best(plain),
         &ours::off,
@@ -64,8 +64,11 @@ fn main() {
         &|| ours::leaf(ours::KEEP_NONE),
         &|| ours::with_arguments(ours::KEEP_ALL),
         &ours::plain_poll,
-        &|| ours::poll(ours::KEEP_ALL),
-        &|| ours::poll(ours::KEEP_NONE),
+        &ours::poll,
+        &ours::short_poll,
+        &ours::dormant_poll,
+        &ours::plain_wake,
+        &ours::wake,
         &ours::streamed,
         &|| ours::on_threads(1),
         &|| ours::on_threads(2),
@@ -75,12 +78,13 @@ fn main() {
         &|| peers::fastrace(true),
         &peers::puffin,
     ];
-    let mut times = [f64::INFINITY; 17];
+    let mut times = [f64::INFINITY; 20];
     for _ in 0..TURNS {
         times.iter_mut().zip(cases).for_each(|(best, case)| *best = best.min(case()));
     }
     let [floor, plain, off, kept, short, arguments, plain_poll, kept_poll, short_poll, rest @ ..] =
         times;
+    let [dormant_poll, plain_wake, wake, rest @ ..] = rest;
     let [streamed, one_thread, two_threads, xray, tracing, fastrace, collected, puffin] = rest;
 
     table::heading();
@@ -98,8 +102,11 @@ fn main() {
     on("Flight, every call kept", kept - plain, AtMost(1.15));
     on("Flight, every call short", short - plain, AtMost(1.15));
     on("Two integer arguments, kept", arguments - plain, AtMost(1.6));
-    on("One poll, kept", kept_poll - plain_poll, AtMost(1.3));
-    on("One poll, short", short_poll - plain_poll, AtMost(1.3));
+    let measured = format!("{dormant_poll:.2} ns against {plain_poll:.2}");
+    table::row("One poll, off", &measured, dormant_poll - plain_poll, "ns added", Target::None);
+    on("One poll that suspends", kept_poll - plain_poll, AtMost(1.3));
+    on("One short poll, with `no_waits`", short_poll - plain_poll, AtMost(1.3));
+    on("One wake", wake - plain_wake, AtMost(1.0));
     on("Streaming every call, whole run", streamed - plain, AtMost(2.0));
     let rates = format!("{:.0} against {:.0} M calls/s", 1e3 / two_threads, 1e3 / one_thread);
     table::row(

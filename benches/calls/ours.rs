@@ -3,12 +3,12 @@
 use std::future::poll_fn;
 use std::hint::black_box;
 use std::pin::{Pin, pin};
-use std::sync::Barrier;
-use std::task::{Context, Poll, Waker};
+use std::sync::{Arc, Barrier};
+use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use luge::{OnFull, Recording, instrument_sled};
+use luge::{Builder, OnFull, Recording, instrument_sled};
 
 use crate::{CALLS_PER_ROUND, ROUNDS_PER_TURN, best, best_of, mix, time};
 
@@ -29,7 +29,11 @@ fn traced_with_arguments(x: u64, y: u64) -> u64 {
 }
 
 fn in_flight(min_duration: Duration, calls: u64, run: impl FnOnce() -> f64) -> f64 {
-    let recording = Recording::builder().min_duration(min_duration).budget(100).flight().unwrap();
+    in_flight_of(Recording::builder().min_duration(min_duration), calls, run)
+}
+
+fn in_flight_of(builder: Builder, calls: u64, run: impl FnOnce() -> f64) -> f64 {
+    let recording = builder.budget(100).flight().unwrap();
     let ns = run();
     let summary = recording.stop().unwrap();
     assert_eq!((summary.calls(), summary.lost_events()), (calls, 0));
@@ -72,8 +76,41 @@ pub fn plain_poll() -> f64 {
     polls(black_box(pin!(never_ready())))
 }
 
-pub fn poll(min_duration: Duration) -> f64 {
-    in_flight(min_duration, 1, || polls(black_box(pin!(traced_never_ready()))))
+pub fn poll() -> f64 {
+    in_flight(KEEP_ALL, 1, dormant_poll)
+}
+
+pub fn short_poll() -> f64 {
+    in_flight_of(Recording::builder().min_duration(KEEP_NONE).no_waits(), 1, dormant_poll)
+}
+
+pub fn dormant_poll() -> f64 {
+    polls(black_box(pin!(traced_never_ready())))
+}
+
+/// A task that costs next to nothing to wake.
+struct Task;
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {}
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        black_box(self);
+    }
+}
+
+/// Wakes a task, once a traced future has shown its waker.
+pub fn plain_wake() -> f64 {
+    let waker = black_box(Waker::from(Arc::new(Task)));
+    assert!(pin!(traced_never_ready()).poll(&mut Context::from_waker(&waker)).is_pending());
+    best(|x| {
+        waker.wake_by_ref();
+        mix(x)
+    })
+}
+
+pub fn wake() -> f64 {
+    in_flight(KEEP_NONE, 1, plain_wake)
 }
 
 /// From before the start until the file is closed.

@@ -7,7 +7,7 @@ use crate::loader::Object;
 
 /// How many sleds `object` has.
 pub(crate) fn count(object: &Object) -> usize {
-    let notes = object.layout().notes().filter(|note| note.kind == sites::SITES_NOTE);
+    let notes = object.layout().notes().filter(sites::Note::is_known_table);
     notes.filter_map(|note| Some(sites::table(&note, &object.layout())?.len())).sum()
 }
 
@@ -22,7 +22,7 @@ pub(crate) fn find(
         if note.is_newer_table() {
             problem = Some("sleds from a later luge; update the copy that records");
         }
-        if note.kind != sites::SITES_NOTE {
+        if !note.is_known_table() {
             continue;
         }
         // The symbol of the last function that was passed on with its detail. A gate's entry has no detail.

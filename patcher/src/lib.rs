@@ -9,7 +9,7 @@
 //! | `arch` | Encodes, decodes and stores machine code |
 //! | `loader` | Lists the loaded objects, keeps them loaded, and reads their memory |
 //! | `attribute`, `xray` | Read an object's tables of sleds |
-//! | `code` | Makes every write to code and to a GOT |
+//! | `code` | Makes every write to code, to a GOT and to a waker's table |
 //! | `patcher` | Numbers the functions, and decides which of them can be patched |
 //!
 //! Only `arch`, `loader` and `code` use `unsafe`.
@@ -30,11 +30,13 @@ mod patcher;
 mod process;
 mod xray;
 
-pub use code::Hook;
+pub use code::{Hook, WakeThunks};
 pub use discovery::{Imported, imports, objects_with_sleds};
 pub use error::Error;
 pub use loader::Object;
-pub use patcher::{Patcher, Skipped, disarm, find_obstacles, is_in_use};
+pub use patcher::{
+    Patcher, Skipped, disarm, find_obstacles, is_in_use, redirect_wakes, restore_wakes,
+};
 pub use process::{
     build_id, is_in_program, is_linked_statically, loaded, loads, may_call_any, pin_object_at,
 };

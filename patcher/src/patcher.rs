@@ -8,7 +8,7 @@ use luge_format::sites::Role;
 use luge_format::skipped::Obstacle;
 use luge_sys::proc_status;
 
-use crate::code::{self, GotSlots, Hook, Segment, Site, ThreadCheck};
+use crate::code::{self, GotSlots, Hook, Segment, Site, ThreadCheck, WakeThunks, WakerTables};
 use crate::discovery::Imported;
 use crate::error::Error;
 use crate::functions::FunctionTable;
@@ -30,6 +30,7 @@ pub struct Skipped {
 struct Sites {
     segments: Vec<Segment>,
     slots: GotSlots,
+    waker_tables: WakerTables,
     uses_memory_file: bool,
 }
 
@@ -46,13 +47,24 @@ fn lock_sites() -> MutexGuard<'static, Sites> {
 /// The next [`Patcher::apply`] restores the sites' original bytes.
 pub fn disarm(wanted: &dyn Fn(usize, Role) -> bool) -> Result<bool, Error> {
     let Ok(mut sites) = SITES.try_lock() else { return Ok(false) };
-    let Sites { segments, slots, uses_memory_file } = &mut *sites;
+    let Sites { segments, slots, uses_memory_file, .. } = &mut *sites;
     for segment in segments {
         let is_unwanted = |site: &Site| !wanted(site.function as usize, site.role);
         code::disarm(segment, *uses_memory_file, &is_unwanted)?;
     }
     slots.restore_unless(&|function| wanted(function as usize, Role::Enter))?;
     Ok(true)
+}
+
+/// Points the functions that wake, in the waker's table at `address`, at `thunks`. Returns whether it could, or
+/// `None` while the sites are in use. Neither allocates nor waits.
+pub fn redirect_wakes(address: usize, thunks: WakeThunks) -> Option<bool> {
+    Some(SITES.try_lock().ok()?.waker_tables.redirect(address as u64, thunks).is_some())
+}
+
+/// Undoes every [`redirect_wakes`]. Returns `false`, and does nothing, while the sites are in use.
+pub fn restore_wakes() -> bool {
+    SITES.try_lock().map(|mut sites| sites.waker_tables.restore()).is_ok()
 }
 
 /// Whether a thread is using the sites. In a forked child, that thread is gone, so the sites stay locked.
@@ -107,6 +119,7 @@ impl Patcher {
                     let name = object.name();
                     self.problems.push(format!("functions are left out, as {name} has {cause}"));
                 }
+                lock_sites().waker_tables.add_object(&object);
                 self.objects.push(object);
             }
         }
@@ -184,7 +197,7 @@ impl Patcher {
         &mut self,
         choose: impl Fn(usize, Role) -> Option<Hook>,
     ) -> Result<Vec<Skipped>, Error> {
-        let Sites { segments, slots, uses_memory_file } = &mut *lock_sites();
+        let Sites { segments, slots, uses_memory_file, .. } = &mut *lock_sites();
         let mut skipped = Vec::new();
         let mut is_skipped = vec![false; self.functions().len()];
         let mut skip = |function: u32, role, obstacle| {

@@ -2,7 +2,7 @@
 //!
 //! That is right only if every `.await` is in plain sight, and a macro can hide one.
 
-use proc_macro2::{Span, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Literal, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::parse::Parser;
 use syn::visit_mut::{self, VisitMut};
@@ -42,32 +42,94 @@ fn polling() -> Ident {
     hidden("_luge_polling")
 }
 
+/// A body whose `.await`s have been rewritten.
+pub struct Rewritten {
+    pub statements: TokenStream,
+    /// The line and the text of each `.await`, in order of their numbers.
+    pub awaits: Vec<String>,
+}
+
 /// The statements of `body` with sleds at each `.await`, or `None` if one may be hidden.
 ///
 /// If `records_result`, each `return` and `?` also breaks to [`body_label`] instead.
-pub fn rewrite(
-    luge: &TokenStream,
-    body: &TokenStream,
-    records_result: bool,
-) -> Option<TokenStream> {
-    if fragments::has_any(body) {
-        return None;
-    }
-    let mut statements = Block::parse_within.parse2(body.clone()).ok()?;
-    let mut rewriter = Rewriter { luge, records_result, has_seen_all: true };
-    for statement in &mut statements {
-        rewriter.visit_stmt_mut(statement);
-    }
-    rewriter.has_seen_all.then(|| quote!(#(#statements)*))
+pub fn rewrite(luge: &TokenStream, body: &TokenStream, records_result: bool) -> Option<Rewritten> {
+    let mut rewriter = Rewriter { records_result, ..Rewriter::new(luge) };
+    rewriter.rewrite(body).filter(|_| rewriter.has_seen_all)
+}
+
+/// The statements of a `body` that gets a wrapper with these `sleds`, where each `.await` in plain sight says
+/// when it suspends. `None` if the body is to stay as it is.
+pub fn mark(luge: &TokenStream, body: &TokenStream, sleds: &Ident) -> Option<Rewritten> {
+    let mut rewriter = Rewriter { wrapper_sleds: Some(sleds), ..Rewriter::new(luge) };
+    rewriter.rewrite(body).filter(|it| !it.awaits.is_empty())
 }
 
 struct Rewriter<'a> {
     luge: &'a TokenStream,
     records_result: bool,
+    wrapper_sleds: Option<&'a Ident>,
     has_seen_all: bool,
+    awaits: Vec<String>,
 }
 
-impl Rewriter<'_> {
+/// The end of what is `awaited`, with `..` for whatever stands in brackets.
+fn outline(awaited: &Expr) -> String {
+    const MOST_CHARACTERS: usize = 60;
+    let mut text = String::new();
+    for token in awaited.to_token_stream() {
+        let part = match &token {
+            TokenTree::Group(group) => match group.delimiter() {
+                Delimiter::Parenthesis if group.stream().is_empty() => "()".into(),
+                Delimiter::Parenthesis => "(..)".into(),
+                Delimiter::Bracket => "[..]".into(),
+                Delimiter::Brace | Delimiter::None => "{..}".into(),
+            },
+            TokenTree::Literal(literal) if literal.to_string().contains('"') => "..".into(),
+            other => other.to_string(),
+        };
+        if text.ends_with(char::is_alphanumeric) && matches!(token, TokenTree::Ident(_)) {
+            text.push(' ');
+        }
+        text += &part;
+    }
+    match text.chars().count().saturating_sub(MOST_CHARACTERS) {
+        0 => text,
+        extra => "..".chars().chain(text.chars().skip(extra + 2)).collect(),
+    }
+}
+
+impl<'a> Rewriter<'a> {
+    fn new(luge: &'a TokenStream) -> Self {
+        Self {
+            luge,
+            records_result: false,
+            wrapper_sleds: None,
+            has_seen_all: true,
+            awaits: Vec::new(),
+        }
+    }
+
+    fn rewrite(&mut self, body: &TokenStream) -> Option<Rewritten> {
+        if fragments::has_any(body) {
+            return None;
+        }
+        let mut statements = Block::parse_within.parse2(body.clone()).ok()?;
+        for statement in &mut statements {
+            self.visit_stmt_mut(statement);
+        }
+        Some(Rewritten {
+            statements: quote!(#(#statements)*),
+            awaits: std::mem::take(&mut self.awaits),
+        })
+    }
+
+    /// Lists an `.await`, and returns its number. Zero stands for those beyond the most that a sled can pass.
+    fn number_await(&mut self, awaiting: &syn::ExprAwait) -> u16 {
+        let line = awaiting.await_token.span.unwrap().line();
+        self.awaits.push(format!("{line} {}", outline(&awaiting.base)));
+        self.awaits.len().try_into().unwrap_or(0)
+    }
+
     fn check_macro(&mut self, call: &Macro) {
         self.has_seen_all &= is_known_macro(&call.path) && !self.may_need_rewriting(&call.tokens);
     }
@@ -88,13 +150,23 @@ impl Rewriter<'_> {
         })
     }
 
-    /// What `expression` becomes, if it is one that changes. `start` is where the operand of a `?` starts.
-    fn replacement(&self, expression: &Expr, start: Span) -> Option<TokenStream> {
+    /// What `expression` becomes, if it is one that changes. `start` is where the operand of a `?` starts, and
+    /// `await_number` is for an `.await`.
+    fn replacement(
+        &self,
+        expression: &Expr,
+        start: Span,
+        await_number: u16,
+    ) -> Option<TokenStream> {
         let (luge, label) = (self.luge, body_label());
         match expression {
             Expr::Await(syn::ExprAwait { attrs, base, await_token, .. }) => {
                 let (life, polling) = (life(), polling());
-                let call = quote!(#luge::__await!(#life, #polling, #base));
+                let number = Literal::u16_unsuffixed(await_number);
+                let call = match self.wrapper_sleds {
+                    Some(sleds) => quote!(#luge::__wrapped_await!(#sleds, #number, #base)),
+                    None => quote!(#luge::__await!(#life, #polling, #number, #base)),
+                };
                 Some(in_users_parentheses(attrs, await_token.span, call))
             }
             Expr::Try(syn::ExprTry { attrs, expr, question_token }) if self.records_result => {
@@ -125,8 +197,12 @@ impl VisitMut for Rewriter<'_> {
                     Expr::Try(question) => first_span(&question.expr),
                     _ => Span::call_site(),
                 };
+                let await_number = match expression {
+                    Expr::Await(awaiting) => self.number_await(awaiting),
+                    _ => 0,
+                };
                 visit_mut::visit_expr_mut(self, expression);
-                if let Some(replacement) = self.replacement(expression, start) {
+                if let Some(replacement) = self.replacement(expression, start, await_number) {
                     *expression = Expr::Verbatim(replacement);
                 }
             }

@@ -10,7 +10,7 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::visit_mut::{self, VisitMut};
 use syn::{Error, FnArg, Ident, Pat, Result, ReturnType, Signature, Type, parse_quote};
 
-use crate::awaits;
+use crate::awaits::{self, Rewritten};
 use crate::body::{AsyncTail, Body, hidden};
 use crate::function::{Function, ungrouped};
 use crate::options::Options;
@@ -18,8 +18,7 @@ use crate::values::{List, Values};
 
 struct Expander {
     luge: TokenStream,
-    /// The arguments of `luge`'s macros that describe the function.
-    description: TokenStream,
+    description: Description,
     arguments: Option<Values>,
     /// The user's `ret` token, as the variable that their expressions name, and those.
     results: Option<(Ident, Values)>,
@@ -46,30 +45,56 @@ pub fn function(mut function: Function, options: &Options) -> Result<TokenStream
     Ok(function.into_token_stream())
 }
 
-/// The function's `detail` in the site table, its line, and whether it has values.
+/// What the site table says of a function.
+#[derive(Clone)]
+struct Description {
+    /// The first fields of the function's `detail`.
+    fields: [Option<String>; 4],
+    /// The line and the text of each `.await`.
+    awaits: Vec<String>,
+    line: u32,
+    has_values: bool,
+}
+
 fn describe(
     function: &Function,
     options: &Options,
     arguments: Option<&Values>,
     results: Option<&Values>,
-) -> TokenStream {
+) -> Description {
     let place = function.signature.ident.span().unwrap();
     let name = options.name.as_ref().map(syn::LitStr::value);
-    let fields =
-        [Some(place.file()), name, arguments.map(Values::names), results.map(Values::names)];
-    let detail = fields.map(|field| field.unwrap_or_default().replace('\x1f', "?")).join("\x1f");
-    // Octal means the same to the assembler as to `asm!`, which a brace or a quote does not.
-    let mut escaped = String::new();
-    for byte in detail.trim_end_matches('\x1f').bytes() {
-        if byte.is_ascii_alphanumeric() || b"/._-,".contains(&byte) {
-            escaped.push(byte.into());
-        } else {
-            let _ = write!(escaped, "\\{byte:03o}");
-        }
+    Description {
+        fields: [
+            Some(place.file()),
+            name,
+            arguments.map(Values::names),
+            results.map(Values::names),
+        ],
+        awaits: Vec::new(),
+        line: place.line().min((1 << 27) - 1) as u32,
+        has_values: arguments.or(results).is_some(),
     }
-    let line = Literal::u32_suffixed(place.line().min((1 << 27) - 1) as u32);
-    let values = arguments.or(results).map(|_| quote!(, values));
-    quote!(#escaped, #line #values)
+}
+
+/// The arguments of `luge`'s macros that describe the function.
+impl ToTokens for Description {
+    fn to_tokens(&self, tokens: &mut TokenStream) {
+        let fields = self.fields.iter().cloned().chain([Some(self.awaits.join("\n"))]);
+        let detail = Vec::from_iter(fields.map(|it| it.unwrap_or_default().replace('\x1f', "?")));
+        // Octal means the same to the assembler as to `asm!`, which a brace or a quote does not.
+        let mut escaped = String::new();
+        for byte in detail.join("\x1f").trim_end_matches('\x1f').bytes() {
+            if byte.is_ascii_alphanumeric() || b"/._-,".contains(&byte) {
+                escaped.push(byte.into());
+            } else {
+                let _ = write!(escaped, "\\{byte:03o}");
+            }
+        }
+        let line = Literal::u32_suffixed(self.line);
+        let values = self.has_values.then(|| quote!(, values));
+        tokens.extend(quote!(#escaped, #line #values));
+    }
 }
 
 impl Expander {
@@ -136,13 +161,14 @@ impl Expander {
         function.signature.output =
             parse_quote!(-> impl #luge::__private::Future<Output = #output>);
         let parameters = rebind(luge, &mut function.signature);
-        let (sleds, arguments) = (self.declare_polls(), self.record_arguments(&polls()));
+        let arguments = self.record_arguments(&polls());
 
         // `self` cannot be bound anew. Only a wrapper can count the time of its drop.
         let may_own_self = function.signature.receiver().is_some_and(|it| it.reference.is_none());
         let rewritten = if may_own_self { None } else { self.rewrite_awaits(&function.body) };
-        let Some(body) = rewritten else {
-            let body = function.body.statements();
+        let Some((sleds, body)) = rewritten else {
+            let (sleds, body) = self.mark_awaits(&function.body);
+            let body = body.statements();
             let future = self.wrap(quote!(async move { #typing #parameters #arguments #body }));
             return quote!(#sleds return #future;);
         };
@@ -162,37 +188,46 @@ impl Expander {
     }
 
     fn async_tail(&self, mut tail: AsyncTail) -> TokenStream {
-        let (sleds, arguments) = (self.declare_polls(), self.record_arguments(&polls()));
+        let arguments = self.record_arguments(&polls());
         // A box ends a chain of futures. And `ret` needs a wrapper, as the result's type is unknown.
         let is_wrapped = tail.is_boxed() || self.results.is_some();
         let rewritten = if is_wrapped { None } else { self.rewrite_awaits(&tail.block) };
         let keywords = &tail.keywords;
-        let future = if let Some(body) = rewritten {
+        let (sleds, future) = if let Some((sleds, body)) = rewritten {
             let (begin, body) = (awaits::begin_first_poll(&self.luge, &polls()), body.statements());
             tail.block.contents = quote!(#begin #arguments #body);
             let block = &tail.block;
-            quote!(#keywords #block)
+            (sleds, quote!(#keywords #block))
         } else {
+            let (sleds, mut block) = self.mark_awaits(&tail.block);
             if arguments.is_some() {
-                let body = tail.block.statements();
-                tail.block.contents = quote!(#arguments #body);
+                let body = block.statements();
+                block.contents = quote!(#arguments #body);
             }
-            let block = &tail.block;
-            self.wrap(quote!(#keywords #block))
+            (sleds, self.wrap(quote!(#keywords #block)))
         };
         // With the user's braces, lints about the future point at the future.
         let block = tail.block.in_same_braces(quote!(#sleds #future));
         tail.replaced_by(quote!((#block)))
     }
 
-    fn rewrite_awaits(&self, body: &Body) -> Option<Body> {
-        let contents = awaits::rewrite(&self.luge, &body.contents, self.results.is_some())?;
-        Some(body.with_contents(contents))
+    /// The declaration of a future's sleds, and its `body` with those at each `.await`, if that can be done.
+    fn rewrite_awaits(&self, body: &Body) -> Option<(TokenStream, Body)> {
+        let rewritten = awaits::rewrite(&self.luge, &body.contents, self.results.is_some())?;
+        Some((self.declare_polls(rewritten.awaits), body.with_contents(rewritten.statements)))
     }
 
-    /// A statement that declares the sleds of a future.
-    fn declare_polls(&self) -> TokenStream {
-        let (Self { luge, description, .. }, sleds) = (self, polls());
+    /// The same for a `body` that gets a wrapper.
+    fn mark_awaits(&self, body: &Body) -> (TokenStream, Body) {
+        let unchanged = || Rewritten { statements: body.contents.clone(), awaits: Vec::new() };
+        let marked = awaits::mark(&self.luge, &body.contents, &polls()).unwrap_or_else(unchanged);
+        (self.declare_polls(marked.awaits), body.with_contents(marked.statements))
+    }
+
+    /// A statement that declares the sleds of a future with these `awaits`.
+    fn declare_polls(&self, awaits: Vec<String>) -> TokenStream {
+        let (luge, sleds) = (&self.luge, polls());
+        let description = Description { awaits, ..self.description.clone() };
         quote!(#luge::__polls!(#sleds, #description);)
     }
 

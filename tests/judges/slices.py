@@ -12,7 +12,7 @@ assert trace.ByteSize() == size, "it has fields that Perfetto does not know"
 
 tracks, sequences, stacks, last = {}, {}, defaultdict(list), Counter()
 calls, futures, ns, values, instants = Counter(), Counter(), Counter(), defaultdict(set), []
-sources = {}
+sources, flow_starts, flow_ends, earliest = {}, {}, {}, None
 for packet in trace.packet:
     if packet.sequence_flags & TracePacket.SEQ_INCREMENTAL_STATE_CLEARED:
         sequences[packet.trusted_packet_sequence_id] = ({}, {}, packet.trace_packet_defaults.track_event_defaults.track_uuid)
@@ -30,6 +30,9 @@ for packet in trace.packet:
     assert packet.sequence_flags & TracePacket.SEQ_NEEDS_INCREMENTAL_STATE
     assert packet.timestamp >= last[uuid]
     last[uuid] = packet.timestamp
+    earliest = min(packet.timestamp, packet.timestamp if earliest is None else earliest)
+    flow_starts.update((flow, packet.timestamp) for flow in event.flow_ids)
+    flow_ends.update((flow, (packet.timestamp, names[event.name_iid])) for flow in event.terminating_flow_ids)
     for annotation in event.debug_annotations:
         values[annotation.name].add(getattr(annotation, annotation.WhichOneof("value")))
     if event.type == TrackEvent.TYPE_SLICE_BEGIN:
@@ -45,9 +48,12 @@ for packet in trace.packet:
 
 threads = [track.thread for track in tracks.values() if track.HasField("thread")]
 assert not any(stacks.values()) and len({thread.tid for thread in threads}) == len(threads)
+assert flow_starts.keys() == flow_ends.keys() and all(flow_starts[it] <= flow_ends[it][0] for it in flow_starts)
 print(json.dumps({
     "calls": calls,
     "futures": futures,
+    "flows": Counter(name for _, name in flow_ends.values()),
+    "earliest": earliest,
     "ns": ns,
     "sources": sources,
     "values": {name: sorted(seen, key=str) for name, seen in values.items()},

@@ -10,7 +10,7 @@ use std::ffi::c_char;
 use std::hint::black_box;
 use std::panic::{catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, RawWaker, RawWakerVTable, Waker};
 use std::time::Duration;
 
 use corosensei::stack::DefaultStack;
@@ -386,13 +386,31 @@ async fn outer_future_traced() -> u64 {
 /// Polls `future` a few times, and so cancels it if that is not enough.
 fn drive(future: impl Future) {
     let mut future = std::pin::pin!(future);
+    // The first waker's table can be redirected, and the second's cannot.
+    let waker = if below(4) == 0 { Waker::noop().clone() } else { unsafe { Waker::new(below(9) as *const (), &WAKER_TABLE) } };
     for _ in 0..below(5) {
-        if future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready() {
+        if future.as_mut().poll(&mut Context::from_waker(&waker)).is_ready() {
             return;
+        }
+        for _ in 0..below(3) {
+            pass_time();
+            black_box(&waker).wake_by_ref();
         }
         body();
     }
 }
+
+static WAKER_TABLE: RawWakerVTable = RawWakerVTable::new(clone_waker, wake_task, wake_task, drop_waker);
+
+fn clone_waker(data: *const ()) -> RawWaker {
+    RawWaker::new(data, &WAKER_TABLE)
+}
+
+fn wake_task(data: *const ()) {
+    black_box(data);
+}
+
+fn drop_waker(_: *const ()) {}
 
 /// Suspends the running coroutine, or resumes one from the thread's own stack.
 fn switch_stacks() {

@@ -55,7 +55,7 @@ unsafe extern "C" fn through_sleds(before: &State, after: &mut State) {
         ".irp role, 0, 1",
         "2: .byte 0x48, 0x0f, 0x1f, 0x44, 0, 0",
         r#".pushsection .rodata; 4: .asciz "registers"; .popsection"#,
-        r#".pushsection luge_sites,"aR",@progbits; .balign 4"#,
+        r#".pushsection luge_sites2,"aR",@progbits; .balign 4"#,
         r".long 2b - ., 4b - ., 4b - ., \role; .popsection",
         ".endr",
         "xchg rdi, [rsp]",

@@ -21,7 +21,9 @@ fn build(folder: &str, arguments: &[&str]) -> Files {
     // With bitcode, so that a program can be linked with LTO.
     cargo.env("RUSTFLAGS", "-Cembed-bitcode=yes").env("CARGO_PROFILE_DEV_DEBUG", "false");
     // Only luge's own speed matters.
-    for name in ["tokio", "tracing-subscriber", "tracing-core", "sharded-slab"] {
+    for name in
+        ["tokio", "tracing-subscriber", "tracing-core", "sharded-slab", "rustix", "futures-util"]
+    {
         cargo.arg(format!("--config=profile.release.package.{name}.opt-level=0"));
     }
     built_by(

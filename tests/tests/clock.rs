@@ -9,6 +9,8 @@ use serde_json::Value;
 fn longest(json: &Value) -> u64 {
     let of_field = |(name, value): (&String, &Value)| match name.as_str() {
         "ts" | "dur" => (value.as_f64().filter(|&it| it >= 0.0).unwrap() * 1e3) as u64,
+        // These count from 1970.
+        "start_wall_ns" | "at_wall_ns" => 0,
         _ if name.ends_with("_ns") && !value.is_null() => value.as_u64().unwrap(),
         _ => longest(value),
     };

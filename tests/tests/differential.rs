@@ -25,8 +25,8 @@ const SCRIPTS: [&[&str]; 9] = [
     &["calls", "values", "compiled", "imports", "futures", "panics", "coroutines", "steps"],
 ];
 
-/// The entries and exits of the attribute's functions, the compiler's, imports and polls.
-const FAST_PATHS_THAT_READ_THE_CLOCK: usize = 8;
+/// The entries and exits of the attribute's functions, the compiler's, imports and polls; and wakes.
+const FAST_PATHS_THAT_READ_THE_CLOCK: usize = 9;
 
 /// An event block, without the ids of its process and its recording.
 #[derive(Debug, PartialEq)]

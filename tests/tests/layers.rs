@@ -66,6 +66,7 @@ const UNSAFE_MODULES: &[(&str, &[&str])] = &[
             "crate::thread",
             "crate::thread_list",
             "crate::value",
+            "crate::wakers",
         ],
     ),
     (
@@ -95,6 +96,7 @@ const UNSAFE_MODULES: &[(&str, &[&str])] = &[
             "crate::recording::collection",
             "crate::recording::lifecycle",
             "crate::sites::selection",
+            "crate::sites::wakes",
             "crate::sleds",
         ],
     ),

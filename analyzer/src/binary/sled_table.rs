@@ -52,7 +52,7 @@ pub(crate) fn attribute_sleds(
         if note.is_newer_table() {
             return Err(NEWER);
         }
-        if note.kind == sites::SITES_NOTE {
+        if note.is_known_table() {
             for site in sites::table(&note, &image).ok_or(DAMAGED)? {
                 sleds.push(
                     site.and_then(|site| Some((site, site.function(&image)?))).ok_or(DAMAGED)?,

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use luge_format::Ticks;
 use luge_format::import::CALLER;
-use luge_format::record::{FutureId, Outcome, Slot};
+use luge_format::record::{FutureId, Outcome, Slot, Suspension, Wake};
 use rayon::prelude::*;
 
 pub use crate::cursor::Ending;
@@ -134,6 +134,13 @@ pub trait Visitor {
     fn future_ended(&mut self, _: &EndedFuture) {}
     /// Is told that the innermost call, which has that state, was off its processor for about that stretch.
     fn wait(&mut self, _: Self::CallState, _: Range<Ticks>) {}
+    /// Is told how the innermost call, which has that state, leaves its future pending. This and the next two
+    /// are only for [`Pass::every_call`].
+    fn suspend(&mut self, _: Self::CallState, _: Suspension) {}
+    /// Is told of a wake, with the state of the innermost call if there is one.
+    fn wake(&mut self, _: Option<Self::CallState>, _: Wake) {}
+    /// Is told of any future that is dropped unfinished, even if its first poll was not recorded.
+    fn future_cancelled(&mut self, _: FutureId, _: Ticks) {}
     /// Is told how many more calls are open at the end, of functions that the trace does not name.
     fn unlisted_at_end(&mut self, _: u32) {}
     /// Asked after each block. An error ends the replay.

@@ -1,7 +1,7 @@
 //! Rebuilds one thread's calls, with their symbols, values and self times.
 
 use luge_format::Ticks;
-use luge_format::record::{FutureId, Outcome, Slot};
+use luge_format::record::{FutureId, Outcome, Slot, Suspension, Wake};
 
 use super::{Call, Chunk, EndedFuture, Entry, Visitor};
 use crate::cursor::{Beginning, Ending, Exit, ExitNote, Handler, RecordCursor, ValueRecord};
@@ -153,7 +153,16 @@ impl<'a, V: Visitor> Handler for Replay<'a, V> {
         self.visitor.wait(frame.state, end.since(waited).max(frame.entry.seen_from).min(end)..end);
     }
 
+    fn suspend(&mut self, frame: &Self::Frame, suspension: Suspension) {
+        self.visitor.suspend(frame.state, suspension);
+    }
+
+    fn wake(&mut self, frame: Option<&Self::Frame>, wake: Wake) {
+        self.visitor.wake(frame.map(|frame| frame.state), wake);
+    }
+
     fn future_cancelled(&mut self, id: u32, future: FutureId, now: Ticks) {
+        self.visitor.future_cancelled(future, now);
         self.end_future(self.symbol(id), future, now, true);
     }
 }

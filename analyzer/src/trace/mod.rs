@@ -109,6 +109,11 @@ impl Trace {
         self.store.processes.iter().map(Process::start_wall_ns).find(|&it| it != 0).unwrap_or(0)
     }
 
+    /// The time since the Unix epoch of the moment `ns` after the trace began, if the trace says.
+    pub(crate) fn wall_ns(&self, ns: u64) -> Option<u64> {
+        Some(self.start_wall_ns()).filter(|&start| start != 0)?.checked_add(ns)
+    }
+
     /// The greatest minimum duration of the selected recordings.
     pub(crate) fn min_duration_ns(&self) -> u64 {
         self.processes().iter().map(|it| it.process.described.min_duration_ns).max().unwrap_or(0)

@@ -66,6 +66,8 @@ pub(crate) struct Symbol {
     pub is_import: bool,
     pub arguments: Vec<String>,
     pub results: Vec<String>,
+    /// The line and the text of each `.await`, in order of their numbers.
+    pub awaits: Vec<(u32, String)>,
 }
 
 impl Symbol {
@@ -205,6 +207,7 @@ impl Names {
             is_import: function.origin == Origin::Import,
             arguments,
             results,
+            awaits: function.awaits(),
         };
         self.symbols.push(symbol);
         self.by_description.insert(description, index);

@@ -233,6 +233,16 @@ impl Process {
                 || thread.checkpoint.as_ref().is_some_and(|it| block.sequence <= it.sequence))
     }
 
+    /// The moment from which no thread lacks a block, as a flight recorder overwrites each thread's oldest.
+    pub fn whole_since(&self) -> Ticks {
+        let mut since = Ticks(0);
+        for thread in self.threads.iter().filter(|thread| thread.missing_blocks() > 0) {
+            let mut runs = thread.blocks.chunk_by(|a, b| a.sequence.wrapping_add(1) == b.sequence);
+            since = since.max(runs.next_back().map_or(Ticks(0), |last| last[0].time));
+        }
+        since
+    }
+
     /// The program's file name.
     pub fn program(&self) -> &str {
         self.described.command.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default()

@@ -1,7 +1,7 @@
 //! Parts of a trace.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use luge_format::filter::{Filter, Glob};
 use luge_format::saturating_ns;
@@ -19,6 +19,8 @@ pub struct Selection {
     threads: Vec<String>,
     since: Duration,
     until: Option<Duration>,
+    since_time: Option<SystemTime>,
+    until_time: Option<SystemTime>,
     min_duration: Duration,
     max_duration: Option<Duration>,
     pub(crate) clock: Option<Clock>,
@@ -75,6 +77,18 @@ impl Selection {
         self
     }
 
+    /// Leaves out what happened before this time of the wall clock.
+    pub fn since_time(mut self, time: SystemTime) -> Self {
+        self.since_time = Some(time);
+        self
+    }
+
+    /// Leaves out what happened from this time of the wall clock on.
+    pub fn until_time(mut self, time: SystemTime) -> Self {
+        self.until_time = Some(time);
+        self
+    }
+
     /// Leaves out shorter calls.
     pub fn min_duration(mut self, duration: Duration) -> Self {
         self.min_duration = duration;
@@ -96,7 +110,8 @@ impl Selection {
     /// The choice of functions, unless the selection goes by anything else too.
     pub(crate) fn by_function_alone(&self) -> Option<Filter> {
         let is_timeless = (self.since + self.min_duration).is_zero()
-            && self.until.or(self.max_duration).is_none();
+            && self.until.or(self.max_duration).is_none()
+            && self.since_time.or(self.until_time).is_none();
         (is_timeless && self.processes.is_empty() && self.threads.is_empty())
             .then(|| Filter::new(&self.only, &self.skip))
     }
@@ -172,6 +187,13 @@ impl Trace {
         Ok(selected)
     }
 
+    /// How long after the trace began the wall clock showed `time`; `None` if that was before.
+    fn ns_at(&self, time: SystemTime) -> Result<Option<u64>, Error> {
+        let no_clock = "the trace has no wall clock; give a time since its start, such as `1.5s`";
+        let start_ns = self.wall_ns(0).ok_or_else(|| Error::Invalid(no_clock.into()))?;
+        Ok(saturating_ns(time.duration_since(UNIX_EPOCH).unwrap_or_default()).checked_sub(start_ns))
+    }
+
     fn narrow(&self, selection: &Selection) -> Result<CallFilter, Error> {
         let Selection { only, skip, since, until, min_duration, max_duration, .. } = selection;
         let (by_name, mut filter) = (Filter::new(only, skip), self.filter.clone());
@@ -188,6 +210,17 @@ impl Trace {
         let [until, longest] = [until, max_duration].map(|it| it.map_or(u64::MAX, saturating_ns));
         let (window, lasting) = (&self.filter.window_ns, &self.filter.duration_ns);
         filter.window_ns = saturating_ns(*since).max(window.start)..until.min(window.end);
+        if let Some(time) = selection.since_time {
+            filter.window_ns.start = filter.window_ns.start.max(self.ns_at(time)?.unwrap_or(0));
+        }
+        if let Some(time) = selection.until_time {
+            let too_early = || {
+                let began = crate::text::moment(0, self.wall_ns(0));
+                Error::NoMatch(format!("`until` is before the trace, which begins at {began}"))
+            };
+            filter.window_ns.end =
+                filter.window_ns.end.min(self.ns_at(time)?.ok_or_else(too_early)?);
+        }
         filter.duration_ns =
             saturating_ns(*min_duration).max(*lasting.start())..=longest.min(*lasting.end());
         if filter.window_ns.is_empty() || filter.duration_ns.is_empty() {

@@ -10,3 +10,4 @@ pub mod slowest;
 pub mod split;
 pub mod stacks;
 pub mod tree;
+pub mod wait_report;

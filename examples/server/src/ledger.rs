@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use luge::instrument_sled;
 
 const OLD_ORDERS: usize = 400_000;
-const ORDERS_PER_AUDIT: usize = 500;
 
 pub struct Ledger {
     /// The item and price of the latest orders, oldest overwritten.
@@ -25,15 +24,12 @@ impl Ledger {
     pub fn append(&mut self, item: usize, cents: u32) -> usize {
         self.orders[self.count % OLD_ORDERS] = (item, cents);
         self.count += 1;
-        if self.count.is_multiple_of(ORDERS_PER_AUDIT) {
-            self.audit();
-        }
         self.count
     }
 
-    /// Adds up all of history again, in the middle of someone's order.
+    /// Adds up all of history again.
     #[instrument_sled(args(orders = self.orders.len()))]
-    fn audit(&mut self) {
+    pub fn audit(&mut self) {
         self.takings.clear();
         for &(item, cents) in &self.orders {
             *self.takings.entry(item).or_default() += u64::from(cents);

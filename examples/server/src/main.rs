@@ -1,4 +1,4 @@
-//! A small shop on tokio and hyper. Every so often, one order stalls it.
+//! A small shop on tokio and hyper. Every so often, an audit stalls its orders.
 //!
 //! `shop [PORT]` listens on the loopback address, and prints where.
 
@@ -22,6 +22,8 @@ use tokio::sync::Mutex;
 use crate::catalog::Catalog;
 use crate::ledger::Ledger;
 
+const ORDERS_PER_AUDIT: usize = 500;
+
 struct Shop {
     catalog: Catalog,
     ledger: Mutex<Ledger>,
@@ -32,15 +34,24 @@ fn search(shop: &Shop, word: &str) -> String {
     page::results(word, &shop.catalog.best_matches(word))
 }
 
+/// Runs as a task of its own, so that no order need wait for it. But it holds the ledger's lock.
+#[instrument_sled]
+async fn audit(shop: &Shop) {
+    shop.ledger.lock().await.audit();
+}
+
 #[instrument_sled(args(item))]
-async fn order(shop: &Shop, item: usize) -> Option<String> {
+async fn order(shop: &'static Shop, item: usize) -> Option<String> {
     let product = shop.catalog.product(item)?;
     let receipt = shop.ledger.lock().await.append(item, product.cents);
+    if receipt.is_multiple_of(ORDERS_PER_AUDIT) {
+        tokio::spawn(audit(shop));
+    }
     Some(page::receipt(product, receipt))
 }
 
 #[instrument_sled(args(path))]
-async fn handle(shop: &Shop, path: &str) -> Option<String> {
+async fn handle(shop: &'static Shop, path: &str) -> Option<String> {
     match path.rsplit_once('/')? {
         ("/search", word) => Some(search(shop, word)),
         ("/order", item) => order(shop, item.parse().ok()?).await,
@@ -49,7 +60,7 @@ async fn handle(shop: &Shop, path: &str) -> Option<String> {
 }
 
 async fn respond(
-    shop: &Shop,
+    shop: &'static Shop,
     request: Request<Incoming>,
 ) -> Result<Response<Full<Bytes>>, Infallible> {
     let page = handle(shop, request.uri().path()).await;

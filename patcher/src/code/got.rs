@@ -5,67 +5,19 @@
 //! relocation is pointed at the stub's [`Link`] meanwhile, and the loader binds the link instead.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use hashbrown::HashTable;
 use luge_format::skipped::Obstacle;
 use luge_format::sled::Link;
-use region::Protection;
 
 use super::hook::{Action, Hook};
 use super::memory_file::MemoryFile;
 use super::stub_memory;
+use super::word::Word;
 use crate::arch::stub::{self, IMPORT_STUB_BYTES};
 use crate::error::Error;
-use crate::loader::{GotRelocation, Layout, Object};
-
-/// An aligned word of an object that is never unmapped.
-#[derive(Clone, Copy)]
-struct Word {
-    address: u64,
-    protection: Protection,
-}
-
-impl Word {
-    fn at(layout: Layout<'static>, address: u64) -> Option<Self> {
-        let (_, flags) = layout.segment_at(address).filter(|_| address.is_multiple_of(8))?;
-        // The loader protects only whole pages, and rounds both ends down.
-        let page = |address: u64| address / region::page::size() as u64;
-        let mut relro = layout.segments(libc::PT_GNU_RELRO);
-        let is_relro = relro.any(|(it, _)| (page(it.start)..page(it.end)).contains(&page(address)));
-        let mut protection = Protection::READ;
-        protection.set(Protection::WRITE, flags & libc::PF_W != 0 && !is_relro);
-        protection.set(Protection::EXECUTE, flags & libc::PF_X != 0);
-        Some(Self { address, protection })
-    }
-
-    fn get(self) -> u64 {
-        // SAFETY: the word is aligned and readable, and others change it only by whole stores.
-        unsafe { (self.address as *const u64).read_volatile() }
-    }
-
-    /// Stores `new` if the word holds `old`. Returns whether the store was made.
-    ///
-    /// # Safety
-    /// Whatever reads the word works as well with `new` as with `old`.
-    unsafe fn replace(self, old: u64, new: u64) -> Result<bool, Error> {
-        let (start, is_writable) =
-            (self.address as *const u8, self.protection.contains(Protection::WRITE));
-        // SAFETY: the word is aligned, and is made writable for the store. Its page then gets back the
-        // protection that the loader gave it.
-        unsafe {
-            if !is_writable {
-                region::protect(start, 8, self.protection | Protection::WRITE)?;
-            }
-            let word = AtomicU64::from_ptr(self.address as *mut u64);
-            let is_replaced = word.compare_exchange(old, new, SeqCst, SeqCst).is_ok();
-            if !is_writable {
-                let _ = region::protect(start, 8, self.protection);
-            }
-            Ok(is_replaced)
-        }
-    }
-}
+use crate::loader::{GotRelocation, Object};
 
 #[derive(Clone, Copy)]
 struct ImportStub {
@@ -99,7 +51,7 @@ impl GotSlot {
         layout.got_relocations().filter_map(move |relocation| {
             let GotRelocation { symbol, slot_address, lazy_offset_address } = relocation;
             let (name, word) = (name_if_wanted(&symbol)?, Word::at(layout, slot_address)?);
-            let is_lazy = word.protection.contains(Protection::WRITE);
+            let is_lazy = word.is_writable();
             let offset_address = lazy_offset_address.filter(|_| is_lazy);
             let slot = Self {
                 word,

@@ -1,6 +1,6 @@
-//! Every write to live code and to a global offset table, and the stubs that those writes lead to.
+//! Every write to live code, to a global offset table and to a waker's table, and the stubs that those writes lead to.
 //!
-//! Sites are made only from an object's own tables, and are checked before they are written. So other
+//! Sites are made only from an object's own tables, and are checked before they are written, as a waker's table is. So other
 //! modules choose which hook a site gets, but cannot cause a write to any other address.
 #![allow(unsafe_code)]
 
@@ -12,9 +12,13 @@ mod segment;
 mod stub_memory;
 mod tables;
 mod text;
+mod waker_tables;
+mod word;
 
 pub(crate) use got::{GotSlot, GotSlots};
 pub use hook::Hook;
 pub(crate) use rewrite::{ThreadCheck, disarm, retarget, rewrite};
 pub(crate) use segment::{Segment, Site};
 pub(crate) use tables::{attribute_segments, xray_segments};
+pub use waker_tables::WakeThunks;
+pub(crate) use waker_tables::WakerTables;

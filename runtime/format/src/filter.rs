@@ -209,6 +209,15 @@ impl Filter {
     }
 }
 
+/// Splits `poll:` off a glob that is about single polls, and not whole calls. Returns whether it was there.
+pub fn split_poll_prefix(glob: &str) -> (bool, &str) {
+    // A crate may be called `poll`.
+    match glob.strip_prefix("poll:").filter(|rest| !rest.starts_with(':')) {
+        Some(rest) => (true, rest.trim_start()),
+        None => (false, glob),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

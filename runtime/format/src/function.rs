@@ -11,7 +11,8 @@ pub struct Function<'a> {
     /// For an annotated function, the mangled name of a static declared inside it. For any other, its name.
     pub symbol: &'a [u8],
     /// File, chosen name, argument names and result names, split by [`Function::FIELD_END`]. For one of the
-    /// compiler's, the path and the build id of its [object](Function::object) follow.
+    /// compiler's, the path and the build id of its [object](Function::object) follow. For an async function with
+    /// the attribute, its [awaits](Function::awaits) do.
     pub detail: &'a [u8],
     /// The line of an annotated function's name.
     pub line: u32,
@@ -91,6 +92,16 @@ impl<'a> Function<'a> {
         let (path, build_id) = (self.field(4), self.field(5));
         (self.origin == Origin::Compiler && !path.is_empty())
             .then_some(ObjectFile { path, build_id })
+    }
+
+    /// The line and the text of each `.await` that the attribute has seen, in order of their numbers.
+    pub fn awaits(&self) -> Vec<(u32, String)> {
+        let listed = if self.is_async { self.field(4) } else { String::new() };
+        let parse = |entry: &str| {
+            let (line, text) = entry.split_once(' ').unwrap_or_default();
+            (line.parse().unwrap_or(0), text.into())
+        };
+        listed.lines().map(parse).collect()
     }
 
     /// The names of the values recorded on entry, then of those recorded on return.

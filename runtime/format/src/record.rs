@@ -28,6 +28,10 @@ const SMALL_VALUE: u64 = 10;
 /// The innermost call was counted at first, so it began at some unknown time before its entry's.
 pub const LATE: u64 = 11;
 const WAIT: u64 = 12;
+/// See [`Suspension`].
+pub const SUSPENSION: u64 = 13;
+/// See [`Wake`].
+pub const WAKE: u64 = 14;
 
 /// Strings and byte slices are cut to this length.
 pub const MAX_VALUE_BYTES: usize = 128;
@@ -50,6 +54,45 @@ pub struct FutureId {
     pub address: u64,
     /// Its first poll; zero if that was before the recording.
     pub born: Ticks,
+}
+
+/// How the innermost call, which is a poll, has left its future pending.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Suspension {
+    /// The data of the poll's waker, which tells its task from all others that exist.
+    pub task: u64,
+    /// The number of the `.await` in its function, from 1; zero if that is unknown.
+    pub await_number: u16,
+    /// Whether the wakes of that task are being recorded.
+    pub has_wakes: bool,
+}
+
+impl Suspension {
+    /// The words of the record.
+    #[inline]
+    pub fn words(self) -> [u64; 2] {
+        let high = u32::from(self.await_number) << 1 | u32::from(self.has_wakes);
+        [event(SUSPENSION, 0, high), self.task]
+    }
+}
+
+/// The thread has woken a task, inside its innermost timed call if it has one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wake {
+    /// When the waker was called. Other records do not count from this time.
+    pub time: Ticks,
+    /// See [`Suspension::task`].
+    pub task: u64,
+    /// The address that the waker returned to.
+    pub return_address: u64,
+}
+
+impl Wake {
+    /// The words of the record.
+    #[inline]
+    pub fn words(self) -> [u64; 4] {
+        [WAKE, self.time.0, self.task, self.return_address]
+    }
 }
 
 /// How to read a value's bytes.
@@ -157,6 +200,8 @@ pub enum Record<'a> {
     Guess,
     Late,
     Wait { end: Ticks, waited: Ticks },
+    Suspension(Suspension),
+    Wake(Wake),
     Time(Ticks),
     Thread { name: &'a [u8], unlisted_calls: u32 },
     Open { id: u32, start: Ticks },
@@ -220,6 +265,16 @@ impl<'a> Iterator for Records<'a> {
             GUESS => Record::Guess,
             LATE => Record::Late,
             WAIT => Record::Wait { end: Ticks(word(&mut rest)?), waited: Ticks(word(&mut rest)?) },
+            SUSPENSION => Record::Suspension(Suspension {
+                task: word(&mut rest)?,
+                await_number: (high >> 1) as u16,
+                has_wakes: high & 1 != 0,
+            }),
+            WAKE => Record::Wake(Wake {
+                time: Ticks(word(&mut rest)?),
+                task: word(&mut rest)?,
+                return_address: word(&mut rest)?,
+            }),
             TIME => Record::Time(Ticks(word(&mut rest)?)),
             OPEN => Record::Open { id, start: Ticks(word(&mut rest)?) },
             THREAD => {

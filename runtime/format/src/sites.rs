@@ -9,7 +9,7 @@ pub use crate::sled::Role;
 use crate::xray;
 
 /// The type of the note that finds the site table. A new table layout takes a new number.
-pub const SITES_NOTE: u32 = 1;
+const SITES_NOTE: u32 = 2;
 /// The type of the note by which copies of luge find each other. It leads to a word that is zero
 /// until its object's constructors have begun.
 pub const CLAIM_NOTE: u32 = 0x100;
@@ -25,7 +25,7 @@ pub trait Image<'a> {
 /// A note owned by `luge`.
 #[derive(Clone, Copy, Debug)]
 pub struct Note<'a> {
-    /// [`SITES_NOTE`], [`CLAIM_NOTE`], or one from a later release.
+    /// That of a site table, [`CLAIM_NOTE`], or one from a later release.
     pub kind: u32,
     address: u64,
     body: &'a [u8],
@@ -35,6 +35,11 @@ impl Note<'_> {
     /// Where the note's `index`th self-relative offset points.
     pub fn pointer(&self, index: usize) -> Option<u64> {
         follow(self.body, self.address, index)
+    }
+
+    /// Whether the note leads to a site table that this release can read. Each type only adds to those before it.
+    pub fn is_known_table(&self) -> bool {
+        (1..=SITES_NOTE).contains(&self.kind)
     }
 
     /// Whether the note leads to a site table that this release cannot read.
@@ -120,7 +125,7 @@ impl Site {
     }
 }
 
-/// The entries of the table that a [`SITES_NOTE`] leads to; `None` for any that is unreadable.
+/// The entries of the table that a note leads to; `None` for any that is unreadable.
 pub fn table<'a>(
     note: &Note,
     image: &impl Image<'a>,
@@ -140,6 +145,7 @@ pub fn table<'a>(
             5 => Role::PollEnter,
             6 => Role::PollExit,
             7 => Role::Cancel,
+            8 => Role::Await,
             _ => return None,
         };
         Some(Site {

@@ -34,7 +34,12 @@ pub enum Role {
     PollExit,
     /// A future is dropped unfinished.
     Cancel,
+    /// The body of a wrapped future is about to be suspended at the `.await` with this number.
+    Await,
 }
+
+/// The id that stands for all wakes, in plans and in the budget. No function has it.
+pub const WAKES_ID: u32 = 0;
 
 /// What the stub of an import pushes before it jumps to its trampoline. It is never freed.
 #[repr(C)]

@@ -15,13 +15,20 @@ use crate::code::{Bytecode, Instruction, Op, Selector, Site, probe};
 pub struct Described {
     pub name: String,
     pub is_async: bool,
+    /// Whether the function is async code with the compiler's sleds, so that each of its calls is one poll.
+    pub counts_polls: bool,
     /// The names of the function's arguments, and those of its results.
     pub values: [Vec<String>; 2],
 }
 
 impl Described {
     pub fn of(function: &Function) -> Self {
-        Self { name: function.name(), is_async: function.is_async, values: function.value_names() }
+        Self {
+            name: function.name(),
+            is_async: function.is_async,
+            counts_polls: function.counts_polls,
+            values: function.value_names(),
+        }
     }
 
     /// Each way to write each of the function's values, with the value's position.
@@ -43,7 +50,7 @@ impl Described {
     fn shows(&self, position: u8, kind: u8) -> bool {
         match kind {
             probe::ENTRY => position < Site::RESULT,
-            _ => position != Site::NO_VALUE && (position >= Site::RESULT || !self.is_async),
+            _ => position != Site::NO_VALUE,
         }
     }
 }
@@ -102,7 +109,7 @@ impl Matcher {
                 return Fit::Lacks(value);
             }
         }
-        if self.kind != probe::POLL || function.is_async {
+        if self.kind != probe::POLL || function.is_async || function.counts_polls {
             self.attach(site);
         }
         Fit::Fits
@@ -129,6 +136,7 @@ impl Binder {
         };
         Site {
             place,
+            is_async: function.is_async,
             value_positions: self.value_names.iter().map(position).collect(),
             ..Site::default()
         }
@@ -136,7 +144,7 @@ impl Binder {
 
     /// The site of a function, with the clauses of every probe that fits it.
     pub fn site(&self, function: &Described) -> Site {
-        let mut site = Site { is_async: function.is_async, ..self.bare_site(function, 0) };
+        let mut site = self.bare_site(function, 0);
         for matcher in &self.matchers {
             matcher.offer(&mut site, function);
         }

@@ -123,7 +123,6 @@ pub enum Timer {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Site {
     pub is_channel: bool,
-    /// Only a site that the process has bound by itself sets this flag, as the client knows the others.
     pub is_async: bool,
     /// The place of the function or channel in the process's catalog.
     pub place: u32,
@@ -203,7 +202,7 @@ impl Bytecode {
             put_all(out, &[number, clause.into()]);
         });
         put_list(out, &self.sites, |out, site| {
-            put_all(out, &[site.is_channel.into(), site.place.into()]);
+            put_all(out, &[site.is_channel.into(), site.is_async.into(), site.place.into()]);
             for clauses in &site.clauses {
                 put_list(out, clauses, |out, &number| out.put_number(number.into()));
             }
@@ -223,12 +222,12 @@ impl Bytecode {
             ns => Timer::EveryNs(ns),
         };
         let site = |from: &mut Cursor| {
-            let (is_channel, place) = (from.flag()?, from.small()?);
+            let (is_channel, is_async, place) = (from.flag()?, from.flag()?, from.small()?);
             let mut clause_list = || list(from, MAX_NAMES, Cursor::small);
             let clauses = [clause_list()?, clause_list()?, clause_list()?];
             Some(Site {
                 is_channel,
-                is_async: false,
+                is_async,
                 place,
                 clauses,
                 value_positions: from.bytes()?.into(),

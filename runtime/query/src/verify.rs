@@ -60,6 +60,8 @@ pub struct VerifiedSite {
     pub needs: [Needs; 2],
     /// Whether the site's calls get frames, and so need their exits.
     pub is_tracked: bool,
+    /// Whether the function is async, and its arguments are wanted after its first poll.
+    pub keeps_arguments: bool,
     pub is_timed: bool,
     pub(crate) has_exit_clauses: bool,
     /// Whether the site's only work is one count at its entry.
@@ -434,7 +436,13 @@ impl Query {
         };
         let [on_entry, on_return, on_poll] = &site.clauses;
         let entry = self.needs_of(on_entry, kinds[0])?;
-        let exit = self.needs_of(on_return, kinds[1])?.and(self.needs_of(on_poll, kinds[2])?);
+        let mut exit = self.needs_of(on_return, kinds[1])?.and(self.needs_of(on_poll, kinds[2])?);
+        let has_arguments = site.value_positions.iter().any(|&position| position < Site::RESULT);
+        let keeps_arguments = site.is_async && has_arguments && exit.has(Needs::VALUES);
+        if keeps_arguments {
+            // The next poll may be on another thread, and must not overtake this one.
+            exit = exit.and(Needs::NOW);
+        }
         let has_exit_clauses = !on_return.is_empty() || !on_poll.is_empty();
         let is_tracked =
             self.needs.has(Needs::STACK) || entry.has(Needs::VALUES) || has_exit_clauses;
@@ -449,6 +457,7 @@ impl Query {
             site,
             needs,
             is_tracked,
+            keeps_arguments,
             is_timed,
             has_exit_clauses,
             only_counts,

@@ -12,6 +12,7 @@ use once_cell::race::OnceRef;
 
 use crate::session::Session;
 use crate::value::{SlowEvent, Value};
+use crate::wakers::PollEnd;
 
 /// The callbacks to the code that owns recordings.
 pub struct Callbacks {
@@ -38,14 +39,28 @@ pub struct Callbacks {
     pub on_new_epoch: fn() -> bool,
     /// A thread has passed its deadline. Returns how long until the next one.
     pub on_deadline: fn(&Session) -> Duration,
-    /// A call of the function with this id, or its future, has taken that long.
-    pub on_slow_call: fn(u32, Ticks),
+    /// A call, a future or a poll has taken long enough to be heard of.
+    pub on_slow_call: fn(SlowCall),
+    /// A poll has shown a waker whose table lies at this address. Returns whether its wakes are recorded from
+    /// now on, or `None` to be asked again.
+    pub on_waker_table: fn(usize) -> Option<bool>,
     /// A thread has passed a sled, and found no session.
     pub on_idle_event: fn(),
     /// A child has passed a sled before luge's fork handler has run. Returns whether that is still to come.
     pub on_unhandled_fork: fn() -> bool,
     /// Does the work of `record::request_work`, on a spare stack. Returns `false` to be tried again.
     pub do_requested_work: fn() -> bool,
+}
+
+/// A call that has been slow.
+#[derive(Clone, Copy)]
+pub struct SlowCall {
+    /// The id of its function.
+    pub id: u32,
+    /// How long it took.
+    pub duration: Ticks,
+    /// Whether it is one poll of an async function with the attribute, whose calls are whole futures.
+    pub is_poll: bool,
 }
 
 /// The recording's callbacks, which are set before any sled is patched.
@@ -60,8 +75,8 @@ pub struct QueryCallbacks {
     pub values: fn(u32, &[Value], bool),
     /// The start of a poll, with its key, its future's word and its stack pointer.
     pub poll_enter: fn(u32, &mut u64, u32),
-    /// The end of a poll, with the same arguments as its start, and whether the future is ready.
-    pub poll_exit: fn(u32, &mut u64, u32, bool),
+    /// The end of a poll, with the same arguments as its start, and how it has ended.
+    pub poll_exit: fn(u32, &mut u64, u32, PollEnd),
 }
 
 /// The queries' callbacks, which are set before any plan has a query's bit.

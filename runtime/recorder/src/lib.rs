@@ -34,3 +34,4 @@ pub mod thread;
 pub mod thread_list;
 pub mod timing;
 pub mod value;
+pub mod wakers;

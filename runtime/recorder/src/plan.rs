@@ -49,7 +49,7 @@ pub const fn query_bit(role: Role) -> u8 {
         Role::Enter | Role::PollEnter => ENTRY,
         Role::Exit | Role::PollExit => EXIT,
         Role::Gate | Role::Arguments | Role::Results => VALUES,
-        Role::Cancel => 0,
+        Role::Cancel | Role::Await => 0,
     }
 }
 

@@ -46,6 +46,8 @@ pub struct Settings {
     pub min_duration: Ticks,
     /// Whether every call of an import is stored, however short.
     pub stores_all_imports: bool,
+    /// Whether each poll that leaves its future pending is stored, with its task.
+    pub stores_waits: bool,
     /// Whether each thread logs its context switches.
     pub logs_switches: bool,
     /// Whether another process drains the ring and the threads, through memory that it shares.

@@ -115,6 +115,13 @@ impl Builder {
         self
     }
 
+    /// Does not record what async functions wait for. No waker is then redirected, and a short poll is not
+    /// stored for having left its future pending.
+    pub fn no_waits(mut self) -> Self {
+        self.options.no_waits = true;
+        self
+    }
+
     /// Counts and times shorter calls, but does not store them. The default is a microsecond, except that
     /// every call of an import is then stored.
     pub fn min_duration(mut self, duration: Duration) -> Self {

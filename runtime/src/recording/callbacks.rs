@@ -10,7 +10,7 @@ use luge_sys::signals::Blocked;
 
 use super::collection::{self, Collection, SWEEP_AT};
 use super::{catalog, control, drained, feature, lifecycle, ring_file, sampler, watch, writer};
-use crate::sites::arming;
+use crate::sites::{arming, wakes};
 
 pub static CALLBACKS: Callbacks = Callbacks {
     on_block_queued,
@@ -24,7 +24,8 @@ pub static CALLBACKS: Callbacks = Callbacks {
     on_thread_exit,
     on_new_epoch,
     on_deadline,
-    on_slow_call: |id, duration| feature::all().for_each(|it| it.on_slow_call(id, duration)),
+    on_slow_call: |call| feature::all().for_each(|it| it.on_slow_call(call)),
+    on_waker_table: wakes::follow_table,
     on_idle_event: arming::on_idle_event,
     on_unhandled_fork,
     do_requested_work,

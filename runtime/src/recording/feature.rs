@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use luge_format::control::Status;
 use luge_format::options::Options;
-use luge_format::{Anchor, TickRate, Ticks};
+use luge_format::{Anchor, TickRate};
+use luge_recorder::callbacks::SlowCall;
 use luge_recorder::session::Session;
 use luge_recorder::shared::Quiescent;
 use luge_recorder::thread::Thread;
@@ -82,8 +83,8 @@ pub trait Feature: Sync {
     fn on_sign_of_life(&self) -> bool {
         true
     }
-    /// A call of the function with this `id` has taken as long as [`Plan::slow_call`], or longer.
-    fn on_slow_call(&self, id: u32, duration: Ticks) {}
+    /// A `call` has taken as long as [`Plan::slow_call`], or longer.
+    fn on_slow_call(&self, call: SlowCall) {}
     /// Whether the budget is to shed the function with this `id` last. Its calls are always timed.
     fn is_precious(&self, id: u32) -> bool {
         false

@@ -148,6 +148,7 @@ pub fn prepare(selection: &mut Selection, request: &mut Request) -> Result<Parts
     let calibration = arch::calibrate();
     sampler::set_needed(false);
     selection.set_times_all(!options.may_count_calls());
+    selection.set_records_wakes(!options.no_waits);
     skipped::forget();
     // Sleds are patched one by one, so they all do nothing until the session is active.
     selection.switch_on(&mut matches)?;
@@ -167,6 +168,7 @@ pub fn prepare(selection: &mut Selection, request: &mut Request) -> Result<Parts
         calibration,
         min_duration: process.min_duration,
         stores_all_imports: options.min_duration.is_none(),
+        stores_waits: !options.no_waits,
         is_drained: drainer.is_some(),
         logs_switches: switch_ring.is_open(),
         slow_call: slow_call.map(|duration| rate.ticks(saturating_ns(duration))),

@@ -12,12 +12,12 @@ use luge_format::function::Origin;
 use luge_format::sites::Role;
 use luge_patcher::Hook;
 use luge_recorder::ids::{self, ById};
-use luge_recorder::{by_id, plan, record, shared};
+use luge_recorder::{by_id, plan, record, shared, wakers};
 use luge_sys::lock::{Guard, Lock};
 use luge_sys::{OnlyThread, spare_stack};
 
 use super::fork_gate::NoFork;
-use super::partial;
+use super::{partial, wakes};
 
 /// Switching off takes a copy of each page of code that has sleds. Most forked children are about to `exec`,
 /// so switching off waits until the sleds have cost about as much.
@@ -52,6 +52,7 @@ impl Switching {
         IS_ORPHANED.store(false, SeqCst);
         record::forget_changes();
         partial::forget();
+        wakers::forget_tables();
         (0..ids::in_use() as u32).for_each(plan::revive);
     }
 }
@@ -73,7 +74,10 @@ pub fn handler_hook(role: Role, origin: Origin, id: u32) -> Option<Hook> {
 ///
 /// Returns `false` if another thread is patching or forking, so that it is worth trying again.
 pub fn disarm_unwanted() -> bool {
-    let Some(_no_fork) = NoFork::try_now() else { return false };
+    let Some(no_fork) = NoFork::try_now() else { return false };
+    if !wakes::restore_unless_wanted(&no_fork) {
+        return false;
+    }
     let is_wanted = |place: usize, role| {
         let id = id_at(place);
         plan::wants(id, role) || handler_hook(role, Origin::Attribute, id).is_some()

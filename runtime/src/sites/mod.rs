@@ -17,3 +17,4 @@ pub mod imports;
 pub mod partial;
 pub mod selection;
 pub mod skipped;
+pub mod wakes;

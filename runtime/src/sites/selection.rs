@@ -1,6 +1,7 @@
 //! Which functions there are, under which ids, and the patching of just those that are wanted.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use luge_format::filter::Filter;
 use luge_format::function::{Function, MAX_IDS, Origin};
@@ -8,12 +9,15 @@ use luge_format::options::Options;
 use luge_format::record::ID_SHIFT;
 use luge_format::sites::Role;
 use luge_format::skipped::{Obstacle, Skipped, warnings};
+use luge_format::sled::WAKES_ID;
 use luge_patcher::{Hook, Imported, Object, Patcher};
 use luge_recorder::{arch, ids, plan, shared};
+use luge_sys::wait;
 
 use super::fork_gate::NoFork;
 use super::functions::Functions;
 use super::imports::{ImportFilter, Provider, Remarks, SUPPORT};
+use super::wakes;
 use super::{arming, claim, skipped};
 use crate::error::{Error, ErrorKind};
 
@@ -91,6 +95,8 @@ pub struct Selection {
     consumers: u8,
     /// Whether the compiler's sleds have the stubs that suit a recording which times every call.
     times_all: bool,
+    /// Whether the recording wants wakes.
+    records_wakes: bool,
 }
 
 /// The hook of a sled while its function is recorded or queried. Unless the recording `times_all` calls, the
@@ -233,10 +239,10 @@ impl Selection {
     }
 
     /// Every function that has an id, with its name.
-    pub fn named(&mut self) -> impl Iterator<Item = (u32, &str, Origin)> {
+    pub fn named(&mut self) -> impl Iterator<Item = (u32, &str, &Function<'static>)> {
         self.work_out_names();
         let all = self.ids.iter().zip(&self.names).zip(self.patcher.functions().iter());
-        all.map(|((&id, name), function)| (id, name.as_str(), function.origin))
+        all.map(|((&id, name), function)| (id, name.as_str(), function))
     }
 
     /// The payload of a functions block for the functions at `places`, with each one's number of sleds
@@ -261,6 +267,11 @@ impl Selection {
         if !self.has_consumer(Consumer::Queries) {
             self.times_all = times_all;
         }
+    }
+
+    /// Says whether the recording that is about to start wants wakes.
+    pub fn set_records_wakes(&mut self, records_wakes: bool) {
+        self.records_wakes = records_wakes;
     }
 
     pub fn has_consumer(&self, consumer: Consumer) -> bool {
@@ -344,6 +355,10 @@ impl Selection {
         for (place, &id) in self.ids.iter().enumerate() {
             plan::set_recorded(id, is_recording && self.recorded.get(place) == Some(&id));
         }
+        plan::set_recorded(
+            WAKES_ID,
+            is_recording && self.records_wakes && !self.recorded.is_empty(),
+        );
         let functions = self.patcher.functions().clone();
         let hook = |place: usize, role| {
             let (id, origin) = (*self.ids.get(place)?, functions.get(place)?.origin);
@@ -354,7 +369,9 @@ impl Selection {
             let traced = || is_wanted.then(|| tracing_hook(role, origin, id, self.times_all));
             arming::handler_hook(role, origin, id).or_else(traced)
         };
-        let _no_fork = NoFork::wait();
+        let no_fork = NoFork::wait();
+        // Another thread has the sites only for a moment.
+        wait::wait_until(Duration::from_secs(1), &mut || wakes::restore_unless_wanted(&no_fork));
         let skipped = self.patcher.apply(hook);
         let skipped = skipped.map_err(|cause| Error::new(ErrorKind::Patch, cause.to_string()))?;
         Ok(skipped.into_iter().map(|it| (self.ids[it.function], it.obstacle)).collect())

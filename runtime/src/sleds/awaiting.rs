@@ -9,6 +9,8 @@ use core::ops::ControlFlow;
 use core::pin::Pin;
 use core::task::{Context, Poll};
 
+use super::future::PollEnd;
+
 /// Does what `$future.await` does, and passes the sleds on either side of each suspension.
 ///
 /// `$polling` is the guard of `$life`. The guard is given up meanwhile, so that the future never stores it.
@@ -17,7 +19,7 @@ use core::task::{Context, Poll};
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __await {
-    ($life:ident, $polling:ident, $future:expr) => {
+    ($life:ident, $polling:ident, $number:literal, $future:expr) => {
         match ::core::future::IntoFuture::into_future($future) {
             mut future => {
                 $polling.forget();
@@ -30,7 +32,32 @@ macro_rules! __await {
                     // future, and is never moved before it is dropped.
                     match unsafe { resumed.poll(&mut future) } {
                         ::core::task::Poll::Ready(output) => break output,
-                        ::core::task::Poll::Pending => $polling.end_as_pending(),
+                        // SAFETY: as above.
+                        ::core::task::Poll::Pending => $polling.end_as_pending(unsafe { resumed.pending($number) }),
+                    }
+                    resume = $crate::__private::Resume::AfterSuspending;
+                }
+            }
+        }
+    };
+}
+
+/// Does what `$future.await` does in a body that has a wrapper, and says which `.await` each suspension is at.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __wrapped_await {
+    ($sleds:ident, $number:literal, $future:expr) => {
+        match ::core::future::IntoFuture::into_future($future) {
+            mut future => {
+                let mut resume = $crate::__private::Resume::AtOnce;
+                loop {
+                    let resumed = resume.await;
+                    // SAFETY: as in `__await`.
+                    match unsafe { resumed.poll(&mut future) } {
+                        ::core::task::Poll::Ready(output) => break output,
+                        ::core::task::Poll::Pending => {
+                            <$sleds as $crate::__private::PollSleds>::note_await($number)
+                        }
                     }
                     resume = $crate::__private::Resume::AfterSuspending;
                 }
@@ -49,6 +76,7 @@ pub enum Resume {
 }
 
 #[doc(hidden)]
+#[derive(Clone, Copy)]
 pub struct Resumed {
     pub is_new_poll: bool,
     context: *mut (),
@@ -78,6 +106,14 @@ impl Resumed {
     pub unsafe fn poll<F: Future>(self, future: &mut F) -> Poll<F::Output> {
         // SAFETY: the caller's promises.
         unsafe { Pin::new_unchecked(future).poll(&mut *self.context.cast::<Context<'_>>()) }
+    }
+
+    /// # Safety
+    /// The caller has not been suspended since it got `self`.
+    #[inline(always)]
+    pub unsafe fn pending(self, await_number: u16) -> PollEnd {
+        // SAFETY: the caller's promise.
+        PollEnd::pending(unsafe { &*self.context.cast::<Context<'_>>() }, await_number)
     }
 }
 

@@ -13,12 +13,29 @@ pub(crate) const UNPOLLED: u64 = 0;
 /// A future's `life` if nothing recorded the first poll. Any greater value is the time of that poll.
 pub(crate) const UNTRACED: u64 = 1;
 
+/// How a poll has ended, in the word that its exit sled passes; see the recorder's `PollEnd`.
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub struct PollEnd(u64);
+
+impl PollEnd {
+    const READY: Self = Self(1);
+
+    /// The poll that has this `context` leaves its future at the `.await` with that number, or zero.
+    #[inline(always)]
+    pub(crate) fn pending(context: &Context<'_>, await_number: u16) -> Self {
+        let waker = core::ptr::from_ref(context.waker()).expose_provenance();
+        Self(waker as u64 | u64::from(await_number) << 48)
+    }
+}
+
 /// The sleds of one async function.
 #[doc(hidden)]
 pub trait PollSleds {
     fn enter(life: &mut u64);
-    fn exit(life: &mut u64, is_ready: bool);
+    fn exit(life: &mut u64, end: u64);
     fn cancel(life: &mut u64);
+    fn note_await(number: u64);
 }
 
 /// The future `F` with sleds around each poll, which makes it eight bytes longer.
@@ -52,7 +69,7 @@ impl<S: PollSleds> Life<S> {
     /// Replaces a guard that was given up by [`Polling::forget`].
     #[inline(always)]
     pub fn continue_poll(&mut self) -> Polling<'_, S> {
-        Polling { life: self, is_ready: true }
+        Polling { life: self, end: PollEnd::READY, is_ready: true }
     }
 }
 
@@ -69,6 +86,7 @@ impl<S: PollSleds> Drop for Life<S> {
 #[doc(hidden)]
 pub struct Polling<'a, S: PollSleds> {
     life: &'a mut Life<S>,
+    end: PollEnd,
     is_ready: bool,
 }
 
@@ -78,8 +96,8 @@ impl<S: PollSleds> UnwindSafe for Polling<'_, S> {}
 impl<S: PollSleds> Polling<'_, S> {
     /// Passes the exit sled of a poll that is not the last.
     #[inline(always)]
-    pub fn end_as_pending(mut self) {
-        self.is_ready = false;
+    pub fn end_as_pending(mut self, end: PollEnd) {
+        (self.end, self.is_ready) = (end, false);
     }
 
     /// Gives up the guard, and passes no sled.
@@ -92,7 +110,7 @@ impl<S: PollSleds> Polling<'_, S> {
 impl<S: PollSleds> Drop for Polling<'_, S> {
     #[inline(always)]
     fn drop(&mut self) {
-        S::exit(&mut self.life.0, self.is_ready);
+        S::exit(&mut self.life.0, self.end.0);
         self.life.0 = if self.is_ready { UNPOLLED } else { self.life.0.max(UNTRACED) };
     }
 }
@@ -142,11 +160,11 @@ impl<S: PollSleds, F: Future, R: RecordResults<F::Output>> Future for Traced<S, 
             let Self { future, life, record_results } = self.get_unchecked_mut();
             (Pin::new_unchecked(future), life, record_results)
         };
-        let mut polling = life.begin_poll();
+        let polling = life.begin_poll();
         let poll = future.poll(context);
         match &poll {
             Poll::Ready(output) => record_results.record(output),
-            Poll::Pending => polling.is_ready = false,
+            Poll::Pending => polling.end_as_pending(PollEnd::pending(context, 0)),
         }
         poll
     }

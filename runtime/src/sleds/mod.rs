@@ -48,12 +48,16 @@ macro_rules! __polls {
                     $crate::__sled!(LUGE, $detail, $line << 5 | 16 | 5, life, 0usize);
                 }
                 #[inline(always)]
-                fn exit(life: &mut ::core::primitive::u64, is_ready: ::core::primitive::bool) {
-                    $crate::__sled!(LUGE, $detail, $line << 5 | 16 | 6, life, is_ready as ::core::primitive::usize);
+                fn exit(life: &mut ::core::primitive::u64, end: ::core::primitive::u64) {
+                    $crate::__sled!(LUGE, $detail, $line << 5 | 16 | 6, life, end);
                 }
                 #[inline(always)]
                 fn cancel(life: &mut ::core::primitive::u64) {
                     $crate::__sled!(LUGE, $detail, $line << 5 | 16 | 7, life, 0usize);
+                }
+                #[inline(always)]
+                fn note_await(number: ::core::primitive::u64) {
+                    $crate::__sled!(LUGE, $detail, $line << 5 | 16 | 8, number, 0usize);
                 }
             }
             $($crate::__values!($values, $sleds, $detail, $line << 5 | 16);)?

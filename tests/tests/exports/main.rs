@@ -115,6 +115,22 @@ fn perfettos_definitions_read_threads_arguments_and_futures() {
 }
 
 #[test]
+#[ignore = "interop: needs a Python with perfetto in LUGE_PYTHON"]
+fn perfetto_gets_wakes_as_flows_and_begins_at_its_window() {
+    let program = Program::new("waiting").release().build();
+    program.recording(&[], &["tokio-multi", "channel"]).succeeds();
+    let read = |window: &[&str]| {
+        program
+            .luge(&["export", "trace.luge", "--to", "perfetto", "-o", "out"])
+            .args(window)
+            .succeeds();
+        judge("slices").arg(program.file("out")).succeeds().json()
+    };
+    assert_eq!(read(&[])["flows"]["waiting::channel"], 1);
+    assert!(read(&["--since", "200ms"])["earliest"].as_u64() >= Some(200_000_000));
+}
+
+#[test]
 #[ignore = "interop: needs a Python with duckdb in LUGE_PYTHON"]
 fn duckdb_reads_the_rows_and_runs_the_manuals_queries() {
     let fleet = Fleet::exported("parquet");

@@ -29,6 +29,7 @@ impl Host for Rig {
 
 pub fn bind(program: &Program) -> Result<Bytecode, CompileError> {
     let function = |name: &str| Described {
+        counts_polls: false,
         name: name.into(),
         is_async: false,
         values: [vec!["a".into(), "b".into()], vec![]],

@@ -45,7 +45,7 @@ fn the_stack_is_repaired_after_a_panic_and_the_guesses_are_marked() {
     for (view, rows) in [("--callees=*::catches", 4), ("--callers=*::falls", 8)] {
         let only = ["--only=*::catches", "--only=*::falls", "--only=*::goes_on"];
         let tree = program.luge(&["tree", view, "trace.luge"]).args(only).succeeds().stdout;
-        let marked = tree.lines().filter(|it| it.contains('~'));
+        let marked = tree.lines().filter(|it| it.contains('~') && it.contains("unannotated::"));
         assert_eq!(marked.count(), rows, "{tree}");
     }
     let drawn = program.luge(&["flame", "-o", "-", "trace.luge"]).succeeds().stdout;

@@ -175,10 +175,23 @@ fn async_code_has_its_own_name_and_counts_polls() {
     let csv = program.luge(&["export", "trace.luge", "--to", "csv"]).succeeds().stdout;
     assert_eq!(csv.lines().filter(|row| row.ends_with(",true")).count(), 3 + 5 + 7 + 9);
 
-    let query = ["query", "return:*::fetch { @ = count(); }"];
-    let warning = ["is one poll", "placed::Table::fetch"];
-    program.luge(&query).arg("trace.luge").ends_saying(0, &warning);
-    program.luge(&query).arg("--").arg(&program.path).ends_saying(0, &warning);
+    let answers = |query: &str| {
+        let mut commands = [(); 2].map(|()| program.luge(&["query", "--json", query]));
+        commands[0].arg("trace.luge");
+        commands[1].arg("--").arg(&program.path);
+        commands
+    };
+    for mut asking in answers("return:* { @ = count(); }") {
+        asking.ends_saying(0, &["is one poll", "placed::Table::fetch"]);
+    }
+    for (mut asking, status) in
+        answers("return:*::fetch { @ = count(); }").into_iter().zip([1, 125])
+    {
+        asking.ends_saying(status, &["only single polls", "write `poll:*::fetch`"]);
+    }
+    for mut asking in answers("poll:*::fetch { @ = count(); }") {
+        assert_eq!(asking.succeeds().json()["aggregates"][""][0]["value"], 3);
+    }
 }
 
 #[test]

@@ -77,10 +77,13 @@ fn run(command: Command) -> Result<u8> {
         Command::Log(log) if !log.files.is_empty() => black_box::log(&log, &log.files)?,
         Command::Query(arguments) => return query::run(arguments),
         Command::Recover(arguments) => black_box::recover(arguments)?,
+        Command::View(View::Stacks { ref traces, .. }) if traces.files.is_empty() => {
+            return run_with_processes(command);
+        }
         Command::View(view) => match view {
             View::Report(arguments) => views::report(&arguments)?,
             View::Tree(arguments) => views::tree(&arguments)?,
-            View::Stacks { traces, json } => views::stacks(&traces, json)?,
+            View::Stacks { traces, json, .. } => views::stacks(&traces, json)?,
             View::Flame(arguments) => views::flame(&arguments, &[])?,
             View::Diff(arguments) => return views::diff(&arguments),
             View::Export { traces, to, output, counters: true } => {
@@ -112,6 +115,9 @@ fn run_with_processes(command: Command) -> Result<u8> {
         Command::Clib { output } => build::clib(&output).map(|()| 0),
         Command::List { target, filter, json, .. } => {
             live::list(&target, &filter, json).map(|()| 0)
+        }
+        Command::View(View::Stacks { target, traces, json }) => {
+            live::stacks(&target, traces, json).map(|()| 0)
         }
         Command::Live(command) => live::run(command).map(|()| 0),
         Command::Log(arguments) => live::log(&arguments).map(|()| 0),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use luge_analyzer::warnings::Abridged;
 use luge_analyzer::{
     CallTree, Clock, Diff, Error, FlameGraph, Health, Histogram, Listing, Report, Slowest, Split,
-    Stacks, Trace,
+    Stacks, Trace, WaitReport,
 };
 use serde::Serialize;
 
@@ -22,6 +22,8 @@ pub const NONE_STORED: &str = "the trace stores no such calls. If `luge report` 
 const NONE_CALLED: &str = "the trace is empty: no such function was called while it was recorded. \
                            Check the filters against `luge list BINARY`, and that the program \
                            reached those functions";
+const NO_FUTURES: &str = "the trace has no whole future of those functions. It has none if it was recorded with \
+                          `--no-waits`, or by an earlier release";
 
 pub fn list(binary: &Path, filter: &ListFilter, json: bool) -> Result {
     print_listing(Listing::of(binary)?, filter, json)
@@ -70,7 +72,13 @@ fn show<V: Display + Serialize>(
     }
 }
 
-pub fn report(cli::Report { sort, top, histogram, json, traces }: &cli::Report) -> Result {
+pub fn report(cli::Report { sort, top, histogram, waits, json, traces }: &cli::Report) -> Result {
+    if let Some(glob) = waits {
+        let view = |trace: &Trace| WaitReport::of(trace, glob);
+        return show(traces, *json, view, |it| {
+            (&it.health, it.functions.is_empty().then_some(NO_FUTURES))
+        });
+    }
     if let Some(glob) = histogram {
         return show(traces, *json, |trace| Histogram::of(trace, glob), |it| (&it.health, None));
     }
@@ -123,7 +131,7 @@ pub fn one_tree(
 
 /// Repeats none of the warnings that the user `has_seen`.
 pub fn flame(
-    cli::Flame { output: path, title, inverted, time_order, diff, weight, traces }: &cli::Flame,
+    cli::Flame { output: path, title, inverted, time_order, diff, weight, waits, traces }: &cli::Flame,
     has_seen: &[String],
 ) -> Result {
     let warn = |warnings: &[String]| {
@@ -143,8 +151,16 @@ pub fn flame(
         }
         warn(&trace.health().of_stored_calls().warnings);
     }
-    let graph = match diff {
-        Some(before) => {
+    let graph = match (diff, waits) {
+        (_, Some(glob)) => {
+            let report = WaitReport::of(&trace, glob)?;
+            warn(&report.health.warnings);
+            if report.functions.is_empty() {
+                return Err(NO_FUTURES.into());
+            }
+            FlameGraph::of_waits(&report)
+        }
+        (Some(before), _) => {
             let before = open(std::slice::from_ref(before))?;
             let mut both = [before.for_graph(), trace.for_graph()];
             if both[0].clock() != both[1].clock() {
@@ -152,9 +168,9 @@ pub fn flame(
             }
             FlameGraph::of_change(&tree(&both[0])?, &tree(&both[1])?)
         }
-        None if !weight.is_empty() => FlameGraph::weighted(&trace, weight)?,
-        None if *time_order => FlameGraph::in_time_order(&trace)?,
-        None => FlameGraph::of(&tree(&trace.for_graph())?),
+        _ if !weight.is_empty() => FlameGraph::weighted(&trace, weight)?,
+        _ if *time_order => FlameGraph::in_time_order(&trace)?,
+        _ => FlameGraph::of(&tree(&trace.for_graph())?),
     };
     warn(graph.warnings());
     let graph = graph.title(&title.clone().unwrap_or_else(|| match &traces.files[..] {

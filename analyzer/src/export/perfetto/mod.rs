@@ -1,13 +1,15 @@
 //! Perfetto's own format: a `Trace` message of `TracePacket`s, with a sequence for each thread.
 
+mod flows;
 mod messages;
 mod wire;
 
 use std::io::Write;
 
 use luge_format::switches::State;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::flows::ThreadFlows;
 use self::wire::field::{self, event, interned, owner, packet, source_location, track};
 use self::wire::{BEGIN, END, Fields, INSTANT, NEEDS_STATE, STATE_CLEARED};
 use super::tracks::{self, Clock, Track, tracks};
@@ -25,6 +27,7 @@ struct Sequence<'a, W> {
     last_function: usize,
     clock: Clock<'a>,
     track: &'a Track<'a>,
+    flows: ThreadFlows,
     id: u64,
     /// The last track id given out. Those of processes and threads are below the first.
     last_uuid: &'a mut u64,
@@ -169,9 +172,20 @@ impl<W: Write> Sequence<'_, W> {
         })
     }
 
-    fn warn(&mut self, warning: &str) {
+    /// Marks the wakes before `until_ns` that have led to polls.
+    #[inline]
+    fn wakes(&mut self, until_ns: u64) {
+        while let Some((ns, flow)) = self.flows.starts.pop_if(|(ns, _)| *ns < until_ns) {
+            self.event(ns, INSTANT, |it| {
+                _ = it.text(event::NAME, "wake").fixed(event::FLOW_ID, flow)
+            });
+        }
+    }
+
+    /// A viewer opens on the time that has events, so the warning is at the window's start, which is at `ns`.
+    fn warn(&mut self, ns: u64, warning: &str) {
         let uuid = self.async_track("luge warnings");
-        self.event(0, INSTANT, |it| _ = it.number(event::TRACK, uuid).text(event::NAME, warning));
+        self.event(ns, INSTANT, |it| _ = it.number(event::TRACK, uuid).text(event::NAME, warning));
     }
 }
 
@@ -182,7 +196,12 @@ impl<W: Write> Visitor for Sequence<'_, W> {
     #[inline]
     fn enter(&mut self, entry: &Entry, _: Option<()>) {
         let ns = self.clock.ns(entry.seen_from);
+        self.wakes(ns);
+        let flow = if entry.symbol.is_async { self.flows.ends.remove(&entry.number) } else { None };
         self.begin_slice(ns, entry.symbol.function, |it| {
+            if let Some(flow) = flow {
+                it.fixed(event::TERMINATING_FLOW_ID, flow);
+            }
             if entry.symbol.counts_polls {
                 it.flag("luge.poll");
             }
@@ -193,6 +212,7 @@ impl<W: Write> Visitor for Sequence<'_, W> {
     #[inline]
     fn leave(&mut self, call: &Call, (): ()) {
         let ns = self.clock.ns(call.end);
+        self.wakes(ns);
         self.event(ns, END, |it| {
             call.all_values().iter().for_each(|(name, value)| it.annotation(name, value));
             if call.is_partial() {
@@ -225,14 +245,18 @@ impl<W: Write> Visitor for Sequence<'_, W> {
     }
 }
 
-/// Writes every call and poll with its values, each future on a track of its own, any context switches, and
+/// Writes every call and poll with its values, each future on a track of its own, each wake as a flow, any context switches, and
 /// the messages and counters. Times count from the start of the trace.
 ///
 /// # Errors
 /// If `out` fails, or the trace's files can no longer be read.
 pub fn perfetto(trace: &Trace, mut out: impl Write) -> Result<(), Error> {
     let (pass, tracks, mut last_uuid) = (Pass::over(trace), tracks(trace), 1 << 33);
+    let (mut flows, mut last_flow) = (FxHashMap::default(), 0);
     for (track, id) in tracks.iter().zip(1..) {
+        if track.is_first_of_process {
+            flows = flows::of(trace, track.process, &mut last_flow)?;
+        }
         let mut sequence = Sequence {
             out: &mut out,
             pending: Fields::default(),
@@ -242,15 +266,22 @@ pub fn perfetto(trace: &Trace, mut out: impl Write) -> Result<(), Error> {
             last_function: usize::MAX,
             clock: Clock::of(track.process),
             track,
+            flows: flows.remove(&track.thread.number).unwrap_or_default(),
             // Perfetto's service keeps the first for itself.
             id: id + 1,
             last_uuid: &mut last_uuid,
         };
         sequence.begin();
         if id == 1 {
-            tracks::health(trace).warnings.iter().for_each(|warning| sequence.warn(warning));
+            let start_ns =
+                trace.filter.window_ns.start.max(track.process.time_ns(track.process.window_start));
+            tracks::health(trace)
+                .warnings
+                .iter()
+                .for_each(|warning| sequence.warn(start_ns, warning));
         }
         pass.selected_calls(track.process, track.thread, &mut sequence)?;
+        sequence.wakes(u64::MAX);
         sequence.states(trace)?;
         sequence.check()?;
     }

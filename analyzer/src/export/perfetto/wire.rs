@@ -27,6 +27,8 @@ pub mod field {
         pub const WHOLE_COUNT: u32 = 30;
         pub const SOURCE_LOCATION_ID: u32 = 34;
         pub const REAL_COUNT: u32 = 44;
+        pub const FLOW_ID: u32 = 47;
+        pub const TERMINATING_FLOW_ID: u32 = 48;
     }
     pub mod track {
         pub const UUID: u32 = 1;
@@ -84,6 +86,11 @@ impl Fields {
     pub fn number(&mut self, field: u32, value: u64) -> &mut Self {
         encode_key(field, WireType::Varint, &mut self.0);
         encode_varint(value, &mut self.0);
+        self
+    }
+
+    pub fn fixed(&mut self, field: u32, value: u64) -> &mut Self {
+        prost::encoding::fixed64::encode(field, &value, &mut self.0);
         self
     }
 

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use self::frames::Frames;
 pub use self::weight::Weight;
-use crate::{CallTree, Clock, Definition, Error, Health, Trace, text};
+use crate::{CallTree, Clock, Definition, Error, Health, Trace, WaitReport, text};
 
 /// A stack with a smaller share than one in this many is not drawn, and its caller keeps its time.
 const FINEST_SHARE: u64 = 20_000;
@@ -238,6 +238,23 @@ impl FlameGraph {
         let subtitle = format!("Each thread in order of time.{merged}{}", caveats(trace.health()));
         let stacks = stacks.into_iter().map(Stack::new).collect();
         Ok(Self::new(stacks, subtitle, false).with_definitions_in_trace(trace))
+    }
+
+    /// The wall time of the futures in `report`, by the `.await`s that they were suspended at.
+    pub fn of_waits(report: &WaitReport) -> Self {
+        let mut stacks = Vec::new();
+        for function in &report.functions {
+            for row in &function.rows {
+                let mut frames = vec![frame(&function.name)];
+                frames.extend(row.awaits.iter().skip(1).map(|it| frame(&it.name)));
+                frames.extend(row.awaits.last().map(|it| frame(&it.place())));
+                frames.push(format!("[{}]", row.state.word()));
+                stacks.push(Stack::new((frames.join(";"), row.total_ns)));
+            }
+        }
+        stacks.sort_by_cached_key(|stack| by_frames(&stack.frames));
+        let subtitle = format!("Futures from first poll to end.{}", caveats(&report.health));
+        Self::new(stacks, subtitle, false)
     }
 
     /// Gives the graph this heading.

@@ -182,7 +182,10 @@ impl Handler for Decoder<'_> {
             (Ending::Interrupted, _) => Event::Gap,
             (Ending::Finished, None) => Event::Exit { site, poll: Poll::FirstOrNone },
             (Ending::Finished, Some(ExitNote::Poll(future, Outcome::Ready))) => {
-                Event::Exit { site, poll: Poll::Ready(future.born) }
+                Event::Exit { site, poll: Poll::Ready(future) }
+            }
+            (Ending::Finished, Some(ExitNote::Poll(future, _))) => {
+                Event::Exit { site, poll: Poll::Pending(future) }
             }
             // As in a live process, a call that has no exit fires no `return:`.
             _ => Event::Exit { site, poll: Poll::Other },

@@ -173,6 +173,7 @@ fn provider(trace: &Trace) -> Provider {
     let described = |it: &crate::trace::Symbol| Described {
         name: trace.names().functions[it.function].clone(),
         is_async: it.is_async,
+        counts_polls: it.counts_polls,
         values: [it.arguments.clone(), it.results.clone()],
     };
     let channels: BTreeSet<_> =

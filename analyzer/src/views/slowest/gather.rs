@@ -138,11 +138,14 @@ impl Visitor for RowCollector<'_, '_> {
 }
 
 fn describe(trace: &Trace, process: &Process, ranked: &RankedCall) -> SlowCall {
+    let mut definition = trace.definition(ranked.function).clone();
+    definition.counts_polls |= ranked.is_poll;
     SlowCall {
         name: trace.names().functions[ranked.function].clone(),
-        definition: trace.definition(ranked.function).clone(),
+        definition,
         pid: process.pid,
         start_ns: process.time_ns(ranked.start.0),
+        start_wall_ns: trace.wall_ns(process.time_ns(ranked.start.0)),
         duration_ns: ranked.duration_ns,
         is_async: matches!(ranked.identity, Identity::Future(_)),
         is_cancelled: ranked.is_cancelled,

@@ -4,17 +4,19 @@ mod condition;
 mod gather;
 mod messages;
 mod rank;
+mod waits;
 
 use std::collections::BTreeSet;
 use std::fmt;
 
 pub use condition::Condition;
+use luge_format::filter::split_poll_prefix;
 use luge_format::import::CALLER;
 use serde::Serialize;
 
 use crate::table::{Table, write_line};
 use crate::text::{self, duration, signature};
-use crate::{Clock, Definition, Error, Health, Message, SCHEMA, Trace, Values};
+use crate::{Clock, Definition, Error, Health, Message, SCHEMA, Trace, Values, Wait};
 
 /// The slowest calls of some functions. It displays as a tree for each.
 #[derive(Clone, Debug, Serialize)]
@@ -44,6 +46,8 @@ pub struct SlowCall {
     pub pid: u32,
     /// When the call began, since the trace did.
     pub start_ns: u64,
+    /// The same since the Unix epoch; `None` if the trace does not say.
+    pub start_wall_ns: Option<u64>,
     /// How long the call took.
     pub duration_ns: u64,
     /// Whether this is a future and not a plain call.
@@ -63,6 +67,10 @@ pub struct SlowCall {
     /// The call itself, or each of its stored polls, followed by the stored calls inside, in order.
     #[serde(rename = "calls")]
     pub rows: Vec<CallRow>,
+    /// For a future, why it waited between its polls, in order. All the slow calls share 100,000 waits.
+    pub waits: Vec<Wait>,
+    /// For a future, what most of its time comes down to, in a sentence.
+    pub critical_path: Option<String>,
 }
 
 /// One call or poll within a [`SlowCall`].
@@ -113,6 +121,9 @@ impl Slowest {
     /// The `count` slowest stored calls of the functions that match `glob`, among those that meet
     /// all `conditions` and ended in the trace's window.
     ///
+    /// With `poll:` before the glob, the calls are single polls of async code. So they are if no future has
+    /// ended, as that of a task which runs for good.
+    ///
     /// # Errors
     /// If no such function has those values, or the trace's files can no longer be read.
     pub fn of(
@@ -121,12 +132,18 @@ impl Slowest {
         glob: &str,
         conditions: &[Condition],
     ) -> Result<Self, Error> {
+        let (is_of_polls, glob) = split_poll_prefix(glob);
         let mut is_wanted = trace.names().matching(glob)?;
         for (function, is_wanted) in is_wanted.iter_mut().enumerate() {
             *is_wanted &= trace.filter.takes_function(function);
         }
         let symbols = trace.names().symbols().iter().filter(|it| is_wanted[it.function]);
-        if trace.clock() == Clock::Cpu && symbols.clone().any(|symbol| symbol.is_async) {
+        let has_futures = symbols.clone().any(|symbol| symbol.is_async);
+        if is_of_polls && !has_futures && !symbols.clone().any(|symbol| symbol.counts_polls) {
+            return Err(Error::NoMatch(format!(
+                "`{glob}` matches no async code; leave out `poll:`"
+            )));
+        } else if trace.clock() == Clock::Cpu && has_futures && !is_of_polls {
             return Err(Error::Invalid(format!(
                 "`{glob}` matches an async function, whose futures are ranked only by elapsed time; leave \
                  out `--clock cpu`, or match only plain functions"
@@ -141,11 +158,15 @@ impl Slowest {
                 "`{glob}` records no value called `{name}`, but {known}. Name it in the attribute's `args`"
             )));
         }
-        let slowest =
-            rank::rank(trace, &rank::Search { is_wanted: &is_wanted, conditions, count })?;
+        let search = rank::Search { is_wanted: &is_wanted, conditions, count, is_of_polls };
+        let mut slowest = rank::rank(trace, &search)?;
+        if slowest.is_empty() && has_futures && conditions.is_empty() && !is_of_polls {
+            slowest = rank::rank(trace, &rank::Search { is_of_polls: true, ..search })?;
+        }
         let mut calls = gather::gather(trace, &slowest)?;
         calls.iter_mut().for_each(SlowCall::order_polls);
         messages::attach(trace, &slowest, &mut calls)?;
+        waits::attach(trace, &slowest, &mut calls)?;
         Ok(Self {
             schema: SCHEMA,
             health: trace.health().of_stored_calls(),
@@ -202,7 +223,8 @@ impl CallRow {
 impl SlowCall {
     /// Writes the call's heading, which starts with `number`, and its rows.
     fn write(&self, f: &mut fmt::Formatter, number: &str) -> fmt::Result {
-        let (took, at) = (duration(self.duration_ns), duration(self.start_ns));
+        let (took, at) =
+            (duration(self.duration_ns), text::moment(self.start_ns, self.start_wall_ns));
         let poll = if self.definition.counts_polls { "one poll of " } else { "" };
         let call = format!("{poll}{}", signature(&self.name, &self.args, &self.results));
         let end = if self.is_cancelled { ", cancelled" } else { "" };
@@ -218,8 +240,18 @@ impl SlowCall {
             table.push([start, duration].into_iter().chain(blanks).chain([text]));
         };
         let wait = |table: &mut Table, from: u64, to: u64| {
-            if self.is_async && self.omitted_calls == 0 && to > from.saturating_add(1) {
-                push_note(table, offset(from), duration(to - from), "[waiting]".into());
+            if !self.is_async || self.omitted_calls > 0 || to <= from.saturating_add(1) {
+                return;
+            }
+            // Rounding may set a row's end and its wait's start a nanosecond apart.
+            let next = self
+                .waits
+                .get(self.waits.partition_point(|it| it.start_ns.saturating_add(2) < from));
+            let explained = next.filter(|it| it.start_ns <= from.saturating_add(2));
+            let place = explained.map(|it| format!(" on {}", it.places())).unwrap_or_default();
+            push_note(table, offset(from), duration(to - from), format!("[waiting]{place}"));
+            for (depth, line) in explained.map(Wait::lines).unwrap_or_default() {
+                push_note(table, String::new(), String::new(), text::indent(depth) + &line);
             }
         };
         let heading = [&["start", "duration", "self"], states, &["thread", "call"]].concat();
@@ -259,7 +291,9 @@ impl SlowCall {
             let more = text::count(self.omitted_calls);
             write_line(f, &format!("{more} more calls are not shown; {remedy}."))?;
         }
-        Ok(())
+        self.critical_path
+            .iter()
+            .try_for_each(|path| write_line(f, &format!("Critical path: {path}.")))
     }
 }
 

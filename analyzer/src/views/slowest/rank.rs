@@ -32,6 +32,8 @@ pub struct RankedCall {
     pub identity: Identity,
     pub function: usize,
     pub is_cancelled: bool,
+    /// Whether this is one poll of async code.
+    pub is_poll: bool,
 }
 
 /// What is being looked for.
@@ -39,6 +41,8 @@ pub struct Search<'a> {
     pub is_wanted: &'a [bool],
     pub conditions: &'a [Condition],
     pub count: usize,
+    /// Whether single polls are ranked, and not whole calls and futures.
+    pub is_of_polls: bool,
 }
 
 impl Search<'_> {
@@ -114,6 +118,7 @@ impl<const HAS_CONDITIONS: bool> Ranking<'_, HAS_CONDITIONS> {
                 identity,
                 function,
                 is_cancelled,
+                is_poll: self.search.is_of_polls,
             };
             self.slowest.push(Reverse(call));
             if is_full {
@@ -141,12 +146,13 @@ impl<const HAS_CONDITIONS: bool> Visitor for Ranking<'_, HAS_CONDITIONS> {
 
     #[inline]
     fn leave(&mut self, call: &Call, waited_before: u64) {
-        let Symbol { function, is_async, .. } = *call.symbol;
+        let Symbol { function, is_async, counts_polls, .. } = *call.symbol;
         if !self.search.is_wanted[function] || call.ending != Ending::Finished {
             return;
         }
         self.of_last_poll = [true, false].map(|it| !HAS_CONDITIONS || self.search.holds(call, it));
-        if !is_async && self.of_last_poll == [true; 2] {
+        let is_ranked = if self.search.is_of_polls { is_async || counts_polls } else { !is_async };
+        if is_ranked && self.of_last_poll == [true; 2] {
             let identity = Identity::Call { thread: self.thread, entry: call.number };
             self.offer(
                 function,
@@ -164,6 +170,7 @@ impl<const HAS_CONDITIONS: bool> Visitor for Ranking<'_, HAS_CONDITIONS> {
         let [arguments, results] =
             if future.is_cancelled { [true, false].map(is_untested) } else { self.of_last_poll };
         if self.search.is_wanted[future.symbol.function]
+            && !self.search.is_of_polls
             && results
             && (arguments || self.matching_futures.contains(&future.id))
         {

@@ -168,6 +168,8 @@ options! {
     imports: Vec<Import>, ["import" = "SYMBOL", Recording, Import::parse, Import::to_string, flag];
     /// Also record when each traced thread is off its processor
     switches: bool, ["switches", Recording, parse_flag, print_flag, flag];
+    /// Do not record what async functions wait for, so that no waker is redirected and no short poll is stored
+    no_waits: bool, ["no_waits", Recording, parse_flag, print_flag, flag];
     /// Count and time shorter calls, but do not store them; 0 stores every call [default: 1us; 0 for imports]
     min_duration: Option<Duration>,
         ["min_duration" = "DUR", Recording, parse_duration, print_duration, flag];

@@ -83,6 +83,29 @@ impl Program {
         error_at(&glob.span, format!("no channel matches `{}`{near}", glob.name))
     }
 
+    /// Refuses a probe with this `glob` if it would take single polls for whole futures. A probe of everything is
+    /// left to the client's warning, and a program that also has `poll:` with that glob is taken to know.
+    fn check_polls(
+        &self,
+        matcher: &Matcher,
+        glob: &str,
+        provider: &Provider,
+    ) -> Result<(), String> {
+        let knows = self.probes.iter().any(|it| it.kind == probe::POLL && it.glob.name == glob);
+        if knows || glob == "*" {
+            return Ok(());
+        }
+        let mut polled = provider.functions.iter().filter(|it| it.counts_polls);
+        match polled.find(|it| matcher.glob.matches(&it.name)) {
+            None => Ok(()),
+            Some(function) => Err(format!(
+                "the compiler's sleds see only single polls of `{}`, and not its futures. Give it \
+                 `#[luge::instrument_sled]`, or write `poll:{glob}`",
+                function.name
+            )),
+        }
+    }
+
     /// Gives a probe's clause to the functions that it names. Returns a warning if it left any out.
     fn bind_functions(
         &self,
@@ -91,6 +114,7 @@ impl Program {
         provider: &Provider,
         sites: &mut [Site],
     ) -> Result<Option<String>, CompileError> {
+        self.check_polls(matcher, text, provider).or_else(|cause| error_at(span, cause))?;
         let (mut has_any, mut unfit) = (false, Vec::new());
         for (site, function) in sites.iter_mut().zip(&provider.functions) {
             match matcher.offer(site, function) {
@@ -120,8 +144,7 @@ impl Program {
             unfit.iter().flat_map(|(function, _)| function.value_positions()).map(|(name, _)| name),
         );
         let advice = match function.value_positions().any(|(name, _)| name == value.name) {
-            true if matcher.kind == probe::ENTRY => " at its entry; use `return:`".into(),
-            true => " at its return, as it is async; use `entry:`".into(),
+            true => " at its entry; use `return:`".into(),
             false if known.is_empty() => "; name it in the attribute's `args` or `ret`".into(),
             false => suggest(&value.name, known.iter().map(String::as_str)),
         };

@@ -9,6 +9,7 @@ mod run;
 mod scratch;
 mod shortcuts;
 mod state;
+mod suspended;
 pub(crate) mod table;
 mod text;
 mod variables;
@@ -26,9 +27,11 @@ mod sync {
 use std::fmt::Write;
 use std::sync::atomic::Ordering::Relaxed;
 
+use luge_format::record::{FutureId, Record, Records};
 use luge_format::{TickRate, Ticks, message};
 pub use state::{SharedState, ThreadState};
 pub use table::Table;
+use zerocopy::IntoBytes;
 
 use self::memory::{Buffer, Memory, Reserved};
 use self::state::{Frame, ValueRange};
@@ -62,8 +65,11 @@ pub enum Poll {
     FirstOrNone,
     /// The call is a poll that neither begins nor ends its future.
     Other,
-    /// The poll has ended its future, which was first polled at this time.
-    Ready(Ticks),
+    /// The poll has left this future pending. Only a site that keeps arguments need be told more than
+    /// [`Poll::Other`], or be told the future's address.
+    Pending(FutureId),
+    /// The poll has ended this future.
+    Ready(FutureId),
 }
 
 /// A message, as a `log:` probe sees it.
@@ -168,9 +174,12 @@ impl<M: Memory> Machine<'_, M> {
     #[inline]
     pub fn exit(&mut self, site: u32, time: Ticks, poll: Poll, stack: u32) {
         let Some(verified) = self.query.site(site).filter(|it| it.is_tracked) else { return };
-        let Some(frame) = self.unwind_at_exit(verified, site, stack) else { return };
+        let Some(mut frame) = self.unwind_at_exit(verified, site, stack) else { return };
         if frame.awaits_arguments {
             self.fire_late_entry(frame);
+        }
+        if verified.keeps_arguments {
+            frame.values = self.carry_arguments(verified, site, frame.values, poll);
         }
         let (depth, callers) = (self.thread.depth, self.thread.depth - 1);
         self.thread.depth = callers;
@@ -185,15 +194,54 @@ impl<M: Memory> Machine<'_, M> {
         let values = frame.values;
         let firing =
             |duration| Firing { site, time, duration, callers, depth, values, logged: None };
-        if poll != Poll::FirstOrNone && is_busy_known {
+        // Only async code has such clauses. With the compiler's sleds, each of its calls is a poll.
+        if is_busy_known && !verified.site.clauses[Site::ON_POLL].is_empty() {
             self.fire(verified, Site::ON_POLL, || firing(busy));
         }
         let duration = match poll {
             Poll::FirstOrNone if is_busy_known => busy,
-            Poll::Ready(born) if born >= self.clock.start => time.since(born),
+            Poll::Ready(FutureId { born, .. }) if born >= self.clock.start => time.since(born),
             _ => return,
         };
         self.fire(verified, Site::ON_RETURN, || firing(duration));
+    }
+
+    /// Keeps the arguments among the `values` of the innermost call, which is a poll, for the later polls of its
+    /// future. A poll that has none gets those. Returns its values afterwards.
+    #[inline(never)]
+    fn carry_arguments(
+        &mut self,
+        verified: &VerifiedSite,
+        site: u32,
+        values: ValueRange,
+        poll: Poll,
+    ) -> ValueRange {
+        let (Poll::Pending(future) | Poll::Ready(future)) = poll else { return values };
+        let Some(bucket) = self.shared.suspended.get(suspended::bucket_of(future)) else {
+            return values;
+        };
+        let (mut words, mut len, mut is_first) = ([0; suspended::RECORD_WORDS], 0, false);
+        let mut unread = values.within(&self.thread.values);
+        let mut records = Records::new(unread);
+        while let Some(Record::Value { slot, .. }) = records.next() {
+            let (record, rest) = unread.split_at(unread.len() - records.remaining_bytes());
+            (unread, is_first) = (rest, is_first || !slot.is_result);
+            if !slot.is_result
+                && verified.site.value_positions.contains(&slot.index)
+                && let Some(room) = words.as_mut_bytes().get_mut(len..len + record.len())
+            {
+                room.copy_from_slice(record);
+                len += record.len();
+            }
+        }
+        let has_ended = matches!(poll, Poll::Ready(_));
+        if !is_first {
+            let len = bucket.fetch(future, has_ended, &mut words);
+            self.add_values(site, words[..len].as_bytes(), false);
+        } else if !has_ended {
+            bucket.keep(future, &words[..len / 8]);
+        }
+        self.thread.open_calls().last().map_or(values, |frame| frame.values)
     }
 
     pub fn message(&mut self, site: u32, time: Ticks, logged: &Logged) {

@@ -9,6 +9,7 @@ use zerocopy::FromZeros;
 use super::cells::{Cell, HashBucket};
 use super::memory::{Buffer, Memory, Reserved};
 use super::scratch::Scratch;
+use super::suspended;
 use crate::code::{MAX_NAMES, REGISTERS, Site};
 use crate::value::{EventValue, Fault, Value};
 use crate::verify::{Needs, Query};
@@ -25,13 +26,18 @@ pub struct SharedState<M: Memory = Reserved> {
     pub has_exited: AtomicBool,
     pub(super) globals: [Cell; MAX_NAMES],
     pub(super) arrays: M::Buffer<HashBucket, 0, HASH_BUCKETS>,
+    pub(super) suspended: M::Buffer<suspended::Bucket, 0, { suspended::BUCKETS }>,
 }
 
 impl<M: Memory> SharedState<M> {
-    /// Makes room for the arrays of `query`, if it has any. Once probes fire, the arrays cannot move.
+    /// Makes room for the arrays of `query` and for the arguments of futures, if it needs any. Once probes fire,
+    /// those cannot move.
     pub fn prepare(&mut self, query: &Query) -> Result<(), Fault> {
         let buckets = if query.needs().has(Needs::ARRAYS) { HASH_BUCKETS } else { 0 };
-        self.arrays.grow(buckets, Fault::ArrayFull)
+        self.arrays.grow(buckets, Fault::ArrayFull)?;
+        let mut sites = (0..query.site_count()).filter_map(|site| query.site(site));
+        let keeps_arguments = sites.any(|site| site.keeps_arguments);
+        self.suspended.grow(if keeps_arguments { suspended::BUCKETS } else { 0 }, Fault::ArrayFull)
     }
 }
 

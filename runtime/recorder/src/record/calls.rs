@@ -16,7 +16,7 @@ use luge_sys::{clock, signals};
 use super::recorder::Recorder;
 use super::stale::is_off;
 use crate::by_id;
-use crate::callbacks::CALLBACKS;
+use crate::callbacks::{CALLBACKS, SlowCall};
 use crate::ids::ById;
 use crate::thread::Thread;
 use crate::thread::records::{EVENT_WORDS, RecordWriter};
@@ -125,13 +125,17 @@ impl Recorder<'_> {
         }
     }
 
-    /// Tells the callbacks of a call, or a future, that took `duration`, if that is slow enough to report.
-    pub fn report_if_slow(self, key: u32, duration: u64) {
+    /// Tells the callbacks of a call, a future or a poll that took `duration`, if that is slow enough to report.
+    pub fn report_if_slow(self, key: u32, duration: u64, is_poll: bool) {
         if duration >= self.least_checked.get()
             && self.session().settings.slow_call.is_some()
             && let Some(callbacks) = CALLBACKS.get()
         {
-            (callbacks.on_slow_call)(key >> ID_SHIFT, Ticks(duration));
+            (callbacks.on_slow_call)(SlowCall {
+                id: key >> ID_SHIFT,
+                duration: Ticks(duration),
+                is_poll,
+            });
         }
     }
 
@@ -183,14 +187,14 @@ impl Recorder<'_> {
 
     /// Counts and pops the innermost call. If it is stored, `before_exit` is stored with it.
     #[inline(always)]
-    pub fn end<const N: usize>(self, key: u32, call: Ending, store: bool, before_exit: [u64; N]) {
+    pub fn end(self, key: u32, call: Ending, store: bool, before_exit: &[u64]) {
         let Ending { offset, time, duration } = call;
         let below = offset.wrapping_sub(FRAME_BYTES);
         let is_long = duration >= self.min_duration.get();
         if is_long || store || offset <= self.written.get() {
             self.store_entries();
-            let mut writer = self.append(N + EVENT_WORDS);
-            writer.put_all(before_exit);
+            let mut writer = self.append(before_exit.len() + EVENT_WORDS);
+            writer.put_all(before_exit.iter().copied());
             writer.put_event(record::EXIT, key, time.0);
             self.written.set(below);
         }
@@ -265,7 +269,7 @@ impl Recorder<'_> {
     pub fn guess_end_of_innermost(self, now: Ticks) {
         self.count(Mishap::Guessed, 1);
         self.tree().node(self.tree().position().owner).is_guessed.set(true);
-        self.end(self.key(self.top.get()), self.innermost_ending(now), true, [record::GUESS]);
+        self.end(self.key(self.top.get()), self.innermost_ending(now), true, &[record::GUESS]);
     }
 
     /// Pops the calls inside the call of `key`, and returns whether that call is open.

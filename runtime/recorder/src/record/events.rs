@@ -3,6 +3,7 @@
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use luge_format::sled::WAKES_ID;
 use luge_sys::{OwnCode, clock, spare_stack};
 
 use super::cost::SlowPath;
@@ -11,6 +12,7 @@ use super::values::Packing;
 use crate::callbacks::CALLBACKS;
 use crate::thread::registry;
 use crate::value::{SlowEvent, Value};
+use crate::wakers::PollEnd;
 
 static IS_WORK_REQUESTED: AtomicBool = AtomicBool::new(false);
 
@@ -35,8 +37,8 @@ impl Recorder<'_> {
                     import.with(true, &|values| self.attach(key, true, values, Packing::Small));
                 }
                 let is_always_stored = import.is_some() && self.least_stored_import.get() == 0;
-                self.end(key, ending, is_always_stored, []);
-                self.report_if_slow(key, ending.duration);
+                self.end(key, ending, is_always_stored, &[]);
+                self.report_if_slow(key, ending.duration, false);
                 self.skip_own_time();
             }
         });
@@ -90,8 +92,20 @@ pub fn poll_enter(key: u32, life: &mut u64, stack: u32) {
 
 /// Records the end of a poll.
 #[inline(never)]
-pub fn poll_exit(key: u32, life: &u64, stack: u32, is_ready: bool) {
-    as_c_call(key, |recorder| recorder.exit_poll(key, stack, life, is_ready));
+pub fn poll_exit(key: u32, life: &mut u64, stack: u32, end: PollEnd) {
+    as_c_call(key, |recorder| recorder.exit_poll(key, stack, life, end));
+}
+
+/// Notes that the innermost poll, which is of `key`, is about to end at the `.await` with that `number`.
+#[inline(never)]
+pub fn note_await(key: u32, number: u16) {
+    as_c_call(key, |recorder| recorder.await_number.set(number.into()));
+}
+
+/// Records that the caller is waking a `task`, from the code at `return_address`.
+#[inline(never)]
+pub fn wake(task: u64, return_address: u64) {
+    as_c_call(WAKES_ID, |recorder| recorder.wake(task, return_address));
 }
 
 /// Records that a future was dropped before it was ready.

@@ -133,6 +133,9 @@ impl Recorder<'_> {
                 _ => self.count(Mishap::NoSwitches, 1),
             }
         }
+        self.stores_waits.store(settings.stores_waits, Relaxed);
+        self.await_number.set(0);
+        self.last_look.wakes.set(self.wakes.get());
         self.least_checked.set(session.least_checked.0);
         self.started.set(session.started().0);
         self.timer_due.set(session.first_deadline().0);

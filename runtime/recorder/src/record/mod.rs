@@ -17,7 +17,8 @@ mod waits;
 
 pub(crate) use events::event_of_busy_thread;
 pub use events::{
-    cancel, do_requested_work, event, poll_enter, poll_exit, request_work, store_open_calls, values,
+    cancel, do_requested_work, event, note_await, poll_enter, poll_exit, request_work,
+    store_open_calls, values, wake,
 };
 pub use join::FORCE_RUST_PATHS;
 pub(crate) use recorder::Busy;

@@ -3,6 +3,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use luge_format::record::ID_SHIFT;
+use luge_format::sled::WAKES_ID;
 use luge_sys::buffer::MappedList;
 
 use super::state::Thread;
@@ -28,7 +29,7 @@ impl Thread {
 
     /// Whether the thread has passed a sled since this was last asked.
     pub fn has_run(&self) -> bool {
-        let mark = self.tree().progress();
+        let mark = self.tree().progress().wrapping_add(self.wakes.get());
         self.last_look.mark.0.swap(mark, Relaxed) != mark
     }
 
@@ -66,10 +67,21 @@ impl Thread {
         }
     }
 
+    /// Gives `take` the wakes since this was last asked, as calls of [`WAKES_ID`].
+    fn take_wakes(&self, take: &mut dyn FnMut(u32, CallTime)) {
+        /// The budget weighs a wake against this much of the program's time, which is about that of a poll.
+        const TICKS_OF_WAKE: u64 = 10_000;
+        let wakes = self.wakes.get();
+        if let calls @ 1.. = wakes.saturating_sub(self.last_look.wakes.0.swap(wakes, Relaxed)) {
+            take(WAKES_ID, CallTime { calls, counted_calls: 0, ticks: calls * TICKS_OF_WAKE });
+        }
+    }
+
     /// Gives `take` the calls since this was last asked: the timed ones of the `wanted` ids, and all
     /// counted ones. An id may come more than once.
     pub fn take_recent_calls(&self, wanted: &[u32], take: &mut dyn FnMut(u32, CallTime)) {
         self.take_counted_calls(take);
+        self.take_wakes(take);
         let Some(mut seen) = self.last_look.calls.try_lock() else { return };
         seen.grow_to(ids::in_use(), 0);
         for &id in wanted {
@@ -84,6 +96,7 @@ impl Thread {
     /// Gives `take` the recent calls of every id, in a thread that has ended.
     pub fn take_last_calls(&self, take: &mut dyn FnMut(u32, CallTime)) {
         self.take_counted_calls(take);
+        self.take_wakes(take);
         let Some(seen) = self.last_look.calls.try_lock() else { return };
         for (id, _) in self.totals().counts() {
             take(id, self.calls_since(id, &mut seen.get(id as usize).copied().unwrap_or(0)));

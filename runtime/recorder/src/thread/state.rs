@@ -133,6 +133,7 @@ pub(crate) struct Membership {
 pub(crate) struct LastLook {
     /// A value that changes with any entry or exit, so that the budget can skip an idle thread.
     pub mark: Word,
+    pub wakes: Word,
     /// The low bits of each id's count. The list stays empty in a thread that ends within its first window.
     pub calls: Lock<MappedList<u32>>,
 }
@@ -171,6 +172,12 @@ pub struct Thread {
     pub(crate) is_scratch: AtomicBool,
     /// Whether a capture includes the thread's tree, as a snapshot needs.
     pub(crate) captures_tree: AtomicBool,
+    /// Whether each poll that leaves its future pending is stored, with its task.
+    pub(crate) stores_waits: AtomicBool,
+    /// The `.await` at which the body of a wrapped future is being suspended; otherwise zero.
+    pub(crate) await_number: Word,
+    /// How many wakes the thread has recorded.
+    pub(crate) wakes: Word,
     pub(crate) sampling: Sampling,
     /// How many calls are open beyond the last frame.
     pub(crate) too_deep: Word,

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use luge_format::cost::CallCost;
+use luge_format::sled::WAKES_ID;
 use luge_format::{Budget, Ticks};
 use luge_recorder::ledger::CallTime;
 use luge_recorder::session::Session;
@@ -136,6 +137,7 @@ impl Window {
         if self.to_shed.is_empty() && self.remaining().is_zero() && self.weigh(session).is_none() {
             return RETRY;
         }
+        self.to_shed.sort_unstable();
         if !self.to_shed.is_empty() && !try_shed(session, &self.to_shed) {
             return RETRY;
         }
@@ -201,6 +203,12 @@ impl Window {
         catalog::with_timeout(Duration::ZERO, |catalog| {
             self.functions.grow_to(ids::in_use(), Function::default());
             self.recorded.clear();
+            if let Some(wakes) = self.functions.get_mut(WAKES_ID as usize)
+                && plan::is_recorded(WAKES_ID)
+            {
+                *wakes = Function::default();
+                self.recorded.push(WAKES_ID);
+            }
             for (id, described) in catalog.functions.traced() {
                 if let Some(function) = self.functions.get_mut(id as usize)
                     && plan::is_recorded(id)
@@ -354,7 +362,7 @@ fn is_precious(session: &Session, id: u32) -> bool {
     session.settings.slow_call.is_some() && feature::all().any(|feature| feature.is_precious(id))
 }
 
-/// Stops recording the functions of `ids`. Returns `false` if another thread was in the way, in which case
+/// Stops recording the functions of `ids`, which are in order. Returns `false` if another thread was in the way, in which case
 /// the caller tries again.
 fn try_shed(session: &Session, ids: &[u32]) -> bool {
     let Some(_switching) = Switching::try_now() else { return false };
@@ -362,8 +370,10 @@ fn try_shed(session: &Session, ids: &[u32]) -> bool {
     if session.is_over() || limit::get() == Budget::UNLIMITED {
         return true;
     }
-    record::begin_change(ids);
-    partial::mark(ids, Some(clock::now()));
+    // Each suspension says for itself whether its wakes are recorded.
+    let functions = ids.strip_prefix(&[WAKES_ID]).unwrap_or(ids);
+    record::begin_change(functions);
+    partial::mark(functions, Some(clock::now()));
     ids.iter().for_each(|&id| plan::shed(id));
     let is_done = arming::disarm_unwanted();
     record::end_change(&[]);

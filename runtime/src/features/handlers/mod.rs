@@ -151,8 +151,8 @@ pub fn install(glob: &str, handle: Handle) -> Result<Installation, Error> {
     let _own = OwnCode::enter();
     let (mut control, glob) = (patching::lock_with_objects(&[])?, Glob::new(glob));
     let (mut ids, mut names) = (Vec::new(), Vec::new());
-    for (id, name, origin) in control.selection.named() {
-        if origin != Origin::Import && glob.matches(name) {
+    for (id, name, function) in control.selection.named() {
+        if function.origin != Origin::Import && glob.matches(name) {
             ids.push(id);
             names.push(name.to_owned());
         }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use luge_format::record::FutureId;
 use luge_format::{Budget, Ticks};
 use luge_query::Poll;
 use luge_query::protocol::Loss;
@@ -72,7 +73,7 @@ fn site_of(event: &QueuedEvent, query: &ArmedQuery) -> Option<u32> {
 fn poll_of(event: &QueuedEvent) -> Poll {
     match event.poll {
         QueuedPoll::FirstOrNone => Poll::FirstOrNone,
-        QueuedPoll::Last(born) => Poll::Ready(born),
+        QueuedPoll::Last(born) => Poll::Ready(FutureId { address: 0, born }),
         QueuedPoll::Other => Poll::Other,
     }
 }

@@ -8,12 +8,13 @@ use std::sync::atomic::compiler_fence;
 
 use luge_format::Ticks;
 use luge_format::message::{Message, Text};
-use luge_format::record::{ID_SHIFT, Slot};
+use luge_format::record::{FutureId, ID_SHIFT, Slot};
 use luge_query::protocol::Loss;
 use luge_query::{Logged, Poll};
 use luge_recorder::callbacks::{QUERY_CALLBACKS, QueryCallbacks};
 use luge_recorder::query_queue::NOT_RECORDED;
 use luge_recorder::value::{ImportValues, MAX_VALUE_WORDS, SlowEvent, UNPOLLED, Value};
+use luge_recorder::wakers::PollEnd;
 use luge_recorder::{plan, record};
 use luge_sys::{OwnCode, clock};
 use zerocopy::IntoBytes;
@@ -184,10 +185,10 @@ fn poll_enter(key: u32, life: &mut u64, stack: u32) {
 }
 
 /// The end of a poll that the fast path did not queue.
-fn poll_exit(key: u32, life: &mut u64, stack: u32, is_ready: bool) {
+fn poll_exit(key: u32, life: &mut u64, stack: u32, end: PollEnd) {
     let now = wants(key, plan::EXIT).then(clock::now);
     if wants(key, plan::RECORDED) {
-        record::poll_exit(key, life, stack, is_ready);
+        record::poll_exit(key, life, stack, end);
     }
     let Some(now) = now else { return };
     let life = Cell::from_mut(life);
@@ -197,7 +198,13 @@ fn poll_exit(key: u32, life: &mut u64, stack: u32, is_ready: bool) {
             life.set(start.0 | NOT_RECORDED);
         }
         let born = Ticks(life.get() & !NOT_RECORDED);
-        machine.exit(site, now, if is_ready { Poll::Ready(born) } else { Poll::Other }, stack);
+        let future = FutureId { address: life.as_ptr().addr() as u64, born };
+        machine.exit(
+            site,
+            now,
+            if end.is_ready { Poll::Ready(future) } else { Poll::Pending(future) },
+            stack,
+        );
     });
 }
 

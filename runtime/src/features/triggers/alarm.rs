@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use luge_format::Ticks;
 
 use luge_recorder::by_id;
+use luge_recorder::callbacks::SlowCall;
 use luge_recorder::ids::ById;
 use luge_sys::lock::Lock;
 use luge_sys::{OnlyThread, OwnCode, clock};
@@ -20,6 +21,8 @@ const RAISED: u64 = u64::MAX - 1;
 
 /// For each id, how long a call must take to raise the alarm; zero if no call raises it.
 static THRESHOLDS: ById<AtomicU64> = by_id!(AtomicU64::new(0));
+/// The same for one poll of an async function with the attribute.
+static POLL_THRESHOLDS: ById<AtomicU64> = by_id!(AtomicU64::new(0));
 /// The time from which the alarm can be raised again, or one of the two states above.
 static READY_AT: AtomicU64 = AtomicU64::new(DISARMED);
 static CAUSE: Lock<Option<Cause>> = Lock::new(None);
@@ -27,7 +30,7 @@ static CAUSE: Lock<Option<Cause>> = Lock::new(None);
 static PASSED_OVER: AtomicU64 = AtomicU64::new(0);
 
 pub enum Cause {
-    Slow { id: u32, duration: Ticks },
+    Slow(SlowCall),
     Asked { reason: [u8; REASON_BYTES], len: usize },
 }
 
@@ -51,10 +54,14 @@ fn raise(cause: impl FnOnce() -> Cause) {
     }
 }
 
-/// Raises the alarm if a call, or a future's life, has taken longer than its function's threshold.
-pub fn check(id: u32, duration: Ticks) {
-    if (1..duration.0).contains(&THRESHOLDS.of(id).load(Relaxed)) {
-        raise(|| Cause::Slow { id, duration });
+fn threshold(id: u32, is_of_poll: bool) -> &'static AtomicU64 {
+    if is_of_poll { POLL_THRESHOLDS.of(id) } else { THRESHOLDS.of(id) }
+}
+
+/// Raises the alarm if `call` has taken longer than its threshold.
+pub fn check(call: SlowCall) {
+    if (1..call.duration.0).contains(&threshold(call.id, call.is_poll).load(Relaxed)) {
+        raise(|| Cause::Slow(call));
     }
 }
 
@@ -69,11 +76,11 @@ pub fn ask(why: &str) {
 
 /// Whether a slow call of that function raises the alarm.
 pub fn has_threshold(id: u32) -> bool {
-    THRESHOLDS.of(id).load(Relaxed) != 0
+    [false, true].into_iter().any(|is_of_poll| threshold(id, is_of_poll).load(Relaxed) != 0)
 }
 
-pub fn set_threshold(id: u32, threshold: Option<Ticks>) {
-    THRESHOLDS.of(id).store(threshold.map_or(0, |it| it.0.max(1)), Relaxed);
+pub fn set_threshold(id: u32, is_of_poll: bool, duration: Option<Ticks>) {
+    threshold(id, is_of_poll).store(duration.map_or(0, |it| it.0.max(1)), Relaxed);
 }
 
 /// Arms the alarm for a forked child. Any cause is the parent's.

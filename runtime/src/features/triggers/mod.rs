@@ -8,8 +8,9 @@ use std::io;
 use std::time::Duration;
 
 use luge_format::control::Status;
-use luge_format::filter::Glob;
+use luge_format::filter::{Glob, split_poll_prefix};
 use luge_format::{Anchor, Sink, TickRate, Ticks};
+use luge_recorder::callbacks::SlowCall;
 use luge_recorder::record;
 use luge_recorder::session::Session;
 use luge_recorder::shared::Quiescent;
@@ -24,6 +25,7 @@ use crate::output::Output;
 use crate::output::files::{self, Folder, SnapshotFolder};
 use crate::recording::collection;
 use crate::recording::feature::{Child, Context, Ending, Extension, Feature, Plan};
+use crate::sites::functions::Functions;
 use crate::sites::selection::Selection;
 
 pub struct Triggers;
@@ -32,6 +34,34 @@ pub struct Triggers;
 struct Rule {
     glob: Glob,
     duration: Duration,
+    /// Whether the rule is about single polls of async code, and not about its whole futures.
+    is_of_polls: bool,
+}
+
+impl Rule {
+    /// The rule that `text` and `duration` make, if it can fire for some of the `traced` functions.
+    fn new(text: &str, duration: Duration, traced: &Functions) -> Result<Self, String> {
+        let (is_of_polls, glob_text) = split_poll_prefix(text);
+        let (glob, names) = (Glob::new(glob_text), traced.names(&|_| true));
+        let all = traced.traced().zip(&names).map(|((_, function), name)| (function, name));
+        let matching = Vec::from_iter(all.filter(|(_, name)| glob.matches(name)));
+        let only_polled = matching.iter().find(|(function, _)| function.counts_polls);
+        if matching.is_empty() {
+            let miss = glob.explain_miss(names.iter().map(String::as_str));
+            Err(format!("a trigger would never fire: among those traced, {miss}"))
+        } else if is_of_polls && only_polled.is_none() && !matching.iter().any(|it| it.0.is_async) {
+            Err(format!(
+                "a trigger would never fire: `{glob_text}` matches no async code; leave out `poll:`"
+            ))
+        } else if let Some((_, name)) = only_polled.filter(|_| !is_of_polls) {
+            Err(format!(
+                "a trigger cannot time the futures of `{name}`, as the compiler's sleds see only its single \
+                 polls. Give it `#[luge::instrument_sled]`, or write `poll:{glob_text}` to catch a long poll"
+            ))
+        } else {
+            Ok(Self { glob, duration, is_of_polls })
+        }
+    }
 }
 
 /// One recording's triggers, and where their snapshots go.
@@ -70,16 +100,15 @@ impl Feature for Triggers {
         if plan.is_stream {
             return invalid("only a flight recorder has triggers; a stream keeps every slow call");
         }
-        let (traced, mut rules) = (plan.functions.names(&|_| true), Vec::new());
+        let mut rules = Vec::new();
         for &(ref glob, duration) in &options.triggers {
-            let (glob, names) = (Glob::new(glob), traced.iter().map(String::as_str));
             if duration < options.min_duration() {
                 return invalid("a trigger is shorter than the minimum duration; lower that");
-            } else if !names.clone().any(|name| glob.matches(name)) {
-                let miss = glob.explain_miss(names);
-                return invalid(&format!("a trigger would never fire: among those traced, {miss}"));
             }
-            rules.push(Rule { glob, duration });
+            match Rule::new(glob, duration, plan.functions) {
+                Ok(rule) => rules.push(rule),
+                Err(cause) => return invalid(&cause),
+            }
         }
         plan.slow_call = rules.iter().map(|rule| rule.duration).min();
         let folder = match plan.folders.snapshots.take() {
@@ -96,8 +125,8 @@ impl Feature for Triggers {
         })))
     }
 
-    fn on_slow_call(&self, id: u32, duration: Ticks) {
-        alarm::check(id, duration);
+    fn on_slow_call(&self, call: SlowCall) {
+        alarm::check(call);
     }
 
     fn is_precious(&self, id: u32) -> bool {
@@ -124,10 +153,11 @@ fn describe(note: &mut MappedBuffer, cause: Cause, context: &Context) {
             let reason = reason[..len].utf8_chunks().next().map_or("", |chunk| chunk.valid());
             note.put_text(format_args!("triggered by the program: {reason}"));
         }
-        Cause::Slow { id, duration } => {
+        Cause::Slow(SlowCall { id, duration, is_poll }) => {
             let name = context.selection.known_name(id);
             let took = Duration::from_nanos(context.session.settings.rate.ns(duration));
-            note.put_text(format_args!("triggered by `{name}`, which took {took:.2?}"));
+            let poll = if is_poll { "a poll of " } else { "" };
+            note.put_text(format_args!("triggered by {poll}`{name}`, which took {took:.2?}"));
         }
     }
 }
@@ -152,9 +182,14 @@ impl Snapshots {
 
 impl Extension for Snapshots {
     fn on_functions(&mut self, selection: &mut Selection, rate: TickRate) {
-        for (id, name, _) in selection.named() {
-            let matching = self.rules.iter().filter(|rule| rule.glob.matches(name));
-            alarm::set_threshold(id, matching.map(|rule| ticks(rate, rule.duration)).min());
+        for (id, name, function) in selection.named() {
+            let least = |is_of_polls| {
+                let rules = self.rules.iter().filter(|rule| rule.is_of_polls == is_of_polls);
+                rules.filter(|it| it.glob.matches(name)).map(|it| ticks(rate, it.duration)).min()
+            };
+            // With the compiler's sleds, each call of async code is a poll.
+            alarm::set_threshold(id, false, least(function.counts_polls));
+            alarm::set_threshold(id, true, least(true).filter(|_| function.is_async));
         }
     }
 

@@ -2,13 +2,13 @@
 
 use std::num::NonZero;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clap::{Args, Subcommand, ValueEnum};
 use luge_analyzer::{By, Clock, Condition, Metric, Rule, Selection, Weight};
 use luge_format::options::parse_duration;
 
-use super::Filter;
+use super::{Filter, Target};
 
 #[derive(Subcommand)]
 pub enum View {
@@ -16,8 +16,11 @@ pub enum View {
     Report(Report),
     /// Print the call tree, the callees or callers of a function, or the slowest single calls
     Tree(Tree),
-    /// Print the calls that were still open on each thread, at the end or at `--until`
+    /// Print each thread's open calls and the pending futures: at the end, at `--until`, or in a live process
+    #[command(mut_arg("files", |files| files.required(false).required_unless_present("Target").conflicts_with("Target")))]
     Stacks {
+        #[command(flatten)]
+        target: Target,
         #[command(flatten)]
         traces: Traces,
         /// Print JSON
@@ -54,6 +57,9 @@ pub struct Report {
     /// Show how the durations of this one function are spread
     #[arg(long, value_name = "GLOB", conflicts_with_all = ["sort", "top"])]
     pub histogram: Option<String>,
+    /// Split the wall time of these async functions into running, ready and waiting, by `.await`
+    #[arg(long, value_name = "GLOB", conflicts_with_all = ["sort", "top", "histogram", "clock"])]
+    pub waits: Option<String>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -69,7 +75,8 @@ pub struct Tree {
     /// Show who calls the functions that match
     #[arg(long, value_name = "GLOB", conflicts_with_all = ["slowest", "conditions"])]
     pub callers: Option<String>,
-    /// Show the N slowest calls of the functions that match GLOB, with their values
+    /// Show the N slowest calls of the functions that match GLOB, with their values and waits. With `poll:GLOB`,
+    /// their slowest single polls
     #[arg(long, num_args = 2, value_names = ["N", "GLOB"], action = clap::ArgAction::Set)]
     slowest: Option<Vec<String>>,
     /// Only calls with this argument or result, as in `key=42` or 'len>1000'. Repeatable. Alone,
@@ -103,6 +110,9 @@ pub struct Flame {
     /// Draw the sum of this value in place of time, as in `malloc.size` or 'calloc.count*size'. Repeatable
     #[arg(long, value_name = "FUNCTION.VALUE", conflicts_with_all = ["inverted", "time_order", "diff", "by"])]
     pub weight: Vec<Weight>,
+    /// Draw the wall time of these async functions, by the `.await` that they waited at
+    #[arg(long, value_name = "GLOB", conflicts_with_all = ["inverted", "time_order", "diff", "by", "weight", "clock"])]
+    pub waits: Option<String>,
     #[command(flatten)]
     pub traces: Traces,
 }
@@ -148,12 +158,12 @@ pub struct Reading {
     /// Only threads with this id, or whose name matches. Repeatable
     #[arg(long, value_name = "TID|GLOB")]
     thread: Vec<String>,
-    /// Only from this long after the trace began
-    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
-    since: Option<Duration>,
+    /// Only from this long after the trace began, or from a time in UTC such as 2026-01-31T12:00:00.5Z
+    #[arg(long, value_name = "DUR|TIME", value_parser = moment)]
+    since: Option<Moment>,
     /// Only until then
-    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
-    until: Option<Duration>,
+    #[arg(long, value_name = "DUR|TIME", value_parser = moment)]
+    until: Option<Moment>,
     /// Only calls that took at least this long
     #[arg(long, value_name = "DUR", value_parser = parse_duration)]
     min_duration: Option<Duration>,
@@ -175,6 +185,12 @@ pub struct Reading {
     /// How many threads to read with [default: one for each processor]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub jobs: Option<u16>,
+}
+
+#[derive(Clone, Copy)]
+enum Moment {
+    AfterStart(Duration),
+    Wall(SystemTime),
 }
 
 #[derive(Clone, Copy)]
@@ -208,6 +224,15 @@ fn order(text: &str) -> Result<Order, String> {
         "name" => Ok(Order::Name),
         _ => text.parse().map(Order::Most).map_err(|error| format!("{error}, or name")),
     }
+}
+
+fn moment(text: &str) -> Result<Moment, String> {
+    if !text.contains(':') {
+        return parse_duration(text).map(Moment::AfterStart);
+    }
+    let mistake =
+        |_| format!("`{text}` is not a time in UTC; write it like `2026-01-31T12:00:00.5Z`");
+    humantime::parse_rfc3339_weak(text).map(Moment::Wall).map_err(mistake)
 }
 
 fn clock(text: &str) -> Result<Clock, String> {
@@ -265,8 +290,16 @@ impl Reading {
         selection = self.process.iter().fold(selection, Selection::process);
         selection = self.thread.iter().fold(selection, Selection::thread);
         selection = self.clock.into_iter().fold(selection, Selection::clock);
-        selection = self.since.into_iter().fold(selection, Selection::since);
-        selection = self.until.into_iter().fold(selection, Selection::until);
+        selection = match self.since {
+            Some(Moment::AfterStart(time)) => selection.since(time),
+            Some(Moment::Wall(time)) => selection.since_time(time),
+            None => selection,
+        };
+        selection = match self.until {
+            Some(Moment::AfterStart(time)) => selection.until(time),
+            Some(Moment::Wall(time)) => selection.until_time(time),
+            None => selection,
+        };
         selection = self.min_duration.into_iter().fold(selection, Selection::min_duration);
         self.max_duration.into_iter().fold(selection, Selection::max_duration)
     }

@@ -2,7 +2,7 @@
 //! near names on this command's behalf.
 
 use luge_format::control::Request;
-use luge_format::filter::{Filter, Glob};
+use luge_format::filter::{Filter, Glob, split_poll_prefix};
 use luge_format::function::Function;
 use luge_format::options::Options;
 
@@ -30,7 +30,7 @@ pub fn require_matches(target: &Target, options: &Options) -> Result {
     }
     let traced = names.filter(|name| filter.takes(name));
     for (text, _) in &options.triggers {
-        let glob = Glob::new(text);
+        let glob = Glob::new(split_poll_prefix(text).1);
         if !traced.clone().any(|name| glob.matches(name)) {
             let miss = glob.explain_miss(traced);
             return Err(format!("a trigger would never fire: among those traced, {miss}").into());

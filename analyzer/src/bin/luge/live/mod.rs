@@ -8,7 +8,7 @@ mod rates;
 mod status;
 mod top;
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::path::Path;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use self::client::Client;
 pub use self::messages::log;
 pub use self::query::query;
-use crate::cli::{ListFilter, Live, Record, Target};
+use crate::cli::{ListFilter, Live, Record, Target, Traces};
 use crate::{Result, output, private, settings};
 
 pub fn run(command: Live) -> Result {
@@ -72,6 +72,14 @@ pub fn list(target: &Target, filter: &ListFilter, json: bool) -> Result {
     crate::views::print_listing(listing, filter, json)
 }
 
+/// Prints the stacks in a snapshot of the process's flight recorder.
+pub fn stacks(target: &Target, traces: Traces, json: bool) -> Result {
+    let client = Client::connect(target)?;
+    let mut file = tempfile::NamedTempFile::new()?;
+    copy_trace(client.ask_for_trace(&Request::Snapshot(u64::MAX))?, &mut file)?;
+    crate::views::stacks(&Traces { files: vec![file.path().into()], ..traces }, json)
+}
+
 /// The first signal sets this, to end the work in good order. A second ends this command.
 fn on_signal() -> Result<Arc<AtomicBool>> {
     let is_asked_to_end = Arc::new(AtomicBool::new(false));
@@ -115,27 +123,41 @@ fn ends_a_trace(tail: &[u8]) -> bool {
     })
 }
 
+/// How much of a trace has come.
+#[derive(Default)]
+struct Copied {
+    bytes: u64,
+    is_whole: bool,
+}
+
+/// Copies a `trace` up to its end. What did arrive is kept, even if the process then falls silent.
+fn copy_trace(mut trace: impl Read, mut out: impl Write) -> io::Result<Copied> {
+    let (mut buffer, mut bytes, mut tail) = (vec![0; 256 << 10], 0, Vec::new());
+    while !ends_a_trace(&tail) {
+        match trace.read(&mut buffer) {
+            Ok(0) => break,
+            Ok(len) => {
+                out.write_all(&buffer[..len])?;
+                bytes += len as u64;
+                tail.extend(&buffer[len.saturating_sub(TAIL_BYTES)..len]);
+                tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
+            }
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            Err(_) => break,
+        }
+    }
+    out.flush().map(|()| Copied { bytes, is_whole: ends_a_trace(&tail) })
+}
+
 fn save(mut trace: impl Read, path: &Path, pid: u32, max_size: Option<u64>) -> Result {
     let path = settings::expand(path, pid);
     output::refuse_terminal(&path)?;
-    let (mut buffer, mut bytes, mut tail) = (vec![0; 256 << 10], 0, Vec::new());
-    // What did arrive is kept, even if the process then falls silent.
+    let mut copied = Copied::default();
     output::write_file(&path, &[], |out| {
-        while !ends_a_trace(&tail) {
-            match trace.read(&mut buffer) {
-                Ok(0) => break,
-                Ok(len) => {
-                    out.write_all(&buffer[..len])?;
-                    bytes += len as u64;
-                    tail.extend(&buffer[len.saturating_sub(TAIL_BYTES)..len]);
-                    tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
-                }
-                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-                Err(_) => break,
-            }
-        }
-        Ok(out.flush()?)
+        copied = copy_trace(&mut trace, out)?;
+        Ok(())
     })?;
+    let Copied { mut bytes, is_whole } = copied;
     if let Ok(private::OutputKind::File(file)) = private::OutputKind::of(&path) {
         luge_analyzer::append_sources(&file, max_size);
         bytes = file.metadata().map_or(bytes, |it| it.len());
@@ -143,5 +165,5 @@ fn save(mut trace: impl Read, path: &Path, pid: u32, max_size: Option<u64>) -> R
     output::note(format_args!("wrote {} to `{}`", bytesize::ByteSize(bytes), path.display()));
     let cut_off = "the trace is cut off: the process was killed or stopped, or this end read too \
                    slowly. What came can be read";
-    if ends_a_trace(&tail) { Ok(()) } else { Err(cut_off.into()) }
+    if is_whole { Ok(()) } else { Err(cut_off.into()) }
 }

@@ -9,6 +9,7 @@ use crate::callbacks::QUERY_CALLBACKS;
 use crate::record;
 use crate::thread::Thread;
 use crate::value::{ImportValues, SlowEvent, Value};
+use crate::wakers::PollEnd;
 
 /// Set in an event whose position is the address of an import's [`SavedRegisters`]. Any other position is
 /// the stack pointer that the call's frame keeps.
@@ -72,8 +73,19 @@ pub mod recording {
         record::poll_enter(key, life, stack);
     }
 
-    pub extern "C" fn poll_exit(life: &u64, is_ready: usize, key: u32, stack: u32) {
-        record::poll_exit(key, life, stack, is_ready != 0);
+    /// # Safety
+    /// `end` is from the sled.
+    pub unsafe extern "C" fn poll_exit(life: &mut u64, end: usize, key: u32, stack: u32) {
+        // SAFETY: the caller's promise.
+        record::poll_exit(key, life, stack, unsafe { PollEnd::from_sled(end) });
+    }
+
+    pub extern "C" fn note_await(number: u64, _: usize, key: u32) {
+        record::note_await(key, number as u16);
+    }
+
+    pub extern "C" fn wake(task: u64, return_address: u64) {
+        record::wake(task, return_address);
     }
 
     pub extern "C" fn cancel(life: &u64, _: usize, key: u32) {
@@ -83,7 +95,7 @@ pub mod recording {
 
 /// The entry points of the queries.
 pub mod queries {
-    pub use super::recording::cancel;
+    pub use super::recording::{cancel, note_await, wake};
     use super::*;
 
     /// `busy_queue` is zero unless the fast path has marked the thread's queue as busy.
@@ -119,10 +131,14 @@ pub mod queries {
         }
     }
 
-    pub extern "C" fn poll_exit(life: &mut u64, is_ready: usize, key: u32, stack: u32) {
+    /// # Safety
+    /// `end` is from the sled.
+    pub unsafe extern "C" fn poll_exit(life: &mut u64, end: usize, key: u32, stack: u32) {
+        // SAFETY: the caller's promise.
+        let end = unsafe { PollEnd::from_sled(end) };
         match QUERY_CALLBACKS.get() {
-            Some(callbacks) => (callbacks.poll_exit)(key, life, stack, is_ready != 0),
-            None => record::poll_exit(key, life, stack, is_ready != 0),
+            Some(callbacks) => (callbacks.poll_exit)(key, life, stack, end),
+            None => record::poll_exit(key, life, stack, end),
         }
     }
 }

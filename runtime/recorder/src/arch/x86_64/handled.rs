@@ -40,8 +40,8 @@ pub fn handler_trampoline(
 }
 
 /// # Safety
-/// `number` is from [`handler_trampoline`]. For a poll, `life` and `is_ready` are the sled's arguments.
-unsafe extern "C" fn dispatch(life: *mut u64, is_ready: usize, number: u32, stack: usize) {
+/// `number` is from [`handler_trampoline`]. For a poll, `life` and `end` are the sled's arguments.
+unsafe extern "C" fn dispatch(life: *mut u64, end: usize, number: u32, stack: usize) {
     let is_compiled = number & IS_COMPILED != 0;
     if is_compiled && own_mark::is_marked() {
         return;
@@ -77,7 +77,7 @@ unsafe extern "C" fn dispatch(life: *mut u64, is_ready: usize, number: u32, stac
     } else if plan::wants(id, role) {
         let entry_point = if is_exit { queries::poll_exit } else { queries::poll_enter };
         // SAFETY: the caller's promise.
-        entry_point(unsafe { &mut *life }, is_ready, key, stack);
+        unsafe { entry_point(&mut *life, end, key, stack) };
     }
     if is_exit {
         call_handlers();

@@ -16,7 +16,6 @@ use super::import_calls::{
 };
 use super::import_values::{ImportLayout, SavedRegisters, ValueSource};
 use super::slow;
-use crate::plan;
 use crate::query_queue::{self, LOSSES, Losses, Queue};
 use crate::record::calls::EXIT_DISTANCES;
 use crate::session::UNBUFFERED_EVENTS;
@@ -26,7 +25,8 @@ use crate::thread::totals::{Counter, Totals};
 use crate::thread::tree::{Node, ROOT_OFFSET};
 use crate::thread::tree_index::BY_FUNCTION_OFFSET;
 use crate::thread::{attach, mapping};
-use crate::value::{MAX_CALL_WORDS, Value};
+use crate::value::{MAX_CALL_WORDS, UNTRACED_FUTURE, Value};
+use crate::{plan, wakers};
 
 /// The trampoline of a sled with this role, while its function is recorded or queried. A gate has none. The
 /// stub passes the function's key. The trampolines of entries and exits preserve every register; the others
@@ -44,6 +44,7 @@ pub fn trampoline(role: Role, origin: Origin) -> Option<unsafe extern "C" fn()> 
         Role::PollEnter => poll_enter,
         Role::PollExit => poll_exit,
         Role::Cancel => cancel,
+        Role::Await => note_await,
     })
 }
 
@@ -240,6 +241,18 @@ macro_rules! trampolines {
                 bytes_type = const Type::Bytes as u8,
                 max_value_bytes = const record::MAX_VALUE_BYTES,
 
+                stores_waits = const offset_of!(Thread, stores_waits),
+                await_number = const offset_of!(Thread, await_number),
+                wakes = const offset_of!(Thread, wakes),
+                untraced_future = const UNTRACED_FUTURE,
+                waker_data = const wakers::DATA_OFFSET,
+                waker_table = const wakers::TABLE_OFFSET,
+                known_tables = sym wakers::KNOWN_TABLES,
+                known_slots = const wakers::KNOWN_SLOTS,
+                table_shift = const wakers::TABLE_SHIFT,
+
+                suspension_tag = const record::SUSPENSION,
+                wake_tag = const record::WAKE,
                 enter_tag = const record::ENTER,
                 exit_tag = const record::EXIT,
                 future_tag = const record::FUTURE,
@@ -265,6 +278,9 @@ trampolines! {
     arguments: Arguments, "arguments", for CCall, or else arguments;
     results: Results, "results", for CCall, or else results;
     cancel: Cancel, "nothing", for CCall, or else cancel;
+    note_await: Await, "note_await", for CCall, or else note_await;
+    // A thunk calls this one, with the key of `WAKES_ID`. No query wants a wake, as none wants an `.await`.
+    wake: Await, "wake", for CCall, or else wake;
 }
 
 /// The trampoline of every import. Its stub pushes a [`Link`], whose argument is an [`ImportLayout`] that is

@@ -327,8 +327,8 @@
     luge_load_key r10d
     or r10d, \tag | {of_poll}
   .if \tag == {exit_tag}
-    cmp byte ptr [rsp - 16], 0
-    je 43f
+    test byte ptr [rsp - 16], 1
+    jz 43f
     or r10d, {of_first_or_last_poll}
     inc r8
     mov eax, r8d
@@ -592,8 +592,9 @@
 
 // `Recorder::exit`, and for a poll `exit_poll`.
 //
-// rdi: the key. rdx: the duration. For a poll, [rsp-8] is the future's address, [rsp-16] whether
-// it is ready, [rsp-24] its birth, and if it is ready [rsp-32] its age.
+// rdi: the key. rdx: the duration. For a poll, [rsp-8] is the future's address, [rsp-16] its
+// `PollEnd` and [rsp-24] its birth. If it is ready, [rsp-32] is its age. If not, that word is its task, and
+// [rsp-40] is the head of its suspension's record, or zero.
 .macro luge_exit
     mov rdx, [rcx + {counted}]
     test rdx, rdx
@@ -638,8 +639,10 @@
     cmp rdx, [rcx + rsi + {child}]
     jl 8f
   .if {is_c_call}
-    cmp byte ptr [rsp - 16], 0
-    jne 33f
+    mov qword ptr [rsp - 40], 0
+    test byte ptr [rsp - 16], 1
+    jnz 33f
+    luge_suspension
     mov eax, [rcx + rsi + {values_end}]
     cmp eax, [rcx + rsi + {values_end} - {frame}]
     jne 4f
@@ -699,8 +702,44 @@
     mov [rsp - 32], r9
     cmp r9, [rcx + {min_duration}]
     jae 4b
+    // The end of a future is stored if its suspensions are.
+    cmp r8, [rcx + rsi + {start}]
+    je 34b
+    cmp byte ptr [rcx + {stores_waits}], 0
+    jne 4b
     jmp 34b
   .endif
+.endm
+
+// `Recorder::suspension`, for a table that is known. Goes on at 4f if there is a suspension.
+.macro luge_suspension
+    mov rax, [rsp - 16]
+    shl rax, 16
+    jz 59f
+    cmp byte ptr [rcx + {stores_waits}], 0
+    je 59f
+    mov r10, [rsp - 8]
+    cmp qword ptr [r10], {untraced_future}
+    je 8f
+    shr rax, 16
+    mov r10, [rax + {waker_table}]
+    mov r11d, r10d
+    shr r11d, {table_shift}
+    and r11d, {known_slots} - 1
+    lea r9, [rip + {known_tables}]
+    xor r10, [r9 + 8 * r11]
+    cmp r10, 1
+    ja 8f
+    mov rax, [rax + {waker_data}]
+    mov [rsp - 32], rax
+    movzx eax, word ptr [rsp - 10]
+    or eax, [rcx + {await_number}]
+    lea eax, [r10 + 2 * rax]
+    shl rax, 32
+    or rax, {suspension_tag}
+    mov [rsp - 40], rax
+    jmp 4f
+59:
 .endm
 
 // Counts the call in that field of its counter, adds its time to its context, its function and its
@@ -728,8 +767,9 @@
     mov [rcx + {top}], rsi
     mov dword ptr [rcx + rsi + {seal} + {frame}], 0
   .if {is_c_call}
-    cmp byte ptr [rsp - 16], 0
-    jne 35f
+    mov qword ptr [rcx + {await_number}], 0
+    test byte ptr [rsp - 16], 1
+    jnz 35f
     luge_done
 35: mov rax, [rsp - 32]
     add [rcx + rdi + {ended} + {total}], rax
@@ -750,9 +790,9 @@
     crc32 r9, \word
 .endm
 
-// Gives up unless an entry, a future, an exit and one more word fit.
+// Gives up unless an entry, a suspension, a future, an exit and one more word fit.
 .macro luge_need_room
-    cmp r8d, {payload_bytes} - 48 - 8 * {is_c_call}
+    cmp r8d, {payload_bytes} - 48 - 24 * {is_c_call}
     jae 7f
 .endm
 
@@ -834,7 +874,15 @@
   .endif
 6:
   .if {is_c_call}
-    mov rax, [rsp - 16]
+    mov rax, [rsp - 40]
+    test rax, rax
+    jz 68f
+    luge_put rax
+    mov rax, [rsp - 32]
+    luge_put rax, 1
+    add r8d, 16
+68: mov eax, [rsp - 16]
+    and eax, 1
     shl rax, 32
     lea rax, [rax + rdi + {future_tag}]
     luge_put rax
@@ -871,7 +919,7 @@
 9:  mov edi, [rcx + r11 + {values_end}]
     sub edi, eax
     lea edi, [r8 + rdi * 8]
-    cmp edi, {payload_bytes} - 48
+    cmp edi, {payload_bytes} - 48 - 16 * {is_c_call}
     jae 7f
 38: mov rdi, [rcx + rax * 8 + {values}]
     luge_put rdi
@@ -888,6 +936,41 @@
   .endif
     luge_restore r11, r10, r9, r8
     jmp 8f
+.endm
+
+// `Recorder::wake`. The registers are those of `luge_store`, and rdx is the time.
+.macro luge_wake
+    rdtsc
+    shl rdx, 32
+    or rdx, rax
+    mov r8d, [rcx + {commit}]
+    mov r9d, [rcx + {commit} + 4]
+    mov r10, [rcx + {last}]
+    mov r11, [rcx + {written}]
+    cmp r11, rsi
+    jae 31f
+    luge_store_entries
+6:  mov eax, {wake_tag}
+    luge_put rax
+    luge_put rdx, 1
+    mov rax, [rsp - 8]
+    luge_put rax, 2
+    mov rax, [rsp - 16]
+    luge_put rax, 3
+    shl r9, 32
+    lea r8, [r8 + r9 + 32]
+    mov [rcx + {commit}], r8
+    mov [rcx + {last}], r10
+    mov [rcx + {written}], rsi
+    inc qword ptr [rcx + {wakes}]
+    .cfi_remember_state
+    luge_done
+    luge_store_rarely
+.endm
+
+.macro luge_note_await
+    mov [rcx + {await_number}], rdi
+    luge_done
 .endm
 
 // `Recorder::attach`, for values of one word, and for text and bytes that need no cut. There is always at least one.
@@ -991,7 +1074,7 @@
   .irp name, queue_poll, test_jumped_to, find_stack, find_context, find_context_rarely, enter_counted
     .purgem luge_\name
   .endr
-  .irp name, exit_counted, match_distance
+  .irp name, exit_counted, match_distance, suspension, wake, note_await
     .purgem luge_\name
   .endr
 .endm

@@ -1,7 +1,10 @@
-//! The calls that were still open on each thread.
+//! The calls that were still open on each thread, and the futures that were pending.
+
+mod futures;
 
 use std::fmt;
 
+pub use futures::PendingFuture;
 use luge_format::Ticks;
 use serde::Serialize;
 
@@ -20,6 +23,8 @@ pub struct Stacks {
     pub health: Health,
     /// The threads that were in any call, or crashed.
     pub threads: Vec<ThreadStack>,
+    /// The futures that were pending, process by process. Each comes before those that it awaits.
+    pub futures: Vec<PendingFuture>,
 }
 
 /// One thread of [`Stacks`].
@@ -36,6 +41,8 @@ pub struct ThreadStack {
     pub thread: String,
     /// When the thread had this stack, since the trace began.
     pub at_ns: u64,
+    /// The same since the Unix epoch; `None` if the trace does not say.
+    pub at_wall_ns: Option<u64>,
     /// The crash or panic that the thread had then, if any.
     pub incident: Option<String>,
     /// How many calls are open outside those listed, of functions that the trace does not name.
@@ -137,6 +144,7 @@ fn stack(
         tid: thread.tid,
         thread: thread.name.clone(),
         at_ns,
+        at_wall_ns: trace.wall_ns(at_ns),
         incident: incident.map(|it| it.text.clone()),
         unlisted_calls,
         calls,
@@ -154,22 +162,30 @@ impl Stacks {
         let mut threads = threads.collect::<Result<Vec<_>, _>>()?;
         threads.retain(|it| !it.calls.is_empty() || it.unlisted_calls > 0 || it.incident.is_some());
         let is_at_end = trace.filter.window_ns.end == u64::MAX;
-        let health =
+        let mut health =
             if is_at_end { trace.health().clone() } else { trace.health().of_stored_calls() };
-        Ok(Self { schema: SCHEMA, health, threads })
+        let mut futures = Vec::new();
+        if trace.names().symbols().iter().any(|symbol| symbol.is_async) {
+            for selected in trace.processes() {
+                futures.extend(futures::of_process(&Pass::silent(trace), selected.process)?);
+            }
+            if !trace.filter.is_by_time() && health.missing_blocks > 0 {
+                health.warnings.extend(futures::warning_of_unlisted(trace, &futures)?);
+            }
+        }
+        Ok(Self { schema: SCHEMA, health, threads, futures })
     }
 }
 
 impl fmt::Display for Stacks {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if self.threads.is_empty() {
+        if self.threads.is_empty() && self.futures.is_empty() {
             return write_line(f, "No traced call was open.");
         }
-        for (index, ThreadStack { pid, tid, thread, at_ns, incident, unlisted_calls, calls, .. }) in
-            self.threads.iter().enumerate()
-        {
+        for (index, stack) in self.threads.iter().enumerate() {
+            let ThreadStack { pid, tid, thread, incident, unlisted_calls, calls, .. } = stack;
             f.write_str(if index == 0 { "" } else { "\n" })?;
-            let at = text::duration(*at_ns);
+            let at = text::moment(stack.at_ns, stack.at_wall_ns);
             write_line(f, &format!("Thread {thread}/{tid} of process {pid}, at {at}"))?;
             incident.iter().try_for_each(|text| write_line(f, &text.replace('\n', " ")))?;
             let mut table = Table::new(&["open for", "since", "call"], &["since"]);
@@ -186,6 +202,12 @@ impl fmt::Display for Stacks {
                 table.push([time(call.open_ns), time(call.start_ns), name]);
             }
             table.write(f)?;
+        }
+        for (index, of_process) in
+            self.futures.chunk_by(|a, b| (a.pid, a.at_ns) == (b.pid, b.at_ns)).enumerate()
+        {
+            f.write_str(if index + self.threads.len() == 0 { "" } else { "\n" })?;
+            futures::write(f, of_process)?;
         }
         Ok(())
     }

@@ -1,0 +1,136 @@
+//! Points `wake` and `wake_by_ref` in a waker's table of functions at thunks, and back.
+//!
+//! The table keeps its address, so no waker changes its identity. Nothing here allocates.
+
+use std::mem::transmute;
+use std::ops::Range;
+use std::task::{RawWaker, RawWakerVTable};
+
+use luge_sys::buffer::MappedList;
+
+use super::word::Word;
+use crate::loader::{Layout, Object};
+
+const TABLE_BYTES: u64 = size_of::<RawWakerVTable>() as u64;
+/// Copies of a table are looked for this far on either side. They belong to one crate, whose data lies together.
+const SEARCHED_BYTES: u64 = 512 << 10;
+
+/// The code that takes the place of wakers' functions.
+#[derive(Clone, Copy)]
+pub struct WakeThunks(fn(usize) -> Option<usize>);
+
+impl WakeThunks {
+    /// # Safety
+    /// Given the address of a waker's `wake` or `wake_by_ref`, `find` gives that of code which does all that the
+    /// function does, and which is never unmapped.
+    pub unsafe fn new(find: fn(usize) -> Option<usize>) -> Self {
+        Self(find)
+    }
+}
+
+/// The offsets of `wake`, `wake_by_ref` and `drop` in a table, which the language leaves open.
+fn function_offsets() -> [u64; 3] {
+    type Release = unsafe fn(*const ());
+    // SAFETY: a function pointer need only not be null, as long as it is not called. A table is four of them.
+    let words: [usize; 4] = unsafe {
+        let [wake, wake_by_ref, drop] = [1, 2, 3].map(|it| transmute::<usize, Release>(it));
+        let clone = transmute::<usize, unsafe fn(*const ()) -> RawWaker>(4);
+        transmute(RawWakerVTable::new(clone, wake, wake_by_ref, drop))
+    };
+    [1, 2, 3].map(|mark| 8 * words.iter().position(|&it| it == mark).unwrap_or(0) as u64)
+}
+
+#[derive(Clone, Copy)]
+struct Redirected {
+    word: Word,
+    original: u64,
+    thunk: u64,
+}
+
+/// The tables that have been redirected.
+#[derive(Default)]
+pub(crate) struct WakerTables {
+    /// The objects whose tables may be changed, as they are never unmapped.
+    objects: Vec<Layout<'static>>,
+    redirected: MappedList<Redirected>,
+}
+
+/// The read-only data around the table at `address`, in which its copies may lie.
+fn surroundings(object: Layout<'static>, address: u64) -> Range<u64> {
+    let relocated = object.segments(libc::PT_GNU_RELRO).map(|(range, _)| range);
+    let holder = object.segment_at(address);
+    let constant = holder.clone().filter(|(_, flags)| flags & libc::PF_W == 0).map(|it| it.0);
+    match (relocated.chain(constant).find(|range| range.contains(&address)), holder) {
+        (Some(range), Some((mapped, _))) => {
+            let start = range.start.max(mapped.start).max(address.saturating_sub(SEARCHED_BYTES));
+            start.next_multiple_of(8)..range.end.min(mapped.end).min(address + SEARCHED_BYTES)
+        }
+        _ => address..address + TABLE_BYTES,
+    }
+}
+
+impl WakerTables {
+    pub fn add_object(&mut self, object: &Object) {
+        self.objects.push(object.layout());
+    }
+
+    /// Redirects the table at `address`. Returns `None` if that is no table of a known object, or cannot be
+    /// changed.
+    ///
+    /// The compiler may give each codegen unit a copy of a constant, and so a waker's clone may have another
+    /// table than the waker. The copies are redirected too.
+    pub fn redirect(&mut self, address: u64, WakeThunks(find_thunk): WakeThunks) -> Option<()> {
+        let object = *self.objects.iter().find(|it| it.segment_at(address).is_some())?;
+        let offsets = function_offsets();
+        let [wake, wake_by_ref, drop] =
+            offsets.map(|offset| Word::at(object, address + offset).map(Word::get));
+        let functions = [wake?, wake_by_ref?, drop?];
+        let thunk_of = |function: u64| find_thunk(function as usize).map(|it| it as u64);
+        let is_code =
+            |function| object.segment_at(function).is_some_and(|it| it.1 & libc::PF_X != 0);
+        let is_redirected = |function| self.redirected.iter().any(|it| it.thunk == function);
+        if functions[..2].iter().all(|&it| is_redirected(it)) {
+            return Some(());
+        }
+        // A waker that does nothing shares its code with functions of any other kind that do nothing.
+        if !functions.into_iter().all(is_code) || functions[0] == functions[2] {
+            return None;
+        }
+        let thunks = [thunk_of(functions[0])?, thunk_of(functions[1])?];
+        let Range { start, end } = surroundings(object, address);
+        for copy in (start..=end.saturating_sub(TABLE_BYTES)).step_by(8) {
+            // SAFETY: the word is aligned, and lies in a readable segment.
+            let read = |offset| unsafe { ((copy + offset) as *const u64).read_volatile() };
+            if (0..3).all(|index| read(offsets[index]) == functions[index]) {
+                for index in 0..2 {
+                    let word = Word::at(object, copy + offsets[index])?;
+                    let slot =
+                        Redirected { word, original: functions[index], thunk: thunks[index] };
+                    // SAFETY: the promise of `WakeThunks::new`.
+                    unsafe { self.redirect_slot(slot) }?;
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// # Safety
+    /// The slot's thunk does all that its original does.
+    unsafe fn redirect_slot(&mut self, slot: Redirected) -> Option<()> {
+        // A slot that could not be listed could not be restored.
+        let listed = self.redirected.len();
+        self.redirected.push(slot);
+        self.redirected.get(listed)?;
+        // SAFETY: the caller's promise.
+        unsafe { slot.word.replace(slot.original, slot.thunk) }.ok().map(drop)
+    }
+
+    /// Undoes every [`Self::redirect`]. A thunk that cannot be taken out goes on calling its function.
+    pub fn restore(&mut self) {
+        for &Redirected { word, original, thunk } in self.redirected.iter() {
+            // SAFETY: this puts back what the slot held.
+            let _ = unsafe { word.replace(thunk, original) };
+        }
+        self.redirected.clear();
+    }
+}

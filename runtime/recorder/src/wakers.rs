@@ -1,0 +1,66 @@
+//! What a poll's exit learns from its waker: its task, and whether that task's wakes are recorded.
+//!
+//! A waker's *table* is its `RawWakerVTable`. The layers above redirect a table's functions to
+//! [thunks](crate::arch::wake_thunk) when a poll first shows the table.
+#![allow(unsafe_code)]
+
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+use core::task::Waker;
+
+/// How many tables are remembered. This is a power of two.
+pub(crate) const KNOWN_SLOTS: usize = 1024;
+/// Tables are at least this many bits of address apart.
+pub(crate) const TABLE_SHIFT: u32 = 5;
+/// The address of each table that has been seen, by its low bits, plus one if its wakes are recorded.
+pub(crate) static KNOWN_TABLES: [AtomicUsize; KNOWN_SLOTS] =
+    [const { AtomicUsize::new(0) }; KNOWN_SLOTS];
+
+/// Where a [`Waker`] has its data and its table, which the language leaves open.
+pub(crate) const DATA_OFFSET: usize = {
+    // SAFETY: a waker is two pointers, as the size that `transmute` checks here shows.
+    let words: [*const (); 2] = unsafe { core::mem::transmute(core::ptr::read(Waker::noop())) };
+    assert!(words[0].is_null() != words[1].is_null(), "only the data of this waker is null");
+    if words[0].is_null() { 0 } else { size_of::<usize>() }
+};
+pub(crate) const TABLE_OFFSET: usize = size_of::<usize>() - DATA_OFFSET;
+
+/// How a poll has ended, as its exit sled says. The word is 1 if the future is ready. Otherwise its low 48 bits
+/// are the address of the poll's waker, or zero, and the others are the number of the `.await`, or zero.
+#[derive(Clone, Copy)]
+pub struct PollEnd<'a> {
+    /// Whether the future has completed.
+    pub is_ready: bool,
+    pub(crate) waker: Option<&'a Waker>,
+    pub(crate) await_number: u16,
+}
+
+impl PollEnd<'_> {
+    /// # Safety
+    /// `word` is from an exit sled, which waits meanwhile.
+    #[inline(always)]
+    pub(crate) unsafe fn from_sled(word: usize) -> Self {
+        let (is_ready, address) = (word & 1 != 0, word << 16 >> 16);
+        let waker = core::ptr::with_exposed_provenance::<Waker>(if is_ready { 0 } else { address });
+        // SAFETY: the poll's context borrows that waker.
+        Self { is_ready, waker: unsafe { waker.as_ref() }, await_number: (word >> 48) as u16 }
+    }
+}
+
+/// Has the wakes of the table of `waker` recorded, if that can be. Returns whether they are. `redirect` is
+/// `Callbacks::on_waker_table`.
+pub(crate) fn follow(waker: &Waker, redirect: fn(usize) -> Option<bool>) -> bool {
+    let table = core::ptr::from_ref(waker.vtable()).expose_provenance();
+    let slot = &KNOWN_TABLES[(table >> TABLE_SHIFT) % KNOWN_SLOTS];
+    if let is_followed @ 0..=1 = slot.load(Relaxed) ^ table {
+        return is_followed == 1;
+    }
+    redirect(table).inspect(|&it| slot.store(table | usize::from(it), Relaxed)) == Some(true)
+}
+
+/// Forgets which tables have been seen.
+#[inline(never)]
+pub fn forget_tables() {
+    // A page that is only read stays unallocated.
+    KNOWN_TABLES.iter().filter(|it| it.load(Relaxed) != 0).for_each(|it| it.store(0, Relaxed));
+}

@@ -49,7 +49,10 @@ impl Recorder<'_> {
     pub fn on_slow_path(self, path: SlowPath, key: u32, work: impl FnOnce()) {
         let left = self.sampling.slow_events_left.get();
         self.sampling.slow_events_left.set(left.wrapping_sub(1));
-        let began = (left == 0).then(clock::now);
+        let began = (left == 0).then(|| {
+            self.sampling.preempted_ticks.set(0);
+            clock::now()
+        });
         work();
         if let Some(began) = began {
             self.charge_slow_path(path, key, began);
@@ -59,7 +62,8 @@ impl Recorder<'_> {
     #[cold]
     fn charge_slow_path(self, path: SlowPath, key: u32, began: Ticks) {
         let (session, now) = (self.session(), clock::now());
-        let inside = now.since(began).min(session.settings.rate.ticks(LONGEST_SLOW_PATH_NS));
+        let running = now.since(began).since(Ticks(self.sampling.preempted_ticks.get()));
+        let inside = running.min(session.settings.rate.ticks(LONGEST_SLOW_PATH_NS));
         let outside = match path {
             SlowPath::SavingEverything => session.overheads.saving_everything,
             SlowPath::CCall => session.overheads.c_call,
@@ -74,6 +78,14 @@ impl Recorder<'_> {
         // The budget counts a read of the clock for each event, and the sample took one more.
         let each = (inside.0 + outside.0).saturating_sub(2 * session.overheads.clock.0);
         session.ledger.add_slow_path(key >> ID_SHIFT, Ticks(each * events));
+    }
+
+    /// Notes that a reading of the CPU clock `took` that long. The kernel often preempts a thread as it returns from
+    /// one, which costs the program nothing extra. So a reading counts only for as long as the one before took.
+    pub fn note_reading(self, took: Ticks) {
+        let Sampling { latest_reading_ticks, preempted_ticks, .. } = &self.sampling;
+        preempted_ticks.add(took.0.saturating_sub(latest_reading_ticks.get()));
+        latest_reading_ticks.set(took.0);
     }
 
     /// If the fast path has timed the arguments of the innermost call, which is of `key`, charges for them.

@@ -37,7 +37,9 @@ impl Recorder<'_> {
         let (_own, rate) = (OwnCode::enter(), self.session().settings.rate);
         let earlier = self.tree_head.own_reading.get();
         let reading = CpuReading::exact(now, clock::thread_cpu_ns());
-        self.tree_head.own_reading.set(CpuReading { at: clock::now(), ..reading });
+        let returned = clock::now();
+        self.tree_head.own_reading.set(CpuReading { at: returned, ..reading });
+        self.note_reading(returned.since(now));
         self.reset_deadline();
         let (passed, waited) = (now.since(earlier.at).0, reading.waited_since(earlier, rate).0);
         // A reading of zero means that the kernel has refused the clock.

@@ -116,6 +116,10 @@ pub(crate) struct Sampling {
     pub arguments_skipped: Word,
     pub slow_events_skipped: Word,
     pub slow_path_sampled_at: Word,
+    /// How long the latest reading of the CPU clock took.
+    pub latest_reading_ticks: Word,
+    /// How long the thread has been preempted in such readings, since the slow path's sample began.
+    pub preempted_ticks: Word,
 }
 
 /// A thread's place in the registry.

@@ -54,3 +54,23 @@ fn a_launched_program_sheds_only_if_asked_to_and_a_budget_of_100_never() {
     program.command(&["briefly"]).env("LUGE_OPTIONS", options).succeeds();
     assert_eq!(program.report("trace.luge").function("budget::hot")["partial"], false);
 }
+
+#[test]
+fn processor_time_is_given_up_if_reading_it_takes_much_of_the_budget() {
+    let program = Program::new("napping").release().build();
+    let check = |has_cpu_time: bool| {
+        let report = program.report("trace.luge");
+        assert_eq!(report.0["whole_cpu_ns"].is_u64(), has_cpu_time, "{}", report.0);
+        assert_eq!(report.0["warnings"].to_string().contains("no processor time"), !has_cpu_time);
+        assert_eq!(report.number("napping::early", "calls"), 1);
+    };
+    for (budget, has_cpu_time) in [("100", true), ("0.5", false)] {
+        program.record(&["--timing", "all", "--budget", budget], &[]);
+        check(has_cpu_time);
+        for mode in ["stream", "flight"] {
+            let options = format!("mode={mode} timing=all budget={budget} output=trace.luge");
+            program.command(&[]).env("LUGE_OPTIONS", options).succeeds();
+            check(has_cpu_time);
+        }
+    }
+}

@@ -157,9 +157,13 @@ impl Index {
         let (sequence, time) = (header.sequence(), header.time());
         match kind {
             Kind::Process => {
-                recording.process = Some(process::Process::decode(payload)?);
-                recording.pid = source.pid;
-                recording.keep_latest();
+                let mut described = process::Process::decode(payload)?;
+                // Snapshots of one recording may be read in any order.
+                described.has_waits &= recording.process.as_ref().is_none_or(|it| it.has_waits);
+                (recording.process, recording.pid) = (Some(described), source.pid);
+                if sequence != process::CORRECTION {
+                    recording.keep_latest();
+                }
             }
             Kind::Functions => {
                 for (id, function) in Function::decode_all(payload)? {

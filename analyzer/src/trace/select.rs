@@ -180,8 +180,8 @@ impl Trace {
         let selected =
             Self::new(self.store.clone(), self.names.clone(), indexes, self.narrow(selection)?);
         if selected.clock() == Clock::Cpu && !selected.has_cpu_time() {
-            let cause = "the trace has no processor time, as XRay's logs and traces of format version 1 have \
-                         none; leave out `--clock cpu`, or record again";
+            let cause = "the trace has no processor time: it is XRay's or of format version 1, or the budget had no \
+                         room for it. Leave out `--clock cpu`, or record again with `--budget 100`";
             return Err(Error::Invalid(cause.into()));
         }
         Ok(selected)

@@ -5,6 +5,9 @@ use std::ops::Range;
 use crate::wire::{Cursor, Sink};
 use crate::{Anchor, Ticks};
 
+/// The sequence number of a block that corrects a [`Process`] in the middle of its file.
+pub const CORRECTION: u64 = 1;
+
 /// Who was recorded, and how. Written first.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Process {

@@ -58,6 +58,8 @@ pub struct Ledger {
     entries: Sparse<Entry>,
     /// The time in slow paths and in evaluating arguments, for all functions.
     function_ticks: AtomicU64,
+    /// The part of the time in slow paths that went on reading the CPU clock.
+    pub reading_ticks: AtomicU64,
     /// The time spent giving new threads their state.
     pub setup_ticks: AtomicU64,
     /// The time spent collecting the threads that have ended.
@@ -78,6 +80,7 @@ impl Ledger {
         Ok(Self {
             entries: Sparse::new(MAX_IDS)?,
             function_ticks: 0.into(),
+            reading_ticks: 0.into(),
             setup_ticks: 0.into(),
             sweep_ns: 0.into(),
             writer_ns: 0.into(),

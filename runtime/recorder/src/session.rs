@@ -72,6 +72,7 @@ pub struct Session {
     is_over: AtomicBool,
     /// Whether nothing will empty the ring any more.
     is_abandoned: AtomicBool,
+    reads_cpu_clock: AtomicBool,
     // A forked child that goes on recording changes the fields below.
     recording: AtomicU64,
     pid: AtomicU32,
@@ -97,6 +98,7 @@ impl Session {
             copies,
             is_over: false.into(),
             is_abandoned: false.into(),
+            reads_cpu_clock: true.into(),
             recording: 0.into(),
             pid: 0.into(),
             started: 0.into(),
@@ -142,6 +144,16 @@ impl Session {
     /// Whether a thread of this process samples the others.
     pub fn has_sampler(&self) -> bool {
         self.has_sampler.load(Relaxed)
+    }
+
+    /// Whether threads read their CPU clocks, to tell their waits from their work.
+    pub fn reads_cpu_clock(&self) -> bool {
+        self.reads_cpu_clock.load(Relaxed)
+    }
+
+    /// Has no thread read its CPU clock any more.
+    pub fn stop_reading_cpu_clock(&self) {
+        self.reads_cpu_clock.store(false, Relaxed);
     }
 
     /// Whether traced threads do the work of luge's own threads, of which there are none. A forked child may

@@ -9,7 +9,7 @@ use std::time::Duration;
 use luge_format::block::{Header, Kind, Source};
 use luge_format::function::Function;
 use luge_format::options::Options;
-use luge_format::process::Process;
+use luge_format::process::{CORRECTION, Process};
 use luge_format::{Anchor, Sink, TickRate, Ticks};
 use luge_recorder::session::Session;
 use luge_sys::buffer::MappedBuffer;
@@ -33,6 +33,9 @@ const MAX_WORD_CHARACTERS: usize = 1024;
 /// The room in a catalog's copies for warnings, and for the functions of libraries that are loaded later.
 const SPARE_BYTES: usize = 256 << 10;
 
+const NO_CPU_TIME: &str = "the trace has no processor time, as reading it took too much of the budget. \
+                           `--budget 100` keeps it";
+
 static CATALOG: Lock<Option<Catalog>> = Lock::new(None);
 
 /// The description of one recording. Loading a plugin only appends to its lists. A new filter adds
@@ -53,6 +56,9 @@ pub struct Announced {
     pub process: bool,
     /// How many functions the file's last list of skipped ones has.
     pub skipped: u64,
+    /// Whether the file's latest block of the process says that waits were measured.
+    claims_waits: bool,
+    has_warned_of_waits: bool,
     functions: usize,
     warnings: usize,
     refilters: u64,
@@ -76,8 +82,14 @@ impl Catalog {
     /// Appends the next block that the file lacks. Returns whether there was one.
     pub fn announce(&self, done: &mut Announced, source: Source, out: &mut MappedBuffer) -> bool {
         let header = |kind| Header::new(kind, source, 0, Ticks(0));
-        if !std::mem::replace(&mut done.process, true) {
-            header(Kind::Process).write(out, |out| self.process.encode(out));
+        if !done.process || done.claims_waits != self.process.has_waits {
+            let sequence = if done.process { CORRECTION } else { 0 };
+            (done.process, done.claims_waits) = (true, self.process.has_waits);
+            Header::new(Kind::Process, source, sequence, Ticks(0))
+                .write(out, |out| self.process.encode(out));
+        } else if !self.process.has_waits && !done.has_warned_of_waits {
+            done.has_warned_of_waits = true;
+            header(Kind::Warning).write(out, |out| out.put(NO_CPU_TIME.as_bytes()));
         } else if done.changes < partial::changes() {
             done.changes = partial::changes();
             let partial = self.functions.traced().filter_map(|(id, _)| partial::of(id));
@@ -174,8 +186,8 @@ pub fn add(session: &Session, matches: &mut Matches) {
 /// has no recording.
 pub fn begin_in_child(only_thread: OnlyThread, began: Option<Anchor>) {
     let Some(began) = began else { return drop(CATALOG.reset(only_thread, None)) };
-    // SAFETY: a child goes on recording only if no thread held the control lock, without which the
-    // catalog is only read.
+    // SAFETY: a child goes on recording only if no thread held the control lock, without which nothing
+    // but the flag `has_waits` is written.
     #[allow(unsafe_code)]
     if let Some(catalog) = &mut *unsafe { CATALOG.seize(only_thread) } {
         (catalog.process.calibration[1], catalog.process.black_box) = (began, message_store::id());

@@ -84,8 +84,10 @@ impl Recorder<'_> {
     /// one, which costs the program nothing extra. So a reading counts only for as long as the one before took.
     pub fn note_reading(self, took: Ticks) {
         let Sampling { latest_reading_ticks, preempted_ticks, .. } = &self.sampling;
-        preempted_ticks.add(took.0.saturating_sub(latest_reading_ticks.get()));
+        let cost = took.0.min(latest_reading_ticks.get());
         latest_reading_ticks.set(took.0);
+        preempted_ticks.add(took.0 - cost);
+        self.session().ledger.reading_ticks.fetch_add(cost, Relaxed);
     }
 
     /// If the fast path has timed the arguments of the innermost call, which is of `key`, charges for them.

@@ -25,6 +25,7 @@ impl Recorder<'_> {
     /// Takes the first reading of the CPU clock, as the thread joins a recording.
     pub fn begin_waits(self) {
         self.long_gap.set(self.session().settings.rate.ticks(*LONG_GAP_NS.end()).0);
+        self.sampling.latest_reading_ticks.set(0);
         self.take_waits(clock::now());
     }
 
@@ -36,13 +37,14 @@ impl Recorder<'_> {
     fn take_waits(self, now: Ticks) -> (u64, u64) {
         let (_own, rate) = (OwnCode::enter(), self.session().settings.rate);
         let earlier = self.tree_head.own_reading.get();
-        let reading = CpuReading::exact(now, clock::thread_cpu_ns());
+        let cpu_ns = if self.session().reads_cpu_clock() { clock::thread_cpu_ns() } else { 0 };
+        let reading = CpuReading::exact(now, cpu_ns);
         let returned = clock::now();
         self.tree_head.own_reading.set(CpuReading { at: returned, ..reading });
         self.note_reading(returned.since(now));
         self.reset_deadline();
         let (passed, waited) = (now.since(earlier.at).0, reading.waited_since(earlier, rate).0);
-        // A reading of zero means that the kernel has refused the clock.
+        // A reading of zero means that the budget or the kernel has refused the clock.
         let is_known = reading.cpu_ns != 0 && !self.is_absurd(passed);
         let has_waited = is_known && waited >= rate.ticks(SHORTEST_WAIT_NS).0;
         (passed, if has_waited { waited } else { 0 })

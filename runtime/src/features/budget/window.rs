@@ -67,6 +67,7 @@ struct Readings {
     processor_ns: u64,
     threads_ns: u64,
     writing_ns: u64,
+    cpu_clock_ns: u64,
 }
 
 impl Readings {
@@ -76,6 +77,10 @@ impl Readings {
             processor_ns: clock::process_cpu_ns(),
             threads_ns: session.ledger.threads_ns(session.settings.rate),
             writing_ns: session.ledger.writing_ns(),
+            cpu_clock_ns: session
+                .settings
+                .rate
+                .ns(Ticks(session.ledger.reading_ticks.load(Relaxed))),
         }
     }
 
@@ -85,6 +90,7 @@ impl Readings {
             processor_ns: self.processor_ns.saturating_sub(earlier.processor_ns),
             threads_ns: self.threads_ns.saturating_sub(earlier.threads_ns),
             writing_ns: self.writing_ns.saturating_sub(earlier.writing_ns),
+            cpu_clock_ns: self.cpu_clock_ns.saturating_sub(earlier.cpu_clock_ns),
         }
     }
 }
@@ -183,6 +189,12 @@ impl Window {
         let timed_before = count_timed(self);
         self.fit_threads(session, budget, passed, Remedy::Shed);
         self.fit_process(session, budget, passed, Remedy::Shed);
+        if session.reads_cpu_clock() && self.is_cpu_clock_dear(budget, passed) {
+            // The next window shows what must still be shed.
+            self.to_shed.clear();
+            give_up_cpu_time(session);
+            return true;
+        }
         // Counting loses no call, so a recording that has been over its budget keeps well clear of it.
         self.was_over_budget |= !self.to_shed.is_empty();
         let half = Budget::from_millionths(budget.millionths() / 2).unwrap_or(budget);
@@ -196,6 +208,17 @@ impl Window {
         let has_changed = !self.to_shed.is_empty() || count_timed(self) < timed_before;
         self.was_over_budget |= has_changed;
         has_changed
+    }
+
+    /// Whether the readings of the CPU clock took much of the budget, and much of what some function is to be shed
+    /// for. A thread that often waits reads the clock at its outermost traced call, whichever that is.
+    fn is_cpu_clock_dear(&self, budget: Budget, passed: Readings) -> bool {
+        const PARTS_OF_BUDGET: u64 = 8;
+        const PARTS_OF_FUNCTION: u64 = 4;
+        let allowed_ns = budget.of(passed.processor_ns.max(passed.wall_ns / LEAST_BUSY));
+        let mut costs = self.to_shed.iter().map(|&id| self.functions[id as usize].cost_ns);
+        passed.cpu_clock_ns > allowed_ns / PARTS_OF_BUDGET
+            && costs.any(|cost_ns| passed.cpu_clock_ns > cost_ns / PARTS_OF_FUNCTION)
     }
 
     fn list_functions(&mut self, session: &Session) -> Option<()> {
@@ -355,6 +378,14 @@ impl Window {
                 timing::set(load.id, Counting::Always);
             }
         }
+    }
+}
+
+/// Ends the readings of the CPU clock, and has the trace say so. Does nothing while another thread is in the way.
+fn give_up_cpu_time(session: &Session) {
+    if catalog::with_timeout(Duration::ZERO, |it| it.process.has_waits = false).is_some() {
+        session.stop_reading_cpu_clock();
+        catalog::publish_within(Duration::ZERO, session);
     }
 }
 

@@ -25,6 +25,7 @@ mod code;
 mod discovery;
 mod error;
 mod functions;
+mod known_wakers;
 mod loader;
 mod patcher;
 mod process;

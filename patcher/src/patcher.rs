@@ -101,6 +101,8 @@ pub fn find_obstacles(
 #[derive(Default)]
 pub struct Patcher {
     objects: Vec<Object>,
+    /// How many of the objects have been searched for wakers.
+    objects_with_wakers: usize,
     functions: FunctionTable,
     problems: Vec<String>,
     /// The functions whose loops would be counted as calls.
@@ -119,11 +121,21 @@ impl Patcher {
                     let name = object.name();
                     self.problems.push(format!("functions are left out, as {name} has {cause}"));
                 }
-                lock_sites().waker_tables.add_object(&object);
                 self.objects.push(object);
             }
         }
         self.objects.len() > known
+    }
+
+    /// Lets [`redirect_wakes`] change the tables of well-known executors in the objects so far, or with `takes_all`
+    /// those of any. The first call for an object reads its symbols.
+    pub fn allow_wakers(&mut self, takes_all: bool) {
+        for object in &self.objects[self.objects_with_wakers..] {
+            let known_functions = crate::known_wakers::functions(object);
+            lock_sites().waker_tables.add_object(object, known_functions);
+        }
+        self.objects_with_wakers = self.objects.len();
+        lock_sites().waker_tables.takes_all = takes_all;
     }
 
     fn add_attribute_sleds(&mut self, object: &Object) {

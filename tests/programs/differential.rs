@@ -452,7 +452,7 @@ fn run_script() {
 fn record(run: &str, min_duration: Option<Duration>) -> ! {
     luge::__private::FORCE_RUST_PATHS.store(run == "rust", Relaxed);
     clock::take_over();
-    let mut builder = luge::Recording::builder().only("*_traced").budget(100);
+    let mut builder = luge::Recording::builder().all_wakers().only("*_traced").budget(100);
     builder = IMPORTS.into_iter().fold(builder, luge::Builder::import);
     builder = min_duration.into_iter().fold(builder, luge::Builder::min_duration);
     let recording = builder.flight().unwrap();

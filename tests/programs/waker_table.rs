@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::task::{Context, Wake, Waker};
+use std::task::{Context, RawWaker, RawWakerVTable, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use luge::Recording;
@@ -30,7 +30,23 @@ fn functions(waker: &Waker) -> [usize; 4] {
     unsafe { black_box(std::ptr::from_ref(waker.vtable())).cast::<[usize; 4]>().read_volatile() }
 }
 
+/// The table of an executor that luge does not know, and that recognises its wakers by it.
+static OWN_TABLE: RawWakerVTable =
+    RawWakerVTable::new(|data| RawWaker::new(data, &OWN_TABLE), |_| _ = black_box(1), |_| _ = black_box(2), |_| ());
+
+fn check_unknown_executor() {
+    let waker = black_box(unsafe { Waker::new(std::ptr::null(), &OWN_TABLE) });
+    let own = functions(&waker);
+    for (builder, is_changed) in [(Recording::builder(), false), (Recording::builder().all_wakers(), true), (Recording::builder(), false)] {
+        let _recording = builder.flight().unwrap();
+        assert!(pin!(never()).poll(&mut Context::from_waker(&waker)).is_pending());
+        assert_eq!(functions(&waker) != own, is_changed);
+        assert!(is_changed || black_box(&waker).vtable() == &OWN_TABLE);
+    }
+}
+
 fn main() {
+    check_unknown_executor();
     let task = Arc::new(Task(AtomicU64::new(0)));
     let waker = black_box(Waker::from(task.clone()));
     let (own, earlier) = (functions(&waker), waker.clone());

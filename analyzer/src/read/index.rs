@@ -10,6 +10,7 @@ use luge_format::function::{Function, Partial};
 use luge_format::process::{self, Status};
 use luge_format::record::{Record, Records};
 use luge_format::skipped::Skipped;
+use luge_format::sled::WAKES_ID;
 use luge_format::switches::Switches;
 use luge_format::{Anchor, TickRate, Ticks, image};
 use rustc_hash::FxHashMap;
@@ -334,6 +335,7 @@ fn resolve((id, mut recording): (u64, FoundRecording)) -> Option<Process> {
         status,
         window_start: recording.window_start.filter(|&it| it > start.ticks).unwrap_or_default(),
         ids: FunctionIds::new(recording.symbols),
+        wakes_shed_at: recording.partial.remove(&WAKES_ID).flatten(),
         partial: recording.partial,
         skipped: recording.skipped.into_values().collect(),
         threads: resolved,

@@ -197,6 +197,10 @@ impl Health {
                 "stripped programs or libraries, whose functions go by their addresses: #. Give each \
                  one's unstripped build or debug file with `--symbols`",
             ),
+            (
+                count(|it| it.wakes_shed_at.is_some()),
+                "processes whose wakes were too many for the budget: #. Their later waits have no cause; `--budget 100` keeps all",
+            ),
             (all.of(Mishap::LostValue), "values lost in very deep calls: #"),
             (
                 all.of(Mishap::ClockStep),

@@ -29,6 +29,8 @@ pub(crate) struct Process {
     pub ids: FunctionIds,
     /// The ids that were traced for only a part of the recording, and when the budget shed each.
     pub partial: FxHashMap<u32, Option<Ticks>>,
+    /// When the budget first stopped the recording of wakes.
+    pub wakes_shed_at: Option<Ticks>,
     /// The functions that could not be traced, for all or a part of it.
     pub skipped: Vec<luge_format::skipped::Skipped>,
     pub warnings: Vec<String>,

@@ -81,7 +81,7 @@ impl<'a, 'b> Explainer<'a, 'b> {
             count: 1,
             total_ns: duration_ns,
             suspended_at,
-            has_wakes: timeline[pause.before].suspension.is_some_and(|it| it.has_wakes),
+            has_wakes: timeline.has_wakes(pause),
             is_suspended_again: pause.after.is_some_and(|it| !timeline.has_any_progressed(it)),
             is_given_up: pause.after.is_some_and(|it| timeline.has_any_progressed(it))
                 && timeline.ended_suspensions(pause).is_empty(),

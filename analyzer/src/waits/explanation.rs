@@ -237,7 +237,9 @@ impl Wait {
         let Some((not_ready_ns, ready_ns)) = self.not_ready_ns.zip(self.ready_ns) else {
             let why = match self.has_wakes {
                 true => "no wake was seen",
-                false => "the wakes of this task were not recorded",
+                false => {
+                    "the wakes of this task were not recorded; an unknown executor or a stripped program needs `--all-wakers`"
+                }
             };
             return vec![(1, why.into())];
         };

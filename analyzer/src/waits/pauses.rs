@@ -58,13 +58,20 @@ impl Timeline<'_> {
         self.first_wake(task, since..pause.end)
     }
 
+    /// Whether any wake during `pause` would have been recorded.
+    pub fn has_wakes(&self, pause: Pause) -> bool {
+        let began = self[pause.before].start;
+        let is_cut = self.process.wakes_shed_at.is_some_and(|it| (began..pause.end).contains(&it));
+        !is_cut && self[pause.before].suspension.is_some_and(|it| it.has_wakes)
+    }
+
     /// When the future of `pause` became ready, if that is known.
     pub fn ready_since(&self, pause: Pause) -> Option<Ticks> {
         // An executor may hold back the wake of a task that has yielded.
         if self.innermost_suspensions(pause.before).iter().any(|&it| self.is_yield(it)) {
             return Some(pause.start);
         }
-        let was_dropped = pause.after.is_none() && self[pause.before].suspension?.has_wakes;
+        let was_dropped = pause.after.is_none() && self.has_wakes(pause);
         let woken = self.wake_of(pause).map(|it| it.wake.time.max(pause.start));
         woken.or(was_dropped.then_some(pause.end))
     }

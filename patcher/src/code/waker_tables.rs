@@ -1,6 +1,6 @@
 //! Points `wake` and `wake_by_ref` in a waker's table of functions at thunks, and back.
 //!
-//! The table keeps its address, so no waker changes its identity. Nothing here allocates.
+//! The table keeps its address, so `will_wake` says what it did. Neither redirecting nor restoring allocates.
 
 use std::mem::transmute;
 use std::ops::Range;
@@ -50,28 +50,28 @@ struct Redirected {
 /// The tables that have been redirected.
 #[derive(Default)]
 pub(crate) struct WakerTables {
-    /// The objects whose tables may be changed, as they are never unmapped.
-    objects: Vec<Layout<'static>>,
+    /// The objects whose tables may be changed, as they are never unmapped, each with its known functions.
+    objects: Vec<(Layout<'static>, Vec<u64>)>,
+    /// Whether tables are changed whose functions are not among the [known ones](crate::known_wakers).
+    pub takes_all: bool,
     redirected: MappedList<Redirected>,
 }
 
-/// The read-only data around the table at `address`, in which its copies may lie.
-fn surroundings(object: Layout<'static>, address: u64) -> Range<u64> {
+/// The read-only data around the table at `address`, in which its copies may lie. `None` if it is writable.
+fn surroundings(object: Layout<'static>, address: u64) -> Option<Range<u64>> {
     let relocated = object.segments(libc::PT_GNU_RELRO).map(|(range, _)| range);
     let holder = object.segment_at(address);
     let constant = holder.clone().filter(|(_, flags)| flags & libc::PF_W == 0).map(|it| it.0);
-    match (relocated.chain(constant).find(|range| range.contains(&address)), holder) {
-        (Some(range), Some((mapped, _))) => {
-            let start = range.start.max(mapped.start).max(address.saturating_sub(SEARCHED_BYTES));
-            start.next_multiple_of(8)..range.end.min(mapped.end).min(address + SEARCHED_BYTES)
-        }
-        _ => address..address + TABLE_BYTES,
-    }
+    let (range, (mapped, _)) =
+        (relocated.chain(constant).find(|it| it.contains(&address))?, holder?);
+    let start = range.start.max(mapped.start).max(address.saturating_sub(SEARCHED_BYTES));
+    Some(start.next_multiple_of(8)..range.end.min(mapped.end).min(address + SEARCHED_BYTES))
 }
 
 impl WakerTables {
-    pub fn add_object(&mut self, object: &Object) {
-        self.objects.push(object.layout());
+    /// Lets the tables of `object` be changed. Its `known_functions` are in order.
+    pub fn add_object(&mut self, object: &Object, known_functions: Vec<u64>) {
+        self.objects.push((object.layout(), known_functions));
     }
 
     /// Redirects the table at `address`. Returns `None` if that is no table of a known object, or cannot be
@@ -80,7 +80,8 @@ impl WakerTables {
     /// The compiler may give each codegen unit a copy of a constant, and so a waker's clone may have another
     /// table than the waker. The copies are redirected too.
     pub fn redirect(&mut self, address: u64, WakeThunks(find_thunk): WakeThunks) -> Option<()> {
-        let object = *self.objects.iter().find(|it| it.segment_at(address).is_some())?;
+        let &(object, ref known) =
+            self.objects.iter().find(|it| it.0.segment_at(address).is_some())?;
         let offsets = function_offsets();
         let [wake, wake_by_ref, drop] =
             offsets.map(|offset| Word::at(object, address + offset).map(Word::get));
@@ -96,8 +97,11 @@ impl WakerTables {
         if !functions.into_iter().all(is_code) || functions[0] == functions[2] {
             return None;
         }
+        if !self.takes_all && functions[..2].iter().all(|it| known.binary_search(it).is_err()) {
+            return None;
+        }
         let thunks = [thunk_of(functions[0])?, thunk_of(functions[1])?];
-        let Range { start, end } = surroundings(object, address);
+        let Range { start, end } = surroundings(object, address)?;
         for copy in (start..=end.saturating_sub(TABLE_BYTES)).step_by(8) {
             // SAFETY: the word is aligned, and lies in a readable segment.
             let read = |offset| unsafe { ((copy + offset) as *const u64).read_volatile() };

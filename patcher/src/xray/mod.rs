@@ -3,7 +3,7 @@
 //! Nothing in memory points to the table or names its functions, so each object's file is read.
 
 mod loops;
-mod object_file;
+pub(crate) mod object_file;
 
 use std::ffi::CString;
 use std::hash::BuildHasher;

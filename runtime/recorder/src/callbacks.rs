@@ -41,9 +41,9 @@ pub struct Callbacks {
     pub on_deadline: fn(&Session) -> Duration,
     /// A call, a future or a poll has taken long enough to be heard of.
     pub on_slow_call: fn(SlowCall),
-    /// A poll has shown a waker whose table lies at this address. Returns whether its wakes are recorded from
-    /// now on, or `None` to be asked again.
-    pub on_waker_table: fn(usize) -> Option<bool>,
+    /// A poll has shown a waker whose table lies at this address. The closure is told whether its wakes are
+    /// recorded from now on, while that cannot change. If it is not told, the question comes again.
+    pub on_waker_table: fn(usize, &dyn Fn(bool)),
     /// A thread has passed a sled, and found no session.
     pub on_idle_event: fn(),
     /// A child has passed a sled before luge's fork handler has run. Returns whether that is still to come.

@@ -4,6 +4,7 @@
 //! [thunks](crate::arch::wake_thunk) when a poll first shows the table.
 #![allow(unsafe_code)]
 
+use core::cell::Cell;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 use core::task::Waker;
@@ -49,13 +50,23 @@ impl PollEnd<'_> {
 
 /// Has the wakes of the table of `waker` recorded, if that can be. Returns whether they are. `redirect` is
 /// `Callbacks::on_waker_table`.
-pub(crate) fn follow(waker: &Waker, redirect: fn(usize) -> Option<bool>) -> bool {
+pub(crate) fn follow(waker: &Waker, redirect: fn(usize, &dyn Fn(bool))) -> bool {
+    /// The fast path looks only in the first of a table's slots.
+    const SLOTS_PER_TABLE: usize = 8;
     let table = core::ptr::from_ref(waker.vtable()).expose_provenance();
-    let slot = &KNOWN_TABLES[(table >> TABLE_SHIFT) % KNOWN_SLOTS];
-    if let is_followed @ 0..=1 = slot.load(Relaxed) ^ table {
-        return is_followed == 1;
+    let first = table >> TABLE_SHIFT;
+    let slots = (first..first + SLOTS_PER_TABLE).map(|index| &KNOWN_TABLES[index % KNOWN_SLOTS]);
+    if let Some(known) = slots.clone().map(|slot| slot.load(Relaxed) ^ table).find(|&it| it <= 1) {
+        return known == 1;
     }
-    redirect(table).inspect(|&it| slot.store(table | usize::from(it), Relaxed)) == Some(true)
+    let answer = Cell::new(false);
+    redirect(table, &|is_followed| {
+        answer.set(is_followed);
+        if let Some(slot) = slots.clone().find(|slot| slot.load(Relaxed) == 0) {
+            slot.store(table | usize::from(is_followed), Relaxed);
+        }
+    });
+    answer.get()
 }
 
 /// Forgets which tables have been seen.

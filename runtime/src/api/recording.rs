@@ -122,6 +122,13 @@ impl Builder {
         self
     }
 
+    /// Records the wakes of any executor, and not only of those that luge knows by their symbols. An executor
+    /// that recognises its wakers by comparing their tables with `==` then no longer does.
+    pub fn all_wakers(mut self) -> Self {
+        self.options.all_wakers = true;
+        self
+    }
+
     /// Counts and times shorter calls, but does not store them. The default is a microsecond, except that
     /// every call of an import is then stored.
     pub fn min_duration(mut self, duration: Duration) -> Self {

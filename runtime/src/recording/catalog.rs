@@ -10,6 +10,7 @@ use luge_format::block::{Header, Kind, Source};
 use luge_format::function::Function;
 use luge_format::options::Options;
 use luge_format::process::{CORRECTION, Process};
+use luge_format::sled::WAKES_ID;
 use luge_format::{Anchor, Sink, TickRate, Ticks};
 use luge_recorder::session::Session;
 use luge_sys::buffer::MappedBuffer;
@@ -92,7 +93,8 @@ impl Catalog {
             header(Kind::Warning).write(out, |out| out.put(NO_CPU_TIME.as_bytes()));
         } else if done.changes < partial::changes() {
             done.changes = partial::changes();
-            let partial = self.functions.traced().filter_map(|(id, _)| partial::of(id));
+            let ids = self.functions.traced().map(|(id, _)| id).chain([WAKES_ID]);
+            let partial = ids.filter_map(partial::of);
             header(Kind::Partial).write(out, |out| partial.for_each(|it| it.encode(out)));
         } else if done.refilters < self.refilters {
             // Some functions may have been left out when the names were written.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use luge_format::control::Status;
 use luge_format::function::Origin;
 use luge_format::options::Options;
+use luge_format::sled::WAKES_ID;
 use luge_format::{TickRate, Ticks};
 use luge_recorder::session::Session;
 use luge_recorder::shared::{self, Activation};
@@ -285,9 +286,12 @@ impl Recording {
     ) -> Result<Matches, Error> {
         let mut matches = selection.matches(&self.filter);
         let (switching, mut changed, mut on) = (Switching::wait(), Vec::new(), Vec::new());
+        if revives_shed {
+            plan::revive(WAKES_ID);
+        }
         for (&new, &old) in matches.functions.ids.iter().zip(self.patched.ids.iter()) {
             let id = new.max(old);
-            let is_revived = revives_shed && plan::is_shed(id);
+            let is_revived = revives_shed && id != WAKES_ID && plan::is_shed(id);
             if is_revived {
                 plan::revive(id);
             }

@@ -148,7 +148,7 @@ pub fn prepare(selection: &mut Selection, request: &mut Request) -> Result<Parts
     let calibration = arch::calibrate();
     sampler::set_needed(false);
     selection.set_times_all(!options.may_count_calls());
-    selection.set_records_wakes(!options.no_waits);
+    selection.choose_wakes(options);
     skipped::forget();
     // Sleds are patched one by one, so they all do nothing until the session is active.
     selection.switch_on(&mut matches)?;

@@ -11,7 +11,7 @@ use luge_format::sites::Role;
 use luge_format::skipped::{Obstacle, Skipped, warnings};
 use luge_format::sled::WAKES_ID;
 use luge_patcher::{Hook, Imported, Object, Patcher};
-use luge_recorder::{arch, ids, plan, shared};
+use luge_recorder::{arch, ids, plan, shared, wakers};
 use luge_sys::wait;
 
 use super::fork_gate::NoFork;
@@ -97,6 +97,8 @@ pub struct Selection {
     times_all: bool,
     /// Whether the recording wants wakes.
     records_wakes: bool,
+    /// Whether it wants those of any executor.
+    takes_all_wakers: bool,
 }
 
 /// The hook of a sled while its function is recorded or queried. Unless the recording `times_all` calls, the
@@ -269,9 +271,9 @@ impl Selection {
         }
     }
 
-    /// Says whether the recording that is about to start wants wakes.
-    pub fn set_records_wakes(&mut self, records_wakes: bool) {
-        self.records_wakes = records_wakes;
+    /// Says which wakes the recording that is about to start wants.
+    pub fn choose_wakes(&mut self, options: &Options) {
+        (self.records_wakes, self.takes_all_wakers) = (!options.no_waits, options.all_wakers);
     }
 
     pub fn has_consumer(&self, consumer: Consumer) -> bool {
@@ -360,6 +362,9 @@ impl Selection {
             is_recording && self.records_wakes && !self.recorded.is_empty(),
         );
         let functions = self.patcher.functions().clone();
+        if plan::is_recorded(WAKES_ID) && functions.iter().any(|it| it.is_async) {
+            self.patcher.allow_wakers(self.takes_all_wakers);
+        }
         let hook = |place: usize, role| {
             let (id, origin) = (*self.ids.get(place)?, functions.get(place)?.origin);
             let is_wanted = plan::wants(id, role);
@@ -370,6 +375,8 @@ impl Selection {
             arming::handler_hook(role, origin, id).or_else(traced)
         };
         let no_fork = NoFork::wait();
+        // A table that was refused may be wanted now.
+        wakers::forget_tables();
         // Another thread has the sites only for a moment.
         wait::wait_until(Duration::from_secs(1), &mut || wakes::restore_unless_wanted(&no_fork));
         let skipped = self.patcher.apply(hook);

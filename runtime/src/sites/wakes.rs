@@ -10,15 +10,19 @@ use luge_sys::OwnCode;
 use super::fork_gate::NoFork;
 
 /// See `Callbacks::on_waker_table`.
-pub fn follow_table(address: usize) -> Option<bool> {
+pub fn follow_table(address: usize, answer: &dyn Fn(bool)) {
+    let _own = OwnCode::enter();
     // Whoever restores the tables has changed the plan before, and holds this guard too.
-    let (_own, _no_fork) = (OwnCode::enter(), NoFork::try_now()?);
+    let Some(_no_fork) = NoFork::try_now() else { return };
     if !plan::is_recorded(WAKES_ID) {
-        return Some(false);
+        return answer(false);
     }
     // SAFETY: a thunk ends with a jump to its function, and the recorder's object has been pinned.
     #[allow(unsafe_code)]
-    luge_patcher::redirect_wakes(address, unsafe { WakeThunks::new(arch::wake_thunk) })
+    let thunks = unsafe { WakeThunks::new(arch::wake_thunk) };
+    if let Some(is_redirected) = luge_patcher::redirect_wakes(address, thunks) {
+        answer(is_redirected);
+    }
 }
 
 /// Puts the wakers back, unless the recording wants their wakes. Returns `false` if it is worth trying again.

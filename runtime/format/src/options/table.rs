@@ -170,6 +170,8 @@ options! {
     switches: bool, ["switches", Recording, parse_flag, print_flag, flag];
     /// Do not record what async functions wait for, so that no waker is redirected and no short poll is stored
     no_waits: bool, ["no_waits", Recording, parse_flag, print_flag, flag];
+    /// Record the wakes of any executor, even in a stripped program. This breaks one that compares wakers' tables with `==`
+    all_wakers: bool, ["all_wakers", Recording, parse_flag, print_flag, flag];
     /// Count and time shorter calls, but do not store them; 0 stores every call [default: 1us; 0 for imports]
     min_duration: Option<Duration>,
         ["min_duration" = "DUR", Recording, parse_duration, print_duration, flag];

@@ -383,9 +383,10 @@ impl Window {
 
 /// Ends the readings of the CPU clock, and has the trace say so. Does nothing while another thread is in the way.
 fn give_up_cpu_time(session: &Session) {
-    if catalog::with_timeout(Duration::ZERO, |it| it.process.has_waits = false).is_some() {
+    if catalog::with_timeout(Duration::ZERO, |it| it.process.has_waits = false).is_some()
+        && catalog::publish_within(Duration::ZERO, session)
+    {
         session.stop_reading_cpu_clock();
-        catalog::publish_within(Duration::ZERO, session);
     }
 }
 
@@ -401,10 +402,9 @@ fn try_shed(session: &Session, ids: &[u32]) -> bool {
     if session.is_over() || limit::get() == Budget::UNLIMITED {
         return true;
     }
-    // Each suspension says for itself whether its wakes are recorded.
     let functions = ids.strip_prefix(&[WAKES_ID]).unwrap_or(ids);
     record::begin_change(functions);
-    partial::mark(functions, Some(clock::now()));
+    partial::mark(ids, Some(clock::now()));
     ids.iter().for_each(|&id| plan::shed(id));
     let is_done = arming::disarm_unwanted();
     record::end_change(&[]);

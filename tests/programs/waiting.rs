@@ -173,6 +173,34 @@ async fn unordered() {
     while all.next().await.is_some() {}
 }
 
+#[instrument_sled]
+async fn hasty(sent: oneshot::Sender<()>) {
+    sleep(SLOW * 2).await;
+    _ = sent.send(());
+}
+
+/// One party ends the longer pause at the macro's `.await`, and another the last.
+#[instrument_sled]
+async fn both() {
+    let ((early, first), (late, second)) = (oneshot::channel(), oneshot::channel());
+    let (go, told) = oneshot::channel();
+    let _tasks = (spawn(hasty(early)), spawn(async { (told.await, sleep(BRIEF).await, last(late).await).2 }));
+    _ = tokio::join!(async { (first.await, go.send(())) }, second);
+}
+
+#[instrument_sled]
+async fn last(sent: oneshot::Sender<()>) {
+    _ = sent.send(());
+}
+
+/// The sender is not traced, and an unrelated call has just ended on its worker.
+#[instrument_sled]
+async fn bystander() {
+    let (sent, receiver) = oneshot::channel();
+    let _task = spawn(async { (nap(SLOW).await, _ = sent.send(())).1 });
+    receiver.await.unwrap();
+}
+
 #[instrument_sled(args(id))]
 async fn stuck(id: u32) {
     forever().await;
@@ -245,6 +273,8 @@ async fn run(case: String) {
         "join" => join().await,
         "select" => select().await,
         "unordered" => unordered().await,
+        "both" => both().await,
+        "bystander" => bystander().await,
         "cancelled" => cancelled().await,
         "early_wake" => early_wake().await,
         "stuck" => {

@@ -103,6 +103,12 @@ fn among_concurrent_futures_the_one_that_ends_last_is_the_cause() {
 }
 
 #[test]
+fn nobody_is_blamed_on_weak_evidence() {
+    assert_path("both", &["the last was ended by last, and the longest by hasty"]);
+    assert_path("bystander", &["`receiver.await`", "for code that is not traced"]);
+}
+
+#[test]
 fn a_wake_before_the_poll_returns_leaves_no_time_that_is_not_ready() {
     let program = program();
     for executor in EXECUTORS {

@@ -180,11 +180,14 @@ impl<'a, 'b> Explainer<'a, 'b> {
         let has_ended =
             |job: &CallIndex| !matches!(timeline[*job].poll, Some((_, Outcome::Pending)));
         let job = match waker.kind {
-            WakerKind::End | WakerKind::Call => last.filter(has_ended),
-            WakerKind::Untraced if !is_worker => last,
-            WakerKind::Itself => None,
+            WakerKind::End => last.filter(has_ended),
+            // What a worker ran last may belong to any task.
+            WakerKind::Call | WakerKind::Untraced if !is_worker => last,
+            WakerKind::Call | WakerKind::Itself => None,
             _ => {
-                waker.held_up_by = self.hold_ups(wake.thread, &before, detail);
+                // When a timer was due is unknown, so only what fills most of the wait is suspected.
+                let most = Detail { least: detail.least.max(length(&before) / 2), ..detail };
+                waker.held_up_by = self.hold_ups(wake.thread, &before, most);
                 None
             }
         };
@@ -317,7 +320,11 @@ impl<'a, 'b> Explainer<'a, 'b> {
             if let Some(longest) =
                 parts.iter().max_by_key(|it| length(&it.time)).filter(|_| total >= detail.least)
             {
-                let wait = self.wait(longest.pause, &longest.time, detail);
+                let mut wait = self.wait(longest.pause, &longest.time, detail);
+                if let Some(last) = parts.iter().max_by_key(|it| it.time.end) {
+                    let shallow = Detail { depth: MOST_DEPTH, ..detail };
+                    wait.compare_with_last(&self.wait(last.pause, &last.time, shallow));
+                }
                 waits.push(Wait {
                     count: parts
                         .iter()

@@ -40,6 +40,10 @@ pub struct Wait {
     /// When the `.await` began to wait. That may be some polls before the wait's own start.
     #[serde(skip)]
     pub(crate) since_ns: u64,
+    /// Who ended the last of those waits, if that was another. Either may be the cause: a loop that awaits again
+    /// looks like a future that was polled for another's sake.
+    #[serde(skip)]
+    pub(crate) last_waker: Option<String>,
 }
 
 /// A place where a future can be suspended.
@@ -202,6 +206,17 @@ impl Waker {
 }
 
 impl Wait {
+    /// Notes who has ended the `last` wait at this one's `.await`, unless this one's own end got past it.
+    pub(crate) fn compare_with_last(&mut self, last: &Self) {
+        let identity = |it: &Waker| (it.kind, it.party.as_ref().map(|party| party.name.clone()));
+        if self.is_suspended_again
+            && self.woken_by.as_ref().map(identity) != last.woken_by.as_ref().map(identity)
+        {
+            self.last_waker =
+                Some(last.woken_by.as_ref().map_or("no known wake".into(), Waker::who));
+        }
+    }
+
     pub(crate) fn places(&self) -> String {
         const SHOWN: usize = 2;
         let shown = Vec::from_iter(self.suspended_at.iter().take(SHOWN).map(Await::to_string));
@@ -224,6 +239,13 @@ impl Wait {
                 format!("{waited}, ready while its worker was in {ran}")
             }
             _ if self.ready_ns > self.not_ready_ns => format!("{waited}, mostly ready but not run"),
+            (Some(waker), _) if self.last_waker.is_some() => {
+                let last = self.last_waker.as_deref().unwrap_or_default();
+                format!(
+                    "{waited}; the last was ended by {last}, and the longest by {}",
+                    waker.who()
+                )
+            }
             (Some(waker), _) if self.is_given_up => {
                 format!("{waited}, and gave that up when woken by {}", waker.main_cause())
             }
@@ -251,6 +273,13 @@ impl Wait {
             vec![(1, format!("{not_ready}, until woken by {} on {}", waker.who(), waker.thread))];
         if self.is_suspended_again {
             lines.push((2, "the next poll left it at the same `.await`".into()));
+        }
+        lines.extend(
+            self.last_waker.iter().map(|it| (2, format!("the last wait there was ended by {it}"))),
+        );
+        if self.start_ns.saturating_sub(self.since_ns) > self.duration_ns / 10 {
+            let earlier = duration(self.start_ns - self.since_ns);
+            lines.push((2, format!("since that `.await` began, {earlier} before this wait:")));
         }
         if self.is_given_up {
             lines.push((2, "the next poll went on without what it awaited".into()));

@@ -22,8 +22,8 @@ pub const NONE_STORED: &str = "the trace stores no such calls. If `luge report` 
 const NONE_CALLED: &str = "the trace is empty: no such function was called while it was recorded. \
                            Check the filters against `luge list BINARY`, and that the program \
                            reached those functions";
-const NO_FUTURES: &str = "the trace has no whole future of those functions. It has none if it was recorded with \
-                          `--no-waits`, or by an earlier release";
+const NO_FUTURES: &str = "the trace has no whole future of those functions. `luge stacks` lists those that are \
+                          still pending. A trace from `--no-waits` or an earlier release has none";
 
 pub fn list(binary: &Path, filter: &ListFilter, json: bool) -> Result {
     print_listing(Listing::of(binary)?, filter, json)

@@ -70,7 +70,10 @@ fn greatest_wait(call: &SlowCall) -> Option<Wait> {
     }
     let (total_ns, count, _, longest) =
         by_await.into_values().max_by_key(|it| (it.0, it.3.start_ns))?;
-    Some(Wait { total_ns, count, ..longest.clone() })
+    let mut greatest = Wait { total_ns, count, ..longest.clone() };
+    greatest
+        .compare_with_last(call.waits.iter().rfind(|it| it.suspended_at == longest.suspended_at)?);
+    Some(greatest)
 }
 
 /// What most of the time of a future comes down to, which ran for `running_ns`. `None` if that is unknown.

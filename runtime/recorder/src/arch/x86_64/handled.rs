@@ -75,7 +75,8 @@ unsafe extern "C" fn dispatch(life: *mut u64, end: usize, number: u32, stack: us
             record::event(event);
         }
     } else if plan::wants(id, role) {
-        let entry_point = if is_exit { queries::poll_exit } else { queries::poll_enter };
+        let entry_point: unsafe extern "C" fn(_, _, _, _) =
+            if is_exit { queries::poll_exit } else { queries::poll_enter };
         // SAFETY: the caller's promise.
         unsafe { entry_point(&mut *life, end, key, stack) };
     }

@@ -1,7 +1,8 @@
 //! Lists the source files that the `luge` command embeds, to compile the runtime for a project.
 //!
-//! `sources/` links to what no registry has: the workspace's manifest, its lock file and `c/`. A manifest
-//! there ends in `.in`, or Cargo would take its folder for another package and leave it out.
+//! `sources/` links to what no registry has: the workspace's manifest, its lock file, `c/`, and the
+//! sleds for tokio's tasks. A manifest there ends in `.in`, or Cargo would take its folder for another package
+//! and leave it out.
 //!
 //! The runtime's crates are those that the manifest names under `[workspace.dependencies]`. A published
 //! package has no such crates beside it, so its command takes their published versions instead.

@@ -148,7 +148,7 @@ impl FunctionTable {
     }
 
     /// Adds a function that is known to be new, and returns its index.
-    fn push(&mut self, function: Function<'static>) -> u32 {
+    pub fn push(&mut self, function: Function<'static>) -> u32 {
         let all = Arc::make_mut(&mut self.all);
         let (index, symbol_hash) = (all.len() as u32, hash(function.symbol));
         all.push(function);

@@ -27,16 +27,18 @@ mod error;
 mod functions;
 mod known_wakers;
 mod loader;
+mod object_file;
 mod patcher;
 mod process;
 mod xray;
 
-pub use code::{Hook, WakeThunks};
+pub use code::{CloneThunks, Hook, WakeThunks};
 pub use discovery::{Imported, imports, objects_with_sleds};
 pub use error::Error;
 pub use loader::Object;
 pub use patcher::{
-    Patcher, Skipped, disarm, find_obstacles, is_in_use, redirect_wakes, restore_wakes,
+    Patcher, Skipped, disarm, find_obstacles, is_in_use, redirect_known_wakers, redirect_wakes,
+    restore_wakes,
 };
 pub use process::{
     build_id, is_in_program, is_linked_statically, loaded, loads, may_call_any, pin_object_at,

@@ -8,7 +8,10 @@ use luge_format::sites::Role;
 use luge_format::skipped::Obstacle;
 use luge_sys::proc_status;
 
-use crate::code::{self, GotSlots, Hook, Segment, Site, ThreadCheck, WakeThunks, WakerTables};
+use crate::code::{
+    self, CloneThunks, GotSlots, Hook, Segment, Site, ThreadCheck, WakeThunks, WakerObject,
+    WakerTables,
+};
 use crate::discovery::Imported;
 use crate::error::Error;
 use crate::functions::FunctionTable;
@@ -62,7 +65,12 @@ pub fn redirect_wakes(address: usize, thunks: WakeThunks) -> Option<bool> {
     Some(SITES.try_lock().ok()?.waker_tables.redirect(address as u64, thunks).is_some())
 }
 
-/// Undoes every [`redirect_wakes`]. Returns `false`, and does nothing, while the sites are in use.
+/// Redirects the wakes and the clones of all wakers that [`Patcher::allow_wakers`] has found.
+pub fn redirect_known_wakers(wakes: WakeThunks, clones: CloneThunks) {
+    lock_sites().waker_tables.redirect_known(wakes, clones);
+}
+
+/// Undoes every [`redirect_wakes`] and [`redirect_known_wakers`]. Returns `false`, and does nothing, while the sites are in use.
 pub fn restore_wakes() -> bool {
     SITES.try_lock().map(|mut sites| sites.waker_tables.restore()).is_ok()
 }
@@ -101,8 +109,6 @@ pub fn find_obstacles(
 #[derive(Default)]
 pub struct Patcher {
     objects: Vec<Object>,
-    /// How many of the objects have been searched for wakers.
-    objects_with_wakers: usize,
     functions: FunctionTable,
     problems: Vec<String>,
     /// The functions whose loops would be counted as calls.
@@ -130,12 +136,16 @@ impl Patcher {
     /// Lets [`redirect_wakes`] change the tables of well-known executors in the objects so far, or with `takes_all`
     /// those of any. The first call for an object reads its symbols.
     pub fn allow_wakers(&mut self, takes_all: bool) {
-        for object in &self.objects[self.objects_with_wakers..] {
-            let known_functions = crate::known_wakers::functions(object);
-            lock_sites().waker_tables.add_object(object, known_functions);
-        }
-        self.objects_with_wakers = self.objects.len();
-        lock_sites().waker_tables.takes_all = takes_all;
+        let searched = lock_sites().waker_tables.objects.len();
+        let new = Vec::from_iter(self.objects.iter().skip(searched).map(WakerObject::read));
+        let tables = &mut lock_sites().waker_tables;
+        tables.objects.extend(new);
+        tables.takes_all = takes_all;
+    }
+
+    /// Adds a function that has no sites, whose events come from elsewhere. Returns its index.
+    pub fn adopt_without_sites(&mut self, function: Function<'static>) -> usize {
+        self.functions.push(function) as usize
     }
 
     fn add_attribute_sleds(&mut self, object: &Object) {

@@ -2,7 +2,7 @@
 
 use luge_format::process::Loaded;
 
-use crate::loader::{for_each_object, pin_objects};
+use crate::loader::{Object, for_each_object, pin_objects};
 
 /// The program's GNU build id, which is empty if it has none.
 pub fn build_id() -> Vec<u8> {
@@ -40,9 +40,9 @@ pub fn is_in_program(address: usize) -> bool {
     found
 }
 
-/// Keeps the object that holds `address` loaded for good. Takes the loader's lock.
-pub fn pin_object_at(address: usize) {
-    pin_objects(&|_, layout| layout.segment_at(address as u64).is_some());
+/// Keeps the object that holds `address` loaded for good, and returns it. Takes the loader's lock.
+pub fn pin_object_at(address: usize) -> Option<Object> {
+    pin_objects(&|_, layout| layout.segment_at(address as u64).is_some()).pop()
 }
 
 /// Whether the program was linked statically, and so imports nothing.

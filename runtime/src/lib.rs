@@ -29,7 +29,7 @@
 //! The default feature, `runtime`, has all that a program can do. A smaller program takes `record`, which
 //! is `Recording`, `LUGE_OPTIONS` and `luge record`, and adds any of `budget`, `crashes`, `handlers`,
 //! `imports`, `live`, `messages`, `queries` and `triggers`. The features `log` and `tracing` feed the black
-//! box from those crates.
+//! box from those crates, and `tracing` also takes spans for calls.
 //!
 //! Luge records on x86-64 Linux. On any other target, under Miri, and with `--cfg luge_off` in
 //! `RUSTFLAGS`, there are no sleds or messages, and starting a recording fails as unsupported.
@@ -129,6 +129,7 @@ pub fn dump(path: impl AsRef<std::path::Path>) -> Result<(), Error> {
 #[doc = include_str!("../../docs/live.md")]
 #[doc = include_str!("../../docs/messages.md")]
 #[doc = include_str!("../../docs/queries.md")]
+#[doc = include_str!("../../docs/waits.md")]
 struct Manual;
 
 /// What the macros expand to. Nothing in here is stable.

@@ -88,6 +88,7 @@ const UNSAFE_MODULES: &[(&str, &[&str])] = &[
             "crate::features::queries::statics",
             "crate::features::queries::thread",
             "crate::features::queries::turn",
+            "crate::features::spans::clones",
             "crate::output::arena",
             "crate::output::byte_queue",
             "crate::output::drainer",

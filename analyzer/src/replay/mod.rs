@@ -139,7 +139,8 @@ pub trait Visitor {
     fn suspend(&mut self, _: Self::CallState, _: Suspension) {}
     /// Is told of a wake, with the state of the innermost call if there is one.
     fn wake(&mut self, _: Option<Self::CallState>, _: Wake) {}
-    /// Is told of any future that is dropped unfinished, even if its first poll was not recorded.
+    /// Is told of any future that is dropped unfinished, even if its first poll was not recorded, and of any
+    /// span that has closed.
     fn future_cancelled(&mut self, _: FutureId, _: Ticks) {}
     /// Is told how many more calls are open at the end, of functions that the trace does not name.
     fn unlisted_at_end(&mut self, _: u32) {}

@@ -163,7 +163,8 @@ impl<'a, V: Visitor> Handler for Replay<'a, V> {
 
     fn future_cancelled(&mut self, id: u32, future: FutureId, now: Ticks) {
         self.visitor.future_cancelled(future, now);
-        self.end_future(self.symbol(id), future, now, true);
+        let symbol = self.symbol(id);
+        self.end_future(symbol, future, now, !symbol.is_span());
     }
 }
 

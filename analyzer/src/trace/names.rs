@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use luge_format::filter::Glob;
-use luge_format::function::{Function, Origin};
+use luge_format::function::{Function, FunctionKind, Origin};
 use luge_format::symbol::{bare_name, merged_name};
 use luge_format::xray;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -55,6 +55,7 @@ pub(crate) struct Symbol {
     pub index: usize,
     /// The index of the symbol's function in [`Names::functions`].
     pub function: usize,
+    pub kind: FunctionKind,
     pub is_async: bool,
     /// Whether the function is async code with the compiler's sleds, whose calls are polls.
     pub counts_polls: bool,
@@ -71,6 +72,15 @@ pub(crate) struct Symbol {
 }
 
 impl Symbol {
+    pub fn is_span(&self) -> bool {
+        self.kind == FunctionKind::Span
+    }
+
+    /// Whether nothing tells the function's `.await`s apart, so that each wait may be at another.
+    pub fn hides_awaits(&self) -> bool {
+        self.kind != FunctionKind::Function
+    }
+
     /// The names of the arguments and then of the results.
     pub fn value_names(&self) -> impl Iterator<Item = &str> {
         self.arguments.iter().chain(&self.results).map(String::as_str)
@@ -199,6 +209,7 @@ impl Names {
         let symbol = Symbol {
             index: index as usize,
             function: self.intern(name),
+            kind: function.kind(),
             is_async: function.is_async,
             counts_polls: function.counts_polls,
             declared: self.builds.add(function),

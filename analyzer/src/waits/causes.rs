@@ -307,7 +307,11 @@ impl<'a, 'b> Explainer<'a, 'b> {
         let (timeline, mut by_await) = (self.timeline, BTreeMap::<_, Vec<PartOfPause>>::new());
         for part in parts {
             let place = |&poll: &CallIndex| {
-                (timeline[poll].symbol.index, timeline[poll].suspension.map(|it| it.await_number))
+                // The waits of a span or a task may be at any `.await`, so they go by the code that woke it.
+                let symbol = timeline[poll].symbol;
+                let wake = timeline.wake_of(part.pause).filter(|_| symbol.hides_awaits());
+                let number = timeline[poll].suspension.map(|it| it.await_number);
+                (symbol.index, number, wake.map(|it| it.wake.return_address))
             };
             by_await
                 .entry(timeline.suspensions_of(part.pause).first().map(place))

@@ -54,14 +54,17 @@ pub struct Await {
     pub name: String,
     /// The function's file.
     pub file: Option<String>,
-    /// The line of the `.await`; `None` if a macro hides it.
+    /// The line of the `.await`; `None` if a macro hides it, and in a span or a task.
     pub line: Option<u32>,
     /// What is awaited, without its arguments; `None` likewise.
     pub awaited: Option<String>,
+    /// Whether this stands for any `.await` inside a span or a task.
+    #[serde(skip)]
+    pub(crate) may_be_any: bool,
 }
 
 /// What has woken a future.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum WakerKind {
@@ -137,6 +140,7 @@ impl Await {
         let file = self.file.as_deref().and_then(|path| path.rsplit('/').next()).unwrap_or("line");
         match self.awaited.as_ref().zip(self.line) {
             Some((awaited, line)) => format!("`{awaited}.await` at {file}:{line}"),
+            None if self.may_be_any => "an `.await`".into(),
             None => "an `.await` in a macro".into(),
         }
     }
@@ -165,6 +169,11 @@ impl fmt::Display for Activity {
 const GUESS: &str = " [a guess]";
 
 impl Waker {
+    /// What tells this waker from others, whichever call of its function it is.
+    pub(crate) fn identity(&self) -> (WakerKind, Option<&str>) {
+        (self.kind, self.party.as_ref().map(|party| party.name.as_str()))
+    }
+
     /// Who it is, in a few words.
     fn who(&self) -> String {
         let who = match (self.kind, &self.party) {
@@ -208,9 +217,9 @@ impl Waker {
 impl Wait {
     /// Notes who has ended the `last` wait at this one's `.await`, unless this one's own end got past it.
     pub(crate) fn compare_with_last(&mut self, last: &Self) {
-        let identity = |it: &Waker| (it.kind, it.party.as_ref().map(|party| party.name.clone()));
         if self.is_suspended_again
-            && self.woken_by.as_ref().map(identity) != last.woken_by.as_ref().map(identity)
+            && self.woken_by.as_ref().map(Waker::identity)
+                != last.woken_by.as_ref().map(Waker::identity)
         {
             self.last_waker =
                 Some(last.woken_by.as_ref().map_or("no known wake".into(), Waker::who));
@@ -259,6 +268,9 @@ impl Wait {
         let Some((not_ready_ns, ready_ns)) = self.not_ready_ns.zip(self.ready_ns) else {
             let why = match self.has_wakes {
                 true => "no wake was seen",
+                false if self.suspended_at.iter().any(|it| it.may_be_any) => {
+                    "its wake is unknown, as no waker of a known executor was seen there"
+                }
                 false => {
                     "the wakes of this task were not recorded; an unknown executor or a stripped program needs `--all-wakers`"
                 }

@@ -96,7 +96,13 @@ impl Timeline<'_> {
 
     /// Whether `poll` has taken its future further than the poll before.
     fn has_progressed(&self, poll: CallIndex) -> bool {
-        self.previous_poll(poll).is_none_or(|it| self.await_number(it) != self.await_number(poll))
+        let Some(previous) = self.previous_poll(poll) else { return true };
+        // A wake can have been meant for no other future, if its task was suspended in only this one.
+        let is_alone = || {
+            self.job_of(previous).is_some_and(|job| self.innermost_suspensions(job) == [previous])
+        };
+        self.await_number(previous) != self.await_number(poll)
+            || (self[poll].symbol.hides_awaits() && is_alone())
     }
 
     /// Whether any future has got further in `poll`.
@@ -157,6 +163,7 @@ impl Timeline<'_> {
             file: source.map(|source| source.file.to_string()),
             line: listed.map(|(line, _)| *line),
             awaited: listed.map(|(_, text)| text.clone()),
+            may_be_any: self[poll].symbol.hides_awaits(),
         }
     }
 }

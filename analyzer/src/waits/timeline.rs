@@ -137,7 +137,10 @@ impl KeptCall<'_> {
     }
 
     fn is_poll(&self) -> bool {
-        self.symbol.is_async || self.symbol.counts_polls
+        match self.symbol.is_span() {
+            true => self.poll.is_some(),
+            false => self.symbol.is_async || self.symbol.counts_polls,
+        }
     }
 }
 
@@ -204,7 +207,10 @@ impl Visitor for Reader<'_, '_> {
     fn leave(&mut self, call: &Call, index: CallIndex) {
         let Timeline { calls, polls, threads, .. } = self.timeline;
         let (callees_end, kept) = (calls.len(), &mut calls[index]);
-        kept.has_poll |= kept.is_poll();
+        // A span is of plain code, unless it has had a waker or has been entered before.
+        let is_async_span = kept.suspension.is_some_and(|it| it.has_wakes)
+            || call.poll.is_some_and(|(future, _)| future.born != call.start);
+        kept.has_poll |= if kept.symbol.is_span() { is_async_span } else { kept.is_poll() };
         let (caller, has_poll) = (kept.caller, kept.has_poll);
         if callees_end > index + 1 || self.interest.takes(call) {
             (kept.callees_end, kept.end, kept.args) = (callees_end, call.end, call.arguments());
@@ -260,11 +266,43 @@ impl<'a> Timeline<'a> {
             let mut reader = Reader { timeline: &mut timeline, interest, thread };
             pass.every_call(process, described, &mut reader)?;
         }
-        timeline.find_jobs(interest);
         let Self { calls, wakes, polls, .. } = &mut timeline;
         wakes.sort_by_key(|it| (it.wake.task, it.wake.time));
         polls.values_mut().for_each(|polls| polls.sort_by_key(|&it| calls[it].start));
+        timeline.end_closed_spans();
+        timeline.find_jobs(interest);
+        timeline.threads.iter_mut().for_each(|it| it.wakes_between_jobs.sort());
         Ok(timeline)
+    }
+
+    /// Makes each span that has closed look like a future that has completed, or else like a plain call.
+    fn end_closed_spans(&mut self) {
+        for (future, end) in self.cancellations.clone() {
+            let polls = self.polls_of(future);
+            let Some(&last) = polls.last() else { continue };
+            if !self[last].symbol.is_span() || self[last].end < end {
+                continue;
+            }
+            let is_plain = polls.len() == 1 && self[last].start == future.born;
+            let completed = self.previous_poll(last).filter(|&it| self.is_drop_after(last, it));
+            for poll in completed.into_iter().chain([last]) {
+                self.calls[poll].poll = (!is_plain).then_some((future, Outcome::Ready));
+                self.calls[poll].suspension = None;
+            }
+            self.cancellations.remove(&future);
+        }
+    }
+
+    /// Whether the `last` poll of a span only drops its future, which has completed in the `previous` one.
+    fn is_drop_after(&self, last: CallIndex, previous: CallIndex) -> bool {
+        const AT_ONCE_NS: u64 = 200_000;
+        let (last_start, earlier) = (self[last].start, &self[previous]);
+        let wake =
+            earlier.suspension.and_then(|it| self.first_wake(it.task, earlier.end..last_start));
+        earlier.callees_end == last
+            && earlier.thread == self[last].thread
+            && wake.is_none()
+            && self.ns(last_start.since(earlier.end).0) < AT_ONCE_NS
     }
 
     fn find_jobs(&mut self, interest: &Interest) {

@@ -20,5 +20,5 @@ pub use hook::Hook;
 pub(crate) use rewrite::{ThreadCheck, disarm, retarget, rewrite};
 pub(crate) use segment::{Segment, Site};
 pub(crate) use tables::{attribute_segments, xray_segments};
-pub use waker_tables::WakeThunks;
-pub(crate) use waker_tables::WakerTables;
+pub use waker_tables::{CloneThunks, WakeThunks};
+pub(crate) use waker_tables::{WakerObject, WakerTables};

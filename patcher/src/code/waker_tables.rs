@@ -1,4 +1,5 @@
-//! Points `wake` and `wake_by_ref` in a waker's table of functions at thunks, and back.
+//! Points `wake` and `wake_by_ref` in a waker's table of functions at thunks, and back. Its `clone` may get a
+//! thunk too.
 //!
 //! The table keeps its address, so `will_wake` says what it did. Neither redirecting nor restoring allocates.
 
@@ -9,6 +10,7 @@ use std::task::{RawWaker, RawWakerVTable};
 use luge_sys::buffer::MappedList;
 
 use super::word::Word;
+use crate::known_wakers::{KnownFunctions, Part};
 use crate::loader::{Layout, Object};
 
 const TABLE_BYTES: u64 = size_of::<RawWakerVTable>() as u64;
@@ -28,16 +30,62 @@ impl WakeThunks {
     }
 }
 
-/// The offsets of `wake`, `wake_by_ref` and `drop` in a table, which the language leaves open.
-fn function_offsets() -> [u64; 3] {
+/// A waker's `clone`.
+type CloneFunction = unsafe fn(*const ()) -> RawWaker;
+
+/// The code that takes the place of wakers' `clone`.
+#[derive(Clone, Copy)]
+pub struct CloneThunks(fn(usize) -> Option<CloneFunction>);
+
+impl CloneThunks {
+    /// # Safety
+    /// Given the address of a waker's `clone`, `find` gives a function which does all that that one does, and which
+    /// is never unmapped.
+    pub unsafe fn new(find: fn(usize) -> Option<CloneFunction>) -> Self {
+        Self(find)
+    }
+}
+
+/// The offsets of `wake`, `wake_by_ref`, `drop` and `clone` in a table, which the language leaves open.
+fn function_offsets() -> [u64; 4] {
     type Release = unsafe fn(*const ());
     // SAFETY: a function pointer need only not be null, as long as it is not called. A table is four of them.
     let words: [usize; 4] = unsafe {
         let [wake, wake_by_ref, drop] = [1, 2, 3].map(|it| transmute::<usize, Release>(it));
-        let clone = transmute::<usize, unsafe fn(*const ()) -> RawWaker>(4);
+        let clone = transmute::<usize, CloneFunction>(4);
         transmute(RawWakerVTable::new(clone, wake, wake_by_ref, drop))
     };
-    [1, 2, 3].map(|mark| 8 * words.iter().position(|&it| it == mark).unwrap_or(0) as u64)
+    [1, 2, 3, 4].map(|mark| 8 * words.iter().position(|&it| it == mark).unwrap_or(0) as u64)
+}
+
+/// An object whose tables may be changed, as it is never unmapped.
+pub(crate) struct WakerObject {
+    layout: Layout<'static>,
+    known: KnownFunctions,
+    /// The tables whose `clone`, `wake` and `wake_by_ref` are all known.
+    known_tables: Vec<u64>,
+}
+
+impl WakerObject {
+    /// Reads the symbols of `object`, and searches its relocated data for the tables of known wakers.
+    pub fn read(object: &Object) -> Self {
+        let (layout, known) = (object.layout(), KnownFunctions::of(object));
+        let [wake, wake_by_ref, _, clone] = function_offsets();
+        let parts = [(clone, Part::Clone), (wake, Part::Wake), (wake_by_ref, Part::WakeByRef)];
+        let mut known_tables = Vec::new();
+        for (relocated, _) in layout.segments(libc::PT_GNU_RELRO) {
+            let Some((mapped, _)) = layout.segment_at(relocated.start) else { continue };
+            let last = relocated.end.min(mapped.end).saturating_sub(TABLE_BYTES);
+            for table in (relocated.start.next_multiple_of(8)..=last).step_by(8) {
+                // SAFETY: the word is aligned, and lies in a readable segment.
+                let read = |offset| unsafe { ((table + offset) as *const u64).read_volatile() };
+                if parts.iter().all(|&(offset, part)| known.has(read(offset), part)) {
+                    known_tables.push(table);
+                }
+            }
+        }
+        Self { layout, known, known_tables }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -50,8 +98,7 @@ struct Redirected {
 /// The tables that have been redirected.
 #[derive(Default)]
 pub(crate) struct WakerTables {
-    /// The objects whose tables may be changed, as they are never unmapped, each with its known functions.
-    objects: Vec<(Layout<'static>, Vec<u64>)>,
+    pub objects: Vec<WakerObject>,
     /// Whether tables are changed whose functions are not among the [known ones](crate::known_wakers).
     pub takes_all: bool,
     redirected: MappedList<Redirected>,
@@ -69,9 +116,30 @@ fn surroundings(object: Layout<'static>, address: u64) -> Option<Range<u64>> {
 }
 
 impl WakerTables {
-    /// Lets the tables of `object` be changed. Its `known_functions` are in order.
-    pub fn add_object(&mut self, object: &Object, known_functions: Vec<u64>) {
-        self.objects.push((object.layout(), known_functions));
+    /// Redirects every known table, and its `clone` too. This serves futures whose polls do not show their wakers.
+    pub fn redirect_known(&mut self, wakes: WakeThunks, CloneThunks(find_clone): CloneThunks) {
+        let [wake, wake_by_ref, _, clone] = function_offsets();
+        for index in 0..self.objects.len() {
+            for place in 0..self.objects[index].known_tables.len() {
+                let WakerObject { layout, ref known_tables, .. } = self.objects[index];
+                let table = known_tables[place];
+                let mut redirect = |offset, find_thunk: &dyn Fn(usize) -> Option<usize>| {
+                    let word = Word::at(layout, table + offset).filter(|it| !it.is_writable())?;
+                    let original = word.get();
+                    if self.redirected.iter().any(|it| it.thunk == original) {
+                        return Some(());
+                    }
+                    let thunk = find_thunk(original as usize)? as u64;
+                    // SAFETY: the promises of `WakeThunks::new` and `CloneThunks::new`.
+                    unsafe { self.redirect_slot(Redirected { word, original, thunk }) }
+                };
+                // A clone is taken as a sign that the wakes of its waker are recorded.
+                if redirect(wake, &wakes.0).and_then(|()| redirect(wake_by_ref, &wakes.0)).is_some()
+                {
+                    redirect(clone, &|original| find_clone(original).map(|it| it as usize));
+                }
+            }
+        }
     }
 
     /// Redirects the table at `address`. Returns `None` if that is no table of a known object, or cannot be
@@ -80,10 +148,10 @@ impl WakerTables {
     /// The compiler may give each codegen unit a copy of a constant, and so a waker's clone may have another
     /// table than the waker. The copies are redirected too.
     pub fn redirect(&mut self, address: u64, WakeThunks(find_thunk): WakeThunks) -> Option<()> {
-        let &(object, ref known) =
-            self.objects.iter().find(|it| it.0.segment_at(address).is_some())?;
+        let &WakerObject { layout: object, ref known, .. } =
+            self.objects.iter().find(|it| it.layout.segment_at(address).is_some())?;
         let offsets = function_offsets();
-        let [wake, wake_by_ref, drop] =
+        let [wake, wake_by_ref, drop, _] =
             offsets.map(|offset| Word::at(object, address + offset).map(Word::get));
         let functions = [wake?, wake_by_ref?, drop?];
         let thunk_of = |function: u64| find_thunk(function as usize).map(|it| it as u64);
@@ -97,7 +165,9 @@ impl WakerTables {
         if !functions.into_iter().all(is_code) || functions[0] == functions[2] {
             return None;
         }
-        if !self.takes_all && functions[..2].iter().all(|it| known.binary_search(it).is_err()) {
+        let is_known =
+            known.has(functions[0], Part::Wake) || known.has(functions[1], Part::WakeByRef);
+        if !self.takes_all && !is_known {
             return None;
         }
         let thunks = [thunk_of(functions[0])?, thunk_of(functions[1])?];

@@ -3,7 +3,6 @@
 //! Nothing in memory points to the table or names its functions, so each object's file is read.
 
 mod loops;
-pub(crate) mod object_file;
 
 use std::ffi::CString;
 use std::hash::BuildHasher;
@@ -17,10 +16,10 @@ use luge_format::symbol::Named;
 use luge_format::xray::{self, Body, Instrumented, Sled};
 use rustc_hash::FxBuildHasher;
 
-use self::object_file::{Fingerprint, ObjectFile};
 use crate::arch::back_edge::BackEdge;
 use crate::functions::{XrayFunction, leak};
 use crate::loader::{Demangler, Layout, Object, ObjectMemory, for_each_object};
+use crate::object_file::{self, Fingerprint, ObjectFile};
 use crate::process::loads;
 
 /// Whether an object's memory holds what looks like an entry of the table. This is for an object whose
@@ -101,8 +100,7 @@ pub(crate) fn read(
     demangler: Demangler,
 ) -> Result<(Table, Vec<XrayFunction>), &'static str> {
     let (bias, build_id) = (object.layout().bias(), object.layout().build_id());
-    let ObjectFile { path, mut binary, raw } =
-        ObjectFile::find(object.path(), &Fingerprint::of(object.layout())).ok_or(NO_FILE)?;
+    let ObjectFile { path, mut binary, raw } = ObjectFile::of(object).ok_or(NO_FILE)?;
     let addresses = binary.xray_table().ok_or(NO_FILE)?;
     let address = bias.wrapping_add(addresses.start);
     let table = object
@@ -114,7 +112,6 @@ pub(crate) fn read(
         return Err(NO_FILE);
     }
     let functions = xray::functions(table, addresses.start);
-    let path = path.canonicalize().unwrap_or(path);
     let symbols = binary
         .with_symbols(&path, &object_file::open)
         .name_functions(&functions, &|symbol| demangler.demangle(symbol));

@@ -12,7 +12,7 @@ pub struct Function<'a> {
     pub symbol: &'a [u8],
     /// File, chosen name, argument names and result names, split by [`Function::FIELD_END`]. For one of the
     /// compiler's, the path and the build id of its [object](Function::object) follow. For an async function with
-    /// the attribute, its [awaits](Function::awaits) do.
+    /// the attribute, its [awaits](Function::awaits) and its [kind](Function::kind) do.
     pub detail: &'a [u8],
     /// The line of an annotated function's name.
     pub line: u32,
@@ -24,6 +24,19 @@ pub struct Function<'a> {
     pub counts_polls: bool,
     /// How the function comes to be traced.
     pub origin: Origin,
+}
+
+/// What a function stands for. Spans and tasks are described as async functions with the attribute.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FunctionKind {
+    /// A function of the source.
+    #[default]
+    Function,
+    /// A span of the `tracing` crate. Each time that the span is entered is a poll which leaves it pending. Its
+    /// end is stored as a cancellation, at the time of its last exit.
+    Span,
+    /// The tasks that an executor makes of one type of future. The symbol has that type as its argument.
+    Task,
 }
 
 /// The program or library that a function of the compiler's lies in.
@@ -58,9 +71,28 @@ impl<'a> Function<'a> {
     /// Ends each field of `detail` but the last.
     pub const FIELD_END: u8 = 0x1f;
 
+    fn raw_field(&self, index: usize) -> &[u8] {
+        self.detail.split(|&byte| byte == Self::FIELD_END).nth(index).unwrap_or_default()
+    }
+
     fn field(&self, index: usize) -> String {
-        let field = self.detail.split(|&byte| byte == Self::FIELD_END).nth(index);
-        String::from_utf8_lossy(field.unwrap_or_default()).into_owned()
+        String::from_utf8_lossy(self.raw_field(index)).into_owned()
+    }
+
+    /// The [`Function::detail`] of a span called `name` in `file`, which has those `fields`.
+    pub fn span_detail(file: &str, name: &str, fields: &[String]) -> String {
+        let end = char::from(Self::FIELD_END);
+        let [file, name] = [file, name].map(|it| it.replace(end, " "));
+        format!("{file}{end}{name}{end}{}{end}{end}{end}span", fields.join(","))
+    }
+
+    /// What the function stands for.
+    pub fn kind(&self) -> FunctionKind {
+        match self.raw_field(5) {
+            b"span" if self.is_async => FunctionKind::Span,
+            b"task" if self.is_async => FunctionKind::Task,
+            _ => FunctionKind::Function,
+        }
     }
 
     /// An annotated function's source file, a compiled one's program or library, or an import's signature.
@@ -73,6 +105,7 @@ impl<'a> Function<'a> {
         let (chosen, symbol) = (self.field(1), String::from_utf8_lossy(self.symbol));
         match self.origin {
             _ if !chosen.is_empty() => chosen,
+            _ if self.kind() == FunctionKind::Task => symbol::task_name(&symbol),
             Origin::Attribute => symbol::function_name(&symbol),
             Origin::Compiler => match xray::split_address_symbol(self.symbol) {
                 Some((_, address)) => xray::address_name(&self.file(), address),
@@ -84,7 +117,7 @@ impl<'a> Function<'a> {
 
     /// Whether the attribute gave it a name in place of its path.
     pub fn has_chosen_name(&self) -> bool {
-        !self.field(1).is_empty()
+        !self.raw_field(1).is_empty() && self.kind() == FunctionKind::Function
     }
 
     /// The file that its [`address`](Self::address) is in, if it is one of the compiler's and that is known.

@@ -521,6 +521,14 @@ impl Query {
         self.needs
     }
 
+    /// Whether any `return:` or `poll:` probe reads a value, whichever functions it comes to have.
+    pub(crate) fn reads_values_at_exits(&self) -> bool {
+        let mut matchers = self.binder().matchers.into_iter();
+        let mut sites = (0..self.site_count()).filter_map(|site| self.site(site));
+        matchers.any(|it| [probe::RETURN, probe::POLL].contains(&it.kind) && !it.values.is_empty())
+            || sites.any(|site| site.keeps_arguments)
+    }
+
     pub fn timers(&self) -> &[(Timer, u16)] {
         &self.bytecode.timers
     }

@@ -28,6 +28,20 @@ pub struct Value<'a> {
 }
 
 impl<'a> Value<'a> {
+    /// Keeps the place of a field of a span that has no value yet. It has no record.
+    pub const ABSENT: Self = Self { code: u64::MAX, words: [0; 2], borrow: PhantomData };
+
+    /// A number, or any other value of a type that borrows nothing.
+    pub fn number(of: Type, bits: u128) -> Self {
+        let of = if matches!(of, Type::Str | Type::Bytes) { Type::Pointer } else { of };
+        Self { code: of as u64, words: [bits as u64, (bits >> 64) as u64], borrow: PhantomData }
+    }
+
+    /// A slice of bytes.
+    pub fn bytes(bytes: &'a [u8]) -> Self {
+        Self { code: Type::Bytes as u64, ..Self::text(bytes) }
+    }
+
     /// A value of at most one word. Text has no such form, and so becomes its pointer.
     pub(crate) fn word(code: u8, bits: u64) -> Self {
         let is_slice = code == Type::Str as u8 || code == Type::Bytes as u8;
@@ -35,7 +49,8 @@ impl<'a> Value<'a> {
         Self { code: code.into(), words: [bits, 0], borrow: PhantomData }
     }
 
-    pub(crate) fn text(bytes: &'a [u8]) -> Self {
+    /// Text, whose `bytes` need not be whole characters.
+    pub fn text(bytes: &'a [u8]) -> Self {
         let words = [bytes.as_ptr() as u64, bytes.len() as u64];
         Self { code: Type::Str as u64, words, borrow: PhantomData }
     }
@@ -68,6 +83,7 @@ impl<'a> Value<'a> {
             STR | BYTES => unsafe { core::slice::from_raw_parts(low as *const u8, high as usize) },
             U128 | I128 => &wide,
             ..=LAST_OF_ONE_WORD => &wide[..8],
+            u64::MAX => return 0,
             _ => &[],
         };
         let kept = whole.get(..MAX_VALUE_BYTES).unwrap_or(whole);

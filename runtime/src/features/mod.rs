@@ -28,6 +28,8 @@ pub mod live;
 pub mod messages;
 #[cfg(feature = "queries")]
 pub mod queries;
+#[cfg(feature = "tracing")]
+pub mod spans;
 #[cfg(feature = "triggers")]
 pub mod triggers;
 
@@ -84,5 +86,7 @@ pub fn register_all() {
             "queries": feature::register(&queries::Queries), if |it| it.query.is_some();
             "live": feature::register(&live::Live), if |it| it.listen.is_some();
         }
+        #[cfg(feature = "tracing")]
+        spans::register();
     });
 }

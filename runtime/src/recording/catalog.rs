@@ -36,6 +36,8 @@ const SPARE_BYTES: usize = 256 << 10;
 
 const NO_CPU_TIME: &str = "the trace has no processor time, as reading it took too much of the budget. \
                            `--budget 100` keeps it";
+const NO_CPU_CLOCK: &str =
+    "the trace has no processor time, as the process may not read `CLOCK_THREAD_CPUTIME_ID`";
 
 static CATALOG: Lock<Option<Catalog>> = Lock::new(None);
 
@@ -90,7 +92,8 @@ impl Catalog {
                 .write(out, |out| self.process.encode(out));
         } else if !self.process.has_waits && !done.has_warned_of_waits {
             done.has_warned_of_waits = true;
-            header(Kind::Warning).write(out, |out| out.put(NO_CPU_TIME.as_bytes()));
+            let warning = if clock::thread_cpu_ns() == 0 { NO_CPU_CLOCK } else { NO_CPU_TIME };
+            header(Kind::Warning).write(out, |out| out.put(warning.as_bytes()));
         } else if done.changes < partial::changes() {
             done.changes = partial::changes();
             let ids = self.functions.traced().map(|(id, _)| id).chain([WAKES_ID]);
@@ -234,7 +237,8 @@ pub fn describe(
         labels: options.labels.clone(),
         black_box: message_store::id(),
         objects: luge_patcher::loaded(),
-        has_waits: true,
+        // A sandbox may refuse the clock, and elapsed time must not then pass for processor time.
+        has_waits: clock::thread_cpu_ns() != 0,
     };
     Ok((process, rate))
 }

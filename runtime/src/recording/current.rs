@@ -291,7 +291,7 @@ impl Recording {
         }
         for (&new, &old) in matches.functions.ids.iter().zip(self.patched.ids.iter()) {
             let id = new.max(old);
-            let is_revived = revives_shed && id != WAKES_ID && plan::is_shed(id);
+            let is_revived = revives_shed && plan::is_shed(id);
             if is_revived {
                 plan::revive(id);
             }

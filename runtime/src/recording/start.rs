@@ -26,7 +26,7 @@ use crate::output::files::Folders;
 use crate::output::{Output, StallPolicy, Target};
 use crate::sites::arming::Switching;
 use crate::sites::selection::{Matches, Selection, TraceFilter};
-use crate::sites::skipped;
+use crate::sites::{skipped, spans};
 
 const STREAM_BUFFER_BYTES: u64 = 64 << 20;
 const FLIGHT_BUFFER_BYTES: u64 = 16 << 20;
@@ -72,9 +72,11 @@ pub struct Parts {
     pub switch_ring: SwitchRing,
 }
 
-/// Refuses a glob that matches no function, and a choice of none unless there is a black box.
+/// Refuses a glob that matches no function, and a choice of none unless there is a black box. Refuses
+/// nothing if spans may yet match.
 pub fn require_matches(matches: &Matches) -> Result<(), Error> {
     let cause = match matches.misses.first() {
+        _ if spans::may_come() => return Ok(()),
         None if message_store::get().is_some() => return Ok(()),
         _ if matches.available == 0 => NO_SLEDS,
         Some((_, miss)) => miss,

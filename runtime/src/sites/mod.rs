@@ -17,4 +17,5 @@ pub mod imports;
 pub mod partial;
 pub mod selection;
 pub mod skipped;
+pub mod spans;
 pub mod wakes;

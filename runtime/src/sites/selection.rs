@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use luge_format::filter::Filter;
-use luge_format::function::{Function, MAX_IDS, Origin};
+use luge_format::function::{Function, FunctionKind, MAX_IDS, Origin};
 use luge_format::options::Options;
 use luge_format::record::ID_SHIFT;
 use luge_format::sites::Role;
@@ -17,8 +17,7 @@ use luge_sys::wait;
 use super::fork_gate::NoFork;
 use super::functions::Functions;
 use super::imports::{ImportFilter, Provider, Remarks, SUPPORT};
-use super::wakes;
-use super::{arming, claim, skipped};
+use super::{arming, claim, skipped, spans, wakes};
 use crate::error::{Error, ErrorKind};
 
 /// A user of sleds. The discriminant is the consumer's bit in a set.
@@ -71,7 +70,11 @@ impl Found {
     /// Searches the loaded objects. Call this without the control lock: it takes the loader's lock, under
     /// which a library's constructor takes the control lock.
     pub fn now(imports: &ImportFilter) -> Self {
-        let (loads, objects) = (luge_patcher::loads(), luge_patcher::objects_with_sleds());
+        let (loads, mut objects) = (luge_patcher::loads(), luge_patcher::objects_with_sleds());
+        if spans::may_come() {
+            // The executor is most likely in this object, which may have no sled.
+            objects.extend(luge_patcher::pin_object_at((&raw const spans::SUPPORT).addr()));
+        }
         let support = SUPPORT.get().filter(|_| !imports.0.is_empty());
         Self { loads, objects, imported: support.map_or(Vec::new(), |it| (it.find)(imports)) }
     }
@@ -131,6 +134,14 @@ impl Selection {
             let provider = self.imports.get_or_insert_with(support.new_provider);
             self.has_new_objects |= provider.adopt(&mut self.patcher, imports, found.imported);
         }
+        self.adopt_spans();
+    }
+
+    /// Gives ids to the spans that the program has come to, and to any other function that has none yet.
+    pub fn adopt_spans(&mut self) {
+        if let Some(support) = spans::SUPPORT.get() {
+            self.has_new_objects |= (support.adopt)(&mut self.patcher, self.consumers != 0);
+        }
         // Id 0 marks the bottom of a thread's stack.
         let mut next = ids::in_use().max(1);
         let ids = Arc::make_mut(&mut self.ids);
@@ -174,6 +185,7 @@ impl Selection {
                  async function takes three; give fewer sleds"
             ));
         }
+        warnings.extend(spans::SUPPORT.get().and_then(|support| (support.warning)()));
         let (all, mut ids) = (self.patcher.functions().clone(), self.ids.clone());
         let mut misses = Vec::new();
         if !filter.of_sleds.takes_all() {
@@ -359,10 +371,13 @@ impl Selection {
         }
         plan::set_recorded(
             WAKES_ID,
-            is_recording && self.records_wakes && !self.recorded.is_empty(),
+            is_recording && self.records_wakes && self.has_consumer(Consumer::Recording),
         );
         let functions = self.patcher.functions().clone();
-        if plan::is_recorded(WAKES_ID) && functions.iter().any(|it| it.is_async) {
+        // The symbols are read now, and not inside the program's first span.
+        if plan::is_recorded(WAKES_ID)
+            && (spans::may_come() || functions.iter().any(|it| it.is_async))
+        {
             self.patcher.allow_wakers(self.takes_all_wakers);
         }
         let hook = |place: usize, role| {
@@ -379,6 +394,14 @@ impl Selection {
         wakers::forget_tables();
         // Another thread has the sites only for a moment.
         wait::wait_until(Duration::from_secs(1), &mut || wakes::restore_unless_wanted(&no_fork));
+        let is_recorded_span = |(function, &id): (&Function, &u32)| {
+            function.kind() == FunctionKind::Span && plan::is_recorded(id)
+        };
+        if let Some(support) = spans::SUPPORT.get()
+            && functions.iter().zip(self.ids.iter()).any(is_recorded_span)
+        {
+            wakes::follow_known_tables(&no_fork, support.clone_thunks);
+        }
         let skipped = self.patcher.apply(hook);
         let skipped = skipped.map_err(|cause| Error::new(ErrorKind::Patch, cause.to_string()))?;
         Ok(skipped.into_iter().map(|it| (self.ids[it.function], it.obstacle)).collect())

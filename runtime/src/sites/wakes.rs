@@ -3,7 +3,7 @@
 //! Both happen inside traced calls, so neither allocates nor waits.
 
 use luge_format::sled::WAKES_ID;
-use luge_patcher::WakeThunks;
+use luge_patcher::{CloneThunks, WakeThunks};
 use luge_recorder::{arch, plan, wakers};
 use luge_sys::OwnCode;
 
@@ -17,12 +17,22 @@ pub fn follow_table(address: usize, answer: &dyn Fn(bool)) {
     if !plan::is_recorded(WAKES_ID) {
         return answer(false);
     }
-    // SAFETY: a thunk ends with a jump to its function, and the recorder's object has been pinned.
-    #[allow(unsafe_code)]
-    let thunks = unsafe { WakeThunks::new(arch::wake_thunk) };
-    if let Some(is_redirected) = luge_patcher::redirect_wakes(address, thunks) {
+    if let Some(is_redirected) = luge_patcher::redirect_wakes(address, wake_thunks()) {
         answer(is_redirected);
     }
+}
+
+/// Redirects the wakers of all known executors, for spans, whose polls show none.
+pub fn follow_known_tables(_: &NoFork, clones: CloneThunks) {
+    if plan::is_recorded(WAKES_ID) {
+        luge_patcher::redirect_known_wakers(wake_thunks(), clones);
+    }
+}
+
+#[allow(unsafe_code)]
+fn wake_thunks() -> WakeThunks {
+    // SAFETY: a thunk ends with a jump to its function, and the recorder's object has been pinned.
+    unsafe { WakeThunks::new(arch::wake_thunk) }
 }
 
 /// Puts the wakers back, unless the recording wants their wakes. Returns `false` if it is worth trying again.

@@ -1,8 +1,10 @@
 //! The sleds around each poll of a future, and the wrapper that passes them.
 //!
-//! The attribute uses the wrapper only where it cannot use [`awaiting`](super::awaiting).
+//! The attribute uses the wrapper only where it cannot use [`awaiting`](super::awaiting). `luge build`
+//! compiles this file into tokio too, so it needs only `core`, in any edition.
 #![allow(unsafe_code)]
 
+use core::future::Future;
 use core::marker::PhantomData;
 use core::panic::UnwindSafe;
 use core::pin::Pin;

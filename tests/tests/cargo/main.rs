@@ -9,6 +9,7 @@ mod manual;
 mod processes;
 mod setups;
 mod starting;
+mod waits;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

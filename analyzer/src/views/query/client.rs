@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use luge_format::function::Function;
+use luge_format::function::{Function, FunctionKind};
 use luge_format::{Budget, Cursor, Sink, first_few};
 use luge_query::Needs;
 use luge_query::client::{Binding, CompileError, Described, Item, Provider, Results, Unbound};
@@ -117,7 +117,8 @@ impl<'a> QueryClient<'a> {
         }
     }
 
-    /// Binds one process of a command. What it lacks, another process or a plugin may have.
+    /// Binds one process of a command, or one with spans. What it lacks, another process, a plugin or a span that
+    /// is yet to come may have.
     fn bind_launched(&mut self, provider: &Provider) -> Binding {
         let mut binding = self.query.0.bind_what_fits(provider);
         binding.warnings.iter().for_each(|it| self.warn(it.clone()));
@@ -142,8 +143,12 @@ impl<'a> QueryClient<'a> {
         let functions = Function::decode_all(catalog.functions).ok_or_else(damaged)?;
         let provider = provider(&catalog, &functions);
         let is_launched = catalog.family != 0;
-        let binding =
-            if is_launched { self.bind_launched(&provider) } else { self.bind(&provider)? };
+        let has_spans = functions.iter().any(|(_, it)| it.kind() == FunctionKind::Span);
+        let binding = if is_launched || has_spans {
+            self.bind_launched(&provider)
+        } else {
+            self.bind(&provider)?
+        };
         if binding.needs.has(Needs::SNAPSHOT) && !catalog.takes_snapshots {
             let cause = "`snapshot()` needs a flight recorder with a folder; first run `luge start -p PID --snapshot-dir DIR`, \
                          or for a command, give `--snapshot-dir`";

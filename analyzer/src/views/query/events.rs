@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use luge_format::Ticks;
-use luge_format::record::{self, Outcome, Records};
+use luge_format::record::{self, FutureId, Outcome, Records};
 use luge_query::{Machine, Poll};
 
 use crate::Error;
@@ -25,6 +25,10 @@ enum Event {
         site: u32,
         poll: Poll,
     },
+    SpanClosed {
+        site: u32,
+        span: FutureId,
+    },
     /// Blocks are missing.
     Gap,
 }
@@ -35,6 +39,7 @@ pub struct SymbolSite {
     /// `None` if the query has no probe for the symbol.
     pub site: Option<u32>,
     pub is_async: bool,
+    pub is_span: bool,
 }
 
 /// Decodes a thread's events a batch at a time, so that many threads can be merged in little memory.
@@ -123,6 +128,7 @@ impl<'a> ThreadEvents<'a> {
             Event::Enter { site, start, poll } => machine.enter(site, start, poll, 0),
             Event::Values { site, records } => machine.values(site, &records),
             Event::Exit { site, poll } => machine.exit(site, time, poll, 0),
+            Event::SpanClosed { site, span } => machine.end_future(site, time, span),
             Event::Gap => machine.thread.forget(&|_| true),
         }
     }
@@ -160,7 +166,7 @@ impl Handler for Decoder<'_> {
         now: Ticks,
         _: Option<&Option<u32>>,
     ) -> Option<u32> {
-        let SymbolSite { site, is_async } = self.sites[self.process.ids.symbol_index(id)];
+        let SymbolSite { site, is_async, .. } = self.sites[self.process.ids.symbol_index(id)];
         let (start, poll) = match how {
             Beginning::Entered => {
                 while self.first_polls.front().is_some_and(|&first| first < now) {
@@ -203,6 +209,13 @@ impl Handler for Decoder<'_> {
         match self.waiting.back_mut() {
             Some((_, Event::Values { records, .. })) => records.extend(record),
             _ => self.waiting.push_back((now, Event::Values { site, records: record })),
+        }
+    }
+
+    fn future_cancelled(&mut self, id: u32, span: FutureId, now: Ticks) {
+        let symbol = self.sites[self.process.ids.symbol_index(id)];
+        if let Some(site) = symbol.site.filter(|_| symbol.is_span) {
+            self.waiting.push_back((now, Event::SpanClosed { site, span }));
         }
     }
 

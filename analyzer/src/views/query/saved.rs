@@ -237,8 +237,11 @@ fn run(
     let (mut client, end_ns) = (QueryClient::new(query), trace.health().duration_ns);
     let binding = client.bind(&provider(trace))?;
     let symbols = trace.names().symbols().iter();
-    let mut sites =
-        Vec::from_iter(symbols.map(|it| SymbolSite { site: None, is_async: it.is_async }));
+    let mut sites = Vec::from_iter(symbols.map(|it| SymbolSite {
+        site: None,
+        is_async: it.is_async,
+        is_span: it.is_span(),
+    }));
     let (mut channels, mut names) = (FxHashMap::default(), <[BTreeSet<_>; 2]>::default());
     for ((site, name), number) in binding.bytecode.sites.iter().zip(&binding.names).zip(0..) {
         names[usize::from(site.is_channel)].insert(name);

@@ -183,7 +183,9 @@ impl SlowCall {
         polls.sort_by_key(|poll| poll[0].start_ns);
         self.rows = polls.concat();
         let own = || self.rows.iter().filter(|row| row.depth == 0);
-        self.args = own().next().map(|row| row.args.clone()).unwrap_or_default();
+        // A span may get more fields in a later poll.
+        let fullest = own().rev().max_by_key(|row| row.args.0.len());
+        self.args = fullest.map(|row| row.args.clone()).unwrap_or_default();
         self.results = own().next_back().map(|row| row.results.clone()).unwrap_or_default();
     }
 }

@@ -167,8 +167,9 @@ impl<const HAS_CONDITIONS: bool> Visitor for Ranking<'_, HAS_CONDITIONS> {
     fn future_ended(&mut self, future: &EndedFuture) {
         let is_untested =
             |it| self.search.conditions.iter().all(|c| c.is_of_argument(future.symbol) != it);
+        let is_after_last_poll = future.is_cancelled || future.symbol.is_span();
         let [arguments, results] =
-            if future.is_cancelled { [true, false].map(is_untested) } else { self.of_last_poll };
+            if is_after_last_poll { [true, false].map(is_untested) } else { self.of_last_poll };
         if self.search.is_wanted[future.symbol.function]
             && !self.search.is_of_polls
             && results

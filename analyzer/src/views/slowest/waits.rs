@@ -8,7 +8,7 @@ use crate::binary::symbols::Callers;
 use crate::replay::Pass;
 use crate::text::{duration, signature};
 use crate::waits::{Explainer, Interest, Timeline};
-use crate::{Error, Trace, Values, Wait};
+use crate::{Error, Trace, Values, Wait, Waker};
 
 /// The slow calls share so many waits equally.
 const WAITS_IN_ALL: usize = 100_000;
@@ -60,8 +60,11 @@ fn greatest_wait(call: &SlowCall) -> Option<Wait> {
         if wait.start_ns < covered_from {
             covered_from = wait.since_ns;
             let ns = wait.start_ns.saturating_add(wait.duration_ns).saturating_sub(wait.since_ns);
+            // The waits of a span or a task may be at any `.await`, so they go by who has ended them.
+            let is_vague = wait.suspended_at.iter().any(|it| it.may_be_any);
+            let waker = wait.woken_by.as_ref().filter(|_| is_vague).map(Waker::identity);
             let (total_ns, count, longest_ns, longest) =
-                by_await.entry(&wait.suspended_at).or_insert((0, 0, 0, wait));
+                by_await.entry((&wait.suspended_at, waker)).or_insert((0, 0, 0, wait));
             (*total_ns, *count) = (total_ns.saturating_add(ns), *count + 1);
             if ns > *longest_ns {
                 (*longest_ns, *longest) = (ns, wait);

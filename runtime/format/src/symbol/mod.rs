@@ -18,6 +18,7 @@ mod hash;
 mod native;
 mod outline;
 mod shorten;
+mod task;
 mod tidy;
 mod v0;
 
@@ -29,6 +30,7 @@ pub use forms::{
     bare_name, merged_name, other_forms, own_name, plain_path, split_suffix, split_trait_method,
     with_note, with_tag, without_crate_note,
 };
+pub use task::{task_name, whole_future_remedy};
 pub use tidy::{compiled_name, function_name};
 
 /// Demangles a C++ symbol, if it can.

@@ -71,7 +71,7 @@ pub(super) fn stem(symbol: &str) -> &str {
     }
 }
 
-fn tidy(path: &str, keeps_closures: bool) -> String {
+pub(super) fn tidy(path: &str, keeps_closures: bool) -> String {
     // The legacy mangling has no `-`.
     let path = &*path.replace(".>", "->");
     let mut name = String::with_capacity(path.len());

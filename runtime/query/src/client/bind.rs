@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use luge_format::filter::Glob;
+use luge_format::symbol::whole_future_remedy;
 
 use super::{CompileError, Named, Probe, Program, argument_position, error_at, suggest};
 use crate::binder::{Binder, Described, Fit, Matcher};
@@ -99,9 +100,13 @@ impl Program {
         match polled.find(|it| matcher.glob.matches(&it.name)) {
             None => Ok(()),
             Some(function) => Err(format!(
-                "the compiler's sleds see only single polls of `{}`, and not its futures. Give it \
-                 `#[luge::instrument_sled]`, or write `poll:{glob}`",
-                function.name
+                "the compiler's sleds see only single polls of `{}`, and not its futures. {}, or write \
+                 `poll:{glob}`",
+                function.name,
+                whole_future_remedy(
+                    &function.name,
+                    provider.functions.iter().map(|it| it.name.as_str())
+                )
             )),
         }
     }

@@ -206,6 +206,28 @@ impl<M: Memory> Machine<'_, M> {
         self.fire(verified, Site::ON_RETURN, || firing(duration));
     }
 
+    /// Takes the end of a `future` that is known only after its last poll, as that of a span is.
+    pub fn end_future(&mut self, site: u32, time: Ticks, future: FutureId) {
+        let Some(verified) = self.query.site(site).filter(|it| it.has_exit_clauses) else { return };
+        if future.born < self.clock.start {
+            return;
+        }
+        // The frame only holds the arguments.
+        if let Err(fault) = self.thread.push(site, 0, time, false) {
+            self.thread.too_deep -= 1;
+            return self.table.count_fault(fault, None);
+        }
+        let mut values = self.thread.open_calls().last().map(|it| it.values).unwrap_or_default();
+        if verified.keeps_arguments {
+            values = self.carry_arguments(verified, site, values, Poll::Ready(future));
+        }
+        let (depth, callers) = (self.thread.depth, self.thread.depth - 1);
+        self.thread.depth = callers;
+        let duration = time.since(future.born);
+        let firing = || Firing { site, time, duration, callers, depth, values, logged: None };
+        self.fire(verified, Site::ON_RETURN, firing);
+    }
+
     /// Keeps the arguments among the `values` of the innermost call, which is a poll, for the later polls of its
     /// future. A poll that has none gets those. Returns its values afterwards.
     #[inline(never)]
@@ -239,6 +261,8 @@ impl<M: Memory> Machine<'_, M> {
             let len = bucket.fetch(future, has_ended, &mut words);
             self.add_values(site, words[..len].as_bytes(), false);
         } else if !has_ended {
+            // A span may get more fields in a later poll.
+            bucket.forget(future);
             bucket.keep(future, &words[..len / 8]);
         }
         self.thread.open_calls().last().map_or(values, |frame| frame.values)

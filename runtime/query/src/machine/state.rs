@@ -35,8 +35,8 @@ impl<M: Memory> SharedState<M> {
     pub fn prepare(&mut self, query: &Query) -> Result<(), Fault> {
         let buckets = if query.needs().has(Needs::ARRAYS) { HASH_BUCKETS } else { 0 };
         self.arrays.grow(buckets, Fault::ArrayFull)?;
-        let mut sites = (0..query.site_count()).filter_map(|site| query.site(site));
-        let keeps_arguments = sites.any(|site| site.keeps_arguments);
+        // An async function may come later, with a library or as a span.
+        let keeps_arguments = query.reads_values_at_exits();
         self.suspended.grow(if keeps_arguments { suspended::BUCKETS } else { 0 }, Fault::ArrayFull)
     }
 }

@@ -58,6 +58,12 @@ impl Bucket {
         }
     }
 
+    pub fn forget(&self, future: FutureId) {
+        if self.states.iter().any(|state| state.load(Relaxed) == future.born.0) {
+            self.fetch(future, true, &mut [0; RECORD_WORDS]);
+        }
+    }
+
     /// Copies the records of `future`, and forgets them if it `has_ended`. Returns how many words they have.
     pub fn fetch(
         &self,

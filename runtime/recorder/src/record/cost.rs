@@ -87,7 +87,9 @@ impl Recorder<'_> {
         let cost = took.0.min(latest_reading_ticks.get());
         latest_reading_ticks.set(took.0);
         preempted_ticks.add(took.0 - cost);
-        self.session().ledger.reading_ticks.fetch_add(cost, Relaxed);
+        if self.session().reads_cpu_clock() {
+            self.session().ledger.reading_ticks.fetch_add(cost, Relaxed);
+        }
     }
 
     /// If the fast path has timed the arguments of the innermost call, which is of `key`, charges for them.

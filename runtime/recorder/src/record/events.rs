@@ -68,7 +68,7 @@ pub fn event(event: SlowEvent) {
 
 /// Runs `record` for a sled of `key` that is a C call, if the calling thread can record now.
 #[inline(always)]
-fn as_c_call(key: u32, record: impl FnOnce(Recorder)) {
+pub(super) fn as_c_call(key: u32, record: impl FnOnce(Recorder)) {
     Recorder::with(|recorder| recorder.on_slow_path(SlowPath::CCall, key, || record(recorder)));
     do_requested_work();
 }

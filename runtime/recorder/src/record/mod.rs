@@ -10,6 +10,7 @@ mod join;
 mod polls;
 mod recorder;
 mod review;
+mod spans;
 mod stale;
 mod unwound;
 mod values;
@@ -22,5 +23,6 @@ pub use events::{
 };
 pub use join::FORCE_RUST_PATHS;
 pub(crate) use recorder::Busy;
+pub use spans::{SpanLife, charge_span, span_close, span_exit};
 pub use stale::{begin_change, end_any_change, end_change, forget_changes};
 pub(crate) use unwound::end_unwound_calls;

@@ -81,25 +81,29 @@ impl Recorder<'_> {
             self.totals().counter((key >> ID_SHIFT) + FATES).long.add(1);
         }
         if self.count_end(key, future, now) || self.stores_waits.load(Relaxed) {
-            // The block's time is put back afterwards, because entries that are still unwritten are earlier.
-            let mut writer = self.append(7);
-            let last = Ticks(*writer.last_time());
-            writer.put_all(record::time(now));
-            writer.put_all(record::future(key, Outcome::Cancelled, future));
-            writer.put_all(record::time(last));
+            self.store_cancellation(key, future, now);
         }
+    }
+
+    pub(super) fn store_cancellation(self, key: u32, future: FutureId, time: Ticks) {
+        // The block's time is put back afterwards, because entries that are still unwritten may be earlier.
+        let mut writer = self.append(7);
+        let last = Ticks(*writer.last_time());
+        writer.put_all(record::time(time));
+        writer.put_all(record::future(key, Outcome::Cancelled, future));
+        writer.put_all(record::time(last));
     }
 
     /// Identifies a future by its address and birth time. A birth that only a query saw is negative in
     /// `life`, and counts as unknown here.
-    fn identify(self, life: &u64) -> FutureId {
+    pub(super) fn identify(self, life: &u64) -> FutureId {
         let born = if life.cast_signed() >= self.started.get().cast_signed() { *life } else { 0 };
         FutureId { address: (&raw const *life).addr() as u64, born: Ticks(born) }
     }
 
     /// Counts a future whose first poll this recording saw. Returns whether it lived long enough
     /// to be stored.
-    fn count_end(self, key: u32, future: FutureId, now: Ticks) -> bool {
+    pub(super) fn count_end(self, key: u32, future: FutureId, now: Ticks) -> bool {
         if future.born == Ticks(0) {
             return false;
         }

@@ -88,3 +88,22 @@ macro_rules! __compound {
         let _ = ($pen, $($crate::__private::code_of($field)),*);
     }};
 }
+
+/// Takes no span for a call.
+#[cfg(feature = "tracing")]
+pub mod spans {
+    use tracing_core::Metadata;
+    use tracing_core::field::Visit;
+
+    pub struct SpanId {
+        pub layer: u64,
+        pub span: u64,
+    }
+
+    pub fn on_callsite(_: &Metadata) {}
+    pub fn on_new(_: SpanId, _: &Metadata, _: impl FnOnce(&mut dyn Visit)) {}
+    pub fn on_record(_: SpanId, _: impl FnOnce(&mut dyn Visit)) {}
+    pub fn on_enter(_: SpanId, _: impl FnOnce() -> Option<&'static Metadata<'static>>) {}
+    pub fn on_exit(_: SpanId) {}
+    pub fn on_close(_: SpanId) {}
+}

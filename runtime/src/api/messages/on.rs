@@ -9,6 +9,8 @@ pub use crate::features::messages::ChannelRing;
 pub use crate::features::messages::routes::{copy, print};
 #[cfg(feature = "log")]
 pub use crate::features::messages::{is_forwarding, routes::forward};
+#[cfg(feature = "tracing")]
+pub use crate::features::spans;
 use crate::loggable::statement::{Statement, form};
 use crate::loggable::values::{Loggable, Values};
 

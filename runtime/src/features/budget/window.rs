@@ -84,6 +84,11 @@ impl Readings {
         }
     }
 
+    /// The time that the whole process's budget is a share of.
+    fn busy_ns(self) -> u64 {
+        self.processor_ns.max(self.wall_ns / LEAST_BUSY)
+    }
+
     fn since(self, earlier: Self) -> Self {
         Self {
             wall_ns: self.wall_ns.saturating_sub(earlier.wall_ns),
@@ -215,7 +220,7 @@ impl Window {
     fn is_cpu_clock_dear(&self, budget: Budget, passed: Readings) -> bool {
         const PARTS_OF_BUDGET: u64 = 8;
         const PARTS_OF_FUNCTION: u64 = 4;
-        let allowed_ns = budget.of(passed.processor_ns.max(passed.wall_ns / LEAST_BUSY));
+        let allowed_ns = budget.of(passed.busy_ns());
         let mut costs = self.to_shed.iter().map(|&id| self.functions[id as usize].cost_ns);
         passed.cpu_clock_ns > allowed_ns / PARTS_OF_BUDGET
             && costs.any(|cost_ns| passed.cpu_clock_ns > cost_ns / PARTS_OF_FUNCTION)
@@ -342,8 +347,7 @@ impl Window {
                 self.loads.push(Load { id, usage, cost_ns: 0, is_precious: false });
             }
         }
-        let time_ns = passed.processor_ns.max(passed.wall_ns / LEAST_BUSY);
-        self.fit(session, start..self.loads.len(), budget, time_ns, remedy);
+        self.fit(session, start..self.loads.len(), budget, passed.busy_ns(), remedy);
     }
 
     fn fit(
@@ -381,7 +385,8 @@ impl Window {
     }
 }
 
-/// Ends the readings of the CPU clock, and has the trace say so. Does nothing while another thread is in the way.
+/// Ends the readings of the CPU clock, and has the trace say so. If another thread is in the way, the readings
+/// go on until a later window tries again.
 fn give_up_cpu_time(session: &Session) {
     if catalog::with_timeout(Duration::ZERO, |it| it.process.has_waits = false).is_some()
         && catalog::publish_within(Duration::ZERO, session)

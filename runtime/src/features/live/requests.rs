@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use luge_format::control::{Request, send_reply};
+use luge_format::filter::{Glob, split_poll_prefix};
 use luge_format::options::Options;
 
 use luge_sys::descriptor::wait_to_read;
@@ -21,6 +22,7 @@ use crate::output::{Output, StallPolicy, Target};
 use crate::recording::message_store::{self, FILLING, Follower, Sent};
 use crate::recording::start::Request as StartRequest;
 use crate::recording::{control, patching};
+use crate::sites::spans;
 
 /// How often a stream's server checks whether someone else has stopped it.
 const STREAM_CHECK: Duration = Duration::from_millis(100);
@@ -132,6 +134,15 @@ fn start(options: &Options, folders: Folders) -> Result<String, Error> {
         ("started a flight recorder", patching::start(control, request)?.1)
     };
     let mut lines = vec![format!("{done}. Functions traced: {}", matches.functions.count())];
+    lines.extend(matches.misses.iter().map(|(_, miss)| spans::explain_miss(miss)));
+    let names = matches.functions.names(&|_| spans::may_come() && !options.triggers.is_empty());
+    for (text, _) in options.triggers.iter().filter(|_| spans::may_come()) {
+        let (glob, names) =
+            (Glob::new(split_poll_prefix(text).1), names.iter().map(String::as_str));
+        if !names.clone().any(|name| glob.matches(name)) {
+            lines.push(spans::explain_miss(&glob.explain_miss(names)));
+        }
+    }
     lines.extend(matches.warnings.iter().take(SHOWN_WARNINGS).cloned());
     if let more @ 1.. = matches.warnings.len().saturating_sub(SHOWN_WARNINGS) {
         lines.push(format!("and {more} more, which `luge report --json` shows for a snapshot"));

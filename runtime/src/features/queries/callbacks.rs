@@ -146,7 +146,7 @@ fn with_records(values: &[Value], is_result: bool, use_records: &dyn Fn(&[u8])) 
 }
 
 /// The arguments or the results of the innermost call.
-fn values(key: u32, values: &[Value], is_result: bool) {
+pub fn values(key: u32, values: &[Value], is_result: bool) {
     while_busy(function(key, plan::VALUES), |thread| {
         // The program has been evaluating the arguments since the entry, and the query pays for that.
         let began = if is_result { None } else { thread.start_of_arguments(key) };
@@ -163,7 +163,7 @@ fn values(key: u32, values: &[Value], is_result: bool) {
 }
 
 /// The start of a poll that the fast path did not queue.
-fn poll_enter(key: u32, life: &mut u64, stack: u32) {
+pub fn poll_enter(key: u32, life: &mut u64, stack: u32) {
     let poll = if *life == UNPOLLED { Poll::FirstOrNone } else { Poll::Other };
     let now = wants(key, plan::ENTRY).then(clock::now);
     if let Some(now) = now {
@@ -190,7 +190,13 @@ fn poll_exit(key: u32, life: &mut u64, stack: u32, end: PollEnd) {
     if wants(key, plan::RECORDED) {
         record::poll_exit(key, life, stack, end);
     }
-    let Some(now) = now else { return };
+    if let Some(now) = now {
+        end_poll(key, life, stack, end.is_ready, now);
+    }
+}
+
+/// Gives the queries alone the end of a poll.
+pub fn end_poll(key: u32, life: &mut u64, stack: u32, is_ready: bool, now: Ticks) {
     let life = Cell::from_mut(life);
     at_once(now, function(key, plan::EXIT), &|machine, site| {
         // The fast path left the birth to a recording, which was just starting or stopping.
@@ -202,10 +208,19 @@ fn poll_exit(key: u32, life: &mut u64, stack: u32, end: PollEnd) {
         machine.exit(
             site,
             now,
-            if end.is_ready { Poll::Ready(future) } else { Poll::Pending(future) },
+            if is_ready { Poll::Ready(future) } else { Poll::Pending(future) },
             stack,
         );
     });
+}
+
+/// Gives the queries the `end` of a span that has closed.
+#[cfg(feature = "tracing")]
+pub fn end_span(key: u32, life: &u64, end: Ticks) {
+    let address = (&raw const *life).addr() as u64;
+    let future = FutureId { address, born: Ticks(life & !NOT_RECORDED) };
+    let fire = &|machine: &mut Machine, site| machine.end_future(site, end, future);
+    at_once(clock::now(), function(key, plan::EXIT), fire);
 }
 
 fn on_message(ring: &ChannelRing, message: &Message) {

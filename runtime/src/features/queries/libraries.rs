@@ -10,6 +10,7 @@ use luge_sys::signals::Blocked;
 use super::armed::{ArmedQuery, KnownObjects};
 use super::plans;
 use crate::error::Error;
+use crate::recording::control::Control;
 use crate::recording::patching;
 use crate::sites::imports::ImportFilter;
 use crate::sites::selection::Selection;
@@ -57,7 +58,11 @@ fn new_functions(selection: &Selection, query: &ArmedQuery) -> Vec<Wanted> {
 
 /// Gives `query` a site for each new function that it wants, and patches all that it wants.
 pub fn cover_new_objects(query: &ArmedQuery) -> Result<(), Error> {
-    let mut control = patching::lock_with_objects(&query.imports)?;
+    cover_new_functions(&mut *patching::lock_with_objects(&query.imports)?, query)
+}
+
+/// Like [`cover_new_objects`], for the functions that `control` knows already.
+pub fn cover_new_functions(control: &mut Control, query: &ArmedQuery) -> Result<(), Error> {
     for Wanted { id, site, name } in new_functions(&control.selection, query) {
         match query.program.add_site(site, name.clone()) {
             Ok(site) => _ = query.set_site(id, site),
@@ -70,7 +75,7 @@ pub fn cover_new_objects(query: &ArmedQuery) -> Result<(), Error> {
     let blocked = Blocked::all();
     plans::update(&plans::QUERIES.lock());
     drop(blocked);
-    plans::patch(&mut control)
+    plans::patch(control)
 }
 
 /// At the end of a query, notes the libraries that it wanted and that did not announce themselves:

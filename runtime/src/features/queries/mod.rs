@@ -5,7 +5,7 @@
 
 mod armed;
 mod batch;
-mod callbacks;
+pub mod callbacks;
 mod child;
 mod conversation;
 mod cost;
@@ -45,6 +45,16 @@ use crate::error::Error;
 use crate::recording::feature::{Child, Feature};
 
 pub struct Queries;
+
+/// Extends every query to the spans that `control` has learnt of.
+#[cfg(feature = "tracing")]
+pub fn cover_new_spans(control: &mut crate::recording::control::Control) {
+    for query in plans::queries_of_this_process() {
+        if let Err(error) = libraries::cover_new_functions(control, &query) {
+            query.add_gap(Gap::Object, format!("a span is not traced: {error}"));
+        }
+    }
+}
 
 impl Feature for Queries {
     fn on_environment(&self, options: &Options) -> Result<(), Error> {

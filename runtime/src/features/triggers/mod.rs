@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use luge_format::control::Status;
 use luge_format::filter::{Glob, split_poll_prefix};
+use luge_format::symbol::whole_future_remedy;
 use luge_format::{Anchor, Sink, TickRate, Ticks};
 use luge_recorder::callbacks::SlowCall;
 use luge_recorder::record;
@@ -27,6 +28,7 @@ use crate::recording::collection;
 use crate::recording::feature::{Child, Context, Ending, Extension, Feature, Plan};
 use crate::sites::functions::Functions;
 use crate::sites::selection::Selection;
+use crate::sites::spans;
 
 pub struct Triggers;
 
@@ -46,7 +48,9 @@ impl Rule {
         let all = traced.traced().zip(&names).map(|((_, function), name)| (function, name));
         let matching = Vec::from_iter(all.filter(|(_, name)| glob.matches(name)));
         let only_polled = matching.iter().find(|(function, _)| function.counts_polls);
-        if matching.is_empty() {
+        if matching.is_empty() && spans::may_come() {
+            Ok(Self { glob, duration, is_of_polls })
+        } else if matching.is_empty() {
             let miss = glob.explain_miss(names.iter().map(String::as_str));
             Err(format!("a trigger would never fire: among those traced, {miss}"))
         } else if is_of_polls && only_polled.is_none() && !matching.iter().any(|it| it.0.is_async) {
@@ -54,9 +58,10 @@ impl Rule {
                 "a trigger would never fire: `{glob_text}` matches no async code; leave out `poll:`"
             ))
         } else if let Some((_, name)) = only_polled.filter(|_| !is_of_polls) {
+            let remedy = whole_future_remedy(name, names.iter().map(String::as_str));
             Err(format!(
                 "a trigger cannot time the futures of `{name}`, as the compiler's sleds see only its single \
-                 polls. Give it `#[luge::instrument_sled]`, or write `poll:{glob_text}` to catch a long poll"
+                 polls. {remedy}, or write `poll:{glob_text}` to catch a long poll"
             ))
         } else {
             Ok(Self { glob, duration, is_of_polls })

@@ -16,6 +16,7 @@ mod runner;
 mod running;
 mod runtime;
 mod sources;
+mod tasks;
 mod toolchain;
 mod unit;
 mod wrapper;

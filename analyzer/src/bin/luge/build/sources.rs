@@ -45,6 +45,14 @@ pub fn c_header() -> &'static [u8] {
     find("c/src/luge.h").map_or(&[], |file| file.bytes)
 }
 
+/// The text of the module that gives tokio's tasks their sleds.
+pub fn task_sleds() -> String {
+    let text = |path| String::from_utf8_lossy(find(path).map_or(&[], |file| file.bytes));
+    let (tasks, future, site) =
+        (text("tasks/mod.rs"), text("tasks/future.rs"), text("tasks/site.rs"));
+    format!("{tasks}\nmod future {{\n{future}}}\nmod site {{\n{site}}}\n")
+}
+
 /// Writes into `folder` the crate that joins the runtime to a Rust program, and returns its root.
 pub fn unpack_rust_start(folder: &Path) -> Result<PathBuf> {
     for file in FILES.iter().filter(|file| file.path.starts_with("c/src/")) {

@@ -16,6 +16,7 @@ use rustc_hash::FxBuildHasher;
 use super::plan::Plan;
 use super::runtime::{LAST_OBJECT, Platform, RUST_LIBRARY};
 use super::sources;
+use super::tasks::TokioSources;
 use super::toolchain::{can_record, sled_flags};
 use super::unit::Unit;
 use crate::{Result, record};
@@ -176,6 +177,17 @@ impl Compiler<'_> {
         Ok((status, messages))
     }
 
+    /// Compiles `unit` so that its tasks have sleds, if it is a tokio that allows that. Returns whether it has.
+    fn compile_with_task_sleds(&self, unit: &Unit) -> Result<bool> {
+        let Some(sources) = TokioSources::of(unit)? else { return Ok(false) };
+        let (status, messages) = self.run(&sources.unit, true, Stdio::piped())?;
+        if status == 0 {
+            sources.restore_dependencies()?;
+            io::stderr().write_all(&messages)?;
+        }
+        Ok(status == 0)
+    }
+
     /// Compiles a crate of a program, and returns the status to exit with.
     fn compile(&self, mut unit: Unit) -> Result<u8> {
         let (name, Plan { with_sleds, with_all_sleds, choice, .. }) = (unit.name(), self.plan);
@@ -200,6 +212,7 @@ impl Compiler<'_> {
                 failure => failure,
             },
             None if unit.is_linked() => self.link(&unit, has_sleds)?,
+            None if has_sleds && self.compile_with_task_sleds(&unit)? => (0, Vec::new()),
             None => self.run(&unit, has_sleds, Stdio::inherit())?,
         };
         io::stderr().write_all(&messages)?;

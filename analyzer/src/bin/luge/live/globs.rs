@@ -3,7 +3,7 @@
 
 use luge_format::control::Request;
 use luge_format::filter::{Filter, Glob, split_poll_prefix};
-use luge_format::function::Function;
+use luge_format::function::{Function, FunctionKind};
 use luge_format::options::Options;
 
 use super::client::Client;
@@ -18,8 +18,8 @@ pub fn require_matches(target: &Target, options: &Options) -> Result {
     }
     let payload = Client::connect(target)?.ask(&Request::List)?;
     let functions = Function::decode_all(&payload).ok_or("the process's answer is damaged")?;
-    if functions.is_empty() {
-        // The process knows better why.
+    if functions.is_empty() || functions.iter().any(|(_, it)| it.kind() == FunctionKind::Span) {
+        // The process knows better why, and whether more spans may come.
         return Ok(());
     }
     let names = Vec::from_iter(functions.iter().map(|(_, function)| function.name()));

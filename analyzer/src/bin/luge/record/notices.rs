@@ -85,7 +85,7 @@ impl NoticeSummary {
                 // A service may run for hours, and its user should not wait that long to hear.
                 if is_from_child && !misses.is_empty() {
                     output::warn(
-                        "an `--only` or `--import` glob matches nothing in the program; it runs on, as a child or plugin may match",
+                        "an `--only` or `--import` glob matches nothing in the program; it runs on, as a child, a plugin or a span may match",
                     );
                 }
                 self.misses = misses;

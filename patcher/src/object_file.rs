@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use luge_format::binary::Binary;
 
-use crate::loader::{Layout, auxv};
+use crate::loader::{Layout, Object, auxv};
 
 /// What the kernel adds to the name of a mapped file that has been unlinked.
 const DELETED: &[u8] = b" (deleted)";
@@ -54,6 +54,12 @@ fn mapping_at(address: u64) -> Option<Mapping> {
 }
 
 impl ObjectFile {
+    /// Opens the file of `object`. Its path has no links, so that debug files are found beside it.
+    pub fn of(object: &Object) -> Option<Self> {
+        let file = Self::find(object.path(), &Fingerprint::of(object.layout()))?;
+        Some(Self { path: file.path.canonicalize().unwrap_or(file.path), ..file })
+    }
+
     /// Opens the file of the object that the loader knows as `loaded_as`, if the file can be reached.
     pub fn find(loaded_as: &CStr, fingerprint: &Fingerprint) -> Option<Self> {
         let at_path = |path: PathBuf| Self::open_if_same(&path, fingerprint);

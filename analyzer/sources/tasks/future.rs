@@ -1,0 +1,1 @@
+../../../runtime/src/sleds/future.rs

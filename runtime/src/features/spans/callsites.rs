@@ -1,0 +1,155 @@
+//! The places where the program makes spans. Each *callsite* becomes a function once the program has come to it.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
+
+use luge_format::function::{Function, FunctionKind, Origin};
+use luge_patcher::Patcher;
+use luge_sys::wait;
+use once_cell::race::OnceRef;
+use tracing_core::Metadata;
+
+use super::fields::MAX_FIELDS;
+use crate::features::queries;
+use crate::recording::control;
+use crate::sites::arming::{self, Switching};
+use crate::sites::partial;
+
+const SLOTS: usize = 1 << 14;
+/// How many slots a callsite may lie behind its first.
+const PROBES: usize = 64;
+/// How long a callsite's first span waits for another thread, such as one that takes a snapshot.
+const TIMEOUT: Duration = Duration::from_millis(50);
+
+/// Values of [`Callsite::place`] that are no place.
+const NOT_ADOPTED: u32 = u32::MAX;
+const LEFT_OUT: u32 = u32::MAX - 1;
+
+/// A hash table by the address of the metadata.
+static CALLSITES: [OnceRef<Callsite>; SLOTS] = [const { OnceRef::new() }; SLOTS];
+static IS_FULL: AtomicBool = AtomicBool::new(false);
+
+pub struct Callsite {
+    metadata: &'static Metadata<'static>,
+    /// The place of the callsite's function among the patcher's. It changes only under the control lock.
+    place: AtomicU32,
+    /// Whether the recording and the queries have said if they want the function.
+    is_settled: AtomicBool,
+    /// Whether a span has been lost, as it came before that.
+    has_lost_span: AtomicBool,
+}
+
+impl Callsite {
+    /// The callsite that has this `metadata`; `None` if there are too many.
+    pub fn of(metadata: &'static Metadata<'static>) -> Option<&'static Self> {
+        let address = (&raw const *metadata).addr();
+        let first = address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - SLOTS.ilog2());
+        let new = || {
+            let (place, [is_settled, has_lost_span]) = (NOT_ADOPTED.into(), Default::default());
+            &*Box::leak(Box::new(Self { metadata, place, is_settled, has_lost_span }))
+        };
+        for slot in first..first + PROBES {
+            let callsite = CALLSITES[slot % SLOTS].get_or_init(new);
+            if std::ptr::eq(callsite.metadata, metadata) {
+                return Some(callsite);
+            }
+        }
+        IS_FULL.store(true, Relaxed);
+        None
+    }
+
+    /// The id of the callsite's function, if it has one. Call this only while something is traced.
+    pub fn id(&self) -> Option<u32> {
+        if !self.is_settled.load(Acquire) {
+            self.settle()?;
+        }
+        Some(arming::id_at(self.place.load(Relaxed) as usize)).filter(|&id| id != 0)
+    }
+
+    #[cold]
+    fn settle(&self) -> Option<()> {
+        let may_wait = !self.has_lost_span.load(Relaxed) && !control::is_lost_in_fork();
+        let timeout = if may_wait { TIMEOUT } else { Duration::ZERO };
+        let control = wait::wait_for(timeout, control::try_lock);
+        let Some(mut control) = control.filter(|_| !control::is_lost_in_fork()) else {
+            self.has_lost_span.store(true, Relaxed);
+            return None;
+        };
+        if self.is_settled.load(Acquire) {
+            return Some(());
+        }
+        control.selection.adopt_spans();
+        let id = arming::id_at(self.place.load(Relaxed) as usize);
+        if id != 0 && self.has_lost_span.load(Relaxed) {
+            let _switching = Switching::wait();
+            partial::mark(&[id], None);
+        }
+        control.trace_new_objects();
+        queries::cover_new_spans(&mut control);
+        self.is_settled.store(true, Release);
+        Some(())
+    }
+
+    fn function(&self) -> Function<'static> {
+        let metadata = self.metadata;
+        let name =
+            format!("{}::{}", metadata.module_path().unwrap_or(metadata.target()), metadata.name());
+        // A query must be able to spell each field, as in `args.http_method`.
+        let spell = |field: &str| field.replace(|it: char| !it.is_alphanumeric(), "_");
+        let fields = metadata.fields().iter().take(MAX_FIELDS).map(|field| spell(field.name()));
+        let file = metadata.file().unwrap_or_default();
+        let detail = Function::span_detail(file, &name, &Vec::from_iter(fields));
+        Function {
+            symbol: name.leak().as_bytes(),
+            detail: detail.leak().as_bytes(),
+            line: metadata.line().unwrap_or(0),
+            is_async: true,
+            ..Function::default()
+        }
+    }
+
+    /// Whether this is the span that `#[tracing::instrument]` has given `function`, which has sleds too.
+    fn is_attribute_of(&self, function: &Function) -> bool {
+        /// The lines of the two attributes, if each has one. A span in the function before lies further up.
+        const NEAREST: u32 = 2;
+        /// The lines of long attributes and comments.
+        const FURTHEST: u32 = 60;
+        let span_line = self.metadata.line().unwrap_or(u32::MAX);
+        let Some(lines @ ..=FURTHEST) = function.line.checked_sub(span_line) else { return false };
+        let has_name = || function.name().rsplit("::").next() == Some(self.metadata.name());
+        function.kind() == FunctionKind::Function
+            && self.metadata.file() == Some(&function.file())
+            && (lines <= NEAREST || has_name())
+    }
+}
+
+/// See `sites::spans::Support::adopt`.
+pub fn adopt(patcher: &mut Patcher, is_tracing: bool) -> bool {
+    let mut has_new = false;
+    for callsite in CALLSITES.iter().filter_map(OnceRef::get) {
+        if callsite.place.load(Relaxed) == NOT_ADOPTED {
+            // A span begins inside one of tracing's functions and ends inside another, so it cannot nest with
+            // the calls that the compiler's sleds see. Those see the span's own function anyway.
+            let sees_it =
+                |it: &Function| it.origin == Origin::Compiler || callsite.is_attribute_of(it);
+            let is_left_out = patcher.functions().iter().any(sees_it);
+            let place = match is_left_out {
+                true => LEFT_OUT,
+                false => patcher.adopt_without_sites(callsite.function()) as u32,
+            };
+            callsite.place.store(place, Relaxed);
+            has_new |= !is_left_out;
+        }
+        if !is_tracing {
+            callsite.is_settled.store(true, Release);
+        }
+    }
+    has_new
+}
+
+pub fn warning() -> Option<String> {
+    IS_FULL.load(Relaxed).then(|| {
+        "some spans are left out, as the program has over 10,000 places that make them".into()
+    })
+}

@@ -7,6 +7,7 @@ use std::time::Instant;
 use fastrace::collector::{Config, Reporter, SpanContext, SpanRecord};
 use luge_tests::{Run, tool};
 use tempfile::TempDir;
+use tracing_subscriber::{layer::Identity, prelude::*};
 
 use crate::{CALLS_PER_ROUND, best, best_of, mix, time};
 
@@ -28,7 +29,9 @@ pub fn tracing() -> f64 {
     fn leaf(x: u64) -> u64 {
         mix(x)
     }
-    tracing::subscriber::with_default(tracing_subscriber::registry(), || best(leaf))
+    // A registry with no layer at all never frees its spans.
+    let registry = tracing_subscriber::registry().with(Identity::new());
+    tracing::subscriber::with_default(registry, || best(leaf))
 }
 
 /// With `is_collected`, each batch also waits for the work that fastrace leaves to its own thread.

@@ -4,7 +4,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use tracing_subscriber::prelude::*;
+use tracing_subscriber::{layer::Identity, prelude::*};
 
 const CALLS: u32 = 20_000;
 
@@ -34,7 +34,8 @@ fn main() {
     let mut best = [f64::MAX; 4];
     for _ in 0..20 {
         let times = [
-            best_under(tracing_subscriber::registry()),
+            // A registry with no layer at all never frees its spans.
+            best_under(tracing_subscriber::registry().with(Identity::new())),
             best_under(tracing_subscriber::registry().with(luge::TracingLayer::default())),
             best_under(quiet()),
             recorded(),

@@ -47,3 +47,20 @@ pub fn whole_future_remedy<'a>(function: &str, mut names: impl Iterator<Item = &
         false => "Give it `#[luge::instrument_sled]`".into(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_is_named_by_the_future_inside_its_wrappers() {
+        for (future, name) in [
+            ("NCNvC3app5serve0", "app::serve::{task}"),
+            ("NCNCNvC3app4main0s_0", "app::main::{closure#0}::{task#1}"),
+            ("INtC4core3PinINtC5alloc3BoxNCINvC3app5servehE0EE", "app::serve::{task}"),
+            ("INtC5hyper10ConnectionhE", "hyper::Connection::{task}"),
+        ] {
+            assert_eq!(task_name(&format!("_RINvC5tokio4task{future}E")), name);
+        }
+    }
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use luge_format::function::{Function, FunctionKind, Origin};
 use luge_patcher::Patcher;
-use luge_sys::wait;
+use luge_sys::{OwnCode, wait};
 use once_cell::race::OnceRef;
 use tracing_core::Metadata;
 
@@ -29,6 +29,14 @@ const LEFT_OUT: u32 = u32::MAX - 1;
 /// A hash table by the address of the metadata.
 static CALLSITES: [OnceRef<Callsite>; SLOTS] = [const { OnceRef::new() }; SLOTS];
 static IS_FULL: AtomicBool = AtomicBool::new(false);
+
+/// Whether the process has functions that the layer's own code may call, such as an import of `malloc`.
+static MAY_CALL_TRACED: AtomicBool = AtomicBool::new(false);
+
+/// Marks the layer's work as luge's own if that matters, since the mark costs more than the work.
+pub fn mark_own_code() -> Option<OwnCode> {
+    MAY_CALL_TRACED.load(Relaxed).then(OwnCode::enter)
+}
 
 pub struct Callsite {
     metadata: &'static Metadata<'static>,
@@ -69,6 +77,7 @@ impl Callsite {
 
     #[cold]
     fn settle(&self) -> Option<()> {
+        let _own = OwnCode::enter();
         let may_wait = !self.has_lost_span.load(Relaxed) && !control::is_lost_in_fork();
         let timeout = if may_wait { TIMEOUT } else { Duration::ZERO };
         let control = wait::wait_for(timeout, control::try_lock);
@@ -127,6 +136,8 @@ impl Callsite {
 /// See `sites::spans::Support::adopt`.
 pub fn adopt(patcher: &mut Patcher, is_tracing: bool) -> bool {
     let mut has_new = false;
+    let may_call_traced = patcher.functions().iter().any(|it| it.origin != Origin::Attribute);
+    MAY_CALL_TRACED.store(may_call_traced, Relaxed);
     for callsite in CALLSITES.iter().filter_map(OnceRef::get) {
         if callsite.place.load(Relaxed) == NOT_ADOPTED {
             // A span begins inside one of tracing's functions and ends inside another, so it cannot nest with

@@ -14,11 +14,11 @@ use luge_format::Ticks;
 use luge_format::record::ID_SHIFT;
 use luge_recorder::value::{UNPOLLED, UNTRACED_FUTURE};
 use luge_recorder::{plan, record, shared};
-use luge_sys::{OwnCode, clock};
+use luge_sys::clock;
 use tracing_core::Metadata;
 use tracing_core::field::Visit;
 
-use self::callsites::Callsite;
+use self::callsites::{Callsite, mark_own_code};
 use self::clones::CloneWatch;
 use self::fields::Fields;
 use self::open::OpenSpan;
@@ -122,7 +122,7 @@ pub fn on_new(
     if !is_anything_traced() {
         return;
     }
-    let _own = OwnCode::enter();
+    let _own = mark_own_code();
     let Some(key) = wanted_key(metadata) else { return };
     let sample = spans_if_sample_is_due().map(|spans| (spans, clock::now()));
     let mut fields = Fields::default();
@@ -142,7 +142,7 @@ pub fn on_record(id: SpanId, visit_fields: impl FnOnce(&mut dyn Visit)) {
     if !is_anything_traced() || open::with(id, |_| ()).is_none() {
         return;
     }
-    let (_own, mut fields) = (OwnCode::enter(), Fields::default());
+    let (_own, mut fields) = (mark_own_code(), Fields::default());
     visit_fields(&mut fields);
     with_entered(|_| _ = open::with(id, |span| span.has_new_fields |= span.fields.merge(fields)));
 }
@@ -178,7 +178,7 @@ pub fn on_enter(id: SpanId, metadata: impl FnOnce() -> Option<&'static Metadata<
     if !is_anything_traced() {
         return;
     }
-    let _own = OwnCode::enter();
+    let _own = mark_own_code();
     with_entered(|entered| {
         // Entering the current span again, or through a second layer, is no new poll.
         if entered.last().is_some_and(|innermost| innermost.id.span == id.span) {
@@ -215,7 +215,7 @@ pub fn on_exit(id: SpanId) {
     if DEPTH.get() == 0 {
         return;
     }
-    let _own = OwnCode::enter();
+    let _own = mark_own_code();
     with_entered(|entered| {
         let Some(place) = entered.iter().rposition(|it| it.id == id) else { return };
         let Some(Poll { stack, clones }) = entered.remove(place).poll else { return };
@@ -226,7 +226,7 @@ pub fn on_exit(id: SpanId) {
 
 pub fn on_close(id: SpanId) {
     let Some(span) = open::remove(id) else { return };
-    let (_own, OpenSpan { key, recorded, .. }) = (OwnCode::enter(), &*span);
+    let (_own, OpenSpan { key, recorded, .. }) = (mark_own_code(), &*span);
     if recorded.life != UNPOLLED && wants(*key, plan::RECORDED) {
         record::span_close(*key, recorded);
     }

@@ -47,6 +47,20 @@ fn annotated(number: u64) -> u64 {
 }
 
 #[inline(never)]
+fn stall() {
+    unsafe { libc::usleep(20_000) };
+    black_box(());
+}
+
+#[inline(never)]
+fn seldom_stalls(number: u64) -> u64 {
+    if number % 1_000_000 == 999_999 {
+        stall();
+    }
+    leaf(number) + 1
+}
+
+#[inline(never)]
 fn often() {
     (0..3_000_000).for_each(|number| _ = black_box(leaf(number)));
 }
@@ -194,6 +208,7 @@ fn main() {
         "wide" => _ = black_box(top::<0>()),
         "panics" => catches(),
         "mixed" => (0..2_000_000).for_each(|number| _ = black_box(sometimes_annotated(number))),
+        "stalls" => (0..4_000_000).for_each(|number| _ = black_box(seldom_stalls(number))),
         "threads" => (0..4).for_each(|_| std::thread::spawn(often).join().unwrap()),
         "signals" => {
             unsafe { libc::signal(libc::SIGALRM, on_signal as *const () as usize) };

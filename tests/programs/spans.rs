@@ -42,6 +42,32 @@ impl std::fmt::Debug for Panics {
     }
 }
 
+#[instrument]
+fn large(body: &[u8]) {}
+
+struct Cache;
+struct Disk;
+
+impl Cache {
+    #[instrument]
+    fn read() {}
+}
+
+impl Disk {
+    #[instrument]
+    fn read() {}
+}
+
+/// Leaves the first of two spans before the second, as guards that are held across an `.await` do.
+fn overlapping() {
+    let request = |id: u32| info_span!("request", id).entered();
+    let first = request(0);
+    std::thread::sleep(SLOW);
+    let second = request(1);
+    drop(first);
+    drop(second);
+}
+
 fn awkward() {
     let (first, second) = (info_span!("first").entered(), info_span!("second").entered());
     drop((first, second));
@@ -75,6 +101,15 @@ async fn main() {
             parent().await.await.unwrap();
         }
         "awkward" => awkward(),
+        "overlapping" => overlapping(),
+        "namesakes" => _ = (Cache::read(), Disk::read(), Disk::read()),
+        "large" => {
+            let body = vec![7; 1 << 20];
+            for _ in 0..200 {
+                large(&body);
+                std::thread::sleep(Duration::from_millis(2));
+            }
+        }
         "serve" => {
             luge::listen().unwrap();
             requests().await;

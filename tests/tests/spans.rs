@@ -75,6 +75,10 @@ fn a_live_process_offers_the_spans_that_it_has_come_to() {
     let query = "return:*::get /args.id == 3/ { @n = count(); exit(); }";
     let answer = program.luge(&["query", "--json", "-p", &pid, query]).succeeds().json();
     assert_eq!(answer["aggregates"]["n"][0]["value"], 1, "{answer}");
+    let query = "return:*::get { @n = count(); exit(); } return:*::later { @later = count(); }";
+    let answer = program.luge(&["query", "--json", "-p", &pid, query]).succeeds().json();
+    assert!(answer["aggregates"]["n"][0]["value"].as_u64() > Some(0), "{answer}");
+    assert!(answer["warnings"].to_string().contains("a probe never fired"), "{answer}");
     let start = ["start", "-p", &pid, "--only", "*::get", "--only", "*::later"];
     let started = program.luge(&start).succeeds().to_string();
     assert!(started.contains("*::later") && started.contains("once the program has come to it"));
@@ -88,5 +92,33 @@ fn spans_that_are_left_out_of_order_or_shared_or_panic_do_no_harm() {
         (calls["spans::parse"], calls["spans::shared"], calls["spans::poisoned"]),
         (40_000, 1, 1)
     );
+    assert_eq!((calls["spans::first"], calls["spans::second"]), (1, 1));
     assert!(!calls.contains_key("spans::never_entered"));
+}
+
+#[test]
+fn spans_that_overlap_keep_their_own_times_and_fields() {
+    let program = program();
+    program.recording(&[], &["overlapping"]).succeeds();
+    let slowest =
+        view(&program, &["tree", "--slowest", "1", "spans::request"])["slowest"][0].take();
+    assert_eq!(slowest["args"], json!({"id": 0}), "{slowest}");
+    assert!(slowest["duration_ns"].as_u64() >= Some(200 * MS), "{slowest}");
+}
+
+#[test]
+fn methods_of_one_name_have_a_row_each() {
+    let (_, report) = program().record(&[], &["namesakes"]);
+    let calls = report.calls();
+    assert!(calls.keys().all(|name| name.starts_with("spans::read (line ")), "{calls:?}");
+    assert_eq!(Vec::from_iter(calls.into_values()), [1, 2]);
+}
+
+#[test]
+fn the_budget_sheds_a_span_whose_fields_are_slow_to_format() {
+    let program = program();
+    let record = ["record", "--budget", "5", "-o", "trace.luge", "--"];
+    program.luge(&record).arg(&program.path).arg("large").succeeds();
+    let report = view(&program, &["report"]);
+    assert!(report["functions"][0]["calls"].as_u64() < Some(100), "{report}");
 }

@@ -144,9 +144,31 @@ impl Names {
         new_names
     }
 
+    /// Adds their lines to spans that have one name and file, as methods of two types may.
+    fn separate_spans(&mut self) {
+        let mut places = BTreeMap::<(usize, &str), BTreeMap<u32, Vec<usize>>>::new();
+        for symbol in self.symbols().iter().filter(|symbol| symbol.is_span()) {
+            if let Declared::At(SourceLine { file, line }) = &symbol.declared {
+                let lines = places.entry((symbol.function, file)).or_default();
+                lines.entry(*line).or_default().push(symbol.index);
+            }
+        }
+        let mut new_names = FxHashMap::default();
+        for ((function, _), lines) in places.into_iter().filter(|(_, lines)| lines.len() > 1) {
+            for (line, symbols) in lines {
+                let name = with_note(&self.functions[function], &format!("line {line}"));
+                new_names.extend(symbols.into_iter().map(|symbol| (symbol, name.clone())));
+            }
+        }
+        if !new_names.is_empty() {
+            self.rename_symbols(new_names);
+        }
+    }
+
     /// Gives one name to the symbols of each function, and different names to those of different ones. A
     /// symbol whose source is not known keeps the name that it has.
     pub(crate) fn separate_namesakes(&mut self, store: &Store) {
+        self.separate_spans();
         let groups = self.namesakes();
         if groups.is_empty() {
             return;

@@ -22,7 +22,8 @@ use crate::table::Table;
 use crate::{Error, SCHEMA, text};
 
 const NO_SLEDS: &str = "has no sleds; put `#[luge::instrument_sled]` on the functions to trace or use \
-                        `luge build`, and build it for x86-64 Linux without `--cfg luge_off`";
+                        `luge build`, and build it for x86-64 Linux without `--cfg luge_off`. Spans of \
+                        `tracing` are listed only by `luge list -p PID`";
 const OTHER_TABLE: &str = "has an XRay sled table of a version other than 2, as from before LLVM 11, \
                            which cannot be traced; build it with LLVM 11 or later";
 

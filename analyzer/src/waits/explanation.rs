@@ -175,7 +175,7 @@ impl Waker {
     }
 
     /// Who it is, in a few words.
-    fn who(&self) -> String {
+    pub(crate) fn who(&self) -> String {
         let who = match (self.kind, &self.party) {
             (WakerKind::End, Some(party)) => format!("the end of {party}"),
             (_, Some(party)) => party.to_string(),
@@ -242,7 +242,11 @@ impl Wait {
         } else {
             String::new()
         };
-        let waited = format!("waited {}{times} on {}", duration(self.total_ns), self.places());
+        let mut waited = format!("waited {}{times} on {}", duration(self.total_ns), self.places());
+        // The cause is known only of the longest wait, which must not pass for that of many.
+        if self.count > 1 && self.duration_ns < self.total_ns / 2 {
+            waited += &format!(", the longest of them {}", duration(self.duration_ns));
+        }
         match (&self.woken_by, self.worker_ran.first()) {
             (_, Some(ran)) if self.ready_ns > self.not_ready_ns => {
                 format!("{waited}, ready while its worker was in {ran}")

@@ -22,8 +22,8 @@ use super::message_store;
 use crate::error::{Error, ErrorKind};
 use crate::host::arguments::arguments;
 use crate::sites::functions::Functions;
-use crate::sites::partial;
 use crate::sites::selection::Matches;
+use crate::sites::{partial, spans};
 
 /// Long enough to know the tick rate to a part in several thousand. Readers refine it.
 const CALIBRATION_NS: u64 = 100_000;
@@ -33,6 +33,8 @@ const MAX_WORDS: usize = 256;
 const MAX_WORD_CHARACTERS: usize = 1024;
 /// The room in a catalog's copies for warnings, and for the functions of libraries that are loaded later.
 const SPARE_BYTES: usize = 256 << 10;
+/// The same for spans, which become known one by one.
+const BYTES_FOR_SPANS: usize = 2 << 20;
 
 const NO_CPU_TIME: &str = "the trace has no processor time, as reading it took too much of the budget. \
                            `--budget 100` keeps it";
@@ -79,7 +81,8 @@ impl Catalog {
     pub fn bytes_for_copy(&self) -> usize {
         let functions = self.functions.all.iter().map(|it| it.symbol.len() + it.detail.len() + 32);
         let words = self.process.command.iter().map(|word| word.len() + 2);
-        SPARE_BYTES + functions.chain(words).sum::<usize>()
+        let for_spans = if spans::may_come() { BYTES_FOR_SPANS } else { 0 };
+        SPARE_BYTES + for_spans + functions.chain(words).sum::<usize>()
     }
 
     /// Appends the next block that the file lacks. Returns whether there was one.

@@ -185,7 +185,7 @@ impl Selection {
                  async function takes three; give fewer sleds"
             ));
         }
-        warnings.extend(spans::SUPPORT.get().and_then(|support| (support.warning)()));
+        warnings.extend(spans::SUPPORT.get().iter().flat_map(|support| (support.warnings)()));
         let (all, mut ids) = (self.patcher.functions().clone(), self.ids.clone());
         let mut misses = Vec::new();
         if !filter.of_sleds.takes_all() {

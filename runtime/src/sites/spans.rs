@@ -11,7 +11,7 @@ pub struct Support {
     /// is being traced meanwhile.
     pub adopt: fn(&mut Patcher, bool) -> bool,
     /// Warns of spans that cannot be traced.
-    pub warning: fn() -> Option<String>,
+    pub warnings: fn() -> Vec<String>,
     /// The thunks by which a span learns its task.
     pub clone_thunks: CloneThunks,
 }

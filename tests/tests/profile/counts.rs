@@ -138,6 +138,16 @@ fn a_timed_call_inside_a_counted_one_has_that_caller() {
 }
 
 #[test]
+fn the_slow_and_seldom_taken_path_of_a_counted_function_is_timed() {
+    let program = program();
+    let (_, report) = program.record(&[], &["stalls"]);
+    assert!(report.number("profiled::seldom_stalls", "counted_calls") > 2_000_000);
+    let slowest = view(&program, &["tree", "--slowest", "9", "profiled::stall"]);
+    assert_eq!(slowest["slowest"].as_array().map(Vec::len), Some(4), "{slowest}");
+    assert_views_agree(&program);
+}
+
+#[test]
 fn a_signal_handler_among_counted_calls_is_counted_or_lost() {
     let program = program();
     let (ran, report) = program.record(&[], &["signals"]);

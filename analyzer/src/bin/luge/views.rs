@@ -21,7 +21,7 @@ pub const NONE_STORED: &str = "the trace stores no such calls. If `luge report` 
                                were all short: record again with `--min-duration 0`";
 const NONE_CALLED: &str = "the trace is empty: no such function was called while it was recorded. \
                            Check the filters against `luge list BINARY`, and that the program \
-                           reached those functions";
+                           reached those functions. A subscriber's own filter may hide spans of `tracing`";
 const NO_FUTURES: &str = "the trace has no whole future of those functions. `luge stacks` lists those that are \
                           still pending. A trace from `--no-waits` or an earlier release has none";
 

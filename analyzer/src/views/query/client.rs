@@ -32,6 +32,8 @@ pub struct QueryClient<'a> {
     gaps: BTreeMap<protocol::Gap, Gap>,
     /// What the program names and no process has had so far. `None` before the first process.
     unbound: Option<BTreeMap<Unbound, CompileError>>,
+    /// Whether any process has a span of `tracing`.
+    has_spans: bool,
     /// Each launched process as it began, which is how its forked children begin.
     families: HashMap<u64, SiteNames>,
 }
@@ -82,6 +84,7 @@ impl<'a> QueryClient<'a> {
             losses: BTreeMap::new(),
             gaps: BTreeMap::new(),
             unbound: None,
+            has_spans: false,
             families: HashMap::new(),
         }
     }
@@ -132,6 +135,11 @@ impl<'a> QueryClient<'a> {
     /// Fails if the program names something that no process of a command had.
     pub fn require_bound(&mut self) -> Result<(), Error> {
         match self.unbound.as_mut().and_then(BTreeMap::pop_first) {
+            // The span may be on a path that was not taken, and the other probes' results still hold.
+            Some((_, error)) if self.has_spans => {
+                self.warn(format!("a probe never fired: {}", error.message));
+                self.require_bound()
+            }
             Some((_, error)) => Err(error_in(&self.query.0.source, error)),
             None => Ok(()),
         }
@@ -143,8 +151,8 @@ impl<'a> QueryClient<'a> {
         let functions = Function::decode_all(catalog.functions).ok_or_else(damaged)?;
         let provider = provider(&catalog, &functions);
         let is_launched = catalog.family != 0;
-        let has_spans = functions.iter().any(|(_, it)| it.kind() == FunctionKind::Span);
-        let binding = if is_launched || has_spans {
+        self.has_spans |= functions.iter().any(|(_, it)| it.kind() == FunctionKind::Span);
+        let binding = if is_launched || self.has_spans {
             self.bind_launched(&provider)
         } else {
             self.bind(&provider)?

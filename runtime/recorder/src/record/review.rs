@@ -32,6 +32,13 @@ const DEBT_FOR_EACH_NS: u64 = 2_000;
 const HOT_SHARE: u64 = 4;
 /// A context whose calls are off the processor for this long, on average, is not counted.
 const LONG_MEAN_WAIT_NS: u64 = 10_000;
+/// A context inside a counted call is *rare* while its calls begin at least this far apart.
+const RARE_GAP_NS: u64 = 200_000;
+/// After this many calls, a rare context is timed only if its calls take that long on average.
+const FIRST_RARE_CALLS: u64 = 8;
+/// The time that pays for timing one call of a rare context, and how many such calls a thread can save up for.
+const RARE_CALL_NS: u64 = 1_000_000;
+const MOST_RARE_CALLS_SAVED: u64 = 256;
 
 /// How many calls are timed before the first review, between later ones, and between runs of counted calls.
 const FIRST_TIMED_CALLS: u32 = 64;
@@ -110,6 +117,10 @@ impl Recorder<'_> {
             self.ask_for_samples(now);
         }
         let is_inside_counted = self.counted.get() != 0;
+        if is_inside_counted && counting == Counting::WhenHot && self.pays_for_rare_call(node, now)
+        {
+            return false;
+        }
         let is_counted = match counting {
             Counting::Never | Counting::ForBudget => false,
             _ if is_inside_counted => true,
@@ -132,6 +143,28 @@ impl Recorder<'_> {
             _ => time_next(node, TIMED_CALLS_FOR_BUDGET),
         }
         false
+    }
+
+    /// Whether to time a call of `node` inside a counted one. A hot function's seldom taken path is where its
+    /// slowest calls spend their time.
+    fn pays_for_rare_call(self, node: &Node, now: Ticks) -> bool {
+        let rate = self.session().settings.rate;
+        let is_rare = node.counted.get() == 0
+            && rate.ns(now.since(Ticks(node.reviewed_at.get()))) >= RARE_GAP_NS
+            && (node.timed.get() < FIRST_RARE_CALLS || self.tends_to_be_long(node));
+        let most_saved = rate.ticks(MOST_RARE_CALLS_SAVED * RARE_CALL_NS);
+        let paid_until = Ticks(self.rare_paid_until.get()).max(now.since(most_saved));
+        if !is_rare || paid_until > now {
+            return false;
+        }
+        self.rare_paid_until.set(paid_until.0.saturating_add(rate.ticks(RARE_CALL_NS).0));
+        node.reviewed_at.set(now.0);
+        true
+    }
+
+    fn tends_to_be_long(self, node: &Node) -> bool {
+        let mean = node.time_since_review.get() / node.timed.get().max(1);
+        self.session().settings.rate.ns(Ticks(mean)) >= RARE_GAP_NS
     }
 
     /// Timing costs such calls nothing to speak of. And a sampler that shares the thread's processor finds the

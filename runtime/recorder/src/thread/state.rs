@@ -172,6 +172,8 @@ pub struct Thread {
     pub(crate) paid_until: Word,
     /// The time before which only the budget has calls counted.
     pub(crate) counts_from: Word,
+    /// The time up to which the thread has spent its allowance of rare calls that interrupt counted ones.
+    pub(crate) rare_paid_until: Word,
     /// Whether the state only serves to time the fast paths.
     pub(crate) is_scratch: AtomicBool,
     /// Whether a capture includes the thread's tree, as a snapshot needs.

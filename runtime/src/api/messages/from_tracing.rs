@@ -32,7 +32,7 @@ crate::channel!(TRACING, size = 4 << 20);
 ///     .with(fmt::layer().with_filter(LevelFilter::WARN))
 ///     .init();
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct TracingLayer {
     /// Tells this layer's spans from those of another subscriber.
     number: u64,
@@ -43,6 +43,13 @@ impl Default for TracingLayer {
     fn default() -> Self {
         static LAYERS: AtomicU64 = AtomicU64::new(0);
         Self { number: LAYERS.fetch_add(1, Relaxed), keeps_messages: super::on::IS_ON }
+    }
+}
+
+impl Clone for TracingLayer {
+    /// A clone gets its own number, since it may be for another subscriber.
+    fn clone(&self) -> Self {
+        Self { keeps_messages: self.keeps_messages, ..Self::default() }
     }
 }
 

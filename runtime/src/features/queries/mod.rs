@@ -56,6 +56,17 @@ pub fn cover_new_spans(control: &mut crate::recording::control::Control) {
     }
 }
 
+/// Tells each query that wants the spans of this `id` that it has missed one.
+#[cfg(feature = "tracing")]
+pub fn note_lost_span(id: u32) {
+    for query in plans::queries_of_this_process() {
+        if let Some(name) = query.site_of(id, !0).and_then(|site| query.program.name(site)) {
+            let cause = format!("the first spans of `{name}` were missed, as luge was busy");
+            query.add_gap(Gap::Function, cause);
+        }
+    }
+}
+
 impl Feature for Queries {
     fn on_environment(&self, options: &Options) -> Result<(), Error> {
         options.query.iter().for_each(|path| conversation::answer_query_at(path.as_ref()));

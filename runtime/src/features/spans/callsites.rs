@@ -1,6 +1,6 @@
 //! The places where the program makes spans. Each *callsite* becomes a function once the program has come to it.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
@@ -25,10 +25,13 @@ const TIMEOUT: Duration = Duration::from_millis(50);
 /// Values of [`Callsite::place`] that are no place.
 const NOT_ADOPTED: u32 = u32::MAX;
 const LEFT_OUT: u32 = u32::MAX - 1;
+/// Left out for a function that may be another one of the same name.
+const LEFT_OUT_BY_GUESS: u32 = u32::MAX - 2;
 
 /// A hash table by the address of the metadata.
 static CALLSITES: [OnceRef<Callsite>; SLOTS] = [const { OnceRef::new() }; SLOTS];
 static IS_FULL: AtomicBool = AtomicBool::new(false);
+static HAS_COMPILERS_SLEDS: AtomicBool = AtomicBool::new(false);
 
 /// Whether the process has functions that the layer's own code may call, such as an import of `malloc`.
 static MAY_CALL_TRACED: AtomicBool = AtomicBool::new(false);
@@ -82,21 +85,23 @@ impl Callsite {
         let timeout = if may_wait { TIMEOUT } else { Duration::ZERO };
         let control = wait::wait_for(timeout, control::try_lock);
         let Some(mut control) = control.filter(|_| !control::is_lost_in_fork()) else {
-            self.has_lost_span.store(true, Relaxed);
-            return None;
+            // Either this thread sees that the callsite is settled, or the settling thread sees the loss.
+            self.has_lost_span.store(true, SeqCst);
+            return self.is_settled.load(SeqCst).then_some(());
         };
         if self.is_settled.load(Acquire) {
             return Some(());
         }
         control.selection.adopt_spans();
+        control.trace_new_objects();
+        queries::cover_new_spans(&mut control);
+        self.is_settled.store(true, SeqCst);
         let id = arming::id_at(self.place.load(Relaxed) as usize);
-        if id != 0 && self.has_lost_span.load(Relaxed) {
+        if id != 0 && self.has_lost_span.load(SeqCst) {
+            queries::note_lost_span(id);
             let _switching = Switching::wait();
             partial::mark(&[id], None);
         }
-        control.trace_new_objects();
-        queries::cover_new_spans(&mut control);
-        self.is_settled.store(true, Release);
         Some(())
     }
 
@@ -118,18 +123,20 @@ impl Callsite {
         }
     }
 
-    /// Whether this is the span that `#[tracing::instrument]` has given `function`, which has sleds too.
-    fn is_attribute_of(&self, function: &Function) -> bool {
+    /// If this is the span that `#[tracing::instrument]` has given `function`, which has sleds too, returns the
+    /// place that says so.
+    fn left_out_for(&self, function: &Function) -> Option<u32> {
         /// The lines of the two attributes, if each has one. A span in the function before lies further up.
         const NEAREST: u32 = 2;
         /// The lines of long attributes and comments.
         const FURTHEST: u32 = 60;
-        let span_line = self.metadata.line().unwrap_or(u32::MAX);
-        let Some(lines @ ..=FURTHEST) = function.line.checked_sub(span_line) else { return false };
+        let lines =
+            function.line.checked_sub(self.metadata.line()?).filter(|&it| it <= FURTHEST)?;
+        if function.kind() != FunctionKind::Function || self.metadata.file()? != function.file() {
+            return None;
+        }
         let has_name = || function.name().rsplit("::").next() == Some(self.metadata.name());
-        function.kind() == FunctionKind::Function
-            && self.metadata.file() == Some(&function.file())
-            && (lines <= NEAREST || has_name())
+        if lines <= NEAREST { Some(LEFT_OUT) } else { has_name().then_some(LEFT_OUT_BY_GUESS) }
     }
 }
 
@@ -142,15 +149,20 @@ pub fn adopt(patcher: &mut Patcher, is_tracing: bool) -> bool {
         if callsite.place.load(Relaxed) == NOT_ADOPTED {
             // A span begins inside one of tracing's functions and ends inside another, so it cannot nest with
             // the calls that the compiler's sleds see. Those see the span's own function anyway.
-            let sees_it =
-                |it: &Function| it.origin == Origin::Compiler || callsite.is_attribute_of(it);
-            let is_left_out = patcher.functions().iter().any(sees_it);
-            let place = match is_left_out {
-                true => LEFT_OUT,
-                false => patcher.adopt_without_sites(callsite.function()) as u32,
+            let functions = patcher.functions().clone();
+            let is_compiled = functions.iter().any(|it| it.origin == Origin::Compiler);
+            let place = match functions.iter().filter_map(|it| callsite.left_out_for(it)).max() {
+                _ if is_compiled => LEFT_OUT,
+                Some(left_out) => left_out,
+                None => {
+                    drop(functions);
+                    patcher.adopt_without_sites(callsite.function()) as u32
+                }
             };
             callsite.place.store(place, Relaxed);
-            has_new |= !is_left_out;
+            // A new warning is news too.
+            has_new |=
+                place != LEFT_OUT || (is_compiled && !HAS_COMPILERS_SLEDS.swap(true, Relaxed));
         }
         if !is_tracing {
             callsite.is_settled.store(true, Release);
@@ -159,8 +171,26 @@ pub fn adopt(patcher: &mut Patcher, is_tracing: bool) -> bool {
     has_new
 }
 
-pub fn warning() -> Option<String> {
-    IS_FULL.load(Relaxed).then(|| {
-        "some spans are left out, as the program has over 10,000 places that make them".into()
-    })
+pub fn warnings() -> Vec<String> {
+    let mut warnings = Vec::new();
+    if IS_FULL.load(Relaxed) {
+        let cause = "some spans are left out, as the program has over 10,000 places that make them";
+        warnings.push(cause.into());
+    }
+    if HAS_COMPILERS_SLEDS.load(Relaxed) {
+        let cause = "the spans of `tracing` are left out, as they cannot nest with the compiler's sleds. \
+                     For those, build the program with Cargo alone";
+        warnings.push(cause.into());
+    }
+    for Callsite { metadata, place, .. } in CALLSITES.iter().filter_map(OnceRef::get) {
+        if place.load(Relaxed) == LEFT_OUT_BY_GUESS {
+            let (name, file) = (metadata.name(), metadata.file().unwrap_or_default());
+            warnings.push(format!(
+                "the span `{name}` at {file}:{} is left out, as it seems to belong to the function of that \
+                 name below it, which has sleds. If it does not, give the span another `name`",
+                metadata.line().unwrap_or(0)
+            ));
+        }
+    }
+    warnings
 }

@@ -2,14 +2,20 @@
 
 use std::fmt::{self, Write};
 
+use luge_format::Ticks;
 use luge_format::record::{MAX_VALUE_BYTES, Type};
 use luge_recorder::value::Value;
+use luge_sys::clock;
 use tracing_core::field::{Field, Visit};
 
 /// As many as the arguments of a function.
 pub const MAX_FIELDS: usize = 10;
 /// One byte more than is recorded shows that a text has been cut.
 const KEPT_BYTES: usize = MAX_VALUE_BYTES + 1;
+/// Beyond this length, the formatting of every value is timed for the budget.
+const LONG_BYTES: u64 = 4096;
+/// A thread that takes more ticks for each byte was preempted.
+const MOST_TICKS_PER_BYTE: u64 = 200;
 
 #[derive(Clone)]
 enum FieldValue {
@@ -20,14 +26,29 @@ enum FieldValue {
 
 /// The values so far, each with the index of its field. A field keeps its first value.
 #[derive(Default)]
-pub struct Fields(Vec<(usize, FieldValue)>);
+pub struct Fields {
+    values: Vec<(usize, FieldValue)>,
+    /// The time that went into formatting the ends of long values.
+    pub time_beyond_kept: Ticks,
+}
 
 /// Keeps the start of what is written to it.
-struct Start(Vec<u8>);
+struct Start {
+    kept: Vec<u8>,
+    dropped_bytes: u64,
+    /// When `LONG_BYTES` had been dropped.
+    long_since: Option<Ticks>,
+}
 
 impl Write for Start {
+    /// An error would end the formatting early, but some implementations of `Debug` panic on one.
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.0.extend(text.bytes().take(KEPT_BYTES - self.0.len()));
+        let room = KEPT_BYTES - self.kept.len();
+        self.kept.extend(text.bytes().take(room));
+        self.dropped_bytes += text.len().saturating_sub(room) as u64;
+        if self.dropped_bytes >= LONG_BYTES && self.long_since.is_none() {
+            self.long_since = Some(clock::now());
+        }
         Ok(())
     }
 }
@@ -35,15 +56,15 @@ impl Write for Start {
 impl Fields {
     /// Adds the values of `others` for the fields that have none. Returns whether there were any.
     pub fn merge(&mut self, others: Self) -> bool {
-        let before = self.0.len();
-        others.0.into_iter().for_each(|(index, value)| self.set(index, || value));
-        self.0.len() > before
+        let before = self.values.len();
+        others.values.into_iter().for_each(|(index, value)| self.set(index, || value));
+        self.values.len() > before
     }
 
     /// Gives `record` the values by their fields' indexes, if there are any.
     pub fn with_values(&self, record: impl FnOnce(&[Value])) {
         let (mut values, mut count) = ([Value::ABSENT; MAX_FIELDS], 0);
-        for (index, value) in &self.0 {
+        for (index, value) in &self.values {
             count = count.max(index + 1);
             values[*index] = match value {
                 FieldValue::Number(of, bits) => Value::number(*of, *bits),
@@ -57,8 +78,8 @@ impl Fields {
     }
 
     fn set(&mut self, index: usize, value: impl FnOnce() -> FieldValue) {
-        if index < MAX_FIELDS && self.0.iter().all(|(known, _)| *known != index) {
-            self.0.push((index, value()));
+        if index < MAX_FIELDS && self.values.iter().all(|(known, _)| *known != index) {
+            self.values.push((index, value()));
         }
     }
 
@@ -73,11 +94,17 @@ fn start_of(bytes: &[u8]) -> Vec<u8> {
 
 impl Visit for Fields {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        let mut spent = 0;
         self.set(field.index(), || {
-            let mut start = Start(Vec::with_capacity(KEPT_BYTES));
+            let kept = Vec::with_capacity(KEPT_BYTES);
+            let mut start = Start { kept, dropped_bytes: 0, long_since: None };
             let _ = write!(start, "{value:?}");
-            FieldValue::Text(start.0)
+            if let Some(since) = start.long_since {
+                spent = clock::now().since(since).0.min(start.dropped_bytes * MOST_TICKS_PER_BYTE);
+            }
+            FieldValue::Text(start.kept)
         });
+        self.time_beyond_kept.0 += spent;
     }
 
     fn record_str(&mut self, field: &Field, value: &str) {

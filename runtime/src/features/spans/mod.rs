@@ -65,8 +65,8 @@ impl Feature for Spans {
 }
 
 pub fn register() {
-    let (adopt, warning) = (callsites::adopt, callsites::warning);
-    let _ = SUPPORT.set(Support { adopt, warning, clone_thunks: clones::thunks() });
+    let (adopt, warnings) = (callsites::adopt, callsites::warnings);
+    let _ = SUPPORT.set(Support { adopt, warnings, clone_thunks: clones::thunks() });
     feature::register(&Spans);
 }
 
@@ -113,6 +113,13 @@ fn spans_if_sample_is_due() -> Option<u64> {
     is_due.then_some(earlier + 1)
 }
 
+/// A long value may take milliseconds to format, which samples would find too late.
+fn charge_long_values(key: u32, fields: &Fields) {
+    if fields.time_beyond_kept.0 > 0 && wants(key, plan::RECORDED) {
+        record::charge_span(key, fields.time_beyond_kept);
+    }
+}
+
 /// Takes a new span, whose fields `visit_fields` shows.
 pub fn on_new(
     id: SpanId,
@@ -129,6 +136,7 @@ pub fn on_new(
     if wants(key, plan::RECORDED | plan::VALUES) {
         visit_fields(&mut fields);
     }
+    charge_long_values(key, &fields);
     with_entered(|_| open::insert(id, OpenSpan { key, fields, ..OpenSpan::default() }));
     if let Some((spans, began)) = sample.filter(|_| wants(key, plan::RECORDED)) {
         // Finding the span again and freeing it take about as long as making it.
@@ -139,11 +147,13 @@ pub fn on_new(
 
 /// Takes the fields that a span gets after its start.
 pub fn on_record(id: SpanId, visit_fields: impl FnOnce(&mut dyn Visit)) {
-    if !is_anything_traced() || open::with(id, |_| ()).is_none() {
+    if !is_anything_traced() {
         return;
     }
+    let Some(key) = open::with(id, |span| span.key) else { return };
     let (_own, mut fields) = (mark_own_code(), Fields::default());
     visit_fields(&mut fields);
+    charge_long_values(key, &fields);
     with_entered(|_| _ = open::with(id, |span| span.has_new_fields |= span.fields.merge(fields)));
 }
 
@@ -218,9 +228,21 @@ pub fn on_exit(id: SpanId) {
     let _own = mark_own_code();
     with_entered(|entered| {
         let Some(place) = entered.iter().rposition(|it| it.id == id) else { return };
-        let Some(Poll { stack, clones }) = entered.remove(place).poll else { return };
-        let task = clones.finish();
-        open::with(id, |span| end_poll(span, stack, task));
+        if entered[place].poll.is_none() {
+            return drop(entered.remove(place));
+        }
+        // Calls must nest. So spans that were entered later are left too, and then entered again.
+        let mut interrupted = Vec::new();
+        for (index, Entered { id, poll }) in entered.iter_mut().enumerate().skip(place).rev() {
+            let Some(Poll { stack, clones }) = poll.take() else { continue };
+            let task = clones.finish();
+            open::with(*id, |span| end_poll(span, stack, task));
+            interrupted.extend((index != place).then_some(index));
+        }
+        for index in interrupted.into_iter().rev() {
+            entered[index].poll = open::with(entered[index].id, begin_poll).flatten();
+        }
+        entered.remove(place);
     });
 }
 
@@ -233,4 +255,6 @@ pub fn on_close(id: SpanId) {
     if recorded.life != UNPOLLED && wants(*key, plan::EXIT) {
         queries::end_span(*key, &recorded.life, recorded.last_exit);
     }
+    // Freeing the span is luge's own work too.
+    drop(span);
 }

@@ -56,6 +56,7 @@ pub mod table;
 pub mod text;
 mod trace;
 mod value;
+mod viewer;
 mod views;
 mod waits;
 #[doc(hidden)]
@@ -69,6 +70,8 @@ pub use post_link::{SledChoice, annotated, async_bodies};
 pub use read::{FileKind, OpenOptions, Recovered, recover};
 pub use trace::{By, Clock, Health, Selection, Shed, SkippedFunction, Trace};
 pub use value::{Value, Values};
+#[doc(hidden)]
+pub use viewer::{Comparison, Viewer};
 pub use views::diff::{Breach, Change, Diff, FunctionDiff, Rule};
 pub use views::flame::{FlameGraph, Weight};
 pub use views::listing::{ListedFunction, Listing};

@@ -1,6 +1,8 @@
 //! Names for where there is little room. A function's own name is the last thing to go.
 
-use luge_format::symbol::{own_name, split_trait_method, without_generics};
+use luge_format::symbol::{
+    merged_name, own_name, plain_path, split_trait_method, without_generics,
+};
 
 /// The byte offsets at which the segments of `path` start, but for the first. A `::` inside
 /// brackets belongs to an argument.
@@ -21,6 +23,17 @@ fn segment_starts(path: &str) -> Vec<usize> {
 /// Splits `name` into what leads up to the function's own name, and the rest.
 pub(crate) fn split_at_own_name(name: &str) -> (&str, &str) {
     name.split_at(name.len() - own_name(name).len())
+}
+
+/// The module of the function called `name`. That of a method is its type's, and that of a closure is
+/// its function's. Generic arguments have no say.
+pub(crate) fn module(name: &str) -> String {
+    let name = merged_name(name);
+    // A type that was declared inside a trait's method has no plain path. It goes with that method's type.
+    let path = plain_path(&name).filter(|it| !it.starts_with("::"));
+    let path = path.unwrap_or_else(|| name.trim_start_matches('<').into());
+    let segments = split_at_own_name(&path).0.split_terminator("::");
+    Vec::from_iter(segments.take_while(|it| !it.starts_with(char::is_uppercase))).join("::")
 }
 
 /// Ever shorter forms of `name`, from the full name to the function's own name with its arguments.
@@ -81,6 +94,21 @@ mod tests {
             "area(geo::Unit) const"
         );
         assert_eq!(forms("main"), ["main"]);
+    }
+
+    #[test]
+    fn arguments_closures_and_traits_do_not_change_a_module() {
+        for name in [
+            "app::db::get",
+            "app::db::get<other::run::{closure#0}>",
+            "app::db::get<u8>::{closure#1}",
+            "app::db::Table<other::Key>::get",
+            "<app::db::Table<Key> as core::convert::From<Json>>::from",
+            "<<app::db::Table as core::fmt::Display>::fmt::Writer as std::io::Write>::write",
+            "int app::db::get<other::Key>(other::Key)",
+        ] {
+            assert_eq!(module(name), "app::db", "{name}");
+        }
     }
 
     #[test]

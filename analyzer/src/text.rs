@@ -20,8 +20,13 @@ pub fn duration(ns: u64) -> String {
 pub fn moment(ns: u64, wall_ns: Option<u64>) -> String {
     let since_start = format!("{}.{:06}s", ns / 1_000_000_000, ns % 1_000_000_000 / 1000);
     let Some(wall_ns) = wall_ns else { return since_start };
+    format!("{since_start} ({})", wall_time(wall_ns))
+}
+
+/// A time since the Unix epoch, in UTC.
+pub fn wall_time(wall_ns: u64) -> String {
     let wall = std::time::UNIX_EPOCH + std::time::Duration::from_nanos(wall_ns);
-    format!("{since_start} ({})", humantime::format_rfc3339_micros(wall))
+    humantime::format_rfc3339_micros(wall).to_string()
 }
 
 /// A duration, with a `~` if it is a guess or an estimate.

@@ -1,13 +1,11 @@
 """In each flame graph, searches for a word and clicks a frame. Prints what Chromium showed, as JSON."""
 import json
 import pathlib
-import shutil
 import sys
 
-from playwright.sync_api import sync_playwright
+from chromium import chromium
 
 frame, word, *files = sys.argv[1:]
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 def browse(page, file):
@@ -30,6 +28,5 @@ def browse(page, file):
     return {"errors": errors, "title": title, "names": names, "matched": matched, "zoomed": f"{float(width[:-1]):.0f}%"}
 
 
-with sync_playwright() as playwright:
-    browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+with chromium() as browser:
     print(json.dumps([browse(browser.new_page(), file) for file in files]))

@@ -2,13 +2,11 @@
 script, after loading, after zooming into one frame, after resetting that, and in a narrower window."""
 import json
 import pathlib
-import shutil
 import sys
 
-from playwright.sync_api import sync_playwright
+from chromium import chromium
 
 file, zoomed_name = sys.argv[1:]
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 FRAMES = """[...document.querySelectorAll('#frames > g:not(.hide)')].map(frame => ({
     name: frame.querySelector('title').textContent.replace(/ \\([\\d,]+ ns, .*/, ''),
     label: frame.querySelector('text').textContent,
@@ -36,8 +34,7 @@ def click(page, box):
     page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
 
 
-with sync_playwright() as playwright:
-    browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+with chromium() as browser:
     seen = {"static": labels(open_graph(browser, java_script_enabled=False))}
     page = open_graph(browser)
     seen["loaded"] = labels(page)

@@ -277,6 +277,16 @@ async fn run(case: String) {
         "bystander" => bystander().await,
         "cancelled" => cancelled().await,
         "early_wake" => early_wake().await,
+        "prompted" => {
+            let prompt = |text: &str| _ = (println!("{text}"), std::io::stdin().read_line(&mut String::new()));
+            luge::listen().unwrap();
+            prompt("ready");
+            let (held, (go, told)) = (Arc::new(Mutex::new(())), oneshot::channel());
+            let guard = held.clone().lock_owned().await;
+            std::thread::spawn(move || _ = (told.blocking_recv(), grind(), prompt("waiting"), drop(guard)));
+            lock(held, go).await;
+            prompt("done");
+        }
         "stuck" => {
             let _tasks = ([1, 2, 3].map(|id| spawn(stuck(id))), spawn(endless()));
             cancelled().await;

@@ -11,6 +11,7 @@ mod run;
 mod running;
 mod synthetic;
 mod toolbox;
+mod viewing;
 mod workspace;
 
 use std::path::{Path, PathBuf};
@@ -21,6 +22,7 @@ pub use run::{Ran, Report, Run, luge, own, report};
 pub use running::Running;
 pub use synthetic::{Step, Synthetic};
 pub use toolbox::Profile;
+pub use viewing::Viewing;
 pub use workspace::{Package, workspace_packages};
 
 /// The root of the repository.
@@ -57,6 +59,18 @@ pub fn release(package: &str, rustflags: &str) -> PathBuf {
 /// The runtime for C, as the workspace builds it, with the `extension` `a` or `so`.
 pub fn c_library(extension: &str) -> PathBuf {
     toolbox::commands()["luge_c"].with_extension(extension)
+}
+
+/// Runs a Python `script`, which may import those in `tests/judges`.
+pub fn python(script: &Path) -> std::process::Command {
+    let mut python = tool(&std::env::var("LUGE_PYTHON").expect("LUGE_PYTHON"));
+    python.env("PYTHONPATH", root().join("tests/judges")).arg("-B").arg(script);
+    python
+}
+
+/// Runs the script of that `name` in `tests/judges`.
+pub fn judge(name: &str) -> std::process::Command {
+    python(&root().join(format!("tests/judges/{name}.py")))
 }
 
 /// A build tool, free of the settings of the Cargo that runs us.

@@ -37,6 +37,8 @@ pub struct Synthetic {
     /// Each thread's name and steps. Its id is its place plus 101, and its last block is kept.
     pub threads: Vec<(String, Vec<Step>)>,
     pub min_duration_ns: u64,
+    /// The source file of all functions, if that is not `app.rs`.
+    pub file: Option<String>,
 }
 
 struct Frame {
@@ -169,7 +171,8 @@ impl Synthetic {
         let mut lines = std::collections::HashMap::new();
         for (name, id) in self.functions.iter().zip(1..) {
             let line = *lines.entry(luge_format::symbol::merged_name(name)).or_insert(id);
-            let detail = format!("app.rs\x1f{name}\x1fkey");
+            let file = self.file.as_deref().unwrap_or("app.rs");
+            let detail = format!("{file}\x1f{name}\x1fkey");
             let function = Function { detail: detail.as_bytes(), line, ..Function::default() };
             header(Kind::Functions).write(&mut out, |out| function.encode(id, out));
         }

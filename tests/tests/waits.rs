@@ -103,6 +103,24 @@ fn among_concurrent_futures_the_one_that_ends_last_is_the_cause() {
 }
 
 #[test]
+fn a_wait_in_a_function_that_is_unpatched_meanwhile_is_not_said_to_be_given_up() {
+    let program = program();
+    let mut running = Running::ready(&mut program.command(&["tokio-multi", "prompted"]));
+    let pid = running.pid();
+    program.luge(&["start", "-p", &pid, "--budget", "100"]).succeeds();
+    running.say("wait");
+    program.luge(&["start", "-p", &pid, "--skip", "*::needs_lock"]).succeeds();
+    running.say("go on");
+    program.luge(&["snapshot", "-p", &pid, "-o", "trace.luge"]).succeeds();
+    let call = view(&program, &["tree", "--slowest", "1", "waiting::lock"])["slowest"][0].take();
+    let path = call["critical_path"].as_str().unwrap();
+    assert!(
+        path.contains("in waiting::needs_lock for ") && !path.contains("gave that up"),
+        "{path}"
+    );
+}
+
+#[test]
 fn nobody_is_blamed_on_weak_evidence() {
     assert_path("both", &["the last was ended by last, and the longest by hasty"]);
     assert_path("bystander", &["`receiver.await`", "for code that is not traced"]);

@@ -129,8 +129,15 @@ struct ProcessMessages<'a> {
 }
 
 impl<'a> ProcessMessages<'a> {
-    fn new(selected: &SelectedProcess<'a>, takes: &dyn Fn(&Channel) -> bool) -> Option<Self> {
-        let (process, window) = (selected.process, &selected.process.message_window);
+    fn new(
+        trace: &Trace,
+        selected: &SelectedProcess<'a>,
+        takes: &dyn Fn(&Channel) -> bool,
+    ) -> Option<Self> {
+        let (process, mut window) = (selected.process, selected.process.message_window.clone());
+        if let Some(near) = trace.read_ns.as_ref().map(|time_ns| process.moments(time_ns)) {
+            window = window.start.max(near.start)..window.end.min(near.end);
+        }
         let black_box = process.black_box.as_deref()?;
         let channels = black_box.channels.values().filter(|it| takes(it));
         let blocks = channels.flat_map(|it| it.blocks.iter().map(|block| (it.name(), block)));
@@ -189,7 +196,7 @@ pub fn for_each<'a>(
     visit: Visit<'a, '_>,
 ) -> Result<(), Error> {
     let mut processes: Vec<_> =
-        trace.processes().iter().filter_map(|it| ProcessMessages::new(it, takes)).collect();
+        trace.processes().iter().filter_map(|it| ProcessMessages::new(trace, it, takes)).collect();
     let (mut reader, mut heads) = (trace.block_reader(), BinaryHeap::new());
     for (index, messages) in processes.iter_mut().enumerate() {
         heads.extend(messages.prepare(&mut reader)?.map(|wall_ns| Reverse((wall_ns, index))));

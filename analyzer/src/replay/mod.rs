@@ -164,7 +164,11 @@ impl<'a> From<&'a Thread> for Chunk<'a> {
     }
 }
 
-impl Chunk<'_> {
+impl<'a> Chunk<'a> {
+    pub fn new(thread: &'a Thread, blocks: Range<usize>) -> Self {
+        Self { thread, blocks }
+    }
+
     /// Whether a checkpoint counts all the calls that end in this chunk.
     pub fn is_counted(&self, process: &Process) -> bool {
         self.thread.blocks[self.blocks.clone()]

@@ -33,10 +33,15 @@ struct Replay<'a, V> {
 pub fn replay<V: Visitor>(
     trace: &Trace,
     process: &Process,
-    Chunk { thread, blocks }: Chunk,
+    Chunk { thread, mut blocks }: Chunk,
     visitor: &mut V,
     advance: &dyn Fn(u64),
 ) -> Result<Ticks, Error> {
+    if let Some(time_ns) = &trace.read_ns {
+        let near = thread.blocks_during(process.moments(time_ns));
+        blocks.end = blocks.end.min(near.end);
+        blocks.start = blocks.start.max(near.start).min(blocks.end);
+    }
     let (symbols, values, longest) = (trace.names().symbols(), Vec::new(), process.longest);
     let replay =
         Replay { symbols, process, visitor, values, entries: 0, longest, is_counted: true };

@@ -15,6 +15,7 @@ mod skipped;
 mod store;
 pub(crate) mod stored_sources;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use black_box::{BlackBox, Channel, MessageBlock};
@@ -41,6 +42,8 @@ pub struct Trace {
     /// The index of each selected process, and the indexes of its selected threads.
     indexes: Vec<(usize, Vec<usize>)>,
     pub(crate) filter: CallFilter,
+    /// Blocks that lie wholly outside this time are not read; see [`Trace::near`].
+    pub(crate) read_ns: Option<Range<u64>>,
     health: Health,
 }
 
@@ -58,7 +61,8 @@ impl Trace {
         indexes: Vec<(usize, Vec<usize>)>,
         filter: CallFilter,
     ) -> Self {
-        let mut trace = Self { store, names, indexes, filter, health: Health::default() };
+        let mut trace =
+            Self { store, names, indexes, filter, read_ns: None, health: Health::default() };
         trace.health = Health::of(&trace.processes(), &trace.store, &trace.names);
         trace
     }
@@ -71,6 +75,12 @@ impl Trace {
     /// What the trace's reader should know, in words: what was lost, damaged or cut off.
     pub fn warnings(&self) -> &[String] {
         &self.health.warnings
+    }
+
+    /// This trace, of which only the blocks around `time_ns` are read. That suits a view which needs nothing else,
+    /// not even the end of a call that goes on.
+    pub(crate) fn near(&self, time_ns: Range<u64>) -> Self {
+        Self { read_ns: Some(time_ns), ..self.clone() }
     }
 
     pub(crate) fn names(&self) -> &Names {

@@ -148,6 +148,11 @@ impl Names {
         }
     }
 
+    /// The index of the function that has this whole `name`.
+    pub fn index_of(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
+    }
+
     /// Whether `function` stands for several that were counted apart, and may have called each other.
     pub fn is_merged(&self, function: usize) -> bool {
         self.is_merged.get(function) == Some(&true)

@@ -177,9 +177,21 @@ impl Thread {
         known.unwrap_or(0).saturating_sub(self.blocks.len() as u64)
     }
 
+    /// The places of the blocks that hold all of `time`, the first of which lists all its open calls.
+    pub fn blocks_during(&self, time: Range<Ticks>) -> Range<usize> {
+        let earlier = self.blocks.partition_point(|block| block.time < time.start);
+        let first = self.blocks[..earlier].iter().rposition(|block| block.lists_all);
+        let end = self.blocks.partition_point(|block| block.time <= time.end) + 1;
+        first.unwrap_or(0)..end.max(earlier).min(self.blocks.len())
+    }
+
     /// The thread's name and id.
     pub fn label(&self) -> String {
-        format!("{}/{}", if self.name.is_empty() { "thread" } else { &self.name }, self.tid)
+        Self::label_of(&self.name, self.tid)
+    }
+
+    pub fn label_of(name: &str, tid: u32) -> String {
+        format!("{}/{tid}", if name.is_empty() { "thread" } else { name })
     }
 }
 
@@ -225,6 +237,11 @@ impl Process {
             if self.time_ns(Ticks(middle)) < ns { low = middle + 1 } else { high = middle }
         }
         Ticks(low)
+    }
+
+    /// The [moments](Self::moment) of a stretch of time.
+    pub fn moments(&self, time_ns: &Range<u64>) -> Range<Ticks> {
+        self.moment(time_ns.start)..self.moment(time_ns.end)
     }
 
     /// Whether a checkpoint counts the calls that end in `block`.

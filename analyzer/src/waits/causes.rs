@@ -83,8 +83,7 @@ impl<'a, 'b> Explainer<'a, 'b> {
             suspended_at,
             has_wakes: timeline.has_wakes(pause),
             is_suspended_again: pause.after.is_some_and(|it| !timeline.has_any_progressed(it)),
-            is_given_up: pause.after.is_some_and(|it| timeline.has_any_progressed(it))
-                && timeline.ended_suspensions(pause).is_empty(),
+            is_given_up: timeline.is_given_up(pause),
             ..Wait::default()
         };
         let Some(woken) = timeline.ready_since(pause) else { return wait };

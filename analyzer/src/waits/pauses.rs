@@ -133,6 +133,19 @@ impl Timeline<'_> {
         ended.into_iter().map(|(_, previous)| previous).collect()
     }
 
+    /// Whether the future went on after `pause` without what it had awaited, as after a timeout.
+    pub fn is_given_up(&self, pause: Pause) -> bool {
+        // The next poll of a function that has been shed meanwhile is not in the trace.
+        let may_be_unseen = |&poll: &CallIndex| {
+            let mut partial = self.process.partial.keys();
+            let function = self[poll].symbol.function;
+            partial.any(|&id| self.trace.names().symbol(self.process, id).function == function)
+        };
+        pause.after.is_some_and(|it| self.has_any_progressed(it))
+            && self.ended_suspensions(pause).is_empty()
+            && !self.innermost_suspensions(pause.before).iter().any(may_be_unseen)
+    }
+
     /// When the `.await` that `poll` is suspended at began to wait. In a `join!` it is polled again whenever
     /// another future of its task is woken.
     pub fn suspended_since(&self, mut poll: CallIndex) -> Ticks {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use luge_tests::{Program, Run, root, tool};
+use luge_tests::{Program, Run, judge, tool};
 
 use crate::Site;
 
@@ -128,11 +128,7 @@ fn timelines_hold_messages_and_counters() {
     assert!(phrases.map(|it| text.find(it).expect(&text)).is_sorted(), "{text}");
 
     site.luge(&["export", "trace.luge", "--to", "perfetto", "-o", "timeline"]).succeeds();
-    let mut python = tool(&std::env::var("LUGE_PYTHON").expect("LUGE_PYTHON"));
-    let read = python
-        .arg(root().join("tests/judges/instants.py"))
-        .arg(site.path().join("timeline"))
-        .succeeds();
+    let read = judge("instants").arg(site.path().join("timeline")).succeeds();
     let expected = [
         "messages APP outside",
         "messages APP before",

@@ -9,7 +9,7 @@ use std::process::Command;
 
 use luge_format::block::{HEADER_BYTES, Header};
 use luge_tests::Step::{self, Enter, Exit, Wait};
-use luge_tests::{Program, Run, Synthetic, luge, root, tool};
+use luge_tests::{Program, Run, Synthetic, judge, luge, root, tool};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -74,12 +74,6 @@ impl Fleet {
     fn judge(&self, script: &str, arguments: &[&str]) -> Value {
         judge(script).current_dir(&self.0).args(arguments).succeeds().json()
     }
-}
-
-fn judge(script: &str) -> Command {
-    let mut python = tool(&std::env::var("LUGE_PYTHON").expect("LUGE_PYTHON"));
-    python.arg(root().join(format!("tests/judges/{script}.py")));
-    python
 }
 
 /// How often each function was called, by its name as `spelt`.

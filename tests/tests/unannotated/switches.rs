@@ -1,6 +1,6 @@
 //! Time off the processor.
 
-use luge_tests::{Built, Run, root, tool};
+use luge_tests::{Built, Run, judge, tool};
 use serde_json::Value;
 
 use crate::{calls_of, program};
@@ -45,12 +45,7 @@ fn running_is_shown_apart_from_waiting() {
     );
 
     program.luge(&["export", "--to", "perfetto", "-o", "out", "trace.luge"]).succeeds();
-    let mut python = tool(&std::env::var("LUGE_PYTHON").expect("LUGE_PYTHON"));
-    let read = python
-        .arg(root().join("tests/judges/slices.py"))
-        .arg(program.file("out"))
-        .succeeds()
-        .json();
+    let read = judge("slices").arg(program.file("out")).succeeds().json();
     let [running_ns, waiting_ns] =
         ["running", "waiting"].map(|it| read["ns"][it].as_u64().unwrap());
     assert!(running_ns >= 98 * MS && waiting_ns >= 100 * MS, "{read}");

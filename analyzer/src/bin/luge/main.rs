@@ -19,6 +19,7 @@ mod record;
 mod settings;
 #[cfg(target_os = "linux")]
 mod sys;
+mod viewer;
 mod views;
 
 use std::process::ExitCode;
@@ -80,7 +81,11 @@ fn run(command: Command) -> Result<u8> {
         Command::View(View::Stacks { ref traces, .. }) if traces.files.is_empty() => {
             return run_with_processes(command);
         }
+        Command::View(View::View(ref arguments)) if arguments.traces.files.is_empty() => {
+            return run_with_processes(command);
+        }
         Command::View(view) => match view {
+            View::View(arguments) => viewer::run(&arguments, None)?,
             View::Report(arguments) => views::report(&arguments)?,
             View::Tree(arguments) => views::tree(&arguments)?,
             View::Stacks { traces, json, .. } => views::stacks(&traces, json)?,
@@ -119,6 +124,7 @@ fn run_with_processes(command: Command) -> Result<u8> {
         Command::View(View::Stacks { target, traces, json }) => {
             live::stacks(&target, traces, json).map(|()| 0)
         }
+        Command::View(View::View(arguments)) => live::view(arguments).map(|()| 0),
         Command::Live(command) => live::run(command).map(|()| 0),
         Command::Log(arguments) => live::log(&arguments).map(|()| 0),
         _ => unreachable!("`run` has the other commands"),

@@ -3,11 +3,10 @@
 use std::hash::BuildHasher;
 
 use inferno::flamegraph::color::{Color, PaletteMap};
-use luge_format::symbol::{merged_name, plain_path};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::frames::placeholder;
-use crate::short_name::split_at_own_name;
+use crate::short_name::module;
 
 /// Hues that are easy to tell apart, and light enough for black text.
 const HUES: [[u8; 3]; 10] = [
@@ -23,17 +22,6 @@ const HUES: [[u8; 3]; 10] = [
     [186, 200, 110],
 ];
 
-/// The module of the function called `name`. That of a method is its type's, and that of a closure is
-/// its function's. Generic arguments have no say.
-fn module(name: &str) -> String {
-    let name = merged_name(name);
-    // A type that was declared inside a trait's method has no plain path. It goes with that method's type.
-    let path = plain_path(&name).filter(|it| !it.starts_with("::"));
-    let path = path.unwrap_or_else(|| name.trim_start_matches('<').into());
-    let segments = split_at_own_name(&path).0.split_terminator("::");
-    Vec::from_iter(segments.take_while(|it| !it.starts_with(char::is_uppercase))).join("::")
-}
-
 /// The colours of the placeholders of `names`, the first of which is the root's. Modules take the hues in
 /// order of first appearance. Their functions differ slightly in shade.
 pub fn by_module(names: &[String]) -> PaletteMap {
@@ -47,24 +35,4 @@ pub fn by_module(names: &[String]) -> PaletteMap {
         colours.insert(placeholder(number), Color { r, g, b });
     }
     colours
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn arguments_closures_and_traits_do_not_change_a_module() {
-        for name in [
-            "app::db::get",
-            "app::db::get<other::run::{closure#0}>",
-            "app::db::get<u8>::{closure#1}",
-            "app::db::Table<other::Key>::get",
-            "<app::db::Table<Key> as core::convert::From<Json>>::from",
-            "<<app::db::Table as core::fmt::Display>::fmt::Writer as std::io::Write>::write",
-            "int app::db::get<other::Key>(other::Key)",
-        ] {
-            assert_eq!(module(name), "app::db", "{name}");
-        }
-    }
 }

@@ -127,24 +127,30 @@ impl Histogram {
         function: FunctionReport,
         sums: &FunctionTotals,
     ) -> Self {
-        let (durations, whole_calls) = (
-            &sums.durations,
-            (function.calls - function.counted_calls).saturating_add(sums.left_out_calls),
-        );
-        let (all, short_ns) = (durations.buckets(), trace.min_duration_ns());
-        let bars = |step: usize| all.start / step..all.end.div_ceil(step);
-        let mut steps = (0..OCTAVE.ilog2()).map(|power| 1 << power);
-        let step = steps.find(|&step| bars(step).len() <= MOST_BUCKETS).unwrap_or(OCTAVE);
-        let bucket = |bar: usize| Bucket {
-            from_ns: floor_ns(bar * step).max(short_ns.min(durations.min_ns)),
-            to_ns: floor_ns((bar + 1) * step),
-            calls: durations.count_in(bar * step..(bar + 1) * step),
-        };
-        let short = Bucket { from_ns: 0, to_ns: short_ns, calls: function.short_calls };
-        let buckets =
-            (short.calls > 0).then_some(short).into_iter().chain(bars(step).map(bucket)).collect();
+        let whole_calls =
+            (function.calls - function.counted_calls).saturating_add(sums.left_out_calls);
+        let buckets = buckets(trace, &function, sums);
         Self { schema: SCHEMA, health: health(trace, all_totals), function, buckets, whole_calls }
     }
+}
+
+pub(super) fn buckets(
+    trace: &Trace,
+    function: &FunctionReport,
+    sums: &FunctionTotals,
+) -> Vec<Bucket> {
+    let durations = &sums.durations;
+    let (all, short_ns) = (durations.buckets(), trace.min_duration_ns());
+    let bars = |step: usize| all.start / step..all.end.div_ceil(step);
+    let mut steps = (0..OCTAVE.ilog2()).map(|power| 1 << power);
+    let step = steps.find(|&step| bars(step).len() <= MOST_BUCKETS).unwrap_or(OCTAVE);
+    let bucket = |bar: usize| Bucket {
+        from_ns: floor_ns(bar * step).max(short_ns.min(durations.min_ns)),
+        to_ns: floor_ns((bar + 1) * step),
+        calls: durations.count_in(bar * step..(bar + 1) * step),
+    };
+    let short = Bucket { from_ns: 0, to_ns: short_ns, calls: function.short_calls };
+    (short.calls > 0).then_some(short).into_iter().chain(bars(step).map(bucket)).collect()
 }
 
 impl fmt::Display for Histogram {

@@ -207,7 +207,23 @@ impl Report {
     /// # Errors
     /// If its files can no longer be read.
     pub fn of(trace: &Trace) -> Result<Self, Error> {
+        Ok(Self::of_totals(trace, &totals::add_up(trace)?))
+    }
+
+    /// The report, and from the same reading the buckets of each function's histogram, by the function's index.
+    pub(crate) fn with_histograms(trace: &Trace) -> Result<(Self, Vec<Vec<Bucket>>), Error> {
         let all_totals = totals::add_up(trace)?;
+        let buckets = |(function, sums): (usize, &Option<Box<FunctionTotals>>)| match sums {
+            Some(sums) => {
+                histogram::buckets(trace, &FunctionReport::new(trace, function, sums), sums)
+            }
+            None => Vec::new(),
+        };
+        let histograms = all_totals.by_function.iter().enumerate().map(buckets).collect();
+        Ok((Self::of_totals(trace, &all_totals), histograms))
+    }
+
+    fn of_totals(trace: &Trace, all_totals: &Totals) -> Self {
         let reports = all_totals.by_function.iter().enumerate();
         let mut functions: Vec<_> = reports
             .filter_map(|(function, sums)| {
@@ -231,7 +247,7 @@ impl Report {
             overhead_ns: whole.overhead.saturating_add(all_totals.coverage.slow_paths),
             is_finished_only: all_totals.lacks_trees,
             window_ns: all_totals.coverage.window_ns(trace),
-            health: health(trace, &all_totals),
+            health: health(trace, all_totals),
             min_duration_ns: trace.min_duration_ns(),
             is_stored_only: why_stored_only(trace).is_some()
                 && (trace.health().missing_blocks > 0 || takes_short_calls(trace)),
@@ -241,7 +257,7 @@ impl Report {
             rest: Rest::default(),
             sorted_by: None,
         };
-        Ok(if trace.clock() == Clock::Cpu { report.by_cpu_time() } else { report })
+        if trace.clock() == Clock::Cpu { report.by_cpu_time() } else { report }
     }
 
     /// This report of elapsed time, with processor time for its totals and self times.

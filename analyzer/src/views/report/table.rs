@@ -50,24 +50,75 @@ impl Report {
             None => "-".into(),
         }
     }
+
+    fn sum(&self, metric: Metric) -> u64 {
+        self.functions.iter().filter_map(|it| metric.of(it)).fold(0, u64::saturating_add)
+    }
+
+    fn has_futures(&self) -> bool {
+        self.functions.iter().any(|it| it.futures.is_some())
+    }
+
+    /// The figures that a table of this report has.
+    pub(crate) fn metrics(&self) -> Vec<Metric> {
+        use Metric::*;
+        let mut metrics = vec![Calls, Total, SelfTime];
+        metrics
+            .extend((self.whole_cpu_ns.is_some() && self.clock != Clock::Cpu).then_some(SelfCpu));
+        metrics.extend([P50, P90, P99, Max]);
+        metrics.extend((self.sum(Unfinished) > 0).then_some(Unfinished));
+        metrics.extend(if self.has_futures() { &[Polls, Wall, Cancelled][..] } else { &[] });
+        metrics.extend(self.sorted_by.filter(|metric| !metrics.contains(metric)));
+        metrics
+    }
+
+    /// What stands below the table.
+    pub(crate) fn notes(&self) -> Vec<String> {
+        let any = |test: fn(&FunctionReport) -> bool| self.functions.iter().any(test);
+        let mut notes = Vec::from_iter(text::overhead(self.overhead_ns));
+        if any(|it| text::is_rough(it.total_ns, it.overhead_ns)) {
+            notes.push(text::ROUGH_NOTE.into());
+        }
+        let calls = self.sum(Metric::Calls).saturating_add(self.rest.calls);
+        let noun = if calls == 1 { "call" } else { "calls" };
+        let took = duration(self.window_ns.unwrap_or(self.health.duration_ns));
+        let lost = count(self.health.lost_events);
+        notes.push(format!("{} {noun} in {took}; {lost} events lost.", count(calls)));
+        if self.rest.functions > 0 {
+            notes.push(format!("Functions not shown: {}.", count(self.rest.functions)));
+        }
+        if self.sum(Metric::SelfTime) < self.whole_ns {
+            let which_calls = if self.is_finished_only { "finished" } else { "traced" };
+            notes.push(text::whole_of_shares(self.whole_ns, which_calls));
+        }
+        if self.clock == Clock::Cpu {
+            notes.push(format!("{} {CPU_NOTE}", text::waiting_left_out(Some(self.off_cpu_ns()))));
+        }
+        let missing = self.sum(Metric::MissingCalls);
+        let estimate = format!(
+            "~ is an estimate: {} calls are counted, but overwritten or lost.",
+            count(missing)
+        );
+        for (applies, note) in [
+            (self.has_futures(), ASYNC_NOTE),
+            (any(|it| it.definition.counts_polls), text::POLLS_NOTE),
+            (any(|it| it.total_at_most_ns.is_some()), LOWER_BOUND_NOTE),
+            (self.is_finished_only && any(|it| it.unfinished > 0), UNFINISHED_NOTE),
+            (any(|it| it.is_self_estimated), text::SAMPLED_NOTE),
+            (any(|it| it.guessed_calls > 0), GUESS_NOTE),
+            (missing > 0, &estimate),
+        ] {
+            if applies {
+                notes.push(note.into());
+            }
+        }
+        notes
+    }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        use Metric::*;
-        let sum = |metric: Metric| {
-            self.functions.iter().filter_map(|it| metric.of(it)).fold(0, u64::saturating_add)
-        };
-        let calls = sum(Calls).saturating_add(self.rest.calls);
-        let has_futures = self.functions.iter().any(|it| it.futures.is_some());
-        let is_by_cpu = self.clock == Clock::Cpu;
-        let mut metrics = vec![Calls, Total, SelfTime];
-        metrics.extend((self.whole_cpu_ns.is_some() && !is_by_cpu).then_some(SelfCpu));
-        metrics.extend([P50, P90, P99, Max]);
-        metrics.extend((sum(Unfinished) > 0).then_some(Unfinished));
-        metrics.extend(if has_futures { &[Polls, Wall, Cancelled][..] } else { &[] });
-        metrics.extend(self.sorted_by.filter(|metric| !metrics.contains(metric)));
-
+        let (metrics, is_by_cpu) = (self.metrics(), self.clock == Clock::Cpu);
         let mut heading: Vec<_> = metrics.iter().map(|it| it.name()).chain(["function"]).collect();
         heading.splice(3..3, ["self%"].into_iter().chain(is_by_cpu.then_some("self_wall")));
         let mut table = Table::new(&heading, SPARE_COLUMNS);
@@ -85,48 +136,7 @@ impl fmt::Display for Report {
             table.push(row);
         }
         table.write(f)?;
-
-        let (lost, took) = (
-            count(self.health.lost_events),
-            duration(self.window_ns.unwrap_or(self.health.duration_ns)),
-        );
         writeln!(f)?;
-        let any = |test: fn(&FunctionReport) -> bool| self.functions.iter().any(test);
-        text::overhead(self.overhead_ns).iter().try_for_each(|note| write_line(f, note))?;
-        if any(|it| text::is_rough(it.total_ns, it.overhead_ns)) {
-            write_line(f, text::ROUGH_NOTE)?;
-        }
-        let noun = if calls == 1 { "call" } else { "calls" };
-        write_line(f, &format!("{} {noun} in {took}; {lost} events lost.", count(calls)))?;
-        if self.rest.functions > 0 {
-            write_line(f, &format!("Functions not shown: {}.", count(self.rest.functions)))?;
-        }
-        if sum(SelfTime) < self.whole_ns {
-            let which_calls = if self.is_finished_only { "finished" } else { "traced" };
-            write_line(f, &text::whole_of_shares(self.whole_ns, which_calls))?;
-        }
-        if is_by_cpu {
-            write_line(
-                f,
-                &format!("{} {CPU_NOTE}", text::waiting_left_out(Some(self.off_cpu_ns()))),
-            )?;
-        }
-        let missing = count(sum(MissingCalls));
-        let estimate =
-            format!("~ is an estimate: {missing} calls are counted, but overwritten or lost.");
-        for (applies, note) in [
-            (has_futures, ASYNC_NOTE),
-            (any(|it| it.definition.counts_polls), text::POLLS_NOTE),
-            (any(|it| it.total_at_most_ns.is_some()), LOWER_BOUND_NOTE),
-            (self.is_finished_only && any(|it| it.unfinished > 0), UNFINISHED_NOTE),
-            (any(|it| it.is_self_estimated), text::SAMPLED_NOTE),
-            (any(|it| it.guessed_calls > 0), GUESS_NOTE),
-            (sum(MissingCalls) > 0, &estimate),
-        ] {
-            if applies {
-                write_line(f, note)?;
-            }
-        }
-        Ok(())
+        self.notes().iter().try_for_each(|note| write_line(f, note))
     }
 }

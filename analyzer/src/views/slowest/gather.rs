@@ -15,7 +15,7 @@ use crate::trace::{CallFilter, Process, SelectedProcess, Thread};
 use crate::{Error, Trace};
 
 /// The slow calls share so many rows equally. Those of a recursive function all hold the same ones.
-const ROWS_IN_ALL: usize = 200_000;
+pub const ROWS_IN_ALL: usize = 200_000;
 const LEAST_ROWS_EACH: usize = 20;
 
 /// Finds the entries of the polls of the slowest futures, which only their exits tell.
@@ -154,14 +154,18 @@ fn describe(trace: &Trace, process: &Process, ranked: &RankedCall) -> SlowCall {
 }
 
 /// Each of `slowest` in full. Of the trace's filter, only its choice of functions applies inside them.
-pub fn gather(trace: &Trace, slowest: &[RankedCall]) -> Result<Vec<SlowCall>, Error> {
+pub fn gather(
+    trace: &Trace,
+    slowest: &[RankedCall],
+    rows_in_all: usize,
+) -> Result<Vec<SlowCall>, Error> {
     let functions = trace.filter.functions.clone();
     let trace = &trace.with_all_threads().with_filter(CallFilter {
         functions,
         cuts_snapshots: false,
         ..CallFilter::default()
     });
-    let most_rows = (ROWS_IN_ALL / slowest.len().max(1)).max(LEAST_ROWS_EACH);
+    let most_rows = (rows_in_all / slowest.len().max(1)).max(LEAST_ROWS_EACH);
     let (pass, processes) = (Pass::over(trace), trace.processes());
     let mut found: Vec<_> =
         slowest.iter().map(|it| describe(trace, processes[it.process].process, it)).collect();

@@ -14,6 +14,8 @@ use luge_format::filter::split_poll_prefix;
 use luge_format::import::CALLER;
 use serde::Serialize;
 
+use self::rank::RankedCall;
+pub(crate) use self::rank::Search;
 use crate::table::{Table, write_line};
 use crate::text::{self, duration, signature};
 use crate::{Clock, Definition, Error, Health, Message, SCHEMA, Trace, Values, Wait};
@@ -117,6 +119,15 @@ pub struct CallRow {
     pub messages: Vec<Message>,
 }
 
+/// How much some slow calls may hold together.
+#[derive(Clone, Copy)]
+pub(crate) struct Detail {
+    /// The rows of all the calls.
+    pub rows: usize,
+    /// The bytes of events during the futures whose waits are explained, as those events are held in memory.
+    pub explained_bytes: u64,
+}
+
 impl Slowest {
     /// The `count` slowest stored calls of the functions that match `glob`, among those that meet
     /// all `conditions` and ended in the trace's window.
@@ -158,15 +169,28 @@ impl Slowest {
                 "`{glob}` records no value called `{name}`, but {known}. Name it in the attribute's `args`"
             )));
         }
-        let search = rank::Search { is_wanted: &is_wanted, conditions, count, is_of_polls };
+        let search = Search { conditions, is_of_polls, ..Search::new(&is_wanted, count) };
         let mut slowest = rank::rank(trace, &search)?;
         if slowest.is_empty() && has_futures && conditions.is_empty() && !is_of_polls {
-            slowest = rank::rank(trace, &rank::Search { is_of_polls: true, ..search })?;
+            slowest = rank::rank(trace, &Search { is_of_polls: true, ..search })?;
         }
-        let mut calls = gather::gather(trace, &slowest)?;
+        Self::of_ranked(
+            trace,
+            &slowest,
+            Detail { rows: gather::ROWS_IN_ALL, explained_bytes: u64::MAX },
+        )
+    }
+
+    /// The calls that `search` finds, in only so much `detail`.
+    pub(crate) fn of_search(trace: &Trace, search: &Search, detail: Detail) -> Result<Self, Error> {
+        Self::of_ranked(trace, &rank::rank(trace, search)?, detail)
+    }
+
+    fn of_ranked(trace: &Trace, slowest: &[RankedCall], detail: Detail) -> Result<Self, Error> {
+        let mut calls = gather::gather(trace, slowest, detail.rows)?;
         calls.iter_mut().for_each(SlowCall::order_polls);
-        messages::attach(trace, &slowest, &mut calls)?;
-        waits::attach(trace, &slowest, &mut calls)?;
+        messages::attach(trace, slowest, &mut calls)?;
+        waits::attach(trace, slowest, &mut calls, detail.explained_bytes)?;
         Ok(Self {
             schema: SCHEMA,
             health: trace.health().of_stored_calls(),
@@ -203,7 +227,8 @@ impl CallRow {
         [running_ns, self.waiting_ns, self.preempted_ns].map(|ns| ns.map_or("-".into(), duration))
     }
 
-    fn call(&self) -> String {
+    /// The call with its values and its marks.
+    pub(crate) fn call(&self) -> String {
         let mut args = self.args.clone();
         let from = self.called_from.as_ref().map(|caller| {
             args.0.retain(|(name, _)| name != CALLER);
@@ -214,8 +239,7 @@ impl CallRow {
             (_, true) => " [only a part is in the trace]",
             _ => "",
         };
-        text::indent(self.depth)
-            + &signature(&self.name, &args, &self.results)
+        signature(&self.name, &args, &self.results)
             + &from.unwrap_or_default()
             + text::polls(self.definition.counts_polls)
             + remark
@@ -280,7 +304,12 @@ impl SlowCall {
             }
             let times = [offset(row.start_ns), row.duration(), duration(row.self_ns)];
             let in_states = row.in_states(has_switches).into_iter().take(states.len());
-            table.push(times.into_iter().chain(in_states).chain([thread, row.call()]));
+            table.push(
+                times
+                    .into_iter()
+                    .chain(in_states)
+                    .chain([thread, text::indent(row.depth) + &row.call()]),
+            );
         }
         log_until(&mut table, u64::MAX);
         wait(&mut table, busy_until, self.start_ns.saturating_add(self.duration_ns));

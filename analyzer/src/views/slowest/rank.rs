@@ -36,6 +36,9 @@ pub struct RankedCall {
     pub is_poll: bool,
 }
 
+/// The slowest calls so far, with the least of them on top.
+type Slowest = BinaryHeap<Reverse<RankedCall>>;
+
 /// What is being looked for.
 pub struct Search<'a> {
     pub is_wanted: &'a [bool],
@@ -43,9 +46,25 @@ pub struct Search<'a> {
     pub count: usize,
     /// Whether single polls are ranked, and not whole calls and futures.
     pub is_of_polls: bool,
+    /// Whether each function gets `count` calls of its own.
+    pub is_per_function: bool,
+    /// If this is given, only a call that began then is taken.
+    pub start_ns: Option<u64>,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    /// A search for the `count` slowest calls and futures among the wanted functions.
+    pub fn new(is_wanted: &'a [bool], count: usize) -> Self {
+        Self {
+            is_wanted,
+            conditions: &[],
+            count,
+            is_of_polls: false,
+            is_per_function: false,
+            start_ns: None,
+        }
+    }
+
     /// Whether the conditions on the arguments, or else those on the results, hold for `call`.
     fn holds(&self, call: &Call, of_arguments: bool) -> bool {
         let mut these =
@@ -82,7 +101,7 @@ struct Ranking<'a, const HAS_CONDITIONS: bool> {
     search: &'a Search<'a>,
     filter: &'a CallFilter,
     matching_futures: &'a FxHashSet<FutureId>,
-    slowest: &'a mut BinaryHeap<Reverse<RankedCall>>,
+    slowest: &'a mut [Slowest],
     process: &'a Process,
     process_index: usize,
     thread: u32,
@@ -104,9 +123,11 @@ impl<const HAS_CONDITIONS: bool> Ranking<'_, HAS_CONDITIONS> {
     ) {
         let (duration_ns, end) = (self.process.rate.ns(time.end.since(time.start)), time.end);
         let rank_ns = duration_ns.saturating_sub(self.process.rate.ns(waited));
-        let is_full = self.slowest.len() >= self.search.count;
-        if (!is_full || self.slowest.peek().is_some_and(|least| least.0.rank_ns < rank_ns))
+        let slowest = &mut self.slowest[if self.search.is_per_function { function } else { 0 }];
+        let is_full = slowest.len() >= self.search.count;
+        if (!is_full || slowest.peek().is_some_and(|least| least.0.rank_ns < rank_ns))
             && self.filter.takes_whole(self.process.time_ns(end), duration_ns)
+            && self.search.start_ns.is_none_or(|it| it == self.process.time_ns(time.start))
         {
             let (start, process) = (Reverse(time.start), self.process_index);
             let call = RankedCall {
@@ -120,9 +141,9 @@ impl<const HAS_CONDITIONS: bool> Ranking<'_, HAS_CONDITIONS> {
                 is_cancelled,
                 is_poll: self.search.is_of_polls,
             };
-            self.slowest.push(Reverse(call));
+            slowest.push(Reverse(call));
             if is_full {
-                self.slowest.pop();
+                slowest.pop();
             }
         }
     }
@@ -186,7 +207,7 @@ fn rank_process<const HAS_CONDITIONS: bool>(
     pass: &Pass,
     search: &Search,
     (index, SelectedProcess { process, threads }): (usize, &SelectedProcess),
-    slowest: &mut BinaryHeap<Reverse<RankedCall>>,
+    slowest: &mut [Slowest],
 ) -> Result<(), Error> {
     let mut finder = FutureFinder { search, matching_futures: FxHashSet::default() };
     if HAS_CONDITIONS
@@ -215,11 +236,14 @@ fn rank_process<const HAS_CONDITIONS: bool>(
 
 /// The slowest finished calls, slowest first.
 pub fn rank(trace: &Trace, search: &Search) -> Result<Vec<RankedCall>, Error> {
-    let (pass, mut slowest) = (Pass::over(trace), BinaryHeap::new());
+    let lists = if search.is_per_function { search.is_wanted.len() } else { 1 };
+    let (pass, mut slowest) =
+        (Pass::over(trace), Vec::from_iter((0..lists).map(|_| Slowest::new())));
     let rank =
         if search.conditions.is_empty() { rank_process::<false> } else { rank_process::<true> };
     for selected in trace.processes().iter().enumerate() {
         rank(trace, &pass, search, selected, &mut slowest)?;
     }
-    Ok(slowest.into_sorted_vec().into_iter().map(|Reverse(it)| it).collect())
+    let all = Slowest::from_iter(slowest.into_iter().flatten());
+    Ok(all.into_sorted_vec().into_iter().map(|Reverse(it)| it).collect())
 }

@@ -1,12 +1,16 @@
 //! Why the slowest futures waited.
 
-use rustc_hash::FxHashMap;
+use std::ops::Range;
+
+use luge_format::Ticks;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::rank::{Identity, RankedCall};
 use super::{CallRow, SlowCall};
 use crate::binary::symbols::Callers;
 use crate::replay::Pass;
 use crate::text::{duration, signature};
+use crate::trace::Process;
 use crate::waits::{Explainer, Interest, Timeline};
 use crate::{Error, Trace, Values, Wait, Waker};
 
@@ -14,15 +18,27 @@ use crate::{Error, Trace, Values, Wait, Waker};
 const WAITS_IN_ALL: usize = 100_000;
 const LEAST_WAITS_EACH: usize = 20;
 
-/// Gives each future among the `calls` its waits and its critical path.
-pub fn attach(trace: &Trace, slowest: &[RankedCall], calls: &mut [SlowCall]) -> Result<(), Error> {
+/// Gives each future among the `calls` its waits and its critical path, as far as the blocks of their times fit
+/// in `spare_bytes`.
+pub fn attach(
+    trace: &Trace,
+    slowest: &[RankedCall],
+    calls: &mut [SlowCall],
+    mut spare_bytes: u64,
+) -> Result<(), Error> {
     let (pass, mut callers) = (Pass::silent(trace), Callers::new(&trace.names().files));
     let most_waits = (WAITS_IN_ALL / calls.len().max(1)).max(LEAST_WAITS_EACH);
     for (process_index, selected) in trace.processes().iter().enumerate() {
-        let mut futures = Vec::new();
+        let (mut futures, mut held) = (Vec::new(), FxHashSet::default());
         for (ranked, call) in slowest.iter().zip(&mut *calls) {
             if let Identity::Future(future) = ranked.identity
                 && ranked.process == process_index
+                && hold_blocks(
+                    selected.process,
+                    future.born..ranked.end,
+                    &mut held,
+                    &mut spare_bytes,
+                )
             {
                 futures.push((future, ranked.end, call));
             }
@@ -49,6 +65,25 @@ pub fn attach(trace: &Trace, slowest: &[RankedCall], calls: &mut [SlowCall]) -> 
         }
     }
     Ok(())
+}
+
+/// Adds the blocks of `time` to those that are `held`, if the new ones fit in `spare_bytes`. Returns whether they do.
+fn hold_blocks(
+    process: &Process,
+    time: Range<Ticks>,
+    held: &mut FxHashSet<(u32, u64)>,
+    spare_bytes: &mut u64,
+) -> bool {
+    if *spare_bytes == u64::MAX {
+        return true;
+    }
+    let blocks = process.threads.iter().flat_map(|it| &it.blocks[it.blocks_during(time.clone())]);
+    let new = Vec::from_iter(blocks.filter(|block| !held.contains(&(block.file, block.offset))));
+    let bytes = new.iter().map(|block| u64::from(block.len)).sum();
+    let Some(left) = spare_bytes.checked_sub(bytes) else { return false };
+    held.extend(new.iter().map(|block| (block.file, block.offset)));
+    *spare_bytes = left;
+    true
 }
 
 /// The longest wait at the `.await` that has held `call` up the most, standing for all that were there.

@@ -88,8 +88,15 @@ pub struct TreeRow {
     pub is_guessed: bool,
 }
 
+impl TreeRow {
+    /// Whether both of the row's times are inexact, even if they are not from samples.
+    pub(crate) fn is_rough(&self) -> bool {
+        self.is_guessed || text::is_rough(self.total_ns, self.overhead_ns)
+    }
+}
+
 /// The time that shares are of, given the `nodes` of the calls that `trace` selects.
-fn whole(trace: &Trace, nodes: &Nodes) -> Result<Times, Error> {
+pub(crate) fn whole(trace: &Trace, nodes: &Nodes) -> Result<Times, Error> {
     Ok(match trace.filter.whole() {
         Some(filter) => Nodes::of(&trace.with_filter(filter))?.totals()[ROOT],
         None => nodes.totals()[ROOT],
@@ -165,7 +172,7 @@ impl CallTree {
         joined
     }
 
-    fn new(trace: &Trace, nodes: &Nodes, is_reversed: bool, whole: Times) -> Self {
+    pub(crate) fn new(trace: &Trace, nodes: &Nodes, is_reversed: bool, whole: Times) -> Self {
         let (totals, names) = (nodes.totals(), &trace.names().functions);
         let (clock, has_cpu_time) = (trace.clock(), trace.has_cpu_time());
         let row = |index: usize| {
@@ -228,6 +235,25 @@ impl CallTree {
         })
     }
 
+    /// What stands below the tree's table.
+    pub(crate) fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        notes.extend(
+            (self.total_ns() < self.whole_ns)
+                .then(|| text::whole_of_shares(self.whole_ns, "traced")),
+        );
+        notes.extend((self.clock == Clock::Cpu).then(|| text::waiting_left_out(self.off_cpu_ns)));
+        notes.extend(
+            self.rows.iter().any(|row| row.is_self_estimated).then(|| text::SAMPLED_NOTE.into()),
+        );
+        let is_any_rough =
+            self.rows.iter().any(|row| text::is_rough(row.total_ns, row.overhead_ns));
+        notes.extend(is_any_rough.then(|| text::ROUGH_NOTE.into()));
+        notes.extend(self.has_folds.then(|| FOLDED_NOTE.into()));
+        notes.extend(text::overhead(self.overhead_ns));
+        notes
+    }
+
     /// The time in all rows.
     pub fn total_ns(&self) -> u64 {
         self.rows.iter().map(|row| row.self_ns).fold(0, u64::saturating_add)
@@ -246,8 +272,7 @@ impl fmt::Display for CallTree {
             ["calls", "total", "total%"].into_iter().chain(own).chain([function]).collect();
         let mut table = Table::new(&heading, &["self", "total%"]);
         for row in &self.rows {
-            let is_inexact = row.is_guessed || text::is_rough(row.total_ns, row.overhead_ns);
-            let time = |ns, is_estimated| text::marked_duration(ns, is_estimated || is_inexact);
+            let time = |ns, is_estimated| text::marked_duration(ns, is_estimated || row.is_rough());
             let total = time(row.total_ns, row.is_estimated);
             let first = [text::count(row.calls), total, text::share(row.total_ns, whole)];
             let own = own.map(|_| time(row.self_ns, row.is_self_estimated));
@@ -256,17 +281,7 @@ impl fmt::Display for CallTree {
             table.push(first.into_iter().chain(own).chain([name]));
         }
         table.write(f)?;
-        let mut notes = Vec::new();
-        notes.extend((self.total_ns() < whole).then(|| text::whole_of_shares(whole, "traced")));
-        notes.extend((self.clock == Clock::Cpu).then(|| text::waiting_left_out(self.off_cpu_ns)));
-        notes.extend(
-            self.rows.iter().any(|row| row.is_self_estimated).then(|| text::SAMPLED_NOTE.into()),
-        );
-        let is_any_rough =
-            self.rows.iter().any(|row| text::is_rough(row.total_ns, row.overhead_ns));
-        notes.extend(is_any_rough.then(|| text::ROUGH_NOTE.into()));
-        notes.extend(self.has_folds.then(|| FOLDED_NOTE.into()));
-        notes.extend(text::overhead(self.overhead_ns));
+        let notes = self.notes();
         if !self.rows.is_empty() && !notes.is_empty() {
             writeln!(f)?;
             notes.iter().try_for_each(|note| write_line(f, note))?;

@@ -229,7 +229,8 @@ pub fn on_exit(id: SpanId) {
     with_entered(|entered| {
         let Some(place) = entered.iter().rposition(|it| it.id == id) else { return };
         if entered[place].poll.is_none() {
-            return drop(entered.remove(place));
+            entered.remove(place);
+            return;
         }
         // Calls must nest. So spans that were entered later are left too, and then entered again.
         let mut interrupted = Vec::new();

@@ -95,7 +95,7 @@ fn program_variables(
 
 /// Prints the report of `trace` on standard error, and draws its graph.
 fn show(trace: PathBuf, flame: PathBuf, merge_generics: bool) -> Result {
-    let mut traces = Traces { files: vec![trace], ..Traces::default() };
+    let mut traces = Traces { files: vec![trace.clone()], ..Traces::default() };
     traces.reading.merge_generics = merge_generics;
     // The report ranks functions as the graph does.
     let whole = reading::open(&traces.files, &traces.reading, Sources::Unused)?;
@@ -107,10 +107,13 @@ fn show(trace: PathBuf, flame: PathBuf, merge_generics: bool) -> Result {
     match views::flame(&flame, &report.health.warnings) {
         Err(error) if matches!(error.downcast_ref(), Some(Error::NoCalls)) => {
             output::warn(format_args!("no flame graph was drawn: {error}"));
-            Ok(())
         }
-        drawn => drawn,
+        drawn => drawn?,
     }
+    let name = trace.to_string_lossy();
+    let name = shlex::try_quote(&name).unwrap_or_default();
+    output::note(format_args!("explore the trace with `luge view {name}`"));
+    Ok(())
 }
 
 /// Runs Cargo's `subcommand`, and returns the status to exit with.

@@ -90,7 +90,7 @@ pub fn misuse(message: &str) -> ! {
     Command::command().error(ErrorKind::InvalidValue, luge_format::printable(message)).exit()
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct Filter {
     /// Only functions whose whole name matches; `*` spans `::`. Repeatable
     #[arg(long, value_name = "GLOB", value_parser = clap::builder::NonEmptyStringValueParser::new())]

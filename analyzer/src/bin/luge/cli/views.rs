@@ -12,6 +12,11 @@ use super::{Filter, Target};
 
 #[derive(Subcommand)]
 pub enum View {
+    /// Explore traces, or a fresh snapshot of a live process, in the browser
+    #[command(mut_arg("files", |files| files.required(false).required_unless_present("Target").conflicts_with("Target")))]
+    #[command(mut_arg("by", |by| by.hide(true)))]
+    #[expect(clippy::enum_variant_names, reason = "the variant names the command")]
+    View(Viewing),
     /// Print calls, total and self time, and percentiles for each function
     Report(Report),
     /// Print the call tree, the callees or callers of a function, or the slowest single calls
@@ -44,6 +49,29 @@ pub enum View {
         #[command(flatten)]
         traces: Traces,
     },
+}
+
+#[derive(Args)]
+pub struct Viewing {
+    #[command(flatten)]
+    pub target: Target,
+    /// The port to listen on, at 127.0.0.1 [default: any that is free]
+    #[arg(long, value_name = "N")]
+    pub port: Option<u16>,
+    /// Only print the URL, and start no browser
+    #[arg(long)]
+    pub no_open: bool,
+    /// Serve nothing, and write one page that works offline; `-` is standard output
+    #[arg(short, long, value_name = "PAGE.html", conflicts_with_all = ["port", "source"])]
+    pub output: Option<PathBuf>,
+    /// An earlier trace for the flame graph to compare with [default: the first of two files]
+    #[arg(long, value_name = "BEFORE")]
+    pub diff: Option<PathBuf>,
+    /// A folder whose source files may be shown, besides this one's workspace and Cargo's downloads. Repeatable
+    #[arg(long, value_name = "DIR")]
+    pub source: Vec<PathBuf>,
+    #[command(flatten)]
+    pub traces: Traces,
 }
 
 #[derive(Args, Default)]
@@ -147,7 +175,7 @@ pub struct Traces {
     pub reading: Reading,
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "What to read")]
 pub struct Reading {
     #[command(flatten)]

@@ -8,9 +8,11 @@ mod rates;
 mod status;
 mod top;
 
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::path::Path;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -26,7 +28,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use self::client::Client;
 pub use self::messages::log;
 pub use self::query::query;
-use crate::cli::{ListFilter, Live, Record, Target, Traces};
+use crate::cli::{ListFilter, Live, Record, Target, Traces, Viewing};
 use crate::{Result, output, private, settings};
 
 pub fn run(command: Live) -> Result {
@@ -62,7 +64,8 @@ pub fn list(target: &Target, filter: &ListFilter, json: bool) -> Result {
     let functions = Function::decode_all(&payload).ok_or("the process's answer is damaged")?;
     if functions.is_empty() {
         return Err(
-            "the process has no sleds; put `#[luge::instrument_sled]` on the functions to trace"
+            "the process has no sleds; put `#[luge::instrument_sled]` on the functions to trace. A span \
+             of `tracing` is listed once the program has come to it"
                 .into(),
         );
     }
@@ -72,12 +75,26 @@ pub fn list(target: &Target, filter: &ListFilter, json: bool) -> Result {
     crate::views::print_listing(listing, filter, json)
 }
 
-/// Prints the stacks in a snapshot of the process's flight recorder.
-pub fn stacks(target: &Target, traces: Traces, json: bool) -> Result {
-    let client = Client::connect(target)?;
-    let mut file = tempfile::NamedTempFile::new()?;
+/// A snapshot of the process's flight recorder, in a file that has no name and so cannot be left behind. Returns
+/// that file, a path that leads to it while it is open, and the process's id.
+fn temporary_snapshot(target: &Target) -> Result<(File, PathBuf, u32)> {
+    let (client, mut file) = (Client::connect(target)?, tempfile::tempfile()?);
     copy_trace(client.ask_for_trace(&Request::Snapshot(u64::MAX))?, &mut file)?;
-    crate::views::stacks(&Traces { files: vec![file.path().into()], ..traces }, json)
+    let path = format!("/proc/self/fd/{}", file.as_raw_fd()).into();
+    Ok((file, path, client.pid))
+}
+
+/// Prints the stacks in a fresh snapshot.
+pub fn stacks(target: &Target, traces: Traces, json: bool) -> Result {
+    let (_file, path, _) = temporary_snapshot(target)?;
+    crate::views::stacks(&Traces { files: vec![path], ..traces }, json)
+}
+
+/// Shows a fresh snapshot in the browser.
+pub fn view(mut arguments: Viewing) -> Result {
+    let (_file, path, pid) = temporary_snapshot(&arguments.target)?;
+    arguments.traces.files.push(path);
+    crate::viewer::run(&arguments, Some(format!("process {pid}")))
 }
 
 /// The first signal sets this, to end the work in good order. A second ends this command.

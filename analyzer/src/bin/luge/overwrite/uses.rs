@@ -86,6 +86,11 @@ impl FileUses {
                 uses.reads_traces(&flame.traces);
                 uses.reads(&flame.diff, "the trace to compare with");
             }
+            Command::View(View::View(viewing)) => {
+                viewing.output.into_iter().for_each(|page| uses.writes(page, "-o", Content::Other));
+                uses.reads_traces(&viewing.traces);
+                uses.reads(&viewing.diff, "the trace to compare with");
+            }
             Command::View(View::Export { to, output, traces, .. }) => {
                 uses.exports(to, output);
                 uses.reads_traces(&traces);

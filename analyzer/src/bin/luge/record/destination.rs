@@ -208,7 +208,7 @@ impl Destination {
         };
         let (size, name) = (ByteSize(bytes), self.name.display());
         let written =
-            format!("wrote {size} to `{name}`; read it with `luge report` or `luge flame`");
+            format!("wrote {size} to `{name}`; read it with `luge view` or `luge report`");
         Ok((written, self.name))
     }
 }

@@ -48,7 +48,7 @@ with chromium() as browser:
         try:
             assert command.stdout is not None
             page.goto(command.stdout.readline().strip())
-            page.wait_for_function(f"document.querySelector('{SETTLED} canvas')")
+            page.wait_for_selector(f"{SETTLED} canvas")
             flame_s = time.monotonic() - began
             timeline_ms = page.evaluate(TIME_KEY, "4")
             moves = []

@@ -2,6 +2,7 @@
 
 import { element, tableHead } from "luge/dom.js";
 import { duration, moment } from "luge/format.js";
+import { wholeTrace } from "luge/overview.js";
 import { callNumbers, go, link } from "luge/state.js";
 
 /**
@@ -20,7 +21,7 @@ export function callList(calls) {
       "tr",
       { onclick: () => go(timelineChange(call)) },
       element("td", "number", link(timelineChange(call), duration(call.duration_ns))),
-      element("td", { className: "number", title: call.began }, moment(call.start_ns, 1000)),
+      element("td", { className: "number", title: call.began }, moment(call.start_ns, 1000, wholeTrace[1])),
       element("td", "faint", call.rows[0]?.thread),
       element("td", { className: "wide name", title: values }, values),
     );

@@ -51,10 +51,13 @@ export class Surface {
     if (this.width === 0) {
       return;
     }
-    // Setting the size also clears the canvas and resets its context.
-    canvas.width = Math.round(this.width * devicePixelRatio);
-    canvas.height = Math.round(this.height * devicePixelRatio);
-    canvas.style.cssText = `width:${this.width}px;height:${this.height}px`;
+    const [width, height] = [this.width, this.height].map((pixels) => Math.round(pixels * devicePixelRatio));
+    // Setting a size allocates new pixels, even if it is the same.
+    if (canvas.width !== width || canvas.height !== height) {
+      Object.assign(canvas, { width, height });
+      canvas.style.cssText = `width:${this.width}px;height:${this.height}px`;
+    }
+    context.reset();
     context.scale(devicePixelRatio, devicePixelRatio);
     context.font = FONT;
     context.textBaseline = "middle";

@@ -20,7 +20,7 @@ function messageList({ messages, has_more }, range) {
     element(
       "tr",
       {},
-      element("td", "number", moment(message.time_ns, 1000)),
+      element("td", "number", moment(message.time_ns, 1000, range[1])),
       element("td", "faint", message.thread),
       element("td", "faint", message.channel),
       element("td", "text name", ...messageText(message)),

@@ -121,6 +121,7 @@ impl Timeline {
             futures_per_tile: MOST_FUTURES / blocks.min(MOST_TILES),
         };
         let (mut logged, mut tracks, mut omitted_futures) = (Logged::of(trace)?, Vec::new(), 0);
+        let mut switches_since_ns = None;
         for (at, SelectedProcess { process, threads }) in trace.processes().into_iter().enumerate()
         {
             let (key, track) =
@@ -139,6 +140,7 @@ impl Timeline {
                 indexes.collect::<Result<Vec<_>, _>>()?.into_iter().enumerate()
             {
                 omitted_futures += index.omitted_futures;
+                switches_since_ns = switches_since_ns.max(index.switches_since_ns);
                 std::mem::take(&mut index.futures)
                     .into_iter()
                     .for_each(|it| futures.entry(it.function).or_default().push(it));
@@ -157,7 +159,11 @@ impl Timeline {
                 tracks.push(track(Content::Futures { function: function as usize, lanes }));
             }
         }
-        Ok(Self { tracks, notes: notes(trace, omitted_futures, logged.thinning) })
+        let mut notes = notes(trace, omitted_futures, logged.thinning);
+        notes.extend(switches_since_ns.map(|ns| {
+            format!("Before {}, the trace lacks some threads' states.", text::duration(ns))
+        }));
+        Ok(Self { tracks, notes })
     }
 
     /// The future of `function` that was first polled at `start_ns`, if it has ended.

@@ -19,6 +19,8 @@ use crate::{Error, Trace};
 pub const BINS_PER_TILE: usize = 16;
 /// The index keeps a call exactly if it takes one part in this many of its tile.
 const LONG_SHARE: u64 = 4;
+/// A thread takes a while to open its log of context switches.
+const LEAST_GAP_IN_SWITCHES_NS: u64 = 20_000_000;
 /// The sequence number of a thread's first block.
 const FIRST_SEQUENCE: u64 = 1;
 
@@ -50,6 +52,8 @@ pub struct ThreadIndex {
     /// The futures that ended on this thread, which are taken out for tracks of their own.
     pub futures: Vec<Bar>,
     pub omitted_futures: u64,
+    /// Since when the trace has all of the thread's context switches, if it lacks earlier ones.
+    pub switches_since_ns: Option<u64>,
 }
 
 /// Shows `take` the bars of one tile, each with whether the index keeps it exactly.
@@ -218,14 +222,19 @@ impl Source<'_> {
             index.futures.extend(indexed.futures);
             index.omitted_futures += indexed.omitted_futures;
         }
+        let mut known_ns = index.tiles.first().map_or(u64::MAX, |tile| tile.time_ns.start);
         off_cpu::stretches(self.trace, self.process, self.thread, |time, state| {
+            let [start_ns, end_ns] =
+                [time.start, time.end.max(time.start)].map(|it| self.process.time_ns(it));
+            if start_ns > known_ns.saturating_add(LEAST_GAP_IN_SWITCHES_NS) {
+                index.switches_since_ns = Some(start_ns);
+            }
+            known_ns = known_ns.max(end_ns);
             let function = match state {
                 switches::State::Running => return Ok(()),
                 switches::State::Waiting => State::Waiting,
                 switches::State::Preempted => State::Preempted,
             };
-            let [start_ns, end_ns] =
-                [time.start, time.end.max(time.start)].map(|it| self.process.time_ns(it));
             add(Bar {
                 start_ns,
                 end_ns,

@@ -99,6 +99,8 @@ def slow_request(page: Page) -> None:
 
 
 def flame_graph(page: Page) -> None:
+    expect(page.get_by_label("Compare")).to_have_value("later")
+    page.get_by_label("Compare").select_option("")
     click(page, "Wall")
     assert frame_tip(page, 0.01, 1).startswith(f"viewed::audit\ntotal {reported('viewed::audit')[1]} (")
     search(page, "codec")
@@ -167,6 +169,7 @@ def saved_page(page: Page) -> None:
     row_of(page, "viewed::handle").click()
     expect(page.get_by_label("Callees")).to_contain_text(PARSE)
     press(page, "3")
+    page.locator(".entries a", has_text="id=7").click()
     expect(page.locator(".call")).to_contain_text(re.compile("id=7.*viewed::audit"))
     expect(page.locator(".call")).to_contain_text(MARKUP)
     press(page, "1")

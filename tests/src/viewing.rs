@@ -32,6 +32,7 @@ impl Viewing {
     /// Sends a request with these `headers`, and returns the status and the body of the response.
     pub fn request(&self, method_and_path: &str, headers: &str, body: &str) -> (u16, String) {
         let mut connection = TcpStream::connect(self.address()).unwrap();
+        connection.set_read_timeout(Some(std::time::Duration::from_secs(100))).unwrap();
         let length = body.len();
         let head = format!("{method_and_path} HTTP/1.1\r\n{headers}Content-Length: {length}\r\n");
         write!(connection, "{head}Connection: close\r\n\r\n{body}").unwrap();

@@ -51,7 +51,10 @@ impl Span {
                 std::iter::once(edge).chain(rounds).min_by_key(|it| it.0.abs_diff(ns))?;
             (found_ns.abs_diff(ns) <= (wanted[1] - wanted[0]) / MOST_MOVED).then_some(round)
         };
-        if wanted[0] >= wanted[1] {
+        let is_cut = wanted != [first_ns, last_ns];
+        if wanted[0] >= wanted[1]
+            || (is_cut && process.described.flight && process.rounds.is_empty())
+        {
             return None;
         }
         match (nearest(wanted[0], (first_ns, None)), nearest(wanted[1], (last_ns, None))) {

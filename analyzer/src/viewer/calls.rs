@@ -10,9 +10,7 @@ use super::timeline::Timeline;
 use crate::replay::{Call, Entry, Pass, Visitor};
 use crate::trace::{CallFilter, Thread};
 use crate::views::slowest::{Detail, Search};
-use crate::{
-    Clock, Error, Message, Metric, Report, Selection, SlowCall, Slowest, Trace, Wait, text,
-};
+use crate::{Clock, Error, Message, Selection, SlowCall, Slowest, Trace, Wait, text};
 
 const LISTED_CALLS: usize = 50;
 /// The page of the slowest calls has so many of each of so many functions.
@@ -47,8 +45,9 @@ pub struct ShownCall {
     critical_path: Option<String>,
     /// The call itself or its polls, each followed by the calls inside.
     rows: Vec<Row>,
-    omitted_rows: u64,
     waits: Vec<ShownWait>,
+    /// What the rows and the waits leave out.
+    notes: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -106,9 +105,28 @@ impl ShownWait {
     }
 }
 
+/// What the details of `call` leave out.
+fn omissions(call: &SlowCall) -> Vec<String> {
+    let polls = call.rows.iter().filter(|row| row.depth == 0).count();
+    let later = format!("Later calls that are not listed: {}.", text::count(call.omitted_calls));
+    let waits = format!("Only the {MOST_WAITS} longest waits are listed.");
+    let notes = [
+        (true, "Here `self` includes callees that are not stored, and luge's own cost."),
+        (call.omitted_calls > 0, &later),
+        (call.omits_messages, "Some messages are not listed."),
+        (call.waits.len() > MOST_WAITS, &waits),
+        (
+            polls > 1 && call.waits.is_empty(),
+            "Its waits are not explained here; try `luge tree --slowest`.",
+        ),
+    ];
+    notes.into_iter().filter(|&(applies, _)| applies).map(|(_, note)| note.into()).collect()
+}
+
 impl ShownCall {
     fn new(trace: &Trace, mut call: SlowCall) -> Self {
         let index = |name: &str| trace.names().index_of(name).unwrap_or_default();
+        let notes = omissions(&call);
         call.waits.sort_by_key(|wait| std::cmp::Reverse(wait.duration_ns));
         call.waits.truncate(MOST_WAITS);
         call.waits.sort_by_key(|wait| wait.start_ns);
@@ -135,15 +153,19 @@ impl ShownCall {
             is_cancelled: call.is_cancelled,
             critical_path: call.critical_path,
             rows: rows.collect(),
-            omitted_rows: call.omitted_calls,
+            notes,
             waits: call.waits.iter().map(ShownWait::new).collect(),
         }
     }
 }
 
+/// Single calls are ranked by elapsed time, as their histograms are.
+fn by_elapsed_time(trace: &Trace) -> Trace {
+    trace.with_filter(CallFilter { clock: Some(Clock::Wall), ..trace.filter.clone() })
+}
+
 fn search(trace: &Trace, search: &Search, detail: Detail) -> Result<Calls, Error> {
-    // Single calls are ranked by elapsed time, as their histograms are.
-    let trace = &trace.with_filter(CallFilter { clock: Some(Clock::Wall), ..trace.filter.clone() });
+    let trace = &by_elapsed_time(trace);
     let Slowest { calls, health, .. } = Slowest::of_search(trace, search, detail)?;
     let calls = calls.into_iter().map(|call| ShownCall::new(trace, call)).collect();
     Ok(Calls { calls, warnings: health.warnings })
@@ -166,14 +188,13 @@ pub fn list(trace: &Trace, function: usize, lasting_ns: Option<[u64; 2]>) -> Res
 
 /// The slowest few calls of each of the functions that have the slowest, in full.
 pub fn slowest(trace: &Trace) -> Result<Calls, Error> {
-    let mut report = Report::of(trace)?;
-    // A function that was called once, such as `main`, has no call that is slower than the others.
-    let is_repeated = report.functions.iter().any(|it| it.calls > 1 && it.max_ns.is_some());
-    report.functions.retain(|it| it.calls > u64::from(is_repeated));
-    report.sort_by(Metric::Max);
-    let mut is_wanted = vec![false; trace.names().functions.len()];
-    for function in report.functions.iter().take(SLOWEST_FUNCTIONS) {
-        trace.names().index_of(&function.name).into_iter().for_each(|it| is_wanted[it] = true);
+    let all = vec![true; trace.names().functions.len()];
+    let longest = Search { is_per_function: true, ..Search::new(&all, 1) };
+    let mut is_wanted = vec![false; all.len()];
+    for function in
+        Slowest::functions(&by_elapsed_time(trace), &longest)?.into_iter().take(SLOWEST_FUNCTIONS)
+    {
+        is_wanted[function] = true;
     }
     let of_each = Search { is_per_function: true, ..Search::new(&is_wanted, SLOWEST_OF_EACH) };
     search(trace, &of_each, Detail { rows: ROWS_OF_SLOWEST, explained_bytes: EXPLAINED_BYTES })

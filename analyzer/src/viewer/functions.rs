@@ -8,8 +8,8 @@ use crate::profile::Times;
 use crate::views::tree::{self, Nodes};
 use crate::{Bucket, CallTree, Error, FunctionReport, Report, Trace, TreeRow, text};
 
-/// A function's page lists so many callers, and as many callees.
-const MOST_NEIGHBOURS: usize = 200;
+const ENDED_NOTE: &str = "These are the calls that ended in the range, each as a whole. The flame graph cuts calls \
+                          at the range's edges instead.";
 
 /// What has been added up of one scope.
 pub struct Summary {
@@ -80,11 +80,16 @@ impl Summary {
             cells: metrics.iter().map(|&it| (report.cell(function, it), it.of(function))).collect(),
             share: function.self_ns as f64 / report.whole_ns.max(1) as f64,
         };
+        let is_of_ended = report.is_finished_only && self.trace.filter.window_ns != (0..u64::MAX);
         Table {
             columns: metrics.iter().map(|metric| metric.name()).collect(),
             rows: functions.map(row).collect(),
             warnings: report.health.warnings.clone(),
-            notes: report.notes(),
+            notes: is_of_ended
+                .then(|| ENDED_NOTE.into())
+                .into_iter()
+                .chain(report.notes())
+                .collect(),
         }
     }
 
@@ -105,12 +110,7 @@ impl Summary {
                 total: text::marked_duration(row.total_ns, row.is_estimated || row.is_rough()),
                 share: row.total_ns as f64 / total_ns as f64,
             };
-            tree.rows
-                .iter()
-                .filter(|row| row.depth == 1)
-                .take(MOST_NEIGHBOURS)
-                .map(neighbour)
-                .collect()
+            tree.rows.iter().filter(|row| row.depth == 1).map(neighbour).collect()
         };
         let own = self.report.functions.iter().find(|it| it.name == names.functions[function]);
         Ok(FunctionPage {

@@ -24,12 +24,15 @@ use self::question::{Question, Scope};
 use self::recent::Recent;
 use self::source::SourceFolders;
 use self::timeline::Timeline;
+use crate::trace::CallFilter;
 use crate::{Error, Trace};
 
 /// One trace, as a page explores it. Any number of threads may ask it at once.
 pub struct Viewer {
     trace: Trace,
     title: String,
+    /// The window that the trace was selected with, if the page may leave it.
+    first_range_ns: Option<[u64; 2]>,
     comparison: Option<Comparison>,
     sources: SourceFolders,
     summaries: Recent<Scope, Summary>,
@@ -48,6 +51,7 @@ impl Viewer {
         Self {
             trace: trace.clone(),
             title: title.into(),
+            first_range_ns: None,
             comparison: None,
             sources: SourceFolders::default(),
             summaries: Recent::default(),
@@ -59,6 +63,17 @@ impl Viewer {
     /// Lets the flame graph show the difference of two traces.
     pub fn compare(&mut self, comparison: Comparison) {
         self.comparison = Some(comparison);
+    }
+
+    /// Makes the trace's window the range that the page starts with, which the user can then change.
+    pub fn start_at_window(&mut self) {
+        let (window_ns, whole) =
+            (self.trace.filter.window_ns.clone(), CallFilter::default().window_ns);
+        let end_ns = window_ns.end.min(self.trace.health().duration_ns + 1);
+        self.first_range_ns =
+            (window_ns != whole).then_some([window_ns.start, end_ns.max(window_ns.start + 1)]);
+        self.trace =
+            self.trace.with_filter(CallFilter { window_ns: whole, ..self.trace.filter.clone() });
     }
 
     /// Lets the page show the source files of the trace's functions, if they lie in these `folders`.
@@ -98,7 +113,9 @@ impl Viewer {
         match question {
             Question::Overview => {
                 let compared = self.comparison.as_ref().map(|it| &it.names);
-                json(Ok(overview::of(trace, &self.title, compared)))
+                let mut overview = overview::of(trace, &self.title, compared);
+                overview.range_ns = self.first_range_ns;
+                json(Ok(overview))
             }
             Question::Functions { scope } => json(Ok(summary(&scope)?.table())),
             Question::Function { scope, function } => json(summary(&scope)?.function(function)),

@@ -7,6 +7,8 @@ use crate::{Clock, Definition, Trace, short_name, text};
 
 /// The crates that are folded away together, as `std`.
 const STANDARD_CRATES: [&str; 3] = ["std", "core", "alloc"];
+const BUILT_IN_TYPES: &str =
+    "u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f32 f64 bool char str";
 
 #[derive(Serialize)]
 pub struct Overview<'a> {
@@ -21,6 +23,10 @@ pub struct Overview<'a> {
     /// The earlier and the later trace that can be compared.
     comparison: Option<&'a [String; 2]>,
     functions: Vec<Function<'a>>,
+    /// The range that the page starts with.
+    pub range_ns: Option<[u64; 2]>,
+    /// Whether the command's options leave out functions or calls.
+    is_filtered: bool,
 }
 
 #[derive(Serialize)]
@@ -29,6 +35,8 @@ struct Function<'a> {
     names: Vec<String>,
     #[serde(rename = "crate")]
     crate_name: String,
+    /// Whether trees count the function's polls.
+    is_polled: bool,
     #[serde(flatten)]
     definition: &'a Definition,
 }
@@ -37,7 +45,9 @@ struct Function<'a> {
 pub fn crate_of(name: &str) -> String {
     let module = short_name::module(name);
     let first = module.split("::").next().unwrap_or_default();
-    if STANDARD_CRATES.contains(&first) { "std".into() } else { first.into() }
+    let is_built_in =
+        first.starts_with(['[', '(', '&', '*']) || BUILT_IN_TYPES.split(' ').any(|it| it == first);
+    if STANDARD_CRATES.contains(&first) || is_built_in { "std".into() } else { first.into() }
 }
 
 pub fn of<'a>(
@@ -45,11 +55,15 @@ pub fn of<'a>(
     title: &'a str,
     comparison: Option<&'a [String; 2]>,
 ) -> Overview<'a> {
-    let function = |(name, definition): (&String, _)| {
+    let mut is_polled = Vec::from_iter(trace.definitions().iter().map(|it| it.counts_polls));
+    for symbol in trace.names().symbols() {
+        is_polled[symbol.function] |= symbol.is_async;
+    }
+    let function = |((name, definition), is_polled): ((&String, _), bool)| {
         let mut names = short_name::forms(&printable(name));
         // The whole name and the three shortest are enough.
         names.drain(1..names.len().saturating_sub(3).max(1));
-        Function { names, crate_name: crate_of(name), definition }
+        Function { names, crate_name: crate_of(name), is_polled, definition }
     };
     Overview {
         title,
@@ -59,6 +73,15 @@ pub fn of<'a>(
         has_cpu_time: trace.has_cpu_time(),
         clock: trace.for_graph().clock(),
         comparison,
-        functions: trace.names().functions.iter().zip(trace.definitions()).map(function).collect(),
+        range_ns: None,
+        is_filtered: trace.filter.functions.is_some() || trace.filter.is_by_time(),
+        functions: trace
+            .names()
+            .functions
+            .iter()
+            .zip(trace.definitions())
+            .zip(is_polled)
+            .map(function)
+            .collect(),
     }
 }

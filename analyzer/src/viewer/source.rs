@@ -30,6 +30,10 @@ pub enum Excerpt {
     Missing { why: String },
 }
 
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|it: char| !it.is_alphanumeric() && it != '_').filter(|word| !word.is_empty())
+}
+
 impl SourceFolders {
     pub fn new(folders: &[PathBuf]) -> Self {
         Self(folders.iter().filter_map(|folder| folder.canonicalize().ok()).collect())
@@ -72,13 +76,13 @@ impl SourceFolders {
         };
         let names = trace.names();
         let own = own_name(&names.functions[function]);
-        let word =
-            own.split(|it: char| !it.is_alphanumeric() && it != '_').next().unwrap_or_default();
+        let word = words(&own).next();
         let has_chosen_name =
             names.symbols().iter().any(|it| it.function == function && it.has_chosen_name);
         let line = source.line as usize;
         let is_its_file = |text: &str| {
-            (text.contains(word) || (has_chosen_name && text.contains(&names.functions[function])))
+            (words(text).any(|it| Some(it) == word)
+                || (has_chosen_name && text.contains(&names.functions[function])))
                 && text.lines().count() >= line
         };
         let mut files =

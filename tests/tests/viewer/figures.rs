@@ -112,6 +112,16 @@ fn a_poll_leads_to_its_future_and_to_the_cause_that_luge_tree_gives() {
 }
 
 #[test]
+fn the_slowest_calls_include_a_function_that_ran_once_and_the_commands_window_can_be_left() {
+    let program = recorded();
+    let viewing = Viewing::start(&mut program.luge(&["view", "trace.luge", "--until", "2ms"]));
+    assert_eq!(viewing.ask(&json!({"ask": "overview"}))["range_ns"], json!([0, 2_000_000]));
+    let (slowest, audit) =
+        (viewing.ask(&json!({"ask": "slowest"})), index_of(&viewing, "viewed::audit"));
+    assert!(list(&slowest["calls"]).iter().any(|call| call["function"] == audit), "{slowest}");
+}
+
+#[test]
 fn a_live_process_is_shown_as_it_is_now() {
     let program = recorded();
     let mut service = Running::ready(&mut program.command(&["live"]));
@@ -122,4 +132,10 @@ fn a_live_process_is_shown_as_it_is_now() {
     let page =
         viewing.ask(&json!({"ask": "function", "function": index_of(&viewing, "viewed::render")}));
     assert_eq!(page["table"]["rows"][0]["cells"][0], json!(["20", 20]));
+    // A snapshot has no checkpoints that a wide range could be moved to.
+    let first =
+        viewing.ask(&json!({"ask": "calls", "function": index_of(&viewing, "viewed::audit")}));
+    let since_ns = &first["calls"][0]["start_ns"];
+    let question = json!({"ask": "function", "function": index_of(&viewing, "viewed::render"), "since_ns": since_ns});
+    assert_eq!(viewing.ask(&question)["table"]["rows"][0]["cells"][0][1], 13);
 }

@@ -1,6 +1,8 @@
 //! Who may ask the server, and which files it shows.
 
 use std::fs;
+use std::io::Write;
+use std::net::TcpStream;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
@@ -30,6 +32,11 @@ fn only_a_request_with_the_token_and_a_local_host_is_answered() {
     let (token, local) = (viewing.token(), "Host: localhost\r\n");
     let status = |path: &str, headers| viewing.request(&format!("GET {path}"), headers, "").0;
     let page = format!("/{token}/");
+    // Clients that never send their bodies hold nobody up.
+    let _stalled = [(); 16].map(|()| {
+        let mut client = TcpStream::connect(viewing.address()).unwrap();
+        write!(client, "POST /x HTTP/1.1\r\nContent-Length: 5000\r\n\r\n").map(|()| client).unwrap()
+    });
     // The port is another behind `ssh -L`.
     for host in [local, "Host: 127.0.0.1:9\r\n", "Host: [::1]:8000\r\n"] {
         assert_eq!(status(&page, host), 200, "{host}");

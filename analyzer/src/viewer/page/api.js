@@ -50,6 +50,7 @@ export async function ask(name, details) {
  */
 export class Asker {
   #wanted = "";
+  #hasFailed = false;
   /** @type {Promise<Questions[Name]["answer"] | null>} */
   #latest = Promise.resolve(null);
 
@@ -64,8 +65,9 @@ export class Asker {
    */
   async ask(details) {
     const key = keyOf(details);
-    if (key !== this.#wanted) {
+    if (key !== this.#wanted || this.#hasFailed) {
       this.#wanted = key;
+      this.#hasFailed = false;
       const turn = this.#latest.catch(() => null);
       this.#latest = turn.then(() => (this.#wanted === key ? ask(this.name, details) : null));
     }
@@ -76,7 +78,7 @@ export class Asker {
       if (this.#wanted !== key) {
         return null;
       }
-      this.#wanted = "";
+      this.#hasFailed = true;
       throw error;
     }
   }

@@ -2,7 +2,7 @@
 
 import { themedColour } from "luge/colours.js";
 import { element, meter, tableHead } from "luge/dom.js";
-import { count, duration, moment } from "luge/format.js";
+import { duration, moment } from "luge/format.js";
 import { functionLink } from "luge/names.js";
 import { withCode } from "luge/notices.js";
 
@@ -105,6 +105,6 @@ export function callDetail(call, ...actions) {
     call.critical_path &&
       element("p", "critical", element("strong", {}, "Critical path: "), ...withCode(call.critical_path)),
     element("table", "detail", tableHead("total#", "self#", "", "call"), element("tbody", {}, ...rows)),
-    call.omitted_rows > 0 && element("p", "faint", `Shorter calls that are not listed: ${count(call.omitted_rows)}.`),
+    element("p", "faint", ...withCode(call.notes.join(" "))),
   ];
 }

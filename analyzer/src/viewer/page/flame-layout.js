@@ -1,6 +1,8 @@
 // Where the frames of a flame graph lie. A frame goes by its index, and is followed by those that it calls.
 
+import { foundFunctions, matches } from "luge/names.js";
 import { overview } from "luge/overview.js";
+import { state } from "luge/state.js";
 
 /** Stands for all frames together, above the outermost. */
 export const ROOT = -1;
@@ -114,6 +116,11 @@ export class FlameLayout {
   names(frame) {
     const name = this.flame.name[frame];
     return overview.functions[name]?.names ?? [this.flame.other_names[name - overview.functions.length]];
+  }
+
+  /** Whether each name of the frames matches the search, or `null` if nothing is searched for. */
+  found() {
+    return foundFunctions()?.concat(this.flame.other_names.map((name) => matches(name, state.search))) ?? null;
   }
 
   /**

@@ -2,7 +2,6 @@
 
 import { changeColour, functionColour, palette } from "luge/colours.js";
 import { ROOT } from "luge/flame-layout.js";
-import { foundFunctions } from "luge/names.js";
 
 /** @import { Surface } from "luge/canvas.js" */
 /** @import { FlameLayout } from "luge/flame-layout.js" */
@@ -55,7 +54,7 @@ function frameColour(layout, frame) {
  */
 export function paintFlame(surface, layout, placed, { focus, rootLabel }) {
   const colours = palette();
-  const isFound = foundFunctions();
+  const isFound = layout.found();
   for (const { frame, row, x, width } of placed) {
     const y = row * ROW_HEIGHT - surface.element.scrollTop;
     if (y < -ROW_HEIGHT || y > surface.height) {

@@ -19,8 +19,9 @@ export function isCompared() {
 
 /** @param {string} crate */
 function toggleFolding(crate) {
+  const zoom = state.zoom.filter((name) => overview.functions[name]?.crate !== crate);
   const others = foldedCrates().filter((folded) => folded !== crate);
-  go({ folded: (foldedCrates().includes(crate) ? others : [...others, crate]).join(","), zoom: [] });
+  go({ folded: (foldedCrates().includes(crate) ? others : [...others, crate]).join(","), zoom });
 }
 
 /** @param {string} crate */

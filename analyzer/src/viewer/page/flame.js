@@ -8,7 +8,7 @@ import { paintFlame, placeFrames, ROW_HEIGHT } from "luge/flame-paint.js";
 import { flameToolbar, foldedCrates, isCompared, toggleInversion } from "luge/flame-toolbar.js";
 import { counted, duration, percent } from "luge/format.js";
 import { noCalls } from "luge/functions.js";
-import { foundFunctions, functionLink, functionPageChange } from "luge/names.js";
+import { functionLink, functionPageChange } from "luge/names.js";
 import { Notices } from "luge/notices.js";
 import { overview } from "luge/overview.js";
 import { clock, go, scope, state } from "luge/state.js";
@@ -44,7 +44,8 @@ function figures(flame, frame) {
   return [
     `${hasSelf ? "total " : ""}${duration(total, isTotalInexact)} (${percent(total / flame.whole_ns)})`,
     hasSelf && `self ${duration(self, isSelfInexact)} (${percent(self / flame.whole_ns)})`,
-    flame.calls[frame] > 0 && counted(flame.calls[frame], "call"),
+    flame.calls[frame] > 0 &&
+      counted(flame.calls[frame], overview.functions[flame.name[frame]]?.is_polled ? "poll" : "call"),
   ];
 }
 
@@ -101,7 +102,7 @@ export class FlameView {
 
   /** @param {FlameLayout} layout */
   #showFooter(layout) {
-    const isFound = foundFunctions();
+    const isFound = layout.found();
     const found = isFound && layout.foundWidth(isFound);
     const whole = layout.isOfEarlier ? layout.rootWidth : layout.flame.whole_ns;
     const matched = found?.width

@@ -4,10 +4,10 @@ import { Asker, isOffline } from "luge/api.js";
 import { callList } from "luge/call-list.js";
 import { swatch, themedColour } from "luge/colours.js";
 import { element, fill, meter, tableHead } from "luge/dom.js";
-import { count, percent } from "luge/format.js";
+import { count, counted, percent } from "luge/format.js";
 import { MEANINGS } from "luge/functions.js";
 import { bucketName, histogram } from "luge/histogram.js";
-import { functionLink, wholeName } from "luge/names.js";
+import { functionLink, NARROW_NAME, wholeName } from "luge/names.js";
 import { emptyState, Notices } from "luge/notices.js";
 import { overview } from "luge/overview.js";
 import { sourceListing } from "luge/source.js";
@@ -35,8 +35,9 @@ function figures({ columns, rows: [row] }) {
 /**
  * @param {Neighbour[]} neighbours
  * @param {string} ifNone
+ * @param {(neighbour: number) => boolean} isPolled Whether the calls to or from a neighbour are polls.
  */
-function neighbourTable(neighbours, ifNone) {
+function neighbourTable(neighbours, ifNone, isPolled) {
   if (neighbours.length === 0) {
     return element("p", "faint", ifNone);
   }
@@ -44,9 +45,9 @@ function neighbourTable(neighbours, ifNone) {
     element(
       "tr",
       {},
-      element("td", "wide", functionLink(index)),
+      element("td", "wide", functionLink(index, NARROW_NAME)),
       element("td", "share", meter(share, themedColour(index)), element("span", {}, percent(share))),
-      element("td", "number", count(calls)),
+      element("td", "number", isPolled(index) ? counted(calls, "poll") : count(calls)),
       element("td", "number", total),
     ),
   );
@@ -90,9 +91,13 @@ export class FunctionView {
       card("Latency", ...histogram(page)),
       !isOffline && card(bucket ? `Slowest calls that took ${bucketName(bucket)}` : "Slowest calls", calls),
     ];
+    const isPolled = (/** @type {number} */ callee) => overview.functions[callee].is_polled;
     const right = [
-      card("Callers", neighbourTable(page.callers, "No traced function calls this one.")),
-      card("Callees", neighbourTable(page.callees, "This function calls no traced one.")),
+      card(
+        "Callers",
+        neighbourTable(page.callers, "No traced function calls this one.", () => isPolled(index)),
+      ),
+      card("Callees", neighbourTable(page.callees, "This function calls no traced one.", isPolled)),
       !isOffline && card("Source", source),
     ];
     const columns = element("div", "columns", element("div", {}, ...left), element("div", {}, ...right));

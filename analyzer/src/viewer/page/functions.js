@@ -31,7 +31,7 @@ export const MEANINGS = {
 export function noCalls() {
   const isNarrowed = state.range.length > 0 || state.thread !== "";
   const advice = isNarrowed
-    ? "choose a wider range or another thread"
+    ? "choose a wider range or another thread. A call that outlasts the range is only in the flame graph"
     : "no traced function ran. A live process records calls after `luge start -p PID`. Messages are on the timeline";
   return emptyState("No calls here", advice);
 }

@@ -40,6 +40,7 @@ export class Header {
     {},
     element("h1", { title: `${overview.title} · ${summary()}` }, overview.title, element("small", {}, summary())),
     this.#tabs,
+    overview.is_filtered && element("span", "chip filtered", "filtered by the command's options"),
     this.#range,
     this.#threads,
     this.#clocks,
@@ -50,7 +51,10 @@ export class Header {
   );
 
   constructor() {
-    this.#threads.onchange = () => go({ thread: this.#threads.value });
+    this.#threads.onchange = () => {
+      this.#threads.blur();
+      go({ thread: this.#threads.value });
+    };
     if (!overview.has_cpu_time) {
       Object.assign(this.#cpu, { disabled: true, title: "This trace has no processor time" });
     }

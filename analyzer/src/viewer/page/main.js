@@ -11,7 +11,7 @@ import { failure } from "luge/notices.js";
 import { askForTracks, overview } from "luge/overview.js";
 import { RangeStrip } from "luge/range-strip.js";
 import { SlowestView } from "luge/slowest.js";
-import { go, state, watchState } from "luge/state.js";
+import { adjust, go, state, watchState } from "luge/state.js";
 import { TimelineView } from "luge/timeline.js";
 import { hideTooltip } from "luge/tooltip.js";
 
@@ -92,6 +92,11 @@ addEventListener("keydown", (event) => {
 
 document.title = `${overview.title} · luge`;
 document.body.append(header.element, ...(isOffline ? [] : [strip.surface.element]), main);
+if (location.hash === "") {
+  const [, later] = overview.comparison ?? [];
+  // Two files that are read as one have another title.
+  adjust({ range: overview.range_ns ?? [], compared: later === overview.title ? "later" : "" });
+}
 watchState(update);
 prefersDark.addEventListener("change", update);
 await update();

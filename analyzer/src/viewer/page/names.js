@@ -7,6 +7,7 @@ import { link, state } from "luge/state.js";
 
 /** Elsewhere than on its own page, a longer name is shortened. */
 const LONGEST_NAME = 90;
+export const NARROW_NAME = 42;
 
 /** @param {number} index */
 export function wholeName(index) {
@@ -14,9 +15,9 @@ export function wholeName(index) {
 }
 
 /** @param {number} index */
-export function readableName(index) {
+export function readableName(index, longest = LONGEST_NAME) {
   const { names } = overview.functions[index];
-  return names.find((name) => name.length <= LONGEST_NAME) ?? names[names.length - 1];
+  return names.find((name) => name.length <= longest) ?? names[names.length - 1];
 }
 
 /**
@@ -28,8 +29,8 @@ export function functionPageChange(index) {
 }
 
 /** @param {number} index */
-export function functionLink(index) {
-  const anchor = link(functionPageChange(index), swatch(index), element("span", "name", readableName(index)));
+export function functionLink(index, longest = LONGEST_NAME) {
+  const anchor = link(functionPageChange(index), swatch(index), element("span", "name", readableName(index, longest)));
   anchor.title = wholeName(index);
   return anchor;
 }

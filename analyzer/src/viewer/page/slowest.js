@@ -6,7 +6,7 @@ import { timelineChange } from "luge/call-list.js";
 import { swatch } from "luge/colours.js";
 import { element, fill } from "luge/dom.js";
 import { duration } from "luge/format.js";
-import { foundFunctions, readableName, wholeName } from "luge/names.js";
+import { foundFunctions, NARROW_NAME, readableName, wholeName } from "luge/names.js";
 import { emptyState, Notices } from "luge/notices.js";
 import { adjust, callNumbers, link, selection, state } from "luge/state.js";
 
@@ -15,7 +15,7 @@ import { adjust, callNumbers, link, selection, state } from "luge/state.js";
  * @param {boolean} isChosen
  */
 function entry(call, isChosen) {
-  const name = element("span", "name", readableName(call.function), element("span", "faint", call.values));
+  const name = element("span", "name", readableName(call.function, NARROW_NAME), element("span", "faint", call.values));
   const took = element("strong", "number", duration(call.duration_ns));
   const anchor = link({ call: callNumbers(call) }, took, swatch(call.function), name);
   anchor.title = wholeName(call.function) + call.values;

@@ -1,7 +1,7 @@
 // The source of a function.
 
 import { element } from "luge/dom.js";
-import { sentence } from "luge/notices.js";
+import { withCode } from "luge/notices.js";
 
 /**
  * @param {Excerpt} excerpt
@@ -9,7 +9,7 @@ import { sentence } from "luge/notices.js";
  */
 export function sourceListing(excerpt, ownLine) {
   if ("why" in excerpt) {
-    return [element("p", "faint", ...sentence(excerpt.why))];
+    return [element("p", "faint", ...withCode(excerpt.why))];
   }
   const lines = excerpt.lines.map((text, place) => {
     const number = excerpt.first_line + place;

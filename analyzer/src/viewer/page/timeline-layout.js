@@ -51,7 +51,7 @@ export function placeTracks(tracks) {
   const pinned = state.pinned.filter((index) => index < tracks.length);
   const shown = [...new Set([...pinned, ...tracks.keys()])].filter((index) => {
     const { kind, label, process } = tracks[index];
-    const isOtherThread = state.thread !== "" && kind === "thread" && label !== state.thread;
+    const isOtherThread = state.thread !== "" && kind !== "counter" && label !== state.thread;
     return !isOtherThread && matches(`${label} ${process}`, state.trackFilter);
   });
   const threads = shown.filter((index) => tracks[index].kind === "thread").length;

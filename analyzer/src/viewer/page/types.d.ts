@@ -59,7 +59,9 @@ interface Overview {
   has_cpu_time: boolean;
   clock: Clock;
   comparison: [earlier: string, later: string] | null;
-  functions: { names: string[]; crate: string; file?: string; line?: number }[];
+  range_ns: TimeRange | null;
+  is_filtered: boolean;
+  functions: { names: string[]; crate: string; is_polled: boolean; file?: string; line?: number }[];
 }
 
 interface Table extends Caveats {
@@ -126,8 +128,8 @@ interface Call {
   is_cancelled: boolean;
   critical_path: string | null;
   rows: CallRow[];
-  omitted_rows: number;
   waits: Wait[];
+  notes: string[];
 }
 
 interface CallRow {

@@ -25,6 +25,8 @@ pub struct Mark {
 pub struct Counter {
     pub unit: String,
     pub values: Vec<(u64, f64)>,
+    /// How many values there were before the thinning.
+    seen: u64,
 }
 
 /// What the processes of a trace have logged. A process goes by its recording's number and its id.
@@ -41,28 +43,28 @@ pub struct Logged {
 impl Logged {
     pub fn of(trace: &Trace) -> Result<Self, Error> {
         let count: u64 = channels(trace).flat_map(|it| &it.blocks).map(|block| block.count).sum();
-        let (mut logged, mut seen) =
-            (Self { thinning: count.div_ceil(MOST_MARKS).max(1), ..Self::default() }, 0);
+        let thinning = count.div_ceil(MOST_MARKS).max(1);
+        let mut logged = Self { thinning, ..Self::default() };
+        // Each counter, and each level of each thread, is thinned by itself, so that none vanishes.
+        let mut seen_by_level = FxHashMap::<_, u64>::default();
+        let is_kept = |seen: &mut u64| std::mem::replace(seen, *seen + 1).is_multiple_of(thinning);
         messages::for_each(trace, &|_| true, &mut |process, found| {
-            seen += 1;
-            let time_ns = u64::try_from(process.signed_time_ns(found.message.time)).ok();
-            let Some(time_ns) = time_ns.filter(|_| seen % logged.thinning == 0) else {
+            let Ok(time_ns) = u64::try_from(process.signed_time_ns(found.message.time)) else {
                 return Ok(());
             };
             let process = (process.recording, process.pid);
             if let Some(sample) = found.sample() {
                 let counter = logged.counters.entry((process, sample.name)).or_default();
-                counter
-                    .values
-                    .extend(Some((time_ns, sample.value.real())).filter(|it| it.1.is_finite()));
-                sample.unit.clone_into(&mut counter.unit);
-            } else {
-                let level = found.statement().map_or(Level::Info, |it| Level::of(it.level));
-                logged
-                    .marks
-                    .entry((process, found.message.writer.tid))
-                    .or_default()
-                    .push(Mark { time_ns, level });
+                if is_kept(&mut counter.seen) && sample.value.real().is_finite() {
+                    counter.values.push((time_ns, sample.value.real()));
+                    sample.unit.clone_into(&mut counter.unit);
+                }
+                return Ok(());
+            }
+            let level = found.statement().map_or(Level::Info, |it| Level::of(it.level));
+            let thread = (process, found.message.writer.tid);
+            if is_kept(seen_by_level.entry((thread, level as u8)).or_default()) {
+                logged.marks.entry(thread).or_default().push(Mark { time_ns, level });
             }
             Ok(())
         })?;

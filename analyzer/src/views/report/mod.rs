@@ -54,7 +54,7 @@ pub struct Report {
     pub overhead_ns: u64,
     /// Whether the times are of finished calls alone, as the trace has no trees for what was asked.
     #[serde(default, rename = "finished_only")]
-    is_finished_only: bool,
+    pub(crate) is_finished_only: bool,
     /// The length of the window that the calls are of, if there is one.
     #[serde(skip)]
     window_ns: Option<u64>,

@@ -186,6 +186,11 @@ impl Slowest {
         Self::of_ranked(trace, &rank::rank(trace, search)?, detail)
     }
 
+    /// The function of each call that `search` finds, the slowest first.
+    pub(crate) fn functions(trace: &Trace, search: &Search) -> Result<Vec<usize>, Error> {
+        Ok(rank::rank(trace, search)?.iter().map(|call| call.function).collect())
+    }
+
     fn of_ranked(trace: &Trace, slowest: &[RankedCall], detail: Detail) -> Result<Self, Error> {
         let mut calls = gather::gather(trace, slowest, detail.rows)?;
         calls.iter_mut().for_each(SlowCall::order_polls);

@@ -70,6 +70,7 @@ pub fn run(arguments: &Viewing, title: Option<String>) -> Result {
         viewer.compare(comparison);
     }
     let Some(path) = &arguments.output else {
+        viewer.start_at_window();
         viewer.show_sources_in(&source_folders(&arguments.source)?);
         return server::serve(&viewer, arguments.port, !arguments.no_open);
     };

@@ -12,8 +12,6 @@ use tiny_http::{Header, Method, Request, Response, Server};
 
 use crate::{Result, output};
 
-/// So many questions are answered at once, so that a slow one does not hold up the timeline.
-const WORKERS: usize = 6;
 const MAX_QUESTION_BYTES: u64 = 1 << 20;
 const LOCAL_HOSTS: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
 
@@ -143,13 +141,13 @@ pub fn serve(viewer: &Viewer, port: Option<u16>, may_open: bool) -> Result {
     }
     output::note("press Ctrl-C to finish");
     std::thread::scope(|scope| {
-        for _ in 0..WORKERS {
-            scope.spawn(|| {
-                for mut request in server.incoming_requests() {
-                    let reply = site.answer(&mut request);
-                    // The page may have gone on to something else.
-                    let _ = request.respond(reply);
-                }
+        // Each request gets a thread, so that neither a slow question nor a stalled client holds up others.
+        for mut request in server.incoming_requests() {
+            let site = &site;
+            let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
+                let reply = site.answer(&mut request);
+                // The page may have gone on to something else.
+                let _ = request.respond(reply);
             });
         }
     });

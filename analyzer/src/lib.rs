@@ -46,6 +46,8 @@ mod cursor;
 mod error;
 pub mod export;
 mod post_link;
+#[doc(hidden)]
+pub mod probes;
 mod profile;
 mod read;
 mod replay;
@@ -74,7 +76,7 @@ pub use value::{Value, Values};
 pub use viewer::{Comparison, Viewer};
 pub use views::diff::{Breach, Change, Diff, FunctionDiff, Rule};
 pub use views::flame::{FlameGraph, Weight};
-pub use views::listing::{ListedFunction, Listing};
+pub use views::listing::{ListedFunction, Listing, Probing};
 pub use views::log::{Batch, Level, Log, LogFilter, Message, Tail};
 pub use views::query::{Aggregate, Answer, Gap, Printed, Query, QueryClient, Reported, SiteNames};
 pub use views::report::{

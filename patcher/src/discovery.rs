@@ -5,10 +5,11 @@
 
 use std::ffi::{CStr, CString};
 
+use luge_format::probe::{ObjectPlan, Probe, Purpose};
 use luge_format::sites;
 
 use crate::code::GotSlot;
-use crate::loader::{Demangler, Object, auxv, for_each_object, pin_objects};
+use crate::loader::{Demangler, Object, auxv, definition_of, for_each_object, pin_objects};
 use crate::xray;
 
 /// Every loaded object that has sleds. Takes the loader's lock, so hold no lock that a library's
@@ -52,4 +53,28 @@ pub fn imports(wanted: &dyn Fn(&str, &str) -> bool) -> Vec<Imported> {
         found.extend(slots.map(|(symbol, name, slot)| Imported { symbol, name, slot }));
     }
     found
+}
+
+/// A loaded object that a plan is for.
+pub struct ProbedObject {
+    pub(crate) object: Object,
+    /// The entries of the plan's definitions of imports that the loader does not choose.
+    pub(crate) unchosen: Vec<u64>,
+}
+
+/// The object that `plan` is for, if that build is loaded. It stays loaded for good. Takes the loader's lock.
+pub fn probed_object(plan: &ObjectPlan) -> Option<ProbedObject> {
+    let object = pin_objects(&|_, layout| {
+        let code = layout.code_span().unwrap_or_default();
+        code.start < plan.code.end
+            && plan.code.start < code.end
+            && layout.build_id() == plan.build_id
+    })
+    .pop()?;
+    let is_unchosen = |probe: &&Probe| {
+        let entry = probe.detour.entry.wrapping_add(object.layout().bias());
+        probe.purpose == Purpose::ImportIfChosen && definition_of(&probe.symbol) != Some(entry)
+    };
+    let unchosen = plan.probes.iter().filter(is_unchosen).map(|probe| probe.detour.entry).collect();
+    Some(ProbedObject { object, unchosen })
 }

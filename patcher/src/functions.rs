@@ -118,7 +118,7 @@ impl FunctionTable {
 
     /// Gives an index to a function of the object whose XRay functions start at `first_of_object`. If a
     /// different function in another object has the same name, this function's file is added to its name.
-    fn intern_xray(&mut self, function: XrayFunction, first_of_object: usize) -> u32 {
+    pub fn intern_xray(&mut self, function: XrayFunction, first_of_object: usize) -> u32 {
         let XrayFunction { name: own_name, identity, function } = function;
         let (mut name, mut attempt) = (own_name.clone(), 1);
         while let Some(known) = self.find_xray(&name) {
@@ -159,7 +159,7 @@ impl FunctionTable {
     /// Whether an XRay function has `name` as its [bare name](bare_name).
     pub fn has_xray_bare_name(&mut self, name: &str) -> bool {
         let unseen = &self.all[self.bare_names_end..];
-        for function in unseen.iter().filter(|it| it.origin == Origin::Compiler) {
+        for function in unseen.iter().filter(|it| it.origin == Origin::Compiler && !it.is_probed) {
             self.bare_names.insert(&bare_name(&function.name()));
         }
         self.bare_names_end = self.all.len();

@@ -1,7 +1,7 @@
 //! Finds the sleds in this process and switches them while other threads run through them.
 //!
 //! This crate is internal to luge and may change in any release. A *site* is an address that can be
-//! patched: a sled, or a slot of a global offset table (GOT). A [`Patcher`] groups the sites of the
+//! patched: a sled, a slot of a global offset table (GOT), or the start of a probed function. A [`Patcher`] groups the sites of the
 //! loaded [`Object`]s by function, and points each site at whichever [`Hook`] its caller picks.
 //!
 //! | Module | Job |
@@ -33,7 +33,7 @@ mod process;
 mod xray;
 
 pub use code::{CloneThunks, Hook, WakeThunks};
-pub use discovery::{Imported, imports, objects_with_sleds};
+pub use discovery::{Imported, ProbedObject, imports, objects_with_sleds, probed_object};
 pub use error::Error;
 pub use loader::Object;
 pub use patcher::{

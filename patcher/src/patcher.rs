@@ -3,18 +3,19 @@
 use std::cell::LazyCell;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
-use luge_format::function::Function;
+use luge_format::function::{Function, ObjectFile, Origin};
+use luge_format::probe::{ObjectPlan, Probe};
 use luge_format::sites::Role;
 use luge_format::skipped::Obstacle;
 use luge_sys::proc_status;
 
 use crate::code::{
-    self, CloneThunks, GotSlots, Hook, Segment, Site, ThreadCheck, WakeThunks, WakerObject,
-    WakerTables,
+    self, CloneThunks, Detours, GotSlots, Hook, Segment, Site, ThreadCheck, WakeThunks,
+    WakerObject, WakerTables,
 };
-use crate::discovery::Imported;
+use crate::discovery::{Imported, ProbedObject};
 use crate::error::Error;
-use crate::functions::FunctionTable;
+use crate::functions::{FunctionTable, XrayFunction, leak};
 use crate::loader::Object;
 use crate::{attribute, xray};
 
@@ -33,6 +34,7 @@ pub struct Skipped {
 struct Sites {
     segments: Vec<Segment>,
     slots: GotSlots,
+    detours: Detours,
     waker_tables: WakerTables,
     uses_memory_file: bool,
 }
@@ -50,12 +52,14 @@ fn lock_sites() -> MutexGuard<'static, Sites> {
 /// The next [`Patcher::apply`] restores the sites' original bytes.
 pub fn disarm(wanted: &dyn Fn(usize, Role) -> bool) -> Result<bool, Error> {
     let Ok(mut sites) = SITES.try_lock() else { return Ok(false) };
-    let Sites { segments, slots, uses_memory_file, .. } = &mut *sites;
+    let Sites { segments, slots, detours, uses_memory_file, .. } = &mut *sites;
     for segment in segments {
         let is_unwanted = |site: &Site| !wanted(site.function as usize, site.role);
         code::disarm(segment, *uses_memory_file, &is_unwanted)?;
     }
-    slots.restore_unless(&|function| wanted(function as usize, Role::Enter))?;
+    let is_entered = |function: u32| wanted(function as usize, Role::Enter);
+    slots.restore_unless(&is_entered)?;
+    detours.restore_unless(&is_entered, *uses_memory_file)?;
     Ok(true)
 }
 
@@ -102,6 +106,11 @@ pub fn find_obstacles(
             found(site.function as usize, obstacle);
         }
     }
+    sites.detours.find_overwritten(&mut |function| {
+        if wanted(function as usize, Role::Enter) {
+            found(function as usize, Obstacle::OtherCode);
+        }
+    });
     true
 }
 
@@ -179,6 +188,40 @@ impl Patcher {
         (function as usize, lock_sites().slots.add(imported.slot, function))
     }
 
+    /// Adds the probes of `plan`, which is for `probed`. Returns each that applies, with its function's index and
+    /// whether the function did not have this site before.
+    pub fn adopt_probes<'a>(
+        &mut self,
+        probed: &ProbedObject,
+        plan: &'a ObjectPlan,
+    ) -> Vec<(&'a Probe, usize, bool)> {
+        let detail = leak(ObjectFile::new(plan.path.as_ref(), &plan.build_id).detail());
+        let (first_of_object, mut adopted) = (self.functions().len(), Vec::new());
+        for probe in plan.probes.iter().filter(|it| !probed.unchosen.contains(&it.detour.entry)) {
+            let name = probe.name.clone();
+            let function = match &probe.signature {
+                Some(signature) => self.functions.intern_import(name, signature.detail()),
+                None => {
+                    let (address, origin) = (probe.detour.entry, Origin::Compiler);
+                    let function = Function {
+                        detail,
+                        address,
+                        origin,
+                        is_probed: true,
+                        ..Function::default()
+                    };
+                    // A function has one kind of hook, so a probed copy must stay apart from one that has sleds.
+                    let identity = !probe.identity;
+                    self.functions
+                        .intern_xray(XrayFunction { name, identity, function }, first_of_object)
+                }
+            };
+            let is_new = lock_sites().detours.add(&probed.object, &probe.detour, function);
+            adopted.extend(is_new.map(|is_new| (probe, function as usize, is_new)));
+        }
+        adopted
+    }
+
     /// Whether a function with XRay sleds has this [bare name](luge_format::symbol::bare_name), which is
     /// the only name that an import has.
     pub fn has_compiled(&mut self, name: &str) -> bool {
@@ -219,7 +262,7 @@ impl Patcher {
         &mut self,
         choose: impl Fn(usize, Role) -> Option<Hook>,
     ) -> Result<Vec<Skipped>, Error> {
-        let Sites { segments, slots, uses_memory_file, .. } = &mut *lock_sites();
+        let Sites { segments, slots, detours, uses_memory_file, .. } = &mut *lock_sites();
         let mut skipped = Vec::new();
         let mut is_skipped = vec![false; self.functions().len()];
         let mut skip = |function: u32, role, obstacle| {
@@ -259,12 +302,14 @@ impl Patcher {
         }
         code::rewrite(segments, *uses_memory_file)?;
         let hook = |function: u32| choose(function as usize, Role::Enter);
-        slots.apply(&hook, *uses_memory_file, &mut |function, obstacle| {
+        let mut skip = |function: u32, obstacle| {
             let function = function as usize;
             if !std::mem::replace(&mut is_skipped[function], true) {
                 skipped.push(Skipped { function, obstacle });
             }
-        })?;
+        };
+        slots.apply(&hook, *uses_memory_file, &mut skip)?;
+        detours.apply(&hook, *uses_memory_file, &mut skip)?;
         Ok(skipped)
     }
 }

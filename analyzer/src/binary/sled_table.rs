@@ -1,5 +1,6 @@
 //! Reads a file's two tables of sleds, the attribute's and the compiler's, and edits the compiler's.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::Path;
@@ -7,6 +8,7 @@ use std::path::Path;
 use luge_format::binary::Binary;
 use luge_format::function::Function;
 use luge_format::sites::{self, Image, Site};
+use luge_format::symbol::bare_name;
 use luge_format::xray;
 use object::elf::{FileHeader64, PF_W, PT_LOAD, PT_NOTE};
 use object::read::elf::{FileHeader, ProgramHeader};
@@ -28,6 +30,45 @@ impl<'a> Image<'a> for Segments<'a> {
                 .filter(|it| !it.is_empty())
         })
     }
+}
+
+/// The sleds of both kinds in one file.
+#[derive(Default)]
+pub(crate) struct AllSleds {
+    /// The link address of each.
+    pub addresses: Vec<u64>,
+    /// The functions that have the compiler's, and those that have the attribute.
+    compiled: BTreeSet<u64>,
+    annotated: BTreeSet<String>,
+}
+
+impl AllSleds {
+    /// Whether the function at `address`, which is called `name`, has sleds of its own.
+    pub fn has_function(&self, address: u64, name: &str) -> bool {
+        self.compiled.contains(&address)
+            || (!self.annotated.is_empty() && self.annotated.contains(&bare_name(name)))
+    }
+}
+
+/// The sleds in the file at `path`, as far as they can be read.
+pub(crate) fn all(path: &Path) -> AllSleds {
+    let mut all = AllSleds::default();
+    if let Ok(file) = File::open(path).map(ReadCache::new) {
+        for (site, function) in attribute_sleds(&file).unwrap_or_default() {
+            all.addresses.push(site.address);
+            all.annotated.insert(bare_name(&function.name()));
+        }
+    }
+    let mut binary = File::open(path).ok().and_then(Binary::new);
+    if let Some(binary) = &mut binary
+        && let Some(table) = binary.xray_table()
+    {
+        let bytes = binary.contents(xray::SECTION).unwrap_or_default();
+        // A sled that `luge build` has left out is still no padding.
+        all.addresses.extend(xray::entries(bytes, table.start).map(|entry| entry.sled_address()));
+        all.compiled.extend(xray::sleds(bytes, table.start).map(|sled| sled.function));
+    }
+    all
 }
 
 /// Each of the attribute's sleds with its function, or what is wrong with the file.

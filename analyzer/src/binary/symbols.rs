@@ -31,7 +31,7 @@ pub(crate) fn file_name(path: &Path) -> String {
 }
 
 /// A trace may name any path, and a pipe's would block.
-fn open_regular(path: &Path) -> Option<File> {
+pub(crate) fn open_regular(path: &Path) -> Option<File> {
     path.is_file().then(|| File::open(path).ok()).flatten()
 }
 

@@ -1,4 +1,4 @@
-//! The functions that a program or library has sleds in.
+//! The functions that a program or library has sleds in, and those that can be probed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -6,7 +6,7 @@ use std::fs::File;
 use std::path::Path;
 
 use luge_format::binary::Binary;
-use luge_format::filter::Filter;
+use luge_format::filter::{Filter, Glob};
 use luge_format::function::{Function, Origin};
 use luge_format::symbol::bare_name;
 use luge_format::xray::{self, Body};
@@ -18,10 +18,11 @@ use crate::binary::generics::{Instance, merged_names};
 use crate::binary::sled_table;
 use crate::binary::symbols::{Symbols, file_name};
 use crate::binary::{Builds, SourceLine};
+use crate::probes::{FunctionSymbol, ProbedFile, Refusal};
 use crate::table::Table;
 use crate::{Error, SCHEMA, text};
 
-const NO_SLEDS: &str = "has no sleds; put `#[luge::instrument_sled]` on the functions to trace or use \
+const NO_SLEDS: &str = "has no sleds, and no symbols to probe; put `#[luge::instrument_sled]` on the functions to trace or use \
                         `luge build`, and build it for x86-64 Linux without `--cfg luge_off`. Spans of \
                         `tracing` are listed only by `luge list -p PID`";
 const OTHER_TABLE: &str = "has an XRay sled table of a version other than 2, as from before LLVM 11, \
@@ -57,6 +58,21 @@ pub struct ListedFunction {
     pub args: Vec<String>,
     /// The names of the values that the function records on return.
     pub results: Vec<String>,
+    /// For a function without sleds, whether it can be probed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probe: Option<Probing>,
+}
+
+/// Whether a function can be probed.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Probing {
+    /// The size of the function's code.
+    pub bytes: u64,
+    /// Whether it can be probed while other threads run, and not only from the program's start.
+    pub live: bool,
+    /// Why it cannot be probed at all; `None` if it can.
+    pub refused: Option<String>,
 }
 
 /// Whether the file at `path` has sleds from the compiler in a version that cannot be traced.
@@ -89,6 +105,40 @@ fn compiled_functions(path: &Path) -> Result<BTreeMap<String, ListedFunction>, E
     Ok(functions)
 }
 
+/// The functions of `file` that have no sleds and match any of `globs`.
+fn without_sleds(file: &ProbedFile, globs: &[Glob]) -> Vec<ListedFunction> {
+    let is_wanted =
+        |function: &FunctionSymbol| globs.iter().any(|glob| function.name_for(glob).is_some());
+    if !file.functions().iter().any(is_wanted) {
+        return Vec::new();
+    }
+    let all = file.functions().iter().zip(file.detours());
+    let wanted =
+        Vec::from_iter(all.filter(|(function, detour)| {
+            is_wanted(function) && **detour != Err(Refusal::HasSleds)
+        }));
+    let starts = Vec::from_iter(wanted.iter().map(|(function, _)| function.address));
+    let lines =
+        DebugInfo::of_file(&file.path).map(|it| it.source_lines(&starts)).unwrap_or_default();
+    let (object, mut listed) = (file_name(&file.path), Vec::new());
+    for (function, detour) in wanted {
+        let (symbol, detail) = (function.name.as_bytes(), object.as_bytes());
+        let described =
+            Function { symbol, detail, origin: Origin::Compiler, ..Function::default() };
+        let probe = Probing {
+            bytes: function.size,
+            live: detour.as_ref().is_ok_and(|it| it.is_live()),
+            refused: detour.as_ref().err().map(|refusal| refusal.reason()),
+        };
+        let source = lines.get(&function.address).cloned();
+        listed.push(ListedFunction {
+            probe: Some(probe),
+            ..ListedFunction::new(&described, 0, source)
+        });
+    }
+    listed
+}
+
 impl ListedFunction {
     fn new(function: &Function, sleds: usize, source: Option<SourceLine>) -> Self {
         let [args, results] = function.value_names();
@@ -97,7 +147,17 @@ impl ListedFunction {
             None => (function.file(), function.line),
         };
         let Function { is_async, counts_polls, .. } = *function;
-        Self { name: function.name(), file, line, sleds, is_async, counts_polls, args, results }
+        Self {
+            name: function.name(),
+            file,
+            line,
+            sleds,
+            is_async,
+            counts_polls,
+            args,
+            results,
+            probe: None,
+        }
     }
 
     /// Makes this row stand for another `instance` of the same generic function too.
@@ -145,6 +205,18 @@ impl Listing {
             return Err(unfit(if has_other_table_version(path) { OTHER_TABLE } else { NO_SLEDS }));
         }
         Ok(Self::sorted(found))
+    }
+
+    /// Adds the functions of `files` that have no sleds and match any of `globs`, with whether each can be probed.
+    #[doc(hidden)]
+    pub fn with_probes(mut self, files: &[&ProbedFile], globs: &[String]) -> Result<Self, Error> {
+        let globs = Vec::from_iter(globs.iter().map(|glob| Glob::new(glob)));
+        let all = || files.iter().flat_map(|file| file.functions());
+        if let Some(glob) = globs.iter().find(|glob| all().all(|it| it.name_for(glob).is_none())) {
+            return Err(Error::NoMatch(glob.explain_miss(all().map(|it| it.name.as_str()))));
+        }
+        self.functions.extend(files.iter().flat_map(|file| without_sleds(file, &globs)));
+        Ok(Self::sorted(self.functions))
     }
 
     /// Lists functions that a live process has described, each with the number of its sleds.
@@ -204,8 +276,17 @@ impl fmt::Display for Listing {
         // For a file or a pipe, the command gives the greatest width that a format can have.
         let is_for_terminal = f.width().is_some_and(|width| width < u16::MAX.into());
         for it in &self.functions {
-            let name = format!("{}{}", it.name, text::polls(it.counts_polls));
-            table.push([it.sleds.to_string(), it.source(is_for_terminal), name]);
+            let (sleds, remark) = match &it.probe {
+                None => (it.sleds.to_string(), text::polls(it.counts_polls).into()),
+                Some(Probing { refused: Some(reason), .. }) => {
+                    ("-".into(), format!(" [not probed, as {reason}]"))
+                }
+                Some(Probing { live: false, .. }) => {
+                    ("probe".into(), " [only from the program's start]".into())
+                }
+                Some(_) => ("probe".into(), String::new()),
+            };
+            table.push([sleds, it.source(is_for_terminal), format!("{}{remark}", it.name)]);
         }
         table.write(f)
     }

@@ -161,7 +161,9 @@ impl GotSlots {
     }
 
     fn find_stub(&self, key: u64, argument: usize) -> Option<ImportStub> {
-        self.stubs.find(hash(key), |it| it.key == key && it.link.argument == argument).copied()
+        self.stubs
+            .find(hash(key), |it| it.key == key && it.link.argument.load(SeqCst) == argument)
+            .copied()
     }
 
     /// Restores the slots of the functions that are not `wanted`. This does not allocate.
@@ -226,7 +228,8 @@ impl GotSlots {
             .iter()
             .filter(|it| self.find_stub(it.stub_key, it.argument).is_none())
             .map(|request| {
-                let link = Link { target: request.stub_key.into(), argument: request.argument };
+                let link =
+                    Link { target: request.stub_key.into(), argument: request.argument.into() };
                 (request, &*Box::leak(Box::new(link)))
             })
             .collect();
@@ -244,7 +247,7 @@ impl GotSlots {
             lacking.into_iter().zip((base..).step_by(IMPORT_STUB_BYTES))
         {
             let key = request.stub_key;
-            if self.find_stub(key, link.argument).is_none() {
+            if self.find_stub(key, request.argument).is_none() {
                 let stub = ImportStub { key, address, link };
                 self.stubs.insert_unique(hash(key), stub, |it| hash(it.key));
             }

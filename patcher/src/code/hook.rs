@@ -93,13 +93,13 @@ impl Hook {
         self
     }
 
-    /// Sends the calls of an imported function to `trampoline`, with a
+    /// Sends the calls of an imported or probed function to `trampoline`, with a
     /// [`Link`](luge_format::sled::Link) that holds `argument` and the function's address.
     ///
     /// # Safety
     /// `trampoline` is never unmapped, follows the calling convention for imports in this crate's
-    /// `arch::stub`, and accepts `argument`. The hook is given only to imports whose calls the trampoline
-    /// can pass on.
+    /// `arch::stub`, and accepts `argument`. The hook is given only to functions whose calls the trampoline
+    /// can pass on, and all such hooks have one trampoline.
     pub unsafe fn interpose(trampoline: unsafe extern "C" fn(), argument: usize) -> Self {
         Self(Action::Interpose { trampoline: trampoline as usize as u64, argument })
     }

@@ -1,9 +1,10 @@
 //! Every write to live code, to a global offset table and to a waker's table, and the stubs that those writes lead to.
 //!
-//! Sites are made only from an object's own tables, and are checked before they are written, as a waker's table is. So other
+//! Sites are made only from an object's own tables or the command's plans, and are checked before they are written, as a waker's table is. So other
 //! modules choose which hook a site gets, but cannot cause a write to any other address.
 #![allow(unsafe_code)]
 
+mod detours;
 mod got;
 mod hook;
 mod memory_file;
@@ -15,6 +16,7 @@ mod text;
 mod waker_tables;
 mod word;
 
+pub(crate) use detours::Detours;
 pub(crate) use got::{GotSlot, GotSlots};
 pub use hook::Hook;
 pub(crate) use rewrite::{ThreadCheck, disarm, retarget, rewrite};

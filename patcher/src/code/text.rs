@@ -31,6 +31,19 @@ impl TextSegment {
         &self.range
     }
 
+    /// Whether the `len` bytes at `address` lie in this segment.
+    pub fn contains(&self, address: u64, len: usize) -> bool {
+        address >= self.range.start && address.saturating_add(len as u64) <= self.range.end
+    }
+
+    /// Whether the code at `address` is these `bytes`.
+    pub fn holds(&self, address: u64, bytes: &[u8]) -> bool {
+        // SAFETY: the address has been found to lie in the segment, which is readable and pinned.
+        let read = |at: u64| unsafe { (at as *const u8).read_volatile() };
+        self.contains(address, bytes.len())
+            && (address..).zip(bytes).all(|(at, &byte)| read(at) == byte)
+    }
+
     /// The attribute's sled at `address`, if it lies in this segment.
     pub fn attribute_sled(&self, address: u64) -> Option<SiteCode> {
         // SAFETY: the segment is readable, and belongs to a pinned object.

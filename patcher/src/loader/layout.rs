@@ -73,6 +73,11 @@ impl<'a> Layout<'a> {
         code.reduce(|first, last| first.start..last.end)
     }
 
+    /// The addresses from the start of the first loaded segment to the end of the last.
+    pub fn span(self) -> Option<Range<u64>> {
+        self.segments(libc::PT_LOAD).map(|it| it.0).reduce(|first, last| first.start..last.end)
+    }
+
     pub fn build_id(self) -> &'a [u8] {
         self.note_segments().find_map(|(notes, _)| sites::build_id(notes)).unwrap_or_default()
     }

@@ -15,4 +15,4 @@ pub(crate) use dynamic::GotRelocation;
 pub(crate) use layout::{Layout, for_each_object};
 pub(crate) use memory::ObjectMemory;
 pub use object::Object;
-pub(crate) use object::pin_objects;
+pub(crate) use object::{definition_of, pin_objects};

@@ -48,6 +48,10 @@ pub enum Request {
     Route(String),
     /// The talk of `luge_query::protocol` follows, in which the imports of these options are offered too.
     Query(String),
+    /// Takes [plans](crate::probe::Plans) for probes. Two descriptors come with the first byte: a file with the
+    /// plans, and the process's own `/proc/PID/mem`, which shows that the client may change its code anyway.
+    /// The reply holds the value for the option `plans`.
+    Plans,
 }
 
 /// One channel of a live process.
@@ -191,6 +195,7 @@ impl Request {
             Self::Messages { follow } => send(to, 6 + u8::from(*follow), b""),
             Self::Route(options) => send(to, 8, options.as_bytes()),
             Self::Query(options) => send(to, 9, options.as_bytes()),
+            Self::Plans => send(to, 10, b""),
         }
     }
 
@@ -208,6 +213,7 @@ impl Request {
             (6 | 7, _) => Self::Messages { follow: kind == 7 },
             (8, _) => Self::Route(text()),
             (9, _) => Self::Query(text()),
+            (10, _) => Self::Plans,
             _ => return Err(invalid("the program's luge is too old for this request".into())),
         })
     }

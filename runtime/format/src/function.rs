@@ -24,6 +24,8 @@ pub struct Function<'a> {
     pub counts_polls: bool,
     /// How the function comes to be traced.
     pub origin: Origin,
+    /// Whether the function is probed though its origin is the compiler. This is not stored.
+    pub is_probed: bool,
 }
 
 /// What a function stands for. Spans and tasks are described as async functions with the attribute.
@@ -146,6 +148,11 @@ impl<'a> Function<'a> {
     pub fn has_values(&self) -> bool {
         let fields = self.detail.split(|&byte| byte == Self::FIELD_END);
         fields.skip(2).take(2).any(|names| !names.is_empty())
+    }
+
+    /// Whether the trampoline of imports makes the function's calls, so that it has no sleds.
+    pub fn is_diverted(&self) -> bool {
+        self.origin == Origin::Import || self.is_probed
     }
 
     /// How many consecutive ids the function takes; see [`Counts`](crate::checkpoint::Counts).

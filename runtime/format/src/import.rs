@@ -158,7 +158,7 @@ impl Signature {
     }
 }
 
-/// One request to trace imports.
+/// One request to trace imports, or to probe functions.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Import {
     /// The symbols, or their demangled names.
@@ -181,6 +181,27 @@ pub fn obstacle(symbol: &str) -> Option<&'static str> {
 }
 
 impl Import {
+    /// Reads a glob of functions to probe. Their names may have commas and brackets, so a description is only
+    /// what has a typed argument or a result.
+    pub fn parse_probe(text: &str) -> Result<Self, String> {
+        let is_description = |rest: &str| {
+            rest.replace("::", "").contains(':')
+                || rest.split_once(')').is_some_and(|it| it.1.trim().starts_with("->"))
+        };
+        let described =
+            text.rsplit_once('(').filter(|(_, rest)| !rest.contains('>') || rest.contains("->"));
+        let (glob, rest) = match described.filter(|(_, rest)| is_description(rest)) {
+            Some((glob, rest)) => (glob.trim(), Some(rest)),
+            None => (text.trim(), None),
+        };
+        if glob.is_empty() {
+            return Err(format!("`{text}` names no function; give a name or a glob"));
+        }
+        let signature =
+            rest.map(Signature::parse).transpose().map_err(|it| format!("`{glob}`: {it}"))?;
+        Ok(Self { glob: glob.into(), signature })
+    }
+
     /// Reads a glob, and any description after it. The error names the cause and remedy.
     pub fn parse(text: &str) -> Result<Self, String> {
         let (glob, rest) =
@@ -237,6 +258,20 @@ mod tests {
         for text in ["mem*", "f()", " f ( a : i8, b:str, ... ) ->  f32 "] {
             let import = Import::parse(text).unwrap();
             assert_eq!(Import::parse(&import.to_string()), Ok(import));
+        }
+    }
+
+    #[test]
+    fn a_probes_name_may_have_brackets_and_commas() {
+        for name in ["ns::f(int, std::string)", "operator()", "drop_in_place<(u8, a::B)>", "*"] {
+            assert_eq!(
+                Import::parse_probe(name),
+                Ok(Import { glob: name.into(), signature: None })
+            );
+        }
+        for text in ["a::f<(u8, u8)>(len: u64)", "f() -> i32"] {
+            let probe = Import::parse_probe(text).unwrap();
+            assert!(probe.signature.is_some() && probe.to_string() == text, "{probe:?}");
         }
     }
 

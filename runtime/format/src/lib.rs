@@ -35,6 +35,8 @@ pub mod options;
 #[cfg(feature = "std")]
 pub mod path;
 #[cfg(feature = "std")]
+pub mod probe;
+#[cfg(feature = "std")]
 pub mod process;
 pub mod record;
 #[cfg(feature = "std")]

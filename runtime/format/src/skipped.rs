@@ -21,6 +21,10 @@ pub enum Obstacle {
     Redirected = 6,
     /// The function is an import that is being traced with other arguments.
     OtherDescription = 7,
+    /// The jump of a probe would replace several instructions, or could be seen in halves.
+    OtherThreads = 8,
+    /// A probed function's code is not what its file has.
+    OtherCode = 9,
 }
 
 impl Obstacle {
@@ -34,6 +38,8 @@ impl Obstacle {
             Self::SplitJump,
             Self::Redirected,
             Self::OtherDescription,
+            Self::OtherThreads,
+            Self::OtherCode,
         ];
         all.into_iter().find(|obstacle| *obstacle as u8 == number)
     }
@@ -48,6 +54,8 @@ impl Obstacle {
             Self::SplitJump => "split_jump",
             Self::Redirected => "redirected",
             Self::OtherDescription => "other_description",
+            Self::OtherThreads => "other_threads",
+            Self::OtherCode => "other_code",
         }
     }
 
@@ -78,7 +86,15 @@ impl Obstacle {
                 "another tool has redirected the import. Detach that, and start again"
             }
             Self::OtherDescription => {
-                "the import is in use with another description. Give it the same one"
+                "the function is in use with another description. Give it the same one"
+            }
+            Self::OtherThreads => {
+                "the first instructions cannot be changed while other threads run. Probe it from the \
+                 program's start, with `luge record -- PROGRAM`"
+            }
+            Self::OtherCode => {
+                "a debugger, a uprobe or another tool has changed the first instructions. Detach that, \
+                 and start again"
             }
         }
     }

@@ -9,9 +9,9 @@ pub enum Origin {
     /// The function has the attribute.
     #[default]
     Attribute,
-    /// The compiler gave the function XRay's sleds.
+    /// The compiler gave the function XRay's sleds, or it is probed and records no values.
     Compiler,
-    /// The function is called through the global offset table.
+    /// The function is called through the global offset table, or it is probed and records values.
     Import,
 }
 
@@ -41,11 +41,12 @@ pub enum Role {
 /// The id that stands for all wakes, in plans and in the budget. No function has it.
 pub const WAKES_ID: u32 = 0;
 
-/// What the stub of an import pushes before it jumps to its trampoline. It is never freed.
+/// What the stub of an import or a probe pushes before it jumps to its trampoline. It is never freed.
+#[derive(Default)]
 #[repr(C)]
 pub struct Link {
-    /// Where the import's slot would lead.
+    /// Where the import's slot would lead, or the probed function's moved instructions.
     pub target: core::sync::atomic::AtomicU64,
     /// What the trampoline's owner has given the patcher for this import.
-    pub argument: usize,
+    pub argument: core::sync::atomic::AtomicUsize,
 }

@@ -78,6 +78,11 @@ impl Entry<'_> {
         self.follow(FUNCTION_OFFSET)
     }
 
+    /// The address of the entry's sled.
+    pub fn sled_address(self) -> u64 {
+        self.follow(SLED_OFFSET)
+    }
+
     /// The address of the field that says where its function starts.
     pub fn function_field(self) -> u64 {
         self.address.wrapping_add(FUNCTION_OFFSET as u64)

@@ -16,6 +16,7 @@ pub use crate::host::start_up::ignore_environment;
 use crate::output::Target;
 use crate::recording::start::{Request, require_matches};
 use crate::recording::{control, environment, patching};
+use crate::sites::imports::ImportFilter;
 use crate::sites::selection::Matches;
 use crate::summary::Summary;
 
@@ -37,7 +38,8 @@ pub(crate) fn start(
         accepted.map_err(|error| Error::new(error.kind(), format!("{error}. {hint}")))
     };
     let request = Request { accept, ..Request::new(options, stream.map(Target::File)) };
-    let (id, _) = patching::start(patching::lock_with_objects(&options.imports)?, request)?;
+    let (id, _) =
+        patching::start(patching::lock_with_objects(&ImportFilter::of(options))?, request)?;
     Ok(id)
 }
 

@@ -78,7 +78,7 @@ pub fn register_all() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         features! {
-            "imports": imports::register(), if |it| !it.imports.is_empty();
+            "imports": imports::register(), if |it| !it.imports.is_empty() || it.plans.is_some();
             "messages": feature::register(&messages::Routes), if |it| !it.rules.is_empty();
             "budget": feature::register(&budget::Budgets), if |it| it.budget.is_some_and(|it| it != luge_format::Budget::UNLIMITED);
             "triggers": feature::register(&triggers::Triggers), if Options::takes_snapshots;

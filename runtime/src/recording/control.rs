@@ -161,7 +161,7 @@ impl Control {
 
     /// Ends the calling thread's calls that were unwound, as no more of its events will be recorded.
     pub fn end_unwound_calls(&self) {
-        arch::end_unwound_calls(&|id| self.selection.is_import(id));
+        arch::end_unwound_calls(&|id| self.selection.is_diverted(id));
     }
 
     /// Ends the recording and completes its file.

@@ -33,7 +33,7 @@ use crate::sites::selection::{Consumer, Matches, Selection, TraceFilter};
 use crate::sites::{partial, skipped};
 use crate::summary::Summary;
 
-const LATE_LIBRARIES: &str = "libraries were loaded during the recording. Their calls of imports, and \
+const LATE_LIBRARIES: &str = "libraries were loaded during the recording. Their calls of imports, their probes, and \
                               any sleds that the compiler gave them, are traced only from the next start";
 /// A catalog of up to this size, which is that of some two thousand functions, is published by the start itself.
 const QUICKLY_PUBLISHED_BYTES: usize = 512 << 10;

@@ -10,6 +10,8 @@ use super::{control, feature, lifecycle, patching};
 use crate::error::Error;
 use crate::host::{notices, start_up};
 use crate::output::Target;
+use crate::sites::imports::ImportFilter;
+use crate::sites::plans;
 
 /// Acts on `LUGE_OPTIONS`, if it is set and this is the first constructor that may.
 pub fn start_from_environment() {
@@ -19,7 +21,7 @@ pub fn start_from_environment() {
     if !start_up::take_environment() || process::is_privileged() {
         return;
     }
-    let options = match text.to_str().ok_or("it is not UTF-8".into()).and_then(Options::parse) {
+    let mut options = match text.to_str().ok_or("it is not UTF-8".into()).and_then(Options::parse) {
         Ok(options) => options,
         Err(cause) => {
             return notices::print(&format!(
@@ -27,6 +29,17 @@ pub fn start_from_environment() {
             ));
         }
     };
+    if let Some(number) = plans::receive_from_launcher()
+        && let Some(plans) = plans::get(number)
+    {
+        let own_object = || luge_patcher::pin_object_at((start as *const ()).addr());
+        if !plans.idle_runtime.is_empty()
+            && own_object().is_some_and(|it| it.name() == plans.idle_runtime)
+        {
+            return;
+        }
+        options.plans = (!plans.is_empty()).then_some(number);
+    }
     if options.proc_mem {
         let _ = control::lock().map(|mut control| control.selection.use_proc_mem(true));
     }
@@ -52,5 +65,5 @@ fn start(options: &Options) -> Result<(), Error> {
         save_to: output.filter(|_| stream.is_none()).and_then(|path| path::absolute(path).ok()),
         ..Request::new(options, stream.map(Target::File))
     };
-    patching::start(patching::lock_with_objects(&options.imports)?, request).map(drop)
+    patching::start(patching::lock_with_objects(&ImportFilter::of(options))?, request).map(drop)
 }

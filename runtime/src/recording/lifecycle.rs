@@ -10,7 +10,7 @@ use luge_recorder::thread::registry;
 use luge_sys::lock::Lock;
 use luge_sys::signals::Blocked;
 use luge_sys::thread::OwnThread;
-use luge_sys::{OnlyThread, OwnCode, process, wait};
+use luge_sys::{OnlyThread, OwnCode, process, set_own_code, wait};
 
 use super::feature::{self, Child};
 use super::{collection, control, drained, writer};
@@ -60,7 +60,10 @@ extern "C" fn before_fork() {
     fork_gate::before_fork();
 }
 
+/// The C library's own functions, which run between the inner handlers, may be probed. So the thread keeps the
+/// own-code mark until one of the other two takes it off.
 extern "C" fn block_signals() {
+    set_own_code(true);
     let _own = OwnCode::enter();
     FORKING.fetch_add(1, Relaxed);
     let blocked = PREPARED.is_completed().then(Blocked::all);
@@ -71,6 +74,7 @@ extern "C" fn block_signals() {
 }
 
 extern "C" fn unblock_signals() {
+    set_own_code(false);
     let _own = OwnCode::enter();
     FORKING.fetch_sub(1, Relaxed);
     if BLOCKING_THREAD.load(Relaxed) == process::thread_handle() {
@@ -92,6 +96,7 @@ extern "C" fn in_parent() {
 /// The caller is `fork`, in the child.
 #[allow(unsafe_code)]
 unsafe extern "C" fn in_child() {
+    set_own_code(false);
     let _own = OwnCode::enter();
     // SAFETY: the caller's promise.
     let only_thread = unsafe { OnlyThread::assume() };

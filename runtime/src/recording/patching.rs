@@ -1,6 +1,5 @@
 //! The one way to get sleds patched: finding them, claiming the process, and hearing of new libraries.
 
-use luge_format::import::Import;
 use luge_sys::OwnCode;
 use luge_sys::arch::cpu;
 
@@ -16,12 +15,8 @@ const ALREADY_RECORDING: &str = "this process is being recorded already, perhaps
 const PATCHED_BY_ANOTHER: &str =
     "another copy of luge in this process has patched it; stop its recording first";
 
-/// Takes the control lock, with every loaded object's sleds known, and its slots for `imports`.
-pub fn lock_with_objects(imports: &[Import]) -> Result<ControlGuard, Error> {
-    lock_with(&ImportFilter::new(imports))
-}
-
-fn lock_with(imports: &ImportFilter) -> Result<ControlGuard, Error> {
+/// Takes the control lock, with every loaded object's sleds known, and its sites for `imports`.
+pub fn lock_with_objects(imports: &ImportFilter) -> Result<ControlGuard, Error> {
     luge_patcher::pin_object_at((on_object_loaded as *const ()).addr());
     let found = Found::now(imports);
     let mut control = control::lock()?;
@@ -74,7 +69,7 @@ pub fn start(mut control: ControlGuard, request: Request) -> Result<(u64, Matche
 extern "C" fn on_object_loaded() {
     let _own = OwnCode::enter();
     let imports = control::lock().and_then(|control| Ok(control.recording()?.imports().clone()));
-    if let Ok(mut control) = lock_with(&imports.unwrap_or_default()) {
+    if let Ok(mut control) = lock_with_objects(&imports.unwrap_or_default()) {
         control.cover_new_objects();
     }
     feature::all().for_each(|feature| feature.on_object_loaded());

@@ -147,7 +147,9 @@ pub fn prepare(selection: &mut Selection, request: &mut Request) -> Result<Parts
         }
     }
 
-    let calibration = arch::calibrate();
+    // A recording has one calibration, so that is of the kind of site that most of its functions have.
+    let diverted = matches.functions.traced().filter(|(_, it)| it.is_diverted()).count();
+    let calibration = arch::calibrate(2 * diverted > matches.functions.count());
     sampler::set_needed(false);
     selection.set_times_all(!options.may_count_calls());
     selection.choose_wakes(options);

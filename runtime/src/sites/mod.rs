@@ -15,6 +15,7 @@ pub mod fork_gate;
 pub mod functions;
 pub mod imports;
 pub mod partial;
+pub mod plans;
 pub mod selection;
 pub mod skipped;
 pub mod spans;

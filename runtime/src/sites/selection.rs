@@ -10,13 +10,13 @@ use luge_format::record::ID_SHIFT;
 use luge_format::sites::Role;
 use luge_format::skipped::{Obstacle, Skipped, warnings};
 use luge_format::sled::WAKES_ID;
-use luge_patcher::{Hook, Imported, Object, Patcher};
+use luge_patcher::{Hook, Object, Patcher};
 use luge_recorder::{arch, ids, plan, shared, wakers};
 use luge_sys::wait;
 
 use super::fork_gate::NoFork;
 use super::functions::Functions;
-use super::imports::{ImportFilter, Provider, Remarks, SUPPORT};
+use super::imports::{FoundSites, ImportFilter, Provider, Remarks, SUPPORT};
 use super::{arming, claim, skipped, spans, wakes};
 use crate::error::{Error, ErrorKind};
 
@@ -31,19 +31,20 @@ pub enum Consumer {
 /// Which functions a recording is to trace.
 pub struct TraceFilter {
     of_sleds: Filter,
-    /// An import need not match an `only` glob, so this has only the `skip` ones.
+    /// An import or a probe need not match an `only` glob, so this has only the `skip` ones.
     of_imports: Filter,
     only_globs: usize,
     pub imports: ImportFilter,
 }
 
 impl TraceFilter {
-    pub fn of(Options { only, skip, imports, .. }: &Options) -> Self {
+    pub fn of(options: &Options) -> Self {
+        let Options { only, skip, .. } = options;
         Self {
             of_sleds: Filter::new(only, skip),
             of_imports: Filter::new(&[], skip),
             only_globs: only.len(),
-            imports: ImportFilter::new(imports),
+            imports: ImportFilter::of(options),
         }
     }
 }
@@ -63,7 +64,7 @@ pub struct Found {
     /// How many objects had been loaded before the search.
     loads: u64,
     objects: Vec<Object>,
-    imported: Vec<Imported>,
+    sites: FoundSites,
 }
 
 impl Found {
@@ -75,8 +76,8 @@ impl Found {
             // The executor is most likely in this object, which may have no sled.
             objects.extend(luge_patcher::pin_object_at((&raw const spans::SUPPORT).addr()));
         }
-        let support = SUPPORT.get().filter(|_| !imports.0.is_empty());
-        Self { loads, objects, imported: support.map_or(Vec::new(), |it| (it.find)(imports)) }
+        let support = SUPPORT.get().filter(|_| !imports.is_empty());
+        Self { loads, objects, sites: support.map(|it| (it.find)(imports)).unwrap_or_default() }
     }
 }
 
@@ -130,9 +131,9 @@ impl Selection {
     pub fn adopt(&mut self, found: Found, imports: &ImportFilter) {
         self.loads = found.loads;
         self.has_new_objects |= self.patcher.adopt(found.objects);
-        if let Some(support) = SUPPORT.get().filter(|_| !imports.0.is_empty()) {
+        if let Some(support) = SUPPORT.get().filter(|_| !imports.is_empty()) {
             let provider = self.imports.get_or_insert_with(support.new_provider);
-            self.has_new_objects |= provider.adopt(&mut self.patcher, imports, found.imported);
+            self.has_new_objects |= provider.adopt(&mut self.patcher, imports, found.sites);
         }
         self.adopt_spans();
     }
@@ -188,14 +189,15 @@ impl Selection {
         warnings.extend(spans::SUPPORT.get().iter().flat_map(|support| (support.warnings)()));
         let (all, mut ids) = (self.patcher.functions().clone(), self.ids.clone());
         let mut misses = Vec::new();
+        let are_probes_implied = filter.imports.plans.as_ref().is_some_and(|it| it.are_implied);
         if !filter.of_sleds.takes_all() {
             self.work_out_names();
             misses = filter.of_sleds.misses(self.names.iter().map(String::as_str));
         }
         if !filter.of_sleds.takes_all() || self.imports.is_some() {
             for (place, id) in Arc::make_mut(&mut ids).iter_mut().enumerate() {
-                let is_import = all[place].origin == Origin::Import;
-                let globs = if is_import { &filter.of_imports } else { &filter.of_sleds };
+                let is_named = all[place].is_diverted() && !are_probes_implied;
+                let globs = if is_named { &filter.of_imports } else { &filter.of_sleds };
                 let is_taken = self.is_offered(place, &filter.imports)
                     && (globs.takes_all() || globs.takes(&self.names[place]));
                 if !is_taken {
@@ -208,14 +210,14 @@ impl Selection {
         for (place, miss) in remarks.misses {
             misses.push((filter.only_globs + place, miss));
         }
-        let available = available + filter.imports.0.len();
+        let available = available + filter.imports.globs();
         Matches { functions: Functions { all, ids }, available, misses, warnings }
     }
 
     /// Whether the function at `place` has sleds, or is one of these `imports`.
     fn is_offered(&self, place: usize, imports: &ImportFilter) -> bool {
         let function = &self.patcher.functions()[place];
-        function.origin != Origin::Import
+        !function.is_diverted()
             || self.imports.as_ref().is_some_and(|it| it.is_taken(imports, place, function))
     }
 
@@ -242,8 +244,9 @@ impl Selection {
         self.patcher.functions().get(self.ids.binary_search(&id).ok()?)
     }
 
-    pub fn is_import(&self, id: u32) -> bool {
-        self.function_with_id(id).is_some_and(|function| function.origin == Origin::Import)
+    /// See [`Function::is_diverted`].
+    pub fn is_diverted(&self, id: u32) -> bool {
+        self.function_with_id(id).is_some_and(Function::is_diverted)
     }
 
     /// The function's name, if [`Selection::named`] has been called since it was adopted.
@@ -381,9 +384,9 @@ impl Selection {
             self.patcher.allow_wakers(self.takes_all_wakers);
         }
         let hook = |place: usize, role| {
-            let (id, origin) = (*self.ids.get(place)?, functions.get(place)?.origin);
-            let is_wanted = plan::wants(id, role);
-            if origin == Origin::Import {
+            let (id, function) = (*self.ids.get(place)?, functions.get(place)?);
+            let (is_wanted, origin) = (plan::wants(id, role), function.origin);
+            if function.is_diverted() {
                 return self.imports.as_ref()?.hook(place).filter(|_| is_wanted);
             }
             let traced = || is_wanted.then(|| tracing_hook(role, origin, id, self.times_all));

@@ -42,5 +42,5 @@ pub mod wait;
 
 pub use arch::cpu::PAGE_BYTES;
 pub use errno::Errno;
-pub use own_code::{OwnCode, as_own_code};
+pub use own_code::{OwnCode, as_own_code, set_own_code};
 pub use process::OnlyThread;

@@ -27,6 +27,13 @@ impl Drop for OwnCode {
     }
 }
 
+/// Marks the calling thread, which has no mark, or takes that mark off again. This is for a stretch that begins
+/// in one callback and ends in another.
+pub fn set_own_code(is_own: bool) {
+    tls::swap_may_be_marked(is_own.into());
+    own_mark::set(is_own);
+}
+
 /// Does `work` as luge's own, so that its calls are not traced, and the thread is not cancelled in it.
 pub fn as_own_code<T>(work: impl FnOnce() -> T) -> T {
     unsafe extern "C" {

@@ -1,5 +1,7 @@
 //! The `luge` command: a thin layer over `luge_analyzer`, and the launcher of traced programs.
 
+#[cfg(target_os = "linux")]
+mod attach;
 mod black_box;
 #[cfg(target_os = "linux")]
 mod build;
@@ -11,10 +13,16 @@ mod live;
 mod output;
 mod overwrite;
 mod private;
+#[cfg(target_os = "linux")]
+mod probing;
 mod query;
 mod reading;
 #[cfg(target_os = "linux")]
 mod record;
+#[cfg(target_os = "linux")]
+mod runtime_library;
+#[cfg(target_os = "linux")]
+mod rust_tools;
 #[cfg(target_os = "linux")]
 mod settings;
 #[cfg(target_os = "linux")]
@@ -39,6 +47,10 @@ fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
     if record::act_as_drain(&words) {
         return ExitCode::SUCCESS;
+    }
+    #[cfg(target_os = "linux")]
+    if let Some(has_attached) = attach::act_as_helper(&words, &live::is_listening) {
+        return u8::from(!has_attached).into();
     }
     let words = cli::with_cargo_last(&Command::command(), words);
     let command = Command::parse_from(&words);

@@ -36,8 +36,14 @@ pub fn run(arguments: cli::Query) -> Result<u8> {
         )
     } else if !is_live && (arguments.duration.is_some() || arguments.budget.is_some()) {
         misuse("`--for` and `--budget` are for a process or a command")
-    } else if !is_live && (!arguments.import.is_empty() || arguments.config.is_some()) {
-        misuse("a trace has the imports that were recorded; leave out `--import` and `--config`")
+    } else if !is_live
+        && (!arguments.import.is_empty()
+            || !arguments.probe.is_empty()
+            || arguments.config.is_some())
+    {
+        misuse(
+            "a trace has the functions that were recorded; leave out `--import`, `--probe` and `--config`",
+        )
     }
     let query = Query::compile(
         &file.as_ref().map_or_else(|| Ok(program[0].to_string_lossy().into()), |it| read(it))?,

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use luge_format::import::Import;
 use luge_format::options::{self, OnFull, Options};
 use toml::{Spanned, Value};
 
 use crate::Result;
-use crate::cli::Settings;
+use crate::cli::{Query, Settings};
 
 /// Applies one key of the file. Numbers and text mean what they would after a flag.
 fn set(options: &mut Options, key: &str, value: &Value) -> Result<(), String> {
@@ -63,11 +62,15 @@ pub fn resolve(flags: Settings, on_full: OnFull) -> Result<Options> {
     Ok(options)
 }
 
-/// The options that offer a query the imports of its flags and of the file `config`.
-pub fn of_query(imports: &[Import], config: Option<&Path>) -> Result<Options> {
-    let mut read_options = Options::default();
-    config.map(|path| read(path, &mut read_options)).transpose()?;
-    Ok(Options { imports: [&read_options.imports, imports].concat(), ..Options::default() })
+/// The options that offer a query the imports and probes of its flags and of its configuration file.
+pub fn of_query(query: &Query) -> Result<Options> {
+    let mut in_file = Options::default();
+    query.config.as_deref().map(|path| read(path, &mut in_file)).transpose()?;
+    Ok(Options {
+        imports: [&in_file.imports[..], &query.import].concat(),
+        probes: [&in_file.probes[..], &query.probe].concat(),
+        ..Options::default()
+    })
 }
 
 /// The same as [`resolve`], for a stream.

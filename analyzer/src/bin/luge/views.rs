@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use luge_analyzer::probes::ProbedFile;
 use luge_analyzer::warnings::Abridged;
 use luge_analyzer::{
     CallTree, Clock, Diff, Error, FlameGraph, Health, Histogram, Listing, Report, Slowest, Split,
@@ -26,7 +27,22 @@ const NO_FUTURES: &str = "the trace has no whole future of those functions. `lug
                           still pending. A trace from `--no-waits` or an earlier release has none";
 
 pub fn list(binary: &Path, filter: &ListFilter, json: bool) -> Result {
-    print_listing(Listing::of(binary)?, filter, json)
+    let (of_sleds, everything) = (Listing::of(binary), ["*".to_owned()]);
+    let listing = match (of_sleds, &filter.probe[..]) {
+        (Ok(listing), []) => listing,
+        (Ok(listing), globs) => listing.with_probes(&[&ProbedFile::open(binary)?], globs)?,
+        (Err(cause), globs) => {
+            // A file whose sleds cannot be read is no file without sleds.
+            let is_plain = |file: &ProbedFile| {
+                matches!(&cause, Error::Binary { problem, .. } if problem.starts_with("has no sleds"))
+                    && file.has_symbols()
+            };
+            let file = ProbedFile::open(binary).ok().filter(is_plain).ok_or(cause)?;
+            Listing::of_functions(Vec::new())
+                .with_probes(&[&file], if globs.is_empty() { &everything } else { globs })?
+        }
+    };
+    print_listing(listing, filter, json)
 }
 
 pub fn print_listing(listing: Listing, filter: &ListFilter, json: bool) -> Result {

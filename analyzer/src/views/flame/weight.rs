@@ -56,6 +56,14 @@ struct WeightAdder<'a> {
     finished_calls: u64,
 }
 
+#[derive(Clone, Copy)]
+struct Place {
+    node: usize,
+    in_weighed_import: bool,
+    /// Whether an import passes its work on to this one, as `realloc` does to `malloc`. Only the outer one is weighed.
+    is_repeat: bool,
+}
+
 fn weigh(call: &Call, weight: &Weight) -> Option<u64> {
     weight.values.iter().try_fold(1, |product: u64, name| {
         let (_, value) = call.values(false).chain(call.values(true)).find(|it| it.0 == name)?;
@@ -70,20 +78,29 @@ fn weigh(call: &Call, weight: &Weight) -> Option<u64> {
 }
 
 impl Visitor for WeightAdder<'_> {
-    type CallState = usize;
+    type CallState = Place;
     const WANTS_VALUES: bool = true;
 
-    fn enter(&mut self, entry: &Entry, caller: Option<usize>) -> usize {
-        self.nodes.enter(entry, caller)
+    fn enter(&mut self, entry: &Entry, caller: Option<Place>) -> Place {
+        let is_weighed_import =
+            entry.symbol.is_import && self.weights[entry.symbol.function].is_some();
+        let in_weighed_import = caller.is_some_and(|it| it.in_weighed_import);
+        Place {
+            node: self.nodes.enter(entry, caller.map(|it| it.node)),
+            in_weighed_import: in_weighed_import || is_weighed_import,
+            is_repeat: in_weighed_import && is_weighed_import,
+        }
     }
 
-    fn leave(&mut self, call: &Call, node: usize) {
+    fn leave(&mut self, call: &Call, Place { node, is_repeat, .. }: Place) {
         // A call that is interrupted is visited again.
         let weight =
             self.weights[call.symbol.function].filter(|_| call.ending != Ending::Interrupted);
         if let Some(weight) = weight.and_then(|it| weigh(call, it)) {
-            let sum = self.sums.entry((node, call.caller_address())).or_default();
-            *sum = sum.saturating_add(weight);
+            if !is_repeat {
+                let sum = self.sums.entry((node, call.caller_address())).or_default();
+                *sum = sum.saturating_add(weight);
+            }
             self.finished_calls += u64::from(call.ending == Ending::Finished);
         }
     }

@@ -12,9 +12,6 @@
 
 use std::arch::asm;
 
-/// A processor fetches at least this much code at once, from an aligned address.
-const FETCH_BYTES: u64 = 16;
-
 /// A jump back to a function's entry sled, and the change that aims it past the sled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct BackEdge {
@@ -51,7 +48,7 @@ impl BackEdge {
     pub fn is_atomic(self, uses_file: bool) -> bool {
         match self.len {
             1 => true,
-            2 => !uses_file && !(self.address + 1).is_multiple_of(FETCH_BYTES),
+            2 => !uses_file && luge_format::probe::is_atomic(self.address, 2),
             _ => false,
         }
     }

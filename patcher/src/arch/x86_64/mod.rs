@@ -4,6 +4,7 @@
 
 pub(crate) mod back_edge;
 pub(crate) mod decode;
+pub(crate) mod detour;
 pub(crate) mod form;
 pub(crate) mod jump_table;
 pub(crate) mod site_code;

@@ -166,6 +166,9 @@ options! {
     /// Also trace this function of a shared library, or a glob of them. A description may follow, as
     /// in 'crc32(crc: u64, buf: ptr, len: u32) -> u64'. Repeatable
     imports: Vec<Import>, ["import" = "SYMBOL", Recording, Import::parse, Import::to_string, flag];
+    /// Also trace these functions, which have a symbol and no sleds. A description may follow, as for
+    /// `--import`. Repeatable
+    probes: Vec<Import>, ["probe" = "GLOB", Recording, Import::parse_probe, Import::to_string, flag];
     /// Also record when each traced thread is off its processor
     switches: bool, ["switches", Recording, parse_flag, print_flag, flag];
     /// Do not record what async functions wait for, so that no waker is redirected and no short poll is stored
@@ -221,6 +224,8 @@ options! {
     notify: Option<String>, ["notify" = "PATH", Recording, parse_text, String::clone];
     /// The socket on which `luge query` waits for its command's processes.
     query: Option<String>, ["query" = "PATH", Process, parse_text, String::clone];
+    /// The number that the process has given to the command's [plans](crate::probe::Plans).
+    plans: Option<u64>, ["plans" = "N", Process, |text: &str| text.parse::<u64>().map_err(|it| it.to_string()), u64::to_string];
     /// Where messages also go. A later rule overrides an earlier one of the same route.
     rules: Vec<Rule>,
         ["print" = "RULE", Process, |text| Rule::parse(Route::Print, text), |rule| print_rule(Route::Print, rule)]

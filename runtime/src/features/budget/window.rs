@@ -241,7 +241,8 @@ impl Window {
                 if let Some(function) = self.functions.get_mut(id as usize)
                     && plan::is_recorded(id)
                 {
-                    let has_values = described.has_values();
+                    // A probe costs about as much more than a sled as values do.
+                    let has_values = described.has_values() || described.is_probed;
                     let is_timed =
                         matches!(timing::of(id), Counting::ForBudget | Counting::WhenHot);
                     let may_be_counted = is_sampled && is_timed;

@@ -25,6 +25,7 @@ use crate::recording::control::{self, Control};
 use crate::recording::feature::{self, Child, Feature};
 use crate::recording::patching;
 use crate::sites::arming::HANDLER_HOOK;
+use crate::sites::imports::ImportFilter;
 use crate::sites::selection::Consumer;
 
 const MAX_HANDLERS: usize = 8;
@@ -149,10 +150,11 @@ pub fn install(glob: &str, handle: Handle) -> Result<Installation, Error> {
     static REGISTERED: Once = Once::new();
     static CALLBACK: fn(u32, Role) = call_handlers;
     let _own = OwnCode::enter();
-    let (mut control, glob) = (patching::lock_with_objects(&[])?, Glob::new(glob));
+    let (mut control, glob) =
+        (patching::lock_with_objects(&ImportFilter::default())?, Glob::new(glob));
     let (mut ids, mut names) = (Vec::new(), Vec::new());
     for (id, name, function) in control.selection.named() {
-        if function.origin != Origin::Import && glob.matches(name) {
+        if !function.is_diverted() && glob.matches(name) {
             ids.push(id);
             names.push(name.to_owned());
         }

@@ -15,8 +15,8 @@ use crate::host::{program, start_up};
 pub const C_FUNCTIONS: [&str; 4] = ["malloc", "calloc", "realloc", "free"];
 
 pub const BYPASSED: &str = "the program has its own `#[global_allocator]`, which does not call `malloc`, \
-    so these imports miss what its Rust code allocates. Build it without that allocator, or trace its \
-    `alloc` with `#[luge::instrument_sled(args(size = layout.size()))]`";
+    so these imports miss what its Rust code allocates. The command follows mimalloc and jemalloc, if the program \
+    has its symbols. For another, trace its `alloc` with `#[luge::instrument_sled(args(size = layout.size()))]`";
 
 /// Whether `work`, which is luge's own code, calls one of the [`C_FUNCTIONS`] that is redirected.
 /// There is no answer if `work` got no memory.

@@ -1,33 +1,20 @@
-//! Which imported functions have been asked for, and how each is described.
+//! Provides the sites of imports and probes.
 
 use luge_format::function::Function;
-use luge_format::import::{self, CType, Import, Signature};
+use luge_format::import::{self, Import, Signature};
 use luge_format::sites::Role;
-use luge_patcher::{Hook, Imported, Patcher};
-
-use luge_recorder::arch::{self, ImportLayout, ValueType};
-use luge_recorder::plan;
+use luge_patcher::{Hook, Patcher};
+use luge_recorder::{arch, plan};
 
 use super::allocator;
-use crate::sites::imports::{ImportFilter, Provider, Remarks};
-
-const _: () = assert!(import::MAX_ARGUMENTS == arch::MAX_IMPORT_ARGUMENTS);
-
-/// A function that has been asked for at some time.
-struct Known {
-    /// The function's index among the patcher's functions.
-    place: usize,
-    symbol: String,
-    signature: Signature,
-    /// The layout of the function's values, made once the function has an id. Stubs point to it, so it is
-    /// never freed.
-    layout: Option<&'static ImportLayout>,
-}
+use super::known::{Known, KnownFunctions};
+use super::probes::Probes;
+use crate::sites::imports::{FoundSites, ImportFilter, Provider, Remarks};
 
 #[derive(Default)]
 pub struct Imports {
-    /// The functions that have been asked for, sorted by `place`.
-    known: Vec<Known>,
+    known: KnownFunctions,
+    probes: Probes,
     /// The symbols that a glob has matched and that are not traced, and why.
     refused: Vec<(String, &'static str)>,
 }
@@ -38,7 +25,7 @@ fn matching<'a>(
     symbol: &str,
     name: &str,
 ) -> impl Iterator<Item = &'a Import> {
-    filter.0.iter().filter_map(move |(glob, import)| {
+    filter.imports.iter().filter_map(move |(glob, import)| {
         (glob.matches(symbol) || (name != symbol && glob.matches(name))).then_some(import)
     })
 }
@@ -51,41 +38,29 @@ fn signature(filter: &ImportFilter, symbol: &str, name: &str) -> Option<Signatur
     Some(described.cloned().unwrap_or_else(|| Signature::built_in(symbol)))
 }
 
-/// Finds the GOT slots of the imports that `filter` matches. This takes the loader's lock.
-pub fn find(filter: &ImportFilter) -> Vec<Imported> {
-    luge_patcher::imports(&|symbol, name| matching(filter, symbol, name).next().is_some())
-}
-
-impl Known {
-    fn lay_out(&self, id: u32) -> &'static ImportLayout {
-        let value_type =
-            |of: CType| ValueType { stored_as: of.stored_as(), bits: of.bits().into() };
-        let arguments =
-            Vec::from_iter(self.signature.arguments.iter().map(|&(_, of)| value_type(of)));
-        let result = self.signature.result.map(value_type);
-        Box::leak(Box::new(ImportLayout::new(id, &arguments, result, self.is_of_allocator())))
-    }
-
-    fn is_of_allocator(&self) -> bool {
-        allocator::C_FUNCTIONS.contains(&self.symbol.as_str())
-    }
-}
-
-impl Imports {
-    fn at(&self, place: usize) -> Option<&Known> {
-        self.known.get(self.known.binary_search_by_key(&place, |known| known.place).ok()?)
+/// Finds the sites that `filter` takes. This takes the loader's lock.
+pub fn find(filter: &ImportFilter) -> FoundSites {
+    let is_wanted = |symbol: &str, name: &str| matching(filter, symbol, name).next().is_some();
+    let planned = filter.plans.iter().flat_map(|plans| &plans.objects);
+    FoundSites {
+        imported: if filter.imports.is_empty() {
+            Vec::new()
+        } else {
+            luge_patcher::imports(&is_wanted)
+        },
+        probed: planned.map(luge_patcher::probed_object).collect(),
     }
 }
 
 impl Provider for Imports {
-    fn adopt(
-        &mut self,
-        patcher: &mut Patcher,
-        filter: &ImportFilter,
-        found: Vec<Imported>,
-    ) -> bool {
-        let mut has_new = false;
-        for imported in found {
+    fn adopt(&mut self, patcher: &mut Patcher, filter: &ImportFilter, found: FoundSites) -> bool {
+        let plans = filter.plans.as_ref();
+        let mut has_new =
+            plans.is_some_and(|it| self.probes.adopt(patcher, &mut self.known, it, found.probed));
+        for imported in found.imported {
+            if plans.is_some_and(|it| self.probes.has_import(it, &imported.symbol)) {
+                continue;
+            }
             let Some(signature) = signature(filter, &imported.symbol, &imported.name) else {
                 continue;
             };
@@ -98,35 +73,34 @@ impl Provider for Imports {
             }
             let (place, is_new) = patcher.adopt_import(imported, signature.detail());
             has_new |= is_new;
-            if self.known.last().is_none_or(|last| last.place < place) {
-                self.known.push(Known { place, symbol, signature, layout: None });
-            }
+            self.known.add(place, &symbol, Some(&signature));
         }
         has_new
     }
 
     fn number(&mut self, ids: &[u32]) {
-        for known in self.known.iter_mut().filter(|known| known.layout.is_none()) {
-            known.layout = ids.get(known.place).map(|&id| known.lay_out(id));
-        }
+        self.known.number(ids);
     }
 
     #[allow(unsafe_code)]
     fn hook(&self, place: usize) -> Option<Hook> {
-        let layout = std::ptr::from_ref(self.at(place)?.layout?).expose_provenance();
+        let layout = std::ptr::from_ref(self.known.at(place)?.layout?).expose_provenance();
         // SAFETY: the recorder's object is pinned before anything is patched, and the code makes the call.
         Some(unsafe { Hook::interpose(arch::import_trampoline(), layout) })
     }
 
     fn is_taken(&self, filter: &ImportFilter, place: usize, function: &Function) -> bool {
-        self.at(place).is_some_and(|known| {
-            signature(filter, &known.symbol, &function.name()).as_ref() == Some(&known.signature)
-        })
+        let is_imported = |known: &Known| {
+            known.signature.is_some()
+                && signature(filter, &known.symbol, &function.name()) == known.signature
+        };
+        filter.plans.as_ref().is_some_and(|plans| self.probes.takes(plans, place))
+            || (!filter.imports.is_empty() && self.known.at(place).is_some_and(is_imported))
     }
 
     /// The C allocator's functions mislead if the program's allocator calls none of them.
     fn misleading(&self, ids: &[u32]) -> Vec<(u32, &'static str)> {
-        let of_allocator = self.known.iter().filter(|known| known.is_of_allocator());
+        let of_allocator = self.known.0.iter().filter(|known| known.is_of_allocator());
         let ids = of_allocator.filter_map(|known| ids.get(known.place).copied());
         let traced = Vec::from_iter(ids.filter(|&id| plan::wants(id, Role::Enter)));
         if traced.is_empty() || !allocator::is_bypassed() {
@@ -137,7 +111,7 @@ impl Provider for Imports {
 
     fn remarks(&self, filter: &ImportFilter, functions: &[Function]) -> Remarks {
         let mut remarks = Remarks::default();
-        for (place, (glob, Import { glob: text, .. })) in filter.0.iter().enumerate() {
+        for (place, (glob, Import { glob: text, .. })) in filter.imports.iter().enumerate() {
             let refused = self.refused.iter().filter(|it| glob.matches(&it.0));
             let warnings = refused
                 .map(|(symbol, why)| format!("`{symbol}` is not traced as an import, as it {why}"));
@@ -145,9 +119,15 @@ impl Provider for Imports {
             remarks.warnings.extend(warnings);
             let matches =
                 |it: &Known| glob.matches(&it.symbol) || glob.matches(&functions[it.place].name());
-            if remarks.warnings.len() == before && !self.known.iter().any(matches) {
+            let mut described = self.known.0.iter().filter(|it| it.signature.is_some());
+            if remarks.warnings.len() == before && !described.any(matches) {
                 remarks.misses.push((place, explain_miss(text)));
             }
+        }
+        if let Some(plans) = &filter.plans {
+            remarks.warnings.extend_from_slice(self.probes.warnings(plans));
+            let misses = (filter.imports.len()..).zip(plans.misses.iter().cloned());
+            remarks.misses.extend(misses.filter(|(_, why)| !why.is_empty()));
         }
         remarks
     }
@@ -157,13 +137,13 @@ impl Provider for Imports {
 fn explain_miss(glob: &str) -> String {
     if luge_patcher::is_linked_statically() {
         return format!(
-            "the program is linked statically, so it imports nothing, not even `{glob}`. Trace the \
-             functions that call it, or build with `-C target-feature=-crt-static`"
+            "the program is linked statically, so it imports nothing, not even `{glob}`. Use `--probe`, \
+             or build with `-C target-feature=-crt-static`"
         );
     }
     format!(
         "nothing that is loaded imports `{glob}`. `nm -D --undefined-only BINARY` lists what one does; \
-         a function that is linked statically needs sleds"
+         a function that is linked statically needs `--probe`"
     )
 }
 

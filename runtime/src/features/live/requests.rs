@@ -1,9 +1,11 @@
 //! Serves one client.
 
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use luge_format::control::{Request, send_reply};
@@ -22,7 +24,8 @@ use crate::output::{Output, StallPolicy, Target};
 use crate::recording::message_store::{self, FILLING, Follower, Sent};
 use crate::recording::start::Request as StartRequest;
 use crate::recording::{control, patching};
-use crate::sites::spans;
+use crate::sites::imports::ImportFilter;
+use crate::sites::{plans, spans};
 
 /// How often a stream's server checks whether someone else has stopped it.
 const STREAM_CHECK: Duration = Duration::from_millis(100);
@@ -87,9 +90,10 @@ fn answer(
             Ok(Some(status.encode()))
         }
         Request::List => {
-            let selection = &patching::lock_with_objects(&[])?.selection;
+            let selection = &patching::lock_with_objects(&ImportFilter::default())?.selection;
             Ok(Some(selection.list(&selection.offered(&Default::default()))))
         }
+        Request::Plans => take_plans(&passed).map(|number| Some(number.to_string().into())),
         Request::Stop => control::lock()?.stop().map(|_| Some(Vec::new())),
         Request::Start(options) => {
             let (options, folders) = parse(&options, passed, user)?;
@@ -123,9 +127,22 @@ fn answer(
     }
 }
 
+/// Keeps the plans among the `passed` files, and returns their number. Plans hold machine code, so they are taken
+/// only from a client that the kernel has let open this process's memory.
+fn take_plans(passed: &[File]) -> Result<u64, Error> {
+    let secret = std::hint::black_box(RandomState::new().hash_one(0).to_ne_bytes());
+    let (address, mut seen) = (secret.as_ptr().expose_provenance() as u64, [0; 8]);
+    match passed {
+        [plans, memory] if memory.read_exact_at(&mut seen, address).is_ok() && seen == secret => {
+            plans::receive(plans)
+        }
+        _ => Err(invalid("probes need a client that may `ptrace` the process; try `sudo`".into())),
+    }
+}
+
 /// Starts a flight recorder, or changes the filter of the recording that is on. Returns what to tell the user.
 fn start(options: &Options, folders: Folders) -> Result<String, Error> {
-    let mut control = patching::lock_with_objects(&options.imports)?;
+    let mut control = patching::lock_with_objects(&ImportFilter::of(options))?;
     let (done, matches) = if control.is_recording() {
         let done = "changed the filter of the recording that is on; but for a budget, its other options stay";
         (done, control.refilter(options)?)
@@ -160,7 +177,8 @@ fn as_target(client: &Client) -> Result<Target<'_>, Error> {
 /// Streams a recording to the client, until the client or somebody else ends it.
 fn stream(client: &Client, options: &Options, folders: Folders) -> Result<(), Error> {
     let request = StartRequest { folders, ..StartRequest::new(options, Some(as_target(client)?)) };
-    let (id, _) = patching::start(patching::lock_with_objects(&options.imports)?, request)?;
+    let (id, _) =
+        patching::start(patching::lock_with_objects(&ImportFilter::of(options))?, request)?;
     let is_wanted = || client.get().is_some_and(|stream| !wait_to_read(stream, STREAM_CHECK));
     while is_wanted() && control::lock()?.recording_with_id(id).is_ok() {}
     // If the stream failed, the client sees that it is cut off.

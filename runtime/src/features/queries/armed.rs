@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use luge_format::Budget;
-use luge_format::import::Import;
 use luge_query::code::MAX_SITES;
 use luge_query::protocol::Gap;
 use luge_query::{Clock, Host, Needs, Query, SharedState, Table, ThreadState, Value};
@@ -23,6 +22,7 @@ use super::turn::QueryId;
 use crate::expose::Exposed;
 use crate::features::messages::ChannelRing;
 use crate::recording::feature;
+use crate::sites::imports::ImportFilter;
 use crate::sites::skipped;
 
 /// Woken when servers should look at threads soon.
@@ -88,7 +88,7 @@ pub struct ArmedQuery {
     /// How often sites have been shed.
     pub sheddings: AtomicU32,
     pub statics: Vec<&'static Exposed>,
-    pub imports: Vec<Import>,
+    pub imports: ImportFilter,
     pub known_objects: Lock<KnownObjects>,
     /// What the query does not cover. The list only grows.
     pub gaps: Lock<Vec<(Gap, String)>>,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use luge_format::control::{Request, receive_reply_within, send_reply};
+use luge_format::options::Options;
 use luge_format::{Budget, Cursor, Sink};
 use luge_query::code::MAX_BYTES;
 use luge_query::protocol::{Report, stall_marker};
@@ -22,6 +23,7 @@ use super::outbox::Outbox;
 use super::server::Server;
 use crate::error::{Error, ErrorKind};
 use crate::features::client::{Client, Reader, TIMEOUT, parse_options, spawn, stream_of};
+use crate::sites::imports::ImportFilter;
 
 const ROUND: Duration = Duration::from_millis(100);
 /// How soon an `exit()` or the client's end is noticed.
@@ -77,7 +79,7 @@ fn arm(mut offer: Offer, answer: &[u8]) -> Result<Question, Error> {
 
 /// Tells the client what there is, arms what it then asks, and serves it until the query is over.
 pub fn serve(client: &Client, options: &str) -> Result<(), Error> {
-    let offer = Offer::new(&parse_options(options)?.imports, 0)?;
+    let offer = Offer::new(ImportFilter::of(&parse_options(options)?), 0)?;
     let answer = exchange(client, &offer, TIMEOUT).map_err(refused)?;
     arm(offer, &answer).map(|question| question.serve(client))
 }
@@ -118,14 +120,19 @@ impl Question {
 }
 
 /// Takes the query of the client at `path`. The outer error means that the client did not answer.
-fn take_query(client: &Arc<Client>, path: &Path) -> io::Result<Result<Question, Error>> {
+fn take_query(
+    client: &Arc<Client>,
+    path: &Path,
+    plans: Option<u64>,
+) -> io::Result<Result<Question, Error>> {
     let is_stalled = stall_marker(path).exists();
     await_word(client, if is_stalled { STALLED_TIMEOUT } else { LAUNCH_TIMEOUT })?;
     let Request::Query(options) = Request::receive(Reader::of(client))? else {
         return Err(io::ErrorKind::InvalidData.into());
     };
     let number = process::unique_id(clock::monotonic_ns());
-    let offer = match parse_options(&options).and_then(|it| Offer::new(&it.imports, number)) {
+    let offer = |options| Offer::new(ImportFilter::of(&Options { plans, ..options }), number);
+    let offer = match parse_options(&options).and_then(offer) {
         Ok(offer) => offer,
         Err(error) => return Ok(Err(error)),
     };
@@ -136,9 +143,9 @@ fn take_query(client: &Arc<Client>, path: &Path) -> io::Result<Result<Question, 
 
 /// Before `main`, takes the query of the `luge query` that launched this process. Any failure is
 /// told to that, and the program runs on.
-pub fn answer_query_at(path: &Path) {
+pub fn answer_query_at(path: &Path, plans: Option<u64>) {
     let Ok(client) = family::connect(path).map(Arc::new) else { return };
-    match take_query(&client, path) {
+    match take_query(&client, path, plans) {
         Ok(Ok(mut question)) => {
             // The client is to know that probes fired, even if the program dies at once.
             let _ = question.0.outbox().flush(&|bytes| send_now(&client, bytes));

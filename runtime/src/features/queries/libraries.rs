@@ -29,7 +29,7 @@ fn new_functions(selection: &Selection, query: &ArmedQuery) -> Vec<Wanted> {
     for problem in problems.iter().skip(known.problems) {
         query.add_gap(Gap::Object, problem.clone());
     }
-    let mut places = selection.offered(&ImportFilter::new(&query.imports));
+    let mut places = selection.offered(&query.imports);
     places.retain(|&place| place >= known.next_function);
     *query.known_objects.lock() = KnownObjects {
         next_function: places.last().map_or(known.next_function, |place| place + 1),
@@ -85,13 +85,14 @@ pub fn note_unannounced(query: &ArmedQuery) {
     if loads == query.known_objects.lock().loads {
         return;
     }
-    let Ok(control) = patching::lock_with_objects(&[]) else { return };
+    let Ok(control) = patching::lock_with_objects(&ImportFilter::default()) else { return };
     let missed = new_functions(&control.selection, query);
     if !missed.is_empty() {
         let names = first_few(missed.iter().map(|it| format!("`{}`", it.name)));
         query.add_gap(Gap::LateLibrary, format!("the compiler's sleds in {names}"));
     }
     if !query.imports.is_empty() {
-        query.add_gap(Gap::LateLibrary, "their calls of imports".into());
+        query
+            .add_gap(Gap::LateLibrary, "their calls of imports, and any functions to probe".into());
     }
 }

@@ -69,7 +69,10 @@ pub fn note_lost_span(id: u32) {
 
 impl Feature for Queries {
     fn on_environment(&self, options: &Options) -> Result<(), Error> {
-        options.query.iter().for_each(|path| conversation::answer_query_at(path.as_ref()));
+        options
+            .query
+            .iter()
+            .for_each(|path| conversation::answer_query_at(path.as_ref(), options.plans));
         Ok(())
     }
 

@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use luge_format::import::Import;
 use luge_format::{Anchor, Budget, TickRate};
 use luge_query::protocol::Catalog;
 use luge_query::{Clock, Query};
@@ -42,7 +41,7 @@ pub struct Offer {
     places: Vec<usize>,
     channels: Vec<&'static ChannelRing>,
     statics: Vec<&'static Exposed>,
-    imports: Vec<Import>,
+    imports: ImportFilter,
     made: Anchor,
 }
 
@@ -57,14 +56,13 @@ fn bad_site() -> Error {
 
 impl Offer {
     /// `family` is the number by which forked children will make themselves known.
-    pub fn new(imports: &[Import], family: u64) -> Result<Self, Error> {
+    pub fn new(imports: ImportFilter, family: u64) -> Result<Self, Error> {
         patching::require_processor()?;
         let made = clock::anchor();
-        let control = patching::lock_with_objects(imports)?;
+        let control = patching::lock_with_objects(&imports)?;
         let channels = Vec::from_iter(ChannelRing::all());
         let statics = Vec::from_iter(statics::all());
-        let asked = ImportFilter::new(imports);
-        let mut places = control.selection.offered(&asked);
+        let mut places = control.selection.offered(&imports);
         places.retain(|&place| control.selection.function(place).is_some());
         let catalog = Catalog {
             functions: &control.selection.list(&places),
@@ -73,8 +71,8 @@ impl Offer {
             takes_snapshots: control.recording().is_ok_and(|it| it.takes_snapshots()),
             family,
         };
-        let (catalog, warnings) = (catalog.encode(), control.selection.remarks(&asked).warnings);
-        Ok(Self { catalog, warnings, places, channels, statics, imports: imports.to_vec(), made })
+        let (catalog, warnings) = (catalog.encode(), control.selection.remarks(&imports).warnings);
+        Ok(Self { catalog, warnings, places, channels, statics, imports, made })
     }
 
     /// A clock that starts now.

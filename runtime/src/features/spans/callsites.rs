@@ -150,7 +150,8 @@ pub fn adopt(patcher: &mut Patcher, is_tracing: bool) -> bool {
             // A span begins inside one of tracing's functions and ends inside another, so it cannot nest with
             // the calls that the compiler's sleds see. Those see the span's own function anyway.
             let functions = patcher.functions().clone();
-            let is_compiled = functions.iter().any(|it| it.origin == Origin::Compiler);
+            let is_compiled =
+                functions.iter().any(|it| it.origin == Origin::Compiler && !it.is_probed);
             let place = match functions.iter().filter_map(|it| callsite.left_out_for(it)).max() {
                 _ if is_compiled => LEFT_OUT,
                 Some(left_out) => left_out,

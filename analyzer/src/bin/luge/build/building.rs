@@ -7,9 +7,9 @@ use std::process::Stdio;
 
 use serde::Deserialize;
 
-use super::cargo::{remove_values, values};
 use super::graph::{Graph, Target};
 use super::project::Project;
+use crate::rust_tools::cargo::{remove_values, values};
 use crate::{Result, cli, output, record};
 
 /// Cargo's message about a crate that it has compiled.

@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use serde::Deserialize;
 
-use super::cargo::Cargo;
+use crate::rust_tools::cargo::Cargo;
 use crate::{Result, record};
 
 /// Cargo starts its lines with these words while it fetches dependencies, which can take long.

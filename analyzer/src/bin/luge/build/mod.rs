@@ -3,21 +3,14 @@
 //! Each runs Cargo's command of the same name once, with the user's arguments. Cargo in turn runs this
 //! program as its [`wrapper`] of `rustc`, and as its [`runner`] of programs.
 
-mod archive;
 mod building;
-mod cargo;
 mod clib;
-mod config;
-mod constructors;
 mod graph;
 mod plan;
 mod project;
 mod runner;
 mod running;
-mod runtime;
-mod sources;
 mod tasks;
-mod toolchain;
 mod unit;
 mod wrapper;
 

@@ -7,8 +7,8 @@ use luge_format::filter::Glob;
 use serde::{Deserialize, Serialize};
 
 use super::graph::{Graph, Unit};
-use super::runtime::Recipe;
 use crate::Result;
+use crate::rust_tools::runtime::Recipe;
 
 /// The least size of a dependency's function with sleds, unless the user chooses one.
 const MIN_INSTRUCTIONS: u32 = 200;

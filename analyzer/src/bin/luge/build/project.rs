@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::process::Command;
 
-use super::cargo::{Cargo, Layout};
-use super::config::Config;
 use super::graph::{Graph, Refusal, Unit};
 use super::plan::{self, Plan};
-use super::runtime::{Platform, Recipe};
-use super::sources;
-use super::toolchain::{Toolchain, can_record};
 use super::wrapper::{self, KEY_VARIABLE, PLAN_VARIABLE};
+use crate::rust_tools::cargo::{Cargo, Layout};
+use crate::rust_tools::config::Config;
+use crate::rust_tools::runtime::{Platform, Recipe};
+use crate::rust_tools::sources;
+use crate::rust_tools::toolchain::{Toolchain, can_record};
 use crate::{Result, cli, output};
 
 pub struct Project {

@@ -14,8 +14,8 @@ use std::{env, fs};
 use luge_format::options::VARIABLE;
 use serde::{Deserialize, Serialize};
 
-use super::cargo::setting;
 use crate::Result;
+use crate::rust_tools::cargo::setting;
 
 /// The name of the link through which Cargo runs this program.
 pub const NAME: &str = "luge-runner";
@@ -71,7 +71,10 @@ impl Runner {
     ) -> Result {
         let mut runner = self.own.clone();
         if runner.first().is_some_and(|program| Path::new(program).ends_with("sudo")) {
-            runner.insert(1, format!("--preserve-env={VARIABLE}").into());
+            runner.insert(
+                1,
+                format!("--preserve-env={VARIABLE},{}", luge_format::probe::VARIABLE).into(),
+            );
         }
         let launch = serde_json::to_vec(&Launch { runner, variables, ends_with_luge })?;
         Ok(fs::write(self.folder.path().join(LAUNCH_FILE), launch)?)

@@ -8,13 +8,13 @@ use luge_analyzer::{Error, Report};
 use luge_format::binary::Binary;
 use luge_format::options::{OnFull, VARIABLE};
 
-use super::cargo::values;
 use super::project::Project;
 use super::runner::Runner;
 use crate::cli::{self, Flame, Traces};
 use crate::private::OutputKind;
 use crate::reading::{self, Sources};
 use crate::record::{self, Recording};
+use crate::rust_tools::cargo::values;
 use crate::{Result, output, settings, views};
 
 /// The report has so many functions.
@@ -84,7 +84,7 @@ fn program_variables(
 ) -> Vec<(OsString, Option<OsString>)> {
     let mut variables =
         Vec::from_iter(cargo.get_envs().map(|(name, _)| (name.into(), std::env::var_os(name))));
-    variables.push((VARIABLE.into(), Some(recording.options().into())));
+    variables.extend(recording.variables().into_iter().map(|(name, value)| (name, Some(value))));
     // Tracing changes the times, so `cargo bench` must not take them for its baseline.
     if std::env::var_os(CRITERION_VARIABLE).is_none() {
         let folder = project.layout.folder.join("criterion");
@@ -141,7 +141,7 @@ pub fn run(subcommand: &'static str, arguments: cli::Run) -> Result<u8> {
     project.prepare_runtime()?;
 
     let (mut command, mut runners) = (project.command()?, Vec::new());
-    let recording = Recording::prepare(options, &output)?;
+    let recording = Recording::prepare(options, &output, None)?;
     for target in &project.targets {
         let own = project.config.runner(&project.cargo, target)?;
         let as_list = project.config.has_runner_list(target);

@@ -9,8 +9,8 @@ use std::{env, fs, io};
 
 use tempfile::TempDir;
 
-use super::sources;
 use super::unit::Unit;
+use crate::rust_tools::sources;
 
 /// The file that makes every task but the blocking jobs, and how it does that.
 const TASK_LIST: &str = "runtime/task/list.rs";

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::cargo::{remove_values, values};
+use crate::rust_tools::cargo::{remove_values, values};
 
 /// The types of crate that hold all their dependencies, and so need the runtime.
 pub const LINKED_TYPES: [&str; 3] = ["bin", "cdylib", "staticlib"];

@@ -14,11 +14,11 @@ use std::{env, fs};
 use rustc_hash::FxBuildHasher;
 
 use super::plan::Plan;
-use super::runtime::{LAST_OBJECT, Platform, RUST_LIBRARY};
-use super::sources;
 use super::tasks::TokioSources;
-use super::toolchain::{can_record, sled_flags};
 use super::unit::Unit;
+use crate::rust_tools::runtime::{LAST_OBJECT, Platform, RUST_LIBRARY};
+use crate::rust_tools::sources;
+use crate::rust_tools::toolchain::{can_record, sled_flags};
 use crate::{Result, record};
 
 /// The name of the link through which Cargo runs this program.

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use build::*;
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use luge_format::options;
 pub use messages::*;
 pub use query::*;
@@ -105,6 +105,10 @@ pub struct Filter {
 pub struct ListFilter {
     #[command(flatten)]
     pub globs: Filter,
+    /// Also list these functions, which have no sleds, and whether each can be probed. Repeatable
+    /// [default: all of a program that has no sleds]
+    #[arg(long, value_name = "GLOB", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub probe: Vec<String>,
     /// Print one row for all instances of a generic function
     #[arg(long)]
     pub merge_generics: bool,
@@ -164,7 +168,8 @@ pub enum Live {
 }
 
 #[derive(Args)]
-#[group(multiple = false)]
+#[group(skip)]
+#[command(group(ArgGroup::new("Target").args(["pid", "socket"])))]
 pub struct Target {
     /// A process that has called `luge::listen()`, or has `LUGE_OPTIONS=listen`
     #[arg(short, long)]
@@ -172,6 +177,9 @@ pub struct Target {
     /// The socket of one that has `LUGE_OPTIONS=listen=PATH`
     #[arg(long, value_name = "PATH")]
     pub socket: Option<PathBuf>,
+    /// Load the runtime into that process by `ptrace`, if it does not listen
+    #[arg(long, requires = "pid", conflicts_with = "socket")]
+    pub attach: bool,
 }
 
 #[derive(Args)]

@@ -36,7 +36,10 @@ pub struct Query {
     /// Also offer this function of a shared library to the probes, as `luge record` takes it. Repeatable
     #[arg(long, value_name = "SYMBOL", value_parser = Import::parse)]
     pub import: Vec<Import>,
-    /// And those that this file has as `import`
+    /// Also offer these functions, which have no sleds, as `luge record` takes them. Repeatable
+    #[arg(long, value_name = "GLOB", value_parser = Import::parse_probe)]
+    pub probe: Vec<Import>,
+    /// And those that this file has as `import` or `probe`
     #[arg(long, value_name = "FILE.toml")]
     pub config: Option<PathBuf>,
     /// Also draw the aggregate that has `stack` as a key
@@ -72,6 +75,9 @@ pub struct Top {
     /// Also this function of a shared library, or a glob of them. Repeatable
     #[arg(long, value_name = "SYMBOL", value_parser = Import::parse)]
     pub import: Vec<Import>,
+    /// Also these functions, which have no sleds. Repeatable
+    #[arg(long, value_name = "GLOB", value_parser = Import::parse_probe)]
+    pub probe: Vec<Import>,
     /// How long each table covers
     #[arg(long, value_name = "DUR", default_value = "1s", value_parser = parse_duration)]
     pub interval: Duration,

@@ -17,7 +17,7 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg}
 
 use crate::cli::Target;
 use crate::sys::peer_credentials;
-use crate::{Result, output, settings};
+use crate::{Result, attach, output, settings};
 
 /// Longer than a stop may wait for another client, and than a quiet stream stays silent.
 pub const TIMEOUT: Duration = Duration::from_secs(20);
@@ -41,9 +41,19 @@ pub fn sockets(pid: u32) -> io::Result<Vec<PathBuf>> {
     Ok(descriptors.flatten().map(|entry| entry.path()).filter(is_control).collect())
 }
 
+pub fn is_listening(pid: u32) -> bool {
+    Client::to_process(pid).is_ok()
+}
+
 impl Client {
     pub fn connect(target: &Target) -> Result<Self> {
-        let Some(path) = &target.socket else { return Self::to_process(target.pid.unwrap_or(0)) };
+        let Some(path) = &target.socket else {
+            let pid = target.pid.unwrap_or(0);
+            return match Self::to_process(pid) {
+                Err(_) if target.attach => attach::attach(pid).and_then(|()| Self::to_process(pid)),
+                connected => connected,
+            };
+        };
         let name = path.display();
         let stream = UnixStream::connect(path).map_err(|cause| {
             format!("cannot connect to `{name}`: {cause}. Check that the program runs with `LUGE_OPTIONS=listen=PATH`, as this user")
@@ -73,8 +83,8 @@ impl Client {
         });
         let stream = stream.ok_or_else(|| {
             format!(
-                "process {pid} does not listen; have it call `luge::listen()`, or run it with \
-                 `LUGE_OPTIONS=listen`. If it was given a path, use `--socket`"
+                "process {pid} does not listen; add `--attach`, have it call `luge::listen()`, or run \
+                 it with `LUGE_OPTIONS=listen`. If it was given a path, use `--socket`"
             )
         })?;
         Ok(Self { stream, pid, passed: Vec::new() })

@@ -12,8 +12,11 @@ use crate::cli::Target;
 
 /// Fails if an `only` glob or a trigger matches nothing in the process.
 pub fn require_matches(target: &Target, options: &Options) -> Result {
-    // Only the process can tell which imports it has, and a glob may be meant for one.
-    if (options.only.is_empty() && options.triggers.is_empty()) || !options.imports.is_empty() {
+    // Only the process can tell which imports and probes it has, and a glob may be meant for one.
+    if (options.only.is_empty() && options.triggers.is_empty())
+        || !options.imports.is_empty()
+        || options.plans.is_some()
+    {
         return Ok(());
     }
     let payload = Client::connect(target)?.ask(&Request::List)?;

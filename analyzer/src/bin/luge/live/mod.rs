@@ -3,6 +3,7 @@
 mod client;
 mod globs;
 mod messages;
+mod probes;
 mod query;
 mod rates;
 mod status;
@@ -26,9 +27,11 @@ use luge_format::process::Status;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::client::Client;
+pub use self::client::is_listening;
 pub use self::messages::log;
 pub use self::query::query;
 use crate::cli::{ListFilter, Live, Record, Target, Traces, Viewing};
+use crate::probing::FileCache;
 use crate::{Result, output, private, settings};
 
 pub fn run(command: Live) -> Result {
@@ -36,7 +39,8 @@ pub fn run(command: Live) -> Result {
         Live::Ps { json } => output::print(&status::processes()?, json),
         Live::Status { target, json } => output::print(&status::status(&target)?, json),
         Live::Start { target, settings } => {
-            let options = settings::resolve(settings, OnFull::Drop)?;
+            let mut options = settings::resolve(settings, OnFull::Drop)?;
+            probes::send_plans(&target, &mut options)?;
             globs::require_matches(&target, &options)?;
             let mut client = Client::connect(&target)?;
             client.pass_folders(&options)?;
@@ -60,18 +64,29 @@ fn text_of(options: &Options) -> Result<String> {
 }
 
 pub fn list(target: &Target, filter: &ListFilter, json: bool) -> Result {
-    let payload = Client::connect(target)?.ask(&Request::List)?;
+    let client = Client::connect(target)?;
+    let (pid, payload) = (client.pid, client.ask(&Request::List)?);
     let functions = Function::decode_all(&payload).ok_or("the process's answer is damaged")?;
-    if functions.is_empty() {
+    let sleds = Vec::from_iter(functions.into_iter().map(|(sleds, it)| (it, sleds as usize)));
+    let is_implied = filter.probe.is_empty() && probes::are_implied(target, pid)?;
+    if sleds.is_empty() && filter.probe.is_empty() && !is_implied {
         return Err(
-            "the process has no sleds; put `#[luge::instrument_sled]` on the functions to trace. A span \
-             of `tracing` is listed once the program has come to it"
+            "the process has no sleds; put `#[luge::instrument_sled]` on the functions to trace, or give \
+             `--probe`. A span of `tracing` is listed once the program has come to it"
                 .into(),
         );
     }
-    let listing = Listing::of_functions(
-        functions.into_iter().map(|(sleds, it)| (it, sleds as usize)).collect(),
-    );
+    let mut listing = Listing::of_functions(sleds);
+    if is_implied || !filter.probe.is_empty() {
+        let loaded = FileCache::default().loaded_by(pid)?;
+        let files = Vec::from_iter(
+            loaded.iter().filter(|it| it.is_program || !is_implied).map(|it| &*it.file),
+        );
+        listing = listing.with_probes(
+            &files,
+            &if is_implied { vec!["*".into()] } else { filter.probe.clone() },
+        )?;
+    }
     crate::views::print_listing(listing, filter, json)
 }
 
@@ -109,6 +124,7 @@ fn on_signal() -> Result<Arc<AtomicBool>> {
 
 pub fn record(Record { output, settings, target, duration, .. }: Record) -> Result {
     let mut options = settings::resolve_stream(settings, OnFull::Drop)?;
+    probes::send_plans(&target, &mut options)?;
     globs::require_matches(&target, &options)?;
     let mut client = Client::connect(&target)?;
     options.max_size.get_or_insert_with(|| settings::default_max_size(&output));

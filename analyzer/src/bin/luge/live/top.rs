@@ -146,7 +146,10 @@ impl Tick {
 /// The program's clauses only aggregate by `func` and `duration`, so none is interpreted.
 fn program(arguments: &cli::Top) -> String {
     let probes = |kind: &str| {
-        let globs = arguments.only.iter().chain(arguments.import.iter().map(|it| &it.glob));
+        let globs = arguments
+            .only
+            .iter()
+            .chain(arguments.import.iter().chain(&arguments.probe).map(|it| &it.glob));
         Vec::from_iter(globs.map(|glob| format!("{kind}:{glob:?}"))).join(", ")
     };
     let (returns, polls) = (probes("return"), probes("poll"));
@@ -171,7 +174,7 @@ pub fn run(arguments: cli::Top) -> Result {
         misuse("`--interval` must be at least 10ms")
     }
     let query = Query::compile(&program(&arguments))?;
-    let cli::Top { target, import, duration, budget, json, .. } = arguments;
+    let cli::Top { target, import, probe, duration, budget, json, .. } = arguments;
     let mut tick = Tick::default();
     let mut print = |connections: &mut Connections, printed| {
         match printed {
@@ -187,6 +190,7 @@ pub fn run(arguments: cli::Top) -> Result {
         }
         Ok(())
     };
-    let options = Options { imports: import, budget: Some(budget), ..Options::default() };
+    let options =
+        Options { imports: import, probes: probe, budget: Some(budget), ..Options::default() };
     ask_process(&query, &target, &options, duration, &|| (), &mut print).map(drop)
 }

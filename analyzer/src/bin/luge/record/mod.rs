@@ -4,6 +4,7 @@ mod destination;
 mod drain;
 mod notices;
 
+use std::ffi::{OsStr, OsString};
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
@@ -17,6 +18,7 @@ pub use self::drain::act_as_drain;
 use self::drain::{Drain, Drained};
 use self::notices::{Listener, NoticeSummary};
 use crate::cli::Record;
+use crate::probing::Launch;
 use crate::sys::signals;
 use crate::{Result, output, private, settings};
 
@@ -60,17 +62,21 @@ pub fn shell_status(status: std::process::ExitStatus) -> u8 {
 /// Returns the status to exit with.
 pub fn run(arguments: Record) -> Result<u8> {
     let Record { output, settings, command, .. } = arguments;
-    let recording = Recording::prepare(settings::resolve_stream(settings, OnFull::Wait)?, &output)?;
+    let options = settings::resolve_stream(settings, OnFull::Wait)?;
+    let recording = Recording::prepare(options, &output, Some(&command[0]))?;
     let mut child = Command::new(&command[0]);
-    child.args(&command[1..]).env(VARIABLE, recording.options());
+    child.args(&command[1..]).envs(recording.variables());
+    let obstacle = recording.launch.obstacle.clone();
     Ok(recording.run(&mut child)?.complain(|_| {
-        format!(
-            "nothing was traced: neither `{}` nor anything that it ran has sleds and luge's runtime. \
-             Build it with `luge build`, or depend on `luge` with its default features and put \
-             `#[luge::instrument_sled]` on the functions to trace. For a program in C, see `luge clib`. \
-             A setuid program, or one whose environment is cleared, cannot be recorded this way",
-            command[0].display()
-        )
+        let cause = obstacle.unwrap_or_else(|| {
+            format!(
+                "neither `{}` nor anything that it ran has sleds and luge's runtime. Build it with \
+                 `luge build`, put `#[luge::instrument_sled]` on the functions to trace, or name some with \
+                 `--probe`. A setuid program, or one whose environment is cleared, cannot be recorded this way",
+                command[0].display()
+            )
+        });
+        format!("nothing was traced: {cause}")
     }))
 }
 
@@ -81,6 +87,7 @@ pub struct Recording {
     destination: Destination,
     options: String,
     max_size: Option<u64>,
+    launch: Launch,
 }
 
 pub struct Recorded {
@@ -92,31 +99,34 @@ pub struct Recorded {
 }
 
 impl Recording {
-    pub fn prepare(settings: Options, output: &Path) -> Result<Self> {
+    /// If the command's `program` is given, it gets the runtime in case it has none.
+    pub fn prepare(settings: Options, output: &Path, program: Option<&OsStr>) -> Result<Self> {
         let folder = socket_folder()?;
+        let launch = Launch::prepare(&settings, program, folder.path())?;
         let listener = Listener::bind(folder.path())?;
         let destination = Destination::open(output, folder.path())?;
         let options = Options {
             mode: Some(Mode::Stream),
             output: Some(luge_format::path::escape(destination.path_for_programs())),
             append: true,
+            probes: Vec::new(),
             notify: Some(listener.path().into()),
             max_size: settings.max_size.or_else(|| Some(settings::default_max_size(output))),
             ..settings
         };
         let max_size = options.max_size;
         let options = options.to_text().ok_or("an option holds a NUL")?;
-        Ok(Self { _folder: folder, listener, destination, options, max_size })
+        Ok(Self { _folder: folder, listener, destination, options, max_size, launch })
     }
 
-    /// The value of `LUGE_OPTIONS` that makes a process a part of this recording.
-    pub fn options(&self) -> &str {
-        &self.options
+    /// The variables that make a process a part of this recording.
+    pub fn variables(&self) -> Vec<(OsString, OsString)> {
+        [&self.launch.variables[..], &[(VARIABLE.into(), self.options.clone().into())]].concat()
     }
 
     /// Runs `child`, and ends the recording when that has ended.
     pub fn run(self, child: &mut Command) -> Result<Recorded> {
-        let Self { _folder, listener, mut destination, options, max_size } = self;
+        let Self { _folder, listener, mut destination, options, max_size, launch: _launch } = self;
         if destination.is_stdout() {
             child.stdout(std::io::stderr());
         }

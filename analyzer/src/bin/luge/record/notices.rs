@@ -85,7 +85,7 @@ impl NoticeSummary {
                 // A service may run for hours, and its user should not wait that long to hear.
                 if is_from_child && !misses.is_empty() {
                     output::warn(
-                        "an `--only` or `--import` glob matches nothing in the program; it runs on, as a child, a plugin or a span may match",
+                        "an `--only`, `--import` or `--probe` glob matches nothing in the program; it runs on, as a child, a plugin or a span may match",
                     );
                 }
                 self.misses = misses;
@@ -112,7 +112,7 @@ impl NoticeSummary {
             return vec![explain_silence(self.has_runtime)];
         }
         if self.misses.is_empty() && !self.traced_any {
-            return vec!["nothing was traced: `--skip` leaves no function, or no import that matches can be traced".into()];
+            return vec!["nothing was traced: `--skip` leaves no function, or no import or probe that matches can be traced".into()];
         }
         let explained = self.misses.values().filter(|explanation| !explanation.is_empty());
         let mut complaints: Vec<_> = explained.take(SHOWN_MISSES).cloned().collect();

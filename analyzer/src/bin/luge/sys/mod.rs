@@ -1,6 +1,11 @@
 //! All of the command's `unsafe` code.
 #![allow(unsafe_code)]
 
+#[cfg(target_arch = "x86_64")]
+#[path = "arch/x86_64/loader.rs"]
+pub mod loader;
+#[cfg(target_arch = "x86_64")]
+pub mod ptrace;
 pub mod signals;
 
 use std::io;

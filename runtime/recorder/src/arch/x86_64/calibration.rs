@@ -1,15 +1,17 @@
 //! Measures what the fast paths cost on this processor, by running them on a state that no recording has.
 
 use core::arch::naked_asm;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use luge_format::Ticks;
 use luge_format::contexts::Calibration;
+use luge_format::sled::Link;
 use luge_sys::arch::own_mark;
 use luge_sys::clock;
 
-use super::trampoline::{compiled_enter, compiled_exit};
+use super::import_values::ImportLayout;
+use super::trampoline::{compiled_enter, compiled_exit, divert};
 use crate::thread::Thread;
 use crate::thread::scratch::with_scratch_state;
 use crate::{overheads, plan};
@@ -48,6 +50,23 @@ extern "C" fn traced() {
     )
 }
 
+static LAYOUT: ImportLayout = ImportLayout::without_values(0);
+static LINK: Link = Link { target: AtomicU64::new(0), argument: AtomicUsize::new(0) };
+
+/// An empty function of id 0 that is probed, whose moved instructions are at `LINK`.
+#[unsafe(naked)]
+extern "C" fn probed() {
+    naked_asm!(
+        "jmp 2f",
+        ".p2align 5",
+        "2: lea rax, [rip + {link}]",
+        "push rax",
+        "jmp {divert}",
+        link = sym LINK,
+        divert = sym divert,
+    )
+}
+
 /// What a thousand calls take in all, and by their own reads of the clock.
 #[derive(Clone, Copy)]
 struct Measured {
@@ -70,7 +89,7 @@ fn measure(thread: &Thread, function: extern "C" fn()) -> Measured {
 }
 
 /// Returns `None` if some call did not take its fast path.
-fn calibrate_on(thread: &Thread) -> Option<Calibration> {
+fn calibrate_on(thread: &Thread, traced: extern "C" fn()) -> Option<Calibration> {
     let root = &thread.tree_head.first_nodes[0];
     root.review_at.set(u64::MAX);
     let (plain, timed) = (measure(thread, dormant), measure(thread, traced));
@@ -86,20 +105,25 @@ fn calibrate_on(thread: &Thread) -> Option<Calibration> {
     })
 }
 
-/// Measures what traced calls cost, which takes some 100 microseconds. Call this while no session is active.
+/// Measures what the calls of sleds cost, or those `of_probes`. This takes some 100 microseconds. Call it while no
+/// session is active.
 #[inline(never)]
-pub fn calibrate() -> Calibration {
+pub fn calibrate(of_probes: bool) -> Calibration {
     /// The least cost of counted calls so far. A later recording may start on a busier core.
-    static LEAST_COUNTED: AtomicU64 = AtomicU64::new(u64::MAX);
+    static LEAST_COUNTED: [AtomicU64; 2] = [const { AtomicU64::new(u64::MAX) }; 2];
+    LINK.target.store(dormant as *const () as u64, Relaxed);
+    LINK.argument.store((&raw const LAYOUT).expose_provenance(), Relaxed);
+    let function = if of_probes { probed } else { traced };
     plan::set_recorded(0, true);
-    let measured = with_scratch_state(&|thread| own_mark::without_mark(|| calibrate_on(thread)));
+    let measured =
+        with_scratch_state(&|thread| own_mark::without_mark(|| calibrate_on(thread, function)));
     plan::set_recorded(0, false);
     let mut calibration = measured.flatten().unwrap_or_else(|| {
         let timed = overheads::cost_of_1000_calls().0;
         let half = Ticks(timed / 2);
         Calibration { timed_inside: half, timed_outside: half, counted: Ticks(timed / 4) }
     });
-    let earlier = LEAST_COUNTED.fetch_min(calibration.counted.0, Relaxed);
+    let earlier = LEAST_COUNTED[usize::from(of_probes)].fetch_min(calibration.counted.0, Relaxed);
     calibration.counted.0 = calibration.counted.0.min(earlier);
     calibration
 }

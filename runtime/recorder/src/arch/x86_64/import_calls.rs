@@ -4,7 +4,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 /// The size of the code of `import.s`, most of which is pads of five bytes.
-pub(super) const CODE_BYTES: usize = 1280 + 5 * PADS;
+pub(super) const CODE_BYTES: usize = 2560 + 5 * PADS;
 pub(super) const CALL_BITS: u32 = 15;
 pub(super) const SITE_BITS: u32 = 12;
 /// How many entries of [`CALLS`] or [`CALL_SITES`] a call tries.
@@ -27,8 +27,6 @@ pub(super) struct Call {
     /// keeps.
     pub owner: AtomicU64,
     pub return_address: AtomicU64,
-    pub rbx: AtomicU64,
-    pub target: AtomicU64,
     pub layout: AtomicU64,
     /// The function's key, with the low half of `owner` in the upper 32 bits.
     pub key: AtomicU64,
@@ -47,7 +45,7 @@ pub(super) static CALLS: [Call; (2 << CALL_BITS) + PROBES] = unsafe { core::mem:
 pub(super) struct CallSite {
     /// Zero until the other fields are written. The unwinding information expects this field first.
     pub return_address: AtomicU64,
-    pub link: AtomicU64,
+    pub layout: AtomicU64,
     pub caller: AtomicU64,
     /// How far above the pushed link a [`Call::owner`] would lie; zero while the entry is free.
     pub owner_offset: AtomicU64,

@@ -39,7 +39,9 @@ pub struct SavedRegisters {
     pub(super) r8: u64,
     r9: u64,
     floats: [u64; 8],
-    _link: u64,
+    _next_code: u64,
+    _flags: u64,
+    _function: u64,
     /// The arguments that are passed on the stack follow the return address.
     _return_address: u64,
 }
@@ -59,13 +61,15 @@ pub(super) struct ValueSource {
     pub small_head: u64,
 }
 
-/// One import, as its trampoline sees it.
+/// One import or probed function, as its trampoline sees it.
 #[repr(C)]
 pub struct ImportLayout {
     pub(super) key: u32,
     /// Limits for the arguments and for the result: the fast path stores them only while fewer words of
     /// values are in use. A limit is zero if there is text, which only Rust reads.
     pub(super) room: [u32; 2],
+    /// Only a probed function can be without values. Its calls are then like those of the compiler's sleds.
+    pub(super) has_values: bool,
     pub(super) has_floats: bool,
     pub(super) is_of_allocator: bool,
     pub(super) result: ValueSource,
@@ -93,6 +97,21 @@ fn is_float(of: ValueType) -> bool {
 }
 
 impl ImportLayout {
+    /// The layout of a probed function that records no values.
+    pub const fn without_values(id: u32) -> Self {
+        const NONE: ValueSource =
+            ValueSource { head: 0, offset: 0, mask: 0, sign: 0, large: 0, small_head: 0 };
+        Self {
+            key: id << ID_SHIFT,
+            room: [0; 2],
+            has_values: false,
+            has_floats: false,
+            is_of_allocator: false,
+            result: NONE,
+            arguments: [NONE; MAX_VALUES + 1],
+        }
+    }
+
     /// Lays the values out as the System V ABI does.
     pub fn new(
         id: u32,
@@ -141,6 +160,7 @@ impl ImportLayout {
         Self {
             key: id << ID_SHIFT,
             room: [room(&arguments), room(&[result])],
+            has_values: true,
             has_floats: argument_types.iter().copied().any(is_float),
             is_of_allocator,
             result,

@@ -63,6 +63,8 @@ enum Caller {
     Compiled,
     CompiledWithFlags,
     Import,
+    /// A probed function that has no values.
+    Probe,
 }
 
 impl Caller {
@@ -74,14 +76,14 @@ impl Caller {
     const fn saved(self) -> usize {
         match self {
             Self::CCall => 0,
-            Self::Plain | Self::Compiled | Self::Import => 40,
+            Self::Plain | Self::Compiled | Self::Import | Self::Probe => 40,
             Self::CompiledWithFlags => 48,
         }
     }
 
     /// How far the caller's stack pointer is above the trampoline's return address.
     const fn base(self) -> usize {
-        if matches!(self, Self::Import) { 8 } else { 152 }
+        if matches!(self, Self::Import | Self::Probe) { 8 } else { 152 }
     }
 }
 
@@ -117,6 +119,7 @@ macro_rules! trampolines {
                     | Caller::$caller.is(Caller::CompiledWithFlags),
                 keeps_flags = const Caller::$caller.is(Caller::CompiledWithFlags),
                 is_import = const Caller::$caller.is(Caller::Import),
+                is_diverted = const Caller::$caller.is(Caller::Import) | Caller::$caller.is(Caller::Probe),
                 saved = const Caller::$caller.saved(),
                 base = const Caller::$caller.base(),
                 own_mark = const own_mark::MARK,
@@ -273,6 +276,8 @@ trampolines! {
     conditional_exit: Exit, "exit", for CompiledWithFlags, or else event;
     import_enter: Enter, "enter", for Import, or else event;
     import_exit: Exit, "exit", for Import, or else event;
+    probe_enter: Enter, "enter", for Probe, or else event;
+    probe_exit: Exit, "exit", for Probe, or else event;
     poll_enter: PollEnter, "enter", for CCall, or else poll_enter;
     poll_exit: PollExit, "exit", for CCall, or else poll_exit;
     arguments: Arguments, "arguments", for CCall, or else arguments;
@@ -283,7 +288,7 @@ trampolines! {
     wake: Await, "wake", for CCall, or else wake;
 }
 
-/// The trampoline of every import. Its stub pushes a [`Link`], whose argument is an [`ImportLayout`] that is
+/// The trampoline of every import and probe. Its stub pushes a [`Link`], whose argument is an [`ImportLayout`] that is
 /// never freed. The trampoline calls the imported function itself.
 #[inline(never)]
 pub fn import_trampoline() -> unsafe extern "C" fn() {
@@ -296,6 +301,8 @@ pub(super) unsafe extern "C" fn divert() {
         include_str!("import.s"),
         enter = sym import_enter,
         exit = sym import_exit,
+        enter_plain = sym probe_enter,
+        exit_plain = sym probe_exit,
         start = sym divert,
         bytes = const CODE_BYTES,
         own_mark = const own_mark::MARK,
@@ -309,6 +316,7 @@ pub(super) unsafe extern "C" fn divert() {
         link_target = const offset_of!(Link, target),
         link_argument = const offset_of!(Link, argument),
         layout_key = const offset_of!(ImportLayout, key),
+        layout_has_values = const offset_of!(ImportLayout, has_values),
         layout_has_floats = const offset_of!(ImportLayout, has_floats),
         layout_is_of_allocator = const offset_of!(ImportLayout, is_of_allocator),
 
@@ -318,8 +326,6 @@ pub(super) unsafe extern "C" fn divert() {
         probes = const PROBES,
         call_owner = const offset_of!(Call, owner),
         call_return_address = const offset_of!(Call, return_address),
-        call_rbx = const offset_of!(Call, rbx),
-        call_target = const offset_of!(Call, target),
         call_layout = const offset_of!(Call, layout),
         call_key = const offset_of!(Call, key),
         call_next_owner = const offset_of!(Call, next_owner),
@@ -329,7 +335,7 @@ pub(super) unsafe extern "C" fn divert() {
         site_bits = const SITE_BITS,
         pads = const PADS,
         site_return_address = const offset_of!(CallSite, return_address),
-        site_link = const offset_of!(CallSite, link),
+        site_layout = const offset_of!(CallSite, layout),
         site_caller = const offset_of!(CallSite, caller),
         site_owner_offset = const offset_of!(CallSite, owner_offset),
     )

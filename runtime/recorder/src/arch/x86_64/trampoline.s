@@ -10,7 +10,7 @@
 //
 // The compiler's sleds are plain ones, of which a few also keep the flags. An import's paths are plain
 // too, and are called by `import.s`, below a `SavedRegisters`. The frames of both are *exact*; see
-// `luge_format::stack`.
+// `luge_format::stack`. A probe's paths are called as an import's are, which makes both *diverted*, but take no values.
 //
 // On every path:   rcx  the thread, which is busy
 //                  rsi  the offset of the innermost timed call's frame
@@ -44,7 +44,7 @@
 
 // The stack pointer that a frame keeps, unless an import has jumped to the function.
 .macro luge_load_stack register
-  .if {is_import}
+  .if {is_diverted}
     mov \register, [rsp + {saved_stack}]
   .else
     lea \register, [rsp + {base} + {saved} - {is_compiled}]
@@ -95,7 +95,7 @@
     sahf
   .endif
     luge_restore rdi, rsi, rdx, rcx, rax
-  .if {is_import}
+  .if {is_diverted}
     ret
   .else
     ret 144
@@ -111,7 +111,7 @@
 .macro luge_trampoline path
     .p2align 6
     .cfi_startproc
-  .if !{is_import}
+  .if !{is_diverted}
     .cfi_def_cfa_offset 152
     .cfi_offset rip, -136
   .endif
@@ -496,7 +496,7 @@
   .else
 50: luge_load_stack eax
     sub eax, [rcx + rsi + {stack}]
-    cmp eax, 2 * (1 - {is_import})
+    cmp eax, 2 * (1 - {is_diverted})
     jl 51b
   .endif
     jmp 8f
@@ -527,7 +527,7 @@
     jne 8f
     luge_load_stack eax
     cmp eax, [rcx + rsi + {stack}]
-  .if {is_compiled}
+  .if {is_compiled} || {is_diverted}
     jne 8f
   .else
     je 67f
@@ -625,7 +625,7 @@
   .endif
     luge_load_stack eax
     cmp eax, [rcx + rsi + {stack}]
-  .if {is_compiled} || {is_import}
+  .if {is_compiled} || {is_diverted}
     jne 8f
   .else
     jne 36f
@@ -685,7 +685,7 @@
     luge_count {long}
     luge_store_rarely
 
-  .if !({is_compiled} || {is_import})
+  .if !({is_compiled} || {is_diverted})
 36: luge_match_distance 37b
   .endif
   .if !({is_compiled} || {is_import} || {is_c_call})

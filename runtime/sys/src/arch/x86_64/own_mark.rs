@@ -42,6 +42,12 @@ pub fn restore(saved: Saved) {
     set_control_word(saved.0);
 }
 
+/// Marks the calling thread, or clears its mark.
+#[inline(always)]
+pub fn set(is_marked: bool) {
+    set_control_word(if is_marked { control_word() | MARK } else { control_word() & !MARK });
+}
+
 /// Runs `work`, which is the program's code, with the mark cleared. A thread that `work` starts would
 /// otherwise inherit the mark.
 pub fn without_mark<T>(work: impl FnOnce() -> T) -> T {

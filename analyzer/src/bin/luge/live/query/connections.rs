@@ -83,7 +83,7 @@ pub struct Connections<'a> {
     /// When the first process was armed.
     pub armed: Option<Instant>,
     /// Why the last process that could not be armed failed.
-    refusal: Option<Box<dyn std::error::Error + Send + Sync>>,
+    pub refusal: Option<Box<dyn std::error::Error + Send + Sync>>,
     /// The warnings that have been shown, and how many kinds of gap there were then.
     shown: HashSet<String>,
     shown_gap_kinds: usize,
@@ -92,7 +92,7 @@ pub struct Connections<'a> {
 pub type Print<'a> = &'a mut dyn FnMut(&mut Connections, Printed) -> Result;
 
 impl<'a> Connections<'a> {
-    /// Only the imports and the budget of `options` are used.
+    /// Only the imports, the plans and the budget of `options` are used.
     pub fn new(query: &'a Query, options: &Options) -> Result<Self> {
         let (sender, messages) = sync_channel(BACKLOG);
         Ok(Self {

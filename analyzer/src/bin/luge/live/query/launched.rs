@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use luge_analyzer::Answer;
-use luge_format::options::VARIABLE;
+use luge_analyzer::{Answer, Query};
+use luge_format::options::{Options, VARIABLE};
 use luge_query::protocol::{socket_for_children, stall_marker};
 
 use super::connections::{Connections, Incoming, Origin, Print};
+use crate::probing::Launch;
 use crate::{Result, cli, record, sys};
 
 const ACCEPT_INTERVAL: Duration = Duration::from_millis(2);
@@ -123,15 +124,19 @@ impl Launched<'_> {
 
 /// Returns the command's status too. The command runs on to its end, even if the query ends first.
 pub fn ask(
-    mut connections: Connections,
+    query: &Query,
+    options: Options,
     arguments: &cli::Query,
     print: Print,
 ) -> Result<(Result<Answer>, u8)> {
     let folder = record::socket_folder()?;
+    let launch = Launch::prepare(&options, Some(&arguments.command[0]), folder.path())?;
+    let mut connections = Connections::new(query, &Options { probes: Vec::new(), ..options })?;
+    connections.refusal = launch.obstacle.clone().map(Into::into);
     let socket = folder.path().join("query");
     let acceptor = start_accepting(&socket, &mut connections)?;
     let forwarding = sys::signals::Forwarding::start();
-    let child = record::spawn(&mut command(arguments, &socket)?)?;
+    let child = record::spawn(command(arguments, &socket)?.envs(launch.variables.clone()))?;
     forwarding.to(child.id());
     let duration = arguments.duration;
     let mut launched = Launched { child, socket: &socket, acceptor: &acceptor, duration };

@@ -25,8 +25,10 @@ pub fn ask_process(
     armed: &dyn Fn(),
     print: Print,
 ) -> Result<Answer> {
+    let mut options = options.clone();
+    super::probes::send_plans(target, &mut options)?;
     let (client, mut connections, is_asked_to_end) =
-        (Client::connect(target)?, Connections::new(query, options)?, super::on_signal()?);
+        (Client::connect(target)?, Connections::new(query, &options)?, super::on_signal()?);
     // A refusal may have closed the socket already, and is still there to be read.
     let _ = connections.request.send(&client.stream);
     connections.add(client.stream, Origin::Asked)?;
@@ -44,7 +46,7 @@ pub fn ask_process(
 }
 
 fn options(arguments: &cli::Query, default_budget: Budget) -> Result<Options> {
-    let imports = settings::of_query(&arguments.import, arguments.config.as_deref())?;
+    let imports = settings::of_query(arguments)?;
     Ok(Options { budget: arguments.budget.or(Some(default_budget)), ..imports })
 }
 
@@ -64,7 +66,7 @@ pub fn query(
         return show(&answer).map(|()| u8::from(answer.is_cut_short()));
     }
     let asked = options(arguments, Budget::UNLIMITED)
-        .and_then(|options| launched::ask(Connections::new(query, &options)?, arguments, print));
+        .and_then(|options| launched::ask(query, options, arguments, print));
     let (answer, status) = asked.unwrap_or_else(|error| (Err(error), 0));
     match answer.and_then(|it| show(&it)) {
         Err(error) if !output::is_closed_pipe(&*error) => {

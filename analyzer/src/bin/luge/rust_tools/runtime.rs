@@ -11,10 +11,10 @@ use std::{env, fs};
 
 use serde::{Deserialize, Serialize};
 
-use super::cargo::{Cargo, output_of};
-use super::config::Config;
 use super::toolchain::Toolchain;
 use super::{archive, constructors, sources};
+use crate::rust_tools::cargo::{Cargo, output_of};
+use crate::rust_tools::config::Config;
 use crate::{Result, output};
 
 /// The files of a cache's entry. The static library for C is written last, and musl has no shared one.

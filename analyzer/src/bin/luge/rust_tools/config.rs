@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use cargo_platform::{Cfg, CfgExpr};
 use serde_json::Value;
 
-use super::cargo::{Cargo, output_of};
 use crate::Result;
+use crate::rust_tools::cargo::{Cargo, output_of};
 
 pub struct Config(Value);
 

@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
-use super::cargo::{Cargo, output_of};
-use super::config::Config;
+use crate::rust_tools::cargo::{Cargo, output_of};
+use crate::rust_tools::config::Config;
 use crate::{Result, record};
 
 const OLDEST: &str = env!("CARGO_PKG_RUST_VERSION");

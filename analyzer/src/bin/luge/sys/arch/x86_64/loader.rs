@@ -1,0 +1,65 @@
+//! The code in `loader.s`, with its data.
+
+use std::mem::offset_of;
+
+use zerocopy::{Immutable, IntoBytes};
+
+/// The fourth argument of the system call in which a loading thread waits after a failure. The fifth is its message.
+pub const FAILURE_MARK: u64 = 0x6c75_6765;
+/// The functions of the C library that the code calls, in the order of [`LoaderData::functions`].
+pub const FUNCTIONS: [&str; 6] =
+    ["__errno_location", "pthread_create", "pthread_detach", "dlopen", "dlsym", "dlerror"];
+/// `setuid` waits until every thread has taken this signal.
+const SIGSETXID: u32 = 33;
+/// The parts of the processor's state that the C library may change: x87, SSE, AVX, AVX-512 and APX.
+const SAVED_STATE: u32 = 0x8_00e7;
+
+/// The runtime's path follows it, as a C string.
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct LoaderData {
+    functions: [u64; FUNCTIONS.len()],
+    blocked_signals: u64,
+    listen_symbol: [u8; 12],
+    error_symbol: [u8; 12],
+}
+
+std::arch::global_asm!(
+    include_str!("loader.s"),
+    errno_location = const 0,
+    pthread_create = const 8,
+    pthread_detach = const 16,
+    dlopen = const 24,
+    dlsym = const 32,
+    dlerror = const 40,
+    blocked_signals = const offset_of!(LoaderData, blocked_signals),
+    listen_symbol = const offset_of!(LoaderData, listen_symbol),
+    error_symbol = const offset_of!(LoaderData, error_symbol),
+    path = const size_of::<LoaderData>(),
+    saved_state = const SAVED_STATE,
+    failure_mark = const FAILURE_MARK,
+    set_mask = const libc::SIG_SETMASK,
+    bind_now = const libc::RTLD_NOW,
+    rt_sigprocmask = const libc::SYS_rt_sigprocmask,
+    poll = const libc::SYS_poll,
+);
+
+/// The bytes, in whole words, that load the runtime at `path` in a process which has the [`FUNCTIONS`] at these addresses.
+pub fn code(functions: [u64; FUNCTIONS.len()], path: &[u8]) -> Vec<u8> {
+    unsafe extern "C" {
+        static luge_loader_start: u8;
+        static luge_loader_end: u8;
+    }
+    let (start, end) = (&raw const luge_loader_start, &raw const luge_loader_end);
+    // SAFETY: the two symbols enclose constant bytes.
+    let code = unsafe { std::slice::from_raw_parts(start, end.addr() - start.addr()) };
+    let data = LoaderData {
+        functions,
+        blocked_signals: !(1 << (SIGSETXID - 1)),
+        listen_symbol: *b"luge_listen\0",
+        error_symbol: *b"luge_error\0\0",
+    };
+    let mut bytes = [code, data.as_bytes(), path, &[0]].concat();
+    bytes.resize(bytes.len().next_multiple_of(8), 0);
+    bytes
+}

@@ -1,0 +1,6 @@
+//! All that planning needs to know of x86-64.
+
+pub mod detour;
+mod moving;
+mod prologue;
+pub mod survey;

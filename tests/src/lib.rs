@@ -3,6 +3,7 @@
 //! Everything here panics on failure, with the output of whatever failed.
 #![allow(missing_docs)]
 
+pub mod attaching;
 mod program;
 mod project;
 pub mod published;

@@ -48,7 +48,7 @@ impl ProbedFile {
     pub(crate) fn functions(&self) -> &[FunctionSymbol] {
         let build =
             || FxBuildHasher.hash_one(xray::identity(&self.code.build_id, &file_name(&self.path)));
-        self.functions.get_or_init(|| symbols::functions(&self.path, build()))
+        self.functions.get_or_init(|| symbols::functions(&self.path, &self.code, build()))
     }
 
     /// The detour of each of the [functions](Self::functions). They do not depend on which are wanted, so those of

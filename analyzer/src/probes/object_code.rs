@@ -40,6 +40,8 @@ pub struct ObjectCode {
     /// The addresses of each function that the file exports, in all its versions. One that is chosen at run time, as
     /// `memcpy` is, has none.
     pub exports: BTreeMap<String, BTreeSet<u64>>,
+    /// The exported functions that are chosen at run time in any of their versions.
+    pub chosen_at_run_time: BTreeSet<String>,
     /// The symbol that each slot of the global offset table is for.
     pub slots: BTreeMap<u64, String>,
     pub section_names: Vec<String>,
@@ -90,10 +92,14 @@ impl ObjectCode {
             .dynamic_symbols()
             .filter(|it| !it.is_undefined() && it.kind() == object::SymbolKind::Text)
         {
-            let addresses =
-                self.exports.entry(symbol.name().unwrap_or_default().into()).or_default();
-            let is_plain = symbol.elf_symbol().st_type() == object::elf::STT_FUNC;
-            addresses.extend(is_plain.then(|| symbol.address()));
+            let name = symbol.name().unwrap_or_default();
+            self.exports.entry(name.into()).or_default().insert(symbol.address());
+            if symbol.elf_symbol().st_type() != object::elf::STT_FUNC {
+                self.chosen_at_run_time.insert(name.into());
+            }
+        }
+        for name in &self.chosen_at_run_time {
+            self.exports.insert(name.clone(), BTreeSet::new());
         }
         let (Some(symbols), Some(relocations)) =
             (elf.dynamic_symbol_table(), elf.dynamic_relocations())

@@ -132,7 +132,7 @@ impl ProbeRequest {
         refused.unwrap_or_else(|| {
             if files
                 .iter()
-                .flat_map(|it| it.file.code.exports.keys())
+                .flat_map(|it| &it.file.code.chosen_at_run_time)
                 .any(|symbol| glob.matches_text(symbol))
             {
                 return format!(
@@ -290,7 +290,7 @@ fn warning((refusal, mut names): (Refusal, Vec<String>)) -> Option<String> {
     let (listed, reason) =
         (first_few(names.iter().map(|name| format!("`{name}`"))), refusal.reason());
     match names.len() {
-        _ if matches!(refusal, Refusal::HasSleds | Refusal::OfLuge) => None,
+        _ if matches!(refusal, Refusal::HasSleds | Refusal::OfLuge | Refusal::OfLoader) => None,
         0 => None,
         1 => Some(format!("{listed} is not probed, as {reason}")),
         count => Some(format!("{count} functions ({listed}) are not probed, each as {reason}")),

@@ -7,6 +7,7 @@ use luge_format::binary::{Binary, Symbol};
 use luge_format::filter::Glob;
 use luge_format::symbol::{Compiled, name_all};
 
+use super::object_code::ObjectCode;
 use crate::binary::symbols::{demangle_cpp, open_regular};
 
 pub struct FunctionSymbol {
@@ -37,14 +38,17 @@ fn text<'a>(symbol: &Symbol<'a>) -> &'a str {
 }
 
 /// The functions of the file at `path`, in order of address. Those that can have no copy get the identity of its `build`.
-pub fn functions(path: &Path, build: u64) -> Vec<FunctionSymbol> {
+pub fn functions(path: &Path, code: &ObjectCode, build: u64) -> Vec<FunctionSymbol> {
     let Some(binary) = open_regular(path).and_then(Binary::new) else { return Vec::new() };
     let mut binary =
         binary.with_symbols(&path.canonicalize().unwrap_or(path.into()), &open_regular);
     let mut by_address = BTreeMap::<u64, Vec<Symbol>>::new();
     binary.symbols(&mut |symbol| {
         // A compiler moves the rare paths of `f` to `f.cold`, which is no function.
-        if symbol.is_function && !text(&symbol).is_empty() && !text(&symbol).contains(".cold") {
+        let name = text(&symbol);
+        let is_whole = symbol.is_function && !name.is_empty() && !name.contains(".cold");
+        // An old version of `memcpy` has a symbol, and would be taken for the one that programs call.
+        if is_whole && !code.chosen_at_run_time.contains(name) {
             by_address.entry(symbol.range.start).or_default().push(symbol);
         }
     });

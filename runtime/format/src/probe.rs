@@ -45,6 +45,8 @@ pub struct Detour {
     pub padding: Option<(u64, [u8; JUMP_BYTES])>,
     /// Whether the jump replaces several instructions, between which another thread might stand.
     pub replaces_several: bool,
+    /// Whether the function has a loop that begins at its entry.
+    pub loops_to_entry: bool,
     /// Code that takes back what the function has done before the site.
     pub undo: Vec<u8>,
     /// The function's first instructions.
@@ -127,7 +129,7 @@ impl Detour {
     }
 
     fn encode(&self, out: &mut Vec<u8>) {
-        [self.entry, self.site, self.replaces_several.into()]
+        [self.entry, self.site, self.replaces_several.into(), self.loops_to_entry.into()]
             .into_iter()
             .for_each(|it| out.put_number(it));
         [&self.original, &self.undo, &self.moved].into_iter().for_each(|it| out.put_bytes(it));
@@ -143,6 +145,7 @@ impl Detour {
             entry: from.number()?,
             site: from.number()?,
             replaces_several: from.flag()?,
+            loops_to_entry: from.flag()?,
             original: from.bytes()?.into(),
             undo: from.bytes()?.into(),
             moved: from.bytes()?.into(),

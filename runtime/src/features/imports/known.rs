@@ -1,6 +1,7 @@
 //! The imports and probed functions that have been asked for at some time, and how each is described.
 
 use luge_format::import::{self, CType, Signature};
+use luge_format::probe::Probe;
 use luge_recorder::arch::{self, ImportLayout, ValueType};
 
 use super::allocator;
@@ -13,21 +14,23 @@ pub struct Known {
     pub symbol: String,
     /// `None` for a probed function that records no values.
     pub signature: Option<Signature>,
+    /// See [`ImportLayout::is_reentry_a_call`].
+    is_reentry_a_call: bool,
     /// The layout of the function's values, made once the function has an id. Stubs point to it, so it is
     /// never freed.
     pub layout: Option<&'static ImportLayout>,
 }
 
 impl Known {
-    fn lay_out(&self, id: u32) -> &'static ImportLayout {
+    fn lay_out(&self, id: u32) -> ImportLayout {
         let Some(signature) = &self.signature else {
-            return Box::leak(Box::new(ImportLayout::without_values(id)));
+            return ImportLayout::without_values(id);
         };
         let value_type =
             |of: CType| ValueType { stored_as: of.stored_as(), bits: of.bits().into() };
         let arguments = Vec::from_iter(signature.arguments.iter().map(|&(_, of)| value_type(of)));
         let result = signature.result.map(value_type);
-        Box::leak(Box::new(ImportLayout::new(id, &arguments, result, self.is_of_allocator())))
+        ImportLayout::new(id, &arguments, result, self.is_of_allocator())
     }
 
     pub fn is_of_allocator(&self) -> bool {
@@ -40,15 +43,21 @@ impl Known {
 pub struct KnownFunctions(pub Vec<Known>);
 
 impl KnownFunctions {
-    /// Adds the function at `place`, unless it is known. New functions have ever greater places.
-    pub fn add(&mut self, place: usize, symbol: &str, signature: Option<&Signature>) {
-        if self.0.last().is_none_or(|last| last.place < place) {
-            self.0.push(Known {
-                place,
-                symbol: symbol.into(),
-                signature: signature.cloned(),
-                layout: None,
-            });
+    pub fn add_import(&mut self, place: usize, symbol: &str, signature: &Signature) {
+        let (symbol, signature) = (symbol.into(), Some(signature.clone()));
+        self.add(Known { place, symbol, signature, is_reentry_a_call: false, layout: None });
+    }
+
+    pub fn add_probe(&mut self, place: usize, probe: &Probe) {
+        let (symbol, signature) = (probe.symbol.clone(), probe.signature.clone());
+        let is_reentry_a_call = !probe.detour.loops_to_entry;
+        self.add(Known { place, symbol, signature, is_reentry_a_call, layout: None });
+    }
+
+    /// Adds the function, unless it is known. New functions have ever greater places.
+    fn add(&mut self, function: Known) {
+        if self.0.last().is_none_or(|last| last.place < function.place) {
+            self.0.push(function);
         }
     }
 
@@ -59,7 +68,10 @@ impl KnownFunctions {
     /// Tells the functions that are new their `ids`, which go by place.
     pub fn number(&mut self, ids: &[u32]) {
         for known in self.0.iter_mut().filter(|known| known.layout.is_none()) {
-            known.layout = ids.get(known.place).map(|&id| known.lay_out(id));
+            let Some(&id) = ids.get(known.place) else { continue };
+            let mut layout = known.lay_out(id);
+            layout.is_reentry_a_call = known.is_reentry_a_call;
+            known.layout = Some(Box::leak(Box::new(layout)));
         }
     }
 }

@@ -48,7 +48,7 @@ impl Probes {
                 continue;
             };
             for (probe, place, is_new) in patcher.adopt_probes(&object, plan) {
-                known.add(place, &probe.symbol, probe.signature.as_ref());
+                known.add_probe(place, probe);
                 places.push(place);
                 imports.extend((probe.purpose != Purpose::Probe).then(|| probe.symbol.clone()));
                 has_new |= is_new;

@@ -73,7 +73,7 @@ impl Provider for Imports {
             }
             let (place, is_new) = patcher.adopt_import(imported, signature.detail());
             has_new |= is_new;
-            self.known.add(place, &symbol, Some(&signature));
+            self.known.add_import(place, &symbol, &signature);
         }
         has_new
     }

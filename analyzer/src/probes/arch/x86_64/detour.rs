@@ -146,6 +146,7 @@ impl<'a> Planner<'a> {
             original: self.code.bytes(entry..jump_end.max(last.next_ip())).into(),
             padding,
             replaces_several: replaced.len() > 1,
+            loops_to_entry: self.survey.loops_to(entry),
             undo,
             moved: moved.code,
             displacements: moved.displacements,

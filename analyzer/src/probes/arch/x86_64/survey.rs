@@ -354,6 +354,11 @@ impl Survey {
         }
     }
 
+    /// Whether the function at `entry` jumps there itself.
+    pub fn loops_to(&self, entry: u64) -> bool {
+        self.index_at(entry).is_some_and(|index| self.stretches[index].loops_to_start)
+    }
+
     /// The code of the function that starts at `address`, if its calls may be diverted.
     pub fn body_at(&self, address: u64) -> Result<Range<u64>, Refusal> {
         let stretch = &self.stretches[self.index_at(address).ok_or(Refusal::UnknownCode)?];

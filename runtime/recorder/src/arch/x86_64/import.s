@@ -46,6 +46,15 @@
     mov rax, [rsp + \spare]
 .endm
 
+// Follows a comparison of two keys, and uses rax.
+.macro luge_leave_if_same_call
+    jne 98f
+    mov rax, [rsp - 112]
+    cmp byte ptr [rax + {layout_is_reentry_a_call}], 0
+    je 8f
+98:
+.endm
+
 // A *way* is a place where an owner's `Call` may lie, with the code that calls the function and finds that
 // `Call` again. The code is in an aligned block of 64 bytes, which starts with what finding it takes: the
 // table's offset from the block, and how far the hashed owner lies below the stack pointer.
@@ -222,7 +231,7 @@
     .cfi_def_cfa_offset 16
 
     // One function has jumped to another, and its call is still open at this S. If both are the same
-    // function, the first was only a PLT, or this is a loop.
+    // function, its layout says whether this is a new call.
 5:  lea rcx, [rip + 4b]
     cmp rax, rcx
     jae 52f
@@ -235,7 +244,7 @@
     add rcx, rax
     mov eax, [rsp - 120]
     cmp eax, [rcx + {call_key}]
-    je 8f
+    luge_leave_if_same_call
     mov rdx, [rcx + {call_owner}]
     lea rax, [rsp + 1]
     cmp rdx, rax
@@ -254,7 +263,7 @@
     mov rax, [rcx + {site_layout}]
     mov eax, [rax + {layout_key}]
     cmp eax, [rsp - 120]
-    je 8f
+    luge_leave_if_same_call
     mov rdx, [rcx + {site_owner_offset}]
     add rdx, rsp
     mov rax, [rcx + {site_caller}]
@@ -412,6 +421,6 @@
     jmp 41b
     .cfi_endproc
     .org {start} + {bytes}, 0xcc
-  .irp name, hash, claim_call, save_flags, restore_flags, way, describe_call, site_of_pad, describe_site_of_pad
+  .irp name, hash, claim_call, save_flags, restore_flags, leave_if_same_call, way, describe_call, site_of_pad, describe_site_of_pad
     .purgem luge_\name
   .endr

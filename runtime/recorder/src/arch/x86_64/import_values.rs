@@ -72,6 +72,9 @@ pub struct ImportLayout {
     pub(super) has_values: bool,
     pub(super) has_floats: bool,
     pub(super) is_of_allocator: bool,
+    /// Whether a jump back to the function, within one of its calls, is another call. Otherwise the jump is a loop,
+    /// or the second half of a call through a PLT.
+    pub is_reentry_a_call: bool,
     pub(super) result: ValueSource,
     /// The sources of the arguments. At least one unused source follows them, to end the list.
     pub(super) arguments: [ValueSource; MAX_VALUES + 1],
@@ -107,6 +110,7 @@ impl ImportLayout {
             has_values: false,
             has_floats: false,
             is_of_allocator: false,
+            is_reentry_a_call: false,
             result: NONE,
             arguments: [NONE; MAX_VALUES + 1],
         }
@@ -163,6 +167,7 @@ impl ImportLayout {
             has_values: true,
             has_floats: argument_types.iter().copied().any(is_float),
             is_of_allocator,
+            is_reentry_a_call: false,
             result,
             arguments,
         }

@@ -318,6 +318,7 @@ pub(super) unsafe extern "C" fn divert() {
         layout_key = const offset_of!(ImportLayout, key),
         layout_has_values = const offset_of!(ImportLayout, has_values),
         layout_has_floats = const offset_of!(ImportLayout, has_floats),
+        layout_is_reentry_a_call = const offset_of!(ImportLayout, is_reentry_a_call),
         layout_is_of_allocator = const offset_of!(ImportLayout, is_of_allocator),
 
         calls = sym CALLS,

@@ -32,8 +32,15 @@ fn probe_all(folder: &Path, command: &[&str]) -> Report {
     report(&folder.join("trace.luge"))
 }
 
+#[derive(Default)]
+struct Calls {
+    all: u64,
+    /// Callgrind also takes each turn of a loop that begins at a function's entry for one of these.
+    by_itself: u64,
+}
+
 /// How often callgrind saw each function called.
-fn callgrind(folder: &Path, command: &[&str]) -> BTreeMap<String, u64> {
+fn callgrind(folder: &Path, command: &[&str]) -> BTreeMap<String, Calls> {
     let options = [
         "--tool=callgrind",
         "--callgrind-out-file=counts",
@@ -46,33 +53,41 @@ fn callgrind(folder: &Path, command: &[&str]) -> BTreeMap<String, u64> {
         .args(command)
         .env("PYTHONHASHSEED", "1")
         .succeeds();
-    let (mut counts, mut callee) = (BTreeMap::new(), "");
+    let (mut counts, mut caller, mut callee) = (BTreeMap::<String, Calls>::new(), "", "");
     let text = std::fs::read_to_string(folder.join("counts")).unwrap();
     for line in text.lines() {
+        caller = line.strip_prefix("fn=").unwrap_or(caller);
         callee = line.strip_prefix("cfn=").unwrap_or(callee);
         if let Some(calls) = line.strip_prefix("calls=") {
-            *counts.entry(callee.to_owned()).or_default() +=
-                calls.split(' ').next().unwrap().parse::<u64>().unwrap();
+            let calls: u64 = calls.split(' ').next().unwrap().parse().unwrap();
+            let of_callee = counts.entry(callee.to_owned()).or_default();
+            of_callee.all += calls;
+            of_callee.by_itself += if caller == callee { calls } else { 0 };
         }
     }
     counts
 }
 
 /// Asserts that luge and callgrind agree on all functions that start with one of `prefixes`, and that those are many.
-fn assert_counts(command: &[&str], prefixes: &[&str], least: usize) {
+/// The exceptions are the functions whose `loops` begin at their entries.
+fn assert_counts(command: &[&str], prefixes: &[&str], least: usize, loops: &[&str]) {
     let folder = tempfile::tempdir().unwrap();
     let (report, expected) = (probe_all(folder.path(), command), callgrind(folder.path(), command));
-    let (mut compared, mut different) = (0, Vec::new());
+    let (mut compared, mut looping, mut different) = (0, Vec::new(), Vec::new());
     for (name, calls) in report
         .calls()
         .into_iter()
         .filter(|(name, _)| prefixes.iter().any(|it| name.starts_with(it)))
     {
-        if let Some(&theirs) = expected.get(name) {
-            compared += 1;
-            different.extend((theirs != calls).then_some((name, calls, theirs)));
+        let Some(theirs) = expected.get(name) else { continue };
+        compared += 1;
+        if (theirs.all - theirs.by_itself..theirs.all).contains(&calls) {
+            looping.push(name);
+        } else if theirs.all != calls {
+            different.push((name, calls, theirs.all));
         }
     }
+    assert_eq!(looping, loops);
     assert!(compared >= least && different.is_empty(), "of {compared}: {different:?}");
 }
 
@@ -85,13 +100,14 @@ fn python_gives_the_same_results_and_callgrinds_counts() {
         &["/usr/bin/python3", "-ISc", PYTHON_COUNTED],
         &["PyFloat", "PyNumber", "_PyEval", "PyList_S", "PyGen"],
         10,
+        &[],
     );
 }
 
 #[test]
 #[ignore = "interop: needs sqlite3 and valgrind"]
 fn sqlite_gives_the_same_results_and_callgrinds_counts() {
-    assert_counts(&["sqlite3", ":memory:", SQL], &["sqlite3"], 300);
+    assert_counts(&["sqlite3", ":memory:", SQL], &["sqlite3"], 300, &["sqlite3WhereSplit"]);
 }
 
 #[test]
@@ -108,6 +124,7 @@ fn ripgrep_gives_the_same_results_and_callgrinds_counts() {
         &[&search[..], &["--sort=path"]].concat(),
         &["grep_", "ignore::", "regex_", "rg::"],
         100,
+        &[],
     );
 }
 

@@ -34,6 +34,8 @@ FUNCTION(only_returns, "ret\n.p2align 4");
 FUNCTION(reentered, "sub $1, %rdi\njnz 3f\nret");
 __asm__(".p2align 4\n.cfi_startproc\n3: jmp reentered\n.cfi_endproc");
 FUNCTION(loops_to_entry, "4: {disp32} lea -1(%rdi), %rdi\ntest %rdi, %rdi\njnz 4b\nret");
+FUNCTION(loops_and_reenters, "5: {disp32} lea -1(%rdi), %rdi\ntest $1, %dil\njnz 5b\njmp jumps_back");
+FUNCTION(jumps_back, "test %rdi, %rdi\njnz loops_and_reenters\nret");
 long call_oddly(long), entered_sideways(long), enter_sideways(long), starts_with_call(void);
 void only_returns(void), reentered(long), loops_to_entry(long);
 

@@ -57,7 +57,7 @@ pub fn stress(luge: &dyn Fn(&[&str]) -> Command, rounds: usize) {
         let pid = running.pid();
         let start = ["start", "-p", &pid, "--attach", "--probe", "*", "--budget", "100"];
         let began = Instant::now();
-        if round / THREADS.len() % 2 == 0 {
+        if (round / THREADS.len()).is_multiple_of(2) {
             luge(&start).succeeds();
             usual = began.elapsed();
         } else {

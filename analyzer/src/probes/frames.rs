@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrame, EndianSlice, FrameDescriptionEntry, LittleEndian,
-    Register, RegisterRule, UnwindContext, UnwindSection, UnwindTableRow, X86_64,
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, EndianSlice, Evaluation, EvaluationResult,
+    FrameDescriptionEntry, LittleEndian, Register, RegisterRule, UnwindContext, UnwindExpression,
+    UnwindSection, UnwindTableRow, Value, X86_64,
 };
 
 use super::object_code::ObjectCode;
@@ -12,6 +13,7 @@ use super::object_code::ObjectCode;
 const STACK_POINTER: Register = X86_64::RSP;
 const FRAME_POINTER: Register = X86_64::RBP;
 const RETURN_ADDRESS: Register = X86_64::RA;
+const MOST_OPERATIONS: u32 = 1000;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 pub type Description<'a> = FrameDescriptionEntry<Bytes<'a>>;
@@ -120,9 +122,42 @@ impl ObjectCode {
                 &mut context,
                 address,
             );
-            let caller = row.ok().and_then(|row| caller(row, registers, read));
+            let caller = row.ok().and_then(|row| {
+                let encoding = description.cie().encoding();
+                let evaluate = |it: &UnwindExpression<usize>| {
+                    evaluate(it.get(&frames.table).ok()?.evaluation(encoding), registers, read)
+                };
+                caller(row, registers, read, &evaluate)
+            });
             (description.initial_address(), caller.unwrap_or(Caller::Unknown))
         }
+    }
+}
+
+/// The value of a DWARF expression that uses only `registers` and memory, as those of a probed call's frame do.
+fn evaluate(
+    mut evaluation: Evaluation<Bytes>,
+    registers: Registers,
+    read: &dyn Fn(u64) -> Option<u64>,
+) -> Option<u64> {
+    evaluation.set_max_iterations(MOST_OPERATIONS);
+    let mut state = evaluation.evaluate();
+    loop {
+        state = match state.ok()? {
+            EvaluationResult::Complete => return evaluation.value_result()?.to_u64(u64::MAX).ok(),
+            EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. } => {
+                let value = read(address)? & u64::MAX >> (64 - 8 * size);
+                evaluation.resume_with_memory(Value::Generic(value))
+            }
+            EvaluationResult::RequiresRegister { register, .. } => {
+                evaluation.resume_with_register(Value::Generic(match register {
+                    STACK_POINTER => registers.stack_pointer,
+                    RETURN_ADDRESS => registers.instruction,
+                    _ => return None,
+                }))
+            }
+            _ => return None,
+        };
     }
 }
 
@@ -130,7 +165,15 @@ fn caller(
     row: &UnwindTableRow<usize>,
     registers: Registers,
     read: &dyn Fn(u64) -> Option<u64>,
+    evaluate: &dyn Fn(&UnwindExpression<usize>) -> Option<u64>,
 ) -> Option<Caller> {
+    // The frame of a probed call takes no stack, and its return address lies in a table.
+    if let (Some(RegisterRule::ValExpression(stack)), Some(RegisterRule::Expression(slot))) =
+        (row.register(STACK_POINTER), row.register(RETURN_ADDRESS))
+    {
+        let (stack_pointer, instruction) = (evaluate(&stack)?, read(evaluate(&slot)?)?);
+        return Some(Caller::Function(Registers { instruction, stack_pointer, ..registers }));
+    }
     let stack_pointer = match *row.cfa() {
         CfaRule::RegisterAndOffset { register: STACK_POINTER, offset } => {
             registers.stack_pointer.wrapping_add_signed(offset)

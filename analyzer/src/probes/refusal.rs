@@ -17,6 +17,9 @@ pub enum Refusal {
     UnknownCode,
     UsesReturnAddress,
     NoRoom,
+    LoopsAndReenters,
+    /// Only a live process is refused for this.
+    OtherThreads,
 }
 
 impl Refusal {
@@ -34,6 +37,9 @@ impl Refusal {
             Self::UnknownCode => "its code cannot be decoded".into(),
             Self::UsesReturnAddress => "it returns twice, or depends on who calls it".into(),
             Self::NoRoom => "its first instructions leave no safe room for a jump".into(),
+            Self::LoopsAndReenters => "a turn of its loop cannot be told from a new call".into(),
+            Self::OtherThreads => "its first instructions cannot be changed while other threads run, only from the start \
+                                   with `luge record -- PROGRAM`".into(),
         }
     }
 }

@@ -82,6 +82,15 @@ impl ProbeRequest {
         !self.probes.is_empty()
     }
 
+    /// The detour of the function at `index`, if the process can apply it.
+    fn detour_of<'a>(&self, file: &'a ProbedFile, index: usize) -> Result<&'a Detour, Refusal> {
+        match &file.detours()[index] {
+            Ok(detour) if self.is_live && !detour.is_live() => Err(Refusal::OtherThreads),
+            Ok(detour) => Ok(detour),
+            Err(refusal) => Err(*refusal),
+        }
+    }
+
     /// Adds what `glob` matches. Returns why that is nothing, or else an empty text.
     fn choose_named(
         &self,
@@ -94,7 +103,7 @@ impl ProbeRequest {
         for (LoadedFile { file, .. }, probes) in files.iter().zip(&mut chosen.probes) {
             for (index, function) in file.functions().iter().enumerate() {
                 let Some(name) = function.name_for(glob) else { continue };
-                match &file.detours()[index] {
+                match self.detour_of(file, index) {
                     Ok(detour) => {
                         // A function of the program's own may have the name of one in the C library.
                         let exported = function
@@ -119,7 +128,7 @@ impl ProbeRequest {
                         ));
                         chosen
                             .refused
-                            .entry(*refusal)
+                            .entry(refusal)
                             .or_default()
                             .extend(wanted.takes(name).then(|| name.clone()));
                     }
@@ -129,18 +138,16 @@ impl ProbeRequest {
         if is_any_taken {
             return String::new();
         }
+        let mut chosen_late = files.iter().flat_map(|it| &it.file.code.chosen_at_run_time);
+        if chosen_late.any(|symbol| glob.matches_text(symbol)) {
+            return format!(
+                "the code of `{}` is chosen at run time, so use `--import`",
+                asked.glob
+            );
+        }
         refused.unwrap_or_else(|| {
-            if files
-                .iter()
-                .flat_map(|it| &it.file.code.chosen_at_run_time)
-                .any(|symbol| glob.matches_text(symbol))
-            {
-                return format!(
-                    "the code of `{}` is chosen at run time, so use `--import`",
-                    asked.glob
-                );
-            }
-            let names = files.iter().flat_map(|it| it.file.functions()).map(|it| it.name.as_str());
+            let others = files.iter().filter(|it| !it.file.code.is_luges_library());
+            let names = others.flat_map(|it| it.file.functions()).map(|it| it.name.as_str());
             let remedy =
                 "An inlined function has no symbol, and a stripped file needs its debug file";
             format!("{}. {remedy}", glob.explain_miss(names).trim_end_matches('.'))
@@ -152,11 +159,11 @@ impl ProbeRequest {
         for (LoadedFile { file, .. }, probes) in
             files.iter().zip(&mut chosen.probes).filter(|it| it.0.is_program)
         {
-            for (function, detour) in file.functions().iter().zip(file.detours()) {
-                match detour {
+            for (index, function) in file.functions().iter().enumerate() {
+                match self.detour_of(file, index) {
                     Ok(detour) => _ = probes.insert(function.address, probe(function, detour)),
                     Err(refusal) if wanted.takes(&function.name) => {
-                        chosen.refused.entry(*refusal).or_default().push(function.name.clone());
+                        chosen.refused.entry(refusal).or_default().push(function.name.clone());
                     }
                     Err(_) => {}
                 }
@@ -176,9 +183,7 @@ impl ProbeRequest {
     /// The probe of the function at `address`, if the process can apply it.
     fn usable_probe(&self, file: &ProbedFile, address: u64) -> Option<Probe> {
         let index = file.functions().binary_search_by_key(&address, |it| it.address).ok()?;
-        let detour =
-            file.detours()[index].as_ref().ok().filter(|it| it.is_live() || !self.is_live)?;
-        Some(probe(&file.functions()[index], detour))
+        Some(probe(&file.functions()[index], self.detour_of(file, index).ok()?))
     }
 
     /// Probes the definitions of imports. The process redirects the slots of any that gets no probe.

@@ -76,7 +76,7 @@ impl SourceFolders {
         };
         let names = trace.names();
         let own = own_name(&names.functions[function]);
-        let word = words(&own).next();
+        let word = words(own).next();
         let has_chosen_name =
             names.symbols().iter().any(|it| it.function == function && it.has_chosen_name);
         let line = source.line as usize;

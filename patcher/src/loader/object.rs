@@ -108,6 +108,16 @@ impl Object {
     /// Notes that the object has XRay sleds. The demangler is looked up now because that takes the
     /// loader's lock, which must not be waited for while the sleds are read.
     pub(crate) fn mark_as_xray(&mut self) {
+        // An object whose file has gone may have sleds, unless it is the copy of the runtime that `--attach` made.
+        if self
+            .path
+            .to_bytes()
+            .rsplit(|&byte| byte == b'/')
+            .next()
+            .is_some_and(|name| name.starts_with(b"libluge-"))
+        {
+            return;
+        }
         let library = if self.is_permanent { c"" } else { &self.path };
         self.xray_demangler = Some(Demangler::of_library(library));
     }

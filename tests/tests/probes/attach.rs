@@ -1,5 +1,6 @@
 //! `--attach`, and probes in a live process.
 
+use std::io::Write;
 use std::os::unix::fs::FileExt;
 
 use luge_tests::attaching::{assert_unharmed, program, stress};
@@ -76,7 +77,12 @@ fn another_users_process_is_reached_by_root_alone() {
     let running = Running::ready(tool("setpriv").args(as_nobody).arg(&program.path).arg("nap"));
     luge(program.folder(), &["record", "--attach", "--for", "200ms", "-p", &running.pid()])
         .succeeds();
-    assert!(program.report("trace.luge").calls()["nap"] > 0);
+    let report = program.report("trace.luge");
+    assert!(
+        report.calls()["nap"] > 0 && !report.0.to_string().contains("libluge-"),
+        "{}",
+        report.0
+    );
     assert_unharmed(running);
 
     let running = Running::ready(&mut program.command(&["nap"]));
@@ -121,4 +127,35 @@ fn each_refusal_names_its_cause() {
             .contains("tracing stop")
     {}
     refuses(&running, "a debugger");
+}
+
+fn fragile() -> Built {
+    Built::by_script("fragile", "cc -O2 -std=c2x -pthread $P/fragile.c -o fragile")
+}
+
+#[test]
+#[ignore = "interop: needs the right to `ptrace`"]
+fn attaching_loses_no_signal_cuts_no_write_short_and_leaves_no_child_a_lock() {
+    let program = fragile();
+    let refusals = [("write", "not reading or writing"), ("filter", "seccomp")];
+    for (mode, refusal) in [("signal", ""); 3].into_iter().chain([("fork", ""); 20]).chain(refusals)
+    {
+        let running = Running::ready(&mut program.command(&[mode]));
+        let ended = luge(program.folder(), &["status", "--attach", "-p", &running.pid()]).run();
+        // The writer may happen to be found between two writes.
+        assert!(ended.stderr.contains(refusal) || mode == "write", "{ended}");
+        assert!(ended.status == Some(0) || !refusal.is_empty(), "{ended}");
+        assert_unharmed(running);
+    }
+}
+
+#[test]
+#[ignore = "interop: needs the right to `ptrace`"]
+fn a_worker_that_was_forked_inside_a_probed_call_can_be_attached_to() {
+    let program = fragile();
+    let mut running = Running::ready(&mut program.command(&["workers"]));
+    luge(program.folder(), &["start", "--attach", "-p", &running.pid()]).succeeds();
+    writeln!(running.0.stdin.as_ref().unwrap()).unwrap();
+    luge(program.folder(), &["status", "--attach", "-p", running.line().trim()]).succeeds();
+    assert_unharmed(running);
 }

@@ -61,6 +61,7 @@ fn what_is_not_safe_to_probe_is_listed_and_counted_with_its_reason() {
             .iter()
             .all(|name| refused(name).contains("no safe room"))
     );
+    assert!(refused("loops_and_reenters").contains("a turn of its loop"));
     assert_eq!(refused("choose"), "probed");
     let warnings = record(&program, &[]).1.0["warnings"].to_string();
     assert!(warnings.contains("3 functions (`jumps_to_dlsym`, "), "{warnings}");
@@ -79,6 +80,7 @@ fn described_arguments_reach_trees_and_queries() {
     report.assert_calls(&[("described", 1000)]);
     let query = r#"return:described /args.text == "a"/ { @most = max(args.number); @sum = sum(retval - args.number); }"#;
     let of_trace = luge(program.folder(), &["query", "--json", query, "trace.luge"]).succeeds();
+    assert!(!of_trace.to_string().contains("short calls"), "{of_trace}");
     let launched =
         luge(program.folder(), &["query", "--json", "--probe", probe, query, "--", "./probed"])
             .succeeds();

@@ -203,7 +203,7 @@ fn warn_of_gaps(
         let short = report.functions.iter().filter(|it| functions.contains(&it.name));
         // The health has the warning of counted calls.
         client.is_complete &= short.clone().all(|it| it.counted_calls == 0);
-        let short = short.map(|it| it.short_calls).fold(0, u64::saturating_add);
+        let short = short.map(|it| it.dropped_calls).fold(0, u64::saturating_add);
         if short > 0 || is_unknown {
             client.is_complete = false;
             let count = if is_unknown { "some".into() } else { text::count(short) };

@@ -121,6 +121,9 @@ pub struct FunctionReport {
     pub calls: u64,
     /// How many of those calls were short.
     pub short_calls: u64,
+    /// Those of the short calls that are not stored all the same, as an import's are.
+    #[serde(skip)]
+    pub(crate) dropped_calls: u64,
     /// How many of those calls were counted without the clock. Unless this is zero, the times are from samples,
     /// and the percentiles are estimates from the other calls.
     #[serde(default)]
@@ -410,6 +413,7 @@ impl FunctionReport {
             calls: timed.saturating_add(counted_calls),
             counted_calls,
             short_calls: short,
+            dropped_calls: short.saturating_sub(moved),
             is_partial: sums.is_partial,
             missing_calls: long.saturating_sub(stored),
             guessed_calls: sums.guessed,

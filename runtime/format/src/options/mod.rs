@@ -121,7 +121,7 @@ mod tests {
         let text = "mode=flight output='my file.luge' trigger='<a>::b > 2ms' snapshot_dir=d keep=3 cooldown=0 \
                     budget=0.5% proc_mem listen label=a=b=c only=app::* only=\"<a as b>::c\" append\r\n\
                     skip=*::len min-duration=1.5μs buffer=1MiB max_size=2GB on_full=wait\rnotify=/s\r \
-                    switches no_waits all_wakers timing=all import='f(a: u8)' query=q ring_file=r crash_dump=c dump_signal=SIGUSR2 copy='N*:warn > a:b'";
+                    switches no_waits all_wakers timing=all import='f(a: u8)' probe=g* plans=2 query=q ring_file=r crash_dump=c dump_signal=SIGUSR2 copy='N*:warn > a:b'";
         let options = Options::parse(text).unwrap();
         let expected = Options {
             mode: Some(Mode::Flight),
@@ -130,6 +130,8 @@ mod tests {
             only: vec!["app::*".into(), "<a as b>::c".into()],
             skip: vec!["*::len".into()],
             imports: vec![Import::parse("f(a: u8)").unwrap()],
+            probes: vec![Import::parse("g*").unwrap()],
+            plans: Some(2),
             switches: true,
             no_waits: true,
             all_wakers: true,

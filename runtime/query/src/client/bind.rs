@@ -150,7 +150,7 @@ impl Program {
         );
         let advice = match function.value_positions().any(|(name, _)| name == value.name) {
             true => " at its entry; use `return:`".into(),
-            false if known.is_empty() => "; name it in the attribute's `args` or `ret`".into(),
+            false if known.is_empty() => "; name it in the attribute's `args` or `ret`, or describe it to `--probe` or `--import`".into(),
             false => suggest(&value.name, known.iter().map(String::as_str)),
         };
         error_at(&value.span, format!("`{}` does not have `{}`{advice}", function.name, value.name))

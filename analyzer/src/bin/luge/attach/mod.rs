@@ -1,6 +1,6 @@
 //! `--attach`: loads the runtime into a process that has none, and has it listen.
 //!
-//! One thread is stopped, for about a tenth of a millisecond, and no other is touched. A helper process does that, in a
+//! One thread is stopped for a moment, and no other is touched. A helper process does that, in a
 //! session of its own, so that killing the command cannot leave the thread half way.
 
 #[cfg(target_arch = "x86_64")]

@@ -54,14 +54,23 @@ pub fn refuse_shadow_stack(pid: u32) -> Result {
 
 /// A filter may kill for any system call, and cannot be read. One that luge runs under too, as a container's, is known
 /// to allow what luge needs.
-fn has_unknown_filter(pid: u32, status: &Status) -> io::Result<bool> {
+fn has_unknown_filter(pid: u32) -> io::Result<bool> {
     let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
-    let (own, filters) = (Status::of("self")?, status.field("Seccomp_filters"));
-    let is_shared = !filters.is_empty()
-        && [filters, status.field("Seccomp")]
-            == [own.field("Seccomp_filters"), own.field("Seccomp")]
-        && namespace("self") == namespace(&pid.to_string());
-    Ok(!matches!(status.field("Seccomp"), "" | "0") && !is_shared)
+    let own = Status::of("self")?;
+    let is_beside = namespace("self") == namespace(&pid.to_string());
+    // Each thread has filters of its own.
+    for folder in std::fs::read_dir(format!("/proc/{pid}/task"))?.flatten() {
+        let Ok(thread) = Status::of(format!("{pid}/task/{}", folder.file_name().display())) else {
+            continue;
+        };
+        let (mode, filters) = (thread.field("Seccomp"), thread.field("Seccomp_filters"));
+        let is_same = [mode, filters] == [own.field("Seccomp"), own.field("Seccomp_filters")];
+        let is_shared = is_beside && is_same && !filters.is_empty();
+        if !matches!(mode, "" | "0") && !is_shared {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn cause(pid: u32, status: &Status, cache: &FileCache) -> Result<Vec<LoadedFile>> {
@@ -101,7 +110,7 @@ fn cause(pid: u32, status: &Status, cache: &FileCache) -> Result<Vec<LoadedFile>
         Some(_) if !exports("gnu_get_libc_version") => {
             "the file of its C library has been replaced, or cannot be read. Use `sudo`, or restart it"
         }
-        Some(_) if has_unknown_filter(pid, status)? => {
+        Some(_) if has_unknown_filter(pid)? => {
             "it has a seccomp filter, which might kill it for what the runtime does. Run luge under the same filter, as \
              in its container, or start it with `LD_PRELOAD=libluge.so LUGE_OPTIONS=listen`"
         }

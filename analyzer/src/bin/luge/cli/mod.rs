@@ -198,7 +198,7 @@ pub struct Record {
     #[arg(
         value_name = "CMD",
         required_unless_present = "Target",
-        conflicts_with = "Target",
+        conflicts_with_all = ["Target", "attach"],
         trailing_var_arg = true
     )]
     pub command: Vec<OsString>,

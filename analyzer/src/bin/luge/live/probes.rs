@@ -54,11 +54,7 @@ fn send(target: &Target, pid: u32, request: &ProbeRequest, is_implied: bool) -> 
     if let Some(program) = files.iter().find(|it| it.is_program && is_implied)
         && let Some(why) = program.file.why_nothing()
     {
-        return Err(format!(
-            "`{}` {why}. `--probe` and `--import` reach its libraries",
-            program.path
-        )
-        .into());
+        return Err(format!("`{}` {why}", program.path).into());
     }
     attach::refuse_shadow_stack(pid)?;
     let mut plans = tempfile::tempfile()?;

@@ -4,13 +4,26 @@ use std::io;
 
 use libc::{c_long, pid_t, user_regs_struct};
 
+const GET_SIGNAL_MASK: u32 = 0x420a;
+const SET_SIGNAL_MASK: u32 = 0x420b;
+const SYSTEM_CALL_TRAP: i32 = libc::SIGTRAP | 0x80;
+
+/// Why a thread has stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Asked,
+    SystemCall,
+    /// The thread was about to take this signal, which it must still get.
+    Signal(i32),
+    /// Such as a stop of the whole process.
+    Other,
+    Ended,
+}
+
 /// The thread goes on when this is dropped.
 pub struct Stopped {
     tid: pid_t,
-    /// The signal that the thread was about to take, which it must still get.
-    signal: i32,
-    /// Whether the thread has stopped only because it was asked to.
-    pub is_undisturbed: bool,
+    pub cause: Cause,
 }
 
 fn request(kind: u32, tid: pid_t, address: u64, data: u64) -> io::Result<()> {
@@ -27,22 +40,56 @@ fn request(kind: u32, tid: pid_t, address: u64, data: u64) -> io::Result<()> {
 impl Stopped {
     /// Stops thread `tid`. `None` if it has ended instead.
     pub fn stop(tid: u32) -> io::Result<Option<Self>> {
-        let (tid, mut status) = (tid.cast_signed(), 0);
-        match request(libc::PTRACE_SEIZE as u32, tid, 0, 0) {
+        let tid = tid.cast_signed();
+        match request(libc::PTRACE_SEIZE as u32, tid, 0, libc::PTRACE_O_TRACESYSGOOD as u64) {
             Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => return Ok(None),
             seized => seized?,
         }
         // This fails only if the thread is ending, which the wait shows.
         let _ = request(libc::PTRACE_INTERRUPT as u32, tid, 0, 0);
+        let mut thread = Self { tid, cause: Cause::Other };
+        thread.wait();
+        Ok((thread.cause != Cause::Ended).then_some(thread))
+    }
+
+    fn wait(&mut self) {
+        let mut status = 0;
         // SAFETY: the pointer is to a local.
-        if unsafe { libc::waitpid(tid, &raw mut status, libc::__WALL) } != tid
-            || !libc::WIFSTOPPED(status)
-        {
-            return Ok(None);
-        }
+        let waited = unsafe { libc::waitpid(self.tid, &raw mut status, libc::__WALL) };
         let (signal, is_event) = (libc::WSTOPSIG(status), status >> 16 != 0);
-        let is_undisturbed = is_event && signal == libc::SIGTRAP;
-        Ok(Some(Self { tid, signal: if is_event { 0 } else { signal }, is_undisturbed }))
+        self.cause = match signal {
+            _ if waited != self.tid || !libc::WIFSTOPPED(status) => Cause::Ended,
+            libc::SIGTRAP if is_event => Cause::Asked,
+            _ if is_event => Cause::Other,
+            SYSTEM_CALL_TRAP => Cause::SystemCall,
+            signal => Cause::Signal(signal),
+        };
+    }
+
+    /// Lets the thread run until it enters or leaves a system call, or stops for another cause.
+    pub fn run_to_system_call(&mut self) -> io::Result<()> {
+        request(libc::PTRACE_SYSCALL as u32, self.tid, 0, 0)?;
+        self.wait();
+        Ok(())
+    }
+
+    /// Lets the thread finish its system call, and stops it where the kernel then looks for signals.
+    pub fn finish_system_call(&mut self) -> io::Result<()> {
+        request(libc::PTRACE_INTERRUPT as u32, self.tid, 0, 0)?;
+        request(libc::PTRACE_CONT as u32, self.tid, 0, 0)?;
+        self.wait();
+        Ok(())
+    }
+
+    /// The signals that the thread blocks. In a call such as `ppoll`, Linux 5.1 and later give those from before it.
+    pub fn signal_mask(&self) -> io::Result<u64> {
+        let mut mask = 0u64;
+        request(GET_SIGNAL_MASK, self.tid, 8, (&raw mut mask).expose_provenance() as u64)?;
+        Ok(mask)
+    }
+
+    pub fn set_signal_mask(&self, mask: u64) -> io::Result<()> {
+        request(SET_SIGNAL_MASK, self.tid, 8, (&raw const mask).expose_provenance() as u64)
     }
 
     pub fn registers(&self) -> io::Result<user_regs_struct> {
@@ -87,6 +134,7 @@ impl Stopped {
 impl Drop for Stopped {
     #[allow(clippy::unnecessary_cast, reason = "the type of a request differs between C libraries")]
     fn drop(&mut self) {
-        let _ = request(libc::PTRACE_DETACH as u32, self.tid, 0, self.signal as u64);
+        let signal = if let Cause::Signal(signal) = self.cause { signal } else { 0 };
+        let _ = request(libc::PTRACE_DETACH as u32, self.tid, 0, signal as u64);
     }
 }

@@ -359,6 +359,20 @@ impl Survey {
         self.index_at(entry).is_some_and(|index| self.stretches[index].loops_to_start)
     }
 
+    /// Whether a chain of tail calls leads from the function `start` back to its entry.
+    fn is_jumped_back_to(&self, start: &Stretch) -> bool {
+        let (mut due, mut seen) = (start.jumps.clone(), BTreeSet::new());
+        while let Some(target) = due.pop() {
+            if target == start.range.start {
+                return true;
+            }
+            if let Some(index) = self.index_at(target).filter(|&index| seen.insert(index)) {
+                due.extend(&self.stretches[index].jumps);
+            }
+        }
+        false
+    }
+
     /// The code of the function that starts at `address`, if its calls may be diverted.
     pub fn body_at(&self, address: u64) -> Result<Range<u64>, Refusal> {
         let stretch = &self.stretches[self.index_at(address).ok_or(Refusal::UnknownCode)?];
@@ -373,6 +387,8 @@ impl Survey {
         } else if stretch.loops_to_start && stretch.uses_red_zone {
             // A stub would overwrite what the loop keeps below the stack pointer.
             Err(Refusal::NoRoom)
+        } else if stretch.loops_to_start && self.is_jumped_back_to(stretch) {
+            Err(Refusal::LoopsAndReenters)
         } else {
             Ok(stretch.range.clone())
         }

@@ -1,26 +1,29 @@
 //! Sends one thread of a process through the code in `loader.s`.
 
+mod choice;
 mod safe_point;
 mod waits;
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use libc::user_regs_struct;
 use luge_analyzer::probes::LoadedFile;
+use zerocopy::IntoBytes;
 
+use self::choice::{Choice, threads};
 use self::safe_point::SafePoints;
-use self::waits::{Activity, Interruption};
+use self::waits::Interruption;
 use crate::Result;
-use crate::sys::loader::{self, FAILURE_MARK, FUNCTIONS};
-use crate::sys::ptrace::Stopped;
+use crate::sys::loader::{self, BLOCKED_SIGNALS, FUNCTIONS, LAST_CALL, MARK};
+use crate::sys::ptrace::{Cause, Stopped};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// A wait whose timeout would start again is interrupted only if no other thread has served for this long.
-const PATIENCE: Duration = Duration::from_millis(300);
+/// A program's only thread is held for at most this long while the runtime loads.
+const LONGEST_HOLD: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_micros(500);
 const RED_ZONE_BYTES: u64 = 128;
 /// The loader and `pthread_create` need less stack than this.
@@ -75,9 +78,14 @@ impl Loader {
         Ok(Self { address, code })
     }
 
-    /// Stops thread `tid`, and sends it to the loader if it is at a safe point. Returns whether it was.
-    fn try_thread(&self, tid: u32, safe_points: &SafePoints, memory: &File) -> Result<bool> {
-        let Some(thread) = Stopped::stop(tid)? else { return Ok(false) };
+    /// Stops thread `tid`, and sends it through the loader if it is at a safe point. Returns it, if it was.
+    fn try_thread(
+        &self,
+        tid: u32,
+        safe_points: &SafePoints,
+        memory: &File,
+    ) -> Result<Option<Stopped>> {
+        let Some(mut thread) = Stopped::stop(tid)? else { return Ok(None) };
         let mut registers = thread.registers()?;
         let interruption = Interruption::of(&registers);
         if interruption.has_failed() {
@@ -91,23 +99,49 @@ impl Loader {
         // The second word of `struct rseq` is set inside a critical section, which the kernel must be left to abort.
         let is_in_sequence =
             thread.restartable_sequences().is_some_and(|it| read(it + 8) != Some(0));
-        if !thread.is_undisturbed
-            || is_in_sequence
-            || !safe_points.has(&registers, interruption, &read)
-        {
-            return Ok(false);
+        let is_safe = thread.cause == Cause::Asked
+            && !is_in_sequence
+            && safe_points.has(&registers, interruption, &read)
+            && has_stack(tid, registers.rsp);
+        if !is_safe {
+            return Ok(None);
         }
-        if !has_stack(tid, registers.rsp) {
-            return Ok(false);
-        }
-        waits::rewind(&mut registers);
-        registers.rsp -= RED_ZONE_BYTES + 8;
-        thread.write(self.address, &self.code)?;
-        thread.write(registers.rsp, &registers.rip.to_ne_bytes())?;
-        // Until this step, the thread would go on as if nothing had happened.
-        thread.set_registers(&libc::user_regs_struct { rip: self.address, ..registers })?;
-        Ok(true)
+        self.send(&thread, registers)?;
+        put_back(&mut thread, &registers)?;
+        Ok(Some(thread))
     }
+
+    /// Each step leaves the thread able to go on unharmed, should this process die.
+    fn send(&self, thread: &Stopped, mut registers: user_regs_struct) -> Result {
+        waits::rewind(&mut registers);
+        let pushed = [registers.rip, thread.signal_mask()?];
+        registers.rsp -= RED_ZONE_BYTES + size_of_val(&pushed) as u64;
+        thread.write(self.address, &self.code)?;
+        thread.write(registers.rsp, pushed.as_bytes())?;
+        thread.set_registers(&user_regs_struct { rip: self.address, ..registers })?;
+        Ok(thread.set_signal_mask(BLOCKED_SIGNALS)?)
+    }
+}
+
+/// Follows `thread` to the loader's end, and gives it the `registers` of its first stop. The kernel then decides
+/// whether a signal that has come meanwhile ends the thread's wait, which the loader's own way back cannot do.
+fn put_back(thread: &mut Stopped, registers: &user_regs_struct) -> Result {
+    let own_mask = loop {
+        thread.run_to_system_call()?;
+        if thread.cause != Cause::SystemCall {
+            return Ok(());
+        }
+        let call = thread.registers()?;
+        if call.orig_rax.cast_signed() == LAST_CALL && call.rsi == MARK {
+            break call.rdi;
+        }
+    };
+    thread.finish_system_call()?;
+    if thread.cause == Cause::Asked {
+        thread.set_signal_mask(own_mask)?;
+        thread.set_registers(registers)?;
+    }
+    Ok(())
 }
 
 /// Whether thread `tid` has room for the loader below `stack_pointer`. The first thread's stack grows by itself.
@@ -123,52 +157,34 @@ fn has_stack(tid: u32, stack_pointer: u64) -> bool {
     })
 }
 
-/// Each thread of process `pid`, with the text of its `/proc/PID/task/TID/syscall`.
-fn threads(pid: u32) -> Result<Vec<(u32, String)>> {
-    let folders = std::fs::read_dir(format!("/proc/{pid}/task")).map_err(|_| "it has ended")?;
-    let with_call = |folder: std::fs::DirEntry| {
-        Some((
-            folder.file_name().to_str()?.parse().ok()?,
-            std::fs::read_to_string(folder.path().join("syscall")).ok()?,
-        ))
-    };
-    Ok(folders.flatten().filter_map(with_call).collect())
-}
-
-fn send_a_thread(pid: u32, files: &[LoadedFile], loader: &Loader, memory: &File) -> Result {
-    let (safe_points, began) = (SafePoints::new(files), Instant::now());
-    // A thread that is still in the same wait need not be asked again.
-    let mut refused = HashMap::new();
+fn send_a_thread(
+    pid: u32,
+    files: &[LoadedFile],
+    loader: &Loader,
+    memory: &File,
+) -> Result<Stopped> {
+    let (safe_points, mut choice, began) =
+        (SafePoints::new(files), Choice::new(pid), Instant::now());
     while began.elapsed() < TIMEOUT {
-        let mut all = Vec::from_iter(
-            threads(pid)?.into_iter().map(|(tid, call)| (Activity::of(&call), tid, call)),
-        );
-        all.sort();
-        let is_alone = all.len() == 1;
-        let worst = if is_alone || began.elapsed() > PATIENCE {
-            Activity::TimedWait
-        } else {
-            Activity::Running
-        };
-        for (activity, tid, call) in all.into_iter().filter(|(activity, ..)| *activity <= worst) {
-            if refused.get(&tid) != Some(&call) && loader.try_thread(tid, &safe_points, memory)? {
-                return Ok(());
+        for candidate in choice.candidates()? {
+            if let Some(thread) = loader.try_thread(candidate.tid, &safe_points, memory)? {
+                return Ok(thread);
             }
-            refused.extend((activity != Activity::Running).then_some((tid, call)));
+            choice.refuse(candidate);
         }
         std::thread::sleep(RETRY);
     }
-    Err("no thread came to a point where it is sure to hold none of the C library's locks. That takes unwinding \
-         information, which Go and generated code lack. Try again, or start it with `luge record`"
+    Err("no thread could be stopped safely. That takes one which is not reading or writing, and whose stack shows that it \
+         holds none of the C library's locks. Go and generated code do not show that. Try again, or start it with `luge record`"
         .into())
 }
 
 /// The message of a loading thread that has failed.
 fn failure(pid: u32, memory: &File) -> Result<Option<String>> {
     let mut calls = threads(pid)?.into_iter().map(|(_, call)| waits::numbers(&call));
-    let Some(call) = calls.find(|it| {
-        it.first() == Some(&(libc::SYS_poll as u64)) && it.get(4) == Some(&FAILURE_MARK)
-    }) else {
+    let Some(call) =
+        calls.find(|it| it.first() == Some(&(libc::SYS_poll as u64)) && it.get(4) == Some(&MARK))
+    else {
         return Ok(None);
     };
     let mut text = [0; 1024];
@@ -187,9 +203,12 @@ pub fn load(
     is_listening: &dyn Fn() -> bool,
 ) -> Result {
     let (loader, memory) = (Loader::new(files, runtime)?, File::open(format!("/proc/{pid}/mem"))?);
-    send_a_thread(pid, files, &loader, &memory)?;
+    // A program with one thread may fork at any time, and its child would inherit the locks of the loading thread.
+    let is_alone = threads(pid)?.len() == 1;
+    let mut held = Some(send_a_thread(pid, files, &loader, &memory)?);
     let began = Instant::now();
     while !is_listening() {
+        held.take_if(|_| !is_alone || began.elapsed() > LONGEST_HOLD);
         if let Some(cause) = failure(pid, &memory)? {
             let remedy = if cause.contains("GLIBC_") {
                 ". Build `libluge.so` with `luge clib` on a system as old as its own"

@@ -51,7 +51,7 @@ impl<'a> SafePoints<'a> {
     /// Whose each frame is, innermost first, and whether the innermost is `syscall`. `None` if any is unknown.
     fn owners(&self, mut registers: Registers, read: Read) -> Option<(Vec<Owner>, bool)> {
         let (mut owners, mut is_in_syscall) = (Vec::new(), false);
-        while owners.len() < MOST_FRAMES {
+        for _ in 0..MOST_FRAMES {
             // A return address may lie just past its function.
             let address = registers.instruction.wrapping_sub(u64::from(!owners.is_empty()));
             let (loaded, owner, unwind) =
@@ -66,7 +66,12 @@ impl<'a> SafePoints<'a> {
                 Caller::None => return Some(([&owners[..], &[*owner]].concat(), is_in_syscall)),
                 Caller::Unknown => return None,
             }
-            owners.push(*owner);
+            // A forked child may still be in calls that were probed in its parent.
+            if !loaded.file.code.is_luges_library() {
+                owners.push(*owner);
+            } else if owners.is_empty() {
+                return None;
+            }
         }
         None
     }

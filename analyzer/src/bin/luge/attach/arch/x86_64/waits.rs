@@ -46,6 +46,13 @@ pub fn numbers(line: &str) -> Vec<u64> {
     line.split_whitespace().map_while(number).collect()
 }
 
+/// Whether a line of `/proc/PID/syscall` shows a call that returns half done if it is interrupted.
+pub fn is_write(line: &str) -> bool {
+    use libc::{SYS_sendfile, SYS_sendmsg, SYS_sendto, SYS_splice, SYS_write, SYS_writev};
+    let writes = [SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_sendfile, SYS_splice];
+    numbers(line).first().is_some_and(|number| writes.contains(&number.cast_signed()))
+}
+
 /// What a thread does, from what suits an interruption best to what forbids one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Activity {

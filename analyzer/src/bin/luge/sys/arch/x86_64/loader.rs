@@ -4,8 +4,14 @@ use std::mem::offset_of;
 
 use zerocopy::{Immutable, IntoBytes};
 
-/// The fourth argument of the system call in which a loading thread waits after a failure. The fifth is its message.
-pub const FAILURE_MARK: u64 = 0x6c75_6765;
+/// An unused argument by which the loader's system calls are known. It is the fourth of the `poll` in which a loading
+/// thread waits after a failure, and the fifth is then its message.
+pub const MARK: u64 = 0x6c75_6765;
+/// The sent thread's last system call. Its arguments are the thread's own mask of signals, and the [`MARK`].
+pub const LAST_CALL: i64 = libc::SYS_getpid;
+/// The mask of signals while the loader runs.
+pub const BLOCKED_SIGNALS: u64 =
+    !(1 << (SIGSETXID - 1) | 1 << (libc::SIGKILL - 1) | 1 << (libc::SIGSTOP - 1));
 /// The functions of the C library that the code calls, in the order of [`LoaderData::functions`].
 pub const FUNCTIONS: [&str; 6] =
     ["__errno_location", "pthread_create", "pthread_detach", "dlopen", "dlsym", "dlerror"];
@@ -37,7 +43,8 @@ std::arch::global_asm!(
     error_symbol = const offset_of!(LoaderData, error_symbol),
     path = const size_of::<LoaderData>(),
     saved_state = const SAVED_STATE,
-    failure_mark = const FAILURE_MARK,
+    mark = const MARK,
+    last_call = const LAST_CALL,
     set_mask = const libc::SIG_SETMASK,
     bind_now = const libc::RTLD_NOW,
     rt_sigprocmask = const libc::SYS_rt_sigprocmask,
@@ -55,7 +62,7 @@ pub fn code(functions: [u64; FUNCTIONS.len()], path: &[u8]) -> Vec<u8> {
     let code = unsafe { std::slice::from_raw_parts(start, end.addr() - start.addr()) };
     let data = LoaderData {
         functions,
-        blocked_signals: !(1 << (SIGSETXID - 1)),
+        blocked_signals: BLOCKED_SIGNALS,
         listen_symbol: *b"luge_listen\0",
         error_symbol: *b"luge_error\0\0",
     };

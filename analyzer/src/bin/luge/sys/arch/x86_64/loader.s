@@ -1,7 +1,8 @@
 // The code that `--attach` copies into a process. It needs no relocation, and a `LoaderData` follows it.
 //
-// A thread of the program is sent here, with the address to go on at pushed below its red zone. It starts a new thread,
-// and goes back with every register as it was. So it needs no tracer once it has been sent.
+// A thread of the program is sent here. The address to go on at and its mask of signals are pushed below its red zone.
+// It starts a new thread, and then makes the *last call*, at which the tracer puts it back as it was found.
+// If the tracer has died, the thread goes back by itself.
 
     .pushsection .rodata.luge_loader, "a"
     .balign 8
@@ -18,6 +19,11 @@ luge_loader_start:
     push [rip + 9f + {blocked_signals}]
     xor edi, edi
     call 5f
+    // If the tracer has set that mask already, the thread's own is the one on the stack.
+    mov rax, [rbp - 8]
+    cmp rax, [rip + 9f + {blocked_signals}]
+    cmove rax, [rbp + 13 * 8]
+    mov [rbp - 8], rax
 
     sub rsp, 4096
     and rsp, -64
@@ -50,6 +56,10 @@ luge_loader_start:
     xrstor64 [rsp]
 
     lea rsp, [rbp - 8]
+    mov rdi, [rsp]
+    mov esi, {mark}
+    mov eax, {last_call}
+    syscall
     mov edi, {set_mask}
     call 5f
     pop rax
@@ -57,7 +67,7 @@ luge_loader_start:
       pop \register
     .endr
     popfq
-    ret 128
+    ret 136
 
     // Changes the mask of signals by the word below rbp, as edi says, and leaves the earlier mask there.
 5:  lea rsi, [rbp - 8]
@@ -91,7 +101,7 @@ luge_loader_start:
 7:  call [rip + 9f + {dlerror}]
     // Wait a moment, with the error's text in an unused argument, where `/proc` shows it.
 8:  mov r8, rax
-    mov r10d, {failure_mark}
+    mov r10d, {mark}
     xor edi, edi
     xor esi, esi
     mov edx, 500

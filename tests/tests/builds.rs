@@ -41,7 +41,15 @@ fn c_host(folder: &Built, flags: &[&str]) {
 }
 
 fn check_c_host(library: &Built) {
-    let mut record = library.luge(&["record", "--", "./host"]);
+    // A host that loads the library has no runtime, so its own functions are probed unless the filter says otherwise.
+    library.luge(&["record", "--", "./host"]).arg(&library.path).succeeds();
+    let report = library.report("trace.luge");
+    assert!(
+        LIBRARY_WORK.iter().all(|(name, calls)| report.calls()[name] == *calls),
+        "{}",
+        report.0
+    );
+    let mut record = library.luge(&["record", "--only", "library::*", "--", "./host"]);
     assert_eq!(record.arg(&library.path).succeeds().stdout, "6\n");
     library.report("trace.luge").assert_calls(&LIBRARY_WORK);
 }
@@ -243,7 +251,11 @@ fn with_luge_off_there_are_no_sleds_and_nothing_else_changes() {
             .iter()
             .any(|it| String::from_utf8_lossy(&logs).contains(it))
     );
-    luge(&["list"]).arg(build_folder("off/debug/shapes")).ends_saying(1, &["has no sleds"]);
+    let listed = luge(&["list"]).arg(build_folder("off/debug/shapes")).succeeds().stdout;
+    assert!(
+        listed.lines().skip(1).all(|row| row.starts_with("probe") || row.contains("[not probed")),
+        "{listed}"
+    );
 }
 
 #[test]

@@ -178,7 +178,7 @@ fn a_bad_file_gets_its_cause_and_remedy() {
         (&["report", "mangled"], "copy it again as binary"),
         (&["report", "stub"], "cut off or damaged within its first block"),
         (&["list", "text"], "is not a 64-bit Linux program"),
-        (&["list", "/bin/sh"], "has no sleds; put"),
+        (&["list", "/bin/sh"], "has no sleds, and no symbols to probe"),
         (&["list", "api", "--only", "api::laef"], "Nearest: `api::leaf`"),
         (&["tree", "trace.luge", "--slowest", "1", "laef"], "Nearest: `api::leaf`"),
         (&["flame", "trace.luge", "-o", "/dev/full"], "Make room"),

@@ -391,7 +391,11 @@ fn each_mistake_names_its_remedy() {
     let luge = |arguments: &[&str], status, phrases: &[&str]| {
         luge_tests::luge(arguments).current_dir(&folder).ends_saying(status, phrases);
     };
-    luge(&["stop", "-p", &std::process::id().to_string()], 1, &["does not listen; have it call"]);
+    luge(
+        &["stop", "-p", &std::process::id().to_string()],
+        1,
+        &["does not listen; add `--attach`, have it call"],
+    );
     luge(&["stop", "--socket", "missing"], 1, &["listen=PATH"]);
     luge(&["status"], 2, &["--pid"]);
     luge(&["record", "--for", "1s", "--", "true"], 2, &["--pid"]);

@@ -78,7 +78,7 @@ impl ProbedFile {
             self.detours().iter().map(|it| it.as_ref().err().copied()).collect();
         Some(match refusals?.first() {
             Some(Refusal::ScansStacks(runtime)) => format!("has {runtime}, which reads or moves stacks"),
-            _ => "has no symbol of a function that can be probed. If it is stripped, install its debug file. `--probe` and `--import` reach its libraries".into(),
+            _ => "has no symbol of a function that can be probed. If it is stripped, install its debug file. `--probe` and `--import` reach its libraries. In Rust, put `#[luge::instrument_sled]` on the functions to trace".into(),
         })
     }
 }

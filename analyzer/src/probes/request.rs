@@ -82,6 +82,16 @@ impl ProbeRequest {
         !self.probes.is_empty()
     }
 
+    /// Why the `only` globs take no function of `program`, if that is so. They may be meant for its plugins. This
+    /// completes a sentence about the program.
+    pub fn why_none_wanted(&self, program: &ProbedFile) -> Option<String> {
+        let names = || program.functions().iter().map(|it| it.name.as_str());
+        let (first, wanted) = (self.only.first()?, Filter::new(&self.only, &[]));
+        let explain =
+            || format!("has no such function: {}", Glob::new(first).explain_miss(names()));
+        (!names().any(|name| wanted.takes(name))).then(explain)
+    }
+
     /// The detour of the function at `index`, if the process can apply it.
     fn detour_of<'a>(&self, file: &'a ProbedFile, index: usize) -> Result<&'a Detour, Refusal> {
         match &file.detours()[index] {

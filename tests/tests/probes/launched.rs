@@ -71,6 +71,8 @@ fn what_is_not_safe_to_probe_is_listed_and_counted_with_its_reason() {
         luge(program.folder(), &["record", "--probe", glob, "--", "./probed"])
             .ends_saying(125, &[cause]);
     }
+    luge(program.folder(), &["record", "--only", "chose", "--", "./probed"])
+        .ends_saying(125, &["choose"]);
 }
 
 #[test]

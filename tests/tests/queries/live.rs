@@ -316,7 +316,8 @@ fn names_that_are_not_there_are_pointed_at() {
     ] {
         luge(&["query", "-p", &service.pid(), query]).ends_saying(1, phrases);
     }
-    luge(&["query", "entry:* { @++; }", "--", "true"]).ends_saying(125, &["no process took"]);
+    luge(&["query", "entry:* { @++; }", "--", "true"])
+        .ends_saying(125, &["has no symbol of a function that can be probed"]);
     luge(&["query", "entry:* { @++; }"]).ends_saying(2, &["-p PID"]);
     luge(&["query", "entry:* { @[args.key]++; }", "--"])
         .arg(&APP.path)

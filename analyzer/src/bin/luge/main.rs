@@ -9,6 +9,8 @@ mod cli;
 mod demo;
 mod export;
 #[cfg(target_os = "linux")]
+mod launching;
+#[cfg(target_os = "linux")]
 mod live;
 mod output;
 mod overwrite;

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::graph::{Graph, Target};
 use super::project::Project;
 use crate::rust_tools::cargo::{remove_values, values};
-use crate::{Result, cli, output, record};
+use crate::{Result, cli, launching, output};
 
 /// Cargo's message about a crate that it has compiled.
 #[derive(Deserialize)]
@@ -47,14 +47,14 @@ pub fn build(arguments: cli::Build) -> Result<u8> {
     let formats = values(&project.cargo.arguments, "--message-format").concat().to_lowercase();
     if formats.contains("json") {
         // Cargo's own messages have the paths.
-        return Ok(record::shell_status(record::spawn(&mut project.command()?)?.wait()?));
+        return Ok(launching::shell_status(launching::spawn(&mut project.command()?)?.wait()?));
     }
 
     remove_values(&mut project.cargo.arguments, "--message-format", |_| true);
     let mut command = project.command()?;
     command.arg("--message-format=json-render-diagnostics").stdout(Stdio::piped());
     command.args((formats == "short").then_some("--message-format=json-diagnostic-short"));
-    let (mut cargo, mut files) = (record::spawn(&mut command)?, Vec::new());
+    let (mut cargo, mut files) = (launching::spawn(&mut command)?, Vec::new());
     for line in cargo.stdout.take().into_iter().flat_map(|out| BufReader::new(out).split(b'\n')) {
         let line = line?;
         if let Ok(artifact) = serde_json::from_slice(&line) {
@@ -64,7 +64,7 @@ pub fn build(arguments: cli::Build) -> Result<u8> {
             let _ = io::stderr().write_all(&[&line[..], b"\n"].concat());
         }
     }
-    let status = record::shell_status(cargo.wait()?);
+    let status = launching::shell_status(cargo.wait()?);
     if status == 0 {
         files.sort();
         files.dedup();

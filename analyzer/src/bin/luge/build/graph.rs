@@ -7,7 +7,7 @@ use std::process::Stdio;
 use serde::Deserialize;
 
 use crate::rust_tools::cargo::Cargo;
-use crate::{Result, record};
+use crate::{Result, launching};
 
 /// Cargo starts its lines with these words while it fetches dependencies, which can take long.
 const FETCHING: [&str; 6] =
@@ -110,7 +110,7 @@ impl Graph {
     pub fn of(cargo: &Cargo, subcommand: &str) -> Result<Result<Self, Refusal>> {
         let mut command = cargo.unstable_command(subcommand);
         command.arg("--unit-graph").args(&cargo.arguments).args(&cargo.trailing);
-        let mut child = record::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()))?;
+        let mut child = launching::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()))?;
         let stderr = child.stderr.take();
         let messages = std::thread::spawn(|| stderr.map(show_fetching).unwrap_or_default());
         let output = child.wait_with_output()?;
@@ -125,11 +125,11 @@ impl Graph {
             Err(_) if output.status.code() == Some(WRONG_USAGE) => {
                 let mut command = cargo.command(subcommand);
                 let status = command.args(&cargo.arguments).args(&cargo.trailing).status()?;
-                Ok(Err(Refusal { status: record::shell_status(status), message }))
+                Ok(Err(Refusal { status: launching::shell_status(status), message }))
             }
             Err(_) => {
                 io::stderr().write_all(message.as_bytes())?;
-                Ok(Err(Refusal { status: record::shell_status(output.status), message }))
+                Ok(Err(Refusal { status: launching::shell_status(output.status), message }))
             }
         }
     }

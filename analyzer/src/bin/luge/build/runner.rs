@@ -51,7 +51,7 @@ impl Runner {
         as_list: bool,
     ) -> Result<Self> {
         // Cargo splits a runner at spaces, and the path of this folder has none.
-        let folder = crate::record::socket_folder()?;
+        let folder = crate::launching::socket_folder()?;
         let link = folder.path().join(NAME);
         std::os::unix::fs::symlink(env::current_exe()?, &link)?;
         let key = format!("target.{target:?}.runner");

@@ -19,7 +19,7 @@ use super::unit::Unit;
 use crate::rust_tools::runtime::{LAST_OBJECT, Platform, RUST_LIBRARY};
 use crate::rust_tools::sources;
 use crate::rust_tools::toolchain::{can_record, sled_flags};
-use crate::{Result, record};
+use crate::{Result, launching};
 
 /// The name of the link through which Cargo runs this program.
 pub const NAME: &str = "luge-rustc";
@@ -111,8 +111,8 @@ impl Compiler<'_> {
         } else {
             command.args(&unit.arguments);
         }
-        let output = record::spawn(&mut command)?.wait_with_output()?;
-        Ok((record::shell_status(output.status), output.stderr))
+        let output = launching::spawn(&mut command)?.wait_with_output()?;
+        Ok((launching::shell_status(output.status), output.stderr))
     }
 
     /// Compiles, in `folder`, the crate that brings the cached `runtime` into `unit`. Returns its `rlib`.

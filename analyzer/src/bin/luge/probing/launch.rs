@@ -172,9 +172,10 @@ impl Launch {
             return false;
         }
         let is_implied = !planner.request.names_any() && !file.has_sleds();
-        let obstacle = why_no_preloading(&file)
-            .map(String::from)
-            .or_else(|| is_implied.then(|| file.why_nothing())?);
+        let obstacle = why_no_preloading(&file).map(String::from).or_else(|| {
+            is_implied
+                .then(|| file.why_nothing().or_else(|| planner.request.why_none_wanted(&file)))?
+        });
         self.obstacle = obstacle.map(|why| format!("`{}` {why}", program.display()));
         planner.implied = is_implied.then_some(file);
         self.obstacle.is_none()

@@ -5,9 +5,6 @@ mod drain;
 mod notices;
 
 use std::ffi::{OsStr, OsString};
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -18,46 +15,13 @@ pub use self::drain::act_as_drain;
 use self::drain::{Drain, Drained};
 use self::notices::{Listener, NoticeSummary};
 use crate::cli::Record;
+use crate::launching::{shell_status, socket_folder, spawn, write_bits_for_descendants};
 use crate::probing::Launch;
 use crate::sys::signals;
-use crate::{Result, output, private, settings};
+use crate::{Result, output, settings};
 
 /// The exit status when luge failed, and not the command.
 pub const FAILED: u8 = 125;
-
-/// The bits of a mode that let a descendant write after it has changed to another user. Only root's
-/// descendants can change, and they get what the umask allows, which is usually nothing.
-fn write_bits_for_descendants() -> u32 {
-    const GROUP_AND_OTHERS_WRITE: u32 = 0o022;
-    if !rustix::process::geteuid().is_root() {
-        return 0;
-    }
-    // The umask can be read only by setting it.
-    let umask = rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
-    rustix::process::umask(umask);
-    GROUP_AND_OTHERS_WRITE & !umask.bits()
-}
-
-/// A socket's path must be short, which one under `TMPDIR` need not be.
-pub fn socket_folder() -> Result<tempfile::TempDir> {
-    // Whoever may write to a socket must be able to reach it, but need not list the folder.
-    let search_bits = write_bits_for_descendants() >> 1;
-    let mut builder = tempfile::Builder::new();
-    builder.prefix("luge-").permissions(Permissions::from_mode(private::FOLDER_MODE | search_bits));
-    let folder = builder.tempdir_in("/tmp").or_else(|_| builder.tempdir());
-    Ok(folder.map_err(|cause| format!("cannot make a temporary folder: {cause}. Set `TMPDIR`"))?)
-}
-
-pub fn spawn(command: &mut Command) -> Result<std::process::Child> {
-    Ok(command.spawn().map_err(|cause| {
-        let program = command.get_program().display();
-        format!("cannot run `{program}`: {cause}. Check its path; one in this folder needs `./`")
-    })?)
-}
-
-pub fn shell_status(status: std::process::ExitStatus) -> u8 {
-    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
-}
 
 /// Returns the status to exit with.
 pub fn run(arguments: Record) -> Result<u8> {

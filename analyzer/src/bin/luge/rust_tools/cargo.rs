@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use serde::Deserialize;
 
-use crate::{Result, record};
+use crate::{Result, launching};
 
 pub struct Cargo {
     /// The toolchain that a word such as `+nightly` names.
@@ -38,8 +38,8 @@ struct Metadata {
 
 /// What `command` prints. What it says of a failure goes to the user.
 pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
-    let output =
-        record::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()))?.wait_with_output()?;
+    let output = launching::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()))?
+        .wait_with_output()?;
     if !output.status.success() {
         std::io::stderr().write_all(&output.stderr)?;
         let program = command.get_program().display();

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::rust_tools::cargo::{Cargo, output_of};
 use crate::rust_tools::config::Config;
-use crate::{Result, record};
+use crate::{Result, launching};
 
 const OLDEST: &str = env!("CARGO_PKG_RUST_VERSION");
 const SAMPLE: &[u8] = b"#[no_mangle] pub fn sample() {}";
@@ -90,13 +90,13 @@ impl Toolchain {
     pub fn check_sleds(&self, cargo: &Cargo) -> Result {
         let mut probe = rustc(cargo, self.configured.as_ref());
         // The compiler puts temporary files beside its output, or else in the working folder.
-        let folder = record::socket_folder()?;
+        let folder = launching::socket_folder()?;
         let assembly = folder.path().join("sample.s");
         probe.args(["-", "--crate-type=lib", "--emit=asm", "-o"]).arg(&assembly);
         probe.args(sled_flags(1));
         probe.env("RUSTC_BOOTSTRAP", "1");
         probe.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut probe = record::spawn(&mut probe)?;
+        let mut probe = launching::spawn(&mut probe)?;
         // A compiler that has refused the flags already says so below.
         let _ = probe.stdin.take().map(|mut input| input.write_all(SAMPLE));
         let output = probe.wait_with_output()?;

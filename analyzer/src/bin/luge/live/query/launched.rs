@@ -14,7 +14,7 @@ use luge_query::protocol::{socket_for_children, stall_marker};
 
 use super::connections::{Connections, Incoming, Origin, Print};
 use crate::probing::Launch;
-use crate::{Result, cli, record, sys};
+use crate::{Result, cli, launching, sys};
 
 const ACCEPT_INTERVAL: Duration = Duration::from_millis(2);
 /// How long the descendants of a command have to end by themselves after it.
@@ -129,14 +129,14 @@ pub fn ask(
     arguments: &cli::Query,
     print: Print,
 ) -> Result<(Result<Answer>, u8)> {
-    let folder = record::socket_folder()?;
+    let folder = launching::socket_folder()?;
     let launch = Launch::prepare(&options, Some(&arguments.command[0]), folder.path())?;
     let mut connections = Connections::new(query, &Options { probes: Vec::new(), ..options })?;
     connections.refusal = launch.obstacle.clone().map(Into::into);
     let socket = folder.path().join("query");
     let acceptor = start_accepting(&socket, &mut connections)?;
     let forwarding = sys::signals::Forwarding::start();
-    let child = record::spawn(command(arguments, &socket)?.envs(launch.variables.clone()))?;
+    let child = launching::spawn(command(arguments, &socket)?.envs(launch.variables.clone()))?;
     forwarding.to(child.id());
     let duration = arguments.duration;
     let mut launched = Launched { child, socket: &socket, acceptor: &acceptor, duration };
@@ -144,5 +144,5 @@ pub fn ask(
     acceptor.is_closing.store(true, SeqCst);
     connections.close_all();
     let answer = served.and_then(move |()| connections.finish());
-    Ok((answer, record::shell_status(launched.child.wait()?)))
+    Ok((answer, launching::shell_status(launched.child.wait()?)))
 }

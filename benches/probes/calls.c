@@ -13,6 +13,8 @@
 #define HUNDRED(name) TEN(TENS, name)
 HUNDRED(many0) HUNDRED(many1) HUNDRED(many2) HUNDRED(many3) HUNDRED(many4)
 HUNDRED(many5) HUNDRED(many6) HUNDRED(many7) HUNDRED(many8) HUNDRED(many9)
+// A few are not probed, where some word of the file looks like an address inside them.
+HUNDRED(many_spare)
 
 KEPT long work(long x) { return x * 1000003 + 1; }
 

@@ -158,8 +158,11 @@ fn pause() {
         let mut running = Running::start(&mut program.command(&["spin"]));
         ask(&mut running, 0);
         if is_attached {
-            luge(&["start", "-p", &running.pid(), "--attach", "--probe", "many*"])
-                .ends_saying(0, &["traced: 1000"]);
+            let start = ["start", "-p", &running.pid(), "--attach", "--probe", "many*"];
+            let said = luge(&start).succeeds().stderr;
+            let traced =
+                said.split_once("traced: ").and_then(|it| it.1.lines().next()?.parse().ok());
+            assert!(traced >= Some(1000), "{said}");
         } else {
             std::thread::sleep(std::time::Duration::from_millis(100));
         }

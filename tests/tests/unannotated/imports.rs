@@ -101,6 +101,9 @@ fn it_works_live_and_in_queries_and_leaves_the_slots_as_they_were() {
             "*::allocates",
             "--import",
             "malloc",
+            // This function cannot be probed, so its slot is redirected.
+            "--import",
+            "memcpy",
             "--budget",
             "100",
         ])

@@ -10,6 +10,7 @@ mod placing;
 mod refusals;
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -22,10 +23,20 @@ use crate::runtime_library::RuntimeLibrary;
 /// The first argument that makes this program the helper. The process's id and the runtime's path follow.
 const ARGUMENT: &str = "--attach-to-a-process";
 
+/// Waits until no other helper works on process `pid`. Two must not write the loader at once, and one would take the other
+/// for a debugger.
+fn take_turn(pid: u32) -> std::io::Result<File> {
+    let folder = File::open(format!("/proc/{pid}"))?;
+    folder.lock()?;
+    Ok(folder)
+}
+
 /// Returns once process `pid` listens.
 pub fn attach(pid: u32) -> Result {
     // The runtime may have to be compiled, so any refusal comes first.
+    let turn = take_turn(pid);
     refusals::check(pid, &FileCache::default())?;
+    drop(turn);
     let runtime = RuntimeLibrary::find()?;
     let mut helper = Command::new(std::env::current_exe()?);
     helper
@@ -45,9 +56,7 @@ pub fn attach(pid: u32) -> Result {
 
 #[cfg(target_arch = "x86_64")]
 fn load(pid: u32, runtime: &Path, is_listening: &dyn Fn(u32) -> bool) -> Result {
-    // Two helpers must not write the loader at once.
-    let lock = std::fs::File::open(format!("/proc/{pid}"))?;
-    lock.lock()?;
+    let _turn = take_turn(pid)?;
     if is_listening(pid) {
         return Ok(());
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use luge_tests::{Project, Report, Run, registry, report, tool};
+use luge_tests::{Built, Project, Report, Run, registry, report, root, tool};
 
 use crate::luge;
 
@@ -166,4 +166,20 @@ fn who_allocates_is_answered_with_mimalloc_and_jemalloc() {
             "{graph}"
         );
     }
+}
+
+#[test]
+#[ignore = "interop: needs sqlite3"]
+fn the_manuals_first_commands_work() {
+    let program = Built::by_script(
+        "target/release/app",
+        "mkdir -p target/release; cc -O2 -pthread $P/probed.c -o target/release/app",
+    );
+    let page = std::fs::read_to_string(root().join("docs/probes.md")).unwrap();
+    let script = page.split("```").nth(1).unwrap().strip_prefix("sh").unwrap();
+    let command = luge(program.folder(), &[]);
+    let mut shell = tool("sh");
+    shell.args(["-ec", &format!("luge() {{ \"$0\" \"$@\"; }}{script}")]).arg(command.get_program());
+    let printed = shell.current_dir(program.folder()).succeeds().stdout;
+    assert!(printed.matches("sqlite3_step").count() >= 2, "{printed}");
 }

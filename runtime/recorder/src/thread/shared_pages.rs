@@ -9,8 +9,10 @@ use core::mem::offset_of;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
+use luge_format::checkpoint::Mishap;
 use luge_sys::memory::{self, Backing, Mapping};
 use luge_sys::shared_file;
+use luge_sys::signals::Blocked;
 
 use super::mapping::{
     FRAMES_OFFSET, MOST_MORE_NODES, NODES_OFFSET, WHOLE_BYTES, WHOLE_THREAD_OFFSET, tree_area,
@@ -115,11 +117,16 @@ impl Thread {
     /// Moves into `room`, and returns whether that succeeded. Either way the thread may have lost its totals,
     /// its block and its open calls. Only the thread itself calls this, as it joins a session.
     pub(crate) fn enter_shared_room(&self, room: &SharedRoom) -> bool {
+        // Signal handlers that have interrupted the joining are counted in the pages that are about to be replaced.
+        let _blocked = Blocked::all();
+        let reentered = self.totals().mishaps[Mishap::Reentered as usize].get();
         self.shared_room.set(room.number as u64 + 1);
         let has_entered = self.shared_parts().all(|part| self.share_part(&room.pages, &part));
         self.set_totals_bytes(self.extent.totals_bytes.load(Relaxed));
         // Pages that cannot be given back keep the room taken.
-        has_entered || !self.leave_shared_room()
+        let is_shared = has_entered || !self.leave_shared_room();
+        self.totals().mishaps[Mishap::Reentered as usize].set(reentered);
+        is_shared
     }
 
     /// Shares the `bytes` at `offset` from the [`Thread`], which have just been mapped, if the rest is shared.

@@ -90,8 +90,11 @@ impl Choice {
         Ok(candidates)
     }
 
-    /// Notes that the thread was not at a safe point. It need not be asked again while it stays in that wait.
-    pub fn refuse(&mut self, candidate: Candidate) {
-        self.watched.entry(candidate.tid).or_default().refused_call = Some(candidate.call);
+    /// Notes that the thread was not at a safe point in the system call of that `number`. It need not be asked again
+    /// while it stays in that wait.
+    pub fn refuse(&mut self, candidate: Candidate, number: i64) {
+        if waits::numbers(&candidate.call).first() == Some(&number.cast_unsigned()) {
+            self.watched.entry(candidate.tid).or_default().refused_call = Some(candidate.call);
+        }
     }
 }

@@ -30,6 +30,12 @@ const RED_ZONE_BYTES: u64 = 128;
 const STACK_BYTES: u64 = 12 << 10;
 const PAGE_BYTES: u64 = 4096;
 
+enum Tried {
+    Sent(Stopped),
+    /// The thread was not at a safe point. If it was found waiting, this has the number of that system call.
+    Refused(Option<i64>),
+}
+
 /// The loader's bytes, and where they go.
 struct Loader {
     address: u64,
@@ -78,14 +84,9 @@ impl Loader {
         Ok(Self { address, code })
     }
 
-    /// Stops thread `tid`, and sends it through the loader if it is at a safe point. Returns it, if it was.
-    fn try_thread(
-        &self,
-        tid: u32,
-        safe_points: &SafePoints,
-        memory: &File,
-    ) -> Result<Option<Stopped>> {
-        let Some(mut thread) = Stopped::stop(tid)? else { return Ok(None) };
+    /// Stops thread `tid`, and sends it through the loader if it is at a safe point.
+    fn try_thread(&self, tid: u32, safe_points: &SafePoints, memory: &File) -> Result<Tried> {
+        let Some(mut thread) = Stopped::stop(tid)? else { return Ok(Tried::Refused(None)) };
         let mut registers = thread.registers()?;
         let interruption = Interruption::of(&registers);
         if interruption.has_failed() {
@@ -104,11 +105,13 @@ impl Loader {
             && safe_points.has(&registers, interruption, &read)
             && has_stack(tid, registers.rsp);
         if !is_safe {
-            return Ok(None);
+            return Ok(Tried::Refused(
+                interruption.number.filter(|_| thread.cause == Cause::Asked),
+            ));
         }
         self.send(&thread, registers)?;
         put_back(&mut thread, &registers)?;
-        Ok(Some(thread))
+        Ok(Tried::Sent(thread))
     }
 
     /// Each step leaves the thread able to go on unharmed, should this process die.
@@ -167,10 +170,11 @@ fn send_a_thread(
         (SafePoints::new(files), Choice::new(pid), Instant::now());
     while began.elapsed() < TIMEOUT {
         for candidate in choice.candidates()? {
-            if let Some(thread) = loader.try_thread(candidate.tid, &safe_points, memory)? {
-                return Ok(thread);
+            match loader.try_thread(candidate.tid, &safe_points, memory)? {
+                Tried::Sent(thread) => return Ok(thread),
+                Tried::Refused(Some(number)) => choice.refuse(candidate, number),
+                Tried::Refused(None) => {}
             }
-            choice.refuse(candidate);
         }
         std::thread::sleep(RETRY);
     }

@@ -84,7 +84,7 @@ impl Activity {
 /// The system call that a stop has cut short, if any.
 #[derive(Clone, Copy)]
 pub struct Interruption {
-    number: Option<i64>,
+    pub number: Option<i64>,
     result: i64,
     second_argument: u64,
 }

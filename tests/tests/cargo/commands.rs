@@ -41,8 +41,7 @@ fn cargo_builds_run_through_the_users_runner_however_that_is_configured() {
     write_script(&project.path().join("via"), "export VIA=\"$1 ${2##*/}\"; shift; exec \"$@\"");
     fs::copy(project.path().join("via"), project.path().join("my tools/via")).unwrap();
     // Like the real one, it passes on only the variables that it is asked to.
-    let sudo =
-        "[ \"$1\" = --preserve-env=LUGE_OPTIONS ] && shift || unset LUGE_OPTIONS; exec \"$@\"";
+    let sudo = "[ \"$1\" = --preserve-env=LUGE_OPTIONS,LUGE_PROBES ] && shift || unset LUGE_OPTIONS; exec \"$@\"";
     write_script(&project.path().join("sudo"), sudo);
     let (table, variable) =
         ("[target.x86_64-unknown-linux-gnu]", "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER");

@@ -20,6 +20,7 @@ fn project(name: &str, more_dependencies: &str, attributes: [&str; 2], start: &s
         .replace("use luge::instrument_sled;", "use std::future::Future;")
         .replace("#[instrument_sled]", attributes[0])
         .replace("#[instrument_sled(args(id))]", attributes[1])
+        .replace("luge::listen().unwrap();", "")
         // With the compiler's sleds, a call ends before its tail call.
         .replace("std::thread::sleep(SLOW);", "std::thread::sleep(SLOW); std::hint::black_box(());")
         .replace("fn main() {", &format!("fn main() {{ {start}"));

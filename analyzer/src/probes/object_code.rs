@@ -132,6 +132,11 @@ impl ObjectCode {
         self.segments.iter().any(|it| memchr::memmem::find(&it.bytes, text.as_bytes()).is_some())
     }
 
+    /// Whether the program asks for the loader of another C library than glibc.
+    pub fn uses_other_c_library(&self) -> bool {
+        self.interpreter.as_ref().is_some_and(|loader| !loader.contains("ld-linux"))
+    }
+
     /// Whether the file is `libluge.so`.
     pub fn is_luges_library(&self) -> bool {
         self.exports.contains_key("luge_listen")

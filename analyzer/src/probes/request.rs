@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use luge_format::filter::{Filter, Glob};
 use luge_format::first_few;
-use luge_format::import::{Import, Signature};
+use luge_format::import::{Import, Signature, asked_signature};
 use luge_format::options::Options;
 use luge_format::probe::{Detour, ObjectPlan, Plans, Probe, Purpose};
 use luge_format::symbol::with_note;
@@ -181,15 +181,6 @@ impl ProbeRequest {
         }
     }
 
-    /// How the import `symbol` is described, if it is asked for. The process goes by the same rule.
-    fn import_signature(&self, symbol: &str, name: &str) -> Option<Signature> {
-        let matching = Vec::from_iter(
-            self.imports.iter().filter(|(glob, _)| glob.matches(symbol) || glob.matches(name)),
-        );
-        let described = matching.iter().rev().find_map(|(_, import)| import.signature.clone());
-        matching.first().map(|_| described.unwrap_or_else(|| Signature::built_in(symbol)))
-    }
-
     /// The probe of the function at `address`, if the process can apply it.
     fn usable_probe(&self, file: &ProbedFile, address: u64) -> Option<Probe> {
         let index = file.functions().binary_search_by_key(&address, |it| it.address).ok()?;
@@ -207,7 +198,7 @@ impl ProbeRequest {
                 .then(|| demangle_cpp(symbol))
                 .flatten()
                 .unwrap_or_else(|| symbol.clone());
-            let Some(signature) = self.import_signature(symbol, &name) else { continue };
+            let Some(signature) = asked_signature(&self.imports, symbol, &name) else { continue };
             let definition = |(index, loaded): (usize, &LoadedFile)| {
                 Some((index, loaded.file.code.exports.get(symbol)?.clone()))
             };
@@ -245,7 +236,7 @@ impl ProbeRequest {
     /// Probes the functions of other allocators, if the imports that they stand for are asked for.
     fn choose_allocators(&self, files: &[LoadedFile], chosen: &mut Chosen) {
         for (import, symbols) in ALLOCATORS {
-            let Some(signature) = self.import_signature(import, import) else { continue };
+            let Some(signature) = asked_signature(&self.imports, import, import) else { continue };
             for (LoadedFile { file, .. }, probes) in files.iter().zip(&mut chosen.probes) {
                 for function in file.functions() {
                     let own = function

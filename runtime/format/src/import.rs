@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::filter::Glob;
 use crate::record::Type;
 
 /// A description has at most so many arguments.
@@ -234,6 +235,25 @@ impl fmt::Display for Signature {
         write!(f, "({})", Vec::from_iter(each).join(", "))?;
         self.result.map_or(Ok(()), |of| write!(f, " -> {}", of.name()))
     }
+}
+
+/// The signature with which `imports` ask for the function that has this `symbol` and demangled `name`, if they do
+/// ask. Of several descriptions, the last wins.
+pub fn asked_signature(imports: &[(Glob, Import)], symbol: &str, name: &str) -> Option<Signature> {
+    matching(imports, symbol, name).next()?;
+    let described = matching(imports, symbol, name).filter_map(|it| it.signature.as_ref()).last();
+    Some(described.cloned().unwrap_or_else(|| Signature::built_in(symbol)))
+}
+
+/// Those of the `imports` that match a function with this `symbol` and demangled `name`.
+pub fn matching<'a>(
+    imports: &'a [(Glob, Import)],
+    symbol: &str,
+    name: &str,
+) -> impl Iterator<Item = &'a Import> {
+    imports.iter().filter_map(move |(glob, import)| {
+        (glob.matches(symbol) || (name != symbol && glob.matches(name))).then_some(import)
+    })
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Provides the sites of imports and probes.
 
 use luge_format::function::Function;
-use luge_format::import::{self, Import, Signature};
+use luge_format::import::{self, Import};
 use luge_format::sites::Role;
 use luge_patcher::{Hook, Patcher};
 use luge_recorder::{arch, plan};
@@ -19,28 +19,10 @@ pub struct Imports {
     refused: Vec<(String, &'static str)>,
 }
 
-/// The imports of `filter` that match a function with this `symbol` and demangled `name`.
-fn matching<'a>(
-    filter: &'a ImportFilter,
-    symbol: &str,
-    name: &str,
-) -> impl Iterator<Item = &'a Import> {
-    filter.imports.iter().filter_map(move |(glob, import)| {
-        (glob.matches(symbol) || (name != symbol && glob.matches(name))).then_some(import)
-    })
-}
-
-/// The signature with which `filter` asks for the function, if it does ask. Of several descriptions, the last
-/// wins.
-fn signature(filter: &ImportFilter, symbol: &str, name: &str) -> Option<Signature> {
-    matching(filter, symbol, name).next()?;
-    let described = matching(filter, symbol, name).filter_map(|it| it.signature.as_ref()).last();
-    Some(described.cloned().unwrap_or_else(|| Signature::built_in(symbol)))
-}
-
 /// Finds the sites that `filter` takes. This takes the loader's lock.
 pub fn find(filter: &ImportFilter) -> FoundSites {
-    let is_wanted = |symbol: &str, name: &str| matching(filter, symbol, name).next().is_some();
+    let is_wanted =
+        |symbol: &str, name: &str| import::matching(&filter.imports, symbol, name).next().is_some();
     let planned = filter.plans.iter().flat_map(|plans| &plans.objects);
     FoundSites {
         imported: if filter.imports.is_empty() {
@@ -61,7 +43,9 @@ impl Provider for Imports {
             if plans.is_some_and(|it| self.probes.has_import(it, &imported.symbol)) {
                 continue;
             }
-            let Some(signature) = signature(filter, &imported.symbol, &imported.name) else {
+            let Some(signature) =
+                import::asked_signature(&filter.imports, &imported.symbol, &imported.name)
+            else {
                 continue;
             };
             let (symbol, has_sleds) =
@@ -92,7 +76,8 @@ impl Provider for Imports {
     fn is_taken(&self, filter: &ImportFilter, place: usize, function: &Function) -> bool {
         let is_imported = |known: &Known| {
             known.signature.is_some()
-                && signature(filter, &known.symbol, &function.name()) == known.signature
+                && import::asked_signature(&filter.imports, &known.symbol, &function.name())
+                    == known.signature
         };
         filter.plans.as_ref().is_some_and(|plans| self.probes.takes(plans, place))
             || (!filter.imports.is_empty() && self.known.at(place).is_some_and(is_imported))

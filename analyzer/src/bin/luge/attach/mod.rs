@@ -8,6 +8,7 @@
 mod arch;
 mod placing;
 mod refusals;
+mod status;
 
 use std::ffi::OsString;
 use std::fs::File;

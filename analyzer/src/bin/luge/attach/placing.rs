@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags, ResolveFlags, StatVfsMountFlags, fstatvfs, openat2};
 use tempfile::NamedTempFile;
 
+use super::status::Status;
 use crate::Result;
 
 const FOLDERS: [&str; 4] = ["/tmp", "/dev/shm", "/var/tmp", "/run"];
@@ -21,10 +22,7 @@ pub struct Placed {
 
 /// Whether process `pid` is this user's, and has the same file at `path`.
 fn is_shared(pid: u32, path: &Path) -> bool {
-    let users = |process: &str| {
-        let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-        status.lines().find(|line| line.starts_with("Uid:")).map(String::from)
-    };
+    let users = |process: &str| Some(Status::of(process).ok()?.field("Uid").to_owned());
     let there = format!("/proc/{pid}/root{}", path.display());
     users("self") == users(&pid.to_string())
         && same_file::is_same_file(path, there).unwrap_or(false)

@@ -4,25 +4,9 @@ use std::io::{self, ErrorKind};
 
 use luge_analyzer::probes::LoadedFile;
 
+use super::status::Status;
 use crate::Result;
 use crate::probing::FileCache;
-
-/// The text of `/proc/PID/status`.
-struct Status(String);
-
-impl Status {
-    fn of(process: impl std::fmt::Display) -> io::Result<Self> {
-        Ok(Self(String::from_utf8_lossy(&std::fs::read(format!("/proc/{process}/status"))?).into()))
-    }
-
-    fn field(&self, name: &str) -> &str {
-        self.0
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
-            .unwrap_or_default()
-            .trim()
-    }
-}
 
 /// What lets a user `ptrace` a process, under the rule that Yama has now.
 pub fn remedy_for_permission() -> &'static str {
@@ -97,14 +81,7 @@ fn cause(pid: u32, status: &Status, cache: &FileCache) -> Result<Vec<LoadedFile>
         Some(_) if files.len() == 1 => {
             "it is linked statically, and so cannot load a library. Build it with `luge build`, and run it with `LUGE_OPTIONS=listen`"
         }
-        Some(program)
-            if program
-                .file
-                .code
-                .interpreter
-                .as_ref()
-                .is_some_and(|it| !it.contains("ld-linux")) =>
-        {
+        Some(program) if program.file.code.uses_other_c_library() => {
             "it uses another C library than glibc, such as musl. Build it with `luge build`, and run it with `LUGE_OPTIONS=listen`"
         }
         Some(_) if !exports("gnu_get_libc_version") => {

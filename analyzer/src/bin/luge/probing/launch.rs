@@ -95,7 +95,7 @@ fn why_no_preloading(program: &ProbedFile) -> Option<&'static str> {
         None => Some(
             "is linked statically, so luge's runtime cannot be loaded into it. Build it with `luge build`, or link it dynamically",
         ),
-        Some(loader) if !loader.contains("ld-linux") => Some(
+        Some(_) if program.code.uses_other_c_library() => Some(
             "uses another C library than glibc, so luge's runtime cannot be loaded into it. Build it with `luge build`",
         ),
         Some(_) if program.code.slots.values().any(|symbol| symbol == "__asan_init") => Some(

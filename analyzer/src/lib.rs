@@ -66,6 +66,7 @@ pub mod warnings;
 
 pub use append_sources::append_sources;
 pub use binary::Definition;
+pub use binary::processor::Processor;
 pub use error::Error;
 #[doc(hidden)]
 pub use post_link::{SledChoice, annotated, async_bodies};

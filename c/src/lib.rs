@@ -89,21 +89,36 @@ pub extern "C" fn luge_error() -> *const c_char {
 }
 
 /// For `rust_start.rs`, and so not in the header.
-#[cfg(all(target_arch = "x86_64", target_os = "linux", not(luge_off)))]
+#[cfg(all(
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_endian = "little",
+    target_os = "linux",
+    not(luge_off)
+))]
 #[unsafe(no_mangle)]
 pub extern "C" fn luge_set_standard_library(library: &'static luge::__private::StandardLibrary) {
     luge::__private::set_standard_library(library);
 }
 
 /// The first constructor of a Rust program that `luge build` links.
-#[cfg(all(target_arch = "x86_64", target_os = "linux", not(luge_off)))]
+#[cfg(all(
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_endian = "little",
+    target_os = "linux",
+    not(luge_off)
+))]
 #[unsafe(no_mangle)]
 pub extern "C" fn luge_postpone_start() {
     luge::__private::set_start_postponed(true);
 }
 
 /// The last constructor of such a program.
-#[cfg(all(target_arch = "x86_64", target_os = "linux", not(luge_off)))]
+#[cfg(all(
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_endian = "little",
+    target_os = "linux",
+    not(luge_off)
+))]
 #[unsafe(no_mangle)]
 pub extern "C" fn luge_resume_start() {
     luge::__private::set_start_postponed(false);

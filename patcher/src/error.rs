@@ -30,15 +30,6 @@ impl From<barrier::Error> for Error {
     }
 }
 
-impl From<region::Error> for Error {
-    fn from(error: region::Error) -> Self {
-        Self::Protection(match error {
-            region::Error::SystemCall(errno) => io::Error::from_raw_os_error(errno),
-            _ => io::ErrorKind::InvalidInput.into(),
-        })
-    }
-}
-
 const NO_BARRIER: &str =
     "cannot patch while other threads run, because the `membarrier` system call";
 const START_EARLY: &str = "A recording that starts before the program's first thread needs none: \

@@ -15,21 +15,28 @@
 //! Only `arch`, `loader` and `code` use `unsafe`.
 //!
 //! Code never loses execute permission and is never left writable. Stubs are never unmapped, and
-//! objects with sites are never unloaded. The crate is empty except on x86-64 Linux.
-#![cfg(all(target_arch = "x86_64", target_os = "linux"))]
+//! objects with sites are never unloaded. The crate is empty except on x86-64 and AArch64 Linux.
+#![cfg(all(
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_endian = "little",
+    target_os = "linux"
+))]
 
-#[path = "arch/x86_64/mod.rs"]
+#[cfg_attr(target_arch = "x86_64", path = "arch/x86_64/mod.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "arch/aarch64/mod.rs")]
 mod arch;
 mod attribute;
 mod code;
 mod discovery;
 mod error;
 mod functions;
+mod instruction;
 mod known_wakers;
 mod loader;
 mod object_file;
 mod patcher;
 mod process;
+mod stub_target;
 mod xray;
 
 pub use code::{CloneThunks, Hook, WakeThunks};

@@ -289,16 +289,29 @@ impl Patcher {
         }
 
         // Even the intact sleds of a skipped function go off, because an entry is of no use without its exit.
-        let hook = |site: &Site| {
-            let function = site.function as usize;
-            choose(function, site.role).filter(|_| !is_skipped[function])
-        };
-        let is_entered = |function: u32| {
-            !is_skipped[function as usize] && choose(function as usize, Role::Enter).is_some()
-        };
-        for segment in segments.iter_mut() {
-            code::retarget(segment, *uses_memory_file, &threads, &is_entered)?;
-            segment.plan(hook, *uses_memory_file)?;
+        // So if planning finds functions out of reach, it is done once more without them.
+        loop {
+            let hook = |site: &Site| {
+                let function = site.function as usize;
+                choose(function, site.role).filter(|_| !is_skipped[function])
+            };
+            let is_entered = |function: u32| {
+                !is_skipped[function as usize] && choose(function as usize, Role::Enter).is_some()
+            };
+            for segment in segments.iter_mut() {
+                code::retarget(segment, *uses_memory_file, &threads, &is_entered)?;
+                segment.plan(hook, *uses_memory_file)?;
+            }
+            let count_before = skipped.len();
+            for site in segments.iter().flat_map(Segment::sites).filter(|it| it.lacks_stub()) {
+                let (function, obstacle) = (site.function as usize, Obstacle::OutOfReach);
+                if !std::mem::replace(&mut is_skipped[function], true) {
+                    skipped.push(Skipped { function, obstacle });
+                }
+            }
+            if skipped.len() == count_before {
+                break;
+            }
         }
         code::rewrite(segments, *uses_memory_file)?;
         let hook = |function: u32| choose(function as usize, Role::Enter);

@@ -38,7 +38,8 @@
     not(all(
         feature = "runtime",
         feature = "drain",
-        target_arch = "x86_64",
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        target_endian = "little",
         target_os = "linux",
         not(miri),
         not(luge_off)
@@ -151,7 +152,8 @@ pub mod __private {
     };
     #[cfg(all(
         feature = "drain",
-        target_arch = "x86_64",
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        target_endian = "little",
         target_os = "linux",
         not(miri),
         not(luge_off)
@@ -165,7 +167,8 @@ pub mod __private {
     pub use crate::sleds::{Never, call_once};
     #[cfg(all(
         feature = "record",
-        target_arch = "x86_64",
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        target_endian = "little",
         target_os = "linux",
         not(miri),
         not(luge_off)

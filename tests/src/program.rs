@@ -136,6 +136,8 @@ impl Program {
         let mut rustc = tool(self.compiler);
         rustc.arg(&self.source).args(["--edition", self.edition, "--crate-type", self.kind]);
         rustc.arg("-o").arg(self.output()).arg("-L").arg(files["luge_macros"].parent().unwrap());
+        // In a cross build, the other crates lie apart from the macros.
+        rustc.arg("-L").arg(files.get("libc").unwrap_or(&files["luge"]).parent().unwrap());
         rustc.arg(format!("--cfg=edition_{}", self.edition));
         rustc.args((self.profile == Profile::Release).then_some("-O"));
         for name in [

@@ -1,4 +1,4 @@
-//! Gives each task the sleds of an async function. `luge build` compiles this module into tokio, with the two
+//! Gives each task the sleds of an async function. `luge build` compiles this module into tokio, with the
 //! files beside it as its submodules.
 #![allow(warnings, clippy::all)]
 

@@ -1,1 +1,1 @@
-../../../runtime/src/sleds/arch/x86_64/site.rs
+../../../runtime/src/sleds/arch/site.rs

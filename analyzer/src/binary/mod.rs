@@ -3,6 +3,7 @@
 mod builds;
 pub mod debug_info;
 pub mod generics;
+pub mod processor;
 pub mod sled_table;
 mod source_line;
 pub mod symbols;

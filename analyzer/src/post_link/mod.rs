@@ -3,5 +3,6 @@
 pub mod annotated;
 pub mod async_bodies;
 mod sled_choice;
+mod small_functions;
 
 pub use sled_choice::SledChoice;

@@ -10,12 +10,13 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 use luge_format::binary::Binary;
 use luge_format::symbol::defining_crate;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::small_functions::is_small;
+use crate::binary::processor::Processor;
 use crate::binary::sled_table;
 
 /// Crates go by their names in symbols, which have `_` for `-`.
@@ -53,56 +54,8 @@ fn is_before_main(symbol: &str) -> bool {
     path.starts_with("std::rt::lang_start") && !path.contains("{closure")
 }
 
-/// The indexes of the `instructions` that can follow the one at `index`. An indirect jump may lead
-/// anywhere.
-fn successors(instructions: &[Instruction], index: usize) -> Vec<usize> {
-    let instruction = &instructions[index];
-    let target = instructions.binary_search_by_key(&instruction.near_branch_target(), |it| it.ip());
-    let next = Some(index + 1).filter(|&next| next < instructions.len());
-    match instruction.flow_control() {
-        FlowControl::Return | FlowControl::Exception | FlowControl::Interrupt => Vec::new(),
-        FlowControl::UnconditionalBranch => target.into_iter().collect(),
-        FlowControl::ConditionalBranch => target.into_iter().chain(next).collect(),
-        // A jump through the global offset table is a tail call.
-        FlowControl::IndirectBranch if instruction.is_ip_rel_memory_operand() => Vec::new(),
-        FlowControl::IndirectBranch => (index + 1..instructions.len()).collect(),
-        _ => next.into_iter().collect(),
-    }
-}
-
-/// Whether the program can come back to one of `instructions`. A jump backwards does not prove that, as
-/// rare paths lie at the end and jump back.
-fn has_loop(instructions: &[Instruction]) -> bool {
-    let successors = Vec::from_iter((0..instructions.len()).map(|it| successors(instructions, it)));
-    let mut ways_in = vec![0; instructions.len()];
-    successors.iter().flatten().for_each(|&index| ways_in[index] += 1);
-    // Take away instructions that nothing leads to, for as long as there are any. Only loops remain.
-    let mut unreached = Vec::from_iter((0..ways_in.len()).filter(|&index| ways_in[index] == 0));
-    while let Some(index) = unreached.pop() {
-        for &next in &successors[index] {
-            ways_in[next] -= 1;
-            if ways_in[next] == 0 {
-                unreached.push(next);
-            }
-        }
-    }
-    ways_in.iter().any(|&count| count > 0)
-}
-
-/// Whether the function with this `code` has fewer than `min_instructions`, and no loop.
-fn is_small(code: &[u8], min_instructions: u32) -> bool {
-    let mut instructions = Vec::new();
-    for instruction in Decoder::new(64, code, DecoderOptions::NONE) {
-        instructions.push(instruction);
-        if instruction.is_invalid() || instructions.len() >= min_instructions as usize {
-            return false;
-        }
-    }
-    !has_loop(&instructions)
-}
-
 impl SledChoice {
-    fn keeps(&self, symbol: &str, code: &[u8], is_optimised: bool) -> bool {
+    fn keeps(&self, symbol: &str, processor: Processor, code: &[u8], is_optimised: bool) -> bool {
         // Nothing tells which crate a function with `#[no_mangle]` is from.
         let Some(home) = defining_crate(symbol) else { return true };
         if home == "std" && is_before_main(symbol) {
@@ -113,7 +66,7 @@ impl SledChoice {
             || (!self.other_crates.contains(home) && mentions(symbol, &self.only_crates));
         is_chosen
             && (self.crates_of_any_size.contains(home)
-                || !is_small(code, self.min_instructions)
+                || !is_small(processor, code, self.min_instructions)
                 || (is_optimised && may_hold_closure(symbol, &self.crates_of_any_size)))
     }
 
@@ -122,8 +75,8 @@ impl SledChoice {
     /// # Errors
     /// If the file cannot be read or written.
     pub fn apply(&self, path: &Path, is_optimised: bool) -> io::Result<()> {
-        let (Some(sleds), Some(mut binary)) =
-            (sled_table::sleds(path), Binary::new(File::open(path)?))
+        let (Some(sleds), Some(processor), Some(mut binary)) =
+            (sled_table::sleds(path), Processor::of_file(path), Binary::new(File::open(path)?))
         else {
             return Ok(());
         };
@@ -140,26 +93,15 @@ impl SledChoice {
                 && let Some(verdict) = is_kept.get_mut(&symbol.range.start)
                 && let Some(code) = code_at(&symbol.range)
             {
-                let keeps = self.keeps(&String::from_utf8_lossy(symbol.name), code, is_optimised);
+                let keeps = self.keeps(
+                    &String::from_utf8_lossy(symbol.name),
+                    processor,
+                    code,
+                    is_optimised,
+                );
                 *verdict = (*verdict).max(Some(keeps));
             }
         });
         sled_table::leave_out(path, &sleds, |function| is_kept.get(&function) == Some(&Some(false)))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_jump_backwards_is_a_loop_only_if_it_can_be_reached_again() {
-        // dec edi; jnz to that; ret
-        assert!(!is_small(&[0xff, 0xcf, 0x75, 0xfc, 0xc3], 200));
-        // jz past the return; ret; inc eax; jmp to the return
-        let rare_path = [0x74, 0x01, 0xc3, 0xff, 0xc0, 0xeb, 0xfb];
-        assert!(is_small(&rare_path, 5) && !is_small(&rare_path, 4));
-        // jmp rax; ret; jmp to the first, as a `match` in a loop has it
-        assert!(!is_small(&[0xff, 0xe0, 0xc3, 0xeb, 0xfb], 200));
     }
 }

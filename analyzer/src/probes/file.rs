@@ -8,10 +8,10 @@ use luge_format::probe::Detour;
 use luge_format::xray;
 use rustc_hash::FxBuildHasher;
 
-use super::arch::detour::Planner;
-use super::arch::survey::Survey;
+use super::arch;
 use super::object_code::ObjectCode;
 use super::refusal::{self, Refusal};
+use super::survey::Survey;
 use super::symbols::{self, FunctionSymbol};
 use crate::Error;
 use crate::binary::sled_table::{self, AllSleds};
@@ -60,13 +60,16 @@ impl ProbedFile {
                 return vec![Err(refusal); functions.len()];
             }
             let survey = Survey::of(&self.code, functions, &sleds.addresses);
-            let mut planner = Planner::new(&self.code, &survey);
+            let mut planner = arch::planner(&self.code, &survey.around);
             let plan = |function: &FunctionSymbol| match refusal::by_name(function) {
                 Some(refusal) => Err(refusal),
                 None if sleds.has_function(function.address, &function.name) => {
                     Err(Refusal::HasSleds)
                 }
-                None => planner.plan(survey.body_at(function.address)?),
+                None => {
+                    let detour = planner(survey.body_at(function.address)?)?;
+                    Ok(Detour { loops_to_entry: survey.loops_to(function.address), ..detour })
+                }
             };
             functions.iter().map(plan).collect()
         })

@@ -3,16 +3,44 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrame, EndianSlice, Evaluation, EvaluationResult,
+    AArch64, BaseAddresses, CfaRule, CieOrFde, EhFrame, EndianSlice, Evaluation, EvaluationResult,
     FrameDescriptionEntry, LittleEndian, Register, RegisterRule, UnwindContext, UnwindExpression,
-    UnwindSection, UnwindTableRow, Value, X86_64,
+    UnwindSection, UnwindTableRow, Value, Vendor, X86_64,
 };
 
 use super::object_code::ObjectCode;
+use crate::binary::processor::Processor;
 
-const STACK_POINTER: Register = X86_64::RSP;
-const FRAME_POINTER: Register = X86_64::RBP;
-const RETURN_ADDRESS: Register = X86_64::RA;
+/// The numbers that a processor's unwinding tables give to the registers.
+#[derive(Clone, Copy)]
+struct Numbers {
+    stack_pointer: Register,
+    frame_pointer: Register,
+    return_address: Register,
+    /// Whether a call leaves the return address in that register. Otherwise its number stands for the instruction.
+    has_link_register: bool,
+}
+
+impl Numbers {
+    fn of(processor: Processor) -> Self {
+        let ([stack_pointer, frame_pointer, return_address], has_link_register) = match processor {
+            Processor::X86_64 => ([X86_64::RSP, X86_64::RBP, X86_64::RA], false),
+            Processor::Aarch64 => ([AArch64::SP, AArch64::X29, AArch64::X30], true),
+        };
+        Self { stack_pointer, frame_pointer, return_address, has_link_register }
+    }
+
+    fn value(self, register: Register, registers: Registers) -> Option<u64> {
+        match register {
+            _ if register == self.stack_pointer => Some(registers.stack_pointer),
+            _ if register == self.frame_pointer => Some(registers.frame_pointer),
+            _ if register != self.return_address => None,
+            _ if self.has_link_register => registers.link,
+            _ => Some(registers.instruction),
+        }
+    }
+}
+
 const MOST_OPERATIONS: u32 = 1000;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -23,6 +51,8 @@ pub type Description<'a> = FrameDescriptionEntry<Bytes<'a>>;
 pub enum ReturnSlot {
     AboveStackPointer(i64),
     AboveFramePointer(i64),
+    /// In the link register, while the function has taken no stack.
+    LinkRegister,
     /// The table gives no simple rule.
     Elsewhere,
 }
@@ -30,6 +60,7 @@ pub enum ReturnSlot {
 pub struct Frames<'a> {
     table: EhFrame<Bytes<'a>>,
     bases: BaseAddresses,
+    numbers: Numbers,
     /// In order of address.
     pub descriptions: Vec<Description<'a>>,
 }
@@ -38,14 +69,20 @@ pub fn range_of(description: &Description) -> Range<u64> {
     description.initial_address()..description.end_address()
 }
 
-fn return_slot(row: &UnwindTableRow<usize>) -> ReturnSlot {
-    match (row.cfa(), row.register(RETURN_ADDRESS)) {
-        (&CfaRule::RegisterAndOffset { register, offset }, Some(RegisterRule::Offset(below))) => {
-            match register {
-                STACK_POINTER => ReturnSlot::AboveStackPointer(offset.wrapping_add(below)),
-                FRAME_POINTER => ReturnSlot::AboveFramePointer(offset.wrapping_add(below)),
-                _ => ReturnSlot::Elsewhere,
-            }
+fn return_slot(row: &UnwindTableRow<usize>, numbers: Numbers) -> ReturnSlot {
+    let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else {
+        return ReturnSlot::Elsewhere;
+    };
+    let is_by_stack_pointer = register == numbers.stack_pointer;
+    match row.register(numbers.return_address) {
+        Some(RegisterRule::Offset(below)) if is_by_stack_pointer => {
+            ReturnSlot::AboveStackPointer(offset.wrapping_add(below))
+        }
+        Some(RegisterRule::Offset(below)) if register == numbers.frame_pointer => {
+            ReturnSlot::AboveFramePointer(offset.wrapping_add(below))
+        }
+        None if numbers.has_link_register && is_by_stack_pointer && offset == 0 => {
+            ReturnSlot::LinkRegister
         }
         _ => ReturnSlot::Elsewhere,
     }
@@ -53,7 +90,10 @@ fn return_slot(row: &UnwindTableRow<usize>) -> ReturnSlot {
 
 impl<'a> Frames<'a> {
     pub fn of(code: &'a ObjectCode) -> Self {
-        let table = EhFrame::new(code.bytes(code.unwinding_table.clone()), LittleEndian);
+        let mut table = EhFrame::new(code.bytes(code.unwinding_table.clone()), LittleEndian);
+        if code.processor == Processor::Aarch64 {
+            table.set_vendor(Vendor::AArch64);
+        }
         let bases = BaseAddresses::default().set_eh_frame(code.unwinding_table.start);
         let (mut entries, mut descriptions) = (table.entries(&bases), Vec::new());
         while let Ok(Some(entry)) = entries.next() {
@@ -63,7 +103,7 @@ impl<'a> Frames<'a> {
             }
         }
         descriptions.sort_by_key(Description::initial_address);
-        Self { table, bases, descriptions }
+        Self { table, bases, numbers: Numbers::of(code.processor), descriptions }
     }
 
     /// The end of each stretch of a function, and where the return address lies until then.
@@ -77,7 +117,7 @@ impl<'a> Frames<'a> {
             while let Ok(Some(row)) = rows.next_row() {
                 slots.extend(
                     (row.end_address() > row.start_address())
-                        .then(|| (row.end_address(), return_slot(row))),
+                        .then(|| (row.end_address(), return_slot(row, self.numbers))),
                 );
             }
         }
@@ -91,6 +131,8 @@ pub struct Registers {
     pub instruction: u64,
     pub stack_pointer: u64,
     pub frame_pointer: u64,
+    /// The link register, in the innermost frame on a processor that has one.
+    pub link: Option<u64>,
 }
 
 /// What lies outside a frame.
@@ -124,20 +166,26 @@ impl ObjectCode {
             );
             let caller = row.ok().and_then(|row| {
                 let encoding = description.cie().encoding();
-                let evaluate = |it: &UnwindExpression<usize>| {
-                    evaluate(it.get(&frames.table).ok()?.evaluation(encoding), registers, read)
+                let evaluate = |it: &UnwindExpression<usize>, cfa: Option<u64>| {
+                    let mut evaluation = it.get(&frames.table).ok()?.evaluation(encoding);
+                    cfa.inspect(|&cfa| evaluation.set_initial_value(cfa));
+                    evaluate(
+                        evaluation,
+                        &|register| frames.numbers.value(register, registers),
+                        read,
+                    )
                 };
-                caller(row, registers, read, &evaluate)
+                caller(row, frames.numbers, registers, read, &evaluate)
             });
             (description.initial_address(), caller.unwrap_or(Caller::Unknown))
         }
     }
 }
 
-/// The value of a DWARF expression that uses only `registers` and memory, as those of a probed call's frame do.
+/// The value of a DWARF expression that uses only some registers and memory, as those of a probed call's frame do.
 fn evaluate(
     mut evaluation: Evaluation<Bytes>,
-    registers: Registers,
+    value_of: &dyn Fn(Register) -> Option<u64>,
     read: &dyn Fn(u64) -> Option<u64>,
 ) -> Option<u64> {
     evaluation.set_max_iterations(MOST_OPERATIONS);
@@ -150,47 +198,46 @@ fn evaluate(
                 evaluation.resume_with_memory(Value::Generic(value))
             }
             EvaluationResult::RequiresRegister { register, .. } => {
-                evaluation.resume_with_register(Value::Generic(match register {
-                    STACK_POINTER => registers.stack_pointer,
-                    RETURN_ADDRESS => registers.instruction,
-                    _ => return None,
-                }))
+                evaluation.resume_with_register(Value::Generic(value_of(register)?))
             }
             _ => return None,
         };
     }
 }
 
+/// Evaluates an expression, with the frame's CFA on its stack if that is known.
+type Evaluate<'a> = &'a dyn Fn(&UnwindExpression<usize>, Option<u64>) -> Option<u64>;
+
 fn caller(
     row: &UnwindTableRow<usize>,
+    numbers: Numbers,
     registers: Registers,
     read: &dyn Fn(u64) -> Option<u64>,
-    evaluate: &dyn Fn(&UnwindExpression<usize>) -> Option<u64>,
+    evaluate: Evaluate,
 ) -> Option<Caller> {
-    // The frame of a probed call takes no stack, and its return address lies in a table.
-    if let (Some(RegisterRule::ValExpression(stack)), Some(RegisterRule::Expression(slot))) =
-        (row.register(STACK_POINTER), row.register(RETURN_ADDRESS))
-    {
-        let (stack_pointer, instruction) = (evaluate(&stack)?, read(evaluate(&slot)?)?);
-        return Some(Caller::Function(Registers { instruction, stack_pointer, ..registers }));
+    // The frame of a probed call takes no stack and its return address lies in a table, so it has expressions.
+    let cfa = match row.cfa() {
+        &CfaRule::RegisterAndOffset { register, offset } => {
+            numbers.value(register, registers)?.wrapping_add_signed(offset)
+        }
+        CfaRule::Expression(expression) => evaluate(expression, None)?,
+    };
+    let in_caller = |register, unless_saved: Option<u64>| match row.register(register) {
+        None | Some(RegisterRule::SameValue) => unless_saved,
+        Some(RegisterRule::Offset(offset)) => read(cfa.wrapping_add_signed(offset)),
+        Some(RegisterRule::Expression(slot)) => read(evaluate(&slot, Some(cfa))?),
+        Some(RegisterRule::ValExpression(value)) => evaluate(&value, Some(cfa)),
+        Some(_) => None,
+    };
+    match row.register(numbers.return_address) {
+        Some(RegisterRule::Undefined) => return Some(Caller::None),
+        None if !numbers.has_link_register => return Some(Caller::None),
+        _ => {}
     }
-    let stack_pointer = match *row.cfa() {
-        CfaRule::RegisterAndOffset { register: STACK_POINTER, offset } => {
-            registers.stack_pointer.wrapping_add_signed(offset)
-        }
-        CfaRule::RegisterAndOffset { register: FRAME_POINTER, offset } => {
-            registers.frame_pointer.wrapping_add_signed(offset)
-        }
-        _ => return None,
-    };
-    let instruction = match row.register(RETURN_ADDRESS) {
-        Some(RegisterRule::Offset(offset)) => read(stack_pointer.wrapping_add_signed(offset))?,
-        None | Some(RegisterRule::Undefined) => return Some(Caller::None),
-        Some(_) => return None,
-    };
-    let frame_pointer = match row.register(FRAME_POINTER) {
-        Some(RegisterRule::Offset(offset)) => read(stack_pointer.wrapping_add_signed(offset))?,
-        _ => registers.frame_pointer,
-    };
-    Some(Caller::Function(Registers { instruction, stack_pointer, frame_pointer }))
+    Some(Caller::Function(Registers {
+        instruction: in_caller(numbers.return_address, registers.link)?,
+        stack_pointer: in_caller(numbers.stack_pointer, Some(cfa))?,
+        frame_pointer: in_caller(numbers.frame_pointer, None).unwrap_or(registers.frame_pointer),
+        link: None,
+    }))
 }

@@ -5,13 +5,14 @@
 //! finds a place for each function's jump.
 #![allow(missing_docs)]
 
-#[path = "arch/x86_64/mod.rs"]
 mod arch;
 mod file;
 mod frames;
 mod object_code;
 mod refusal;
 mod request;
+mod stretch;
+mod survey;
 mod symbols;
 
 pub use self::file::ProbedFile;

@@ -5,16 +5,17 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
-use object::elf::{EM_X86_64, PF_X, PT_INTERP, PT_LOAD};
-use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
+use object::elf::{PF_X, PT_INTERP, PT_LOAD};
+use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{
     LittleEndian as LE, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, ReadCache,
     RelocationTarget,
 };
 
 use crate::Error;
+use crate::binary::processor::Processor;
 
-const NOT_ELF: &str = "is not a program or shared library for x86-64 Linux";
+const NOT_ELF: &str = "is not a program or shared library for x86-64 or AArch64 Linux";
 
 /// A loaded segment, as far as the file holds it.
 pub struct Segment {
@@ -33,6 +34,7 @@ impl Segment {
 /// Addresses are link addresses.
 #[derive(Default)]
 pub struct ObjectCode {
+    pub processor: Processor,
     pub segments: Vec<Segment>,
     pub build_id: Vec<u8>,
     /// The loader that a dynamically linked program asks for.
@@ -53,14 +55,18 @@ type Elf<'a> = ElfFile64<'a, LE, &'a ReadCache<File>>;
 impl ObjectCode {
     pub fn of(path: &Path) -> Result<Self, Error> {
         let file = File::open(path).map_err(|cause| Error::Read { path: path.into(), cause })?;
-        Self::read(&ReadCache::new(file))
+        Processor::of_file(path)
+            .and_then(|processor| Self::read(&ReadCache::new(file), processor))
             .ok_or(Error::Binary { path: path.into(), problem: NOT_ELF })
     }
 
-    fn read(file: &ReadCache<File>) -> Option<Self> {
-        let elf = Elf::parse(file).ok().filter(|it| it.elf_header().e_machine(LE) == EM_X86_64)?;
-        let mut code =
-            Self { build_id: elf.build_id().ok()?.unwrap_or_default().into(), ..Self::default() };
+    fn read(file: &ReadCache<File>, processor: Processor) -> Option<Self> {
+        let elf = Elf::parse(file).ok()?;
+        let mut code = Self {
+            processor,
+            build_id: elf.build_id().ok()?.unwrap_or_default().into(),
+            ..Self::default()
+        };
         for header in elf.elf_program_headers() {
             let (address, kind) = (header.p_vaddr(LE), header.p_type(LE));
             if kind == PT_LOAD {

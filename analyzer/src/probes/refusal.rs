@@ -86,8 +86,9 @@ pub fn of_file(code: &ObjectCode, functions: &[FunctionSymbol]) -> Option<Refusa
 /// Whether the function of this `symbol` must find the stack just as its caller leaves it.
 pub fn minds_its_caller(symbol: &str) -> bool {
     let name = symbol.trim_start_matches('_');
-    // The last two are told by their address when a thread is cancelled.
+    // A TLS descriptor's function may change no register. The last two are told by their address when a thread is cancelled.
     import::obstacle(symbol).is_some()
+        || name.contains("tlsdesc_")
         || ["Fork", "clone", "clone3"].contains(&name)
         || ["syscall_cancel_arch", "syscall_cp"].iter().any(|start| name.starts_with(start))
 }

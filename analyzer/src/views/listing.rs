@@ -23,7 +23,7 @@ use crate::table::Table;
 use crate::{Error, SCHEMA, text};
 
 const NO_SLEDS: &str = "has no sleds, and no symbols to probe; list its libraries one by one, or install its debug file. In Rust, put `#[luge::instrument_sled]` on the functions to trace or use \
-                        `luge build`, and build it for x86-64 Linux without `--cfg luge_off`. Spans of \
+                        `luge build`, and build it for x86-64 or AArch64 Linux without `--cfg luge_off`. Spans of \
                         `tracing` are listed only by `luge list -p PID`";
 const OTHER_TABLE: &str = "has an XRay sled table of a version other than 2, as from before LLVM 11, \
                            which cannot be traced; build it with LLVM 11 or later";

@@ -1,8 +1,8 @@
 //! Sends the calls of functions that have no sleds through stubs, as their [`Detour`]s say.
 //!
 //! A detour comes from the command, and is trusted as a debugger would be. It is checked against the live code
-//! before each write. While other threads run, only a jump that replaces one instruction is written, by one store.
-//! So no thread is ever stopped, and none can stand inside the jump.
+//! before each write. While other threads run, only a jump that replaces one instruction is written, by one store
+//! or by [swapping pages](super::page_swap). So no thread is ever stopped, and none can stand inside the jump.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -15,8 +15,10 @@ use luge_sys::barrier::{self, Barrier};
 
 use super::hook::{Action, Hook};
 use super::memory_file::MemoryFile;
+use super::page_swap::{SegmentCopy, SegmentFile};
 use super::stub_memory;
 use super::text::{TextSegment, Writable};
+use crate::arch::code_pages::ALLOWS_ANY_LIVE_CHANGE;
 use crate::arch::detour::{self, Jump};
 use crate::error::Error;
 use crate::loader::Object;
@@ -44,6 +46,8 @@ struct Site {
 /// The detours in one text segment.
 struct Segment {
     text: TextSegment,
+    /// For swapping pages, on a processor that needs that.
+    file: Option<SegmentFile>,
     bias: u64,
     /// All of the object's addresses, which moved instructions must still reach.
     span: Range<u64>,
@@ -55,19 +59,39 @@ struct Segment {
 #[derive(Default)]
 pub(crate) struct Detours(Vec<Segment>);
 
+/// What decides how code is changed.
+#[derive(Clone, Copy)]
+struct Access {
+    /// Whether to write through `/proc/self/mem`.
+    uses_file: bool,
+    is_only_thread: bool,
+}
+
 /// A way to change the code of one segment.
 enum Writer {
     Memory(#[expect(dead_code, reason = "it is held")] Writable),
     File(MemoryFile),
+    Copy(SegmentCopy),
 }
 
 impl Writer {
-    fn new(text: &TextSegment, uses_file: bool) -> Result<Self, Error> {
-        Ok(if uses_file {
+    fn new(text: &TextSegment, file: Option<&SegmentFile>, access: Access) -> Result<Self, Error> {
+        Ok(if access.uses_file {
             Self::File(MemoryFile::open()?)
-        } else {
+        } else if access.is_only_thread || ALLOWS_ANY_LIVE_CHANGE {
             Self::Memory(Writable::new(text)?)
+        } else {
+            Self::Copy(SegmentCopy::new(text, file)?)
         })
+    }
+
+    /// Makes the writes take effect, if they have not yet.
+    fn finish(self) -> Result<(), Error> {
+        match self {
+            // SAFETY: each write was one that every thread may run whenever it appears.
+            Self::Copy(copy) => unsafe { copy.swap_in() },
+            _ => Ok(()),
+        }
     }
 
     /// # Safety
@@ -78,6 +102,7 @@ impl Writer {
             match self {
                 Self::Memory(_) => detour::store(address, bytes),
                 Self::File(file) => file.write(address, bytes)?,
+                Self::Copy(copy) => copy.write(address, bytes),
             }
         }
         Ok(())
@@ -88,7 +113,7 @@ impl Site {
     /// What the jump replaces.
     fn replaced(&self) -> &[u8] {
         let Detour { entry, site, original, .. } = &self.detour;
-        &original[(site - entry) as usize..][..self.detour.jump_bytes()]
+        &original[(site - entry) as usize..][..self.detour.jump_bytes]
     }
 
     /// Whether the function's code is as this module has left it.
@@ -104,20 +129,21 @@ impl Site {
 
     /// Whether other threads may run while the jump is taken away. The kernel may write a byte at a time.
     fn can_be_restored(&self, uses_file: bool) -> bool {
-        !uses_file && is_atomic(self.detour.site, self.detour.jump_bytes())
+        !uses_file && is_atomic(self.detour.site, self.detour.jump_bytes)
     }
 }
 
 impl Segment {
     /// Takes away the jumps of the sites that have no owner. One that must stay passes calls straight on.
-    fn restore_unowned(&mut self, uses_file: bool, is_only_thread: bool) -> Result<(), Error> {
-        let Self { text, bias, sites, .. } = self;
+    fn restore_unowned(&mut self, access: Access) -> Result<(), Error> {
+        let (Self { text, file, bias, sites, .. }, Access { uses_file, is_only_thread }) =
+            (self, access);
         let mut writer = None;
         for site in sites.values_mut().filter(|site| site.has_jump && site.owner.is_none()) {
             if (is_only_thread || site.can_be_restored(uses_file)) && site.is_intact(text, *bias) {
                 let writer = match &mut writer {
                     Some(writer) => writer,
-                    none => none.insert(Writer::new(text, uses_file)?),
+                    none => none.insert(Writer::new(text, file.as_ref(), access)?),
                 };
                 // SAFETY: the site holds our jump, which is one instruction. It changes at once, or no other
                 // thread runs. A thread that is in the stub goes on behind the site.
@@ -125,22 +151,30 @@ impl Segment {
                 site.has_jump = false;
             }
         }
-        Ok(())
+        writer.map_or(Ok(()), Writer::finish)
     }
 
-    /// Makes a stub that leads to `trampoline` for each owned site that has none.
-    fn make_stubs(&mut self, trampoline: u64, uses_file: bool) -> Result<(), Error> {
+    /// Makes a stub that leads to `trampoline` for each owned site in that `part` of the object that has none.
+    fn make_stubs(
+        &mut self,
+        part: &Range<u64>,
+        trampoline: u64,
+        uses_file: bool,
+    ) -> Result<(), Error> {
         let bias = self.bias;
-        let mut lacking = Vec::from_iter(
-            self.sites.values_mut().filter(|it| it.owner.is_some() && it.stub.is_none()),
-        );
+        let is_due = |site: &&mut Site| {
+            site.owner.is_some()
+                && site.stub.is_none()
+                && part.contains(&site.detour.site.wrapping_add(bias))
+        };
+        let mut lacking = Vec::from_iter(self.sites.values_mut().filter(is_due));
         if lacking.is_empty() {
             return Ok(());
         }
         let len = lacking.iter().map(|site| detour::stub_bytes(&site.detour)).sum();
-        let links = Vec::from_iter(lacking.iter().map(|_| Link::default())).leak();
         let (file, mut stubs) = (uses_file.then(MemoryFile::open).transpose()?, Vec::new());
-        stub_memory::emit(&self.span, len, file.as_ref(), &mut |mut address, mut bytes| {
+        stub_memory::emit(part, len, file.as_ref(), &mut |mut address, mut bytes| {
+            let links = Vec::from_iter(lacking.iter().map(|_| Link::default())).leak();
             for (site, link) in lacking.iter().zip(&*links) {
                 let (code, rest) = bytes.split_at_mut(detour::stub_bytes(&site.detour));
                 let made = detour::assemble(&site.detour, bias, address, code, link, trampoline);
@@ -153,14 +187,15 @@ impl Segment {
     }
 
     /// Writes the jumps that the owned sites lack.
-    fn arm(&mut self, uses_file: bool) -> Result<(), Error> {
+    fn arm(&mut self, access: Access) -> Result<(), Error> {
         let bias = self.bias;
         let mut due =
             Vec::from_iter(self.sites.values_mut().filter(|it| it.owner.is_some() && !it.has_jump));
         if due.is_empty() {
             return Ok(());
         }
-        let (barrier, writer) = (Barrier::find_patiently()?, Writer::new(&self.text, uses_file)?);
+        let barrier = Barrier::find_patiently()?;
+        let writer = Writer::new(&self.text, self.file.as_ref(), access)?;
         for site in &mut due {
             if let Some((stub, (padding, _))) = site.stub.as_mut().zip(site.detour.padding)
                 && let Some(jump) = stub.due_in_padding
@@ -178,6 +213,7 @@ impl Segment {
             unsafe { writer.write(site.detour.site.wrapping_add(bias), stub.jump.bytes()) }?;
             site.has_jump = true;
         }
+        writer.finish()?;
         Ok(barrier.pass()?)
     }
 }
@@ -193,12 +229,13 @@ impl Detours {
             let text =
                 TextSegment::all_of(object).find(|it| it.range().contains(&live(detour.entry)))?;
             let span = object.layout().span()?;
-            self.0.push(Segment { text, bias, span, sites: BTreeMap::new() });
+            let file = (!ALLOWS_ANY_LIVE_CHANGE).then(|| SegmentFile::of(object, &text)).flatten();
+            self.0.push(Segment { text, file, bias, span, sites: BTreeMap::new() });
         }
         let index = known.unwrap_or(self.0.len() - 1);
         let Segment { text, sites, .. } = &mut self.0[index];
         let jump_end =
-            detour.site.checked_sub(detour.entry)?.checked_add(detour.jump_bytes() as u64)?;
+            detour.site.checked_sub(detour.entry)?.checked_add(detour.jump_bytes as u64)?;
         let is_sound = jump_end <= detour.original.len() as u64
             && text.contains(live(detour.entry), detour.original.len())
             && detour.padding.is_none_or(|(at, _)| text.contains(live(at), JUMP_BYTES));
@@ -234,7 +271,7 @@ impl Detours {
             for site in segment.sites.values_mut() {
                 site.owner = site.owner.filter(|&function| wanted(function));
             }
-            segment.restore_unowned(uses_file, false)?;
+            segment.restore_unowned(Access { uses_file, is_only_thread: false })?;
         }
         Ok(())
     }
@@ -252,6 +289,7 @@ impl Detours {
             _ => None,
         };
         let is_only_thread = !self.0.is_empty() && barrier::is_only_thread();
+        let access = Access { uses_file, is_only_thread };
         for segment in &mut self.0 {
             let mut any_trampoline = None;
             for site in segment.sites.values_mut() {
@@ -272,20 +310,23 @@ impl Detours {
                     }
                 }
             }
-            segment.restore_unowned(uses_file, is_only_thread)?;
+            segment.restore_unowned(access)?;
             // All imports and probes have one trampoline.
             let Some(trampoline) = any_trampoline else { continue };
-            segment.make_stubs(trampoline, uses_file)?;
+            let span = segment.span.clone();
+            stub_memory::for_each_island(&span, &mut |part| {
+                segment.make_stubs(part, trampoline, uses_file)
+            })?;
             for site in segment.sites.values() {
                 match (site.stub, site.owner.and_then(interposition), site.owner) {
                     (Some(stub), Some((_, argument)), _) => {
                         stub.link.argument.store(argument, SeqCst)
                     }
-                    (None, _, Some(function)) => skip(function, Obstacle::OtherCode),
+                    (None, _, Some(function)) => skip(function, Obstacle::OutOfReach),
                     _ => {}
                 }
             }
-            segment.arm(uses_file)?;
+            segment.arm(access)?;
         }
         Ok(())
     }

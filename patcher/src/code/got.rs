@@ -237,8 +237,10 @@ impl GotSlots {
             return Ok(());
         }
         let file = uses_file.then(MemoryFile::open).transpose()?;
-        let (near, len) = (&self.all[requests[0].slot].code, lacking.len() * IMPORT_STUB_BYTES);
-        let base = stub_memory::emit(near, len, file.as_ref(), &mut |_, bytes| {
+        // These stubs may lie anywhere, but processors predict near jumps best.
+        let (near, len) =
+            (self.all[requests[0].slot].code.start, lacking.len() * IMPORT_STUB_BYTES);
+        let base = stub_memory::emit(&(near..near), len, file.as_ref(), &mut |_, bytes| {
             for (code, &(request, link)) in bytes.as_chunks_mut().0.iter_mut().zip(&lacking) {
                 *code = stub::import_stub(std::ptr::from_ref(link) as u64, request.trampoline);
             }

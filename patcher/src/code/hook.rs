@@ -1,7 +1,7 @@
 //! What a site does while it is on.
 
 use crate::arch::form::Form;
-use crate::arch::stub::{Convention, Target};
+use crate::stub_target::{Convention, Target};
 
 /// What a site does while it is on. A site stays off if it is given a hook of the wrong kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,10 +18,12 @@ pub(super) struct Targets {
 impl Targets {
     #[inline]
     pub fn of(self, form: Form) -> Target {
-        match form {
-            Form::Nop | Form::Skip => self.usual,
-            Form::Return => self.at_return,
-            Form::SkipIf(_) => self.with_live_flags,
+        if form.is_return() {
+            self.at_return
+        } else if form.has_live_flags() {
+            self.with_live_flags
+        } else {
+            self.usual
         }
     }
 }

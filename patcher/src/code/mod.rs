@@ -8,6 +8,8 @@ mod detours;
 mod got;
 mod hook;
 mod memory_file;
+mod page_swap;
+mod protection;
 mod rewrite;
 mod segment;
 mod stub_memory;

@@ -3,6 +3,8 @@
 //! The first patching of a large program is mostly page faults, so a site is small and nothing
 //! here makes a list of them.
 
+use std::ops::Range;
+
 use luge_format::sites::Role;
 use luge_format::skipped::Obstacle;
 
@@ -13,8 +15,9 @@ use super::text::TextSegment;
 use crate::arch::back_edge::BackEdge;
 use crate::arch::site_code::SiteCode;
 use crate::arch::sled::{self, Sled};
-use crate::arch::stub::{self, Area, Target};
+use crate::arch::stub::{self, Area};
 use crate::error::Error;
+use crate::stub_target::Target;
 
 /// One sled, with what it holds now and what it is to hold.
 pub(crate) struct Site {
@@ -165,7 +168,8 @@ impl Site {
         }
     }
 
-    fn lacks_stub(&self) -> bool {
+    /// Whether the sled is to be switched on, and has nowhere to jump to.
+    pub fn lacks_stub(&self) -> bool {
         self.plan == Plan::On && self.jump == sled::NOP && self.role != Role::Gate
     }
 
@@ -250,13 +254,14 @@ impl Segment {
     }
 
     /// Plans the change that gives each inspected site its `hook`, and makes the stubs that are lacking. A
-    /// stub is kept for the next time that the same hook is wanted.
+    /// stub is kept for the next time that the same hook is wanted. A site that is out of every stub's reach still
+    /// [lacks one](Site::lacks_stub) afterwards.
     pub fn plan(
         &mut self,
         hook: impl Fn(&Site) -> Option<Hook>,
         uses_file: bool,
     ) -> Result<(), Error> {
-        let mut lacking = 0;
+        let mut is_any_lacking = false;
         let (site_count, spare_stubs) = (self.sites.len(), &mut self.spare_stubs);
         for (index, site) in self.sites.iter_mut().enumerate() {
             if matches!(site.state, State::Unknown | State::Foreign) {
@@ -284,21 +289,32 @@ impl Segment {
                 (true, _) => Plan::On,
                 (false, _) => Plan::Off,
             };
-            lacking += usize::from(site.lacks_stub());
+            is_any_lacking |= site.lacks_stub();
         }
-        if lacking == 0 {
+        if !is_any_lacking {
             return Ok(());
         }
-        let len = stub::area_bytes(lacking, self.trampolines.len());
         let file = uses_file.then(MemoryFile::open).transpose()?;
-        let base = stub_memory::emit(self.text.range(), len, file.as_ref(), &mut |base, bytes| {
-            let mut area = Area::new(base, bytes, lacking, &self.trampolines);
-            for (index, site) in self.sites.iter().filter(|site| site.lacks_stub()).enumerate() {
+        let code = self.text.range().clone();
+        stub_memory::for_each_island(&code, &mut |part| self.make_stubs(part, file.as_ref()))
+    }
+
+    /// Makes the stubs that the sites in that `part` of the code lack.
+    fn make_stubs(&mut self, part: &Range<u64>, file: Option<&MemoryFile>) -> Result<(), Error> {
+        let is_due = |site: &Site| site.lacks_stub() && part.contains(&site.code.address());
+        let count = self.sites.iter().filter(|site| is_due(site)).count();
+        if count == 0 {
+            return Ok(());
+        }
+        let len = stub::area_bytes(count, self.trampolines.len());
+        let base = stub_memory::emit(part, len, file, &mut |base, bytes| {
+            let mut area = Area::new(base, bytes, count, &self.trampolines);
+            for (index, site) in self.sites.iter().filter(|site| is_due(site)).enumerate() {
                 let Site { code, trampoline, argument, .. } = *site;
                 area.assemble(index, code.address(), code.form(), trampoline as usize, argument);
             }
         })?;
-        for (index, site) in self.sites.iter_mut().filter(|site| site.lacks_stub()).enumerate() {
+        for (index, site) in self.sites.iter_mut().filter(|site| is_due(site)).enumerate() {
             let jump = sled::jump(site.code.address(), stub::address(base, index));
             site.jump = jump.unwrap_or(sled::NOP);
         }

@@ -3,11 +3,39 @@
 use std::io;
 use std::ops::Range;
 
-use region::Protection;
+use luge_sys::memory;
 
 use super::memory_file::MemoryFile;
-use crate::arch::{JUMP_REACH, LIBRARIES_AND_STACK};
+use super::protection;
+use crate::arch::{JUMP_REACH, code_pages};
 use crate::error::Error;
+
+/// Code is not divided into parts that are smaller than this.
+const LEAST_PART_BYTES: u64 = JUMP_REACH / 64;
+
+fn is_out_of_reach(result: &Result<(), Error>) -> bool {
+    matches!(result, Err(Error::NoRoom(cause)) if cause.kind() == io::ErrorKind::AddrInUse)
+}
+
+/// Has `make` [`emit`] the stubs of the sites in `code`. Where no free addresses are within reach of them all, each
+/// half of the code gets an *island* of stubs of its own, and so on. Sites that nothing can reach get no stubs.
+pub(super) fn for_each_island(
+    code: &Range<u64>,
+    make: &mut dyn FnMut(&Range<u64>) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let made = make(code);
+    if !is_out_of_reach(&made) || code.end - code.start <= LEAST_PART_BYTES {
+        return made;
+    }
+    let middle = code.start.midpoint(code.end);
+    for half in [code.start..middle, middle..code.end] {
+        let made = for_each_island(&half, make);
+        if !is_out_of_reach(&made) {
+            made?;
+        }
+    }
+    Ok(())
+}
 
 /// Maps `len` bytes within reach of all of `code`, lets `fill` write them knowing their address,
 /// makes them executable and returns that address. The memory is never unmapped, because a thread may be
@@ -18,7 +46,7 @@ pub(super) fn emit(
     file: Option<&MemoryFile>,
     fill: &mut dyn FnMut(u64, &mut [u8]),
 ) -> Result<u64, Error> {
-    let len = len.next_multiple_of(region::page::size());
+    let len = len.next_multiple_of(memory::kernel_page_bytes());
     let access = if file.is_some() { libc::PROT_EXEC } else { libc::PROT_WRITE };
     let start = map_near(code, len, libc::PROT_READ | access)?;
     let mut copy = vec![0; if file.is_some() { len } else { 0 }];
@@ -30,7 +58,11 @@ pub(super) fn emit(
         fill(start as u64, bytes);
         let sealed = match file {
             Some(file) => file.write(start as u64, &copy),
-            None => region::protect(start, len, Protection::READ_EXECUTE).map_err(Error::from),
+            None => {
+                let range = start as u64..start as u64 + len as u64;
+                code_pages::publish(range.clone());
+                protection::set(&range, libc::PROT_READ | libc::PROT_EXEC)
+            }
         };
         sealed.inspect_err(|_| _ = libc::munmap(start.cast(), len))?;
     }
@@ -41,11 +73,18 @@ fn map_near(code: &Range<u64>, len: usize, protection: libc::c_int) -> Result<*m
     let allowed =
         code.end.saturating_sub(JUMP_REACH)..(code.start + JUMP_REACH).saturating_sub(len as u64);
     // Try below the code first. Then try above it, starting at the far end, which the heap reaches last.
-    let step = (len as u64).next_multiple_of(1 << 20);
-    let below =
-        (1..).map_while(|n| code.start.checked_sub(n * step).filter(|&at| at >= allowed.start));
-    let above = (1..).map_while(|n| allowed.end.checked_sub(n * step).filter(|&at| at >= code.end));
-    for hint in below.chain(above.filter(|&at| at < LIBRARIES_AND_STACK)) {
+    let top = allowed.end.min(code_pages::stub_limit());
+    let hints = |least_step: usize| {
+        let step = len.next_multiple_of(least_step) as u64;
+        let down_from = move |start: u64, lowest: u64| {
+            (1..).map_while(move |n| start.checked_sub(n * step).filter(|&at| at >= lowest))
+        };
+        down_from(code.start.min(allowed.end), allowed.start)
+            .chain(down_from(top, code.end.max(allowed.start)))
+    };
+    // Among libraries and threads' stacks, the only gaps may be small ones.
+    let small_gaps = hints(64 << 10).filter(|_| code.end - code.start <= 16 * LEAST_PART_BYTES);
+    for hint in hints(1 << 20).chain(small_gaps) {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: without `MAP_FIXED` the address is only a hint, so nothing is replaced.
         let start = unsafe { libc::mmap(hint as *mut _, len, protection, flags, -1, 0) };

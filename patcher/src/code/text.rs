@@ -1,10 +1,11 @@
 //! The executable segments of pinned objects, and their page protection.
 
+use std::ffi::c_int;
 use std::ops::Range;
 
 use luge_format::xray;
-use region::Protection;
 
+use super::protection;
 use crate::arch::site_code::SiteCode;
 use crate::error::Error;
 use crate::loader::Object;
@@ -13,22 +14,28 @@ use crate::loader::Object;
 #[derive(Debug)]
 pub(super) struct TextSegment {
     range: Range<u64>,
-    protection: Protection,
+    protection: c_int,
 }
 
 impl TextSegment {
     pub fn all_of(object: &Object) -> impl Iterator<Item = Self> {
         const READABLE_CODE: u32 = libc::PF_R | libc::PF_X;
-        let loaded = object.layout().segments(libc::PT_LOAD);
-        loaded.filter(|(_, flags)| flags & READABLE_CODE == READABLE_CODE).map(|(range, flags)| {
-            let mut protection = Protection::READ_EXECUTE;
-            protection.set(Protection::WRITE, flags & libc::PF_W != 0);
-            Self { range, protection }
+        let layout = object.layout();
+        let code =
+            layout.segments(libc::PT_LOAD).filter(|it| it.1 & READABLE_CODE == READABLE_CODE);
+        code.map(move |(range, flags)| Self {
+            range,
+            protection: protection::of_segment(layout, flags),
         })
     }
 
     pub fn range(&self) -> &Range<u64> {
         &self.range
+    }
+
+    /// The `PROT_` flags that the loader has given the segment.
+    pub fn protection(&self) -> c_int {
+        self.protection
     }
 
     /// Whether the `len` bytes at `address` lie in this segment.
@@ -59,19 +66,16 @@ impl TextSegment {
 
 /// Keeps a segment writable, and still executable, until this guard is dropped.
 pub(super) struct Writable {
-    start: *const u8,
-    len: usize,
-    restore: Protection,
+    range: Range<u64>,
+    restore: c_int,
 }
 
 impl Writable {
     pub fn new(text: &TextSegment) -> Result<Self, Error> {
         // The whole segment changes, so that the kernel does not split its mapping in three.
-        let TextSegment { range, protection } = text;
-        let (start, len) = (range.start as *const u8, (range.end - range.start) as usize);
-        let guard = Self { start, len, restore: *protection };
+        let guard = Self { range: text.range.clone(), restore: text.protection };
         // SAFETY: this only adds a permission to mapped memory.
-        unsafe { region::protect(start, len, Protection::READ_WRITE_EXECUTE) }?;
+        unsafe { protection::set(&guard.range, guard.restore | libc::PROT_WRITE) }?;
         Ok(guard)
     }
 }
@@ -80,6 +84,6 @@ impl Drop for Writable {
     fn drop(&mut self) {
         // SAFETY: this is the protection that the loader gave the segment. The call splits no mapping
         // and grants nothing new, so the kernel has no reason to refuse it.
-        let _ = unsafe { region::protect(self.start, self.len, self.restore) };
+        let _ = unsafe { protection::set(&self.range, self.restore) };
     }
 }

@@ -25,7 +25,7 @@ use rustc_hash::FxBuildHasher;
 
 use crate::arch::back_edge::BackEdge;
 use crate::arch::decode::{self, Flow, Instruction, LONGEST_INSTRUCTION_BYTES};
-use crate::arch::form::XRAY_BYTES;
+use crate::arch::form::{XRAY_BYTES, precedes_exit};
 use crate::arch::jump_table;
 use crate::loader::ObjectMemory;
 
@@ -81,7 +81,7 @@ impl FunctionCode<'_> {
                 continue;
             }
             if let Some(kind) = self.sled_at(address) {
-                if kind == Kind::TailCall
+                if precedes_exit(kind)
                     && let (next, true) = self.tail_call(address)?
                 {
                     pending.push(next);
@@ -93,9 +93,9 @@ impl FunctionCode<'_> {
             match instruction.flow {
                 Flow::Next => pending.push(next),
                 Flow::UsesFrame | Flow::End => {}
-                Flow::Jump { target, operand_bytes, is_conditional } => {
+                Flow::Jump { target, operand, is_conditional } => {
                     if head.contains(&target) {
-                        let edge = BackEdge::new(next, operand_bytes, target, body);
+                        let edge = BackEdge::new(next, operand, target, body);
                         edges.push(edge.ok_or(Obstacle::UnknownCode)?);
                     } else {
                         pending.push(target);
@@ -125,7 +125,7 @@ impl FunctionCode<'_> {
         let mut address = body;
         while address < end {
             address = match self.sled_at(address) {
-                Some(Kind::TailCall) => self.tail_call(address)?.0,
+                Some(kind) if precedes_exit(kind) => self.tail_call(address)?.0,
                 Some(_) => address + XRAY_BYTES as u64,
                 None => {
                     let instruction = self.decode(address)?;

@@ -8,6 +8,7 @@
 #![cfg_attr(not(any(feature = "std", test)), no_std)]
 #![forbid(unsafe_code)]
 
+pub mod aarch64;
 #[cfg(feature = "std")]
 pub mod binary;
 pub mod block;

@@ -10,7 +10,7 @@ use crate::wire::{Cursor, Sink};
 
 /// The variable that names the socket from which a launched process reads its [`Plans`].
 pub const VARIABLE: &str = "LUGE_PROBES";
-/// The length of a jump that reaches a stub, and of one that reaches only nearby padding.
+/// On x86-64, the length of a jump that reaches a stub, and of one that reaches only nearby padding.
 pub const JUMP_BYTES: usize = 5;
 #[allow(missing_docs)]
 pub const SHORT_JUMP_BYTES: usize = 2;
@@ -39,6 +39,8 @@ pub struct Detour {
     pub entry: u64,
     /// Where the jump goes.
     pub site: u64,
+    /// The length of that jump.
+    pub jump_bytes: usize,
     /// What the code holds from the entry to the end of what the jump replaces.
     pub original: Vec<u8>,
     /// If the site has room only for a short jump, the padding that this leads to, and what it holds.
@@ -51,7 +53,7 @@ pub struct Detour {
     pub undo: Vec<u8>,
     /// The function's first instructions.
     pub moved: Vec<u8>,
-    /// The offsets in `moved` of its 32-bit displacements, which change with its address.
+    /// The offsets in `moved` of the displacements, or on AArch64 of the instructions, which change with its address.
     pub displacements: Vec<usize>,
 }
 
@@ -118,20 +120,16 @@ fn put_list<T>(out: &mut Vec<u8>, items: &[T], put: impl Fn(&T, &mut Vec<u8>)) {
 }
 
 impl Detour {
-    /// The length of the jump at the site.
-    pub fn jump_bytes(&self) -> usize {
-        if self.padding.is_some() { SHORT_JUMP_BYTES } else { JUMP_BYTES }
-    }
-
     /// Whether the jump can be written while other threads run.
     pub fn is_live(&self) -> bool {
-        !self.replaces_several && is_atomic(self.site, self.jump_bytes())
+        !self.replaces_several && is_atomic(self.site, self.jump_bytes)
     }
 
     fn encode(&self, out: &mut Vec<u8>) {
         [self.entry, self.site, self.replaces_several.into(), self.loops_to_entry.into()]
             .into_iter()
             .for_each(|it| out.put_number(it));
+        out.put_number(self.jump_bytes as u64);
         [&self.original, &self.undo, &self.moved].into_iter().for_each(|it| out.put_bytes(it));
         put_list(out, self.padding.as_slice(), |(address, bytes), out| {
             out.put_number(*address);
@@ -146,6 +144,7 @@ impl Detour {
             site: from.number()?,
             replaces_several: from.flag()?,
             loops_to_entry: from.flag()?,
+            jump_bytes: from.small()?,
             original: from.bytes()?.into(),
             undo: from.bytes()?.into(),
             moved: from.bytes()?.into(),

@@ -25,6 +25,8 @@ pub enum Obstacle {
     OtherThreads = 8,
     /// A probed function's code is not what its file has.
     OtherCode = 9,
+    /// No free addresses lie within a jump's reach of the function.
+    OutOfReach = 10,
 }
 
 impl Obstacle {
@@ -40,6 +42,7 @@ impl Obstacle {
             Self::OtherDescription,
             Self::OtherThreads,
             Self::OtherCode,
+            Self::OutOfReach,
         ];
         all.into_iter().find(|obstacle| *obstacle as u8 == number)
     }
@@ -56,6 +59,7 @@ impl Obstacle {
             Self::OtherDescription => "other_description",
             Self::OtherThreads => "other_threads",
             Self::OtherCode => "other_code",
+            Self::OutOfReach => "out_of_reach",
         }
     }
 
@@ -95,6 +99,10 @@ impl Obstacle {
             Self::OtherCode => {
                 "a debugger, a uprobe or another tool has changed the first instructions. Detach that, \
                  and start again"
+            }
+            Self::OutOfReach => {
+                "the code lies so deep inside a large program that no jump from there reaches free \
+                 addresses. Make the program smaller, as optimising does, or move a part into a shared library"
             }
         }
     }

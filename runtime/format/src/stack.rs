@@ -13,6 +13,9 @@
 //! | The exit after the epilogue | Any distance above | The exit is at the function's edge |
 //!
 //! Any other difference means that the two are on different stacks, however close those are.
+//!
+//! On AArch64 a call pushes nothing. There a site at a function's edge passes the stack pointer less eight, so
+//! that the same rules hold.
 
 /// A stack on which calls are traced needs this much room below them, for luge's own code. So stack
 /// pointers that are no further apart are of one stack.
@@ -53,7 +56,8 @@ fn may_end(of_frame: u32, stack: u32) -> bool {
     match (distance >= 0, distance.unsigned_abs() <= SAME_STACK_BYTES) {
         (true, true) => true,
         (true, false) => is_at_edge(of_frame),
-        (false, true) => is_at_edge(stack),
+        // On AArch64, an entry may have been taken for one at the edge without being there.
+        (false, true) => is_at_edge(stack) || distance == -8,
         (false, false) => is_at_edge(stack) && !is_at_edge(of_frame),
     }
 }

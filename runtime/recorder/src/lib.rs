@@ -8,15 +8,18 @@
 //! Assembly reaches some statics by a PC-relative address, which a Rust `dylib` forbids for any that it
 //! exports. So those statics are private, and each public function that uses one is `#[inline(never)]`.
 //!
-//! The crate is empty except on x86-64 Linux.
+//! The crate is empty except on x86-64 and AArch64 Linux.
 #![no_std]
-#![cfg(all(target_arch = "x86_64", target_os = "linux"))]
+#![cfg(all(
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_endian = "little",
+    target_os = "linux"
+))]
 #![allow(
     named_asm_labels,
     reason = "Rust 1.89 objects even in naked functions, which are never copied"
 )]
 
-#[path = "arch/x86_64/mod.rs"]
 pub mod arch;
 pub mod callbacks;
 pub mod catalog_copies;

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use luge_format::Ticks;
 use luge_format::contexts::Calibration;
-use luge_sys::arch::cpu::SaveArea;
+use luge_sys::arch::cpu::{self, SaveArea};
 use luge_sys::arch::own_mark;
 use luge_sys::clock;
 use zerocopy::FromZeros;
@@ -14,7 +14,7 @@ use zerocopy::FromZeros;
 /// The least cost of a thousand timed calls that has been measured.
 static LEAST: AtomicU64 = AtomicU64::new(u64::MAX);
 
-/// Estimates the cost of a thousand traced calls, as a tenth more than their reads of the clock. Measuring
+/// Estimates the cost of a thousand traced calls, as a tenth more than [imitations](cpu::imitate_event) of their events. Measuring
 /// takes some 100 microseconds.
 ///
 /// Other work on the same core slows a try down, so the least that the process has seen counts.
@@ -25,7 +25,7 @@ pub fn cost_of_1000_calls() -> Ticks {
         let began = clock::now();
         let mut latest = began;
         for _ in 0..2200 / PARTS {
-            latest = black_box(clock::now());
+            latest = Ticks(black_box(cpu::imitate_event()));
         }
         LEAST.fetch_min(latest.since(began).0 * PARTS, Relaxed);
     }
@@ -70,7 +70,7 @@ impl Overheads {
         // changes it, so timing with the mark on would miss most of the cost.
         own_mark::without_mark(|| Self {
             clock: time(&mut || _ = black_box(clock::now())),
-            c_call: time(&mut || own_mark::restore(own_mark::mark())),
+            c_call: time(&mut || area.enter_as_c_call()),
             saving_everything: time(&mut || area.save_and_restore()),
         })
     }

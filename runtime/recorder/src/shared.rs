@@ -12,8 +12,9 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU32, AtomicU64};
 use core::time::Duration;
 
+use luge_sys::arch::cpu::{self, PageStart};
 use luge_sys::arch::tls;
-use luge_sys::{OnlyThread, PAGE_BYTES, barrier, memory, process, wait};
+use luge_sys::{OnlyThread, barrier, memory, process, wait};
 
 use crate::callbacks::CALLBACKS;
 use crate::session::Session;
@@ -29,6 +30,8 @@ pub(crate) struct Shared {
     pub tls_offset: AtomicIsize,
     /// The current epoch, which is never zero.
     pub epoch: AtomicU64,
+    /// A copy of [`cpu::tick_shift`].
+    pub tick_shift: AtomicU64,
     pub active: AtomicPtr<Session>,
     /// Whether sleds may be on that the recording does not want, so that each must check its plan.
     has_plans: AtomicBool,
@@ -39,6 +42,7 @@ pub(crate) struct Shared {
 pub(crate) static SHARED: Shared = Shared {
     tls_offset: AtomicIsize::new(0),
     epoch: AtomicU64::new(1),
+    tick_shift: AtomicU64::new(0),
     active: AtomicPtr::new(ptr::null_mut()),
     has_plans: AtomicBool::new(false),
     wants_events: AtomicBool::new(false),
@@ -49,7 +53,7 @@ pub(crate) static SHARED: Shared = Shared {
 /// The struct lies in a page that the kernel wipes in a child. So even a child of `_Fork` or a raw `clone`,
 /// which runs no fork handler, is noticed.
 #[derive(zerocopy::FromZeros)]
-#[repr(C, align(4096))]
+#[repr(C)]
 pub(crate) struct Shortcut {
     /// A copy of [`Shared::tls_offset`], but zero while there are plans.
     tls_offset: AtomicIsize,
@@ -57,14 +61,14 @@ pub(crate) struct Shortcut {
     pub has_plans: AtomicBool,
     /// The process whose memory this is; zero in a child that has a copy.
     pid: AtomicU32,
+    _page: PageStart,
 }
-
-const _: () = assert!(align_of::<Shortcut>() == PAGE_BYTES);
 
 pub(crate) static SHORTCUT: Shortcut = Shortcut {
     tls_offset: AtomicIsize::new(0),
     has_plans: AtomicBool::new(false),
     pid: AtomicU32::new(0),
+    _page: PageStart,
 };
 
 static IS_WIPED_ON_FORK: AtomicBool = AtomicBool::new(false);
@@ -78,6 +82,7 @@ pub fn prepare() -> bool {
     static HAS_ASKED_KERNEL: AtomicBool = AtomicBool::new(false);
     let offset = tls::fixed_offset();
     SHARED.tls_offset.store(offset.unwrap_or(0), Relaxed);
+    SHARED.tick_shift.store(cpu::tick_shift().into(), Relaxed);
     if !HAS_ASKED_KERNEL.swap(true, Relaxed) {
         // SAFETY: the page holds nothing else, and zeros there send each call to Rust.
         IS_WIPED_ON_FORK.store(unsafe { memory::wipe_on_fork(&SHORTCUT) }, Relaxed);

@@ -17,15 +17,6 @@ pub(crate) const TABLE_SHIFT: u32 = 5;
 pub(crate) static KNOWN_TABLES: [AtomicUsize; KNOWN_SLOTS] =
     [const { AtomicUsize::new(0) }; KNOWN_SLOTS];
 
-/// Where a [`Waker`] has its data and its table, which the language leaves open.
-pub(crate) const DATA_OFFSET: usize = {
-    // SAFETY: a waker is two pointers, as the size that `transmute` checks here shows.
-    let words: [*const (); 2] = unsafe { core::mem::transmute(core::ptr::read(Waker::noop())) };
-    assert!(words[0].is_null() != words[1].is_null(), "only the data of this waker is null");
-    if words[0].is_null() { 0 } else { size_of::<usize>() }
-};
-pub(crate) const TABLE_OFFSET: usize = size_of::<usize>() - DATA_OFFSET;
-
 /// How a poll has ended, as its exit sled says. The word is 1 if the future is ready. Otherwise its low 48 bits
 /// are the address of the poll's waker, or zero, and the others are the number of the `.await`, or zero.
 #[derive(Clone, Copy)]

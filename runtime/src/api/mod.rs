@@ -9,11 +9,23 @@ pub(crate) mod messages;
 pub(crate) mod recording;
 #[cfg(feature = "record")]
 #[cfg_attr(
-    all(target_arch = "x86_64", target_os = "linux", not(miri), not(luge_off)),
+    all(
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        target_endian = "little",
+        target_os = "linux",
+        not(miri),
+        not(luge_off)
+    ),
     path = "supported.rs"
 )]
 #[cfg_attr(
-    not(all(target_arch = "x86_64", target_os = "linux", not(miri), not(luge_off))),
+    not(all(
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        target_endian = "little",
+        target_os = "linux",
+        not(miri),
+        not(luge_off)
+    )),
     path = "unsupported.rs"
 )]
 pub(crate) mod runtime;

@@ -4,7 +4,8 @@
 //! It runs in a process of its own, which outlives the command for as long as any traced process does.
 #![cfg(all(
     feature = "drain",
-    target_arch = "x86_64",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_endian = "little",
     target_os = "linux",
     not(miri),
     not(luge_off)

@@ -6,6 +6,8 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::fence;
 
 use luge_format::block::{self, HEADER_BYTES, Header, Kind, Source};
 use luge_format::checkpoint::{Checkpoint, Counts, Mishaps};
@@ -56,6 +58,8 @@ impl Room {
     }
 
     fn read(&self, offset: usize, len: usize) -> Option<Vec<u8>> {
+        // A system call does not order the kernel's accesses with those of the call before.
+        fence(SeqCst);
         let mut bytes = vec![0; len];
         self.arena.read_exact_at(&mut bytes, (self.offset + offset) as u64).ok()?;
         Some(bytes)
@@ -78,6 +82,7 @@ impl Room {
     }
 
     fn set_word(&self, offset: usize, value: u64) {
+        fence(SeqCst);
         let _ = self.arena.write_all_at(&value.to_le_bytes(), (self.offset + offset) as u64);
     }
 

@@ -4,7 +4,8 @@
 //! feature.
 #![cfg(all(
     feature = "record",
-    target_arch = "x86_64",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_endian = "little",
     target_os = "linux",
     not(miri),
     not(luge_off)

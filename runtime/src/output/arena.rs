@@ -14,8 +14,9 @@ use luge_sys::wait::Wakeup;
 use zerocopy::FromZeros;
 
 /// The command listens at the path of its notices with this added. Any change of an arena's layout, or of
-/// what lies in its parts, takes a new number, so that a process of another release writes the trace itself.
-pub const SOCKET_SUFFIX: &str = ".drain-3";
+/// what lies in its parts, takes a new number, so that a process of another release writes the trace itself. So
+/// does a process that runs in an emulator of another processor, whose pages and clock are not the command's.
+pub const SOCKET_SUFFIX: &str = if cfg!(target_arch = "x86_64") { ".drain-3" } else { ".arm64-3" };
 /// The size of an arena, nearly all of which is holes.
 pub const ARENA_BYTES: u64 = 1 << 46;
 /// The most parts at a time.

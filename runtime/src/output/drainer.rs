@@ -24,7 +24,7 @@ const NO_PART: usize = usize::MAX;
 static DRAINER: OnceLock<Drainer> = OnceLock::new();
 /// Whether the parts that are mapped are this process's own. That is not so in a child of `_Fork` or a raw
 /// `clone`. A child of `vfork` has its parent's memory, and acts for its parent.
-static OWNS_PARTS: ForkFlag = ForkFlag(AtomicBool::new(false));
+static OWNS_PARTS: ForkFlag = ForkFlag::cleared();
 
 /// The command that drains this process's recording.
 pub struct Drainer {

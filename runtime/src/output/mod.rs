@@ -1,7 +1,8 @@
 //! The file or pipe that a trace goes to. Several processes may share the output, a whole block at a time.
 #![cfg(all(
     feature = "record",
-    target_arch = "x86_64",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_endian = "little",
     target_os = "linux",
     not(miri),
     not(luge_off)

@@ -109,18 +109,19 @@ pub struct Selection {
 /// compiler's sleds first try the shortest way to count one.
 fn tracing_hook(role: Role, origin: Origin, id: u32, times_all: bool) -> Hook {
     let Some(code) = arch::trampoline(role, origin) else { return Hook::OPEN_GATE };
-    let (key, counting) = (id << ID_SHIFT, arch::counting_trampoline(role == Role::Enter));
+    let key = id << ID_SHIFT;
+    let counting = arch::counting_trampoline(role == Role::Enter).filter(|_| !times_all);
     // SAFETY: the recorder's object is pinned before anything is patched, and the code suits the role and the
     // origin.
     #[allow(unsafe_code)]
     unsafe {
         let keeping_flags = || Hook::call(code, key).keeping_flags_with(arch::exit_keeping_flags());
-        match (origin, role) {
-            (Origin::Compiler, Role::Enter) if !times_all => Hook::call_at_entry(counting, key),
-            (Origin::Compiler, Role::Exit) if !times_all => {
+        match (origin, role, counting) {
+            (Origin::Compiler, Role::Enter, Some(counting)) => Hook::call_at_entry(counting, key),
+            (Origin::Compiler, Role::Exit, Some(counting)) => {
                 keeping_flags().returning_with(counting)
             }
-            (Origin::Compiler, Role::Exit) => keeping_flags(),
+            (Origin::Compiler, Role::Exit, None) => keeping_flags(),
             _ => Hook::call(code, key),
         }
     }

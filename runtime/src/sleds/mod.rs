@@ -1,9 +1,20 @@
 //! What `#[instrument_sled]` expands to. This module needs only `core`.
 
-#[cfg(all(target_arch = "x86_64", target_os = "linux", not(miri), not(luge_off)))]
-#[path = "arch/x86_64/mod.rs"]
+#[cfg(all(
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_endian = "little",
+    target_os = "linux",
+    not(miri),
+    not(luge_off)
+))]
 pub(crate) mod arch;
-#[cfg(not(all(target_arch = "x86_64", target_os = "linux", not(miri), not(luge_off))))]
+#[cfg(not(all(
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_endian = "little",
+    target_os = "linux",
+    not(miri),
+    not(luge_off)
+)))]
 #[path = "arch/none.rs"]
 pub(crate) mod arch;
 pub(crate) mod awaiting;

@@ -73,8 +73,7 @@ pub fn write(descriptor: RawFd, bytes: &[u8]) -> io::Result<usize> {
 
 fn poll(descriptor: RawFd, events: libc::c_short, timeout: Duration) -> bool {
     let mut ready = libc::pollfd { fd: descriptor, events, revents: 0 };
-    // SAFETY: the pointer is to one `pollfd`.
-    unsafe { libc::syscall(libc::SYS_poll, &raw mut ready, 1, timeout.as_millis() as i32) > 0 }
+    crate::arch::poll::wait(&mut ready, timeout) > 0
 }
 
 /// Whether there is something to read, or the other end has gone, within `timeout`.

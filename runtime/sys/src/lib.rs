@@ -2,9 +2,13 @@
 //!
 //! This crate is internal to luge and may change in any release. Without the feature `std` it cannot
 //! allocate, so all of it may run in a signal handler, in an allocator, or in a forked child. No function
-//! of that part is a cancellation point. The crate is empty except on x86-64 Linux.
+//! of that part is a cancellation point. The crate is empty except on x86-64 and AArch64 Linux.
 #![cfg_attr(not(feature = "std"), no_std)]
-#![cfg(all(target_arch = "x86_64", target_os = "linux"))]
+#![cfg(all(
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_endian = "little",
+    target_os = "linux"
+))]
 #![allow(unsafe_code, reason = "wrapping unsafe calls is this crate's job")]
 #![allow(
     named_asm_labels,
@@ -12,7 +16,6 @@
 )]
 
 pub mod address_space;
-#[path = "arch/x86_64/mod.rs"]
 pub mod arch;
 pub mod barrier;
 pub mod buffer;

@@ -9,10 +9,24 @@ use core::sync::atomic::{AtomicBool, AtomicU64};
 use zerocopy::FromZeros;
 
 use crate::address_space;
-use crate::arch::cpu::{HUGE_PAGE_BYTES, PAGE_BYTES};
+use crate::arch::cpu::{HUGE_PAGE_BYTES, PAGE_BYTES, PageStart};
 use crate::errno::Errno;
 use crate::own_code::OwnCode;
 use crate::seccomp::{self, UnusualCall};
+
+/// The size of the smallest page, to which every mapping is aligned.
+pub const LEAST_PAGE_BYTES: usize = 4 << 10;
+
+const _: () = assert!(align_of::<PageStart>() == PAGE_BYTES);
+
+/// The size of this kernel's pages, which divides [`PAGE_BYTES`].
+pub fn kernel_page_bytes() -> usize {
+    if PAGE_BYTES == LEAST_PAGE_BYTES {
+        return PAGE_BYTES;
+    }
+    // SAFETY: the call only reads the auxiliary vector.
+    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
+}
 
 /// A mapping of this size or more is kept from being faulted in whole by `mlockall`.
 const LARGE_BYTES: usize = 128 << 10;
@@ -203,12 +217,15 @@ pub unsafe fn wipe_on_fork<T: FromZeros>(value: &'static T) -> bool {
 
 /// A flag in a page of its own, which can be made to read as false in a forked child until that sets it.
 #[derive(FromZeros)]
-#[repr(C, align(4096))]
-pub struct ForkFlag(pub AtomicBool);
-
-const _: () = assert!(align_of::<ForkFlag>() == PAGE_BYTES);
+#[repr(C)]
+pub struct ForkFlag(pub AtomicBool, PageStart);
 
 impl ForkFlag {
+    /// A flag that is false.
+    pub const fn cleared() -> Self {
+        Self(AtomicBool::new(false), PageStart)
+    }
+
     /// Has the kernel clear the flag in every child with memory of its own, even if no fork handler runs.
     /// Returns whether the kernel agreed, which it does only for a static that starts as false.
     pub fn clear_on_fork(&'static self) -> bool {
@@ -292,7 +309,7 @@ pub struct Sparse<T>(Mapping, usize, PhantomData<T>);
 impl<T: FromZeros> Sparse<T> {
     /// Maps `len` items. `len` must be at least one.
     pub fn new(len: usize) -> Result<Self, Errno> {
-        const { assert!(align_of::<T>() <= PAGE_BYTES) };
+        const { assert!(align_of::<T>() <= LEAST_PAGE_BYTES) };
         let bytes = size_of::<T>().checked_mul(len).ok_or(Errno(libc::ENOMEM))?;
         Ok(Self(Mapping::sparse(bytes)?, len, PhantomData))
     }
@@ -303,7 +320,7 @@ impl<T: FromZeros> Sparse<T> {
     /// # Safety
     /// `T` consists of atomic integers, since another process may write any bits there.
     pub unsafe fn over(pages: Mapping) -> Self {
-        const { assert!(align_of::<T>() <= PAGE_BYTES) };
+        const { assert!(align_of::<T>() <= LEAST_PAGE_BYTES) };
         let len = pages.len / size_of::<T>();
         assert!(len > 0, "the pages hold no item");
         Self(pages, len, PhantomData)
@@ -405,7 +422,7 @@ unsafe impl<T: Sync> Sync for MappedBox<T> {}
 impl<T: FromZeros> MappedBox<T> {
     /// A value of all zeros, if there is memory.
     pub fn zeroed() -> Option<Self> {
-        const { assert!(align_of::<T>() <= PAGE_BYTES) };
+        const { assert!(align_of::<T>() <= LEAST_PAGE_BYTES) };
         map_charged_anywhere(size_of::<T>()).map(|start| Self(start.cast()))
     }
 }

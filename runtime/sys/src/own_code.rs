@@ -1,4 +1,4 @@
-use crate::arch::{own_mark, tls};
+use crate::arch::own_mark;
 use crate::errno::Errno;
 
 /// Marks luge's own work on a thread of the program. Until the guard is dropped, imports and the
@@ -13,7 +13,7 @@ impl OwnCode {
     /// Marks the calling thread.
     #[inline]
     pub fn enter() -> Self {
-        let (hint_before, mark_before) = (tls::swap_may_be_marked(1), own_mark::mark());
+        let (hint_before, mark_before) = (own_mark::swap_may_be_marked(1), own_mark::mark());
         Self { errno: Errno::last(), mark_before, hint_before }
     }
 }
@@ -23,14 +23,14 @@ impl Drop for OwnCode {
     fn drop(&mut self) {
         self.errno.restore();
         own_mark::restore(self.mark_before);
-        tls::swap_may_be_marked(self.hint_before);
+        own_mark::swap_may_be_marked(self.hint_before);
     }
 }
 
 /// Marks the calling thread, which has no mark, or takes that mark off again. This is for a stretch that begins
 /// in one callback and ends in another.
 pub fn set_own_code(is_own: bool) {
-    tls::swap_may_be_marked(is_own.into());
+    own_mark::swap_may_be_marked(is_own.into());
     own_mark::set(is_own);
 }
 

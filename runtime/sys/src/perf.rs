@@ -6,7 +6,6 @@ use core::sync::atomic::{AtomicU64, fence};
 
 use luge_format::switches::State;
 
-use crate::arch::cpu::PAGE_BYTES;
 use crate::errno::Errno;
 use crate::memory;
 use crate::seccomp::UnusualCall;
@@ -15,7 +14,11 @@ use crate::seccomp::UnusualCall;
 /// records.
 pub const RECORDS: u64 = 4096;
 const RECORD_BYTES: usize = 16;
-const RING_BYTES: usize = PAGE_BYTES + RECORDS as usize * RECORD_BYTES;
+
+/// The size of a ring's mapping: a page for the kernel's header, and the records.
+fn ring_bytes() -> usize {
+    memory::kernel_page_bytes() + RECORDS as usize * RECORD_BYTES
+}
 
 // These constants are from `linux/perf_event.h`.
 const HEAD_OFFSET: usize = 1024;
@@ -109,7 +112,7 @@ impl SwitchRing {
                 return Err(Refusal::Kernel(Errno::last()));
             }
             let (protection, file) = (libc::PROT_READ, (event as _, 0));
-            let start = memory::mmap(ptr::null(), RING_BYTES, protection, libc::MAP_SHARED, file);
+            let start = memory::mmap(ptr::null(), ring_bytes(), protection, libc::MAP_SHARED, file);
             libc::syscall(libc::SYS_close, event);
             start.map(|start| Self(start.cast())).map_err(Refusal::Kernel)
         }
@@ -139,7 +142,7 @@ impl SwitchRing {
 
     /// The record with that `number`, or a later record that has overwritten it.
     pub fn record(&self, number: u64) -> Record {
-        let offset = PAGE_BYTES + (number % RECORDS) as usize * RECORD_BYTES;
+        let offset = memory::kernel_page_bytes() + (number % RECORDS) as usize * RECORD_BYTES;
         let header = self.word_at(offset);
         let state = match (header >> 32 & MISC_SWITCH_OUT, header >> 32 & MISC_SWITCH_OUT_PREEMPT) {
             (0, _) => State::Running,
@@ -155,7 +158,7 @@ impl Drop for SwitchRing {
     fn drop(&mut self) {
         if self.is_open() {
             // SAFETY: the ring owns the mapping.
-            unsafe { libc::munmap(self.0.cast_mut().cast(), RING_BYTES) };
+            unsafe { libc::munmap(self.0.cast_mut().cast(), ring_bytes()) };
         }
     }
 }

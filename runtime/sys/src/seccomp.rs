@@ -5,7 +5,7 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::arch::trial::SystemCall;
+use crate::arch::SystemCall;
 use crate::errno::Errno;
 use crate::trial::{CoreGuard, try_in_child};
 use crate::{proc_status, process};

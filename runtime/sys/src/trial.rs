@@ -7,7 +7,7 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Release};
 use core::{mem, ptr};
 
-use crate::arch::trial::{self, SystemCall};
+use crate::arch::{SystemCall, trial};
 use crate::{process, wait};
 
 /// The first two numbers of a version such as `6.1.0-13-amd64`.

@@ -3,32 +3,14 @@
 //! A whole decoder would add 145 KB to every program. The tests compare this one with iced-x86.
 
 use super::sled::{self, BREAKPOINT};
+use crate::instruction;
 
 pub(crate) const LONGEST_INSTRUCTION_BYTES: usize = 15;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Instruction {
-    pub len: usize,
-    pub flow: Flow,
-    /// The address in the instruction's operand, if the operand may refer to a jump table.
-    pub table: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Flow {
-    Next,
-    /// The instruction pushes a register or makes a call, which only a function that has a stack frame does.
-    UsesFrame,
-    /// A direct jump, whose last `operand_bytes` are the distance to `target`.
-    Jump {
-        target: u64,
-        operand_bytes: usize,
-        is_conditional: bool,
-    },
-    IndirectJump,
-    /// The instruction returns or traps.
-    End,
-}
+/// How many of its last bytes are a direct jump's distance to its target.
+pub(crate) type JumpOperand = usize;
+pub(crate) type Instruction = instruction::Instruction<JumpOperand>;
+pub(crate) type Flow = instruction::Flow<JumpOperand>;
 
 /// The table of opcodes that an instruction's opcode is from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -238,7 +220,7 @@ fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         // Processors differ on what a jump with 16-bit operands does.
         (!prefixes.has_16_bit_operands()).then_some(Flow::Jump {
             target,
-            operand_bytes: immediate_bytes,
+            operand: immediate_bytes,
             is_conditional,
         })
     };

@@ -43,6 +43,11 @@ pub(crate) enum Store {
     Operand(usize, [u8; 4]),
 }
 
+/// Whether the instruction that leaves the function follows a sled of this `kind`, and is not a part of it.
+pub(crate) fn precedes_exit(kind: Kind) -> bool {
+    kind == Kind::TailCall
+}
+
 /// Where the jump to the stub lies in a `Skip` site at `address`.
 fn jump_offset(address: u64) -> usize {
     ((address + 3).next_multiple_of(4) - 1 - address) as usize
@@ -58,6 +63,15 @@ impl Form {
             }
             _ => Self::Skip,
         }
+    }
+
+    /// Whether the site's stub returns from the function.
+    pub fn is_return(self) -> bool {
+        self == Self::Return
+    }
+
+    pub fn has_live_flags(self) -> bool {
+        matches!(self, Self::SkipIf(_))
     }
 
     /// The distance from the site to where the program resumes. For a `ret`, only backtraces use it.

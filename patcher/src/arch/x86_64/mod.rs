@@ -1,8 +1,9 @@
 //! All that is particular to x86-64: machine code, the reach of a jump, and the types of relocation.
 //!
-//! This module imports nothing from the rest of the crate.
+//! This module imports only [`crate::instruction`] and [`crate::stub_target`] from the rest of the crate.
 
 pub(crate) mod back_edge;
+pub(crate) mod code_pages;
 pub(crate) mod decode;
 pub(crate) mod detour;
 pub(crate) mod form;
@@ -15,8 +16,6 @@ pub(crate) mod stub;
 pub(crate) const JUMP_REACH: u64 = i32::MAX as u64 - 4096;
 /// [`JUMP_REACH`], as error messages give it.
 pub(crate) const JUMP_REACH_TEXT: &str = "2 GiB";
-/// Linux maps shared libraries above this address, and the main stack grows down towards them.
-pub(crate) const LIBRARIES_AND_STACK: u64 = 0x7000_0000_0000;
 
 /// The relocation of a GOT slot that code reads directly.
 pub(crate) const GLOB_DAT: u32 = 6;

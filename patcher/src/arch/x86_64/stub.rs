@@ -27,23 +27,10 @@
 
 use super::form::Form;
 use super::sled::{self, displacement};
+use crate::stub_target::{Convention, Target};
 
 /// The size of a stub's code is a power of two, so that no stub straddles a cache line.
 const CODE_BYTES: usize = 32;
-
-/// Which of the two stubs above a trampoline expects.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Convention {
-    Anywhere,
-    AtEdge,
-}
-
-/// The code that a stub leads to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Target {
-    pub address: u64,
-    pub convention: Convention,
-}
 
 /// The bytes that `stubs` stubs and the addresses of `trampolines` trampolines need.
 pub(crate) fn area_bytes(stubs: usize, trampolines: usize) -> usize {

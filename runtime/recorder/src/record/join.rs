@@ -80,6 +80,8 @@ impl Recorder<'_> {
         if request == 0 {
             return;
         }
+        // The drain trusts a capture if the request is still there afterwards, so no change may be seen first.
+        core::sync::atomic::fence(SeqCst);
         let mut checkpoint = self.captured.try_lock().filter(|_| request == CHECKPOINT_WANTED);
         if let Some(checkpoint) = &mut checkpoint {
             checkpoint.clear();

@@ -81,7 +81,9 @@ unsafe fn replace(to: *mut u8, blocks: &[u8], copy: unsafe fn(&[u8], *mut u8)) {
 impl Ring {
     /// Maps a ring for `bytes` bytes of blocks.
     pub fn new(bytes: u64) -> Result<Self, Errno> {
-        let count = (bytes as usize).div_ceil(BLOCK_BYTES);
+        // With the spare one, the slots fill whole pages.
+        let with_spare = ((bytes as usize).div_ceil(BLOCK_BYTES) + 1) * BLOCK_BYTES;
+        let count = with_spare.next_multiple_of(PAGE_BYTES) / BLOCK_BYTES - 1;
         Ok(Self {
             memory: Mapping::reserve(slot_bytes(count))?,
             control: Mapping::reserve(control_bytes(count))?,

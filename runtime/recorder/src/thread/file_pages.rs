@@ -27,10 +27,13 @@ const BLOCK_RUN_BYTES: usize = size_of::<Thread>() - LABEL_OFFSET;
 pub const ROOM_BYTES: usize = BLOCK_RUN_BYTES + FIRST_FRAME_BYTES;
 
 const _: () = {
-    assert!(LABEL_OFFSET.is_multiple_of(PAGE_BYTES) && BLOCK_RUN_BYTES == 40 << 10);
+    assert!(LABEL_OFFSET.is_multiple_of(PAGE_BYTES));
+    assert!(BLOCK_RUN_BYTES == (40usize << 10).next_multiple_of(PAGE_BYTES));
     assert!(offset_of!(Thread, top) - LABEL_OFFSET == StackLabel::BYTES);
     assert!(offset_of!(Thread, counted) - LABEL_OFFSET == StackLabel::COUNTED_OFFSET);
-    assert!(LABEL_OFFSET - offset_of!(Thread, request) == 2 * PAGE_BYTES);
+    assert!(
+        LABEL_OFFSET - offset_of!(Thread, request) == (8usize << 10).next_multiple_of(PAGE_BYTES)
+    );
     assert!(offset_of!(Thread, block) - LABEL_OFFSET == StackLabel::BLOCK_OFFSET);
     let [start, seal, key, values_end] = image::Frame::OFFSETS;
     assert!(size_of::<Frame>() == image::Frame::BYTES && offset_of!(Frame, start) == start);

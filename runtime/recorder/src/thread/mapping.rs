@@ -33,10 +33,10 @@ const MOST_FRAME_BYTES: usize = FRAMES * size_of::<Frame>();
 /// Where the frames start, from the [`Thread`].
 pub const FRAMES_OFFSET: usize =
     (offset_of!(Thread, values) + VALUE_WORDS * size_of::<Word>()).next_multiple_of(PAGE_BYTES);
-/// Room for 511 open calls.
-pub(crate) const FIRST_FRAME_BYTES: usize = 24 << 10;
+/// Room for at least 511 open calls.
+pub(crate) const FIRST_FRAME_BYTES: usize = (24usize << 10).next_multiple_of(PAGE_BYTES);
 
-/// The room for nodes beyond a tree's first ones. It doubles from the least, and is always whole pages.
+/// The room for nodes beyond a tree's first ones. It doubles from the least.
 const LEAST_MORE_NODES: usize = 256;
 pub(super) const MOST_MORE_NODES: usize = MAX_CONTEXTS;
 const SLOTS_PER_NODE: usize = 4;
@@ -52,15 +52,13 @@ const fn index_bytes(more_nodes: usize) -> usize {
     more_nodes * SLOTS_PER_NODE * size_of::<AtomicU32>()
 }
 
-/// The offsets from the [`Thread`] that the index and the nodes take, with room for `more_nodes`.
+/// The offsets from the [`Thread`] of the pages that the index and the nodes take, with room for `more_nodes`.
 pub(super) const fn tree_area(more_nodes: usize) -> Range<usize> {
-    NODES_OFFSET - index_bytes(more_nodes)..NODES_OFFSET + more_nodes * size_of::<Node>()
+    let start = NODES_OFFSET - index_bytes(more_nodes).next_multiple_of(PAGE_BYTES);
+    start..NODES_OFFSET + (more_nodes * size_of::<Node>()).next_multiple_of(PAGE_BYTES)
 }
 
-const _: () = {
-    let Range { start, end } = tree_area(LEAST_MORE_NODES);
-    assert!(start.is_multiple_of(PAGE_BYTES) && end.is_multiple_of(PAGE_BYTES));
-};
+const _: () = assert!(NODES_OFFSET.is_multiple_of(PAGE_BYTES));
 
 /// What `attach` maps in a plot: one page of counters, and the [`Thread`].
 pub const FIRST_BYTES: usize = PAGE_BYTES + size_of::<Thread>();
@@ -71,6 +69,8 @@ pub const WHOLE_THREAD_OFFSET: usize = MOST_TOTALS_BYTES;
 pub const PLOT_BYTES: usize = 32 << 20;
 /// The number of plots, which is a power of two. Plots are tried round-robin.
 pub const PLOTS: usize = 1 << 16;
+/// How many plots a new thread tries before it does without one.
+pub const PLOTS_TRIED: usize = 64;
 const _: () = assert!(WHOLE_BYTES <= PLOT_BYTES && MOST_FRAME_BYTES.is_multiple_of(PAGE_BYTES));
 
 /// How many states of ended threads are kept for reuse. Mapping a state costs more than starting a thread.
@@ -188,7 +188,7 @@ impl Thread {
             0 => &self.tree_head.first_slots,
             // SAFETY: the index is mapped with the nodes.
             more_nodes => unsafe {
-                let start = self.address(tree_area(more_nodes).start as isize);
+                let start = self.address((NODES_OFFSET - index_bytes(more_nodes)) as isize);
                 core::slice::from_raw_parts(start.cast(), more_nodes * SLOTS_PER_NODE)
             },
         }
@@ -221,6 +221,9 @@ impl Thread {
 
     /// Maps more of the tree. A drain reads the tree nowhere else, so pages that it cannot see are no use.
     fn map_for_tree(&self, area: &Range<usize>) -> bool {
+        if area.is_empty() {
+            return true;
+        }
         if !self.map_privately(area.start as isize, area.len()) {
             return false;
         }

@@ -3,7 +3,8 @@
 //! Only the thread writes to its state, and only while it is *busy*. Others read it under the
 //! [`handshake`], which is why every field is atomic.
 
-#[path = "arch/x86_64/attach.rs"]
+#[cfg_attr(target_arch = "x86_64", path = "arch/x86_64/attach.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "arch/aarch64/attach.rs")]
 pub(crate) mod attach;
 mod capture;
 pub(crate) mod file_pages;

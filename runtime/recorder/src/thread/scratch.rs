@@ -16,8 +16,9 @@ use crate::shared::SHARED;
 /// Runs `work` while the calling thread's state is a scratch one, with room for one open call of id 0. That
 /// call's context is the root. An event that a fast path gives up on is dropped.
 pub(crate) fn with_scratch_state<T>(work: &dyn Fn(&Thread) -> T) -> Option<T> {
-    let pages = Mapping::sparse(PAGE_BYTES + FRAMES_OFFSET + PAGE_BYTES).ok()?;
-    let address = pages.addresses().start + PAGE_BYTES;
+    // The kernel's pages may be smaller than those of the layout, so one more leaves room to align it.
+    let pages = Mapping::sparse(3 * PAGE_BYTES + FRAMES_OFFSET).ok()?;
+    let address = pages.addresses().start.next_multiple_of(PAGE_BYTES) + PAGE_BYTES;
     // SAFETY: the pages hold one page of totals, a `Thread`, and one page of frames. Zeros are valid there.
     let thread: &Thread = unsafe { &*ptr::with_exposed_provenance(address) };
     thread.set_totals_bytes(PAGE_BYTES);

@@ -6,8 +6,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 
 use luge_format::block::{COMMIT_OFFSET, HEADER_BYTES, Source};
 use luge_format::image::StackLabel;
-use luge_sys::PAGE_BYTES;
-use luge_sys::arch::cpu::SaveArea;
+use luge_sys::arch::cpu::{PageStart, SaveArea};
 use luge_sys::buffer::{MappedBuffer, MappedList};
 use luge_sys::lock::Lock;
 
@@ -141,11 +140,6 @@ pub(crate) struct LastLook {
     /// The low bits of each id's count. The list stays empty in a thread that ends within its first window.
     pub calls: Lock<MappedList<u32>>,
 }
-
-#[repr(align(4096))]
-struct PageStart;
-
-const _: () = assert!(align_of::<PageStart>() == PAGE_BYTES);
 
 /// Everything that one traced thread keeps. Its totals lie below the struct, and its frames above.
 #[repr(C)]

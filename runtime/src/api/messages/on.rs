@@ -1,7 +1,10 @@
 //! Messages, in a build that keeps them.
 
-#[path = "../arch/x86_64/probe.rs"]
+#[path = "../arch/probe.rs"]
 mod probe;
+#[cfg_attr(target_arch = "x86_64", path = "../arch/x86_64/probe_options.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "../arch/aarch64/probe_options.rs")]
+mod probe_options;
 
 use super::Channel;
 use crate::features::messages;

@@ -185,8 +185,9 @@ pub fn report_damage() {
 /// Recovers from a SIGBUS, in its handler. Returns whether `address` was in the file, and can now be touched
 /// again.
 pub fn absorb_fault(address: usize) -> bool {
-    let page = address / PAGE_BYTES * PAGE_BYTES;
-    let page = page..page + PAGE_BYTES;
+    let page_bytes = memory::kernel_page_bytes();
+    let page = address / page_bytes * page_bytes;
+    let page = page..page + page_bytes;
     let in_file = PARTS.iter().chain(ROOMS.as_flattened()).map(Pages::addresses);
     let mut mappings = SENTINEL.get().map(Mapping::addresses).into_iter().chain(in_file);
     let mapping = mappings.find(|addresses| addresses.contains(&address));

@@ -8,7 +8,6 @@ use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
-use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use luge_format::block::{Header, Kind};
@@ -16,11 +15,11 @@ use luge_format::message::{Channel, Opening, Route, SLOT_BYTES};
 
 use luge_recorder::shared;
 use luge_sys::arch::cpu;
+use luge_sys::clock;
 use luge_sys::memory::{self, Backing, Sparse};
-use luge_sys::{clock, wait};
 
 use super::identity::source;
-use super::slot::{CLOSED, HELD, Held, MessageSlot};
+use super::slot::{self, CLOSED, HELD, Held, MessageSlot};
 use super::{author, journal};
 use crate::output::arena::PartKind;
 use crate::output::drainer::Drainer;
@@ -29,8 +28,6 @@ use crate::recording::message_store::{FILLING, Follower};
 
 const MAX_LANES: usize = 64;
 const MIN_SLOTS: usize = 8;
-/// How long a move waits for a thread that holds a slot.
-const MOVE_TIMEOUT: Duration = Duration::from_secs(1);
 
 static FIRST: AtomicPtr<ChannelRing> = AtomicPtr::new(ptr::null_mut());
 
@@ -72,6 +69,7 @@ impl ChannelRing {
     pub const fn new(name: &'static str, bytes: u64) -> Self {
         let count = (bytes as usize).div_ceil(SLOT_BYTES);
         let count = if count < MIN_SLOTS { MIN_SLOTS } else { count };
+        let count = count.next_multiple_of(slot::SLOTS_PER_GROUP);
         Self {
             levels: [const { AtomicU8::new(0) }; Route::ALL.len()],
             is_queried: AtomicBool::new(false),
@@ -197,15 +195,8 @@ impl ChannelRing {
 
     /// Moves each slot to `backing`. Returns whether all were moved.
     pub(super) fn move_to(&self, backing: &mut Backing) -> bool {
-        let move_one = |slot: &MessageSlot| {
-            let Some((held, state)) = wait::wait_for(MOVE_TIMEOUT, || slot.hold_any()) else {
-                return false;
-            };
-            let is_moved = held.move_to(backing);
-            held.release(state);
-            is_moved
-        };
-        self.opened().slots.iter().map(move_one).filter(|is_moved| !is_moved).count() == 0
+        let (groups, _) = self.opened().slots.as_chunks();
+        groups.iter().filter(|group| !slot::move_group(group, backing)).count() == 0
     }
 
     pub(super) fn is_shared(&self) -> bool {

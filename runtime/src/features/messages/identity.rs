@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use luge_format::Anchor;
 use luge_format::block::Source;
@@ -17,7 +17,7 @@ pub static ORIGIN: OnceLock<Anchor> = OnceLock::new();
 
 /// Whether the pages of the channels and the journal are this process's own. A child has its parent's if it ran
 /// no fork handler, or could get no memory. Its messages are then dropped.
-pub static OWNS_PAGES: ForkFlag = ForkFlag(AtomicBool::new(false));
+pub static OWNS_PAGES: ForkFlag = ForkFlag::cleared();
 
 #[inline(always)]
 pub fn owns_pages() -> bool {

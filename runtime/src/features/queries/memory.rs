@@ -12,7 +12,7 @@ use luge_query::{Buffer, Fault, Memory};
 use zerocopy::FromZeros;
 
 use luge_sys::memory::MappedBox;
-use luge_sys::{OwnCode, PAGE_BYTES, memory};
+use luge_sys::{OwnCode, memory};
 
 /// The memory whose buffers move to pages of their own when they outgrow their first items.
 pub struct Growing;
@@ -59,7 +59,8 @@ impl<T: FromZeros, const FIRST: usize, const MOST: usize> Buffer<T>
             return Ok(());
         }
         let _own = OwnCode::enter();
-        let new_len = len.max(PAGE_BYTES / size_of::<T>()).next_power_of_two().min(MOST);
+        let new_len =
+            len.max(memory::LEAST_PAGE_BYTES / size_of::<T>()).next_power_of_two().min(MOST);
         let new = memory::map_charged_anywhere(new_len * size_of::<T>())
             .ok_or(Fault::NoMemory)?
             .cast::<T>();

@@ -3,8 +3,7 @@
 //! One thread is stopped for a moment, and no other is touched. A helper process does that, in a
 //! session of its own, so that killing the command cannot leave the thread half way.
 
-#[cfg(target_arch = "x86_64")]
-#[path = "arch/x86_64/mod.rs"]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod arch;
 mod placing;
 mod refusals;
@@ -55,7 +54,7 @@ pub fn attach(pid: u32) -> Result {
     }
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 fn load(pid: u32, runtime: &Path, is_listening: &dyn Fn(u32) -> bool) -> Result {
     let _turn = take_turn(pid)?;
     if is_listening(pid) {
@@ -67,10 +66,10 @@ fn load(pid: u32, runtime: &Path, is_listening: &dyn Fn(u32) -> bool) -> Result 
     loaded.map_err(|cause| format!("cannot attach to process {pid}: {cause}").into())
 }
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 fn load(pid: u32, runtime: &Path, _: &dyn Fn(u32) -> bool) -> Result {
     let path = placing::place(pid, runtime)?.path;
-    Err(format!("`{}` can be loaded only on x86-64", path.display()).into())
+    Err(format!("`{}` can be loaded only on x86-64 and AArch64", path.display()).into())
 }
 
 /// Attaches, if the `words` of the command line say so. Returns whether that succeeded.

@@ -77,7 +77,7 @@ fn cause(pid: u32, status: &Status, cache: &FileCache) -> Result<Vec<LoadedFile>
     let files = cache.loaded_by(pid)?;
     let exports = |symbol: &str| files.iter().any(|it| it.file.code.exports.contains_key(symbol));
     let cause = match files.iter().find(|it| it.is_program) {
-        None => "its program is not one for x86-64 Linux",
+        None => "its program is not one for x86-64 or AArch64 Linux",
         Some(_) if files.len() == 1 => {
             "it is linked statically, and so cannot load a library. Build it with `luge build`, and run it with `LUGE_OPTIONS=listen`"
         }

@@ -36,7 +36,7 @@ fn recordable_targets(graph: &Graph, host: &str) -> Result<BTreeSet<String>> {
         graph.roots.iter().map(target_of).partition(|target| can_record(target));
     match others.first() {
         Some(target) if targets.is_empty() => Err(format!(
-            "luge records only on x86-64 Linux, and the target is `{target}`; choose another with \
+            "luge records only on x86-64 and AArch64 Linux, and the target is `{target}`; choose another with \
              `--target`"
         )
         .into()),

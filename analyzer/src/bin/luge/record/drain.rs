@@ -67,7 +67,7 @@ pub fn act_as_drain(words: &[OsString]) -> bool {
     argument == ARGUMENT
 }
 
-#[cfg(all(target_arch = "x86_64", not(luge_off)))]
+#[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(luge_off)))]
 fn drain(options: &str) -> Option<()> {
     use std::os::fd::AsFd;
 
@@ -85,5 +85,5 @@ fn drain(options: &str) -> Option<()> {
 }
 
 /// No process records here.
-#[cfg(not(all(target_arch = "x86_64", not(luge_off))))]
+#[cfg(not(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(luge_off))))]
 fn drain(_: &str) {}

@@ -4,9 +4,11 @@
 //! event for a sign that Rust has installed its signal handlers. A linker runs constructors in the order
 //! of their objects, and only an object on its command line comes after every crate's.
 
+use luge_analyzer::Processor;
 use object::write::{Object, Relocation, Symbol, SymbolSection};
 use object::{
-    Architecture, BinaryFormat, Endianness, RelocationFlags, SectionFlags, SectionKind, elf,
+    BinaryFormat, Endianness, RelocationEncoding, RelocationFlags, RelocationKind, SectionFlags,
+    SectionKind, elf,
 };
 use object::{SymbolFlags, SymbolKind, SymbolScope};
 
@@ -17,10 +19,16 @@ const CONSTRUCTORS: [(&str, &str); 2] =
     [(".init_array.00200", "luge_postpone_start"), (".init_array", "luge_resume_start")];
 
 /// The object file to link last.
-pub fn last_object() -> Result<Vec<u8>> {
-    let mut object = Object::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little);
+pub fn last_object(processor: Processor) -> Result<Vec<u8>> {
+    let mut object = Object::new(BinaryFormat::Elf, processor.architecture(), Endianness::Little);
     // Without this section, a linker makes the stack executable.
     object.add_section(Vec::new(), ".note.GNU-stack".into(), SectionKind::Other);
+    if processor == Processor::Aarch64 {
+        // A program keeps BTI and signed return addresses only if each of its objects allows them.
+        let features =
+            elf::GNU_PROPERTY_AARCH64_FEATURE_1_BTI | elf::GNU_PROPERTY_AARCH64_FEATURE_1_PAC;
+        object.add_elf_gnu_property_u32(elf::GNU_PROPERTY_AARCH64_FEATURE_1_AND, features);
+    }
     for (section, function) in CONSTRUCTORS {
         let section = object.add_section(Vec::new(), section.into(), SectionKind::Data);
         object.section_mut(section).flags = SectionFlags::Elf {
@@ -38,7 +46,11 @@ pub fn last_object() -> Result<Vec<u8>> {
             section: SymbolSection::Undefined,
             flags: SymbolFlags::None,
         });
-        let flags = RelocationFlags::Elf { r_type: elf::R_X86_64_64 };
+        let flags = RelocationFlags::Generic {
+            kind: RelocationKind::Absolute,
+            encoding: RelocationEncoding::Generic,
+            size: 64,
+        };
         object.add_relocation(section, Relocation { offset, symbol, addend: 0, flags })?;
     }
     Ok(object.write()?)

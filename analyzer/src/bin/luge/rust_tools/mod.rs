@@ -22,8 +22,6 @@ pub fn c_runtime(spare: &Path) -> Result<PathBuf> {
     let config = Config::of(&cargo)?;
     let toolchain = Toolchain::find(&cargo, &config)?;
     let recipe = Recipe::new(toolchain, std::path::absolute(spare)?, &cargo, &config)?;
-    recipe.find_or_build(
-        &Platform { target: "x86_64-unknown-linux-gnu".into(), sysroot: None },
-        false,
-    )
+    let target = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
+    recipe.find_or_build(&Platform { target, sysroot: None }, false)
 }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+use luge_analyzer::Processor;
 use serde::{Deserialize, Serialize};
 
 use super::toolchain::Toolchain;
@@ -165,7 +166,8 @@ impl Recipe {
             fs::rename(shared, entry.join(SHARED_LIBRARY))?;
         }
         archive::extract_for_rust(&library, &work.join(RUST_LIBRARY))?;
-        fs::write(work.join(LAST_OBJECT), constructors::last_object()?)?;
+        let processor = Processor::of_target(&platform.target).unwrap_or_default();
+        fs::write(work.join(LAST_OBJECT), constructors::last_object(processor)?)?;
         // Other builds use the entry as soon as each name is there.
         for name in [RUST_LIBRARY, LAST_OBJECT] {
             fs::rename(work.join(name), entry.join(name))?;

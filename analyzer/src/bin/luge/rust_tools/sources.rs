@@ -47,10 +47,15 @@ pub fn c_header() -> &'static [u8] {
 
 /// The text of the module that gives tokio's tasks their sleds.
 pub fn task_sleds() -> String {
-    let text = |path| String::from_utf8_lossy(find(path).map_or(&[], |file| file.bytes));
-    let (tasks, future, site) =
-        (text("tasks/mod.rs"), text("tasks/future.rs"), text("tasks/site.rs"));
-    format!("{tasks}\nmod future {{\n{future}}}\nmod site {{\n{site}}}\n")
+    let text = |name: &str| {
+        String::from_utf8_lossy(find(&format!("tasks/{name}.rs")).map_or(&[], |file| file.bytes))
+    };
+    let module = |name: &str| format!("mod {name} {{\n{}}}\n", text(name));
+    let mut source = format!("{}\n{}{}", text("mod"), module("future"), module("site"));
+    for processor in ["x86_64", "aarch64"] {
+        source += &format!("#[cfg(target_arch = \"{processor}\")]\n{}", module(processor));
+    }
+    source
 }
 
 /// Writes into `folder` the crate that joins the runtime to a Rust program, and returns its root.

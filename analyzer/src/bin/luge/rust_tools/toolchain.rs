@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use luge_analyzer::Processor;
 use serde::{Deserialize, Serialize};
 
 use crate::rust_tools::cargo::{Cargo, output_of};
@@ -33,7 +34,7 @@ pub fn sled_flags(min_instructions: u32) -> [String; 2] {
 
 /// Whether a program for the triple `target` can be recorded.
 pub fn can_record(target: &str) -> bool {
-    target.starts_with("x86_64-") && target.contains("-linux-")
+    Processor::of_target(target).is_some()
 }
 
 fn minor(version: &str) -> Option<u32> {

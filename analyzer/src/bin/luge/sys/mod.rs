@@ -1,10 +1,9 @@
 //! All of the command's `unsafe` code.
 #![allow(unsafe_code)]
 
-#[cfg(target_arch = "x86_64")]
-#[path = "arch/x86_64/loader.rs"]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub mod loader;
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub mod ptrace;
 pub mod signals;
 

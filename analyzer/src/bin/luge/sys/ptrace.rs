@@ -52,6 +52,10 @@ impl Stopped {
         Ok((thread.cause != Cause::Ended).then_some(thread))
     }
 
+    fn due_signal(&self) -> u64 {
+        if let Cause::Signal(signal) = self.cause { signal as u64 } else { 0 }
+    }
+
     fn wait(&mut self) {
         let mut status = 0;
         // SAFETY: the pointer is to a local.
@@ -66,9 +70,10 @@ impl Stopped {
         };
     }
 
-    /// Lets the thread run until it enters or leaves a system call, or stops for another cause.
+    /// Lets the thread run until it enters or leaves a system call, or stops for another cause. It gets any signal that
+    /// it was about to take.
     pub fn run_to_system_call(&mut self) -> io::Result<()> {
-        request(libc::PTRACE_SYSCALL as u32, self.tid, 0, 0)?;
+        request(libc::PTRACE_SYSCALL as u32, self.tid, 0, self.due_signal())?;
         self.wait();
         Ok(())
     }
@@ -92,25 +97,32 @@ impl Stopped {
         request(SET_SIGNAL_MASK, self.tid, 8, (&raw const mask).expose_provenance() as u64)
     }
 
+    /// Fills `bytes` with the set of registers of that `NT_` `kind`, and returns how many there were.
+    pub fn read_set(&self, kind: i32, bytes: &mut [u8]) -> io::Result<usize> {
+        let mut buffer = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+        let address = (&raw mut buffer).expose_provenance() as u64;
+        request(libc::PTRACE_GETREGSET as u32, self.tid, kind as u64, address)?;
+        Ok(buffer.iov_len)
+    }
+
+    pub fn write_set(&self, kind: i32, bytes: &[u8]) -> io::Result<()> {
+        let mut buffer =
+            libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+        let address = (&raw mut buffer).expose_provenance() as u64;
+        request(libc::PTRACE_SETREGSET as u32, self.tid, kind as u64, address)
+    }
+
     pub fn registers(&self) -> io::Result<user_regs_struct> {
-        // SAFETY: the fields are all integers.
-        let mut registers: user_regs_struct = unsafe { std::mem::zeroed() };
-        request(
-            libc::PTRACE_GETREGS as u32,
-            self.tid,
-            0,
-            (&raw mut registers).expose_provenance() as u64,
-        )?;
-        Ok(registers)
+        let mut bytes = [0; size_of::<user_regs_struct>()];
+        self.read_set(libc::NT_PRSTATUS, &mut bytes)?;
+        // SAFETY: the fields are all 64-bit integers.
+        Ok(unsafe { std::mem::transmute::<[u8; _], user_regs_struct>(bytes) })
     }
 
     pub fn set_registers(&self, registers: &user_regs_struct) -> io::Result<()> {
-        request(
-            libc::PTRACE_SETREGS as u32,
-            self.tid,
-            0,
-            std::ptr::from_ref(registers).expose_provenance() as u64,
-        )
+        // SAFETY: as above.
+        let bytes: [u8; size_of::<user_regs_struct>()] = unsafe { std::mem::transmute(*registers) };
+        self.write_set(libc::NT_PRSTATUS, &bytes)
     }
 
     /// Writes `bytes`, which are whole words, even to read-only memory.
@@ -134,7 +146,6 @@ impl Stopped {
 impl Drop for Stopped {
     #[allow(clippy::unnecessary_cast, reason = "the type of a request differs between C libraries")]
     fn drop(&mut self) {
-        let signal = if let Cause::Signal(signal) = self.cause { signal } else { 0 };
-        let _ = request(libc::PTRACE_DETACH as u32, self.tid, 0, signal as u64);
+        let _ = request(libc::PTRACE_DETACH as u32, self.tid, 0, self.due_signal());
     }
 }

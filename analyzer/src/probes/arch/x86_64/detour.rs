@@ -8,9 +8,10 @@ use luge_format::probe::{Detour, JUMP_BYTES, NOMINAL_DISTANCE, SHORT_JUMP_BYTES,
 
 use super::moving::Moved;
 use super::prologue::Prologue;
-use super::survey::{Survey, decoder, is_last_of_block};
+use super::survey::{decoder, is_last_of_block};
 use crate::probes::object_code::ObjectCode;
 use crate::probes::refusal::Refusal;
+use crate::probes::stretch::Surroundings;
 
 const MOST_MOVED_INSTRUCTIONS: usize = 20;
 const JUMP: u64 = JUMP_BYTES as u64;
@@ -27,15 +28,15 @@ struct Candidate {
 /// Plans the detours of one file, in order of address.
 pub struct Planner<'a> {
     code: &'a ObjectCode,
-    survey: &'a Survey,
-    /// The padding that no detour has taken yet, as in [`Survey::padding`].
+    around: &'a Surroundings,
+    /// The padding that no detour has taken yet, as in [`Surroundings::padding`].
     free: BTreeMap<u64, u64>,
     factory: InstructionInfoFactory,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(code: &'a ObjectCode, survey: &'a Survey) -> Self {
-        Self { code, survey, free: survey.padding.clone(), factory: InstructionInfoFactory::new() }
+    pub fn new(code: &'a ObjectCode, around: &'a Surroundings) -> Self {
+        Self { code, around, free: around.padding.clone(), factory: InstructionInfoFactory::new() }
     }
 
     /// The first instructions of `body`, as far as control can reach each only from the one before.
@@ -43,9 +44,9 @@ impl<'a> Planner<'a> {
         let (entry, mut first) = (body.start, Vec::<Instruction>::new());
         for instruction in decoder(self.code, body).into_iter().take(MOST_MOVED_INSTRUCTIONS) {
             let bytes = instruction.ip()..instruction.next_ip();
-            let is_joined = self.survey.targets.has_any(bytes.start.max(entry + 1)..bytes.end);
+            let is_joined = self.around.targets.has_any(bytes.start.max(entry + 1)..bytes.end);
             if is_joined
-                || self.survey.sleds.has_any(bytes)
+                || self.around.sleds.has_any(bytes)
                 || first.last().is_some_and(is_last_of_block)
             {
                 break;
@@ -143,10 +144,11 @@ impl<'a> Planner<'a> {
         Some(Detour {
             entry,
             site,
+            jump_bytes: (jump_end - site) as usize,
             original: self.code.bytes(entry..jump_end.max(last.next_ip())).into(),
             padding,
             replaces_several: replaced.len() > 1,
-            loops_to_entry: self.survey.loops_to(entry),
+            loops_to_entry: false,
             undo,
             moved: moved.code,
             displacements: moved.displacements,

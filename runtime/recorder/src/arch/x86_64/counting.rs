@@ -3,9 +3,10 @@
 use core::mem::offset_of;
 
 use luge_format::record::ID_SHIFT;
-use luge_sys::arch::tls;
+use luge_sys::arch::{own_mark, thread_pointer, tls};
 
-use super::trampoline::{FRAMES, NODES, compiled_enter, compiled_exit};
+use super::offsets::{FRAMES, NODES};
+use super::trampoline::{compiled_enter, compiled_exit};
 use crate::shared::{SHARED, SHORTCUT, Shared};
 use crate::thread::state::{Frame, Thread};
 use crate::thread::tree::{Node, RECENT_CALLEES};
@@ -13,8 +14,8 @@ use crate::thread::tree::{Node, RECENT_CALLEES};
 /// The trampoline of the compiler's entry sleds, or else of its `ret` sleds, for stubs that store the function's
 /// key in the red zone. It preserves every register but the flags.
 #[inline(never)]
-pub fn counting_trampoline(is_entry: bool) -> unsafe extern "C" fn() {
-    if is_entry { count_entry } else { count_return }
+pub fn counting_trampoline(is_entry: bool) -> Option<unsafe extern "C" fn()> {
+    Some(if is_entry { count_entry } else { count_return })
 }
 
 macro_rules! counting {
@@ -30,9 +31,9 @@ macro_rules! counting {
                 shortcut = sym SHORTCUT,
                 shared = sym SHARED,
                 epoch = const offset_of!(Shared, epoch),
-                tls_id = sym tls::ID,
+                tls_id = sym thread_pointer::ID,
                 unbuffered = const tls::UNBUFFERED,
-                may_be_marked = const tls::MAY_BE_MARKED_OFFSET,
+                may_be_marked = const own_mark::MAY_BE_MARKED_OFFSET,
 
                 busy = const offset_of!(Thread, handshake.busy),
                 seen_epoch = const offset_of!(Thread, epoch),

@@ -1,7 +1,6 @@
 //! The tables in which `import.s` keeps the calls of imports that are open.
 
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
 
 /// The size of the code of `import.s`, most of which is pads of five bytes.
 pub(super) const CODE_BYTES: usize = 2560 + 5 * PADS;
@@ -10,14 +9,6 @@ pub(super) const SITE_BITS: u32 = 12;
 /// How many entries of [`CALLS`] or [`CALL_SITES`] a call tries.
 pub(super) const PROBES: usize = 16;
 pub(super) const PADS: usize = (1 << SITE_BITS) + PROBES;
-
-/// How many calls luge itself has made of the C allocator's redirected imports. Those calls are not traced.
-pub(super) static OWN_ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
-
-/// How many calls luge itself has made of the C allocator's redirected imports.
-pub fn own_allocations() -> u64 {
-    OWN_ALLOCATIONS.load(Relaxed)
-}
 
 /// What the program needs back when an open call returns. An entry belongs to a stack and not to a thread, as
 /// a coroutine may move. Only `import.s` and the paths that it calls touch it.

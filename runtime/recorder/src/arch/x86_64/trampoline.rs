@@ -2,6 +2,7 @@
 //! trampoline of imports in `import.s`.
 
 use core::mem::offset_of;
+use core::task::Waker;
 
 use luge_format::checkpoint::{ENDED, FATES, Mishap};
 use luge_format::record::{self, ID_SHIFT, Slot, Type};
@@ -9,24 +10,31 @@ use luge_format::sled::Origin;
 use luge_format::sled::{Link, Role};
 use luge_sys::arch::{own_mark, tls};
 
-use super::entry_points::{OF_IMPORT, queries, recording};
+use super::entry_points::{OF_IMPORT, recording};
 use super::import_calls::{
-    CALL_BITS, CALL_SITES, CALLS, CODE_BYTES, Call, CallSite, OWN_ALLOCATIONS, PADS, PROBES,
-    SITE_BITS,
+    CALL_BITS, CALL_SITES, CALLS, CODE_BYTES, Call, CallSite, PADS, PROBES, SITE_BITS,
 };
-use super::import_values::{ImportLayout, SavedRegisters, ValueSource};
+use super::import_registers::SavedRegisters;
+use super::import_values::{ImportLayout, OWN_ALLOCATIONS, ValueSource};
+use super::offsets::{FRAMES, NODES, counter, totals};
 use super::slow;
 use crate::query_queue::{self, LOSSES, Losses, Queue};
 use crate::record::calls::EXIT_DISTANCES;
 use crate::session::UNBUFFERED_EVENTS;
 use crate::shared::{SHARED, SHORTCUT, Shared, Shortcut};
+use crate::thread::attach;
 use crate::thread::state::{Frame, PAYLOAD_WORDS, Thread};
 use crate::thread::totals::{Counter, Totals};
-use crate::thread::tree::{Node, ROOT_OFFSET};
+use crate::thread::tree::Node;
 use crate::thread::tree_index::BY_FUNCTION_OFFSET;
-use crate::thread::{attach, mapping};
 use crate::value::{MAX_CALL_WORDS, UNTRACED_FUTURE, Value};
 use crate::{plan, wakers};
+
+/// The entry points of the queries, with one for the wakes that no query wants.
+mod queries {
+    pub use crate::arch::entry_points::queries::*;
+    pub use crate::arch::entry_points::recording::wake;
+}
 
 /// The trampoline of a sled with this role, while its function is recorded or queried. A gate has none. The
 /// stub passes the function's key. The trampolines of entries and exits preserve every register; the others
@@ -87,18 +95,14 @@ impl Caller {
     }
 }
 
-pub(super) const FRAMES: usize = mapping::FRAMES_OFFSET;
-pub(super) const NODES: usize = offset_of!(Thread, tree_head) + ROOT_OFFSET;
-
-/// The offset, from the [`Thread`], of a field of its totals.
-const fn totals(field: usize) -> isize {
-    field as isize - size_of::<Totals>() as isize
-}
-
-/// The offset, from the [`Thread`], of a field of id 0's counter. Counters of higher ids lie lower.
-const fn counter(field: usize) -> isize {
-    totals(field) - size_of::<Counter>() as isize
-}
+/// Where a [`Waker`] has its data and its table, which the language leaves open.
+const WAKER_DATA_OFFSET: usize = {
+    // SAFETY: a waker is two pointers, as the size that `transmute` checks here shows.
+    let words: [*const (); 2] = unsafe { core::mem::transmute(core::ptr::read(Waker::noop())) };
+    assert!(words[0].is_null() != words[1].is_null(), "only the data of this waker is null");
+    if words[0].is_null() { 0 } else { size_of::<usize>() }
+};
+const WAKER_TABLE_OFFSET: usize = size_of::<usize>() - WAKER_DATA_OFFSET;
 
 /// The head of the record of a value that is one word, less its type in the second byte.
 const fn word_value_head(is_result: bool, index: u8) -> u64 {
@@ -248,8 +252,8 @@ macro_rules! trampolines {
                 await_number = const offset_of!(Thread, await_number),
                 wakes = const offset_of!(Thread, wakes),
                 untraced_future = const UNTRACED_FUTURE,
-                waker_data = const wakers::DATA_OFFSET,
-                waker_table = const wakers::TABLE_OFFSET,
+                waker_data = const WAKER_DATA_OFFSET,
+                waker_table = const WAKER_TABLE_OFFSET,
                 known_tables = sym wakers::KNOWN_TABLES,
                 known_slots = const wakers::KNOWN_SLOTS,
                 table_shift = const wakers::TABLE_SHIFT,

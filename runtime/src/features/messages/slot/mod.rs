@@ -5,11 +5,12 @@ mod protocol;
 use std::mem::offset_of;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use luge_format::block::HEADER_BYTES;
 use luge_format::message::SLOT_BYTES;
-use luge_sys::PAGE_BYTES;
 use luge_sys::memory::{self, Backing};
+use luge_sys::{PAGE_BYTES, wait};
 
 pub use self::protocol::{Appending, CLOSED, HELD, Held, MessageSlot};
 pub use self::sync::PAYLOAD_WORDS;
@@ -30,25 +31,39 @@ mod sync {
     pub const PAYLOAD_WORDS: usize = (SLOT_BYTES - HEADER_BYTES) / 8 - 2;
 }
 
-const _: () =
-    assert!(size_of::<MessageSlot>() == SLOT_BYTES && SLOT_BYTES.is_multiple_of(PAGE_BYTES));
+/// How long a move waits for a thread that holds a slot.
+const MOVE_TIMEOUT: Duration = Duration::from_secs(1);
+/// The fewest slots that fill whole pages.
+pub const SLOTS_PER_GROUP: usize = PAGE_BYTES.div_ceil(SLOT_BYTES);
+
+const _: () = assert!(size_of::<MessageSlot>() == SLOT_BYTES);
+const _: () = assert!((SLOTS_PER_GROUP * SLOT_BYTES).is_multiple_of(PAGE_BYTES));
 const _: () =
     assert!(offset_of!(MessageSlot, payload) - offset_of!(MessageSlot, header) == HEADER_BYTES);
 
-impl Held<'_> {
-    /// Moves the slot's pages to `backing`. Returns whether it could.
-    #[allow(unsafe_code)]
-    pub fn move_to(self, backing: &mut Backing) -> bool {
-        let MessageSlot { state, header, commit, payload, messages } = self.0;
+impl MessageSlot {
+    /// Copies the slot, which the caller holds, over the zeros in `new`.
+    fn copy_to(&self, new: &[AtomicU64]) {
+        let MessageSlot { state, header, commit, payload, messages } = self;
         let words =
             [state].into_iter().chain(header).chain([commit]).chain(payload).chain([messages]);
         // A slot that has had no block is all zeros but for its state.
-        let words = words.take(if self.0.has_block() { usize::MAX } else { 1 });
-        let fill = |new: &[AtomicU64]| {
-            new.iter().zip(words).for_each(|(to, from)| to.store(from.load(Relaxed), Relaxed));
-        };
-        // SAFETY: a slot is whole pages of atomic words. It is held, so none of them changes, and
-        // other threads find it held in the old pages and the new.
-        unsafe { backing.replace(memory::addresses_of(self.0), fill) }
+        let words = words.take(if self.has_block() { usize::MAX } else { 1 });
+        new.iter().zip(words).for_each(|(to, from)| to.store(from.load(Relaxed), Relaxed));
     }
+}
+
+/// Moves the pages of a `group` of a channel's slots to `backing`. Returns whether it could.
+#[allow(unsafe_code)]
+pub fn move_group(group: &[MessageSlot; SLOTS_PER_GROUP], backing: &mut Backing) -> bool {
+    let holds = group.each_ref().map(|slot| wait::wait_for(MOVE_TIMEOUT, || slot.hold_any()));
+    let fill = |new: &[AtomicU64]| {
+        group.iter().zip(new.chunks(SLOT_BYTES / 8)).for_each(|(slot, new)| slot.copy_to(new));
+    };
+    // SAFETY: a group is whole pages of atomic words. Its slots are held, so none of them changes, and
+    // other threads find them held in the old pages and the new.
+    let is_moved = holds.iter().all(Option::is_some)
+        && unsafe { backing.replace(memory::addresses_of(group), fill) };
+    holds.into_iter().flatten().for_each(|(held, state)| held.release(state));
+    is_moved
 }

@@ -10,10 +10,16 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use zerocopy::FromZeros;
 
-use super::own_mark;
+use super::{Features, own_mark};
 
 /// The size of a page.
 pub const PAGE_BYTES: usize = 4096;
+
+/// Has the alignment [`PAGE_BYTES`].
+#[derive(FromZeros)]
+#[repr(align(4096))]
+pub struct PageStart;
+
 /// The size of a transparent huge page.
 pub const HUGE_PAGE_BYTES: usize = 2 << 20;
 
@@ -32,6 +38,11 @@ pub struct SaveArea(UnsafeCell<[u8; SAVE_AREA_BYTES]>);
 unsafe impl Sync for SaveArea {}
 
 impl SaveArea {
+    /// Takes the steps by which a sled that is a C call enters Rust and leaves it, so that the caller can time them.
+    pub fn enter_as_c_call(&mut self) {
+        own_mark::restore(own_mark::mark());
+    }
+
     /// Saves the registers, sets the own-code mark and restores them as a slow path does, so that the caller
     /// can time those steps. Does nothing on a processor that [cannot record](Features::can_record).
     pub fn save_and_restore(&mut self) {
@@ -66,6 +77,18 @@ pub fn ticks() -> u64 {
     unsafe { _rdtsc() }
 }
 
+/// How far [`ticks`] shifts the counter to the left.
+pub fn tick_shift() -> u32 {
+    0
+}
+
+/// Takes about as long as the fast path of a timed event, and returns the [`ticks`]. Here the processor does
+/// nearly all of that path while it waits for the clock.
+#[inline(always)]
+pub fn imitate_event() -> u64 {
+    ticks()
+}
+
 /// Adds `word` to a running CRC-32C. On a processor that [cannot record](Features::can_record), the
 /// instruction traps.
 #[inline(always)]
@@ -92,15 +115,6 @@ pub unsafe fn copy_past_caches(bytes: &[u8], to: *mut u8) {
         _mm_sfence();
         to.add(lines.len() * 64).copy_from_nonoverlapping(rest.as_ptr(), rest.len());
     }
-}
-
-/// What the processor can do.
-#[derive(Clone, Copy)]
-pub struct Features {
-    /// Whether the processor has all that [`REQUIREMENTS`] names.
-    pub can_record: bool,
-    /// Whether the clock runs at one rate in every power state.
-    pub has_invariant_clock: bool,
 }
 
 /// What a processor needs in order to record, for an error's text.

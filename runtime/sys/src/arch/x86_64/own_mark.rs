@@ -6,9 +6,16 @@
 //! mark's bit has had no effect since the 80387.
 
 use core::arch::asm;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::thread_pointer::FIXED_OFFSET;
 
 /// The mark's bit in the control word.
 pub const MARK: u16 = 1 << 12;
+
+/// The offset, from the first thread-local word, of a byte that is set while the thread may have the own-code mark. A path
+/// that must be very short tests that, as reading the mark itself takes longer.
+pub const MAY_BE_MARKED_OFFSET: isize = 16;
 
 /// The control word as it was before a [`mark`].
 #[derive(Clone, Copy)]
@@ -48,6 +55,10 @@ pub fn set(is_marked: bool) {
     set_control_word(if is_marked { control_word() | MARK } else { control_word() & !MARK });
 }
 
+/// Does nothing, as the mark here says nothing of a stack.
+#[inline(always)]
+pub(crate) fn hold_on_any_stack() {}
+
 /// Runs `work`, which is the program's code, with the mark cleared. A thread that `work` starts would
 /// otherwise inherit the mark.
 pub fn without_mark<T>(work: impl FnOnce() -> T) -> T {
@@ -56,6 +67,26 @@ pub fn without_mark<T>(work: impl FnOnce() -> T) -> T {
     let result = work();
     set_control_word(control_word() | before & MARK);
     result
+}
+
+/// Sets the byte at [`MAY_BE_MARKED_OFFSET`], if the words have a fixed offset. Returns its value before.
+#[inline(always)]
+pub(crate) fn swap_may_be_marked(value: u8) -> u8 {
+    let (offset, mut before) = (FIXED_OFFSET.load(Relaxed), 0);
+    if offset != 0 {
+        // SAFETY: the offset is that of this thread's byte.
+        unsafe {
+            asm!(
+                "mov {before}, fs:[{offset}]",
+                "mov fs:[{offset}], {value}",
+                before = out(reg_byte) before,
+                offset = in(reg) offset + MAY_BE_MARKED_OFFSET,
+                value = in(reg_byte) value,
+                options(nostack, preserves_flags),
+            );
+        }
+    }
+    before
 }
 
 #[inline(always)]

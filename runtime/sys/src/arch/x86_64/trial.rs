@@ -3,13 +3,7 @@
 use core::arch::asm;
 use core::ffi::c_long;
 
-/// A system call and its first three arguments. The others are zero.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(crate) struct SystemCall {
-    pub number: c_long,
-    pub arguments: [usize; 3],
-}
+use super::SystemCall;
 
 /// Makes the call `start_child`, which is `clone` or `clone3`. The child makes each of `calls`, and exits
 /// with 0. Returns the child's id or minus the error number.

@@ -15,9 +15,6 @@ use super::state::Thread;
 use crate::session::UNBUFFERED_EVENTS;
 use crate::shared::{SHARED, Shared};
 
-/// How many plots a new thread tries before it does without one.
-const PLOTS_TRIED: usize = 64;
-
 /// The calling thread's state, made now if need be. Without any, the event is counted as lost.
 #[inline(always)]
 pub fn current_or_new() -> Option<&'static Thread> {
@@ -55,7 +52,7 @@ pub unsafe extern "C" fn attach() {
         plots_tried = const offset_of!(Supply, plots_tried),
         plots = const mapping::PLOTS,
         plot_bytes = const mapping::PLOT_BYTES,
-        most_tries = const PLOTS_TRIED,
+        most_tries = const mapping::PLOTS_TRIED,
         first_bytes = const mapping::FIRST_BYTES,
         first_thread_offset = const PAGE_BYTES,
         whole_bytes = const mapping::WHOLE_BYTES,

@@ -105,7 +105,7 @@ luge_loader_start:
     xor edi, edi
     xor esi, esi
     mov edx, 500
-    mov eax, {poll}
+    mov eax, {failure_call}
     syscall
 4:  pop rbx
     ret

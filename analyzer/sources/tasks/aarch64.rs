@@ -1,0 +1,1 @@
+../../../runtime/src/sleds/arch/aarch64/instructions.rs

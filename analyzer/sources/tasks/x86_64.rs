@@ -1,0 +1,1 @@
+../../../runtime/src/sleds/arch/x86_64/instructions.rs

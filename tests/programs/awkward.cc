@@ -89,7 +89,11 @@ void asks_slowly() {
     action.sa_flags = SA_SIGINFO;
     action.sa_sigaction = [](int, siginfo_t *, void *context) {
         asked++, usleep(100000);
+#ifdef __x86_64__
         ((ucontext_t *)context)->uc_mcontext.gregs[REG_RAX] = -EINVAL;
+#else
+        ((ucontext_t *)context)->uc_mcontext.regs[0] = -EINVAL;
+#endif
     };
     sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_ABS, offsetof(seccomp_data, nr)), BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_rt_sigprocmask, 0, 3),

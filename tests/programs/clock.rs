@@ -1,50 +1,31 @@
-//! Runs on a faulty time-stamp counter: the kernel traps each read of it, and a handler answers.
+//! Runs on a faulty counter: each read of it traps, and a handler answers.
+
+mod counter;
 
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use counter::true_count;
 use luge::instrument_sled;
 
 /// An hour or so.
 const FAR: i64 = 10_000_000_000_000;
 
+/// The counter advances by so much at a time.
+static STEP: AtomicU64 = AtomicU64::new(1);
 static OFFSET: AtomicI64 = AtomicI64::new(0);
 /// From when it runs at half speed.
 static SLOW_FROM: AtomicU64 = AtomicU64::new(u64::MAX);
 
-unsafe extern "C" {
-    static __executable_start: u8;
-    static etext: u8;
-}
-
-fn trap_reads(is_on: bool) {
-    let mode = if is_on { libc::PR_TSC_SIGSEGV } else { libc::PR_TSC_ENABLE };
-    assert_eq!(unsafe { libc::prctl(libc::PR_SET_TSC, mode as usize) }, 0);
-}
-
-fn true_ticks() -> u64 {
-    trap_reads(false);
-    let ticks = unsafe { std::arch::x86_64::_rdtsc() };
-    trap_reads(true);
-    ticks
-}
-
-unsafe extern "C" fn answer(_: i32, _: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
-    let registers = unsafe { &mut (*context).uc_mcontext.gregs };
-    let (at, mut ticks) = (registers[libc::REG_RIP as usize] as *const u8, true_ticks());
+fn answer(address: u64) -> u64 {
+    let count = true_count();
     // The system's clock reads the counter too, and stays right.
-    if (&raw const __executable_start..&raw const etext).contains(&at) {
-        ticks -= ticks.saturating_sub(SLOW_FROM.load(Relaxed)) / 2;
-        ticks = ticks.wrapping_add_signed(OFFSET.load(Relaxed));
+    if !counter::is_in_program(address) {
+        return count;
     }
-    registers[libc::REG_RAX as usize] = ticks as u32 as i64;
-    registers[libc::REG_RDX as usize] = (ticks >> 32) as i64;
-    registers[libc::REG_RIP as usize] += match unsafe { *at.cast::<[u8; 3]>() } {
-        [0x0f, 0x31, _] => 2,
-        [0x0f, 0x01, 0xf9] => 3,
-        _ => std::process::abort(),
-    };
+    let count = count / STEP.load(Relaxed) * STEP.load(Relaxed);
+    (count - count.saturating_sub(SLOW_FROM.load(Relaxed)) / 2).wrapping_add_signed(OFFSET.load(Relaxed))
 }
 
 #[instrument_sled]
@@ -64,24 +45,47 @@ fn still_open(inside: &dyn Fn()) {
     inside();
 }
 
+/// Spins until the counter, which is read here with no trap, has advanced by `counts`.
+#[instrument_sled]
+fn brief(counts: u64) {
+    let began = true_count();
+    while true_count() - began < counts {}
+}
+
+#[instrument_sled]
+fn all_brief(counts: u64) {
+    (0..2000).for_each(|_| brief(counts));
+}
+
+/// A trap takes far longer than a step of 42 ns, so the steps and the calls are all made longer in proportion.
+fn with_coarse_counter() {
+    counter::take_over(answer);
+    let began = true_count();
+    std::thread::sleep(Duration::from_millis(20));
+    let step = (true_count() - began) / 20;
+    STEP.store(step, Relaxed);
+    let builder = luge::Recording::builder().min_duration(Duration::ZERO).timing(luge::Timing::All);
+    let recording = builder.budget(100).flight().unwrap();
+    all_brief(step / 4);
+    recording.snapshot("trace.luge").unwrap();
+}
+
 fn main() {
-    let recording = luge::Recording::builder().min_duration(Duration::ZERO).budget(100).flight().unwrap();
     let case = std::env::args().nth(1).unwrap();
+    if case == "coarse" {
+        return with_coarse_counter();
+    }
+    let recording = luge::Recording::builder().min_duration(Duration::ZERO).budget(100).flight().unwrap();
     if case == "true" {
         call(&|| ());
         return recording.snapshot("trace.luge").unwrap();
     }
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        (action.sa_sigaction, action.sa_flags) = (answer as *const () as usize, libc::SA_SIGINFO);
-        libc::sigaction(libc::SIGSEGV, &action, std::ptr::null_mut());
-    }
-    trap_reads(true);
+    counter::take_over(answer);
     let fault = || match case.as_str() {
         "back" => _ = OFFSET.fetch_sub(1_000_000_000, Relaxed),
         "ahead" => _ = OFFSET.fetch_add(FAR, Relaxed),
         "cores" => OFFSET.store(FAR - OFFSET.load(Relaxed), Relaxed),
-        "slow" => _ = SLOW_FROM.fetch_min(true_ticks(), Relaxed),
+        "slow" => _ = SLOW_FROM.fetch_min(true_count(), Relaxed),
         other => panic!("no case {other}"),
     };
     still_open(&|| {

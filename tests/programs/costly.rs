@@ -72,7 +72,7 @@ unsafe fn fork() -> i32 {
 }
 
 unsafe fn raw_fork() -> i32 {
-    unsafe { libc::syscall(libc::SYS_fork) as i32 }
+    unsafe { libc::syscall(libc::SYS_clone, libc::SIGCHLD as usize, 0usize) as i32 }
 }
 
 fn shed_by(budget: f64, work: fn()) {

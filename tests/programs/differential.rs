@@ -5,6 +5,8 @@
 //! Each run is a forked child, so both have the same addresses. The script alone moves their clocks.
 //! With `outside` for the minimum duration, the script runs once on the real clock, for the command to trace.
 
+mod counter;
+
 use std::cell::Cell;
 use std::ffi::c_char;
 use std::hint::black_box;
@@ -23,7 +25,7 @@ const LONG_NS: u64 = 1000;
 /// The recorder checks a call that takes this long against the system's clock.
 const CHECKED_NS: u64 = 100_000_000;
 
-/// A time-stamp counter of one tick per nanosecond, and a system clock that agrees with it.
+/// A counter of one step per nanosecond, and a system clock that agrees with it.
 mod clock {
     use std::cell::Cell;
     use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
@@ -67,41 +69,27 @@ mod clock {
         0
     }
 
-    unsafe extern "C" fn emulate_rdtsc(_: i32, _: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
-        let registers = unsafe { &mut (*context).uc_mcontext.gregs };
-        let address = registers[libc::REG_RIP as usize] as u64;
-        if unsafe { *(address as *const [u8; 2]) } != [0x0f, 0x31] {
-            // The fault is a real one, or a read of the real time through the vDSO's `rdtscp`.
-            std::process::abort();
-        }
-        let ticks = NOW_NS.load(Relaxed).wrapping_add_signed(COUNTER_ERROR.load(Relaxed));
-        registers[libc::REG_RAX as usize] = ticks as u32 as i64;
-        registers[libc::REG_RDX as usize] = (ticks >> 32) as i64;
-        registers[libc::REG_RIP as usize] += 2;
+    fn read_counter(address: u64) -> u64 {
         if IS_SCRIPTS_THREAD.get() && IS_SCRIPTED.load(Relaxed) {
             let reader = READERS.iter().find(|it| [0, address].contains(&it.address.load(Relaxed))).unwrap();
             reader.address.store(address, Relaxed);
             reader.reads.fetch_add(1, Relaxed);
         }
+        NOW_NS.load(Relaxed).wrapping_add_signed(COUNTER_ERROR.load(Relaxed))
     }
 
     /// Luge reads the counter with signals blocked too, and a trap that is blocked would kill.
     #[unsafe(no_mangle)]
     unsafe extern "C" fn pthread_sigmask(how: i32, signals: Option<&u64>, before: *mut u64) -> i32 {
-        let others = signals.map(|signals| signals & !(1 << (libc::SIGSEGV - 1)));
+        let others = signals.map(|signals| signals & !(1 << (crate::counter::SIGNAL - 1)));
         unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, others.as_ref(), before, 8) as i32 }
     }
 
-    /// Has the kernel trap each read of the counter.
+    /// Traps each read of the counter.
     pub fn take_over() {
         IS_TAKEN_OVER.store(true, Relaxed);
         IS_SCRIPTS_THREAD.set(true);
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            (action.sa_sigaction, action.sa_flags) = (emulate_rdtsc as *const () as usize, libc::SA_SIGINFO);
-            libc::sigaction(libc::SIGSEGV, &action, std::ptr::null_mut());
-            assert_eq!(libc::prctl(libc::PR_SET_TSC, libc::PR_TSC_SIGSEGV as usize), 0);
-        }
+        crate::counter::take_over(read_counter);
     }
 
     pub fn print_readers(run: &str) {

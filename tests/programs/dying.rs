@@ -57,7 +57,14 @@ fn die(how: &str) {
                 let page = libc::mmap(std::ptr::null_mut(), 4096, 1, libc::MAP_SHARED, empty, 0);
                 page.cast::<u8>().read_volatile();
             }
+            #[cfg(target_arch = "aarch64")]
+            "ill" => std::arch::asm!("udf 0"),
+            // No division traps here.
+            #[cfg(target_arch = "aarch64")]
+            "fpe" => _ = libc::raise(libc::SIGFPE),
+            #[cfg(target_arch = "x86_64")]
             "ill" => std::arch::asm!("ud2"),
+            #[cfg(target_arch = "x86_64")]
             "fpe" => std::arch::asm!("div {}", in(reg) 0u64, out("rax") _, out("rdx") _),
             "together" => std::thread::scope(|scope| {
                 let fault = || black_box(8 as *mut u8).write_volatile(1);

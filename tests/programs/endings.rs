@@ -168,7 +168,7 @@ fn main() {
         }
         "raw fork" => {
             log!(APP, "before");
-            let child = unsafe { libc::syscall(libc::SYS_fork) } as i32;
+            let child = unsafe { libc::syscall(libc::SYS_clone, libc::SIGCHLD as usize, 0usize) } as i32;
             (0..100).for_each(|_| log!(APP, "in {}", if child == 0 { "child" } else { "parent" }));
             work();
             match child {

@@ -49,7 +49,7 @@ FUNCTION table_leads_back(counter left) {
 }
 
 // Loops of 64 lengths in a row, some of whose jumps change in two bytes.
-#define LONG(n) FUNCTION long_##n(counter left) { do __asm__ volatile(".fill 0" #n " + 200, 1, 0x90"); while (--*left > 0); }
+#define LONG(n) FUNCTION long_##n(counter left) { do __asm__ volatile(".rept 0" #n " + 200\nnop\n.endr"); while (--*left > 0); }
 #define EIGHT(each, n) each(n##0) each(n##1) each(n##2) each(n##3) each(n##4) each(n##5) each(n##6) each(n##7)
 #define ALL(each) EIGHT(each, 0) EIGHT(each, 1) EIGHT(each, 2) EIGHT(each, 3) EIGHT(each, 4) EIGHT(each, 5) EIGHT(each, 6) EIGHT(each, 7)
 ALL(LONG)

@@ -18,6 +18,7 @@
     __asm__(".text\n.p2align 4\n.globl " #name "\n.type " #name ", @function\n" #name ":\n.cfi_startproc\n" body \
             "\n.cfi_endproc\n.size " #name ", . - " #name)
 
+#ifdef __x86_64__
 // Takes and gives a value in rbx and in the carry flag.
 FUNCTION(odd_convention, "adc $0, %rbx\nadd %rbx, %rbx\nret");
 FUNCTION(call_oddly, "push %rbx\n.cfi_adjust_cfa_offset 8\nmov %rdi, %rbx\nstc\ncall odd_convention\nadc $0, %rbx\n"
@@ -36,6 +37,25 @@ __asm__(".p2align 4\n.cfi_startproc\n3: jmp reentered\n.cfi_endproc");
 FUNCTION(loops_to_entry, "4: {disp32} lea -1(%rdi), %rdi\ntest %rdi, %rdi\njnz 4b\nret");
 FUNCTION(loops_and_reenters, "5: {disp32} lea -1(%rdi), %rdi\ntest $1, %dil\njnz 5b\njmp jumps_back");
 FUNCTION(jumps_back, "test %rdi, %rdi\njnz loops_and_reenters\nret");
+#else
+#define PUSH(pair) "stp " pair ", [sp, -16]!\n.cfi_def_cfa_offset 16\n.cfi_offset x30, -8\n"
+#define POP(pair) "ldp " pair ", [sp], 16\n.cfi_def_cfa_offset 0\n.cfi_restore x30\n"
+// Takes and gives a value in x19, in x15 and in the carry flag.
+FUNCTION(odd_convention, "adc x19, x19, x15\nadds x19, x19, x19\nret");
+FUNCTION(call_oddly, PUSH("x19, x30") "mov x19, x0\nmov x15, 5\ncmp x0, x0\nbl odd_convention\nadc x0, x19, x15\n" POP("x19, x30") "ret");
+// The first instructions of these two name addresses by their distance. The second function jumps into the first.
+FUNCTION(entered_sideways, "ldr x1, 6f\n1: add x0, x0, x1\nret\n6: .quad 77");
+FUNCTION(enter_sideways, "adr x1, 6b\nldr x1, [x1]\nb 1b");
+// It signs its return address, which must be undone before the trampoline.
+FUNCTION(starts_with_call, "paciasp\n.cfi_negate_ra_state\n" PUSH("x29, x30") "bl frames\n" POP("x29, x30") "autiasp\n.cfi_negate_ra_state\nret");
+FUNCTION(only_returns, "ret");
+// The first is called anew from code that has no symbol. The second only loops.
+FUNCTION(reentered, "subs x0, x0, 1\nb.ne 3f\nret");
+__asm__(".p2align 4\n.cfi_startproc\n3: b reentered\n.cfi_endproc");
+FUNCTION(loops_to_entry, "bti c\n4: cbz x0, 7f\nsub x0, x0, 1\nb 4b\n7: ret");
+FUNCTION(loops_and_reenters, "5: sub x0, x0, 1\ntbnz x0, 0, 5b\nb jumps_back");
+FUNCTION(jumps_back, "cbnz x0, loops_and_reenters\nret");
+#endif
 long call_oddly(long), entered_sideways(long), enter_sideways(long), starts_with_call(void);
 void only_returns(void), reentered(long), loops_to_entry(long);
 

@@ -15,9 +15,17 @@ fn sum_to(n: u64) -> u64 {
     if n == 0 { 0 } else { n + black_box(sum_to(n - 1)) }
 }
 
+#[cfg(target_arch = "x86_64")]
 #[unsafe(naked)]
 unsafe extern "C" fn count() {
     std::arch::naked_asm!("lock inc qword ptr [rip + {}]", "ret 144", sym PASSED)
+}
+
+/// The stub has saved `x17`, which is not zero afterwards.
+#[cfg(target_arch = "aarch64")]
+#[unsafe(naked)]
+unsafe extern "C" fn count() {
+    std::arch::naked_asm!("adrp x17, {0}", "str x17, [x17, :lo12:{0}]", "ret", sym PASSED)
 }
 
 fn patcher() {

@@ -1,5 +1,6 @@
 //! Code built for Intel's APX keeps values in `r16` to `r31` across sleds, so luge must keep those
 //! registers. Few machines can run such code, so a disassembler is the judge.
+#![cfg(target_arch = "x86_64")]
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use luge_tests::{Program, Run, tool};
+use luge_tests::{Program, Run};
 use serde_json::Value;
 
 /// The greatest time anywhere in `json`, in nanoseconds.
@@ -48,11 +48,37 @@ fn a_counter_that_steps_jumps_or_slows_is_told_of_and_outlasts_no_run() {
     }
 }
 
+/// Each call takes a quarter of a step, so most take no time by the clock, and the others a whole step.
 #[test]
+fn a_coarse_counter_gives_right_sums_and_no_finer_times_than_it_has() {
+    let program = Program::new("clock").release().build();
+    program.command(&["coarse"]).succeeds();
+    let report = program.report("trace.luge");
+    let step_ns = report.0["clock_step_ns"].as_u64().unwrap();
+    assert!((900_000..4_000_000).contains(&step_ns), "{step_ns}");
+    let [calls, total_ns, overhead_ns] =
+        ["calls", "total_ns", "overhead_ns"].map(|it| report.number("clock::brief", it));
+    let measured_ns = total_ns + overhead_ns;
+    assert!(calls == 2000 && measured_ns > calls * step_ns / 4 * 9 / 10, "{}", report.0);
+    assert!(measured_ns <= report.0["duration_ns"].as_u64().unwrap(), "{}", report.0);
+
+    let table = program.luge(&["report", "trace.luge"]).succeeds().stdout;
+    let row = table.lines().find(|line| line.ends_with("clock::brief")).unwrap();
+    assert!(
+        row.contains(" <") && !row.contains(" 0ns") && table.contains("in steps of"),
+        "{table}"
+    );
+    program
+        .luge(&["tree", "--slowest", "1", "*brief", "trace.luge"])
+        .ends_saying(0, &["in steps of"]);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
 #[ignore = "interop: needs qemu"]
 fn a_counter_that_is_not_invariant_is_told_of() {
     let program = Program::new("clock").release().build();
-    let mut emulated = tool("qemu-x86_64");
+    let mut emulated = luge_tests::tool("qemu-x86_64");
     emulated
         .current_dir(program.folder())
         .args(["-cpu", "max,-invtsc", "./clock", "true"])

@@ -25,8 +25,12 @@ const SCRIPTS: [&[&str]; 9] = [
     &["calls", "values", "compiled", "imports", "futures", "panics", "coroutines", "steps"],
 ];
 
-/// The entries and exits of the attribute's functions, the compiler's, imports and polls; and wakes.
-const FAST_PATHS_THAT_READ_THE_CLOCK: usize = 9;
+/// The entries and exits of the attribute's functions and the compiler's. On x86-64, also those of imports and
+/// polls; and wakes.
+const FAST_PATHS_THAT_READ_THE_CLOCK: usize = if cfg!(target_arch = "x86_64") { 9 } else { 4 };
+/// The kinds of step that have no assembly.
+const IN_RUST_ONLY: &[&str] =
+    if cfg!(target_arch = "x86_64") { &[] } else { &["futures", "imports"] };
 
 /// An event block, without the ids of its process and its recording.
 #[derive(Debug, PartialEq)]
@@ -129,6 +133,9 @@ fn compare_paths(profile: Profile, min_durations_ns: &[&str]) {
             assert!(min_duration_ns != "0" || rust.blocks.len() > 1, "{case}: no block was filled");
 
             mishaps += rust.checkpoint.mishaps;
+            if kinds.iter().any(|kind| IN_RUST_ONLY.contains(kind)) {
+                continue;
+            }
             all_reads += rust.clock_reads.values().sum::<u64>();
             for (address, reads) in fast.clock_reads {
                 if rust.clock_reads.contains_key(&address) {

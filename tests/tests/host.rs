@@ -101,12 +101,13 @@ fn a_descriptor_that_the_program_closed_and_reused_is_left_alone() {
 fn a_backtrace_from_any_instruction_of_the_recorder_is_whole() {
     let program = Program::new("unwinding").release().build();
     // The program steps through itself by SIGTRAP, which the chores of a drained thread would block.
+    let least_samples = if cfg!(target_arch = "x86_64") { 100_000 } else { 3000 };
     let check = |min_duration: &str| {
         let trace = format!("{min_duration}.luge");
         let options = format!("output={trace} min_duration={min_duration}");
         let ran = program.command(&[]).env("LUGE_OPTIONS", options).succeeds();
-        assert_eq!(program.report(&trace).number("unwinding::with_values", "calls"), 300);
-        assert!(ran.json()[0].as_u64().unwrap() > 100_000 && ran.json()[1] == 0, "{ran}");
+        assert_eq!(program.report(&trace).number("unwinding::with_values", "calls"), ran.json()[2]);
+        assert!(ran.json()[0].as_u64().unwrap() >= least_samples && ran.json()[1] == 0, "{ran}");
     };
     std::thread::scope(|scope| {
         scope.spawn(|| check("0"));

@@ -28,6 +28,9 @@ pub struct Health {
     pub complete: bool,
     /// How long threads waited for room in the buffer, in all.
     pub waited_ns: u64,
+    /// The least that the clock advances by, if it is so coarse that a short call's time is rough.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clock_step_ns: Option<u64>,
     /// The functions that were too hot for the budget, in the order that they were unpatched.
     pub shed: Vec<Shed>,
     /// The functions that were to be traced and could not be, in order of name.
@@ -45,7 +48,15 @@ pub struct Health {
     /// Whether the end of any call is a guess.
     #[serde(skip)]
     pub(crate) has_guesses: bool,
+    /// Whether calls were stored that may last only a few steps of a coarse clock.
+    #[serde(skip)]
+    has_coarse_calls: bool,
 }
+
+/// A clock with finer steps than this is off by less than a traced call costs.
+const COARSE_STEP_NS: u64 = 15;
+/// A time is rough if the clock's steps may have changed it by over one part in this many.
+const PARTS_OF_AN_EXACT_TIME: u64 = 20;
 
 /// A function that the budget unpatched. Its later calls are not counted, and their time is part
 /// of their callers' own.
@@ -95,7 +106,23 @@ impl Health {
                 text::count(self.counted_calls)
             ));
         }
+        health.warnings.extend(self.coarse_clock_note().filter(|_| self.has_coarse_calls));
         health
+    }
+
+    /// What a view says of a coarse clock.
+    pub(crate) fn coarse_clock_note(&self) -> Option<String> {
+        let step = text::duration(self.clock_step_ns?);
+        Some(format!(
+            "the clock advances in steps of {step}, so the time of one call may be off by that much"
+        ))
+    }
+
+    /// Whether `ns`, which is the time of so many timed `calls` together, is rough because the clock is coarse.
+    /// Each call is off by up to a step, in either direction, so the error grows with the root of their number.
+    pub(crate) fn is_blurred(&self, ns: u64, calls: u64) -> bool {
+        let error_ns = self.clock_step_ns.unwrap_or(0).saturating_mul(calls.isqrt());
+        error_ns.saturating_mul(PARTS_OF_AN_EXACT_TIME) > ns
     }
 
     pub(super) fn of(selected_processes: &[SelectedProcess], store: &Store, names: &Names) -> Self {
@@ -230,7 +257,14 @@ impl Health {
                 luge_format::first_few(each)
             ));
         }
+        let steps_ns = processes.iter().map(|it| it.rate.ns(it.described.clock_step));
+        let clock_step_ns = steps_ns.max().filter(|&step| step >= COARSE_STEP_NS);
+        let rough_below_ns = clock_step_ns.unwrap_or(0).saturating_mul(PARTS_OF_AN_EXACT_TIME);
         Self {
+            clock_step_ns,
+            has_coarse_calls: processes
+                .iter()
+                .any(|it| it.described.min_duration_ns < rough_below_ns),
             shed,
             skipped: skipped::functions(&processes, names),
             duration_ns: processes.iter().map(|it| it.time_ns(it.end)).max().unwrap_or(0),

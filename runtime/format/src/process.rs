@@ -33,6 +33,8 @@ pub struct Process {
     pub objects: Vec<Loaded>,
     /// Whether the threads measured their time off the processor.
     pub has_waits: bool,
+    /// The least that the clock advances by; zero if that is unknown.
+    pub clock_step: Ticks,
 }
 
 /// Where a program or library lies in a process.
@@ -71,6 +73,7 @@ impl Process {
             [*bias, code.start, code.end].into_iter().for_each(|it| out.put_number(it));
         }
         out.put_number(self.has_waits.into());
+        out.put_number(self.clock_step.0);
     }
 
     /// Reads a payload.
@@ -88,6 +91,7 @@ impl Process {
             black_box: from.number().unwrap_or(0),
             objects: from.list(Loaded::decode).unwrap_or_default(),
             has_waits: from.flag().unwrap_or(false),
+            clock_step: Ticks(from.number().unwrap_or(0)),
         })
     }
 }

@@ -109,7 +109,7 @@ proptest! {
     ) {
         let (min_duration_ns, min_duration) = (min, Ticks(!min));
         let objects = vec![Loaded { path: host.clone(), build_id: build_id.clone(), bias: black_box, code: 1..min_duration_ns }];
-        let process = Process { calibration, min_duration_ns, min_duration, flight, host, command, build_id, labels, black_box, has_waits: flight, objects };
+        let process = Process { calibration, min_duration_ns, min_duration, flight, host, command, build_id, labels, black_box, has_waits: flight, clock_step: min_duration, objects };
         let mut bytes = Vec::new();
         process.encode(&mut bytes);
         // The last three fields, here a byte each, may be left out.

@@ -225,7 +225,7 @@ pub fn describe(
     let calibrated = now.and_then(|now| Some((now, TickRate::between(earlier, now)?)));
     let (now, rate) = calibrated.ok_or_else(|| {
         let cause = "the time-stamp counter or the system clock does not advance; try again, or \
-                     on a host whose clock source is `tsc`";
+                     on a host whose clock source is `tsc` or `arch_sys_counter`";
         Error::new(ErrorKind::Unsupported, cause)
     })?;
     let min_duration_ns = luge_format::saturating_ns(options.min_duration());
@@ -242,6 +242,7 @@ pub fn describe(
         objects: luge_patcher::loaded(),
         // A sandbox may refuse the clock, and elapsed time must not then pass for processor time.
         has_waits: clock::thread_cpu_ns() != 0,
+        clock_step: clock::step(),
     };
     Ok((process, rate))
 }

@@ -12,6 +12,27 @@ pub fn now() -> Ticks {
     Ticks(cpu::ticks())
 }
 
+/// The least that the tick counter advances by. That may be far more than its rate suggests, as some counters of
+/// 1 GHz add 42 at a time.
+pub fn step() -> Ticks {
+    const CHANGES: usize = 8;
+    const MOST_READS: usize = 4000;
+    let (mut least, mut changes, mut has_stood_still, mut before) = (u64::MAX, 0, false, now());
+    for _ in 0..MOST_READS {
+        match now().since(before).0 {
+            0 => has_stood_still = true,
+            change => {
+                (least, changes, before.0) = (least.min(change), changes + 1, before.0 + change)
+            }
+        }
+        if changes == CHANGES {
+            break;
+        }
+    }
+    // If each read gave another value, the least change is only how long a read takes.
+    Ticks(if has_stood_still && changes > 0 { least } else { 1 << cpu::tick_shift() })
+}
+
 fn read_ns(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the pointer is to a local.

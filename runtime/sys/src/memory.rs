@@ -310,7 +310,10 @@ impl<T: FromZeros> Sparse<T> {
     /// Maps `len` items. `len` must be at least one.
     pub fn new(len: usize) -> Result<Self, Errno> {
         const { assert!(align_of::<T>() <= LEAST_PAGE_BYTES) };
-        let bytes = size_of::<T>().checked_mul(len).ok_or(Errno(libc::ENOMEM))?;
+        // Users replace whole pages of the layout, which may be larger than the kernel's.
+        let bytes =
+            size_of::<T>().checked_mul(len).and_then(|it| it.checked_next_multiple_of(PAGE_BYTES));
+        let bytes = bytes.ok_or(Errno(libc::ENOMEM))?;
         Ok(Self(Mapping::sparse(bytes)?, len, PhantomData))
     }
 

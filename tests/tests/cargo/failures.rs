@@ -21,7 +21,7 @@ fn a_toolchain_or_target_that_cannot_have_sleds_gets_a_clear_error() {
     }
     project
         .inside(luge(&["build", "--target", "wasm32-wasip1"]))
-        .ends_saying(1, &["only on x86-64 Linux"]);
+        .ends_saying(1, &["only on x86-64 and AArch64 Linux"]);
     luge(&["run"]).current_dir("/").ends_saying(101, &["could not find `Cargo.toml`"]);
 }
 

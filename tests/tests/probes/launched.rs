@@ -9,7 +9,11 @@ const FLAGS: [&str; 4] = [
     "-O2",
     "-O0",
     "-Os -fexceptions -no-pie -fno-pic",
-    "-O2 -fcf-protection -fno-plt -fno-omit-frame-pointer",
+    if cfg!(target_arch = "x86_64") {
+        "-O2 -fcf-protection -fno-plt -fno-omit-frame-pointer"
+    } else {
+        "-O2 -mbranch-protection=standard -fno-plt -fomit-frame-pointer"
+    },
 ];
 
 #[test]
@@ -56,11 +60,11 @@ fn what_is_not_safe_to_probe_is_listed_and_counted_with_its_reason() {
     for name in ["return_address", "jumps_to_return_address", "jumps_to_dlsym"] {
         assert!(refused(name).contains("depends on who calls it"), "{name}");
     }
-    assert!(
-        ["entered_sideways", "red_zone_loop"]
-            .iter()
-            .all(|name| refused(name).contains("no safe room"))
-    );
+    // On AArch64 a jump replaces one instruction, for which there is always room.
+    if cfg!(target_arch = "x86_64") {
+        let cramped = ["entered_sideways", "red_zone_loop"];
+        assert!(cramped.iter().all(|name| refused(name).contains("no safe room")));
+    }
     assert!(refused("loops_and_reenters").contains("a turn of its loop"));
     assert_eq!(refused("choose"), "probed");
     let warnings = record(&program, &[]).1.0["warnings"].to_string();

@@ -80,7 +80,8 @@ fn a_backtrace_from_any_instruction_of_a_probe_is_whole() {
     )
     .0;
     let steps = last_line(ran.stderr.lines().find(|it| it.starts_with('[')).unwrap());
-    assert!(steps[0].as_u64() > Some(50_000) && steps[1] == 0, "{ran}");
+    let least_samples = if cfg!(target_arch = "x86_64") { 50_000 } else { 3000 };
+    assert!(steps[0].as_u64() >= Some(least_samples) && steps[1] == 0, "{ran}");
 }
 
 #[test]

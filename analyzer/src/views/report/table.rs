@@ -40,15 +40,32 @@ impl Report {
             || (metric.percent().is_none()
                 && text::is_rough(function.total_ns, function.overhead_ns));
         match metric.of(function) {
-            Some(ns) if metric.is_time() => {
-                text::marked_duration(ns, is_inexact || function.guessed_calls > 0)
-            }
+            Some(ns) if metric.is_time() => match self.health.clock_step_ns {
+                // The clock did not advance during such a call.
+                Some(step_ns) if metric.percent().is_some() && ns < step_ns / 2 => {
+                    format!("<{}", duration(step_ns))
+                }
+                _ => {
+                    let is_marked = is_inexact || self.is_blurred(function, metric);
+                    text::marked_duration(ns, is_marked || function.guessed_calls > 0)
+                }
+            },
             Some(number) => count(number),
             None if function.is_short(metric) => {
                 format!("<{}", text::setting(self.min_duration_ns))
             }
             None => "-".into(),
         }
+    }
+
+    /// Whether a time is rough because the clock is coarse.
+    fn is_blurred(&self, function: &FunctionReport, metric: Metric) -> bool {
+        let (ns, calls) = (metric.of(function).filter(|_| metric.is_time()), function.calls);
+        ns.is_some_and(|ns| match metric {
+            Metric::Mean => self.health.is_blurred(ns.saturating_mul(calls), calls),
+            _ if metric.percent().is_some() => self.health.is_blurred(ns, 1),
+            _ => self.health.is_blurred(ns, calls),
+        })
     }
 
     fn sum(&self, metric: Metric) -> u64 {
@@ -78,6 +95,13 @@ impl Report {
         let mut notes = Vec::from_iter(text::overhead(self.overhead_ns));
         if any(|it| text::is_rough(it.total_ns, it.overhead_ns)) {
             notes.push(text::ROUGH_NOTE.into());
+        }
+        let metrics = self.metrics();
+        if self.functions.iter().any(|it| metrics.iter().any(|&metric| self.is_blurred(it, metric)))
+        {
+            notes.extend(
+                self.health.coarse_clock_note().map(|note| format!("~ is rough, as {note}.")),
+            );
         }
         let calls = self.sum(Metric::Calls).saturating_add(self.rest.calls);
         let noun = if calls == 1 { "call" } else { "calls" };

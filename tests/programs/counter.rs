@@ -5,8 +5,7 @@ use std::sync::OnceLock;
 /// Is given the address of an instruction that reads the counter, and returns what that is to read.
 static ANSWER: OnceLock<fn(u64) -> u64> = OnceLock::new();
 
-/// The signal of a trap. A trap whose signal is blocked would kill.
-pub const SIGNAL: i32 = if cfg!(target_arch = "x86_64") { libc::SIGSEGV } else { libc::SIGILL };
+const SIGNAL: i32 = if cfg!(target_arch = "x86_64") { libc::SIGSEGV } else { libc::SIGILL };
 
 #[allow(dead_code)]
 pub fn is_in_program(address: u64) -> bool {
@@ -19,6 +18,13 @@ fn program_code() -> std::ops::Range<usize> {
         static etext: u8;
     }
     &raw const __executable_start as usize..&raw const etext as usize
+}
+
+/// Luge reads the counter with signals blocked too, and a trap that is blocked would kill.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pthread_sigmask(how: i32, signals: Option<&u64>, before: *mut u64) -> i32 {
+    let others = signals.map(|signals| signals & !(1 << (SIGNAL - 1)));
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, others.as_ref(), before, 8) as i32 }
 }
 
 pub fn take_over(answer: fn(u64) -> u64) {

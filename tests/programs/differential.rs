@@ -78,13 +78,6 @@ mod clock {
         NOW_NS.load(Relaxed).wrapping_add_signed(COUNTER_ERROR.load(Relaxed))
     }
 
-    /// Luge reads the counter with signals blocked too, and a trap that is blocked would kill.
-    #[unsafe(no_mangle)]
-    unsafe extern "C" fn pthread_sigmask(how: i32, signals: Option<&u64>, before: *mut u64) -> i32 {
-        let others = signals.map(|signals| signals & !(1 << (crate::counter::SIGNAL - 1)));
-        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, others.as_ref(), before, 8) as i32 }
-    }
-
     /// Traps each read of the counter.
     pub fn take_over() {
         IS_TAKEN_OVER.store(true, Relaxed);

@@ -49,6 +49,9 @@ FUNCTION(enter_sideways, "adr x1, 6b\nldr x1, [x1]\nb 1b");
 // It signs its return address, which must be undone before the trampoline.
 FUNCTION(starts_with_call, "paciasp\n.cfi_negate_ra_state\n" PUSH("x29, x30") "bl frames\n" POP("x29, x30") "autiasp\n.cfi_negate_ra_state\nret");
 FUNCTION(only_returns, "ret");
+// These work in their caller's frame, as the pieces do that LLVM outlines.
+FUNCTION(borrows_frame, "ldr x0, [x29, 8]\nret");
+FUNCTION(OUTLINED_FUNCTION_0, "add x0, x0, x17\nret");
 // The first is called anew from code that has no symbol. The second only loops.
 FUNCTION(reentered, "subs x0, x0, 1\nb.ne 3f\nret");
 __asm__(".p2align 4\n.cfi_startproc\n3: b reentered\n.cfi_endproc");

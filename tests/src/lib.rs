@@ -22,7 +22,7 @@ pub use project::Project;
 pub use run::{Ran, Report, Run, luge, own, report};
 pub use running::Running;
 pub use synthetic::{Step, Synthetic};
-pub use toolbox::Profile;
+pub use toolbox::{Profile, crates_built_by};
 pub use viewing::Viewing;
 pub use workspace::{Package, workspace_packages};
 

@@ -17,7 +17,7 @@ pub struct Program {
     edition: &'static str,
     kind: &'static str,
     /// In place of its profile's.
-    crates: Option<fn(Profile) -> &'static toolbox::Files>,
+    crates: Option<Box<dyn Fn(Profile) -> &'static toolbox::Files>>,
     flags: Vec<OsString>,
     folder: Folder,
 }
@@ -85,16 +85,22 @@ impl Program {
         Self { kind, ..self }
     }
 
+    /// With these crates, as for another target.
+    pub fn crates(self, files: toolbox::Files) -> Self {
+        let files = &*Box::leak(Box::new(files));
+        Self { crates: Some(Box::new(move |_| files)), ..self }
+    }
+
     pub fn sleds_only(self) -> Self {
-        Self { crates: Some(|_| toolbox::sleds_only()), ..self }
+        Self { crates: Some(Box::new(|_| toolbox::sleds_only())), ..self }
     }
 
     pub fn record_only(self) -> Self {
-        Self { crates: Some(toolbox::record_only), ..self }
+        Self { crates: Some(Box::new(toolbox::record_only)), ..self }
     }
 
     pub fn with_loggers(self) -> Self {
-        Self { crates: Some(|_| toolbox::with_loggers()), ..self }
+        Self { crates: Some(Box::new(|_| toolbox::with_loggers())), ..self }
     }
 
     /// Builds it under `target`, for a `static`, which would never remove a temporary folder.
@@ -132,7 +138,10 @@ impl Program {
     }
 
     pub fn compile(&self) -> Ran {
-        let files = self.crates.map_or_else(|| self.profile.files(), |crates| crates(self.profile));
+        let files = self
+            .crates
+            .as_ref()
+            .map_or_else(|| self.profile.files(), |crates| crates(self.profile));
         let mut rustc = tool(self.compiler);
         rustc.arg(&self.source).args(["--edition", self.edition, "--crate-type", self.kind]);
         rustc.arg("-o").arg(self.output()).arg("-L").arg(files["luge_macros"].parent().unwrap());

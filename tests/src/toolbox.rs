@@ -1,7 +1,7 @@
 //! Builds `luge`, and the crates that test programs use, once for each profile.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
@@ -14,10 +14,14 @@ pub enum Profile {
 }
 
 /// Built files by the name of their crate.
-pub(crate) type Files = BTreeMap<String, PathBuf>;
+pub type Files = BTreeMap<String, PathBuf>;
 
 fn build(folder: &str, arguments: &[&str]) -> Files {
-    let mut cargo = tool("cargo");
+    crates_built_by(&mut tool("cargo"), &build_folder(folder), arguments)
+}
+
+/// Has `cargo` build crates for test programs, with these `arguments` and in that target `folder`.
+pub fn crates_built_by(cargo: &mut Command, folder: &Path, arguments: &[&str]) -> Files {
     // With bitcode, so that a program can be linked with LTO.
     cargo.env("RUSTFLAGS", "-Cembed-bitcode=yes").env("CARGO_PROFILE_DEV_DEBUG", "false");
     // Only luge's own speed matters.
@@ -26,21 +30,18 @@ fn build(folder: &str, arguments: &[&str]) -> Files {
     {
         cargo.arg(format!("--config=profile.release.package.{name}.opt-level=0"));
     }
-    built_by(
-        cargo,
-        &[arguments, &["--target-dir", build_folder(folder).to_str().unwrap()]].concat(),
-    )
+    built_by(cargo, &[arguments, &["--target-dir", folder.to_str().unwrap()]].concat())
 }
 
 /// The workspace's own programs and libraries. With the tests' own settings, all but the last step is built already.
 pub(crate) fn commands() -> &'static Files {
     static FILES: OnceLock<Files> = OnceLock::new();
     FILES.get_or_init(|| {
-        built_by(Command::new("cargo"), &["--workspace", "--lib", "--bins", "--examples"])
+        built_by(&mut Command::new("cargo"), &["--workspace", "--lib", "--bins", "--examples"])
     })
 }
 
-fn built_by(mut cargo: Command, arguments: &[&str]) -> Files {
+fn built_by(cargo: &mut Command, arguments: &[&str]) -> Files {
     cargo.current_dir(root()).args(["build", "--locked", "--message-format=json"]).args(arguments);
     let messages = cargo.succeeds().stdout;
     let file = |line| {

@@ -4,6 +4,8 @@
 #[allow(dead_code)]
 #[path = "../../runtime/query/src/machine/cells.rs"]
 mod cells;
+#[path = "../../runtime/recorder/src/query_queue/cursors.rs"]
+mod cursors;
 #[allow(dead_code)]
 #[path = "../../runtime/src/features/queries/turn.rs"]
 mod turn;
@@ -220,6 +222,7 @@ impl Drop for Count {
 #[derive(Default)]
 struct Traced {
     thread: PerThread<Count, Count>,
+    queue: cursors::Cursors,
     /// Loom does not see this atomic, so it orders nothing.
     reported: std::sync::atomic::AtomicU64,
 }
@@ -295,6 +298,27 @@ fn a_server_that_takes_the_turn_gets_each_event_once() {
         |traced| (0..2).for_each(|_| traced.collect()),
         |traced| traced.check_all_reported(2),
     );
+}
+
+#[test]
+fn a_server_finds_each_earlier_event_in_the_queue_or_in_the_results() {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(2);
+    builder.check(|| {
+        let traced = Arc::new(Traced::default());
+        traced.queue.publish(traced.queue.held().end + 1);
+        let for_server = traced.clone();
+        let server = thread::spawn(move || {
+            let Traced { thread, queue, .. } = &*for_server;
+            let has_waiting_events = !queue.waiting().is_empty();
+            thread.request(QUERY, has_waiting_events, |_| ());
+            assert!(thread.is_requested(QUERY) || thread.has_unread_results(QUERY));
+        });
+        traced.fire();
+        traced.queue.mark_taken(1);
+        server.join().unwrap();
+        traced.check_all_reported(1);
+    });
 }
 
 #[test]

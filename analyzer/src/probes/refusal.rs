@@ -105,5 +105,9 @@ pub fn by_name(function: &FunctionSymbol) -> Option<Refusal> {
         };
         symbol.contains("luge") && is_mangled && OWN_CRATES.iter().any(is_of)
     };
+    // LLVM makes these of instructions that several functions share. They follow no calling convention.
+    if function.symbols.iter().any(|symbol| symbol.starts_with("OUTLINED_FUNCTION_")) {
+        return Some(Refusal::NotCalled);
+    }
     function.symbols.iter().any(is_own).then_some(Refusal::OfLuge)
 }

@@ -136,8 +136,8 @@ impl Site {
 impl Segment {
     /// Takes away the jumps of the sites that have no owner. One that must stay passes calls straight on.
     fn restore_unowned(&mut self, access: Access) -> Result<(), Error> {
-        let (Self { text, file, bias, sites, .. }, Access { uses_file, is_only_thread }) =
-            (self, access);
+        let Self { text, file, bias, sites, .. } = self;
+        let Access { uses_file, is_only_thread } = access;
         let mut writer = None;
         for site in sites.values_mut().filter(|site| site.has_jump && site.owner.is_none()) {
             if (is_only_thread || site.can_be_restored(uses_file)) && site.is_intact(text, *bias) {
@@ -151,7 +151,18 @@ impl Segment {
                 site.has_jump = false;
             }
         }
-        writer.map_or(Ok(()), Writer::finish)
+        writer.map_or(Ok(()), |writer| self.finish(writer))
+    }
+
+    /// Makes the writes take effect. If that fails, each site is noted as it still is.
+    fn finish(&mut self, writer: Writer) -> Result<(), Error> {
+        writer.finish().inspect_err(|_| {
+            for site in self.sites.values_mut() {
+                let address = site.detour.site.wrapping_add(self.bias);
+                site.has_jump =
+                    site.stub.is_some_and(|it| self.text.holds(address, it.jump.bytes()));
+            }
+        })
     }
 
     /// Makes a stub that leads to `trampoline` for each owned site in that `part` of the object that has none.
@@ -213,7 +224,7 @@ impl Segment {
             unsafe { writer.write(site.detour.site.wrapping_add(bias), stub.jump.bytes()) }?;
             site.has_jump = true;
         }
-        writer.finish()?;
+        self.finish(writer)?;
         Ok(barrier.pass()?)
     }
 }

@@ -15,6 +15,7 @@ use super::hook::{Action, Hook};
 use super::memory_file::MemoryFile;
 use super::stub_memory;
 use super::word::Word;
+use crate::arch::code_pages::ALLOWS_ANY_LIVE_CHANGE;
 use crate::arch::stub::{self, IMPORT_STUB_BYTES};
 use crate::error::Error;
 use crate::loader::{GotRelocation, Object};
@@ -228,8 +229,9 @@ impl GotSlots {
             .iter()
             .filter(|it| self.find_stub(it.stub_key, it.argument).is_none())
             .map(|request| {
-                let link =
-                    Link { target: request.stub_key.into(), argument: request.argument.into() };
+                // A thread that sees the slot change may still read this target, so it must be callable.
+                let target = self.all[request.slot].word.get().into();
+                let link = Link { target, argument: request.argument.into() };
                 (request, &*Box::leak(Box::new(link)))
             })
             .collect();
@@ -245,6 +247,10 @@ impl GotSlots {
                 *code = stub::import_stub(std::ptr::from_ref(link) as u64, request.trampoline);
             }
         })?;
+        if !ALLOWS_ANY_LIVE_CHANGE {
+            // A jump to the new code does not order its fetch.
+            let _ = luge_sys::barrier::sync();
+        }
         for ((request, link), address) in
             lacking.into_iter().zip((base..).step_by(IMPORT_STUB_BYTES))
         {

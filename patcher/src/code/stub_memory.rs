@@ -13,33 +13,27 @@ use crate::error::Error;
 /// Code is not divided into parts that are smaller than this.
 const LEAST_PART_BYTES: u64 = JUMP_REACH / 64;
 
-fn is_out_of_reach(result: &Result<(), Error>) -> bool {
-    matches!(result, Err(Error::NoRoom(cause)) if cause.kind() == io::ErrorKind::AddrInUse)
-}
-
 /// Has `make` [`emit`] the stubs of the sites in `code`. Where no free addresses are within reach of them all, each
 /// half of the code gets an *island* of stubs of its own, and so on. Sites that nothing can reach get no stubs.
 pub(super) fn for_each_island(
     code: &Range<u64>,
     make: &mut dyn FnMut(&Range<u64>) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let made = make(code);
-    if !is_out_of_reach(&made) || code.end - code.start <= LEAST_PART_BYTES {
-        return made;
+    match make(code) {
+        Err(Error::NoRoom(cause)) if cause.kind() == io::ErrorKind::AddrInUse => {}
+        made => return made,
     }
-    let middle = code.start.midpoint(code.end);
-    for half in [code.start..middle, middle..code.end] {
-        let made = for_each_island(&half, make);
-        if !is_out_of_reach(&made) {
-            made?;
-        }
+    if code.end - code.start > LEAST_PART_BYTES {
+        let middle = code.start.midpoint(code.end);
+        for_each_island(&(code.start..middle), make)?;
+        for_each_island(&(middle..code.end), make)?;
     }
     Ok(())
 }
 
 /// Maps `len` bytes within reach of all of `code`, lets `fill` write them knowing their address,
 /// makes them executable and returns that address. The memory is never unmapped, because a thread may be
-/// running in it at any later time.
+/// running in it at any later time. If `code` is empty, any address will do where none is near.
 pub(super) fn emit(
     code: &Range<u64>,
     len: usize,
@@ -84,14 +78,14 @@ fn map_near(code: &Range<u64>, len: usize, protection: libc::c_int) -> Result<*m
     };
     // Among libraries and threads' stacks, the only gaps may be small ones.
     let small_gaps = hints(64 << 10).filter(|_| code.end - code.start <= 16 * LEAST_PART_BYTES);
-    for hint in hints(1 << 20).chain(small_gaps) {
+    for hint in hints(1 << 20).chain(small_gaps).chain(code.is_empty().then_some(0)) {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: without `MAP_FIXED` the address is only a hint, so nothing is replaced.
         let start = unsafe { libc::mmap(hint as *mut _, len, protection, flags, -1, 0) };
         if start == libc::MAP_FAILED {
             return Err(Error::NoRoom(io::Error::last_os_error()));
         }
-        if allowed.contains(&(start as u64)) {
+        if allowed.contains(&(start as u64)) || (code.is_empty() && hint == 0) {
             // Mapping the range again takes the page faults all at once.
             let flags = flags | libc::MAP_FIXED | libc::MAP_POPULATE;
             // SAFETY: this replaces only the mapping that was made just now.

@@ -129,7 +129,6 @@ impl Detour {
         [self.entry, self.site, self.replaces_several.into(), self.loops_to_entry.into()]
             .into_iter()
             .for_each(|it| out.put_number(it));
-        out.put_number(self.jump_bytes as u64);
         [&self.original, &self.undo, &self.moved].into_iter().for_each(|it| out.put_bytes(it));
         put_list(out, self.padding.as_slice(), |(address, bytes), out| {
             out.put_number(*address);
@@ -139,18 +138,25 @@ impl Detour {
     }
 
     fn decode(from: &mut Cursor) -> Option<Self> {
-        Some(Self {
+        let detour = Self {
             entry: from.number()?,
             site: from.number()?,
             replaces_several: from.flag()?,
             loops_to_entry: from.flag()?,
-            jump_bytes: from.small()?,
+            jump_bytes: 0,
             original: from.bytes()?.into(),
             undo: from.bytes()?.into(),
             moved: from.bytes()?.into(),
             padding: from.list(|it| Some((it.number()?, it.bytes()?.try_into().ok()?)))?.pop(),
             displacements: from.list(Cursor::small)?,
-        })
+        };
+        // A plan is for the processor of the process that reads it.
+        let jump_bytes = match detour.padding {
+            _ if cfg!(target_arch = "aarch64") => crate::aarch64::INSTRUCTION_BYTES,
+            Some(_) => SHORT_JUMP_BYTES,
+            None => JUMP_BYTES,
+        };
+        Some(Self { jump_bytes, ..detour })
     }
 }
 

@@ -101,8 +101,8 @@ impl Obstacle {
                  and start again"
             }
             Self::OutOfReach => {
-                "the code lies so deep inside a large program that no jump from there reaches free \
-                 addresses. Make the program smaller, as optimising does, or move a part into a shared library"
+                "no free addresses lie within a jump's reach of the code, as in the middle of a very large program. \
+                 Make that smaller, as optimising does. For a library, record from the program's start"
             }
         }
     }

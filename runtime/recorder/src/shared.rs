@@ -13,7 +13,7 @@ use core::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU32, AtomicU6
 use core::time::Duration;
 
 use luge_sys::arch::cpu::{self, PageStart};
-use luge_sys::arch::tls;
+use luge_sys::arch::{own_mark, tls};
 use luge_sys::{OnlyThread, barrier, memory, process, wait};
 
 use crate::callbacks::CALLBACKS;
@@ -229,6 +229,7 @@ pub fn wait_while_frozen() {
 /// Leaves a forked child with no active session.
 #[inline(never)]
 pub fn begin_in_child(_: OnlyThread) {
+    own_mark::begin_in_child();
     deactivate();
     fill_shortcut();
     FROZEN_BY.store(0, SeqCst);

@@ -64,11 +64,19 @@ fn what_is_not_safe_to_probe_is_listed_and_counted_with_its_reason() {
     if cfg!(target_arch = "x86_64") {
         let cramped = ["entered_sideways", "red_zone_loop"];
         assert!(cramped.iter().all(|name| refused(name).contains("no safe room")));
+    } else {
+        assert!(refused("borrows_frame").contains("depends on who calls it"));
+        assert!(refused("OUTLINED_FUNCTION_0").contains("a part of another function"));
     }
     assert!(refused("loops_and_reenters").contains("a turn of its loop"));
     assert_eq!(refused("choose"), "probed");
     let warnings = record(&program, &[]).1.0["warnings"].to_string();
-    assert!(warnings.contains("3 functions (`jumps_to_dlsym`, "), "{warnings}");
+    let first_few = if cfg!(target_arch = "x86_64") {
+        "3 functions (`jumps_to_dlsym`, "
+    } else {
+        "`borrows_frame`"
+    };
+    assert!(warnings.contains(first_few), "{warnings}");
     for (glob, cause) in
         [("return_address", "depends on who calls it"), ("chose", "choose"), ("memcpy", "--import")]
     {

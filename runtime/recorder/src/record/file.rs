@@ -1,7 +1,7 @@
 //! What a thread leaves for the reader of a dead process, and what it does when its ring file is lost.
 
 use core::sync::atomic::Ordering::Release;
-use core::sync::atomic::compiler_fence;
+use core::sync::atomic::fence;
 use core::time::Duration;
 
 use luge_format::Ticks;
@@ -31,9 +31,10 @@ impl Recorder<'_> {
             *to = word.to_le_bytes();
         }
         Header::new(Kind::Stack, self.source(), 0, Ticks(0)).seal(block.as_flattened_mut());
-        // The magic goes last, because the process may be killed between any two stores.
+        // The magic goes last, because the process may be killed between any two stores, and the drain reads the label
+        // at any time.
         for (to, word) in self.label.iter().zip(block).rev() {
-            compiler_fence(Release);
+            fence(Release);
             to.set(u64::from_le_bytes(word));
         }
     }

@@ -234,6 +234,8 @@ fn detach() {
         wipe_parts();
         message_store::get().inspect(|store| store.leave_lost_file());
     }
+    // After this, a thread that is not seen to be busy will see the new epoch.
+    let _ = luge_sys::barrier::sync();
     if registry::visit_within(Duration::ZERO, &mut |thread| thread.detach_if_idle()) {
         ARE_THREADS_DETACHED.store(true, SeqCst);
     }

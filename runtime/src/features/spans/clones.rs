@@ -30,6 +30,8 @@ thread_local! {
 #[inline(never)]
 unsafe fn note_and_clone(data: *const (), index: usize) -> RawWaker {
     FIRST_CLONE.set(FIRST_CLONE.get().or(Some(data.addr() as u64)));
+    // The caller has loaded the thunk's address with no ordering.
+    std::sync::atomic::fence(Acquire);
     // SAFETY: a thunk is given out only once its original is stored, which is a waker's `clone`.
     unsafe { std::mem::transmute::<usize, CloneFunction>(ORIGINALS[index].load(Acquire))(data) }
 }

@@ -15,6 +15,9 @@ pub mod own_mark;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/poll.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/poll.rs")]
 pub(crate) mod poll;
+#[cfg(target_arch = "aarch64")]
+#[path = "aarch64/signal_frame.rs"]
+pub mod signal_frame;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/stack.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/stack.rs")]
 pub mod stack;

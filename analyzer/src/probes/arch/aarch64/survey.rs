@@ -14,6 +14,7 @@ use crate::probes::stretch::Stretch;
 /// Only the first instruction of a sled changes.
 pub const SLED_BYTES: u64 = INSTRUCTION_BYTES as u64;
 
+const FRAME_POINTER: u32 = 29;
 const LINK_REGISTER: u32 = 30;
 const STACK_POINTER: u32 = 31;
 
@@ -42,6 +43,23 @@ fn uses_return_address(Instruction(word): Instruction, slot: ReturnSlot) -> bool
     let is_store = word & 0xfec0_001f == 0xf800_0000 | LINK_REGISTER;
     let is_stored_elsewhere = (is_pair_store || is_store) && word >> 5 & 31 != STACK_POINTER;
     strips_signature || (slot == ReturnSlot::LinkRegister && (is_copy || is_stored_elsewhere))
+}
+
+/// Whether the instruction stores the frame pointer on the stack.
+fn saves_frame_pointer(Instruction(word): Instruction) -> bool {
+    let is_pair = word & 0xfe40_0000 == 0xa800_0000;
+    let is_store = is_pair || word & 0xfec0_0000 == 0xf800_0000;
+    let has_it = word & 31 == FRAME_POINTER || (is_pair && word >> 10 & 31 == FRAME_POINTER);
+    is_store && has_it && word >> 5 & 31 == STACK_POINTER
+}
+
+/// Whether the instruction takes an address from the frame pointer, copies it, or loads it with the return address.
+fn uses_frame_pointer(instruction: Instruction) -> bool {
+    let word = instruction.0;
+    let is_access = word & 0x0a00_0000 == 0x0800_0000 && !instruction.is_literal_load();
+    let is_sum = word & 0x1f80_0000 == 0x1100_0000;
+    let (is_copy, is_restored) = (word & !31 == 0xaa1d_03e0, word & 0xfe40_7c1f == 0xa840_781d);
+    ((is_access || is_sum) && word >> 5 & 31 == FRAME_POINTER) || is_copy || is_restored
 }
 
 /// Follows `adrp` and `ldr`, to learn which slot of the global offset table a register was loaded from.
@@ -75,8 +93,12 @@ pub fn decode(
     let mut stretch =
         Stretch { range: range.clone(), is_described, is_all_padding: true, ..Stretch::default() };
     let (mut slots, mut loads) = (slots.unwrap_or_default(), Loads::default());
-    stretch.starts_as_call =
-        slots.first().is_some_and(|&(_, slot)| slot == ReturnSlot::LinkRegister);
+    // `_start` says that it has no caller only after a `nop`.
+    let first =
+        instructions(code, range.clone()).find(|(_, it)| it.0 != NOP && !it.is_landing_pad());
+    let first_slot =
+        first.and_then(|(address, _)| slots.iter().find(|&&(until, _)| until > address));
+    stretch.starts_as_call = first_slot.is_some_and(|&(_, slot)| slot == ReturnSlot::LinkRegister);
     // A loop at the start of a function leads back to just after its landing pad.
     let has_pad =
         instructions(code, range.clone()).next().is_some_and(|(_, it)| is_landing_pad(it));
@@ -104,6 +126,11 @@ pub fn decode(
         stretch.falls_through =
             matches!(flow, Flow::Next | Flow::JumpIf(_)) || (flow == Flow::Call && !is_described);
     }
+    // A probe changes the frame pointer, so a function that works in its caller's frame minds that.
+    let has =
+        |test: fn(Instruction) -> bool| instructions(code, range.clone()).any(|(_, it)| test(it));
+    stretch.uses_return_address |=
+        is_described && !has(saves_frame_pointer) && has(uses_frame_pointer);
     // That is how a jump table leads there.
     stretch.loops_to_start |= takes_address_of_head && stretch.has_indirect_jump;
     stretch

@@ -75,9 +75,9 @@
     bti c
     b 20f
 
-    // Unwinders tell frames apart by their CFA, and this one takes no stack. So its CFA is made up: the
-    // owner plus 17. The stack pointer then needs a rule of its own, which is to round the CFA down.
-    .cfi_escape 0x0f, 5, 0x8d, {call_owner}, 0x06, 0x23, 17
+    // Unwinders tell frames apart by their CFA, and this one takes no stack. So its CFA is made up; see
+    // `Call::cfa`. The stack pointer then needs a rule of its own, which is to round the CFA down.
+    .cfi_escape 0x0f, 3, 0x8d, {call_cfa}, 0x06
     .cfi_escape 0x16, 31, 3, 0x09, 0xf0, 0x1a
     .cfi_escape 0x10, 29, 2, 0x8d, 0
     .cfi_escape 0x10, 30, 2, 0x8d, 8
@@ -144,6 +144,13 @@
     cbnz w9, 30b
     stp x29, x5, [x8]
     stp x4, x7, [x8, {call_layout}]
+    add x10, x2, 17
+    add x3, sp, {saved_bytes}
+    sub x9, x29, x3
+    mov x6, {signal_frame}
+    subs x9, x9, x6
+    b.hs 35f
+31: str x10, [x8, {call_cfa}]
 
     // Record the entry. The link's place now holds the `Call`, or null.
 32: str x8, [sp, {saved_link}]
@@ -156,7 +163,7 @@
     cbz x30, 82f
     mov x29, x30
     add sp, sp, {saved_bytes}
-    .cfi_escape 0x0f, 5, 0x8d, {call_owner}, 0x06, 0x23, 17
+    .cfi_escape 0x0f, 3, 0x8d, {call_cfa}, 0x06
     .cfi_escape 0x16, 31, 3, 0x09, 0xf0, 0x1a
     .cfi_escape 0x10, 29, 2, 0x8d, 0
     .cfi_escape 0x10, 30, 2, 0x8d, 8
@@ -168,6 +175,25 @@
     stp d6, d7, [sp, {saved_floats} + 48]
     bl {enter}
     b 33b
+
+    // The caller's frame is large enough to be a signal's, which x3 would lead to. It is read only where that
+    // cannot fault: if it has the usual size, or as far as it lies in x3's page.
+35: and x6, x3, 0xfff
+    cmp x6, 0x1000 - {first_record} - 4
+    ccmp x9, 0, 4, hi
+    b.ne 31b
+    cmp x9, {most_extra_bytes}
+    b.hi 31b
+    ldr w9, [x3, {first_record}]
+    mov w6, {magic} & 0xffff
+    movk w6, {magic} >> 16, lsl 16
+    cmp w9, w6
+    b.ne 31b
+    ldr x9, [x3, {saved_x29}]
+    ldr x6, [x29]
+    cmp x9, x6
+    csel x10, x3, x10, eq
+    b 31b
 
     // The `Call` is taken. If it has this owner, it was left on this very stack, so no other thread changes it.
 6:  cmp x9, x2

@@ -22,6 +22,9 @@ pub(super) struct Call {
     pub caller: AtomicU64,
     /// Not zero if several calls may return through the entry, which then stays as it is.
     pub is_shared: AtomicU64,
+    /// The canonical frame address that unwinders are told. It lies between the function's and its caller's, except for
+    /// a signal handler: GCC's unwinder takes it for the address of the signal's frame, so it is the stack pointer.
+    pub cfa: AtomicU64,
 }
 
 /// A hash table of open calls, by their owners and return addresses.

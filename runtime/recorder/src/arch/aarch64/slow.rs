@@ -3,7 +3,7 @@
 use core::arch::naked_asm;
 use core::mem::offset_of;
 
-use luge_sys::arch::{cpu, own_mark};
+use luge_sys::arch::{cpu, own_mark, signal_frame};
 
 use super::import_calls::{CALL_BITS, CALLS, PROBES};
 use crate::shared::{SHARED, Shared};
@@ -71,12 +71,13 @@ unsafe extern "C" fn call_marked() {
         "mov x29, sp",
         "stp x0, x1, [sp, 16]",
         "stp x2, x3, [sp, 32]",
-        "str x6, [sp, 48]",
+        "stp x6, x30, [sp, 48]",
         "bl {mark_address}",
         "cbz x0, 2f",
         "ldr x1, [x0]",
         "stp x0, x1, [sp, 64]",
-        "str x29, [x0]",
+        "orr x1, x29, {exact}",
+        "str x1, [x0]",
         "ldp x0, x1, [sp, 16]",
         "ldp x2, x3, [sp, 32]",
         "ldr x6, [sp, 48]",
@@ -91,15 +92,14 @@ unsafe extern "C" fn call_marked() {
         "ret",
         ".cfi_endproc",
         mark_address = sym own_mark::address,
+        exact = const EXACT,
     )
 }
 
-/// The size of the kernel's `rt_sigframe`, above which lies a frame record with the interrupted `x29` and `x30`.
-const SIGNAL_FRAME_BYTES: usize = 4688;
-/// Where that structure has the same two registers, and the first of its records.
-const SAVED_X29_OFFSET: usize = 544;
-const FIRST_RECORD_OFFSET: usize = 592;
-const FPSIMD_MAGIC: u32 = 0x4650_8001;
+/// Set in a mark that is the address of the frame record of [`call_marked`]. That frame has a copy of its return
+/// address at this offset. So a mark that a `longjmp` has left behind can be told from one that holds.
+const EXACT: usize = 1;
+const RETURN_COPY_OFFSET: usize = 56;
 /// Luge's code may run a little above the stack pointer in its mark. This is less than a signal's frame, so a
 /// handler in which the mark was set is not found.
 const ABOVE_MARK_BYTES: usize = 4096;
@@ -125,6 +125,8 @@ pub unsafe extern "C" fn is_own_code() {
 
         // A handler that is far from the mark has a stack of its own.
         "3: add x3, x0, {above_mark}",
+        "tst x0, {exact}",
+        "csel x3, x0, x3, ne",
         "mov x4, sp",
         "sub x9, x3, x4",
         "mov x0, 0",
@@ -142,8 +144,12 @@ pub unsafe extern "C" fn is_own_code() {
         "cmp x10, x9, lsr 6",
         "b.hi 5f",
         "cmp x5, x4",
-        "ccmp x5, x3, 2, hi",
-        "b.hs 6f",
+        "b.ls 6f",
+        "cmp x5, x3",
+        "b.hs 62f",
+        "orr x9, x5, {exact}",
+        "cmp x9, x3",
+        "b.eq 61f",
         "mov x9, {signal_frame}",
         "sub x9, x5, x9",
         "cmp x9, x4",
@@ -164,6 +170,18 @@ pub unsafe extern "C" fn is_own_code() {
         "b.ne 4b",
         "6: mov x0, 1",
         "7: ret",
+        // The chain has reached an exact mark.
+        "61: ldr x9, [x5, 8]",
+        "ldr x10, [x5, {return_copy}]",
+        "cmp x9, x10",
+        "cset x0, eq",
+        "ret",
+        // It has passed the mark. If that is exact and the next record lies in the same stack, its frame has gone.
+        "62: tbz x3, 0, 6b",
+        "sub x9, x5, x3",
+        "cmp x9, {below_mark}",
+        "cset x0, hi",
+        "ret",
 
         // The mark has no fixed offset.
         "8: stp x1, x2, [sp, -32]!",
@@ -191,12 +209,14 @@ pub unsafe extern "C" fn is_own_code() {
         calls = sym CALLS,
         call_bits = const CALL_BITS,
         probes = const PROBES,
+        exact = const EXACT,
+        return_copy = const RETURN_COPY_OFFSET,
         above_mark = const ABOVE_MARK_BYTES,
         below_mark = const BELOW_MARK_BYTES,
         most_frames = const MOST_FRAMES,
-        signal_frame = const SIGNAL_FRAME_BYTES,
-        saved_x29 = const SAVED_X29_OFFSET,
-        first_record = const FIRST_RECORD_OFFSET,
-        magic = const FPSIMD_MAGIC,
+        signal_frame = const signal_frame::BYTES,
+        saved_x29 = const signal_frame::SAVED_X29_OFFSET,
+        first_record = const signal_frame::FIRST_RECORD_OFFSET,
+        magic = const signal_frame::FPSIMD_MAGIC,
     )
 }

@@ -7,7 +7,7 @@ use luge_format::checkpoint::Mishap;
 use luge_format::record::{self, ID_SHIFT};
 use luge_format::sled::{Link, Origin, Role};
 use luge_sys::arch::stack::STUB_FRAME_BYTES;
-use luge_sys::arch::{own_mark, tls};
+use luge_sys::arch::{own_mark, signal_frame, tls};
 
 use super::entry_points::{OF_IMPORT, queries, recording};
 use super::import_calls::{CALL_BITS, CALLS, Call, PROBES, RETURN_OFFSET};
@@ -131,8 +131,8 @@ macro_rules! trampolines {
                 hurry = const offset_of!(Queue, hurry),
                 batch = const query_queue::BATCH,
                 queue_mask = const query_queue::CAPACITY - 1,
-                queued = const offset_of!(Queue, queued),
-                taken = const offset_of!(Queue, taken),
+                queued = const offset_of!(Queue, cursors.queued),
+                taken = const offset_of!(Queue, cursors.taken),
                 queue = const query_queue::ITEMS_OFFSET,
                 queue_registers = const offset_of!(Queue, registers),
 
@@ -263,5 +263,12 @@ pub(super) unsafe extern "C" fn divert() {
         call_layout = const offset_of!(Call, layout),
         call_caller = const offset_of!(Call, caller),
         call_is_shared = const offset_of!(Call, is_shared),
+        call_cfa = const offset_of!(Call, cfa),
+
+        signal_frame = const signal_frame::BYTES,
+        most_extra_bytes = const signal_frame::MOST_EXTRA_BYTES,
+        saved_x29 = const signal_frame::SAVED_X29_OFFSET,
+        first_record = const signal_frame::FIRST_RECORD_OFFSET,
+        magic = const signal_frame::FPSIMD_MAGIC,
     )
 }

@@ -4,8 +4,8 @@
 //
 // The frames of the compiler's sleds, of imports and of probes are *exact*; see `luge_format::stack`.
 //
-// Other threads and processes look at a thread's state only once they have seen that it is not busy, or check
-// what they have read against a checksum. So the only ordered stores are the commit, and the one that ends being busy.
+// The only ordered stores are the commit, and the one that ends being busy. A capture waits for the latter or checks
+// a checksum. The sampler, the budget and the writer of trees read single words of a running thread, in any order.
 //
 // On every path:   x0  the thread, which is busy       x4   the page of its label
 //                  w1  the function's key              x5   the page of its tree's head

@@ -156,8 +156,8 @@ macro_rules! trampolines {
                 batch = const query_queue::BATCH,
                 queue_mask = const query_queue::CAPACITY - 1,
                 probing = const offset_of!(Queue, busy),
-                queued = const offset_of!(Queue, queued),
-                taken = const offset_of!(Queue, taken),
+                queued = const offset_of!(Queue, cursors.queued),
+                taken = const offset_of!(Queue, cursors.taken),
                 queue = const query_queue::ITEMS_OFFSET,
 
                 divert = sym divert,

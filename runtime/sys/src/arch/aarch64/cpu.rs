@@ -83,8 +83,9 @@ pub unsafe extern "C" fn call_keeping_vectors(
 /// as fine as on x86-64.
 #[inline(always)]
 pub fn tick_shift() -> u32 {
-    /// That of a counter of 1 MHz, the slowest that Arm allows. Firmware may leave the frequency unset.
-    const MOST: u32 = 12;
+    /// That of 17 to 33 MHz. The firmware of some boards with such a counter sets the frequency on one core only,
+    /// and the others must get the same shift.
+    const MOST: u32 = 7;
     let frequency: u64;
     // SAFETY: Linux lets every program read the register.
     unsafe {

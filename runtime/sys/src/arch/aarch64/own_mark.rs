@@ -7,9 +7,10 @@
 
 use core::arch::{asm, naked_asm};
 use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
-use super::stack;
 use super::thread_pointer::{FIXED_OFFSET, find};
+use super::{signal_frame, stack};
 
 /// The offset of the mark from the first thread-local word.
 pub const MARK_OFFSET: isize = 16;
@@ -18,7 +19,8 @@ pub const MARK_OFFSET: isize = 16;
 pub const ON_ANY_STACK: usize = 1;
 
 const FINDER_BITS: u32 = 10;
-/// A hash table of the pointers of the threads that are inside [`find`], which may call traced functions.
+const MOST_TRIES: usize = 32;
+/// A hash table, by thread, of the stack pointers of the threads that are inside [`find`], which may call traced functions.
 static FINDERS: [AtomicUsize; 1 << FINDER_BITS] = [const { AtomicUsize::new(0) }; _];
 
 /// The mark as it was before a [`mark`].
@@ -41,21 +43,29 @@ pub extern "C" fn address() -> *mut usize {
         "add x0, x0, {mark_offset}",
         "ret",
 
-        // Enter the thread in the table. x2: the index of the entry to try.
+        // Enter the stack pointer, x1, in the table. x2: the index of the entry to try. x6: how many tries are left.
         "3: mrs x1, tpidr_el0",
         "lsr x2, x1, 12",
         "eor x2, x2, x1, lsr 23",
+        "mov x1, sp",
+        "mov x6, {most_tries}",
+        "mov x7, {signal_frame}",
         "adrp x3, :got:{finders}",
         "ldr x3, [x3, :got_lo12:{finders}]",
         "4: add x2, x2, 1",
         "and x2, x2, {last_finder}",
         "add x4, x3, x2, lsl 3",
+        "sub x6, x6, 1",
         "5: ldxr x5, [x4]",
-        "cmp x5, x1",
-        "b.ne 6f",
-        // The result is still the zero that was loaded above.
+        // An entry just above is this thread's, with no signal since. The result is the zero that was loaded above.
+        "sub x8, x5, x1",
+        "cmp x8, x7",
+        "b.hs 6f",
         "ret",
-        "6: cbnz x5, 4b",
+        // The last try takes any entry, since a `longjmp` may have left many behind.
+        "6: cmp x5, 0",
+        "ccmp x6, 0, 4, ne",
+        "b.ne 4b",
         "stxr w5, x1, [x4]",
         "cbnz w5, 5b",
 
@@ -87,6 +97,8 @@ pub extern "C" fn address() -> *mut usize {
         fixed_offset = sym FIXED_OFFSET,
         finders = sym FINDERS,
         last_finder = const (1 << FINDER_BITS) - 1,
+        most_tries = const MOST_TRIES,
+        signal_frame = const signal_frame::BYTES,
         mark_offset = const MARK_OFFSET,
         errno_location = sym libc::__errno_location,
         find = sym find,
@@ -117,7 +129,13 @@ fn swap(new: usize) -> usize {
 /// Marks the calling thread.
 #[inline(always)]
 pub fn mark() -> Saved {
-    Saved(swap(stack::pointer()))
+    let here = stack::pointer();
+    let before = swap(here);
+    // With no room for a signal's frame in between, the earlier mark holds here too, and may be more exact.
+    if before.wrapping_sub(here) < signal_frame::BYTES {
+        swap(before);
+    }
+    Saved(before)
 }
 
 /// Undoes a [`mark`].
@@ -144,6 +162,13 @@ pub fn without_mark<T>(work: impl FnOnce() -> T) -> T {
     let result = work();
     swap(before);
     result
+}
+
+/// Forgets what other threads were doing when this child was forked.
+pub fn begin_in_child() {
+    for finder in FINDERS.iter().filter(|finder| finder.load(Relaxed) != 0) {
+        finder.store(0, Relaxed);
+    }
 }
 
 /// Does nothing, as the mark itself is quick to read here.

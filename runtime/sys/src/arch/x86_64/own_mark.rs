@@ -55,6 +55,9 @@ pub fn set(is_marked: bool) {
     set_control_word(if is_marked { control_word() | MARK } else { control_word() & !MARK });
 }
 
+/// Does nothing, as threads share nothing of the mark here.
+pub fn begin_in_child() {}
+
 /// Does nothing, as the mark here says nothing of a stack.
 #[inline(always)]
 pub(crate) fn hold_on_any_stack() {}

@@ -29,8 +29,20 @@ const RETRY: Duration = Duration::from_micros(500);
 /// The loader and `pthread_create` need less stack than this.
 const STACK_BYTES: u64 = thread::SAVED_BYTES + (8 << 10);
 
+/// A stopped thread, which goes on as it was when this is dropped.
+struct Held {
+    thread: Stopped,
+    found: Interrupted,
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let _ = self.found.release(&mut self.thread);
+    }
+}
+
 enum Tried {
-    Sent(Stopped),
+    Sent(Box<Held>),
     /// The thread was not at a safe point. If it was found waiting, this has the number of that system call.
     Refused(Option<i64>),
 }
@@ -98,6 +110,8 @@ impl Loader {
             memory.read_exact_at(&mut word, address).ok().map(|()| u64::from_ne_bytes(word))
         };
         let found = Interrupted::inspect(&mut thread, candidate, &read)?;
+        let mut held = Box::new(Held { thread, found });
+        let Held { thread, found } = &mut *held;
         // The second word of `struct rseq` is set inside a critical section, which the kernel must be left to abort.
         let is_in_sequence =
             thread.restartable_sequences().is_some_and(|it| read(it + 8) != Some(0));
@@ -109,12 +123,11 @@ impl Loader {
             });
         if !is_safe {
             let number = found.interruption.number.filter(|_| thread.cause == Cause::Asked);
-            found.leave(&mut thread)?;
             return Ok(Tried::Refused(number));
         }
         thread.write(self.address, &self.code)?;
-        found.send(&mut thread, self.address)?;
-        Ok(Tried::Sent(thread))
+        found.send(thread, self.address)?;
+        Ok(Tried::Sent(held))
     }
 }
 
@@ -136,7 +149,7 @@ fn send_a_thread(
     files: &[LoadedFile],
     loader: &Loader,
     memory: &File,
-) -> Result<Stopped> {
+) -> Result<Box<Held>> {
     let (safe_points, mut choice, began) =
         (SafePoints::new(files), Choice::new(pid), Instant::now());
     while began.elapsed() < TIMEOUT {

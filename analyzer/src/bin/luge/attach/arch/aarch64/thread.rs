@@ -11,6 +11,7 @@ use super::choice::Candidate;
 use super::safe_point::Frame;
 use super::waits::{self, Interruption};
 use crate::Result;
+use crate::attach::status::Status;
 use crate::sys::loader::{BLOCKED_SIGNALS, LAST_CALL, MARK};
 use crate::sys::ptrace::{Cause, Stopped};
 
@@ -29,6 +30,7 @@ const NT_ARM_SYSTEM_CALL: i32 = 0x404;
 const NT_ARM_SVE: i32 = 0x405;
 const NT_ARM_PAC_MASK: i32 = 0x406;
 const NT_ARM_SSVE: i32 = 0x40b;
+const NT_ARM_GCS: i32 = 0x410;
 /// The set `NT_PRFPREG` has the 32 Neon registers, and then two for status and control.
 const NEON_BYTES: usize = 512;
 const SVE_HEADER_BYTES: usize = 16;
@@ -45,8 +47,11 @@ pub struct Interrupted {
     pub interruption: Interruption,
     /// Whether the thread has been set back to its wait by luge, and not by the kernel.
     is_set_back: bool,
+    /// Whether the thread stands at the `svc` of its wait, and the kernel no longer knows that it was waiting.
+    is_before_wait: bool,
+    tid: u32,
     neon: [u8; NEON_BYTES + 16],
-    /// The records of the vector registers in a signal's frame, if they fit there.
+    /// The records of the vector registers in a signal's frame, if the thread can return through one.
     records: Option<Vec<u8>>,
     signature_bits: u64,
 }
@@ -137,7 +142,10 @@ impl Interrupted {
             (registers.regs[0], registers.pc) = (argument, registers.pc - 4);
             thread.set_registers(&registers)?;
         }
-        let (mut neon, mut masks) = ([0; _], [0u64; 2]);
+        let (mut neon, mut masks, mut shadow_stack) = ([0; _], [0u64; 2], [0u64; 3]);
+        // The kernel would take the loader's return from a signal for an attack on a guarded control stack.
+        let has_shadow_stack = thread.read_set(NT_ARM_GCS, shadow_stack.as_mut_bytes()).is_ok()
+            && shadow_stack[0] & 1 != 0;
         thread.read_set(libc::NT_PRFPREG, &mut neon)?;
         // The set is missing where return addresses are never signed.
         let _ = thread.read_set(NT_ARM_PAC_MASK, masks.as_mut_bytes());
@@ -146,7 +154,9 @@ impl Interrupted {
             registers,
             interruption: Interruption { number, second_argument: registers.regs[1] },
             is_set_back: repeated.is_some(),
-            records: vector_records(thread, &neon),
+            is_before_wait: repeated.is_some(),
+            tid: candidate.tid,
+            records: vector_records(thread, &neon).filter(|_| !has_shadow_stack),
             neon,
             signature_bits: masks[1],
         })
@@ -164,9 +174,23 @@ impl Interrupted {
         self.records.as_ref().map(|_| Frame { registers, signature_bits: self.signature_bits })
     }
 
-    /// Gets the thread ready to go on as it was.
-    pub fn leave(self, thread: &mut Stopped) -> Result {
-        if self.is_set_back { enter_wait(thread, thread.signal_mask()?) } else { Ok(()) }
+    /// Gets the thread ready to go on as it was. A signal that has come meanwhile must end its wait, as it would have
+    /// done. So the thread is taken into the kernel first, with that signal held back.
+    pub fn release(&self, thread: &mut Stopped) -> Result {
+        // Letting a thread go inside the kernel interrupts its call once more, so one that would fail for that stays outside.
+        if !self.is_before_wait || (self.is_set_back && !has_signal_to_handle(self.tid)?) {
+            return Ok(());
+        }
+        thread.run_to_system_call()?;
+        if let Cause::Signal(_) = thread.cause {
+            let own_mask = thread.signal_mask()?;
+            // Only if this process is killed between these steps does the thread keep the wrong mask.
+            thread.set_signal_mask(u64::MAX)?;
+            let entered = thread.run_to_system_call();
+            thread.set_signal_mask(own_mask)?;
+            entered?;
+        }
+        Ok(())
     }
 
     /// A signal's frame, the return from which gives the thread its state and its `mask` back.
@@ -188,7 +212,8 @@ impl Interrupted {
     }
 
     /// Has the thread run the loader at `address`. Each step leaves it able to go on, should this process die.
-    pub fn send(self, thread: &mut Stopped, address: u64) -> Result {
+    pub fn send(&mut self, thread: &mut Stopped, address: u64) -> Result {
+        self.is_before_wait = false;
         let (own_mask, found) = (thread.signal_mask()?, self.registers);
         let sp = (found.sp - SAVED_BYTES) & !15;
         thread.write(sp, &self.signal_frame(own_mask))?;
@@ -217,19 +242,15 @@ impl Interrupted {
         thread.write_set(libc::NT_PRFPREG, &self.neon)?;
         thread.set_signal_mask(own_mask)?;
         thread.set_registers(&found)?;
-        enter_wait(thread, own_mask)
+        self.is_before_wait = true;
+        Ok(())
     }
 }
 
-/// Takes a `thread` that stands at its `svc` into the kernel. A signal that has come meanwhile is held back until
-/// then, so that it ends the wait as it would have done.
-fn enter_wait(thread: &mut Stopped, own_mask: u64) -> Result {
-    thread.run_to_system_call()?;
-    if let Cause::Signal(_) = thread.cause {
-        thread.set_signal_mask(BLOCKED_SIGNALS)?;
-        let entered = thread.run_to_system_call();
-        thread.set_signal_mask(own_mask)?;
-        entered?;
-    }
-    Ok(())
+/// Whether thread `tid` is about to run a signal handler.
+fn has_signal_to_handle(tid: u32) -> Result<bool> {
+    let status = Status::of(tid)?;
+    let [own, shared, blocked, caught] = ["SigPnd", "ShdPnd", "SigBlk", "SigCgt"]
+        .map(|name| u64::from_str_radix(status.field(name), 16).unwrap_or(0));
+    Ok((own | shared) & !blocked & caught != 0)
 }

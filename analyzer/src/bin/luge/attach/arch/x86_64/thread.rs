@@ -59,12 +59,12 @@ impl Interrupted {
     }
 
     /// Gets the thread ready to go on as it was. The kernel does all that is needed here.
-    pub fn leave(self, _: &mut Stopped) -> Result {
+    pub fn release(&self, _: &mut Stopped) -> Result {
         Ok(())
     }
 
     /// Has the thread run the loader at `address`. Each step leaves it able to go on unharmed, should this process die.
-    pub fn send(self, thread: &mut Stopped, address: u64) -> Result {
+    pub fn send(&mut self, thread: &mut Stopped, address: u64) -> Result {
         let mut registers = self.registers;
         rewind(&mut registers);
         let pushed = [registers.rip, thread.signal_mask()?];

@@ -3,8 +3,10 @@
 //! A sled only adds its event to the thread's queue, in a few registers. Rust, which needs all registers
 //! saved, runs the probes of a batch at a time.
 
+mod cursors;
+
 use core::ops::Range;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use luge_format::Ticks;
@@ -12,9 +14,17 @@ use luge_format::record::{self, ENTER, EXIT, ID_SHIFT, Slot};
 use luge_sys::arch::cpu::SaveArea;
 use zerocopy::FromZeros;
 
+use self::cursors::Cursors;
 use crate::by_id;
 use crate::ids::ById;
 use crate::value::Value;
+
+/// What [`cursors`] is built from. The model check replaces it with loom's.
+mod sync {
+    pub use core::sync::atomic::AtomicU64;
+
+    pub use zerocopy::FromZeros;
+}
 
 /// The most queries that a process has at a time. A *set* of queries has a bit for each.
 pub const MAX_QUERIES: usize = 6;
@@ -94,10 +104,7 @@ struct Item {
 pub struct Queue {
     /// Whether the thread is inside a probe, so that a signal handler's events are lost.
     pub busy: AtomicBool,
-    /// How many items the thread has queued.
-    pub(crate) queued: AtomicU64,
-    /// How many items have been taken.
-    pub(crate) taken: AtomicU64,
+    pub(crate) cursors: Cursors,
     /// The trampolines add this to the number of waiting items. [`CAPACITY`] has each event run at once.
     pub hurry: AtomicU64,
     items: [Item; CAPACITY],
@@ -162,13 +169,13 @@ impl Queue {
     /// The numbers of the items that wait, for whoever is to take them.
     #[inline(always)]
     pub fn waiting(&self) -> Range<u64> {
-        self.taken.load(Relaxed)..self.queued.load(Acquire)
+        self.cursors.waiting()
     }
 
     /// Frees the room of the items before the one of that `number`.
     #[inline(always)]
     pub fn mark_taken(&self, number: u64) {
-        self.taken.store(number, Release);
+        self.cursors.mark_taken(number);
     }
 
     /// Reads the first event or value of those that are `waiting`, and moves that range on.
@@ -206,14 +213,14 @@ impl Queue {
     /// Adds a plain call's event, for the thread itself while it is busy. Returns `false` if the queue is full.
     #[inline]
     pub fn push(&self, key: u32, is_entry: bool, stack: u32, time: Ticks) -> bool {
-        let queued = self.queued.load(Relaxed);
-        if queued - self.taken.load(Acquire) >= CAPACITY as u64 {
+        let Range { start: taken, end: queued } = self.cursors.held();
+        if queued - taken >= CAPACITY as u64 {
             return false;
         }
         let (item, tag) = (self.item(queued), if is_entry { ENTER } else { EXIT });
         item.head.store(u64::from(stack) << 32 | u64::from(key) | tag, Relaxed);
         item.payload.store(time.0, Relaxed);
-        self.queued.store(queued + 1, Release);
+        self.cursors.publish(queued + 1);
         true
     }
 
@@ -227,9 +234,9 @@ impl Queue {
         is_result: bool,
         evaluation: Ticks,
     ) -> bool {
-        let queued = self.queued.load(Relaxed);
+        let Range { start: taken, end: queued } = self.cursors.held();
         // As at an exit, more than a batch may wait, since the next entry will run them.
-        let is_due = queued - self.taken.load(Acquire) + self.hurry.load(Relaxed) >= 2 * BATCH;
+        let is_due = queued - taken + self.hurry.load(Relaxed) >= 2 * BATCH;
         let is_encodable = (1..=MAX_VALUES).contains(&values.len())
             && evaluation.0 >> (u64::BITS - EVALUATION_SHIFT) == 0;
         if is_due || !is_encodable {
@@ -246,7 +253,7 @@ impl Queue {
             item.head.store(head, Relaxed);
             item.payload.store(bits, Relaxed);
         }
-        self.queued.store(queued + values.len() as u64, Release);
+        self.cursors.publish(queued + values.len() as u64);
         true
     }
 

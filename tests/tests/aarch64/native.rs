@@ -30,8 +30,8 @@ fn the_compilers_sleds_work_with_signed_return_addresses() {
         #[luge::instrument_sled] fn main() { (0..10).for_each(|_| _ = std::panic::catch_unwind(|| dive(4))) }";
     let program = Program::from_text("signed", source).release().with_xray();
     let program = program.flags(&["-Zbranch-protection=bti,pac-ret"]).build();
-    let (_, report) = program.record(&["--only", "signed::dive"], &[]);
-    report.assert_calls(&[("signed::dive", 50)]);
+    let (_, report) = program.record(&["--only", "signed::dive", "--only", "signed::main"], &[]);
+    report.assert_calls(&[("signed::dive", 50), ("signed::main", 1)]);
 }
 
 /// Such a jump leaves the own-code mark behind, and may leave the thread busy.

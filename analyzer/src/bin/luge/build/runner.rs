@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::rust_tools::cargo::setting;
+use crate::rust_tools::config::runner_variable;
 
 /// The name of the link through which Cargo runs this program.
 pub const NAME: &str = "luge-runner";
@@ -54,6 +55,8 @@ impl Runner {
         let folder = crate::launching::socket_folder()?;
         let link = folder.path().join(NAME);
         std::os::unix::fs::symlink(env::current_exe()?, &link)?;
+        // In Cargo 1.89, this variable takes precedence over `--config`.
+        cargo.env_remove(runner_variable(target));
         let key = format!("target.{target:?}.runner");
         cargo.arg("--config").arg(if as_list {
             setting(&key, [link])

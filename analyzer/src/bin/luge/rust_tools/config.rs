@@ -56,11 +56,10 @@ impl Config {
 
     /// The words that Cargo puts before a program for `target` to run it; none if it has no runner.
     pub fn runner(&self, cargo: &Cargo, target: &str) -> Result<Vec<OsString>> {
-        let variable = format!("CARGO_TARGET_{target}_RUNNER").replace(['-', '.'], "_");
         let configured = &self.0["target"][target]["runner"];
         let is_argument =
             cargo.uses(&["--config"]).iter().any(|it| it.to_string_lossy().contains("runner"));
-        match env::var(variable.to_uppercase()) {
+        match env::var(runner_variable(target)) {
             Ok(text) if configured.is_null() || !is_argument => {
                 Ok(command_words(&text.into(), false))
             }
@@ -114,4 +113,9 @@ impl Config {
             .as_object()
             .is_some_and(|all| all.values().any(|it| it["directory"].is_string()))
     }
+}
+
+/// The name of the variable that gives Cargo a runner for `target`.
+pub fn runner_variable(target: &str) -> String {
+    format!("CARGO_TARGET_{target}_RUNNER").to_uppercase().replace(['-', '.'], "_")
 }

@@ -31,8 +31,8 @@
 //! `imports`, `live`, `messages`, `queries` and `triggers`. The features `log` and `tracing` feed the black
 //! box from those crates, and `tracing` also takes spans for calls.
 //!
-//! Luge records on x86-64 Linux. On any other target, under Miri, and with `--cfg luge_off` in
-//! `RUSTFLAGS`, there are no sleds or messages, and starting a recording fails as unsupported.
+//! Luge records on x86-64 and AArch64 Linux. On any other target, under Miri, and with `--cfg luge_off`
+//! in `RUSTFLAGS`, there are no sleds or messages, and starting a recording fails as unsupported.
 #![cfg_attr(not(feature = "record"), no_std)]
 #![cfg_attr(
     not(all(

@@ -112,10 +112,10 @@ proptest! {
         let process = Process { calibration, min_duration_ns, min_duration, flight, host, command, build_id, labels, black_box, has_waits: flight, clock_step: min_duration, objects };
         let mut bytes = Vec::new();
         process.encode(&mut bytes);
-        // The last three fields, here a byte each, may be left out.
+        // The last four fields, here a byte each, may be left out.
         let mut least = Vec::new();
-        Process { black_box: 0, objects: Vec::new(), ..process.clone() }.encode(&mut least);
-        prop_assert!((0..least.len() - 3).all(|cut| Process::decode(&bytes[..cut]).is_none()));
+        Process { black_box: 0, clock_step: Ticks(0), objects: Vec::new(), ..process.clone() }.encode(&mut least);
+        prop_assert!((0..least.len() - 4).all(|cut| Process::decode(&bytes[..cut]).is_none()));
         prop_assert_eq!(Process::decode(&bytes), Some(process));
     }
 

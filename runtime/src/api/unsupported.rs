@@ -9,8 +9,8 @@ use crate::event::Handle;
 use crate::summary::Summary;
 
 fn unsupported<T>() -> Result<T, Error> {
-    let message = "recording is unsupported in this build: it needs x86-64 Linux, without Miri \
-                   or `--cfg luge_off`";
+    let message = "recording is unsupported in this build: it needs x86-64 or AArch64 Linux, \
+                   without Miri or `--cfg luge_off`";
     Err(Error::new(ErrorKind::Unsupported, message))
 }
 

@@ -35,6 +35,11 @@ impl Processor {
             .find_map(|(known, processor)| (known == machine).then_some(processor))
     }
 
+    /// Whether this command runs on another processor.
+    pub fn is_foreign(self) -> bool {
+        Self::of_this_command() != Some(self)
+    }
+
     fn named(name: &str) -> Option<Self> {
         [Self::X86_64, Self::Aarch64].into_iter().find(|it| it.name() == name)
     }

@@ -9,7 +9,7 @@ use luge_format::binary::Binary;
 use luge_format::function::Function;
 use luge_format::sites::{self, Image, Site};
 use luge_format::symbol::bare_name;
-use luge_format::xray;
+use luge_format::xray::{self, Kind};
 use object::elf::{FileHeader64, PF_W, PT_LOAD, PT_NOTE};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, ReadCache};
@@ -64,9 +64,13 @@ pub(crate) fn all(path: &Path) -> AllSleds {
         && let Some(table) = binary.xray_table()
     {
         let bytes = binary.contents(xray::SECTION).unwrap_or_default();
-        // A sled that `luge build` has left out is still no padding.
-        all.addresses.extend(xray::entries(bytes, table.start).map(|entry| entry.sled_address()));
-        all.compiled.extend(xray::sleds(bytes, table.start).map(|sled| sled.function));
+        for sled in xray::sleds(bytes, table.start) {
+            all.addresses.push(sled.address);
+            all.compiled.insert(sled.function);
+        }
+        // A probe may replace an entry sled that `luge build` has left out. Its exit sleds are still no padding.
+        let exits = xray::entries(bytes, table.start).filter(|it| it.kind() != Some(Kind::Entry));
+        all.addresses.extend(exits.map(|entry| entry.sled_address()));
     }
     all
 }

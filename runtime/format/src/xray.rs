@@ -78,6 +78,16 @@ impl Entry<'_> {
         self.follow(FUNCTION_OFFSET)
     }
 
+    /// The kind of its sled, unless that is for an event.
+    pub fn kind(self) -> Option<Kind> {
+        match self.bytes[KIND_OFFSET] {
+            0 | 3 => Some(Kind::Entry),
+            1 => Some(Kind::Return),
+            2 => Some(Kind::TailCall),
+            _ => None,
+        }
+    }
+
     /// The address of the entry's sled.
     pub fn sled_address(self) -> u64 {
         self.follow(SLED_OFFSET)
@@ -113,12 +123,7 @@ pub fn sleds(table: &[u8], address: u64) -> impl Iterator<Item = Sled> {
         if entry.version() != RELATIVE_VERSION || entry.bytes[LEFT_OUT_OFFSET] != 0 {
             return None;
         }
-        let kind = match entry.bytes[KIND_OFFSET] {
-            0 | 3 => Kind::Entry,
-            1 => Kind::Return,
-            2 => Kind::TailCall,
-            _ => return None,
-        };
+        let kind = entry.kind()?;
         let body = match entry.bytes[BODY_OFFSET] {
             1 => Body::AsyncFn,
             2 => Body::AsyncBlock,

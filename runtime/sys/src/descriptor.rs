@@ -136,8 +136,11 @@ impl FileSystem {
     }
 }
 
-/// Extends `file` to `bytes` bytes, and allocates disk space for all of them.
+/// Extends `file` to `bytes` bytes, and allocates disk space for all of them. The file no longer appends afterwards.
 pub fn allocate(file: &File, bytes: usize) -> io::Result<()> {
+    // Where the file system cannot allocate, glibc writes to each block, which it refuses to do while appending.
+    // SAFETY: the descriptor is open.
+    unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, 0) };
     // SAFETY: the descriptor is open.
     match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, bytes as _) } {
         0 => Ok(()),

@@ -51,11 +51,16 @@ fn on_aarch64_with_musl_luge_run_traces_an_untouched_project() {
          fn main() { work(false); std::thread::spawn(|| work(true)).join().unwrap_err(); work(false) }",
     );
     let arguments = ["run", "--min-instructions", "1", "--target", "aarch64-unknown-linux-musl"];
-    let mut run = with_toolchain(project.inside(luge(&arguments)));
-    run.env("CARGO_TARGET_DIR", build_folder("musl")).env("CARGO_PROFILE_DEV_DEBUG", "false");
-    // An optimised runtime would take a minute more to compile.
-    run.env("CARGO_PROFILE_LUGE_OPT_LEVEL", "0");
-    run.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_MUSL_RUNNER", "qemu-aarch64 -cpu neoverse-n1")
+    let run = || {
+        let mut run = with_toolchain(project.inside(luge(&arguments)));
+        run.env("CARGO_TARGET_DIR", build_folder("musl")).env("CARGO_PROFILE_DEV_DEBUG", "false");
+        // An optimised runtime would take a minute more to compile.
+        run.env("CARGO_PROFILE_LUGE_OPT_LEVEL", "0");
+        run
+    };
+    run().args(["--probe", "malloc"]).ends_saying(125, &["use `luge record --probe` on such"]);
+    run()
+        .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_MUSL_RUNNER", "qemu-aarch64 -cpu neoverse-n1")
         .succeeds();
     let report = report(&project.path().join("trace.luge"));
     report.assert_whole();

@@ -125,6 +125,18 @@ fn a_ring_file_outlives_sigkill() {
 }
 
 #[test]
+#[ignore = "needs a user namespace"]
+fn a_ring_file_is_made_on_a_file_system_that_has_no_fallocate() {
+    let site = Site::new();
+    let script = "mkdir ram; mount -t ramfs none ram
+                  LUGE_OPTIONS='ring_file=ram/ring buffer=64KB' \"$0\" kill; cp ram/ring .";
+    let mut unshare = tool("unshare");
+    unshare.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(&DYING.path);
+    unshare.current_dir(site.path()).succeeds();
+    assert_history(&site, "ring", "kill");
+}
+
+#[test]
 fn evidence_is_never_overwritten_and_is_bounded() {
     for (key, how) in [("ring_file", "kill"), ("crash_dump", "abort")] {
         let (site, options) = (Site::new(), format!("{key}=left keep=2 buffer=256KiB"));
@@ -230,7 +242,9 @@ fn gdb_gets_it_by_a_core_or_by_one_call() {
 /// Each was left by `LUGE_OPTIONS="ring_file=ring buffer=64KB" dying kill`, and packed by `gzip`.
 #[test]
 fn a_ring_file_of_each_version_opens() {
-    ["version-1.ring.gz", "version-2.ring.gz"].into_iter().for_each(assert_ring_file_opens);
+    for fixture in ["version-1.ring.gz", "version-2.ring.gz", "version-2-aarch64.ring.gz"] {
+        assert_ring_file_opens(fixture);
+    }
 }
 
 fn assert_ring_file_opens(fixture: &str) {

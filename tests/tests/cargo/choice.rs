@@ -106,3 +106,16 @@ fn cargo_builds_with_an_allocator_that_bypasses_malloc_are_told_so() {
         assert_eq!(drawn.stdout.contains("(1,000,000 in all"), !is_bypassed, "{drawn}");
     }
 }
+
+#[test]
+#[ignore = "interop: needs the registry"]
+fn cargo_builds_leave_small_functions_elsewhere_to_probes() {
+    let project = workspace("probed");
+    let ran = project.inside(luge(&["run", "--release", "--probe", "foreign::small*"])).succeeds();
+    assert!(!ran.stderr.contains("warning"), "{}", ran.stderr);
+    let calls = report(&project.path().join("trace.luge"));
+    assert_eq!(
+        ["foreign::small", "foreign::small_for<u8>"].map(|name| calls.calls()[name]),
+        [1, 1]
+    );
+}

@@ -3,7 +3,10 @@
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::Command;
+
+use luge_analyzer::Processor;
 
 use crate::{Result, private};
 
@@ -32,8 +35,14 @@ pub fn socket_folder() -> Result<tempfile::TempDir> {
 
 pub fn spawn(command: &mut Command) -> Result<std::process::Child> {
     Ok(command.spawn().map_err(|cause| {
-        let program = command.get_program().display();
-        format!("cannot run `{program}`: {cause}. Check its path; one in this folder needs `./`")
+        let path = Path::new(command.get_program());
+        let remedy = match Processor::of_file(path).filter(|it| it.is_foreign()) {
+            Some(processor) => {
+                format!("It is for {}, so run it on such a machine", processor.name())
+            }
+            None => "Check its path; one in this folder needs `./`".into(),
+        };
+        format!("cannot run `{}`: {cause}. {remedy}", path.display())
     })?)
 }
 

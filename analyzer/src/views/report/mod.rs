@@ -413,7 +413,7 @@ impl FunctionReport {
             calls: timed.saturating_add(counted_calls),
             counted_calls,
             short_calls: short,
-            dropped_calls: short.saturating_sub(moved),
+            dropped_calls: short.saturating_sub(moved).saturating_sub(sums.short_stored),
             is_partial: sums.is_partial,
             missing_calls: long.saturating_sub(stored),
             guessed_calls: sums.guessed,

@@ -44,6 +44,8 @@ pub struct FunctionTotals {
     pub left_out_calls: u64,
     /// Calls that their own recording stored, and that another of the trace would call short.
     pub short_elsewhere: u64,
+    /// Short calls that are stored all the same, as an import's are.
+    pub short_stored: u64,
     /// The durations of the stored calls that are not short.
     pub durations: Durations,
     /// How much more than its total the time in a merged function may be.
@@ -144,6 +146,7 @@ impl FunctionTotals {
         self.begun = self.begun.saturating_add(other.begun);
         self.cancelled = self.cancelled.saturating_add(other.cancelled);
         self.short_elsewhere += other.short_elsewhere;
+        self.short_stored += other.short_stored;
         self.is_partial |= other.is_partial;
         self.durations.merge(&other.durations);
     }
@@ -294,8 +297,8 @@ impl<const IS_FILTERED: bool> Visitor for CallCounter<'_, IS_FILTERED> {
         }
         let sums = self.all_totals.of(function);
         sums.guessed += u64::from(call.is_guessed);
-        if is_long && !is_async && !call.is_late {
-            sums.add_duration(ns, self.least_ns);
+        if !is_async && !call.is_late {
+            if is_long { sums.add_duration(ns, self.least_ns) } else { sums.short_stored += 1 }
         }
         // As in the recorder, a call's time replaces that of the recursive calls inside it.
         let after = Replayed {
@@ -355,13 +358,13 @@ impl Visitor for DurationCollector<'_> {
         }
         if call.ending != Ending::Finished {
             self.0.add_unfinished(call.symbol, call.ending, call.start..call.end);
-        } else if call.duration() >= process.described.min_duration
-            && !call.symbol.is_async
-            && !call.is_late
-        {
-            all_totals
-                .of(call.symbol.function)
-                .add_duration(process.rate.ns(call.duration()), least_ns);
+        } else if !call.symbol.is_async && !call.is_late {
+            let sums = all_totals.of(call.symbol.function);
+            if call.duration() >= process.described.min_duration {
+                sums.add_duration(process.rate.ns(call.duration()), least_ns);
+            } else {
+                sums.short_stored += 1;
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use luge_analyzer::{Error, Report};
+use luge_analyzer::{Error, Processor, Report};
 use luge_format::binary::Binary;
 use luge_format::options::{OnFull, VARIABLE};
 
@@ -69,6 +69,11 @@ fn explain_silence(program: &Path, runner: &Runner, has_runtime_started: bool) -
         format!(
             "Cargo's runner `{runner}` did not start the program on this machine with `{VARIABLE}` in \
              its environment. Have it pass that variable on"
+        )
+    } else if let Some(processor) = Processor::of_file(program).filter(|it| it.is_foreign()) {
+        let processor = processor.name();
+        format!(
+            "`{name}` is for {processor}. Give Cargo a runner for its target, such as `qemu-{processor}`"
         )
     } else {
         format!("`{name}` ended before its `main` could start, or has privileges that luge lacks")
@@ -138,6 +143,17 @@ pub fn run(subcommand: &'static str, arguments: cli::Run) -> Result<u8> {
             return Ok(refusal.status);
         }
     };
+    let is_foreign =
+        |target: &&String| Processor::of_target(target).is_some_and(Processor::is_foreign);
+    if let Some(target) = project.targets.iter().find(is_foreign)
+        && !options.probes.is_empty()
+    {
+        return Err(format!(
+            "`--probe` needs a `luge` that runs on the processor of `{target}`. Make the program with \
+             `luge build`, and use `luge record --probe` on such a machine"
+        )
+        .into());
+    }
     project.prepare_runtime()?;
 
     let (mut command, mut runners) = (project.command()?, Vec::new());

@@ -123,7 +123,9 @@ pub fn with_cargo_last(luge: &clap::Command, mut words: Vec<OsString>) -> Vec<Os
             for_cargo.extend(&mut rest);
         } else if let Some(option) = find_option(&command, &text) {
             words.push(word);
-            if option.get_action().takes_values() && !text.contains('=') {
+            if option.get_num_args().is_some_and(|count| count.takes_values())
+                && !text.contains('=')
+            {
                 words.extend(rest.next());
             }
         } else {
@@ -148,6 +150,7 @@ mod tests {
             ("run -rp app in.txt -o out -- x", "run -- -rp app -- in.txt -o out -- x"),
             ("run -papp in.txt", "run -- -papp -- in.txt"),
             ("run --bin app -o t --features=x", "run -o t -- --bin app --features=x"),
+            ("run --switches -r --no-waits -- a", "run --switches --no-waits -- -r -- a"),
             ("run - --switches", "run -- -- - --switches"),
             ("+beta -q --config a=1 run --switches", "run --switches -- +beta -q --config a=1"),
             ("build +beta -j -1 --crates=a", "build --crates=a -- +beta -j -1"),

@@ -84,7 +84,9 @@ fn a_process_a_command_and_a_trace_give_the_same_answers() {
     record(&APP, "0", trace.path());
     let saved = luge(&["query", "--json", query]).arg(trace.path()).succeeds().json();
     for answer in [answer(client), ask_command(&APP, query, &[]).1, saved] {
-        assert_eq!(answer["warnings"], json!([]));
+        // On a machine with a coarse clock, a trace of short calls rightly warns of that.
+        let mut warnings = answer["warnings"].as_array().unwrap().iter();
+        assert!(warnings.all(|it| it.to_string().contains("the clock advances in")), "{answer}");
         expected
             .as_object()
             .unwrap()

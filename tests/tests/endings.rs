@@ -248,7 +248,9 @@ fn a_child_under_a_limit_on_memory_is_traced_or_else_reported_missing() {
 fn a_thread_maps_only_what_it_uses_and_shares_that_as_it_grows() {
     let program = program();
     let (ran, _) = program.record(&[], &["address space"]);
-    assert!(ran.stdout.trim().parse::<u64>().unwrap() < 1 << 20, "{ran}");
+    // On AArch64, each part of a thread's state is a multiple of 64 KiB.
+    let most_bytes = if cfg!(target_arch = "aarch64") { 3 << 19 } else { 1 << 20 };
+    assert!(ran.stdout.trim().parse::<u64>().unwrap() < most_bytes, "{ran}");
     assert_eq!(program.recording(&[], &["deep"]).run().status, Some(137));
     assert_eq!(program.report("trace.luge").number("endings::recurse", "unfinished"), 5001);
 }

@@ -3,6 +3,8 @@
 //! Inside, each tool is a link to this program, which leaves a request in the shared folder `$LUGE_RELAY`. Outside,
 //! `relay FOLDER` answers the requests. Both machines have `$TMPDIR`, but the guest's is its own, for a real
 //! file system's sake. So each temporary folder that a request names is copied out and back.
+//!
+//! This is an example and not a binary, as `cargo install --git` refuses a repository with two of those.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;

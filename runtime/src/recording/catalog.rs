@@ -194,9 +194,9 @@ pub fn add(session: &Session, matches: &mut Matches) {
 /// has no recording.
 pub fn begin_in_child(only_thread: OnlyThread, began: Option<Anchor>) {
     let Some(began) = began else { return drop(CATALOG.reset(only_thread, None)) };
+    #[allow(unsafe_code)]
     // SAFETY: a child goes on recording only if no thread held the control lock, without which nothing
     // but the flag `has_waits` is written.
-    #[allow(unsafe_code)]
     if let Some(catalog) = &mut *unsafe { CATALOG.seize(only_thread) } {
         (catalog.process.calibration[1], catalog.process.black_box) = (began, message_store::id());
         catalog.trailer.clear();

@@ -58,6 +58,16 @@ const COARSE_STEP_NS: u64 = 15;
 /// A time is rough if the clock's steps may have changed it by over one part in this many.
 const PARTS_OF_AN_EXACT_TIME: u64 = 20;
 
+/// What to say of a clock that advances by `step_ns` at a time, if that is coarse.
+pub(crate) fn coarse_clock_note(step_ns: u64) -> Option<String> {
+    let step = text::duration(step_ns);
+    (step_ns >= COARSE_STEP_NS).then(|| {
+        format!(
+            "the clock advances in steps of {step}, so the time of one call may be off by that much"
+        )
+    })
+}
+
 /// A function that the budget unpatched. Its later calls are not counted, and their time is part
 /// of their callers' own.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -112,10 +122,7 @@ impl Health {
 
     /// What a view says of a coarse clock.
     pub(crate) fn coarse_clock_note(&self) -> Option<String> {
-        let step = text::duration(self.clock_step_ns?);
-        Some(format!(
-            "the clock advances in steps of {step}, so the time of one call may be off by that much"
-        ))
+        coarse_clock_note(self.clock_step_ns?)
     }
 
     /// Whether `ns`, which is the time of so many timed `calls` together, is rough because the clock is coarse.

@@ -22,6 +22,7 @@ pub(crate) use black_box::{BlackBox, Channel, MessageBlock};
 pub(crate) use blocks::{Block, BlockLocation, BlockReader, TraceFile, encode_block};
 pub(crate) use call_filter::CallFilter;
 pub use clock::Clock;
+pub(crate) use health::coarse_clock_note;
 pub use health::{Health, Shed};
 pub(crate) use names::{Names, Symbol};
 pub(crate) use process::{

@@ -61,7 +61,7 @@ pub fn stall_marker(socket: &Path) -> PathBuf {
 numbered! {
     /// The first byte of a report, and what follows it.
     pub enum Report {
-        /// The probes are on.
+        /// The probes are on. The least that the clock advances by follows, in nanoseconds, if the process knows it.
         Armed,
         /// A warning for the user, in UTF-8.
         Warning,

@@ -83,10 +83,12 @@ fn a_process_a_command_and_a_trace_give_the_same_answers() {
     service.say("work");
     record(&APP, "0", trace.path());
     let saved = luge(&["query", "--json", query]).arg(trace.path()).succeeds().json();
+    let is_clock_coarse = report(trace.path()).0.get("clock_step_ns").is_some();
     for answer in [answer(client), ask_command(&APP, query, &[]).1, saved] {
-        // On a machine with a coarse clock, a trace of short calls rightly warns of that.
-        let mut warnings = answer["warnings"].as_array().unwrap().iter();
-        assert!(warnings.all(|it| it.to_string().contains("the clock advances in")), "{answer}");
+        let warnings = answer["warnings"].as_array().unwrap().iter();
+        let is_of_clock = |it: &Value| it.to_string().contains("the clock advances in");
+        let due: &[bool] = if is_clock_coarse { &[true] } else { &[] };
+        assert_eq!(Vec::from_iter(warnings.map(is_of_clock)), due, "{answer}");
         expected
             .as_object()
             .unwrap()

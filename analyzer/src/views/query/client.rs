@@ -12,6 +12,7 @@ use luge_query::protocol::{self, Catalog, Loss, Report};
 use super::gaps::{self, Gap};
 use super::program::error_in;
 use super::{Aggregate, Answer, Printed, Query};
+use crate::trace::coarse_clock_note;
 use crate::{Error, SCHEMA, text};
 
 #[doc(hidden)]
@@ -192,7 +193,11 @@ impl<'a> QueryClient<'a> {
         let from = &mut Cursor(body);
         let rest_as_text = |from: &Cursor| String::from_utf8_lossy(from.0).into_owned();
         match Report::from_number(kind)? {
-            Report::Armed => return Some(Reported::Armed),
+            Report::Armed => {
+                let step_ns = from.number().filter(|_| self.query.0.reads_durations);
+                step_ns.and_then(coarse_clock_note).into_iter().for_each(|note| self.warn(note));
+                return Some(Reported::Armed);
+            }
             Report::Forked => {
                 *site_names = self.families.get(&from.number()?)?.clone();
                 return Some(Reported::Armed);

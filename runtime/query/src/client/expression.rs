@@ -157,6 +157,7 @@ impl Compiler<'_> {
     fn named(&mut self, word: &str, to: u8, span: Span) -> Result<bool, CompileError> {
         let (start, plain) = (span.start, |op| instruction(op, to));
         let builtin = Builtin::ALL.iter().copied().find(|&it| BUILTINS[it as usize] == word);
+        self.program.reads_durations |= builtin == Some(Builtin::Duration);
         let load = match (word, builtin) {
             _ if self.accept("(")? => return self.call(word, to, span).map(|()| false),
             ("true" | "false", _) => {

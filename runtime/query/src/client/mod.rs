@@ -110,6 +110,8 @@ enum Action {
 pub struct Program {
     pub source: String,
     pub aggregates: Vec<Aggregate>,
+    /// Whether the program asks how long a call took.
+    pub reads_durations: bool,
     bytecode: Bytecode,
     /// The source of each instruction.
     spans: Vec<Span>,

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
+use luge_format::Sink;
 use luge_query::protocol::{Gap, Report};
 
 use luge_sys::clock;
@@ -87,7 +88,8 @@ impl Server {
     pub(super) fn begin(&mut self) {
         // Events from while the sleds were being switched are not for it.
         thread::with_each_turn(&mut |turn| turn.run_queue(None));
-        self.reporter.outbox.signal(Report::Armed);
+        let step_ns = self.reporter.query.clock.rate.ns(clock::step());
+        self.reporter.outbox.report(Report::Armed, |out| out.put_number(step_ns));
         self.reporter.begin();
         self.budget = ServerBudget::new();
         thread::start_firing(&self.reporter.query);

@@ -82,7 +82,9 @@ fn every_register_the_flags_the_red_zone_and_errno_survive() {
             ]);
         }
         if profile == Profile::Release {
-            let (_, report) = program.record(&["--only", "edged"], &["long"]);
+            // Calls that would be stored become counted at a lower rate, which an emulator reaches too.
+            let options = ["--only", "edged", "--min-duration", "1ns"];
+            let (_, report) = program.record(&options, &["long"]);
             assert_eq!(report.number("edged", "calls"), 1_000_000);
             assert!(report.number("edged", "counted_calls") > 0);
         }

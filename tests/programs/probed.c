@@ -52,6 +52,10 @@ FUNCTION(only_returns, "ret");
 // These work in their caller's frame, as the pieces do that LLVM outlines.
 FUNCTION(borrows_frame, "ldr x0, [x29, 8]\nret");
 FUNCTION(OUTLINED_FUNCTION_0, "add x0, x0, x17\nret");
+FUNCTION(OUTLINED_FUNCTION_1, POP("x29, x30") "ret");
+FUNCTION(jumps_to_borrower, "b borrows_frame");
+// This one has a frame of its own, which an outlined piece takes down.
+FUNCTION(shares_epilogue, PUSH("x29, x30") "b OUTLINED_FUNCTION_1");
 // The first is called anew from code that has no symbol. The second only loops.
 FUNCTION(reentered, "subs x0, x0, 1\nb.ne 3f\nret");
 __asm__(".p2align 4\n.cfi_startproc\n3: b reentered\n.cfi_endproc");

@@ -14,6 +14,9 @@ pub struct Stretch {
     pub starts_as_call: bool,
     pub has_unknown_code: bool,
     pub uses_return_address: bool,
+    /// Whether the code saves the frame pointer, and whether it instead works with the one that it is given.
+    pub has_own_frame: bool,
+    pub uses_callers_frame: bool,
     pub uses_red_zone: bool,
     pub loops_to_start: bool,
     /// Whether control may run on past the end.

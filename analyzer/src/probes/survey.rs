@@ -183,6 +183,15 @@ impl Survey {
             self.stretches[index].uses_return_address = true;
             minding.append(&mut jumpers[index]);
         }
+        // The frame that such code uses is that of the nearest function on the way which has one.
+        let uses_callers_frame = |&index: &usize| self.stretches[index].uses_callers_frame;
+        let mut borrowing = Vec::from_iter((0..self.stretches.len()).filter(uses_callers_frame));
+        while let Some(index) = borrowing.pop() {
+            if !self.stretches[index].has_own_frame {
+                self.stretches[index].uses_callers_frame = true;
+                borrowing.append(&mut jumpers[index]);
+            }
+        }
     }
 
     /// Whether the function at `entry` jumps there itself.
@@ -207,7 +216,7 @@ impl Survey {
     /// The code of the function that starts at `address`, if its calls may be diverted.
     pub fn body_at(&self, address: u64) -> Result<Range<u64>, Refusal> {
         let stretch = &self.stretches[self.index_at(address).ok_or(Refusal::UnknownCode)?];
-        if stretch.uses_return_address {
+        if stretch.uses_return_address || stretch.uses_callers_frame {
             Err(Refusal::UsesReturnAddress)
         } else if !stretch.is_described {
             Err(Refusal::NoUnwindingTable)

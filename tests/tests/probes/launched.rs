@@ -65,7 +65,9 @@ fn what_is_not_safe_to_probe_is_listed_and_counted_with_its_reason() {
         let cramped = ["entered_sideways", "red_zone_loop"];
         assert!(cramped.iter().all(|name| refused(name).contains("no safe room")));
     } else {
-        assert!(refused("borrows_frame").contains("depends on who calls it"));
+        let borrowers = ["borrows_frame", "jumps_to_borrower"];
+        assert!(borrowers.iter().all(|name| refused(name).contains("depends on who calls it")));
+        assert_eq!(refused("shares_epilogue"), "probed");
         assert!(refused("OUTLINED_FUNCTION_0").contains("a part of another function"));
     }
     assert!(refused("loops_and_reenters").contains("a turn of its loop"));

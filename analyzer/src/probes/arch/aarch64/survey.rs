@@ -129,8 +129,8 @@ pub fn decode(
     // A probe changes the frame pointer, so a function that works in its caller's frame minds that.
     let has =
         |test: fn(Instruction) -> bool| instructions(code, range.clone()).any(|(_, it)| test(it));
-    stretch.uses_return_address |=
-        is_described && !has(saves_frame_pointer) && has(uses_frame_pointer);
+    stretch.has_own_frame = has(saves_frame_pointer);
+    stretch.uses_callers_frame = is_described && !stretch.has_own_frame && has(uses_frame_pointer);
     // That is how a jump table leads there.
     stretch.loops_to_start |= takes_address_of_head && stretch.has_indirect_jump;
     stretch

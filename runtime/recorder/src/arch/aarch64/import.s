@@ -142,15 +142,16 @@
     cbnz x9, 6f
     stxr w9, x2, [x3]
     cbnz w9, 30b
-    stp x29, x5, [x8]
-    stp x4, x7, [x8, {call_layout}]
     add x10, x2, 17
     add x3, sp, {saved_bytes}
     sub x9, x29, x3
     mov x6, {signal_frame}
     subs x9, x9, x6
     b.hs 35f
+    // A handler may jump out of here, so the fields that let a later call share the `Call` are written last.
 31: str x10, [x8, {call_cfa}]
+    stp x29, x5, [x8]
+    stp x4, x7, [x8, {call_layout}]
 
     // Record the entry. The link's place now holds the `Call`, or null.
 32: str x8, [sp, {saved_link}]
@@ -177,9 +178,11 @@
     b 33b
 
     // The caller's frame is large enough to be a signal's, which x3 would lead to. It is read only where that
-    // cannot fault: if it has the usual size, or as far as it lies in x3's page.
-35: and x6, x3, 0xfff
-    cmp x6, 0x1000 - {first_record} - 4
+    // cannot fault: if it has the usual size, or as far as it lies in the page of the stub's link. x3 itself
+    // may be the top of a stack, with a guard page above.
+35: sub x6, x3, 16
+    and x6, x6, 0xfff
+    cmp x6, 0x1000 - 16 - {first_record} - 4
     ccmp x9, 0, 4, hi
     b.ne 31b
     cmp x9, {most_extra_bytes}

@@ -221,6 +221,7 @@ trampolines! {
 /// never freed. The trampoline calls the imported function itself.
 #[inline(never)]
 pub fn import_trampoline() -> unsafe extern "C" fn() {
+    own_mark::follow_records_in(&CALLS);
     divert
 }
 

@@ -11,21 +11,132 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::thread_pointer::{FIXED_OFFSET, find};
 use super::{signal_frame, stack};
+use crate::memory;
 
 /// The offset of the mark from the first thread-local word.
 pub const MARK_OFFSET: isize = 16;
 
 /// A mark that says nothing of a stack.
-pub const ON_ANY_STACK: usize = 1;
+const ON_ANY_STACK: usize = 1;
+
+/// Set in a mark that is the address of a frame record. That frame has a copy of its return address at
+/// [`RETURN_COPY_OFFSET`]. So a mark that a `longjmp` has left behind can be told from one that holds.
+pub const EXACT: usize = 1;
+/// See [`EXACT`].
+pub const RETURN_COPY_OFFSET: usize = 56;
+
+/// Luge's code may run a little above the stack pointer in its mark. This is less than a signal's frame, so a
+/// handler in which the mark was set is not found.
+const ABOVE_MARK_BYTES: usize = 4096;
+/// Luge's code never takes this much of the program's stack.
+const BELOW_MARK_BYTES: usize = 256 << 10;
+const MOST_FRAMES: usize = 1024;
+
+/// The start and the size of a table of frame records, which lie in no stack.
+static RECORD_TABLE: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; _];
 
 const FINDER_BITS: u32 = 10;
 const MOST_TRIES: usize = 32;
-/// A hash table, by thread, of the stack pointers of the threads that are inside [`find`], which may call traced functions.
+/// A hash table, by thread, of exact marks for the threads that are inside [`find`], which may call traced functions.
 static FINDERS: [AtomicUsize; 1 << FINDER_BITS] = [const { AtomicUsize::new(0) }; _];
 
 /// The mark as it was before a [`mark`].
 #[derive(Clone, Copy)]
 pub struct Saved(usize);
+
+/// Lets [`holds`] follow a chain of frame records through `table`. A program has one such table.
+pub fn follow_records_in<T>(table: &'static T) {
+    let addresses = memory::addresses_of(table);
+    RECORD_TABLE[0].store(addresses.start, Relaxed);
+    RECORD_TABLE[1].store(addresses.len(), Relaxed);
+}
+
+/// Whether the caller was reached from where `mark` was set, with no signal in between. If code without frame
+/// pointers hides that, the answer is yes. Keeps `x1`, `x2` and `x11` to `x15`.
+///
+/// # Safety
+/// `mark` is zero or a mark, and only a stack lies between the stack pointer and a frame record close above it.
+#[unsafe(naked)]
+pub unsafe extern "C" fn holds(mark: usize) -> bool {
+    naked_asm!(
+        ".cfi_startproc",
+        "bti c",
+        "cmp x0, {on_any_stack}",
+        "b.ls 7f",
+
+        // A handler that is far from the mark has a stack of its own.
+        "add x3, x0, {above_mark}",
+        "tst x0, {exact}",
+        "csel x3, x0, x3, ne",
+        "mov x4, sp",
+        "sub x9, x3, x4",
+        "mov x0, 0",
+        "cmp x9, {below_mark}",
+        "b.hi 7f",
+
+        // Follow the frame records up to x3. x4: the last one in the stack. x5: the next one. x6: how many more.
+        "mov x5, x29",
+        "mov x6, {most_frames}",
+        "4: adrp x9, :got:{table}",
+        "ldr x9, [x9, :got_lo12:{table}]",
+        "ldp x9, x10, [x9]",
+        "cbz x9, 41f",
+        "sub x9, x5, x9",
+        "cmp x9, x10",
+        "b.lo 5f",
+        "41: cmp x5, x4",
+        "b.ls 6f",
+        "cmp x5, x3",
+        "b.hs 62f",
+        "orr x9, x5, {exact}",
+        "cmp x9, x3",
+        "b.eq 61f",
+        "mov x9, {signal_frame}",
+        "sub x9, x5, x9",
+        "cmp x9, x4",
+        "mov x4, x5",
+        "b.lo 5f",
+        "ldr x7, [x9, {saved_x29}]",
+        "ldr x8, [x9, {saved_x29} + 8]",
+        "ldp x16, x17, [x5]",
+        "ldr w9, [x9, {first_record}]",
+        "mov w10, {magic} & 0xffff",
+        "movk w10, {magic} >> 16, lsl 16",
+        "cmp w9, w10",
+        "ccmp x7, x16, 0, eq",
+        "ccmp x8, x17, 0, eq",
+        "b.eq 7f",
+        "5: ldr x5, [x5]",
+        "subs x6, x6, 1",
+        "b.ne 4b",
+        "6: mov x0, 1",
+        "7: ret",
+        // The chain has reached an exact mark.
+        "61: ldr x9, [x5, 8]",
+        "ldr x10, [x5, {return_copy}]",
+        "cmp x9, x10",
+        "cset x0, eq",
+        "ret",
+        // It has passed the mark. If that is exact and the next record lies in the same stack, its frame has gone.
+        "62: tbz x3, 0, 6b",
+        "sub x9, x5, x3",
+        "cmp x9, {below_mark}",
+        "cset x0, hi",
+        "ret",
+        ".cfi_endproc",
+        on_any_stack = const ON_ANY_STACK,
+        table = sym RECORD_TABLE,
+        exact = const EXACT,
+        return_copy = const RETURN_COPY_OFFSET,
+        above_mark = const ABOVE_MARK_BYTES,
+        below_mark = const BELOW_MARK_BYTES,
+        most_frames = const MOST_FRAMES,
+        signal_frame = const signal_frame::BYTES,
+        saved_x29 = const signal_frame::SAVED_X29_OFFSET,
+        first_record = const signal_frame::FIRST_RECORD_OFFSET,
+        magic = const signal_frame::FPSIMD_MAGIC,
+    )
+}
 
 /// The address of the calling thread's mark; null if the thread is already looking for that, and so is in luge's
 /// own code. This is assembly because any Rust function may have the compiler's sleds, which ask for the mark.
@@ -38,43 +149,49 @@ pub extern "C" fn address() -> *mut usize {
         "ldr x0, [x0, :got_lo12:{fixed_offset}]",
         "ldr x0, [x0]",
         "cbz x0, 3f",
-        "2: mrs x1, tpidr_el0",
+        "mrs x1, tpidr_el0",
         "add x0, x0, x1",
         "add x0, x0, {mark_offset}",
         "ret",
 
-        // Enter the stack pointer, x1, in the table. x2: the index of the entry to try. x6: how many tries are left.
-        "3: mrs x1, tpidr_el0",
-        "lsr x2, x1, 12",
-        "eor x2, x2, x1, lsr 23",
-        "mov x1, sp",
-        "mov x6, {most_tries}",
-        "mov x7, {signal_frame}",
-        "adrp x3, :got:{finders}",
-        "ldr x3, [x3, :got_lo12:{finders}]",
-        "4: add x2, x2, 1",
-        "and x2, x2, {last_finder}",
-        "add x4, x3, x2, lsl 3",
-        "sub x6, x6, 1",
-        "5: ldxr x5, [x4]",
-        // An entry just above is this thread's, with no signal since. The result is the zero that was loaded above.
-        "sub x8, x5, x1",
-        "cmp x8, x7",
-        "b.hs 6f",
-        "ret",
-        // The last try takes any entry, since a `longjmp` may have left many behind.
-        "6: cmp x5, 0",
-        "ccmp x6, 0, 4, ne",
-        "b.ne 4b",
-        "stxr w5, x1, [x4]",
-        "cbnz w5, 5b",
-
-        "stp x29, x30, [sp, -48]!",
-        ".cfi_def_cfa_offset 48",
-        ".cfi_offset x29, -48",
-        ".cfi_offset x30, -40",
+        "3: stp x29, x30, [sp, -64]!",
+        ".cfi_def_cfa_offset 64",
+        ".cfi_offset x29, -64",
+        ".cfi_offset x30, -56",
         "mov x29, sp",
-        "str x4, [sp, 16]",
+        "str x30, [sp, {return_copy}]",
+
+        // Enter this frame's mark, x15, in the table. x12: the index of the entry to try. x13: how many tries are left.
+        "orr x15, x29, {exact}",
+        "mrs x1, tpidr_el0",
+        "lsr x12, x1, 12",
+        "eor x12, x12, x1, lsr 23",
+        "mov x13, {most_tries}",
+        "adrp x14, :got:{finders}",
+        "ldr x14, [x14, :got_lo12:{finders}]",
+        "4: add x12, x12, 1",
+        "and x12, x12, {last_finder}",
+        "add x11, x14, x12, lsl 3",
+        "5: ldxr x0, [x11]",
+        "cbnz x0, 51f",
+        "stxr w0, x15, [x11]",
+        "cbnz w0, 5b",
+        "b 6f",
+        // An entry for this very frame was left by a `longjmp`. One that holds is this thread's.
+        "51: cmp x0, x15",
+        "b.eq 6f",
+        "adrp x9, :got:{holds}",
+        "ldr x9, [x9, :got_lo12:{holds}]",
+        "blr x9",
+        "cbz x0, 52f",
+        "mov x0, 0",
+        "b 8f",
+        // The last try takes any entry, since a `longjmp` may have left many behind.
+        "52: subs x13, x13, 1",
+        "b.ne 4b",
+        "str x15, [x11]",
+
+        "6: str x11, [sp, 16]",
         "bl {errno_location}",
         "ldr w1, [x0]",
         "stp x0, x1, [sp, 32]",
@@ -87,18 +204,22 @@ pub extern "C" fn address() -> *mut usize {
         "adrp x1, :got:{fixed_offset}",
         "ldr x1, [x1, :got_lo12:{fixed_offset}]",
         "str x0, [x1]",
-        "7:",
-        "ldp x29, x30, [sp], 48",
+        "7: mrs x1, tpidr_el0",
+        "add x0, x0, x1",
+        "add x0, x0, {mark_offset}",
+        "8: ldp x29, x30, [sp], 64",
         ".cfi_def_cfa_offset 0",
         ".cfi_restore x29",
         ".cfi_restore x30",
-        "b 2b",
+        "ret",
         ".cfi_endproc",
         fixed_offset = sym FIXED_OFFSET,
         finders = sym FINDERS,
         last_finder = const (1 << FINDER_BITS) - 1,
         most_tries = const MOST_TRIES,
-        signal_frame = const signal_frame::BYTES,
+        holds = sym holds,
+        exact = const EXACT,
+        return_copy = const RETURN_COPY_OFFSET,
         mark_offset = const MARK_OFFSET,
         errno_location = sym libc::__errno_location,
         find = sym find,
@@ -131,8 +252,9 @@ fn swap(new: usize) -> usize {
 pub fn mark() -> Saved {
     let here = stack::pointer();
     let before = swap(here);
-    // With no room for a signal's frame in between, the earlier mark holds here too, and may be more exact.
-    if before.wrapping_sub(here) < signal_frame::BYTES {
+    // An earlier mark that is close above and still holds may be more exact.
+    // SAFETY: the mark is so close that only this stack lies in between.
+    if before.wrapping_sub(here) < signal_frame::BYTES && unsafe { holds(before) } {
         swap(before);
     }
     Saved(before)

@@ -9,7 +9,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, ExitCode};
 use std::time::Duration;
 use std::{env, fs, thread};
 
@@ -55,6 +55,12 @@ fn ask(relay: &Path, words: &[String]) -> ExitCode {
     names.iter().for_each(|name| mirror(&temporary.join(name), &outside(name)));
 
     let request = tempfile::tempdir_in(relay.join("requests")).unwrap();
+    // A compiler reads its input if one of its files is `-`.
+    let mut input = fs::File::create(request.path().join("stdin")).unwrap();
+    if words.iter().any(|word| word == "-") {
+        std::io::copy(&mut std::io::stdin(), &mut input).unwrap();
+    }
+    drop(input);
     let variables = BTreeMap::from_iter(env::vars());
     publish(
         &request.path().join("question"),
@@ -78,10 +84,11 @@ fn answer(request: &Path, question: &Value) {
     let variables =
         question["variables"].as_object().unwrap().iter().map(|(name, it)| (name, text(it)));
     let file = |name| fs::File::create(request.join(name)).unwrap();
+    let input = fs::File::open(request.join("stdin")).unwrap();
     let mut tool = Command::new(Path::new(&words[0]).file_name().unwrap());
     tool.args(&words[1..]).current_dir(text(&question["folder"]));
     tool.env_clear().envs(variables).env("PATH", env::var("PATH").unwrap());
-    let status = tool.stdin(Stdio::null()).stdout(file("stdout")).stderr(file("stderr")).status();
+    let status = tool.stdin(input).stdout(file("stdout")).stderr(file("stderr")).status();
     publish(&request.join("answer"), &json!(status.map_or(Some(127), |it| it.code())));
 }
 

@@ -36,9 +36,25 @@ fn serve(then: fn()) {
 }
 
 /// Whether any sled in the first bytes of the function jumps.
+#[cfg(target_arch = "x86_64")]
 fn is_patched(function: *const ()) -> bool {
     let code = unsafe { function.cast::<[u8; 24]>().read_volatile() };
     code.windows(2).any(|bytes| bytes == [0x48, 0xe9])
+}
+
+/// Whether any `b` among the first instructions of the function leaves the program's code.
+#[cfg(target_arch = "aarch64")]
+fn is_patched(function: *const ()) -> bool {
+    const RETURN: u32 = 0xd65f_03c0;
+    unsafe extern "C" {
+        static __executable_start: u8;
+        static etext: u8;
+    }
+    let own_code = &raw const __executable_start as isize..&raw const etext as isize;
+    let code = unsafe { function.cast::<[i32; 8]>().read_volatile() };
+    let words = code.into_iter().take_while(|&word| word as u32 != RETURN);
+    let mut jumps = (function as isize..).step_by(4).zip(words).filter(|(_, word)| word >> 26 == 5);
+    jumps.any(|(address, word)| !own_code.contains(&(address + (word << 6 >> 4) as isize)))
 }
 
 /// Does `work` until `function` is unpatched.

@@ -27,8 +27,18 @@ fn third(number: u64) -> u64 {
 struct Sled {
     address: u64,
     offset_in_file: u64,
-    first_byte_in_file: u8,
+    bytes_in_file: Vec<u8>,
 }
+
+/// The instruction of a uprobe, and how the attribute's sleds and the compiler's begin.
+#[cfg(target_arch = "x86_64")]
+const TRAP: &[u8] = b"\xcc";
+#[cfg(target_arch = "x86_64")]
+const SLEDS: &[&[u8]] = &[b"\x48\x0f\x1f\x44", b"\xeb\x09\x66", b"\xc3\x2e\x66"];
+#[cfg(target_arch = "aarch64")]
+const TRAP: &[u8] = &0xd420_00a0_u32.to_le_bytes();
+#[cfg(target_arch = "aarch64")]
+const SLEDS: &[&[u8]] = &[&if cfg!(attribute) { 0xd503_201f_u32 } else { 0x1400_0008 }.to_le_bytes()];
 
 /// The entry sled of `function`, or its exit sled.
 fn find_sled(function: fn(u64) -> u64, is_exit: bool) -> Sled {
@@ -41,16 +51,16 @@ fn find_sled(function: fn(u64) -> u64, is_exit: bool) -> Sled {
     });
     let mut code = [0; 64];
     std::fs::File::open("/proc/self/exe").unwrap().read_exact_at(&mut code, start.unwrap()).unwrap();
-    let starts: [&[u8]; 3] = [b"\x48\x0f\x1f\x44", b"\xeb\x09\x66", b"\xc3\x2e\x66"];
-    let mut sleds = (0..code.len()).filter(|&at| starts.iter().any(|it| code[at..].starts_with(it)));
+    let mut sleds = (0..code.len()).filter(|&at| SLEDS.iter().any(|it| code[at..].starts_with(it)));
     let at = sleds.nth(is_exit.into()).unwrap();
-    Sled { address: address + at as u64, offset_in_file: start.unwrap() + at as u64, first_byte_in_file: code[at] }
+    let bytes_in_file = code[at..][..TRAP.len()].to_vec();
+    Sled { address: address + at as u64, offset_in_file: start.unwrap() + at as u64, bytes_in_file }
 }
 
 /// Writes to the entry sled of `work` as a kernel does that lets a uprobe be set on patched code.
-fn write_first_byte(byte: u8) {
+fn write_to_sled(bytes: &[u8]) {
     let memory = std::fs::File::options().write(true).open("/proc/self/mem").unwrap();
-    memory.write_all_at(&[byte], find_sled(work, false).address).unwrap();
+    memory.write_all_at(bytes, find_sled(work, false).address).unwrap();
 }
 
 /// A uprobe on this thread alone, as `perf` would set.
@@ -71,8 +81,8 @@ fn main() {
         match command.as_str() {
             "entry" | "exit" => uprobes.push(set_uprobe(find_sled(work, command == "exit"))),
             "other" => uprobes.push(set_uprobe(find_sled(other, false))),
-            "trap" => write_first_byte(0xcc),
-            "untrap" => write_first_byte(find_sled(work, false).first_byte_in_file),
+            "trap" => write_to_sled(TRAP),
+            "untrap" => write_to_sled(&find_sled(work, false).bytes_in_file),
             "stream" => recording = Some(builder().stream("trace.luge").unwrap()),
             "flight" => recording = Some(builder().flight().unwrap()),
             "snapshot" => recording.as_ref().unwrap().snapshot("trace.luge").unwrap(),

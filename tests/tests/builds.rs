@@ -101,7 +101,9 @@ fn with_every_linker() {
 #[test]
 fn dead_code_takes_its_sleds_along() {
     let library = library("rlib").build();
-    let program = Program::new("dependent").release().uses("library", &library).build();
+    let program = Program::new("dependent").release().uses("library", &library);
+    // LLD does this by default, and GNU's linker does not.
+    let program = program.flags(&["-Clink-arg=-Wl,-z,start-stop-gc"]).build();
     let listed = program.luge(&["list", "dependent"]).succeeds().stdout;
     assert!(listed.contains("library_work") && !listed.contains("never_called"), "{listed}");
 }

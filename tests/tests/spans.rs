@@ -72,11 +72,15 @@ fn a_live_process_offers_the_spans_that_it_has_come_to() {
     let service = Running::ready(&mut program.command(&["serve"]));
     let pid = service.pid();
     assert!(program.luge(&["list", "-p", &pid]).succeeds().stdout.contains("spans::parse"));
+    // On a slow machine the budget would shed the span, and then the query would never end.
+    let ask = |query| {
+        program.luge(&["query", "--json", "--budget", "100", "-p", &pid, query]).succeeds().json()
+    };
     let query = "return:*::get /args.id == 3/ { @n = count(); exit(); }";
-    let answer = program.luge(&["query", "--json", "-p", &pid, query]).succeeds().json();
+    let answer = ask(query);
     assert_eq!(answer["aggregates"]["n"][0]["value"], 1, "{answer}");
     let query = "return:*::get { @n = count(); exit(); } return:*::later { @later = count(); }";
-    let answer = program.luge(&["query", "--json", "-p", &pid, query]).succeeds().json();
+    let answer = ask(query);
     assert!(answer["aggregates"]["n"][0]["value"].as_u64() > Some(0), "{answer}");
     assert!(answer["warnings"].to_string().contains("a probe never fired"), "{answer}");
     let start = ["start", "-p", &pid, "--only", "*::get", "--only", "*::later"];

@@ -121,7 +121,10 @@ fn a_library_that_cannot_be_covered_makes_the_answer_incomplete() {
 
 #[test]
 fn a_function_whose_sled_holds_a_breakpoint_makes_the_answer_incomplete() {
-    const SLED: [u8; 6] = [0x48, 0x0f, 0x1f, 0x44, 0, 0];
+    let (sled, breakpoint): (&[u8], &[u8]) = match cfg!(target_arch = "x86_64") {
+        true => (&[0x48, 0x0f, 0x1f, 0x44, 0, 0], &[0xcc; 2]),
+        false => (&0xd503_201f_u32.to_le_bytes(), &0xd420_0000_u32.to_le_bytes()),
+    };
     let service = Running::ready(&mut QUERIED.command(&[]));
     let maps = std::fs::read_to_string(format!("/proc/{}/maps", service.pid())).unwrap();
     let line = maps.lines().find(|it| it.contains("xp ") && it.ends_with("/queried")).unwrap();
@@ -129,10 +132,19 @@ fn a_function_whose_sled_holds_a_breakpoint_makes_the_answer_incomplete() {
     let (start, end) = (range.next().unwrap(), range.next().unwrap());
     let path = format!("/proc/{}/mem", service.pid());
     let memory = std::fs::File::options().read(true).write(true).open(path).unwrap();
-    let mut code = vec![0; (end - start) as usize];
-    memory.read_exact_at(&mut code, start).unwrap();
-    for (address, _) in (start..).zip(code.windows(SLED.len())).filter(|it| it.1 == SLED) {
-        memory.write_all_at(&[0xcc; 2], address).unwrap();
+    let read_code = || {
+        let mut code = vec![0; (end - start) as usize];
+        memory.read_exact_at(&mut code, start).map(|()| code).unwrap()
+    };
+    // A sled is told from any other nop by being patched for a query.
+    let (code, client) = (read_code(), asking(&service, "100", "entry:* { @ = count(); }"));
+    let patched = read_code();
+    answer(client);
+    for (address, pair) in (start..).zip(code.windows(sled.len()).zip(patched.windows(sled.len())))
+    {
+        if pair.0 == sled && pair.1 != sled {
+            memory.write_all_at(breakpoint, address).unwrap();
+        }
     }
     let mut command = luge(&["query", "--json", "--for", "1ms", "entry:* { @ = count(); }", "-p"]);
     let ran = command.arg(service.pid()).succeeds();

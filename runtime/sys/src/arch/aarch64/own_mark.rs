@@ -11,7 +11,6 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::thread_pointer::{FIXED_OFFSET, find};
 use super::{signal_frame, stack};
-use crate::memory;
 
 /// The offset of the mark from the first thread-local word.
 pub const MARK_OFFSET: isize = 16;
@@ -46,9 +45,8 @@ pub struct Saved(usize);
 
 /// Lets [`holds`] follow a chain of frame records through `table`. A program has one such table.
 pub fn follow_records_in<T>(table: &'static T) {
-    let addresses = memory::addresses_of(table);
-    RECORD_TABLE[0].store(addresses.start, Relaxed);
-    RECORD_TABLE[1].store(addresses.len(), Relaxed);
+    RECORD_TABLE[0].store(core::ptr::from_ref(table).expose_provenance(), Relaxed);
+    RECORD_TABLE[1].store(size_of::<T>(), Relaxed);
 }
 
 /// Whether the caller was reached from where `mark` was set, with no signal in between. If code without frame

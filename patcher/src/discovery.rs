@@ -8,6 +8,7 @@ use std::ffi::{CStr, CString};
 use luge_format::probe::{ObjectPlan, Probe, Purpose};
 use luge_format::sites;
 
+use crate::allocator::Hazard;
 use crate::code::GotSlot;
 use crate::loader::{Demangler, Object, auxv, definition_of, for_each_object, pin_objects};
 use crate::xray;
@@ -31,6 +32,8 @@ pub struct Imported {
     /// The function's demangled name.
     pub name: String,
     pub(crate) slot: GotSlot,
+    /// See [`Hazard`].
+    pub(crate) is_hazard: bool,
 }
 
 /// The GOT slots, in every loaded object, of the functions that are `wanted` by symbol and name. Objects
@@ -47,10 +50,10 @@ pub fn imports(wanted: &dyn Fn(&str, &str) -> bool) -> Vec<Imported> {
     let name_if_wanted =
         |symbol: &str| Some(demangler.import_name(symbol)).filter(|name| wanted(symbol, name));
     importers.retain(|(_, symbols)| symbols.iter().any(|it| name_if_wanted(it).is_some()));
-    let mut found = Vec::new();
+    let (mut found, is_hazard) = (Vec::new(), Hazard::find().has_slots());
     for object in pin_objects(&|path, _| importers.iter().any(|(it, _)| **it == *path)) {
         let slots = GotSlot::select(&object, name_if_wanted);
-        found.extend(slots.map(|(symbol, name, slot)| Imported { symbol, name, slot }));
+        found.extend(slots.map(|(symbol, name, slot)| Imported { symbol, name, slot, is_hazard }));
     }
     found
 }
@@ -58,8 +61,10 @@ pub fn imports(wanted: &dyn Fn(&str, &str) -> bool) -> Vec<Imported> {
 /// A loaded object that a plan is for.
 pub struct ProbedObject {
     pub(crate) object: Object,
-    /// The entries of the plan's definitions of imports that the loader does not choose.
+    /// The entries of the plan's definitions of imports that are left to the imports' slots.
     pub(crate) unchosen: Vec<u64>,
+    /// See [`Hazard`].
+    pub(crate) is_hazard: bool,
 }
 
 /// The object that `plan` is for, if that build is loaded. It stays loaded for good. Takes the loader's lock.
@@ -71,10 +76,17 @@ pub fn probed_object(plan: &ObjectPlan) -> Option<ProbedObject> {
             && layout.build_id() == plan.build_id
     })
     .pop()?;
+    let hazard = Hazard::find();
+    let is_hazard = hazard.has_probes_in(&object);
     let is_unchosen = |probe: &&Probe| {
         let entry = probe.detour.entry.wrapping_add(object.layout().bias());
-        probe.purpose == Purpose::ImportIfChosen && definition_of(&probe.symbol) != Some(entry)
+        match probe.purpose {
+            Purpose::Probe => false,
+            _ if is_hazard && !hazard.has_slots() => true,
+            Purpose::Import => false,
+            Purpose::ImportIfChosen => definition_of(&probe.symbol) != Some(entry),
+        }
     };
     let unchosen = plan.probes.iter().filter(is_unchosen).map(|probe| probe.detour.entry).collect();
-    Some(ProbedObject { object, unchosen })
+    Some(ProbedObject { object, unchosen, is_hazard })
 }

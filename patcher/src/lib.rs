@@ -9,6 +9,7 @@
 //! | `arch` | Encodes, decodes and stores machine code |
 //! | `loader` | Lists the loaded objects, keeps them loaded, and reads their memory |
 //! | `attribute`, `xray` | Read an object's tables of sleds |
+//! | `allocator` | Says which imports and probes could deadlock `malloc` |
 //! | `code` | Makes every write to code, to a GOT and to a waker's table |
 //! | `patcher` | Numbers the functions, and decides which of them can be patched |
 //!
@@ -22,6 +23,7 @@
     target_os = "linux"
 ))]
 
+mod allocator;
 #[cfg_attr(target_arch = "x86_64", path = "arch/x86_64/mod.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "arch/aarch64/mod.rs")]
 mod arch;

@@ -120,7 +120,7 @@ pub struct Patcher {
     objects: Vec<Object>,
     functions: FunctionTable,
     problems: Vec<String>,
-    /// The functions whose loops would be counted as calls.
+    /// The functions whose loops would be counted as calls, or which `malloc` may call while it holds its lock.
     untraceable: Vec<(u32, Obstacle)>,
 }
 
@@ -185,7 +185,11 @@ impl Patcher {
     /// index, and whether the function did not have this slot before.
     pub fn adopt_import(&mut self, imported: Imported, detail: String) -> (usize, bool) {
         let function = self.functions.intern_import(imported.name, detail);
-        (function as usize, lock_sites().slots.add(imported.slot, function))
+        let is_new = lock_sites().slots.add(imported.slot, function);
+        if is_new && imported.is_hazard {
+            self.untraceable.push((function, Obstacle::InAllocator));
+        }
+        (function as usize, is_new)
     }
 
     /// Adds the probes of `plan`, which is for `probed`. Returns each that applies, with its function's index and
@@ -217,6 +221,9 @@ impl Patcher {
                 }
             };
             let is_new = lock_sites().detours.add(&probed.object, &probe.detour, function);
+            if is_new == Some(true) && probed.is_hazard {
+                self.untraceable.push((function, Obstacle::InAllocator));
+            }
             adopted.extend(is_new.map(|is_new| (probe, function as usize, is_new)));
         }
         adopted
@@ -314,7 +321,10 @@ impl Patcher {
             }
         }
         code::rewrite(segments, *uses_memory_file)?;
-        let hook = |function: u32| choose(function as usize, Role::Enter);
+        let was_skipped = is_skipped.clone();
+        let hook = |function: u32| {
+            choose(function as usize, Role::Enter).filter(|_| !was_skipped[function as usize])
+        };
         let mut skip = |function: u32, obstacle| {
             let function = function as usize;
             if !std::mem::replace(&mut is_skipped[function], true) {

@@ -134,7 +134,8 @@ fn a_dormant_service_is_found_started_copied_and_stopped() {
         "\u{feff}skip = ['*::step']\r\nmin_duration = 0\r\n[label]\r\nzone = 'a'",
     )
     .unwrap();
-    service.luge(&["start", "--config", "c.toml", "--label", "role=db"]).succeeds();
+    // On a slow machine, the default budget would shed `request` in the burst below.
+    service.luge(&["start", "--config", "c.toml", "--label=role=db", "--budget=100"]).succeeds();
     service.tell("7");
     let status = service.status();
     assert_eq!(

@@ -27,6 +27,8 @@ pub enum Obstacle {
     OtherCode = 9,
     /// No free addresses lie within a jump's reach of the function.
     OutOfReach = 10,
+    /// `malloc` may call the function, and a thread's first traced call would call `malloc`.
+    InAllocator = 11,
 }
 
 impl Obstacle {
@@ -43,6 +45,7 @@ impl Obstacle {
             Self::OtherThreads,
             Self::OtherCode,
             Self::OutOfReach,
+            Self::InAllocator,
         ];
         all.into_iter().find(|obstacle| *obstacle as u8 == number)
     }
@@ -60,6 +63,7 @@ impl Obstacle {
             Self::OtherThreads => "other_threads",
             Self::OtherCode => "other_code",
             Self::OutOfReach => "out_of_reach",
+            Self::InAllocator => "in_allocator",
         }
     }
 
@@ -103,6 +107,10 @@ impl Obstacle {
             Self::OutOfReach => {
                 "no free addresses lie within a jump's reach of the code, as in the middle of a very large program. \
                  Make that smaller, as optimising does. For a library, record from the program's start"
+            }
+            Self::InAllocator => {
+                "a call from inside `malloc` could deadlock, as luge is in a library whose thread-locals have no \
+                 fixed place. Start the program with `GLIBC_TUNABLES=glibc.rtld.optional_static_tls=16384`"
             }
         }
     }

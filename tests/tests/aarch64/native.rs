@@ -57,19 +57,6 @@ fn a_call_from_the_top_of_a_stack_leaves_the_guard_page_alone() {
     program.report("trace.luge").assert_calls(&[("getppid", 10)]);
 }
 
-/// The loader allocates a plugin's thread-locals at their first use, and the own-code mark is one of those.
-#[test]
-fn an_allocator_is_not_reentered_while_a_thread_finds_its_mark() {
-    let script = "cc -O2 -pthread -rdynamic $P/deep_allocator.c -o deep_allocator";
-    let program = Built::by_script("deep_allocator", script);
-    let mut command = program.command(&[]);
-    command.arg(c_library("so")).env("GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=0");
-    command.env("LUGE_OPTIONS", "output=trace.luge import=getuid import=getppid").succeeds();
-    let report = program.report("trace.luge");
-    assert!(report.0["warnings"].to_string().contains("GLIBC_TUNABLES"), "{}", report.0);
-    assert_eq!(report.calls()["getppid"], 10);
-}
-
 /// The other thread makes luge swap the library's pages.
 #[test]
 #[ignore = "interop: needs a processor and a kernel with BTI"]

@@ -1,5 +1,6 @@
 //! Probes, preloading and attaching: tracing programs that were built without luge.
 
+mod allocators;
 mod attach;
 mod launched;
 mod published;

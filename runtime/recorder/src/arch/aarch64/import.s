@@ -177,9 +177,9 @@
     bl {enter}
     b 33b
 
-    // The caller's frame is large enough to be a signal's, which x3 would lead to. It is read only where that
-    // cannot fault: if it has the usual size, or as far as it lies in the page of the stub's link. x3 itself
-    // may be the top of a stack, with a guard page above.
+    // The caller's frame is large enough to be a signal's, which x3 would lead to. x3 may also be the top of
+    // a stack, with a guard page above. So the frame is read only if it has just the usual size, or as far as it
+    // lies in the page of the stub's link.
 35: sub x6, x3, 16
     and x6, x6, 0xfff
     cmp x6, 0x1000 - 16 - {first_record} - 4

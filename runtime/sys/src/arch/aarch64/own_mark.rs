@@ -36,8 +36,10 @@ static RECORD_TABLE: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; _];
 
 const FINDER_BITS: u32 = 10;
 const MOST_TRIES: usize = 32;
-/// A hash table, by thread, of exact marks for the threads that are inside [`find`], which may call traced functions.
-static FINDERS: [AtomicUsize; 1 << FINDER_BITS] = [const { AtomicUsize::new(0) }; _];
+/// A hash table of thread pointers, each with an exact mark while its thread is inside [`find`], which may call
+/// traced functions. A thread keeps its entry, since a gap would hide the entries behind it.
+static FINDERS: [[AtomicUsize; 2]; 1 << FINDER_BITS] =
+    [const { [const { AtomicUsize::new(0) }; _] }; _];
 
 /// The mark as it was before a [`mark`].
 #[derive(Clone, Copy)]
@@ -83,7 +85,7 @@ pub unsafe extern "C" fn holds(mark: usize) -> bool {
         "cmp x9, x10",
         "b.lo 5f",
         "41: cmp x5, x4",
-        "b.ls 6f",
+        "b.lo 6f",
         "cmp x5, x3",
         "b.hs 62f",
         "orr x9, x5, {exact}",
@@ -169,27 +171,31 @@ pub extern "C" fn address() -> *mut usize {
         "ldr x14, [x14, :got_lo12:{finders}]",
         "4: add x12, x12, 1",
         "and x12, x12, {last_finder}",
-        "add x11, x14, x12, lsl 3",
+        "add x11, x14, x12, lsl 4",
         "5: ldxr x0, [x11]",
         "cbnz x0, 51f",
-        "stxr w0, x15, [x11]",
+        "stxr w0, x1, [x11]",
         "cbnz w0, 5b",
         "b 6f",
-        // An entry for this very frame was left by a `longjmp`. One that holds is this thread's.
-        "51: cmp x0, x15",
+        "51: cmp x0, x1",
+        "b.ne 52f",
+        // The entry is this thread's. A mark for this very frame was left by a `longjmp`.
+        "ldr x0, [x11, 8]",
+        "cmp x0, x15",
         "b.eq 6f",
         "adrp x9, :got:{holds}",
         "ldr x9, [x9, :got_lo12:{holds}]",
         "blr x9",
-        "cbz x0, 52f",
+        "cbz x0, 6f",
         "mov x0, 0",
         "b 8f",
-        // The last try takes any entry, since a `longjmp` may have left many behind.
+        // The last try takes any entry, since threads that have ended may have left many behind.
         "52: subs x13, x13, 1",
         "b.ne 4b",
-        "str x15, [x11]",
+        "str x1, [x11]",
 
-        "6: str x11, [sp, 16]",
+        "6: str x15, [x11, 8]!",
+        "str x11, [sp, 16]",
         "bl {errno_location}",
         "ldr w1, [x0]",
         "stp x0, x1, [sp, 32]",
@@ -286,8 +292,8 @@ pub fn without_mark<T>(work: impl FnOnce() -> T) -> T {
 
 /// Forgets what other threads were doing when this child was forked.
 pub fn begin_in_child() {
-    for finder in FINDERS.iter().filter(|finder| finder.load(Relaxed) != 0) {
-        finder.store(0, Relaxed);
+    for word in FINDERS.as_flattened().iter().filter(|word| word.load(Relaxed) != 0) {
+        word.store(0, Relaxed);
     }
 }
 

@@ -115,6 +115,17 @@ fn main() {
     WAITING.wait();
     if how == "caught" {
         std::panic::catch_unwind(|| serve(7, "panic")).unwrap_err();
+    } else if let Some(pause_ms) = how.strip_prefix("told after ") {
+        // The thread that panicked is still there when this one gives up.
+        let (sender, receiver) = std::sync::mpsc::channel::<()>();
+        std::thread::spawn(move || {
+            _ = std::panic::catch_unwind(|| serve(7, "panic"));
+            drop(sender);
+            std::thread::sleep(std::time::Duration::MAX);
+        });
+        let result = receiver.recv();
+        std::thread::sleep(std::time::Duration::from_millis(pause_ms.parse().unwrap()));
+        result.unwrap();
     } else if std::env::args().nth(2).is_some() {
         std::thread::spawn(move || serve(7, &how)).join().unwrap();
     } else {

@@ -96,6 +96,19 @@ fn threads_that_fault_together_leave_one_whole_dump() {
 }
 
 #[test]
+fn a_dump_has_the_recent_panic_of_a_thread_that_has_not_ended() {
+    for (how, is_told) in [("told after 0", true), ("told after 1100", false)] {
+        let site = Site::new();
+        let mut command = site.command(&DYING, "crash_dump=crash.luge budget=100", &[how]);
+        // Printing a backtrace can take a second.
+        assert_eq!(command.env("RUST_BACKTRACE", "0").output().unwrap().status.code(), Some(101));
+        let stacks = site.json(&["stacks", "crash.luge"]).to_string();
+        let found = ["the planted one", "dying::die"].map(|it| stacks.contains(it));
+        assert_eq!(found, [is_told; 2], "{stacks}");
+    }
+}
+
+#[test]
 fn a_program_that_survives_leaves_no_dump() {
     for how in ["nothing", "caught"] {
         let site = Site::new();

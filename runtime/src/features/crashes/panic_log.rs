@@ -10,18 +10,21 @@ use luge_sys::{OnlyThread, clock, process};
 use crate::host::standard_library::PANIC_TEXT_BYTES;
 
 const LOCK_TIMEOUT: Duration = Duration::from_millis(50);
+/// Other threads may learn of a panic, and end the process, before the panic has ended its own thread.
+const TIME_TO_END: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 struct Panic {
     /// The thread that panicked; zero for none.
     tid: u32,
     time: Ticks,
+    monotonic_ns: u64,
     text: [u8; PANIC_TEXT_BYTES],
     len: usize,
 }
 
 const NO_PANICS: [Panic; 4] =
-    [Panic { tid: 0, time: Ticks(0), text: [0; PANIC_TEXT_BYTES], len: 0 }; 4];
+    [Panic { tid: 0, time: Ticks(0), monotonic_ns: 0, text: [0; PANIC_TEXT_BYTES], len: 0 }; 4];
 
 /// The last panic of each of the four threads that panicked most recently.
 static LATEST: Lock<[Panic; 4]> = Lock::new(NO_PANICS);
@@ -31,7 +34,8 @@ pub type TellIncident<'a> = &'a mut dyn FnMut(u32, Ticks, Arguments);
 
 /// Notes a panic of the calling thread, whose `text` fills `len` bytes.
 pub fn note(text: &[u8; PANIC_TEXT_BYTES], len: usize) {
-    let new = Panic { tid: process::thread_id(), time: clock::now(), text: *text, len };
+    let (tid, monotonic_ns) = (process::thread_id(), clock::monotonic_ns());
+    let new = Panic { tid, time: clock::now(), monotonic_ns, text: *text, len };
     if let Some(mut latest) = LATEST.lock_within(LOCK_TIMEOUT)
         && let Some(oldest) = latest.iter_mut().min_by_key(|it| (it.tid != new.tid, it.time))
     {
@@ -45,16 +49,20 @@ pub fn has_any() -> bool {
     LATEST.lock_within(LOCK_TIMEOUT).is_some_and(|all| all.iter().any(|panic| panic.tid != 0))
 }
 
-/// Tells `incident` why this thread is dumping, and of each panic that has ended another thread.
+/// Tells `incident` why this thread is dumping, and of each panic that has ended another thread or may yet do so.
 pub fn tell(incident: TellIncident, why: Arguments, is_after_panic: bool) {
     let (tid, latest) = (process::thread_id(), LATEST.lock_within(LOCK_TIMEOUT));
-    let mut tell = |Panic { tid, time, text, len }: &Panic| {
+    let mut tell = |Panic { tid, time, text, len, .. }: &Panic| {
         let text = text[..*len].utf8_chunks().next().map_or("", |chunk| chunk.valid());
         incident(*tid, *time, format_args!("{text}"));
     };
     let panics = || latest.iter().flat_map(|all| &**all).filter(|panic| panic.tid != 0);
     let own = panics().find(|panic| panic.tid == tid && is_after_panic).map(&mut tell);
-    panics().filter(|panic| process::has_thread_ended(panic.tid)).for_each(tell);
+    for panic in panics().filter(|panic| panic.tid != tid) {
+        if clock::since(panic.monotonic_ns) < TIME_TO_END || process::has_thread_ended(panic.tid) {
+            tell(panic);
+        }
+    }
     if own.is_none() {
         incident(tid, clock::now(), why);
     }

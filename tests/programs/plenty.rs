@@ -46,6 +46,11 @@ fn main() {
     match &*std::env::args().nth(1).unwrap() {
         "calls" => (0..1000).for_each(|_| batch(200)),
         "threads" => (0..4000).for_each(|_| std::thread::spawn(|| batch(50)).join().unwrap()),
+        "threads later" => {
+            println!("ready");
+            std::io::stdin().read_line(&mut String::new()).unwrap();
+            (0..4000).for_each(|_| std::thread::spawn(|| batch(50)).join().unwrap());
+        }
         "pause" => {
             // The pause is long enough for the unfinished block to be captured.
             (0..2).for_each(|_| batch(200));

@@ -244,10 +244,14 @@ impl Process {
             }
             _ => {}
         }
-        if !out.is_full() && matches!(header.kind(), Some(Kind::Checkpoint | Kind::Events)) {
+        if !out.is_full()
+            && matches!(header.kind(), Some(Kind::Checkpoint | Kind::Contexts | Kind::Events))
+        {
             self.recorded.note_thread(header.source().thread);
         }
         self.captured_blocks.write_whole(out, block);
+        // The rest of a long queue must be summed up as soon as the stream is full.
+        self.overflow.notice(out, self.recorded);
         Some(())
     }
 

@@ -76,9 +76,10 @@ fn interrupt_with(handler: extern "C" fn(libc::c_int)) {
     unsafe {
         // What the kernel needs, and 6 KiB for an unoptimised handler.
         let ss_size = libc::getauxval(51).max(2048) as usize + (6 << 10);
-        let pages = libc::mmap(ptr::null_mut(), 4096 + ss_size, 3, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0);
-        libc::mprotect(pages, 4096, libc::PROT_NONE);
-        let stack = libc::stack_t { ss_sp: pages.byte_add(4096), ss_flags: 0, ss_size };
+        let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+        let pages = libc::mmap(ptr::null_mut(), page + ss_size, 3, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0);
+        libc::mprotect(pages, page, libc::PROT_NONE);
+        let stack = libc::stack_t { ss_sp: pages.byte_add(page), ss_flags: 0, ss_size };
         assert_eq!(libc::sigaltstack(&stack, ptr::null_mut()), 0);
         let mut action: libc::sigaction = std::mem::zeroed();
         (action.sa_sigaction, action.sa_flags) = (handler as usize, libc::SA_ONSTACK | libc::SA_RESTART);

@@ -81,16 +81,17 @@ fn run_out_of_mappings() {
     File::create("ring").unwrap();
     unsafe {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        let start = libc::mmap(std::ptr::null_mut(), PAGES * 4096, libc::PROT_NONE, flags, -1, 0);
+        let page_bytes = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+        let start = libc::mmap(std::ptr::null_mut(), PAGES * page_bytes, libc::PROT_NONE, flags, -1, 0);
         for page in (0..PAGES).step_by(2) {
-            if libc::mprotect(start.add(page * 4096), 4096, libc::PROT_READ) != 0 {
+            if libc::mprotect(start.add(page * page_bytes), page_bytes, libc::PROT_READ) != 0 {
                 break;
             }
         }
         // This ends a thread that faults for ever.
         libc::alarm(30);
         (0..100).for_each(|_| work());
-        libc::munmap(start, PAGES * 4096);
+        libc::munmap(start, PAGES * page_bytes);
     }
 }
 

@@ -115,7 +115,7 @@ fn main() {
     WAITING.wait();
     if how == "caught" {
         std::panic::catch_unwind(|| serve(7, "panic")).unwrap_err();
-    } else if let Some(pause_ms) = how.strip_prefix("told after ") {
+    } else if let Some(reaction) = how.strip_prefix("told, ") {
         // The thread that panicked is still there when this one gives up.
         let (sender, receiver) = std::sync::mpsc::channel::<()>();
         std::thread::spawn(move || {
@@ -124,7 +124,11 @@ fn main() {
             std::thread::sleep(std::time::Duration::MAX);
         });
         let result = receiver.recv();
-        std::thread::sleep(std::time::Duration::from_millis(pause_ms.parse().unwrap()));
+        match reaction {
+            "aborts" => std::process::abort(),
+            "panics later" => std::thread::sleep(std::time::Duration::from_millis(1100)),
+            _ => {}
+        }
         result.unwrap();
     } else if std::env::args().nth(2).is_some() {
         std::thread::spawn(move || serve(7, &how)).join().unwrap();

@@ -97,15 +97,31 @@ fn threads_that_fault_together_leave_one_whole_dump() {
 
 #[test]
 fn a_dump_has_the_recent_panic_of_a_thread_that_has_not_ended() {
-    for (how, is_told) in [("told after 0", true), ("told after 1100", false)] {
+    for (how, is_told) in
+        [("told, panics", true), ("told, panics later", false), ("told, aborts", false)]
+    {
         let site = Site::new();
         let mut command = site.command(&DYING, "crash_dump=crash.luge budget=100", &[how]);
         // Printing a backtrace can take a second.
-        assert_eq!(command.env("RUST_BACKTRACE", "0").output().unwrap().status.code(), Some(101));
+        command.env("RUST_BACKTRACE", "0");
+        assert!(!limit(&mut command, libc::RLIMIT_CORE, 0).output().unwrap().status.success());
         let stacks = site.json(&["stacks", "crash.luge"]).to_string();
         let found = ["the planted one", "dying::die"].map(|it| stacks.contains(it));
         assert_eq!(found, [is_told; 2], "{stacks}");
     }
+}
+
+#[test]
+fn the_calls_that_note_a_panic_are_not_the_programs() {
+    let counts = ["", "crash_dump=crash.luge"].map(|dump| {
+        let site = Site::new();
+        let options = format!("output=trace only=*::die import=clock_gettime {dump}");
+        assert!(die(&site, &options, &["caught"]).0.success());
+        let report = luge_tests::report(&site.path().join("trace"));
+        let calls = report.calls();
+        [calls.get("clock_gettime").copied(), calls.get("dying::die").copied()]
+    });
+    assert_eq!(counts, [[None, Some(1)]; 2]);
 }
 
 #[test]

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use luge_format::Ticks;
 use luge_sys::lock::Lock;
-use luge_sys::{OnlyThread, clock, process};
+use luge_sys::{OnlyThread, clock, process, wait};
 
 use crate::host::standard_library::PANIC_TEXT_BYTES;
 
 const LOCK_TIMEOUT: Duration = Duration::from_millis(50);
 /// Other threads may learn of a panic, and end the process, before the panic has ended its own thread.
 const TIME_TO_END: Duration = Duration::from_secs(1);
+/// A `join` returns before the kernel has released the thread.
+const TIME_TO_RELEASE: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy)]
 struct Panic {
@@ -49,7 +51,8 @@ pub fn has_any() -> bool {
     LATEST.lock_within(LOCK_TIMEOUT).is_some_and(|all| all.iter().any(|panic| panic.tid != 0))
 }
 
-/// Tells `incident` why this thread is dumping, and of each panic that has ended another thread or may yet do so.
+/// Tells `incident` why this thread is dumping, and of each panic that has ended another thread. After a panic, any
+/// recent one may be the cause. Otherwise a thread that goes on is better shown as it is now.
 pub fn tell(incident: TellIncident, why: Arguments, is_after_panic: bool) {
     let (tid, latest) = (process::thread_id(), LATEST.lock_within(LOCK_TIMEOUT));
     let mut tell = |Panic { tid, time, text, len, .. }: &Panic| {
@@ -59,7 +62,11 @@ pub fn tell(incident: TellIncident, why: Arguments, is_after_panic: bool) {
     let panics = || latest.iter().flat_map(|all| &**all).filter(|panic| panic.tid != 0);
     let own = panics().find(|panic| panic.tid == tid && is_after_panic).map(&mut tell);
     for panic in panics().filter(|panic| panic.tid != tid) {
-        if clock::since(panic.monotonic_ns) < TIME_TO_END || process::has_thread_ended(panic.tid) {
+        let is_recent = clock::since(panic.monotonic_ns) < TIME_TO_END;
+        let patience = if is_recent { TIME_TO_RELEASE } else { Duration::ZERO };
+        if (is_recent && is_after_panic)
+            || wait::wait_until(patience, &mut || process::has_thread_ended(panic.tid))
+        {
             tell(panic);
         }
     }

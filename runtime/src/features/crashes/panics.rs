@@ -3,7 +3,7 @@
 use std::sync::Once;
 
 use luge_recorder::record;
-use luge_sys::process;
+use luge_sys::{OwnCode, process};
 
 use super::{dump_file, panic_log};
 use crate::host::program;
@@ -16,6 +16,7 @@ extern "C" fn on_panic(text: &[u8; PANIC_TEXT_BYTES], len: usize) {
     if dump_file::is_armed() {
         // A reader can then tell what the thread was in, however quickly that unwinds.
         record::store_open_calls();
+        let _own = OwnCode::enter();
         panic_log::note(text, len);
     }
 }

@@ -63,8 +63,8 @@ pub struct ProbedObject {
     pub(crate) object: Object,
     /// The entries of the plan's definitions of imports that are left to the imports' slots.
     pub(crate) unchosen: Vec<u64>,
-    /// See [`Hazard`].
-    pub(crate) is_hazard: bool,
+    /// Whether the object's probes could deadlock `malloc`, and so are skipped.
+    pub is_hazard: bool,
 }
 
 /// The object that `plan` is for, if that build is loaded. It stays loaded for good. Takes the loader's lock.
@@ -76,13 +76,12 @@ pub fn probed_object(plan: &ObjectPlan) -> Option<ProbedObject> {
             && layout.build_id() == plan.build_id
     })
     .pop()?;
-    let hazard = Hazard::find();
-    let is_hazard = hazard.has_probes_in(&object);
+    let is_hazard = Hazard::find().has_probes_in(&object);
     let is_unchosen = |probe: &&Probe| {
         let entry = probe.detour.entry.wrapping_add(object.layout().bias());
         match probe.purpose {
             Purpose::Probe => false,
-            _ if is_hazard && !hazard.has_slots() => true,
+            _ if is_hazard => true,
             Purpose::Import => false,
             Purpose::ImportIfChosen => definition_of(&probe.symbol) != Some(entry),
         }

@@ -203,7 +203,8 @@ impl Patcher {
         let (first_of_object, mut adopted) = (self.functions().len(), Vec::new());
         for probe in plan.probes.iter().filter(|it| !probed.unchosen.contains(&it.detour.entry)) {
             let name = probe.name.clone();
-            let function = match &probe.signature {
+            // A probe that must be skipped stays apart from the import of that name, which may be safe.
+            let function = match probe.signature.as_ref().filter(|_| !probed.is_hazard) {
                 Some(signature) => self.functions.intern_import(name, signature.detail()),
                 None => {
                     let (address, origin) = (probe.detour.entry, Origin::Compiler);

@@ -2,6 +2,7 @@
 // `getuid` from deep in the stack, and aborts where a real one would wait for its own lock.
 //
 // With "allocate", the thread begins by allocating. With "jump", a signal handler leaves the thread's first `malloc`.
+#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
 #include <setjmp.h>
@@ -57,5 +58,5 @@ static void *work(void *how) {
 int main(int count, char **arguments) {
     pthread_t thread;
     signal(SIGUSR1, jump);
-    return !dlopen(arguments[1], RTLD_NOW) || pthread_create(&thread, 0, work, arguments[2]) || pthread_join(thread, 0);
+    return !dlopen(arguments[1], RTLD_NOW | RTLD_DEEPBIND) || pthread_create(&thread, 0, work, arguments[2]) || pthread_join(thread, 0);
 }

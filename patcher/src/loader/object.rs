@@ -50,11 +50,15 @@ pub(crate) fn pin_objects(wanted: &dyn Fn(&CStr, Layout) -> bool) -> Vec<Object>
     objects
 }
 
-/// Where the loader would bind an import of `symbol`. Takes the loader's lock.
+/// Where the loader would bind the program's import of `symbol`. Takes the loader's lock.
 pub(crate) fn definition_of(symbol: &str) -> Option<u64> {
     let symbol = CString::new(symbol).ok()?;
     // SAFETY: the pointer is to a C string. Any error is cleared, lest the program's own `dlerror` report it.
-    let (found, _) = unsafe { (libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr()), libc::dlerror()) };
+    let (found, _) = unsafe {
+        // A search from luge's own library would begin elsewhere under `RTLD_DEEPBIND`.
+        let program = libc::dlopen(std::ptr::null(), libc::RTLD_LAZY);
+        (libc::dlsym(program, symbol.as_ptr()), libc::dlerror())
+    };
     (!found.is_null()).then_some(found as u64)
 }
 

@@ -38,8 +38,16 @@ fn the_c_librarys_allocator_is_not_reentered_through_a_probe() {
     let program = Built::by_script("growing", script);
     let mut running = Running::ready(&mut with_room(&program, 0, "listen"));
     let pid = running.pid();
-    let start = ["start", "-p", &pid, "--probe", "mmap", "--import", "getppid"];
-    luge(program.folder(), &start).succeeds();
+    let start = |probe: &str, import: &str| {
+        luge(program.folder(), &["start", "-p", &pid, "--probe", probe, "--import", import])
+            .succeeds()
+    };
+    // A skipped probe does not stand in the way of the same function as an import.
+    start("getppid() -> i32", "alarm");
+    luge(program.folder(), &["stop", "-p", &pid]).succeeds();
+    assert!(
+        start("mmap", "getppid() -> i32").stderr.contains("imports miss the calls from inside")
+    );
     running.say("");
     luge(program.folder(), &["snapshot", "-p", &pid]).succeeds();
     let report = program.report("trace.luge");
@@ -50,7 +58,7 @@ fn the_c_librarys_allocator_is_not_reentered_through_a_probe() {
 /// On AArch64 the own-code mark is one of those thread-locals.
 #[test]
 #[ignore = "interop: needs clang-19"]
-fn an_allocator_with_sleds_is_not_reentered_and_hides_no_later_call() {
+fn the_loaders_malloc_may_have_sleds_and_hides_no_later_call() {
     let program = Built::by_script(
         "own_allocator",
         "clang-19 -O2 -fxray-instrument -fxray-instruction-threshold=1 -c $P/own_allocator.c

@@ -48,8 +48,10 @@ impl KnownFunctions {
         self.add(Known { place, symbol, signature, is_reentry_a_call: false, layout: None });
     }
 
-    pub fn add_probe(&mut self, place: usize, probe: &Probe) {
-        let (symbol, signature) = (probe.symbol.clone(), probe.signature.clone());
+    /// A probe without values is never taken for an import.
+    pub fn add_probe(&mut self, place: usize, probe: &Probe, has_values: bool) {
+        let (symbol, signature) =
+            (probe.symbol.clone(), probe.signature.clone().filter(|_| has_values));
         let is_reentry_a_call = !probe.detour.loops_to_entry;
         self.add(Known { place, symbol, signature, is_reentry_a_call, layout: None });
     }

@@ -47,8 +47,14 @@ impl Probes {
                 ));
                 continue;
             };
+            if object.is_hazard && plan.probes.iter().any(|it| it.purpose != Purpose::Probe) {
+                let path = &plan.path;
+                warnings.push(format!(
+                    "imports miss the calls from inside `{path}`, as a probe there could deadlock `malloc`"
+                ));
+            }
             for (probe, place, is_new) in patcher.adopt_probes(&object, plan) {
-                known.add_probe(place, probe);
+                known.add_probe(place, probe, !object.is_hazard);
                 places.push(place);
                 imports.extend((probe.purpose != Purpose::Probe).then(|| probe.symbol.clone()));
                 has_new |= is_new;

@@ -39,6 +39,13 @@ impl fmt::Display for Ran {
 }
 
 impl Ran {
+    /// Its standard error, without the warning that every machine with a coarse clock gets.
+    pub fn stderr_but_for_clock(&self) -> String {
+        let is_of_clock =
+            |line: &str| line.starts_with("luge: warning: the clock advances in steps");
+        self.stderr.split_inclusive('\n').filter(|line| !is_of_clock(line)).collect()
+    }
+
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self}"))
     }

@@ -15,7 +15,10 @@ impl Drop for Killed {
 
 #[test]
 fn three_commands_lead_from_a_bad_percentile_to_its_cause() {
-    let mut shop = Killed(own("shop", &["0"]).stdout(Stdio::piped()).spawn().unwrap());
+    let mut shop = own("shop", &["0"]);
+    // With one worker, no request would begin during the audit.
+    shop.env("TOKIO_WORKER_THREADS", "2");
+    let mut shop = Killed(shop.stdout(Stdio::piped()).spawn().unwrap());
     let address = BufReader::new(shop.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     let page = std::fs::read_to_string(root().join("docs/slow-request.md")).unwrap();
     let commands: Vec<_> = page.lines().filter_map(|line| line.strip_prefix("luge ")).collect();

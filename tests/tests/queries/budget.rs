@@ -181,7 +181,7 @@ fn a_handler_outlasts_the_small_functions_that_it_calls() {
 fn a_thread_takes_little_address_space() {
     let query = "return:* { @[func, stack] = quantize(duration); }";
     let ran = ask_command(&QUERIED, query, &["address-space"]).0;
-    assert!(ran.stderr.trim().parse::<u64>().unwrap() < 200, "{ran}");
+    assert!(ran.stderr_but_for_clock().trim().parse::<u64>().unwrap() < 200, "{ran}");
 }
 
 #[test]

@@ -117,7 +117,10 @@ fn the_one_liners_run() {
         // No thread waits for one that was preempted in a variable, and a busy machine brings that about.
         let mut runs = (0..10).map(|_| asking.succeeds());
         let ran = runs.find(|it| !it.stderr.contains("another thread was stopped in")).unwrap();
-        assert!(!ran.stdout.trim().is_empty() && ran.stderr.is_empty(), "{program}: {ran}");
+        assert!(
+            !ran.stdout.trim().is_empty() && ran.stderr_but_for_clock().is_empty(),
+            "{program}: {ran}"
+        );
     }
     let [snapshot] = &Vec::from_iter(folder.path().read_dir().unwrap().flatten())[..] else {
         panic!()

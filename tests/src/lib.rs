@@ -4,6 +4,7 @@
 #![allow(missing_docs)]
 
 pub mod attaching;
+mod processes;
 mod program;
 mod project;
 pub mod published;
@@ -17,6 +18,7 @@ mod workspace;
 
 use std::path::{Path, PathBuf};
 
+pub use processes::{children_of, signal};
 pub use program::{Built, Program};
 pub use project::Project;
 pub use run::{Ran, Report, Run, luge, own, report};

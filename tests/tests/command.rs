@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::time::Duration;
 
-use luge_tests::{Built, Program, Project, Report, Run, luge, tool};
+use luge_tests::{Built, Program, Project, Report, Run, luge, signal};
 
 fn program() -> Built {
     Program::new("api").build()
@@ -120,7 +120,7 @@ fn ctrl_c_leaves_a_whole_trace() {
     };
     let is_counted = (0..600)
         .any(|_| (std::thread::sleep(Duration::from_millis(50)), counted()).1 == Some(1000));
-    tool("sh").args(["-c", &format!("kill -INT -{}", child.id())]).succeeds();
+    signal("INT", &format!("-{}", child.id()));
     assert_eq!((child.wait().unwrap().code(), is_counted), (Some(130), true));
 
     let report = program.report("trace.luge");

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use luge_tests::{Built, Program, Run, Running, tool};
+use luge_tests::{Built, Program, Run, Running, children_of, signal, tool};
 use serde_json::Value;
 
 /// A copy of the program for one test, which writes files beside it.
@@ -19,22 +19,6 @@ fn program() -> Built {
 
 fn json(program: &Built, arguments: &[&str]) -> Value {
     program.luge(arguments).args(["trace.luge", "--json"]).succeeds().json()
-}
-
-fn signal(name: &str, target: &str) {
-    tool("bash").args(["-c", r#"kill -s "$0" -- "$1""#, name, target]).succeeds();
-}
-
-/// The ids of the children of the process with the id `parent`.
-fn children_of(parent: &str) -> Vec<String> {
-    let mut children = Vec::new();
-    for process in std::fs::read_dir("/proc").unwrap().flatten() {
-        let status = std::fs::read_to_string(process.path().join("status")).unwrap_or_default();
-        if status.lines().any(|line| line == format!("PPid:\t{parent}")) {
-            children.push(process.file_name().into_string().unwrap());
-        }
-    }
-    children
 }
 
 /// The nanoseconds that the flame graph gives to `function` itself.

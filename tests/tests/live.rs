@@ -7,7 +7,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Duration;
 
 use luge_format::control::{Request, receive_reply};
-use luge_tests::{Built, Program, Report, Run, tool};
+use luge_tests::{Built, Program, Report, Run, signal, tool};
 use serde_json::{Value, json};
 
 struct Service {
@@ -281,7 +281,7 @@ fn a_stream_ends_whole_by_time_or_signal_and_is_undone_if_its_client_dies() {
     let mut service = Service::start();
     service.luge(&["record", "--for", "50ms"]).succeeds();
     service.program.report("trace.luge").assert_calls(&[]);
-    for signal in ["TERM", "KILL"] {
+    for name in ["TERM", "KILL"] {
         let mut client = service
             .luge(&["record", "--min-duration", "0", "--budget", "100"])
             .stderr(Stdio::null())
@@ -290,8 +290,8 @@ fn a_stream_ends_whole_by_time_or_signal_and_is_undone_if_its_client_dies() {
         service.wait_for_mode("stream");
         service.luge(&["record"]).ends_saying(1, &["only one recording"]);
         service.tell("5000");
-        tool("sh").args(["-c", &format!("kill -{signal} {}", client.id())]).succeeds();
-        assert_eq!(client.wait().unwrap().success(), signal == "TERM");
+        signal(name, &client.id().to_string());
+        assert_eq!(client.wait().unwrap().success(), name == "TERM");
         service.wait_for_mode("dormant");
         assert!(!service.is_patched());
         // The killed client has not touched the last trace.

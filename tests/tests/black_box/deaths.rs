@@ -3,7 +3,7 @@
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 
-use luge_tests::{Run, tool};
+use luge_tests::{Run, signal, tool};
 use serde_json::Value;
 
 use crate::{DYING, Running, Site, each};
@@ -211,7 +211,7 @@ fn a_live_process_is_given_a_ring_file_with_its_earlier_messages() {
     let service = Running::ready(&mut site.command(&DYING, "listen", &["input"]));
     site.luge(&["start", "-p", &service.pid(), "--ring-file", "a/ring", "--crash-dump", "b/crash"])
         .succeeds();
-    tool("sh").args(["-c", "kill -ABRT $0", &service.pid()]).succeeds();
+    signal("ABRT", &service.pid());
     let mut service = service;
     let _input = service.0.stdin.take();
     assert_eq!(service.0.wait().unwrap().signal(), Some(libc::SIGABRT));

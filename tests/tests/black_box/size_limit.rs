@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::time::Duration;
 
-use luge_tests::{Report, Run, tool};
+use luge_tests::{Report, Run, children_of, signal};
 
 use crate::{PLENTY, Running, Site};
 
@@ -48,16 +48,14 @@ fn calls_threads_and_forked_children_are_all_counted() {
 fn threads_that_ended_while_the_drain_stood_still_are_counted_as_one() {
     let site = Site::new();
     let mut running = Running::ready(site.luge(&FLAGS).arg(&PLENTY.path).arg("threads later"));
-    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", running.pid()));
-    let is_drain = |pid: &&str| {
+    let is_drain = |pid: &String| {
         fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap().contains("--drain")
     };
-    let children = children.unwrap();
-    let drain = children.split_whitespace().find(is_drain).unwrap();
-    tool("sh").args(["-c", "kill -STOP $0", drain]).succeeds();
+    let drain = children_of(&running.pid()).into_iter().find(is_drain).unwrap();
+    signal("STOP", &drain);
     drop(running.0.stdin.take());
     std::thread::sleep(Duration::from_secs(1));
-    tool("sh").args(["-c", "kill -CONT $0", drain]).succeeds();
+    signal("CONT", &drain);
     assert!(running.0.wait().unwrap().success());
     assert_counted_within_limit(&site, 200_000);
 }

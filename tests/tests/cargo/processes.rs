@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Lines};
 use std::process::{Child, ChildStdin, ChildStdout, Stdio};
 
-use luge_tests::{Project, Run, luge, report, tool};
+use luge_tests::{Project, Run, luge, report, signal};
 
 use crate::{looping, names};
 
@@ -45,7 +45,7 @@ fn start(project: &Project) -> (Child, ChildStdin, Lines<BufReader<ChildStdout>>
 fn cargo_builds_get_the_signals_that_are_sent_to_luge() {
     let project = server("signalled");
     let (mut child, input, mut lines) = start(&project);
-    tool("sh").arg("-c").arg(format!("kill -USR1 {}", child.id())).succeeds();
+    signal("USR1", &child.id().to_string());
     assert_eq!(lines.next().unwrap().unwrap(), "signalled");
     child.kill().unwrap();
     child.wait().unwrap();

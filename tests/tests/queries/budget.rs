@@ -4,7 +4,7 @@
 
 use std::process::Stdio;
 
-use luge_tests::{Program, Run, Running, luge, tool};
+use luge_tests::{Program, Run, Running, luge, signal, tool};
 use serde_json::{Value, json};
 
 use crate::live::{answer, asking};
@@ -12,10 +12,6 @@ use crate::{QUERIED, ask_command, last_line, rows};
 
 fn service() -> Running {
     Running::ready(&mut QUERIED.command(&[]))
-}
-
-fn signal(name: &str, process: &Running) {
-    tool("sh").args(["-c", "kill -$0 $1", name, &process.pid()]).succeeds();
 }
 
 #[test]
@@ -86,9 +82,9 @@ fn a_child_that_is_not_asked_unpatches_itself() {
 fn a_stopped_client_does_not_suspend_the_budget() {
     let mut service = service();
     let client = asking(&service, "5", r#"entry:*::request { printf("%s\n", args.text); }"#);
-    signal("STOP", &client);
+    signal("STOP", &client.pid());
     service.say("requests");
-    signal("CONT", &client);
+    signal("CONT", &client.pid());
     // Had the server waited until it dropped the client, no last report would come.
     let answer = answer(client);
     assert_eq!((&answer["shed"], &answer["gaps"]), (&json!(["queried::request"]), &json!({})));
@@ -99,10 +95,10 @@ fn what_a_stopped_client_has_no_room_for_is_counted() {
     let mut service = service();
     let query = r#"entry:*::request { @ = count(); printf("%s\n", args.text); }"#;
     let mut client = asking(&service, "100", query);
-    signal("STOP", &client);
+    signal("STOP", &client.pid());
     service.say("flood");
-    signal("CONT", &client);
-    signal("INT", &client);
+    signal("CONT", &client.pid());
+    signal("INT", &client.pid());
     let output = client.rest();
     let (answer, printed) = (last_line(&output), output.lines().count() as u64 - 1);
     let dropped = [&answer["lost_events"], &answer["abandoned"]["output_full"]];
@@ -122,10 +118,10 @@ fn a_command_s_processes_start_without_a_client_that_is_stopped() {
     let errors = std::io::BufReader::new(client.0.stderr.take().unwrap());
     let mut errors = std::io::BufRead::lines(errors).map(Result::unwrap);
     errors.next();
-    signal("STOP", &client);
+    signal("STOP", &client.pid());
     drop(client.0.stdin.take());
     let files = Vec::from_iter(errors.by_ref().take_while(|line| line != "end"));
-    signal("CONT", &client);
+    signal("CONT", &client.pid());
     assert!(files.contains(&"query.stalled".into()), "{files:?}");
     let answer = last_line(&client.rest());
     assert_eq!(

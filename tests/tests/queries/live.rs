@@ -9,7 +9,7 @@ use std::time::Duration;
 use luge_format::control::{Request, receive_reply, send_reply};
 use luge_format::{Budget, Sink};
 use luge_query::code::{Clause, Instruction, Op, probe};
-use luge_tests::{Program, Run, Running, luge, report, root, tool};
+use luge_tests::{Program, Run, Running, luge, report, root, signal};
 use serde_json::{Value, json};
 
 use crate::{APP, ask_command, last_line, record, rows};
@@ -35,7 +35,7 @@ pub fn asking(service: &Running, budget: &str, query: &str) -> Running {
 }
 
 pub fn answer(mut client: Running) -> Value {
-    tool("sh").args(["-c", "kill -INT $0", &client.pid()]).succeeds();
+    signal("INT", &client.pid());
     let answer = last_line(&client.rest());
     assert!(client.0.wait().unwrap().success());
     answer
